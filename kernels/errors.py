@@ -1,0 +1,30 @@
+"""The errors that Tailrace raises on purpose."""
+
+
+class TailraceError(Exception):
+    """Base of every error that Tailrace raises on purpose."""
+
+
+class UsageError(TailraceError, ValueError):
+    """An argument or a job's configuration is wrong."""
+
+
+class FileError(TailraceError):
+    """A file is missing, unreadable, damaged or past a limit."""
+
+
+class DeviceError(TailraceError):
+    """A backend is unavailable, or its device refused some work."""
+
+
+class CompileError(DeviceError):
+    """Kernel source did not compile. The message carries the compiler's log."""
+
+
+class DeviceMemoryError(DeviceError, MemoryError):
+    """An allocation does not fit on the device."""
+
+
+def require_choice(name: str, value: object, allowed: tuple[str, ...]) -> None:
+    if value not in allowed:
+        raise UsageError(f"{name} must be one of {', '.join(allowed)}; got {value!r}")

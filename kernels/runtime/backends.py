@@ -1,0 +1,102 @@
+"""Choosing a backend, and each process's one `Device` for it."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import logging
+import threading
+from typing import NamedTuple
+
+from tailrace.kernels.errors import DeviceError, require_choice
+from tailrace.kernels.runtime.device import Device
+
+logger = logging.getLogger(__name__)
+
+BACKENDS = ("auto", "cuda", "cpu", "emulate")
+INSTALL_HINT = "install Tailrace's cuda12 or cuda13 extra, whichever matches the driver"
+
+_devices: dict[tuple[str, int], Device] = {}
+_devices_lock = threading.Lock()
+
+
+class Choice(NamedTuple):
+    backend: str
+    reason: str
+
+
+class Gpus(NamedTuple):
+    visible: int
+    problem: str = ""
+
+
+@functools.cache
+def find_gpus() -> Gpus:
+    """How many GPUs are usable, or why none is. Makes no CUDA context."""
+    if importlib.util.find_spec("cupy") is None:
+        return Gpus(0, f"CuPy is not installed; {INSTALL_HINT}")
+    try:
+        import cupy
+
+        if cupy.cuda.runtime.driverGetVersion() == 0:
+            return Gpus(0, "no NVIDIA driver is installed")
+        count = cupy.cuda.runtime.getDeviceCount()
+    except (ImportError, RuntimeError) as error:
+        return Gpus(0, f"CUDA found no usable GPU ({' '.join(str(error).split())})")
+    try:
+        from tailrace.kernels.runtime import nvrtc
+
+        nvrtc.version()
+    except (ImportError, RuntimeError) as error:
+        return Gpus(0, f"NVRTC did not load ({error}); {INSTALL_HINT}")
+    return Gpus(count) if count else Gpus(0, "no GPU is visible")
+
+
+def choose_backend(requested: str) -> Choice:
+    require_choice("backend", requested, BACKENDS)
+    if requested in ("cpu", "emulate"):
+        return Choice(requested, "as requested")
+    count, problem = find_gpus()
+    if count:
+        return Choice("cuda", f"{count} GPU{'s' if count > 1 else ''} found")
+    if requested == "cuda":
+        raise DeviceError(f"the cuda backend is unavailable: {problem}")
+    return Choice("cpu", problem)
+
+
+def device_for(requested: str) -> Device | None:
+    """The device of a backend; None stands for `cpu`."""
+    backend, reason = choose_backend(requested)
+    if backend != "cpu":
+        return device(backend)
+    if requested == "auto":
+        _announce_cpu(reason)
+    return None
+
+
+def device(backend: str = "cuda", ordinal: int = 0) -> Device:
+    """This process's `cuda` or `emulate` device of that number, built on first use."""
+    require_choice("a device's backend", backend, ("cuda", "emulate"))
+    with _devices_lock:
+        if (backend, ordinal) not in _devices:
+            _devices[backend, ordinal] = _build(backend, ordinal)
+        return _devices[backend, ordinal]
+
+
+def _build(backend: str, ordinal: int) -> Device:
+    choose_backend(backend)
+    count = find_gpus().visible if backend == "cuda" else 1
+    if ordinal not in range(count):
+        raise DeviceError(f"there is no {backend} device {ordinal!r}; {count} found, from 0")
+    if backend == "cuda":
+        from tailrace.kernels.runtime.cuda import CudaDevice
+
+        return CudaDevice(ordinal)
+    from tailrace.kernels.runtime.emulate import EmulatedDevice
+
+    return EmulatedDevice()
+
+
+@functools.cache
+def _announce_cpu(reason: str) -> None:
+    logger.warning("Tailrace is using the cpu backend: %s", reason)

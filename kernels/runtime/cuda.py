@@ -1,0 +1,119 @@
+"""The GPU, through CuPy. The current stream and the memory pool are CuPy's own."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.kernels.runtime.device import Device, DeviceArray, Extent, Kernel, Module, Stream
+from tailrace.kernels.runtime.nvrtc import Nvrtc
+
+
+class CudaKernel(Kernel):
+    def __init__(self, device: Device, name: str, function: Any) -> None:
+        super().__init__(device, name)
+        self._function = function
+
+    def _launch(
+        self,
+        arguments: tuple[Any, ...],
+        grid: Extent,
+        block: Extent,
+        shared: int,
+        stream: Stream | None,
+    ) -> None:
+        with cupy.cuda.Device(self.device.ordinal):
+            native = None if stream is None else cast(CudaStream, stream).native
+            self._function(grid, block, arguments, shared_mem=shared, stream=native)
+
+
+class CudaModule(Module):
+    def __init__(self, device: Device, cubin: bytes) -> None:
+        super().__init__()
+        self._device = device
+        self._module = cupy.cuda.function.Module()
+        with cupy.cuda.Device(device.ordinal):
+            self._module.load(cubin)
+
+    def _find(self, name: str) -> Kernel | None:
+        try:
+            with cupy.cuda.Device(self._device.ordinal):
+                return CudaKernel(self._device, name, self._module.get_function(name))
+        except cupy.cuda.driver.CUDADriverError as error:
+            if "CUDA_ERROR_NOT_FOUND" in str(error):
+                return None
+            raise
+
+
+class CudaStream:
+    """A CuPy stream whose events are made on its own device, whichever is current."""
+
+    def __init__(self, ordinal: int, stream: Any) -> None:
+        self._ordinal = ordinal
+        self.native = stream
+        self.ptr: int = stream.ptr
+
+    def record(self) -> Any:
+        with cupy.cuda.Device(self._ordinal):
+            return self.native.record(cupy.cuda.Event(disable_timing=True))
+
+    def wait_event(self, event: Any) -> None:
+        with cupy.cuda.Device(self._ordinal):
+            self.native.wait_event(event)
+
+    def synchronize(self) -> None:
+        with cupy.cuda.Device(self._ordinal):
+            self.native.synchronize()
+
+
+class CudaDevice(Device):
+    backend = "cuda"
+
+    def __init__(self, ordinal: int) -> None:
+        properties = cupy.cuda.runtime.getDeviceProperties(ordinal)
+        self.name = properties["name"].decode()
+        self.total_memory = properties["totalGlobalMem"]
+        super().__init__(ordinal, Nvrtc(f"sm_{properties['major']}{properties['minor']}"))
+
+    def download(self, array: DeviceArray) -> NDArray[Any]:
+        with cupy.cuda.Device(self.ordinal):
+            return np.asarray(array.get())
+
+    def owns(self, array: object) -> bool:
+        return isinstance(array, cupy.ndarray) and array.data.device_id == self.ordinal
+
+    def address(self, array: DeviceArray) -> int:
+        return int(array.data.ptr)
+
+    def pinned(self, nbytes: int) -> NDArray[np.uint8]:
+        with cupy.cuda.Device(self.ordinal):
+            return np.frombuffer(cupy.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
+
+    def copy_in(self, address: int, data: NDArray[np.uint8], stream: Stream) -> None:
+        runtime = cupy.cuda.runtime
+        handle = cast(CudaStream, stream).ptr
+        with cupy.cuda.Device(self.ordinal):
+            runtime.memcpyAsync(
+                address, data.ctypes.data, data.nbytes, runtime.memcpyHostToDevice, handle
+            )
+
+    def current_stream(self) -> Stream:
+        return CudaStream(self.ordinal, cupy.cuda.get_current_stream(self.ordinal))
+
+    def stream(self) -> Stream:
+        with cupy.cuda.Device(self.ordinal):
+            return CudaStream(self.ordinal, cupy.cuda.Stream(non_blocking=True))
+
+    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+        with cupy.cuda.Device(self.ordinal):
+            return cupy.empty(shape, dtype)
+
+    def _clear(self, array: DeviceArray) -> None:
+        with cupy.cuda.Device(self.ordinal):
+            array.data.memset_async(0, array.nbytes)
+
+    def _load(self, binary: bytes) -> Module:
+        return CudaModule(self, binary)

@@ -1,0 +1,96 @@
+"""Host bytes to the device through reused pinned buffers.
+
+One core cannot fill pinned memory as fast as the bus drains it, so a pool of threads does. Each
+owns two buffers: it fills one while the other is on its way.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from tailrace.kernels.runtime.device import Device, DeviceArray, Event, Stream
+
+PIECE_BYTES = 4 << 20
+MAX_THREADS = 16
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+class Piece(NamedTuple):
+    """At most PIECE_BYTES bound for `offset` of a device array. `fill` writes them."""
+
+    offset: int
+    nbytes: int
+    fill: Callable[[NDArray[np.uint8]], None]
+
+
+class Transfer:
+    """Pieces on their way. End it with `finish` or `abandon` before dropping the destination."""
+
+    def __init__(self, device: Device, stream: Stream, pieces: list[Future[None]]) -> None:
+        self._device = device
+        self._stream = stream
+        self._pieces = pieces
+
+    def finish(self) -> None:
+        """Make the current stream wait for the bytes. Raises what a `fill` raised."""
+        pieces, self._pieces = self._pieces, []
+        if pieces:
+            wait(pieces)
+            self._device.current_stream().wait_event(self._stream.record())
+        for piece in pieces:
+            piece.result()
+
+    def abandon(self) -> None:
+        pieces, self._pieces = self._pieces, []
+        if pieces:
+            wait([piece for piece in pieces if not piece.cancel()])
+            self._stream.synchronize()
+
+
+class Staging:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._threads = ThreadPoolExecutor(min(usable_cores(), MAX_THREADS), "tailrace-staging")
+        self._local = threading.local()
+
+    @functools.cached_property
+    def _stream(self) -> Stream:
+        return self._device.stream()
+
+    def start(self, destination: DeviceArray, pieces: Iterable[Piece]) -> Transfer:
+        stream = self._stream
+        # The pool may have handed out memory that queued kernels are still using.
+        stream.wait_event(self._device.current_stream().record())
+        base = self._device.address(destination)
+        sent = [self._threads.submit(self._send, base, piece, stream) for piece in pieces]
+        return Transfer(self._device, stream, sent)
+
+    def upload(self, data: NDArray[np.uint8], destination: DeviceArray) -> None:
+        parts = ((at, data[at : at + PIECE_BYTES]) for at in range(0, len(data), PIECE_BYTES))
+        pieces = (Piece(at, len(part), functools.partial(np.copyto, src=part)) for at, part in parts)
+        self.start(destination, pieces).finish()
+
+    def _send(self, base: int, piece: Piece, stream: Stream) -> None:
+        ring: deque[tuple[NDArray[np.uint8], Event]] = vars(self._local).setdefault("ring", deque())
+        if len(ring) < 2:
+            buffer = self._device.pinned(PIECE_BYTES)
+        else:
+            buffer, drained = ring.popleft()
+            drained.synchronize()
+        data = buffer[: piece.nbytes]
+        piece.fill(data)
+        self._device.copy_in(base + piece.offset, data, stream)
+        ring.append((buffer, stream.record()))

@@ -1,0 +1,21 @@
+// Sized integers. Bare NVRTC has no standard headers.
+#pragma once
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+
+constexpr u32 WARP = 32;
+constexpr u32 WHOLE_WARP = 0xFFFFFFFFu;
+
+template <typename T>
+__device__ inline T least(T a, T b) { return b < a ? b : a; }
+
+__device__ inline bool bit_at(const u8* bits, u64 i) { return bits[i >> 3] >> (i & 7) & 1; }
+
+__device__ inline u64 global_thread() { return u64(blockIdx.x) * blockDim.x + threadIdx.x; }

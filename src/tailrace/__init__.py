@@ -1,0 +1,37 @@
+"""Tailrace: batch jobs over Vortex files on every GPU of a machine.
+
+The names in `__all__` are the public interface. They load on first use, so importing the package
+is quick and touches no GPU.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tailrace.kernels.errors import TailraceError
+
+if TYPE_CHECKING:
+    from tailrace.kernels.moments.api import moments
+    from tailrace.kernels.runtime.backends import device
+    from tailrace.kernels.vortex.read import read
+    from tailrace.pipeline.runner import run
+
+__version__ = "0.1.0"
+__all__ = ["TailraceError", "device", "moments", "read", "run"]
+
+_HOMES = {
+    "device": "tailrace.kernels.runtime.backends",
+    "moments": "tailrace.kernels.moments.api",
+    "read": "tailrace.kernels.vortex.read",
+    "run": "tailrace.pipeline.runner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tailrace' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,144 @@
+"""One contract for both devices."""
+
+import numpy as np
+import pytest
+
+import tailrace
+from tailrace.kernels.runtime import staging
+from tailrace.kernels.runtime.backends import find_gpus
+
+SOURCE = r"""
+extern "C" __global__ void scale(float* x, int n, float factor) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) x[i] *= factor;
+}
+
+extern "C" __global__ void reverse(int* x) {
+  extern __shared__ int tile[];
+  tile[threadIdx.x] = x[blockIdx.x * blockDim.x + threadIdx.x];
+  __syncthreads();
+  x[blockIdx.x * blockDim.x + threadIdx.x] = tile[blockDim.x - 1 - threadIdx.x];
+}
+
+extern "C" __global__ void total(const double* x, double* sum, unsigned* positive) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  const unsigned votes = __ballot_sync(~0u, x[i] > 0);
+  double partial = x[i];
+  for (int distance = 16; distance; distance /= 2)
+    partial += __shfl_down_sync(~0u, partial, distance);
+  if (threadIdx.x % 32) return;
+  atomicAdd(sum, partial);
+  positive[i / 32] = votes;
+}
+
+extern "C" __global__ void coordinates(int* out) {
+  const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+  out[y * gridDim.x * blockDim.x + x] = 100 * y + x;
+}
+"""
+
+
+@pytest.fixture
+def module(device):
+    return device.compile(SOURCE)
+
+
+def test_a_device_and_its_modules_are_built_once(device, module):
+    assert tailrace.device(device.backend, ordinal=0) is device
+    assert device.compile(SOURCE) is module
+    assert device.compile(SOURCE, ["-DOTHER"]) is not module
+
+
+def test_launch_keeps_float32_denormals(device, module):
+    values = np.r_[np.arange(999), 1e-40].astype(np.float32)
+    x = device.upload(values)
+    module.kernel("scale").launch(x, np.int32(1000), np.float32(0.5), grid=4, block=256)
+    assert device.download(x).tobytes() == (values * np.float32(0.5)).tobytes()
+
+
+def test_shared_memory_and_barriers(device, module):
+    values = np.arange(3 * 96, dtype=np.int32).reshape(3, 96)
+    x = device.upload(values)
+    module.kernel("reverse").launch(x, grid=3, block=96, shared=96 * 4)
+    np.testing.assert_array_equal(device.download(x), values[:, ::-1])
+
+
+def test_shuffles_ballots_and_atomics(device, module):
+    values = np.random.default_rng(0).integers(-99, 99, 512).astype(np.float64)
+    total, positive = device.zeros(1, np.float64), device.empty(16, np.uint32)
+    module.kernel("total").launch(device.upload(values), total, positive, grid=4, block=128)
+    assert device.download(total)[0] == values.sum()
+    expected = np.packbits(values > 0, bitorder="little")
+    assert device.download(positive).tobytes() == expected.tobytes()
+
+
+def test_two_dimensional_geometry(device, module):
+    out = device.empty((6, 8), np.int32)
+    module.kernel("coordinates").launch(out, grid=(2, 3), block=(4, 2))
+    np.testing.assert_array_equal(device.download(out), 100 * np.arange(6)[:, None] + np.arange(8))
+
+
+def test_events_order_one_stream_after_another(device, module):
+    n = 1 << 16
+    pinned = device.pinned(4 * n)
+    pinned.view(np.float32)[:] = np.arange(n)
+    x = device.empty(n, np.float32)
+    device.synchronize()
+    copying, computing = device.stream(), device.stream()
+    device.copy_in(device.address(x), pinned, copying)
+    computing.wait_event(copying.record())
+    module.kernel("scale").launch(
+        x, np.int32(n), np.float32(2), grid=n // 256, block=256, stream=computing
+    )
+    computing.record().synchronize()
+    np.testing.assert_array_equal(device.download(x), 2 * np.arange(n))
+
+
+@pytest.mark.parametrize("nbytes", [0, 1, 5 * staging.PIECE_BYTES + 3])
+def test_upload_round_trips(device, nbytes):
+    data = np.random.default_rng(1).integers(0, 256, nbytes, np.uint8)[::-1]
+    np.testing.assert_array_equal(device.download(device.upload(data)), data)
+
+
+def test_a_compile_error_carries_the_log(device):
+    with pytest.raises(tailrace.TailraceError, match=r"kernel\.cu.2.*missing_name"):
+        device.compile('extern "C" __global__ void f(int* x) {\n *x = missing_name; }')
+
+
+@pytest.mark.parametrize(
+    ("arguments", "geometry", "message"),
+    [
+        ((3,), {"grid": 1, "block": 1}, "NumPy scalar"),
+        ((), {"grid": 0, "block": 1}, "grid must be"),
+        ((), {"grid": 1, "block": 2048}, "at most 1024"),
+    ],
+)
+def test_a_bad_launch_is_refused(module, arguments, geometry, message):
+    with pytest.raises(tailrace.TailraceError, match=message):
+        module.kernel("reverse").launch(*arguments, **geometry)
+
+
+def test_a_missing_kernel_is_named(module):
+    with pytest.raises(tailrace.TailraceError, match="'absent'"):
+        module.kernel("absent")
+
+
+def test_an_impossible_allocation_is_refused(device):
+    with pytest.raises(tailrace.TailraceError, match="cannot allocate"):
+        device.empty(1 << 50)
+
+
+def test_emulate_reports_a_deadlock_and_carries_on():
+    device = tailrace.device("emulate")
+    source = """extern "C" __global__ void stuck() {
+      if (threadIdx.x) __syncthreads(); else __syncwarp();
+    }"""
+    with pytest.raises(tailrace.TailraceError, match="never complete"):
+        device.compile(source).kernel("stuck").launch(grid=1, block=32)
+    test_shared_memory_and_barriers(device, device.compile(SOURCE))
+
+
+@pytest.mark.skipif(find_gpus().visible > 0, reason="needs a machine with no GPU")
+def test_cuda_without_a_gpu_says_what_is_missing():
+    with pytest.raises(tailrace.TailraceError, match=r"unavailable: .*(driver|CuPy|GPU)"):
+        tailrace.device("cuda")
