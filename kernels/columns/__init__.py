@@ -1,0 +1,1 @@
+"""Columns and tables in Arrow's layout, and their hand-off to other libraries."""

@@ -1,0 +1,63 @@
+// Lengths to Arrow offsets in three steps: sum each tile, scan the sums, scan within each tile.
+// The host reads the total after the second, to choose between 32- and 64-bit offsets.
+#include "runtime/scan.cuh"
+
+constexpr u32 ROUNDS = TILE / BLOCK;
+
+extern "C" __global__ void sum_tiles(const u32* lengths, u64 count, u64* sums) {
+  u64 mine = 0, total;
+  for (u32 round = 0; round < ROUNDS; ++round) {
+    const u64 i = u64(blockIdx.x) * TILE + round * BLOCK + threadIdx.x;
+    if (i < count) mine += lengths[i];
+  }
+  block_exclusive_sum<BLOCK>(mine, total);
+  if (threadIdx.x == 0) sums[blockIdx.x] = total;
+}
+
+// One block. Each sum becomes the sum of those before it, and sums[tiles] the total.
+extern "C" __global__ void scan_sums(u64* sums, u64 tiles) {
+  const u64 share = (tiles + BLOCK - 1) / BLOCK;
+  const u64 first = threadIdx.x * share, end = least(first + share, tiles);
+  u64 mine = 0, total;
+  for (u64 i = first; i < end; ++i) mine += sums[i];
+  u64 running = block_exclusive_sum<BLOCK>(mine, total);
+  for (u64 i = first; i < end; ++i) {
+    const u64 sum = sums[i];
+    sums[i] = running;
+    running += sum;
+  }
+  if (threadIdx.x == 0) sums[tiles] = total;
+}
+
+// A thread sums ROUNDS neighbours; shared memory turns that into coalesced loads and stores.
+template <typename Offset>
+__device__ void write_offsets(const u32* lengths, u64 count, const u64* sums, Offset* offsets) {
+  __shared__ Offset staged[TILE + TILE / ROUNDS];
+  const auto slot = [](u32 i) { return i + i / ROUNDS; };  // padded against bank conflicts
+  const u64 origin = u64(blockIdx.x) * TILE;
+  for (u32 i = threadIdx.x; i < TILE; i += BLOCK) {
+    staged[slot(i)] = origin + i < count ? lengths[origin + i] : 0;
+  }
+  __syncthreads();
+  Offset* mine = staged + slot(threadIdx.x * ROUNDS);
+  Offset sum = 0, total;
+  for (u32 i = 0; i < ROUNDS; ++i) sum += mine[i];
+  Offset running = sums[blockIdx.x] + block_exclusive_sum<BLOCK>(sum, total);
+  for (u32 i = 0; i < ROUNDS; ++i) {
+    const Offset length = mine[i];
+    mine[i] = running;
+    running += length;
+  }
+  __syncthreads();
+  for (u32 i = threadIdx.x; i < TILE && origin + i <= count; i += BLOCK) {
+    offsets[origin + i] = staged[slot(i)];
+  }
+}
+
+extern "C" __global__ void write_offsets_4(const u32* lengths, u64 count, const u64* sums, u32* out) {
+  write_offsets(lengths, count, sums, out);
+}
+
+extern "C" __global__ void write_offsets_8(const u32* lengths, u64 count, const u64* sums, u64* out) {
+  write_offsets(lengths, count, sums, out);
+}

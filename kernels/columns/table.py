@@ -1,0 +1,157 @@
+"""Named columns of one length, all on one backend."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, cast
+
+import pyarrow as pa
+
+from tailrace.kernels.columns.column import Column, DeviceColumn, HostColumn
+from tailrace.kernels.columns.upload import upload_column
+from tailrace.kernels.errors import UsageError
+from tailrace.kernels.runtime.device import Device
+
+
+class Fallback(NamedTuple):
+    """Chunks that the CPU decoded although a device was asked to."""
+
+    column: str
+    encoding: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class ReadReport:
+    launches: int = 0
+    fallbacks: list[Fallback] = field(default_factory=list)
+    bytes_read: int = 0
+
+
+class Table:
+    def __init__(
+        self,
+        device: Device | None,
+        fields: Sequence[pa.Field],
+        columns: Sequence[Column],
+        num_rows: int,
+        report: ReadReport | None = None,
+    ) -> None:
+        self.device = device
+        self.columns = tuple(columns)
+        self.num_rows = num_rows
+        self.report = report or ReadReport()
+        self._fields = tuple(fields)
+
+    @classmethod
+    def from_arrow(
+        cls, device: Device | None, table: pa.Table, report: ReadReport | None = None
+    ) -> Table:
+        columns = [upload_column(device, c) if device else HostColumn(c) for c in table.columns]
+        return cls(device, list(table.schema), columns, table.num_rows, report)
+
+    @property
+    def backend(self) -> str:
+        return self.device.backend if self.device else "cpu"
+
+    @property
+    def schema(self) -> pa.Schema:
+        # A column may have needed 64-bit offsets.
+        pairs = zip(self._fields, self.columns, strict=True)
+        return pa.schema([field.with_type(column.type) for field, column in pairs])
+
+    @property
+    def column_names(self) -> list[str]:
+        return [field.name for field in self._fields]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self.columns)
+
+    def __len__(self) -> int:
+        return self.num_rows
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.column_names)
+
+    def __getitem__(self, name: str) -> Column:
+        return self.columns[column_index(self.column_names, name, "the table")]
+
+    def __repr__(self) -> str:
+        fields = "".join(f"\n  {field.name}: {field.type}" for field in self.schema)
+        return f"<tailrace Table: {self.num_rows:,} rows on {self.backend}{fields}>"
+
+    def select(self, names: Sequence[str]) -> Table:
+        indices = [column_index(self.column_names, name, "the table") for name in names]
+        fields, columns = [self._fields[i] for i in indices], [self.columns[i] for i in indices]
+        return Table(self.device, fields, columns, self.num_rows, self.report)
+
+    def with_columns(self, fields: Sequence[pa.Field], columns: Sequence[Column]) -> Table:
+        all_fields, all_columns = (*self._fields, *fields), (*self.columns, *columns)
+        return Table(self.device, all_fields, all_columns, self.num_rows, self.report)
+
+    def to_arrow(self) -> pa.Table:
+        """The table in host memory."""
+        if not self.columns:
+            return pa.table([pa.nulls(self.num_rows)], names=["rows"]).select([])
+        arrays = [c.chunks if isinstance(c, HostColumn) else c.to_arrow() for c in self.columns]
+        return pa.Table.from_arrays(arrays, schema=self.schema)
+
+    def to_cudf(self) -> Any:
+        """A cuDF DataFrame over the same device memory."""
+        if self.backend != "cuda":
+            raise UsageError(f"to_cudf needs a table on the cuda backend, not on {self.backend}")
+        try:
+            import cudf
+            import pylibcudf
+        except ImportError as error:
+            raise UsageError(f"to_cudf needs the cudf-cu12 or cudf-cu13 package: {error}") from None
+        metadata = {"columns": self.column_names, "child_names": _child_names(self.schema)}
+        return cudf.DataFrame.from_pylibcudf(pylibcudf.Table.from_arrow(self), metadata)
+
+    def __arrow_c_schema__(self) -> object:
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> object:
+        return self._as_struct().__arrow_c_array__(requested_schema)
+
+    def __arrow_c_device_array__(
+        self, requested_schema: object = None, **kwargs: object
+    ) -> tuple[object, object]:
+        return self._as_struct().__arrow_c_device_array__(requested_schema, **kwargs)
+
+    def _as_struct(self) -> Column:
+        if self.device is None:
+            arrays = [column.to_arrow() for column in self.columns]
+            struct = pa.Array.from_buffers(
+                pa.struct(self.schema), self.num_rows, [None], children=arrays
+            )
+            return HostColumn(pa.chunked_array([struct]))
+        columns = cast(tuple[DeviceColumn, ...], self.columns)
+        for column in columns:
+            column.wait()
+        return DeviceColumn(self.device, pa.struct(self.schema), self.num_rows, [None], columns)
+
+
+def column_index(names: Sequence[str], name: str, owner: str) -> int:
+    if name in names:
+        return names.index(name)
+    close = difflib.get_close_matches(str(name), names, n=1)
+    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    hint = f"did you mean {close[0]!r}?" if close else f"it has {listed or 'none'}"
+    raise UsageError(f"{owner} has no column {name!r}; {hint}")
+
+
+def _child_names(fields: Any) -> dict[str, Any]:
+    """Nested field names as cuDF lists them: a list's first child is its offsets."""
+    names = {}
+    for item in fields:
+        inner = _child_names(item.type.field(i) for i in range(item.type.num_fields))
+        is_list = inner and not pa.types.is_struct(item.type)
+        names[item.name] = {"offsets": {}, **inner} if is_list else inner
+    return names

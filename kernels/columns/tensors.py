@@ -1,0 +1,58 @@
+"""Which columns can be seen as plain tensors, and as what."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.kernels.errors import UsageError
+
+# DLPack and the Arrow C Device interface number devices alike.
+DEVICE_CPU = 1
+DEVICE_CUDA = 2
+ON_GPU = (DEVICE_CUDA, 13)  # or in managed memory
+
+
+def element_layout(arrow_type: pa.DataType) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """The NumPy dtype and the shape of one row. Dates and times are their integer counts."""
+    inner = getattr(arrow_type, "storage_type", arrow_type)
+    if pa.types.is_fixed_size_list(inner):
+        dtype, shape = element_layout(inner.value_type)
+        return dtype, (inner.list_size, *shape)
+    if pa.types.is_boolean(inner):
+        return np.dtype(np.bool_), ()
+    if pa.types.is_floating(inner):
+        return np.dtype(f"f{inner.byte_width}"), ()
+    if pa.types.is_unsigned_integer(inner):
+        return np.dtype(f"u{inner.byte_width}"), ()
+    if pa.types.is_signed_integer(inner) or pa.types.is_temporal(inner):
+        return np.dtype(f"i{inner.byte_width}"), ()
+    raise UsageError(
+        f"a column of {arrow_type} is no tensor: only numbers, bools, dates, times and "
+        "fixed-size lists of them are. Hand it over through Arrow instead"
+    )
+
+
+def refuse_nulls(null_count: int) -> None:
+    if null_count:
+        raise UsageError(
+            f"the column has {null_count:,} nulls, which a tensor cannot hold; "
+            "replace them first with column.fill_null(value)"
+        )
+
+
+def fill_value(arrow_type: pa.DataType, value: object) -> np.generic:
+    """`value` in the column's element type. An integer type must hold it exactly."""
+    dtype, _ = element_layout(arrow_type)
+    if isinstance(value, numbers.Real | np.bool_):
+        try:
+            with np.errstate(all="raise", under="ignore"):
+                converted: np.generic = dtype.type(value)
+            if dtype.kind == "f" or converted.item() == value:
+                return converted
+        except (ArithmeticError, ValueError):
+            pass
+    raise UsageError(f"a column of {arrow_type} cannot hold {value!r}")
