@@ -21,6 +21,10 @@ class CompileError(DeviceError):
     """Kernel source did not compile. The message carries the compiler's log."""
 
 
+class ZstdError(DeviceError):
+    """The device's Zstandard library rejected a frame."""
+
+
 class DeviceMemoryError(DeviceError, MemoryError):
     """An allocation does not fit on the device."""
 

@@ -20,6 +20,7 @@ from tailrace.kernels.runtime.cache import Compiler, cached_binary
 from tailrace.kernels.runtime.staging import Staging
 
 DeviceArray: TypeAlias = Any  # a CuPy array on `cuda`, a NumPy array on `emulate`
+Ints: TypeAlias = NDArray[np.int64]
 Extent: TypeAlias = tuple[int, int, int]
 
 MAX_BLOCK_THREADS = 1024
@@ -115,6 +116,9 @@ class Device(ABC):
                     self._modules[key] = self._load(binary)
         return self._modules[key]
 
+    def has_compiled(self, source: str, options: Sequence[str] = ()) -> bool:
+        return (source, tuple(options)) in self._modules
+
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.uint8) -> DeviceArray:
         dimensions = shape if isinstance(shape, tuple) else (shape,)
         nbytes = math.prod(map(int, dimensions)) * np.dtype(dtype).itemsize
@@ -174,6 +178,14 @@ class Device(ABC):
     @abstractmethod
     def stream(self) -> Stream:
         """A new stream that runs independently of all others."""
+
+    def zstd_problem(self) -> str:
+        """Why `decompress_zstd` is unavailable, or nothing."""
+        return ""
+
+    @abstractmethod
+    def decompress_zstd(self, sources: Ints, sizes: Ints, targets: Ints, decoded: Ints) -> int:
+        """Decode sound Zstandard frames between device addresses. Returns the batches it took."""
 
     @abstractmethod
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray: ...

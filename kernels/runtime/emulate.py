@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.kernels.errors import DeviceError, UsageError
+from tailrace.kernels.errors import DeviceError, UsageError, ZstdError
 from tailrace.kernels.runtime import sources
 from tailrace.kernels.runtime.cache import cached_binary
-from tailrace.kernels.runtime.device import Device, DeviceArray, Extent, Kernel, Module, Stream
+from tailrace.kernels.runtime.device import Device, DeviceArray, Extent, Ints, Kernel, Module, Stream
 from tailrace.kernels.runtime.host_compiler import EmulatingCompiler, HostCompiler
 
 _ALIGNMENT = 256  # as cudaMalloc gives
@@ -128,6 +128,18 @@ class EmulatedDevice(Device):
 
     def stream(self) -> Stream:
         return ImmediateStream()
+
+    def decompress_zstd(self, sources: Ints, sizes: Ints, targets: Ints, decoded: Ints) -> int:
+        import pyarrow as pa
+
+        frames = np.array([sources, sizes, targets, decoded]).T.tolist()
+        for source, size, target, decoded_size in frames:
+            try:
+                data = pa.decompress(ctypes.string_at(source, size), decoded_size, "zstd")
+            except OSError as error:
+                raise ZstdError(str(error)) from None
+            ctypes.memmove(target, data.address, decoded_size)
+        return 1
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         # An allocation of the exact size lets AddressSanitizer see the first byte past its end.

@@ -12,9 +12,9 @@ __device__ inline T warp_inclusive_sum(T value) {
 }
 
 // The sum over the threads before this one; `total` becomes the sum over all.
-template <u32 BLOCK, typename T>
+template <u32 THREADS, typename T>
 __device__ inline T block_exclusive_sum(T value, T& total) {
-  __shared__ T warp_sums[BLOCK / WARP];
+  __shared__ T warp_sums[THREADS / WARP];
   const u32 warp = threadIdx.x / WARP;
   const T inclusive = warp_inclusive_sum(value);
   __syncthreads();
@@ -22,7 +22,7 @@ __device__ inline T block_exclusive_sum(T value, T& total) {
   __syncthreads();
   T before = inclusive - value;
   total = 0;
-  for (u32 other = 0; other < BLOCK / WARP; ++other) {
+  for (u32 other = 0; other < THREADS / WARP; ++other) {
     if (other < warp) before += warp_sums[other];
     total += warp_sums[other];
   }

@@ -7,7 +7,6 @@ owns two buffers: it fills one while the other is on its way.
 from __future__ import annotations
 
 import functools
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -17,15 +16,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tailrace.kernels.runtime.cores import usable_cores
+
 if TYPE_CHECKING:
     from tailrace.kernels.runtime.device import Device, DeviceArray, Event, Stream
 
 PIECE_BYTES = 4 << 20
 MAX_THREADS = 16
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
 
 
 class Piece(NamedTuple):

@@ -1,0 +1,115 @@
+"""A Vortex file's tail: its schema, its layout tree and where its segments lie."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.kernels.columns.table import column_index
+from tailrace.kernels.errors import FileError, UsageError
+from tailrace.kernels.vortex.container import flatbuffer
+from tailrace.kernels.vortex.container.dtypes import DType, Kind, parse_dtype
+from tailrace.kernels.vortex.container.flatbuffer import FlatTable
+from tailrace.kernels.vortex.container.source import Ints, Source
+from tailrace.kernels.vortex.limits import MAX_ROWS, Refused, naming, require
+
+ROOT_COLUMN = "root"  # the one column of a file whose root is not a struct
+
+_MAGIC = b"VTXF"
+_VERSION = 1
+_ENDING_BYTES = 8
+_MAX_IDS = 1 << 16
+_SEGMENT = np.dtype([("offset", "<u8"), ("length", "<u4"), ("alignment", "u1"), ("codec", "3u1")])
+
+
+class FileColumn(NamedTuple):
+    name: str
+    dtype: DType
+    path: tuple[int, ...]  # the struct fields that lead to it from the root
+
+
+class VortexFile:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.path.expanduser(os.fspath(path))
+        with naming(self.path):
+            self.source = Source(self.path)
+            try:
+                self._read_tail()
+            except BaseException:
+                self.source.close()
+                raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.source.close()
+
+    def select(self, names: Sequence[str] | None = None) -> list[FileColumn]:
+        """The named columns in the order given, or all of them."""
+        columns = [FileColumn(ROOT_COLUMN, self.dtype, ())]
+        if self.dtype.kind is Kind.STRUCT:
+            fields = enumerate(zip(self.dtype.names, self.dtype.children, strict=True))
+            columns = [FileColumn(name, dtype, (k,)) for k, (name, dtype) in fields]
+        if names is not None:
+            if isinstance(names, str) or len(set(names)) < len(names):
+                raise UsageError(f"columns must be a list of distinct names; got {names!r}")
+            known = [column.name for column in columns]
+            columns = [columns[column_index(known, name, self.path)] for name in names]
+        for column in columns:
+            if not column.dtype.is_readable:
+                raise FileError(
+                    f"{self.path}, column {column.name!r}: its type (a variant, a union or a newer "
+                    "one) is unknown to Tailrace; leave it out with `columns`"
+                )
+        return columns
+
+    def fields(self, columns: Sequence[FileColumn]) -> list[pa.Field]:
+        """A null row of a nullable root is null in every column."""
+        nullable_root = self.dtype.nullable
+        return [pa.field(c.name, c.dtype.arrow, c.dtype.nullable or nullable_root) for c in columns]
+
+    def _read_tail(self) -> None:
+        source = self.source
+        is_vortex = source.size >= 4 and source.read(0, 4) == _MAGIC
+        require(is_vortex, "it is not a Vortex file: it does not begin with VTXF")
+        ending = source.read(source.size - _ENDING_BYTES, _ENDING_BYTES) if source.size > 12 else b""
+        require(ending[4:] == _MAGIC, "it is truncated: it does not end with VTXF")
+        version, size = (int.from_bytes(ending[at : at + 2], "little") for at in (0, 2))
+        require(version == _VERSION, f"its format version is {version}; Tailrace reads {_VERSION}")
+        postscript = FlatTable(source.read(source.size - _ENDING_BYTES - size, size))
+
+        self.dtype = parse_dtype(self._located(postscript, 0, "schema"))
+        self._read_footer(FlatTable(self._located(postscript, 3, "footer")))
+        self.layout_bytes = np.frombuffer(self._located(postscript, 1, "layout"), np.uint8).copy()
+        self.layouts: Ints = flatbuffer.flatten_layouts(self.layout_bytes)
+        known = self.layouts[:, flatbuffer.ID] < len(self.layout_ids)
+        require(known, "a layout has an id that the footer does not list")
+        row_counts = self.layouts[:, flatbuffer.ROWS].view(np.uint64)
+        require(row_counts <= MAX_ROWS, f"it claims more than {MAX_ROWS:,} rows")
+        self.num_rows = int(row_counts[0])
+
+    def _located(self, postscript: FlatTable, slot: int, what: str) -> bytes:
+        locator = postscript.table(slot)
+        if locator is None:
+            raise Refused(f"it has no {what}")
+        compression = locator.table(3)
+        is_plain = not (compression and compression.integer(0, 1)) and not locator.table(4)
+        require(is_plain, f"its {what} is compressed or encrypted, which Tailrace does not read")
+        return self.source.read(locator.integer(0, 8), locator.integer(1, 4))
+
+    def _read_footer(self, footer: FlatTable) -> None:
+        require(max(footer.count(0), footer.count(1)) <= _MAX_IDS, "its footer lists too many ids")
+        self.array_ids = [table.string(0) for table in footer.tables(0)]
+        self.layout_ids = [table.string(0) for table in footer.tables(1)]
+        segments = np.frombuffer(footer.raw(2, _SEGMENT.itemsize), _SEGMENT)
+        size = self.source.size
+        inside = (segments["offset"] <= size) & (segments["offset"] + segments["length"] <= size)
+        require(inside, "a segment lies past the end of the file")
+        require(segments["codec"] == 0, "a segment is compressed or encrypted as a whole")
+        self.segment_offsets: Ints = segments["offset"].astype(np.int64)
+        self.segment_lengths: Ints = segments["length"].astype(np.int64)

@@ -1,0 +1,137 @@
+"""Protobuf messages, read without a schema: one at a time, or the same message of many chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numba
+import numpy as np
+
+from tailrace.kernels.vortex.container.source import Bytes, Ints
+from tailrace.kernels.vortex.limits import MAX_CHUNK_VALUES, Refused, require
+
+_TAGS = 12
+_ABSENT = -1
+_MALFORMED = "its metadata is damaged: a protobuf message is malformed"
+
+
+class Messages:
+    """One message per chunk. Every accessor gives an array with an entry per chunk."""
+
+    def __init__(self, data: Bytes, starts: Ints, sizes: Ints) -> None:
+        self.data = data
+        self._starts, self._ends = starts, starts + sizes
+        self._values, self._sizes = _parse(data, starts, sizes)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def has(self, tag: int) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
+        return np.not_equal(self._sizes[tag], _ABSENT)
+
+    def value(self, tag: int) -> Ints:
+        """A number's 64 bits, or where in `data` a string of bytes begins; 0 if absent."""
+        values: Ints = self._values[tag]
+        return values
+
+    def size(self, tag: int) -> Ints:
+        sizes: Ints = np.maximum(self._sizes[tag], 0)
+        return sizes
+
+    def count(self, tag: int, most: int = MAX_CHUNK_VALUES) -> Ints:
+        values = self.value(tag)
+        if values.view(np.uint64).max() > most:
+            raise Refused(f"a count or width in a chunk's metadata is above its limit of {most:,}")
+        return values
+
+    def message(self, tag: int) -> Messages:
+        return Messages(self.data, self.value(tag), self.size(tag))
+
+    def contents(self, tag: int) -> list[bytes]:
+        return self._slices(self.value(tag), self.value(tag) + self.size(tag))
+
+    def encoded(self) -> list[bytes]:
+        return self._slices(self._starts, self._ends)
+
+    def _slices(self, starts: Ints, ends: Ints) -> list[bytes]:
+        return [self.data[a:b].tobytes() for a, b in zip(starts, ends, strict=True)]
+
+
+def fields(message: bytes | int) -> Iterator[tuple[int, bytes | int]]:
+    """Each (tag, value) in order, repeated ones included."""
+    if isinstance(message, int):
+        raise Refused(_MALFORMED)
+    at = 0
+    while at < len(message):
+        key, at = _varint(message, at)
+        wire = key & 7
+        if wire == 0:
+            number, at = _varint(message, at)
+            yield key >> 3, number
+            continue
+        require(wire in (1, 2, 5), _MALFORMED)
+        size, at = _varint(message, at) if wire == 2 else (8 if wire == 1 else 4, at)
+        require(at + size <= len(message), _MALFORMED)
+        data, at = message[at : at + size], at + size
+        yield key >> 3, data if wire == 2 else int.from_bytes(data, "little")
+
+
+def numbers(message: bytes | int) -> dict[int, int]:
+    return {tag: value for tag, value in fields(message) if isinstance(value, int)}
+
+
+def packed(data: bytes) -> list[int]:
+    found, at = [], 0
+    while at < len(data):
+        number, at = _varint(data, at)
+        found.append(number)
+    return found
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = 0
+    for index, byte in enumerate(data[at : at + 10]):
+        value |= (byte & 127) << (7 * index)
+        if byte < 128:
+            return value & (2**64 - 1), at + index + 1
+    raise Refused(_MALFORMED)
+
+
+@numba.njit(cache=True, nogil=True)
+def _compiled_varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    value = 0
+    for index in range(min(10, end - at)):
+        value |= (int(data[at + index]) & 127) << (7 * index)
+        if data[at + index] < 128:
+            return value, at + index + 1
+    raise Refused(_MALFORMED)
+
+
+@numba.njit(cache=True, nogil=True)
+def _parse(data: Bytes, starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
+    values = np.empty((_TAGS, len(starts)), np.int64)
+    sizes = np.empty((_TAGS, len(starts)), np.int64)
+    for chunk in range(len(starts)):
+        for tag in range(_TAGS):
+            values[tag, chunk], sizes[tag, chunk] = 0, _ABSENT
+        at, end = starts[chunk], starts[chunk] + lengths[chunk]
+        while at < end:
+            key, at = _compiled_varint(data, at, end)
+            wire, value, size = key & 7, 0, 0
+            if wire == 0:
+                value, at = _compiled_varint(data, at, end)
+            elif wire == 2:
+                size, value = _compiled_varint(data, at, end)
+                if not 0 <= size <= end - value:
+                    raise Refused(_MALFORMED)
+                at = value + size
+            else:
+                width = 8 if wire == 1 else 4
+                if (wire != 1 and wire != 5) or width > end - at:
+                    raise Refused(_MALFORMED)
+                for k in range(width):
+                    value |= int(data[at + k]) << (8 * k)
+                at += width
+            if 0 <= key >> 3 < _TAGS:
+                values[key >> 3, chunk], sizes[key >> 3, chunk] = value, size
+    return values, sizes

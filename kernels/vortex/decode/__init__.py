@@ -1,0 +1,1 @@
+"""From planned trees to kernel launches."""

@@ -1,0 +1,137 @@
+"""Turns plans into columns. Flat types are decoded here; `nested.py` reduces the rest to them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from tailrace.kernels.columns import bitmaps, offsets
+from tailrace.kernels.columns.column import DeviceColumn, storage_type, with_large_offsets
+from tailrace.kernels.columns.offsets import Offsets
+from tailrace.kernels.errors import DeviceError
+from tailrace.kernels.runtime.device import Device, DeviceArray
+from tailrace.kernels.vortex.container import dtypes
+from tailrace.kernels.vortex.container.dtypes import DType, Kind
+from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.vortex.decode import fusion, nested
+from tailrace.kernels.vortex.decode.queue import LaunchQueue, Output
+from tailrace.kernels.vortex.encodings.node import Deferred, Job, Node, Plan, starts_of
+from tailrace.kernels.vortex.encodings.plain import Bits, Plain
+from tailrace.kernels.vortex.encodings.selecting import masked
+from tailrace.kernels.vortex.encodings.strings import MAX_TOKEN_BYTES, TokenText, VarBin, lengths_of
+from tailrace.kernels.vortex.limits import require
+
+
+class CannotFuse(DeviceError):
+    """Its one argument is the encoding at the top of the tree."""
+
+
+class Decoder:
+    """A column's contents are ready only after `queue.flush()`."""
+
+    def __init__(self, device: Device, queue: LaunchQueue, dispatch: str) -> None:
+        self.device = device
+        self.queue = queue
+        self._dispatch = dispatch
+        self._pools: dict[Plan, DeviceColumn] = {}
+
+    def column(self, plan: Plan) -> DeviceColumn:
+        dtype = plan.dtype
+        if dtype.kind is Kind.NULL:
+            return DeviceColumn(self.device, dtype.arrow, plan.length, [])
+        if dtype.is_nested:
+            return nested.decode(self, plan)
+        jobs = self.kernel_jobs(plan.jobs)
+        validity = None
+        if any(job.node.may_be_null for job in jobs):
+            validity = bitmaps.allocate(self.device, plan.length)
+        if dtype.kind is Kind.BYTES:
+            return self._strings(plan, jobs, validity)
+        if dtype.kind is Kind.BOOL:
+            values = bitmaps.allocate(self.device, plan.length)
+        else:
+            values = self.device.empty(plan.length * dtype.width)
+        for job in jobs:
+            self.queue.add(job, "write_values", Output(values, validity))
+        return DeviceColumn(self.device, dtype.arrow, plan.length, [validity, values])
+
+    def kernel_jobs(self, jobs: Sequence[Job]) -> list[Job]:
+        """The jobs with trees that one kernel can take. What they need is queued before them."""
+        return [job._replace(node=self._kernel_tree(job.node)) for job in jobs]
+
+    def offsets(self, lengths: Sequence[Job], count: int, validity: DeviceArray | None = None) -> Offsets:
+        """Decode kernel jobs of uint32 lengths and sum them up. Waits for the device."""
+        decoded = self.device.empty(4 * count)
+        for job in lengths:
+            self.queue.add(job, "write_values", Output(decoded, validity))
+        self.queue.flush()
+        self.queue.launches += offsets.LAUNCHES
+        found = offsets.from_lengths(self.device, decoded, count)
+        # Damaged lengths must not decide the size of an allocation.
+        self.queue.raise_faults()
+        return found
+
+    def pooled(self, pool: Plan, start: Ints, length: Ints) -> Node:
+        if pool not in self._pools:
+            self._pools[pool] = self.column(pool)
+        return self.view(self._pools[pool], pool.dtype, start, length)
+
+    def view(self, column: DeviceColumn, dtype: DType, start: Ints, length: Ints) -> Node:
+        """A node that reads stretches of a decoded flat column."""
+        values = self.device.address(column.buffers[-1])
+        node: Node
+        if dtype.kind is Kind.BOOL:
+            node = self.bits(column.buffers[1], start, length)
+        elif dtype.kind is Kind.BYTES:
+            data = column.buffers[2]
+            assert data is not None
+            node = VarBin.of(values, data.nbytes, self.bounds(column, start, length))
+        else:
+            node = Plain(dtype, length, [values + start * dtype.width])
+        node.memory = column
+        if column.validity is None:
+            return node
+        return masked(node, self.bits(column.validity, start, length))
+
+    def bits(self, bitmap: DeviceArray, start: Ints, length: Ints) -> Node:
+        node = Bits(dtypes.BOOL, length, [self.device.address(bitmap) + start // 8, start % 8])
+        node.memory = bitmap
+        return node
+
+    def bounds(self, column: DeviceColumn, start: Ints, length: Ints) -> Node:
+        """A node that reads the offsets of stretches of a column of strings or lists."""
+        large = pa.types.is_large_string, pa.types.is_large_binary, pa.types.is_large_list
+        width = 8 if any(is_large(storage_type(column.type)) for is_large in large) else 4
+        first = self.device.address(column.buffers[1]) + start * width
+        node = Plain(dtypes.integer(width), length + 1, [first])
+        node.memory = column
+        return node
+
+    def _kernel_tree(self, root: Node) -> Node:
+        too_large = fusion.is_too_large(root)
+        if too_large and self._dispatch == "fused":
+            raise CannotFuse(next(node.encoding for node in root.walk() if node.encoding))
+        return fusion.cut(root, too_large or self._dispatch == "standalone", self._decode_first)
+
+    def _decode_first(self, node: Node) -> Node:
+        with self.queue.earlier():
+            if isinstance(node, Deferred):
+                return node.resolve(self)
+            plan = Plan(node.dtype, int(node.length.sum()), [Job.whole(node)])
+            return self.view(self.column(plan), node.dtype, starts_of(node.length), node.length)
+
+    def _strings(self, plan: Plan, jobs: Sequence[Job], validity: DeviceArray | None) -> DeviceColumn:
+        found = self.offsets([job._replace(node=lengths_of(job.node)) for job in jobs], plan.length, validity)
+        if all(isinstance(job.node, TokenText) for job in jobs):
+            codes = sum(int(job.node.children["tokens"].length.sum()) for job in jobs)
+            require(found.total <= MAX_TOKEN_BYTES * codes, "string lengths exceed their codes")
+        data = self.device.empty(found.total)
+        for job in jobs:
+            if isinstance(job.node, TokenText):
+                tokens = job._replace(node=job.node.children["tokens"])
+                self.queue.add(tokens, "write_tokens", Output(data, None, found))
+            else:
+                self.queue.add(job, "write_bytes", Output(data, None, found))
+        arrow = plan.dtype.arrow if found.width == 4 else with_large_offsets(plan.dtype.arrow)
+        return DeviceColumn(self.device, arrow, plan.length, [validity, found.buffer, data])

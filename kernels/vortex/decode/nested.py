@@ -1,0 +1,235 @@
+"""Structs and lists, reduced to flat columns.
+
+Where every chunk stores the type as it is, each child is simply a column of its own. Where a
+dictionary, runs or patches select among nested values, those values are decoded into a pool, the
+same tree yields positions in the pool instead, and the rows are taken from it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.kernels.columns import bitmaps
+from tailrace.kernels.columns.column import DeviceColumn
+from tailrace.kernels.runtime.device import DeviceArray
+from tailrace.kernels.vortex.container import dtypes
+from tailrace.kernels.vortex.container.dtypes import DType, Kind
+from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.vortex.decode.queue import Output
+from tailrace.kernels.vortex.encodings import integers
+from tailrace.kernels.vortex.encodings.constant import Constant
+from tailrace.kernels.vortex.encodings.nested import List, Nested
+from tailrace.kernels.vortex.encodings.node import Job, Node, Plan, one_chunk
+from tailrace.kernels.vortex.encodings.plain import Plain, Pooled
+from tailrace.kernels.vortex.encodings.selecting import Dict, Spread, masked
+from tailrace.kernels.vortex.encodings.strings import VarBin, lengths_of
+from tailrace.kernels.vortex.limits import require
+
+if TYPE_CHECKING:
+    from tailrace.kernels.vortex.decode.decoder import Decoder
+
+_FROM_START = np.zeros(1, np.int64)
+
+
+def decode(decoder: Decoder, plan: Plan) -> DeviceColumn:
+    dtype, length = plan.dtype, plan.length
+    if plan.parts:
+        *fields, flags = plan.parts
+        children = [decoder.column(part) for part in fields]
+        return _assemble(decoder, dtype, length, [bitmap(decoder, flags)], children)
+    if not all(isinstance(job.node, Nested) for job in plan.jobs):
+        with decoder.queue.earlier():
+            pool, positions = _pool_and_positions(decoder, plan, dtypes.U32)
+        return _take(decoder, pool, dtype, decoder.view(positions, dtypes.U32, *_all_of(positions)))
+    pairs = [(job, cast(Nested, job.node)) for job in plan.jobs]
+    if dtype.kind is Kind.LIST:
+        return _stored_lists(decoder, plan, pairs)
+    size = dtype.list_size if dtype.kind is Kind.FIXED_LIST else 1
+    children = []
+    for index, child_type in enumerate(dtype.children):
+        jobs = [Job(node.parts[index], *(size * rows for rows in job[1:])) for job, node in pairs]
+        children.append(decoder.column(Plan(child_type, size * length, jobs)))
+    flag_jobs = [job._replace(node=node.validity or _all_valid(node)) for job, node in pairs]
+    validity = bitmap(decoder, Plan(dtypes.BOOL, length, flag_jobs))
+    return _assemble(decoder, dtype, length, [validity], children)
+
+
+def as_dictionary(decoder: Decoder, plan: Plan) -> DeviceColumn:
+    """Strings as an Arrow dictionary of all their chunks' values, which may repeat."""
+    pool, positions = _pool_and_positions(decoder, plan, dtypes.integer(4, signed=True))
+    arrow = pa.dictionary(pa.int32(), pool.type)
+    values = pool.with_validity(None)  # the positions of nulls are null themselves
+    return DeviceColumn(decoder.device, arrow, plan.length, positions.buffers, dictionary=values)
+
+
+def bitmap(decoder: Decoder, flags: Plan) -> DeviceArray | None:
+    """A plan of bools as a validity bitmap, or None if all are known to be true."""
+    nodes = [job.node for job in flags.jobs]
+    if all(isinstance(node, Constant) and all(map(np.all, node.fields)) for node in nodes):
+        return None
+    return decoder.column(flags).buffers[1]
+
+
+def _all_valid(node: Node) -> Node:
+    return Constant.of(dtypes.BOOL, node.length, 1)
+
+
+def _all_of(column: DeviceColumn) -> tuple[Ints, Ints]:
+    return _FROM_START, one_chunk(len(column))
+
+
+def _stored_lists(
+    decoder: Decoder, plan: Plan, pairs: Sequence[tuple[Job, Nested]]
+) -> DeviceColumn:
+    # Each chunk's elements go whole into a pool, in the order of the rows.
+    counts = np.concatenate([_FROM_START, *(node.parts[0].length for _, node in pairs)])[1:]
+    order = np.argsort(np.concatenate([_FROM_START, *(job.out_row for job in plan.jobs)])[1:])
+    starts = np.empty_like(counts)
+    starts[order] = np.cumsum(counts[order]) - counts[order]
+    element_jobs, range_jobs = [], []
+    for job, node in pairs:
+        start, starts = np.split(starts, [len(job.take)])
+        element_jobs.append(Job.whole(node.parts[0])._replace(out_row=start))
+        assert node.ranges is not None
+        ranges = node.ranges.replacing({})
+        ranges.fields = (start, *ranges.fields[1:])
+        range_jobs.append(job._replace(node=masked(ranges, node.validity)))
+    with decoder.queue.earlier():
+        pool = decoder.column(Plan(plan.dtype.children[0], int(counts.sum()), element_jobs))
+    in_order = all(isinstance(node, List) for _, node in pairs)
+    return _lists(decoder, Plan(plan.dtype, plan.length, range_jobs), pool, in_order)
+
+
+def _lists(decoder: Decoder, ranges: Plan, pool: DeviceColumn, in_order: bool) -> DeviceColumn:
+    """Lists from ranges of a pool. Ranges in order that add up to the pool are the pool."""
+    jobs = decoder.kernel_jobs(ranges.jobs)
+    has_nulls = any(job.node.may_be_null for job in jobs)
+    validity = bitmaps.allocate(decoder.device, ranges.length) if has_nulls else None
+    lengths = [job._replace(node=lengths_of(job.node)) for job in jobs]
+    found = decoder.offsets(lengths, ranges.length, validity)
+    elements = pool
+    if found.total and not (in_order and found.total == len(pool)):
+        count = one_chunk(found.total)
+        positions = decoder.device.empty(4 * found.total)
+        for job in jobs:
+            decoder.queue.add(job, "write_positions", Output(positions, None, found))
+        decoder.queue.flush()
+        codes = Plain(dtypes.U32, count, [decoder.device.address(positions)])
+        codes.memory = positions
+        elements = _take(decoder, pool, ranges.dtype.children[0], codes)
+    buffers = [validity, found.buffer]
+    return _assemble(decoder, ranges.dtype, ranges.length, buffers, [elements], found.width == 8)
+
+
+def _leaves(node: Node) -> Iterator[Node]:
+    if not node.selects_from:
+        yield node
+    for name in node.selects_from:
+        yield from _leaves(node.children[name])
+
+
+def _with_leaves(node: Node, dtype: DType, replace: Callable[[Node], Node]) -> Node:
+    if not node.selects_from:
+        return replace(node)
+    changed = {name: _with_leaves(node.children[name], dtype, replace) for name in node.selects_from}
+    node = node.replacing(changed)
+    node.dtype = dtype
+    return node
+
+
+def _pool_and_positions(
+    decoder: Decoder, plan: Plan, position_type: DType
+) -> tuple[DeviceColumn, DeviceColumn]:
+    pool_plan = Plan(plan.dtype, 0, [])
+    starts: dict[Node, Ints] = {}
+    merged: dict[Plan, int] = {}
+    for leaf in (leaf for job in plan.jobs for leaf in _leaves(job.node)):
+        if not isinstance(leaf, Pooled):
+            pool_plan.jobs.append(Job.whole(leaf, pool_plan.length))
+            starts[leaf] = pool_plan.jobs[-1].out_row
+            pool_plan.length += int(leaf.length.sum())
+            continue
+        if leaf.pool not in merged:
+            base = merged[leaf.pool] = pool_plan.length
+            pool_plan.jobs += [job._replace(out_row=job.out_row + base) for job in leaf.pool.jobs]
+            pool_plan.length += leaf.pool.length
+        starts[leaf] = leaf.start + merged[leaf.pool]
+    one_chunk(pool_plan.length)
+    with decoder.queue.earlier():
+        pool = decoder.column(pool_plan)
+
+    def positions_of(leaf: Node) -> Node:
+        node = integers.Sequence(position_type, leaf.length, [starts[leaf], 1])
+        if pool.validity is None:
+            return node
+        return masked(node, decoder.bits(pool.validity, starts[leaf], leaf.length))
+
+    jobs = [j._replace(node=_with_leaves(j.node, position_type, positions_of)) for j in plan.jobs]
+    return pool, decoder.column(Plan(position_type, plan.length, jobs))
+
+
+def _take(decoder: Decoder, pool: DeviceColumn, dtype: DType, codes: Node) -> DeviceColumn:
+    """The rows of `pool` at the positions that the one chunk of `codes` gives."""
+    length = int(codes.length[0])
+
+    def selected(kind: DType, values: Node) -> Plan:
+        return Plan(kind, length, [Job.whole(Dict.of(codes, values))])
+
+    if dtype.kind is Kind.NULL:
+        return decoder.column(Plan(dtype, length, []))
+    rows = _all_of(pool)
+    flags = None if pool.validity is None else decoder.bits(pool.validity, *rows)
+    if not dtype.is_nested:
+        taken = decoder.column(selected(dtype, decoder.view(pool, dtype, *rows)))
+    elif dtype.kind is Kind.LIST:
+        ranges = VarBin.of(0, len(pool.children[0]), decoder.bounds(pool, *rows))
+        taken = _lists(decoder, selected(dtype, masked(ranges, flags)), pool.children[0], False)
+    else:
+        validity = None
+        if flags or codes.may_be_null:
+            flags = flags or Constant.of(dtypes.BOOL, rows[1], 1)
+            validity = decoder.column(selected(dtypes.BOOL, flags)).buffers[1]
+        inner = codes
+        if dtype.kind is Kind.FIXED_LIST:
+            count = one_chunk(length * dtype.list_size)
+            inner = Spread(dtypes.U32, count, [dtype.list_size], lists=codes)
+        pools = pool.children or [_uuid_bytes(pool) for _ in dtype.children]
+        pairs = zip(pools, dtype.children, strict=True)
+        children = [_take(decoder, child, kind, inner) for child, kind in pairs]
+        taken = _assemble(decoder, dtype, length, [validity], children)
+    # Under a null row, a field that may not be null holds a zero.
+    return taken if dtype.nullable else taken.with_validity(None)
+
+
+def _uuid_bytes(column: DeviceColumn) -> DeviceColumn:
+    return DeviceColumn(column.device, pa.uint8(), 16 * len(column), [None, column.buffers[1]])
+
+
+def _assemble(
+    decoder: Decoder,
+    dtype: DType,
+    length: int,
+    buffers: Sequence[DeviceArray | None],
+    children: Sequence[DeviceColumn],
+    large: bool = False,
+) -> DeviceColumn:
+    """A nested column, whose type follows its children's where they needed 64-bit offsets."""
+    if dtype.arrow == pa.uuid():
+        return DeviceColumn(decoder.device, dtype.arrow, length, [*buffers, children[0].buffers[1]])
+    pairs = zip(dtype.children, children, strict=True)
+    kinds = [dataclasses.replace(kind, arrow=child.type) for kind, child in pairs]
+    if dtype.kind is Kind.STRUCT:
+        arrow = dtypes.struct(dtype.names, kinds).arrow
+    elif pa.types.is_map(dtype.arrow):
+        require(not large, "a map has over 2**31 entries, Arrow's limit; read fewer rows at a time")
+        arrow = pa.map_(*kinds[0].arrow, keys_sorted=dtype.arrow.keys_sorted)
+    elif dtype.kind is Kind.FIXED_LIST:
+        arrow = pa.list_(kinds[0].field("item"), dtype.list_size)
+    else:
+        arrow = (pa.large_list if large else pa.list_)(kinds[0].field("item"))
+    return DeviceColumn(decoder.device, arrow, length, buffers, children)

@@ -1,0 +1,51 @@
+"""The array encodings that our kernels decode. docs/architecture.md shows how to add one."""
+
+from tailrace.kernels.vortex.encodings import (
+    constant,
+    floats,
+    integers,
+    nested,
+    parts,
+    plain,
+    selecting,
+    strings,
+    zstd,
+)
+from tailrace.kernels.vortex.encodings.node import Node
+
+# A class, or the reason that the CPU decodes it.
+ENCODINGS: dict[str, type[Node] | str] = {
+    "fastlanes.bitpacked": integers.BitPacked,
+    "fastlanes.delta": integers.Delta,
+    "fastlanes.for": integers.FrameOfReference,
+    "fastlanes.rle": selecting.Rle,
+    "vortex.alp": floats.Alp,
+    "vortex.alprd": floats.AlpRd,
+    "vortex.bool": plain.Bits,
+    "vortex.bytebool": plain.ByteBool,
+    "vortex.constant": constant.Constant,
+    "vortex.datetimeparts": parts.DateTimeParts,
+    "vortex.decimal": parts.Decimal,
+    "vortex.decimal_byte_parts": parts.DecimalParts,
+    "vortex.decimal_byte_parts.v2": parts.DecimalParts,
+    "vortex.dict": selecting.Dict,
+    "vortex.ext": plain.Wrapper,
+    "vortex.fixed_size_list": nested.FixedList,
+    "vortex.fsst": strings.Fsst,
+    "vortex.list": nested.List,
+    "vortex.listview": nested.ListView,
+    "vortex.map": plain.Wrapper,
+    "vortex.masked": selecting.Masked,
+    "vortex.null": plain.Nulls,
+    "vortex.onpair": strings.OnPair,
+    "vortex.pco": "Tailrace has no kernel for Pco, which only compact files use",
+    "vortex.primitive": plain.Plain,
+    "vortex.runend": selecting.RunEnd,
+    "vortex.sequence": integers.Sequence,
+    "vortex.sparse": constant.Sparse,
+    "vortex.struct": nested.Struct,
+    "vortex.varbin": strings.VarBin,
+    "vortex.varbinview": strings.VarBinView,
+    "vortex.zigzag": integers.ZigZag,
+    "vortex.zstd": zstd.Zstd,
+}

@@ -1,0 +1,69 @@
+"""ALP, for floats that were decimals, and ALP-RD, for those that were not."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tailrace.kernels.vortex.container import dtypes, protobuf
+from tailrace.kernels.vortex.container.dtypes import DType, Kind
+from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.vortex.encodings.encoded import Encoded
+from tailrace.kernels.vortex.encodings.node import Node
+from tailrace.kernels.vortex.encodings.selecting import patched
+
+_MAX_EXPONENT = {4: 10, 8: 18}
+_TINY_DICT_SIZE = 8
+
+
+def _power_bits(width: int, sign: str) -> Ints:
+    """The bits of the floats nearest to the powers of ten."""
+    powers = [float(f"1e{sign}{k}") for k in range(_MAX_EXPONENT[width] + 1)]
+    return np.array(powers, f"f{width}").view(f"i{width}").astype(np.int64)
+
+
+_UP = {width: _power_bits(width, "+") for width in _MAX_EXPONENT}
+_DOWN = {width: _power_bits(width, "-") for width in _MAX_EXPONENT}
+
+
+def _expect_wide_float(encoded: Encoded, dtype: DType) -> None:
+    encoded.require(dtype.kind is Kind.FLOAT and dtype.width > 2, f"cannot hold {dtype.arrow}")
+
+
+class Alp(Node):
+    row_aligned = ("digits",)
+
+    @classmethod
+    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
+        _expect_wide_float(encoded, dtype)
+        down, up = (encoded.metadata.count(tag, _MAX_EXPONENT[dtype.width]) for tag in (1, 2))
+        digits = encoded.child(0, dtypes.integer(dtype.width, signed=True), length)
+        factors = [_UP[dtype.width][up], _DOWN[dtype.width][down]]
+        node, children = patched(cls(dtype, length, factors, digits=digits), encoded, 3, 1)
+        encoded.expect_children(children)
+        return node
+
+
+class TinyDict(Node):
+    row_aligned = ("codes",)
+
+
+class AlpRd(Node):
+    row_aligned = ("left", "right")
+
+    @classmethod
+    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
+        _expect_wide_float(encoded, dtype)
+        right_width = encoded.metadata.count(1, most=8 * dtype.width - 1)
+        size = encoded.metadata.count(2, most=_TINY_DICT_SIZE)
+        entries = np.zeros((len(length), _TINY_DICT_SIZE), "<u2")
+        for chunk, contents in enumerate(encoded.metadata.contents(3)):
+            values = protobuf.packed(contents)[: size[chunk]]
+            is_sound = len(values) == size[chunk] and max(values, default=0) < 1 << 16
+            encoded.require(is_sound, "has a bad dictionary")
+            entries[chunk, : len(values)] = values
+        codes = encoded.integers(0, 4, length)
+        lookup = TinyDict(codes.dtype, length, [size, *entries.view("<i8").T], codes=codes)
+        left, children = patched(lookup, encoded, 5, 2)
+        encoded.expect_children(children)
+        right = encoded.child(1, dtypes.integer(dtype.width), length)
+        return cls(dtype, length, [right_width], left=left, right=right)

@@ -1,0 +1,117 @@
+// Integer encodings. Arithmetic wraps.
+#pragma once
+#include "vortex/encodings/item.cuh"
+
+// FastLanes spreads each block of 1,024 values over lanes, each a stream of BITS values.
+template <typename T>
+struct FastLanes {
+  static constexpr u32 BITS = 8 * sizeof(T), LANES = 1024 / BITS;
+
+  __device__ static u32 order(u32 k) { return 0x73516240u >> 4 * k & 7; }
+  __device__ static u32 lane(u32 i) { return i % LANES; }
+  __device__ static u32 row(u32 i) { return 8 * order(i % 128 / LANES * LANES / 16) + i / 128 % 8; }
+  // Where a lane's consecutive outputs begin when it holds deltas.
+  __device__ static u32 start(u32 lane) { return 64 * (lane % 16) + 8 * order(lane / 16); }
+};
+
+template <typename T>
+struct BitPacked {
+  i64 length;
+  const T* words;
+  i64 width, offset;
+
+  __device__ Item<T> get(u32 i, Faults&) const {
+    using Order = FastLanes<T>;
+    const u32 position = i + u32(offset), bits = width;
+    const u32 bit = Order::row(position) * bits, shift = bit % Order::BITS;
+    const u32 word = (position / 1024 * bits + bit / Order::BITS) * Order::LANES + Order::lane(position);
+    // Both loads always happen, so that a thread's loads can all be in flight together.
+    const T low = load(words + word);
+    const T high = load(words + (shift + bits > Order::BITS ? word + Order::LANES : word));
+    const u64 mask = bits < 64 ? (1ull << bits) - 1 : ~0ull;
+    if constexpr (sizeof(T) == 8) return {(low >> shift | high << 1 << (63 - shift)) & mask, true};
+    else return {T(T((u64(high) << Order::BITS | low) >> shift) & T(mask)), true};
+  }
+};
+
+template <typename T, typename Offsets>
+struct FrameOfReference {
+  i64 length;
+  u64 reference;
+  Offsets offsets;
+
+  __device__ Item<T> get(u32 i, Faults& faults) const {
+    const Item<T> item = offsets.get(i, faults);
+    return {T(item.value + T(reference)), item.valid};
+  }
+};
+
+template <typename T, typename Folded>
+struct ZigZag {
+  i64 length;
+  Folded folded;
+
+  __device__ Item<T> get(u32 i, Faults& faults) const {
+    const Item<T> item = folded.get(i, faults);
+    return {T(item.value >> 1 ^ -(item.value & 1)), item.valid};
+  }
+};
+
+template <typename T>
+struct Sequence {
+  i64 length;
+  u64 base, step;
+
+  __device__ Item<T> get(u32 i, Faults&) const { return {T(base + i * step), true}; }
+};
+
+// Running sums along each lane. A tile touches at most two blocks, summed in shared memory.
+template <typename T, int SLOT, typename Bases, typename Deltas>
+struct Delta {
+  i64 length, offset;
+  Bases bases;
+  Deltas deltas;
+  static_assert(SLOT != NO_SLOT && TILE <= 1024);
+
+  // One spare word after every 64 keeps the lanes in different banks.
+  __device__ static T& sum(u32 position) {
+    __shared__ T shared[2048 + 2048 / 64];
+    return shared[position % 2048 + position % 2048 / 64];
+  }
+
+  __device__ void enter_tile(u32 first_row, u32 count, Faults& faults) const {
+    using Order = FastLanes<T>;
+    const u32 first = (first_row + offset) / 1024, end = (first_row + offset + count - 1) / 1024 + 1;
+    for (u32 i = 1024 * first + threadIdx.x; i < 1024 * end; i += BLOCK) {
+      sum(i / 1024 * 1024 + Order::start(Order::lane(i)) + Order::row(i)) = deltas.get(i, faults).value;
+    }
+    __syncthreads();
+    for (u32 k = first * Order::LANES + threadIdx.x; k < end * Order::LANES; k += BLOCK) {
+      const u32 start = k / Order::LANES * 1024 + Order::start(k % Order::LANES);
+      T running = bases.get(k, faults).value;
+      for (u32 row = 0; row < Order::BITS; ++row) sum(start + row) = running += sum(start + row);
+    }
+  }
+
+  __device__ Item<T> get(u32 i, Faults&) const { return {sum(i + u32(offset)), true}; }
+};
+
+// To another width, up to 256 bits.
+template <typename T, bool SIGNED, typename Values>
+struct Resize {
+  i64 length;
+  Values values;
+
+  __device__ Item<T> get(u32 i, Faults& faults) const {
+    const auto item = values.get(i, faults);
+    constexpr u32 GIVEN = (sizeof(item.value) + 7) / 8;
+    u64 words[4];
+    if constexpr (GIVEN == 1) {
+      words[0] = SIGNED ? sign_extended(item.value) : u64(item.value);
+    } else {
+      for (u32 k = 0; k < GIVEN; ++k) words[k] = item.value.words[k];
+    }
+    for (u32 k = GIVEN; k < 4; ++k) words[k] = SIGNED ? i64(words[GIVEN - 1]) >> 63 : 0;
+    return {from_words<T>(words), item.valid};
+  }
+};

@@ -1,0 +1,85 @@
+"""Integer encodings."""
+
+from __future__ import annotations
+
+from tailrace.kernels.vortex.container.dtypes import DType, Kind
+from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.vortex.encodings.encoded import Encoded
+from tailrace.kernels.vortex.encodings.node import Node
+from tailrace.kernels.vortex.encodings.scalars import integer_bits
+from tailrace.kernels.vortex.encodings.selecting import masked, patched
+
+_BLOCK_VALUES = 1024
+
+
+class BitPacked(Node):
+    @classmethod
+    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
+        encoded.expect(dtype, Kind.INTEGER)
+        width = encoded.metadata.count(1, most=8 * dtype.width)
+        offset = encoded.metadata.count(2, most=_BLOCK_VALUES - 1)
+        blocks = -(-(offset + length) // _BLOCK_VALUES)
+        words = encoded.buffer(0, blocks * width * (_BLOCK_VALUES // 8), dtype.width)
+        node, children = patched(cls(dtype, length, [words, width, offset]), encoded, 3, 0)
+        return masked(node, encoded.validity(children, length))
+
+
+class FrameOfReference(Node):
+    row_aligned = ("offsets",)
+
+    @classmethod
+    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
+        encoded.expect(dtype, Kind.INTEGER)
+        encoded.expect_children(1)
+        offsets = encoded.child(0, dtype, length)
+        return cls(dtype, length, [integer_bits(encoded.metadata)], offsets=offsets)
+
+
+class ZigZag(Node):
+    row_aligned = ("folded",)
+
+    @classmethod
+    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
+        encoded.expect(dtype, Kind.INTEGER)
+        encoded.expect_children(1)
+        return cls(dtype, length, folded=encoded.child(0, dtype, length))
+
+
+class Sequence(Node):
+    @classmethod
+    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
+        encoded.expect(dtype, Kind.INTEGER)
+        return cls(dtype, length, [integer_bits(encoded.metadata.message(tag)) for tag in (1, 2)])
+
+
+class Delta(Node):
+    uses_tile = True
+    needs_tile = True
+
+    @classmethod
+    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
+        encoded.expect(dtype, Kind.INTEGER)
+        count = encoded.metadata.count(1)
+        offset = encoded.metadata.count(2, most=_BLOCK_VALUES - 1)
+        whole_blocks = (count % _BLOCK_VALUES == 0) & (offset + length <= count)
+        encoded.require(whole_blocks, "has fewer deltas than values")
+        encoded.expect_children(2 + encoded.same(encoded.metadata.count(3, most=1)))
+        bases = encoded.child(0, dtype, count // (8 * dtype.width))
+        deltas = encoded.child(1, dtype, count)
+        encoded.require(not deltas.may_be_null, "has null deltas, a form that no release reads")
+        node = cls(dtype, length, [offset], bases=bases, deltas=deltas)
+        return masked(node, encoded.validity(2, length))
+
+    @property
+    def shared_bytes(self) -> int:
+        return 2080 * self.dtype.width
+
+
+class Resize(Node):
+    row_aligned = ("values",)
+
+    @classmethod
+    def to(cls, dtype: DType, values: Node) -> Node:
+        if values.dtype.width == dtype.width:
+            return values
+        return cls(dtype, values.length, (), [values.dtype.signed], values=values)

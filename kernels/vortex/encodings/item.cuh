@@ -1,0 +1,68 @@
+// What every node has in common.
+//
+// A node is a struct of 64-bit fields and child nodes, with
+//     Item<T> get(u32 i, Faults& faults) const      for any i < length.
+// The host has checked that its buffers cover `length` values. Any index that comes out of the
+// file's data is checked here: a bad one sets a bit in `faults` and yields some harmless value.
+#pragma once
+#include "runtime/scan.cuh"
+
+using Faults = u32;
+
+template <typename T>
+struct Item {
+  T value;
+  bool valid;
+};
+
+// Numbers travel as unsigned integers of their width, so that types share kernels.
+template <int WORDS>
+struct Wide {
+  u64 words[WORDS];
+};
+
+// A string's bytes, or a list's range of elements.
+struct Span {
+  u64 address, length;
+};
+
+template <typename A, typename B> constexpr bool SAME = false;
+template <typename A> constexpr bool SAME<A, A> = true;
+
+// A node that is read at the tile's rows has a slot of shared memory; the others have this.
+constexpr int NO_SLOT = -1;
+
+template <typename T>
+__device__ inline T from_words(const u64* words) {
+  if constexpr (sizeof(T) <= 8) {
+    return T(words[0]);
+  } else {
+    T value;
+    for (u32 k = 0; k < sizeof(T) / 8; ++k) reinterpret_cast<u64*>(&value)[k] = words[k];
+    return value;
+  }
+}
+
+// No kernel writes what it reads, so loads may take the read-only path.
+template <typename T>
+__device__ inline T load(const T* at) {
+  if constexpr (sizeof(T) <= 8) {
+    return __ldg(at);
+  } else {
+    u64 words[sizeof(T) / 8];
+    for (u32 k = 0; k < sizeof(T) / 8; ++k) words[k] = __ldg(reinterpret_cast<const u64*>(at) + k);
+    return from_words<T>(words);
+  }
+}
+
+template <typename T>
+__device__ inline i64 sign_extended(T value) {
+  constexpr u32 SPARE = 64 - 8 * sizeof(T);
+  return i64(u64(value) << SPARE) >> SPARE;
+}
+
+// The value of a child that holds indices or lengths.
+template <typename Node>
+__device__ inline u64 index_at(const Node& node, u32 i, Faults& faults) {
+  return node.get(i, faults).value;
+}

@@ -1,0 +1,34 @@
+"""Arrays that the host holds: nested constants, and chunks that the CPU decoded."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.kernels.columns.upload import upload_column
+from tailrace.kernels.vortex.container import dtypes
+from tailrace.kernels.vortex.container.dtypes import DType
+from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.vortex.encodings.node import Deferred, Node, starts_of
+
+if TYPE_CHECKING:
+    from tailrace.kernels.vortex.decode.decoder import Decoder
+
+
+class Literal(Deferred):
+    """A flat PyArrow array for each chunk."""
+
+    def __init__(self, dtype: DType, arrays: Sequence[pa.Array]) -> None:
+        super().__init__(dtype, np.array([len(array) for array in arrays]))
+        self._arrays = arrays
+
+    @classmethod
+    def of_words(cls, rows: Sequence[Ints]) -> Literal:
+        return cls(dtypes.integer(8), [pa.array(row) for row in rows])
+
+    def resolve(self, decoder: Decoder) -> Node:
+        column = upload_column(decoder.device, pa.chunked_array(self._arrays))
+        return decoder.view(column, self.dtype, starts_of(self.length), self.length)

@@ -1,0 +1,56 @@
+"""Decimals and timestamps, stored as one or several integers."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.kernels.vortex.container import dtypes, protobuf
+from tailrace.kernels.vortex.container.dtypes import DType, Kind
+from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.vortex.encodings.encoded import Encoded
+from tailrace.kernels.vortex.encodings.integers import Resize
+from tailrace.kernels.vortex.encodings.node import Node
+from tailrace.kernels.vortex.encodings.plain import Plain
+
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_U64_PTYPE = 3
+
+
+class Decimal(Node):
+    @classmethod
+    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
+        encoded.expect(dtype, Kind.DECIMAL)
+        stored = dataclasses.replace(dtype, width=1 << encoded.same(encoded.metadata.count(1, 5)))
+        return Resize.to(dtype, Plain.stored(encoded, stored, length))
+
+
+class DecimalParts(Node):
+    row_aligned = ("high", "low")
+
+    @classmethod
+    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
+        encoded.expect(dtype, Kind.DECIMAL)
+        encoded.require(encoded.child_count <= 4, "has more than 256 bits")
+        if encoded.child_count > 1 or np.any(encoded.metadata.size(2)):
+            expected = [_U64_PTYPE] * (encoded.child_count - 1)
+            listed = map(protobuf.packed, set(encoded.metadata.contents(2)))
+            encoded.require(all(p == expected for p in listed), "has parts other than 64-bit ones")
+        node = Resize.to(dtype, encoded.integers(0, 1, length))
+        for index in range(1, encoded.child_count):
+            node = cls(dtype, length, high=node, low=encoded.child(index, dtypes.integer(8), length))
+        return node
+
+
+class DateTimeParts(Node):
+    row_aligned = ("days", "seconds", "ticks")
+
+    @classmethod
+    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
+        encoded.require(pa.types.is_timestamp(dtype.arrow), f"cannot hold {dtype.arrow}")
+        encoded.expect_children(3)
+        days, seconds, ticks = (Resize.to(dtype, encoded.integers(k, k + 1, length)) for k in range(3))
+        per_second = _TICKS_PER_SECOND[dtype.arrow.unit]
+        return cls(dtype, length, [per_second], days=days, seconds=seconds, ticks=ticks)

@@ -1,0 +1,31 @@
+// Values that are stored as they are.
+#pragma once
+#include "vortex/encodings/item.cuh"
+
+template <typename T>
+struct Plain {
+  i64 length;
+  const T* values;
+
+  __device__ Item<T> get(u32 i, Faults&) const { return {load(values + i), true}; }
+};
+
+template <typename T>
+struct Bits {
+  i64 length;
+  const u8* bytes;
+  i64 offset;  // under 8
+
+  __device__ Item<bool> get(u32 i, Faults&) const {
+    const u32 bit = i + u32(offset);
+    return {bool(load(bytes + bit / 8) >> bit % 8 & 1), true};
+  }
+};
+
+template <typename T>
+struct ByteBool {
+  i64 length;
+  const u8* bytes;
+
+  __device__ Item<bool> get(u32 i, Faults&) const { return {load(bytes + i) != 0, true}; }
+};

@@ -1,0 +1,127 @@
+"""Encodings that choose among other arrays' values, whatever their type."""
+
+from __future__ import annotations
+
+from tailrace.kernels.vortex.container.dtypes import DType, Kind
+from tailrace.kernels.vortex.container.protobuf import Messages
+from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.vortex.encodings.encoded import Encoded
+from tailrace.kernels.vortex.encodings.node import Node
+
+
+class Masked(Node):
+    row_aligned = ("values", "validity")
+    selects_from = ("values",)
+
+    @classmethod
+    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
+        return masked(encoded.child(0, dtype, length), encoded.validity(1, length))
+
+
+def masked(values: Node, validity: Node | None) -> Node:
+    if validity is None:
+        return values
+    node = Masked(values.dtype, values.length, values=values, validity=validity)
+    node.makes_nulls = True
+    return node
+
+
+class Dict(Node):
+    row_aligned = ("codes",)
+    selects_from = ("values",)
+
+    @classmethod
+    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
+        encoded.expect_children(2)
+        values = encoded.child(1, dtype, encoded.metadata.count(1))
+        return cls.of(encoded.integers(0, 2, length), values)
+
+    @classmethod
+    def of(cls, codes: Node, values: Node) -> Node:
+        return cls(values.dtype, codes.length, codes=codes, values=values)
+
+
+class Positions(Node):
+    uses_tile = True
+    checks = True
+
+    @classmethod
+    def of(cls, values: Node, offset: Ints, rows: Ints, are_ends: bool) -> Node:
+        return cls(values.dtype, values.length, [offset, rows], [are_ends], values=values)
+
+    @property
+    def shared_bytes(self) -> int:
+        return 272
+
+
+class RunEnd(Node):
+    row_aligned = ("ends",)
+    selects_from = ("values",)
+
+    @classmethod
+    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
+        encoded.expect_children(2)
+        runs, offset = encoded.metadata.count(2), encoded.metadata.count(3)
+        ends = Positions.of(encoded.integers(0, 1, runs), offset, length, are_ends=True)
+        return cls(dtype, length, ends=ends, values=encoded.child(1, dtype, runs))
+
+
+class Patched(Node):
+    row_aligned = ("base", "rows")
+    selects_from = ("base", "values")
+
+    @classmethod
+    def over(
+        cls, base: Node, encoded: Encoded, patches: Messages, first_child: int, own_validity: bool
+    ) -> Node:
+        count, offset = patches.count(1), patches.count(2, most=2**62)
+        encoded.require(count <= base.length, "has more patches than values")
+        indices = encoded.child(first_child, encoded.integer_type(patches.value(3)), count)
+        rows = Positions.of(indices, offset, base.length, are_ends=False)
+        values = encoded.child(first_child + 1, base.dtype, count)
+        return cls(
+            base.dtype, base.length, (), [own_validity], base=base, rows=rows, values=values
+        )
+
+
+def patched(base: Node, encoded: Encoded, tag: int, first_child: int) -> tuple[Node, int]:
+    """`base` with the patches that metadata field `tag` may describe, and the next child's index."""
+    if not encoded.same(encoded.metadata.has(tag)):
+        return base, first_child
+    patches = encoded.metadata.message(tag)
+    # The third child indexes the patches by block. We search instead, and so need not trust it.
+    children = 2 + encoded.same(patches.has(5))
+    return Patched.over(base, encoded, patches, first_child, False), first_child + children
+
+
+class Rle(Node):
+    row_aligned = ("indices",)
+    row_shift = "offset"
+
+    @classmethod
+    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
+        encoded.expect(dtype, Kind.INTEGER, Kind.FLOAT)
+        encoded.expect_children(3)
+        value_count, index_count, blocks, offset = map(encoded.metadata.count, (1, 2, 4, 6))
+        covered = (offset + length <= index_count) & (offset + length <= 1024 * blocks)
+        encoded.require(covered, "has fewer indices or blocks than values")
+        return cls(
+            dtype,
+            length,
+            [offset],
+            values=encoded.child(0, dtype, value_count),
+            indices=encoded.integers(1, 3, index_count),
+            starts=encoded.integers(2, 5, blocks),
+        )
+
+
+class ValidRank(Node):
+    """Which of the valid rows a row is."""
+
+    @property
+    def may_be_null(self) -> bool:
+        return True
+
+
+class Spread(Node):
+    """The positions of the elements of some fixed-size lists."""

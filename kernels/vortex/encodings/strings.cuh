@@ -1,0 +1,112 @@
+// Strings as spans of bytes that already exist, and as tokens that have to be joined.
+// With `data` counting elements instead of bytes, the spans are lists.
+#pragma once
+#include "vortex/encodings/item.cuh"
+
+__device__ inline Item<Span> checked_span(u64 data, u64 size, u64 start, u64 length, Faults& faults) {
+  if (start <= size && length <= size - start) return {{data + start, length}, true};
+  faults |= BAD_OFFSET;
+  return {{}, true};
+}
+
+template <typename T, typename Offsets>
+struct VarBin {
+  i64 length;
+  u64 data, size;
+  Offsets offsets;
+
+  __device__ Item<Span> get(u32 i, Faults& faults) const {
+    const u64 start = index_at(offsets, i, faults);
+    return checked_span(data, size, start, index_at(offsets, i + 1, faults) - start, faults);
+  }
+};
+
+template <typename T, typename Offsets, typename Sizes>
+struct Slices {
+  i64 length;
+  u64 data, size;
+  Offsets offsets;
+  Sizes sizes;
+
+  __device__ Item<Span> get(u32 i, Faults& faults) const {
+    const u64 count = index_at(sizes, i, faults);
+    return checked_span(data, size, count ? index_at(offsets, i, faults) : 0, count, faults);
+  }
+};
+
+// `buffers` gives the address and the size of each data buffer in turn.
+template <typename T, typename Buffers>
+struct VarBinView {
+  i64 length;
+  const u32* views;
+  Buffers buffers;
+
+  __device__ Item<Span> get(u32 i, Faults& faults) const {
+    const u32* view = views + 4 * u64(i);
+    const u32 size = load(view);
+    if (size <= 12) return {{u64(view + 1), size}, true};
+    const u64 entry = 2 * u64(load(view + 2));
+    if (entry >= u64(buffers.length)) return checked_span(0, 0, 0, size, faults);
+    const u64 data = index_at(buffers, entry, faults);
+    return checked_span(data, index_at(buffers, entry + 1, faults), load(view + 3), size, faults);
+  }
+};
+
+template <typename T, typename Spans>
+struct SpanLength {
+  i64 length;
+  Spans spans;
+
+  __device__ Item<T> get(u32 i, Faults& faults) const {
+    const Item<Span> item = spans.get(i, faults);
+    return {T(item.value.length), item.valid};
+  }
+};
+
+// Token nodes have `length` codes. Row i is codes offsets[i] to offsets[i + 1].
+//     token(k, floor)         the bytes of code k
+//     token_start(k, floor)   k, or the code before it if k only completes that one
+// `floor` is a code at or before k at which a token is known to start.
+
+template <typename T, typename Offsets>
+struct Fsst {
+  i64 length;
+  const u8 *codes, *symbols, *symbol_lengths;
+  i64 symbol_count;
+  Offsets offsets;
+
+  static constexpr u8 ESCAPE = 255;
+
+  // A byte is a literal exactly when an odd number of escapes precede it.
+  __device__ u32 token_start(u32 k, u32 floor) const {
+    u32 run = k;
+    while (run > floor && load(codes + run - 1) == ESCAPE) --run;
+    return k - (k - run) % 2;
+  }
+
+  __device__ Span token(u32 k, u32 floor, Faults& faults) const {
+    if (token_start(k, floor) != k) return {u64(codes + k), 1};
+    const u8 code = load(codes + k);
+    if (code == ESCAPE) return {};
+    const u32 size = code < symbol_count ? load(symbol_lengths + code) : 0;
+    if (1 <= size && size <= 8) return {u64(symbols + 8 * code), size};
+    faults |= BAD_CODE;
+    return {};
+  }
+};
+
+template <typename T, typename Offsets, typename Tokens>
+struct OnPair {
+  i64 length;
+  Offsets offsets;
+  Tokens tokens;
+
+  __device__ u32 token_start(u32 k, u32) const { return k; }
+
+  __device__ Span token(u32 k, u32, Faults& faults) const {
+    const Span found = tokens.get(k, faults).value;
+    if (found.length <= MAX_TOKEN_BYTES) return found;
+    faults |= BAD_OFFSET;
+    return {};
+  }
+};

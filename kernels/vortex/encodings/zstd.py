@@ -1,0 +1,90 @@
+"""Zstandard frames that hold only the valid values, one after another."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tailrace.kernels.runtime.device import DeviceArray
+from tailrace.kernels.vortex.container import dtypes, protobuf
+from tailrace.kernels.vortex.container.dtypes import DType, Kind
+from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.vortex.encodings.encoded import Encoded
+from tailrace.kernels.vortex.encodings.integers import Resize
+from tailrace.kernels.vortex.encodings.node import Deferred, Job, Node, starts_of
+from tailrace.kernels.vortex.encodings.plain import Plain
+from tailrace.kernels.vortex.encodings.selecting import Dict, ValidRank
+from tailrace.kernels.vortex.limits import MAX_CHUNK_VALUES, Unsupported
+
+if TYPE_CHECKING:
+    from tailrace.kernels.vortex.decode.decoder import Decoder
+
+SOURCE = "vortex/encodings/zstd.cu"
+_SPAN_BYTES = 16
+
+
+class Zstd(Deferred):
+    def __init__(self, dtype: DType, length: Ints, frames: Ints, validity: Node | None) -> None:
+        """`frames` is [address, size, decoded size, value count] by chunk by frame."""
+        super().__init__(dtype, length)
+        self._frames = frames
+        self._validity = validity
+
+    @classmethod
+    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
+        encoded.expect(dtype, Kind.INTEGER, Kind.FLOAT, Kind.BYTES)
+        if encoded.same(encoded.metadata.value(1) != 0):
+            raise Unsupported(encoded.name, "nvCOMP does not take Zstandard dictionaries")
+        frames = np.empty((4, len(length), encoded.buffer_count), np.int64)
+        for k in range(encoded.buffer_count):
+            frames[:2, :, k] = encoded.buffer(k), encoded.buffer_size(k)
+        for chunk, message in enumerate(encoded.metadata.encoded()):
+            listed = [protobuf.numbers(item) for tag, item in protobuf.fields(message) if tag == 2]
+            sizes = [[frame.get(tag, 0) for frame in listed] for tag in (1, 2)]
+            encoded.require(len(listed) == encoded.buffer_count, "miscounts its frames")
+            encoded.require(max(sizes[0] + sizes[1] + [0]) <= MAX_CHUNK_VALUES, "has a vast frame")
+            frames[2:, chunk] = sizes
+        decoded_size, count = frames[2:]
+        if encoded.same(((count == 0) & (decoded_size > 0)).any(axis=1)):
+            raise Unsupported(encoded.name, "its frames do not say how many values they hold")
+        fits = decoded_size == count * dtype.width if dtype.width else decoded_size >= 4 * count
+        validity = encoded.validity(0, length)
+        total = count.sum(axis=1)
+        encoded.require(fits, "has a frame whose size does not fit its values")
+        encoded.require(total <= length if validity else total == length, "miscounts its values")
+        return cls(dtype, length, frames, validity)
+
+    def resolve(self, decoder: Decoder) -> Node:
+        counts = self._frames[3].sum(axis=1)
+        memory = self._decompress(decoder)
+        first = decoder.device.address(memory[-1]) + starts_of(counts) * (self.dtype.width or _SPAN_BYTES)
+        values = Plain(self.dtype, counts, [first])
+        values.memory = memory
+        if self._validity is None:
+            return values
+        flags = Job.whole(Resize.to(dtypes.U32, self._validity))
+        running = decoder.offsets(decoder.kernel_jobs([flags]), int(self.length.sum()))
+        start = decoder.device.address(running.buffer) + starts_of(self.length) * running.width
+        valid_before = Plain(dtypes.integer(running.width), self.length + 1, [start])
+        valid_before.memory = running
+        return Dict.of(ValidRank(dtypes.U32, self.length, counts=valid_before), values)
+
+    def _decompress(self, decoder: Decoder) -> list[DeviceArray]:
+        """The decoded frames end to end and then, for strings, a span for each value."""
+        device, queue = decoder.device, decoder.queue
+        addresses, sizes, decoded_sizes, counts = flat = self._frames.reshape(4, -1)
+        if not len(addresses):
+            return [device.empty(_SPAN_BYTES)]
+        decoded_at = starts_of(decoded_sizes)
+        frames = device.upload(np.vstack([flat, decoded_at, starts_of(counts)]).T)
+        queue.launch_serial(SOURCE, "check_frames", len(addresses), frames)
+        queue.raise_faults()
+        decoded = device.empty(int(decoded_sizes.sum()))
+        targets = device.address(decoded) + decoded_at
+        queue.launches += device.decompress_zstd(addresses, sizes, targets, decoded_sizes)
+        if self.dtype.kind is not Kind.BYTES:
+            return [decoded]
+        spans = device.empty(int(counts.sum()) * _SPAN_BYTES)
+        queue.launch_serial(SOURCE, "find_strings", len(addresses), frames, decoded, spans)
+        return [decoded, spans]

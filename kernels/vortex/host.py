@@ -1,0 +1,57 @@
+"""Decoding by the `vortex-data` library: the `cpu` backend, and what our kernels lack."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from tailrace.kernels.vortex.container.dtypes import Kind
+from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
+from tailrace.kernels.vortex.container.layouts import VALIDITY
+from tailrace.kernels.vortex.limits import Refused
+
+
+def read_columns(
+    file: VortexFile, columns: Sequence[FileColumn], start: int, stop: int
+) -> list[pa.ChunkedArray]:
+    if start == stop or not columns:
+        return [pa.chunked_array([], column.dtype.arrow) for column in columns]
+    root = _scan(file, columns, start, stop)
+    return list(root.flatten()) if file.dtype.kind is Kind.STRUCT else [root]
+
+
+def read_part(
+    file: VortexFile, column: FileColumn, path: tuple[int, ...], start: int, stop: int
+) -> list[pa.Array]:
+    """The chunks of the column, or of the field or validity in it that `path` leads to."""
+    chunks = _scan(file, [column], start, stop).chunks
+    # The scan keeps only this column, so it is the root's first field.
+    steps = (0, *path[1:]) if path and path[0] != VALIDITY else path
+    for step in steps:
+        chunks = [chunk.is_valid() if step == VALIDITY else chunk.field(step) for chunk in chunks]
+    return list(chunks)
+
+
+def _scan(file: VortexFile, columns: Sequence[FileColumn], start: int, stop: int) -> pa.ChunkedArray:
+    import vortex
+
+    names, arrow_type = None, file.dtype.arrow
+    if file.dtype.kind is Kind.STRUCT:
+        names = [column.name for column in columns]
+        arrow_type = pa.struct([column.dtype.field(column.name) for column in columns])
+    try:
+        # An absolute path cannot be mistaken for a URL. The library's record batch readers are
+        # avoided because a panic inside them aborts the process.
+        opened = vortex.open(os.path.abspath(file.path), without_segment_cache=True)
+        arrays = opened.to_repeated_scan(names).execute(row_range=(start, stop))
+        found = arrays.to_arrow_array(arrow_type=arrow_type)
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a Rust panic is not an Exception
+        cause = " ".join(str(error).partition("Backtrace:")[0].split())[:500]
+        raise Refused(f"vortex-data could not decode it: {cause}") from None
+    if len(found) != stop - start:
+        raise Refused(f"vortex-data gave {len(found):,} rows where {stop - start:,} were due")
+    return found if isinstance(found, pa.ChunkedArray) else pa.chunked_array([found])

@@ -1,0 +1,52 @@
+"""What the reader refuses, and how it says so. docs/vortex.md states these limits."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.kernels.errors import DeviceMemoryError, FileError, ZstdError
+
+MAX_DEPTH = 64
+MAX_FIELDS = 100_000
+MAX_ROWS = 2**40
+MAX_CHUNK_VALUES = 2**31 - 1
+MAX_SHAPES = 1024
+MAX_METADATA_BYTES = 1 << 28
+MAX_SCALAR_VALUES = 1 << 20
+
+
+class Refused(Exception):
+    """The file is damaged or past a limit. `naming` adds where."""
+
+
+class Unsupported(Exception):
+    """The file may be sound, but our kernels cannot decode this part of it."""
+
+    def __init__(self, encoding: str, reason: str) -> None:
+        super().__init__(encoding, reason)
+        self.encoding = encoding
+        self.reason = reason
+
+
+def require(condition: bool | np.bool_ | NDArray[np.bool_], problem: str) -> None:
+    if not (condition.all() if isinstance(condition, np.ndarray) else condition):
+        raise Refused(problem)
+
+
+@contextlib.contextmanager
+def naming(path: str, column: str | None = None) -> Iterator[None]:
+    """Turn what goes wrong inside into an error that names the file and the column."""
+    where = path if column is None else f"{path}, column {column!r}"
+    try:
+        yield
+    except (Refused, ZstdError) as error:
+        raise FileError(f"{where}: {error}") from None
+    except DeviceMemoryError as error:
+        named = str(error).startswith(path)
+        raise DeviceMemoryError(str(error) if named else f"{where}: {error}") from None
+    except OSError as error:
+        raise FileError(f"{where}: {error.strerror or error}") from None

@@ -1,0 +1,179 @@
+"""From a column's chunks to a plan with one job per shape. Needs no device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.kernels.vortex.container import dtypes
+from tailrace.kernels.vortex.container.dtypes import DType, Kind
+from tailrace.kernels.vortex.container.file import VortexFile
+from tailrace.kernels.vortex.container.layouts import (
+    LENGTH,
+    OUT_ROW,
+    SEGMENT,
+    SKIP,
+    TAKE,
+    VALIDITY,
+    VALUES_LENGTH,
+    VALUES_START,
+    Content,
+    Gap,
+    Located,
+)
+from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.vortex.container.trailers import TOO_MANY_SHAPES, Trailers
+from tailrace.kernels.vortex.encodings import ENCODINGS
+from tailrace.kernels.vortex.encodings.constant import Constant
+from tailrace.kernels.vortex.encodings.encoded import Encoded, Group, Split
+from tailrace.kernels.vortex.encodings.nested import from_host
+from tailrace.kernels.vortex.encodings.node import Job, Node, Plan, one_chunk
+from tailrace.kernels.vortex.encodings.plain import Pooled
+from tailrace.kernels.vortex.encodings.selecting import Dict, Masked
+from tailrace.kernels.vortex.limits import MAX_SHAPES, Unsupported, require
+
+# Decodes the rows of a gap in a column, or in a part of one, on the CPU.
+HostDecoder: TypeAlias = Callable[[Located, Gap], list[pa.Array]]
+
+
+class Shape(NamedTuple):
+    """Chunks with one tree, and their node or the reason that they have none."""
+
+    encoded: Encoded
+    content: Content
+    chunks: Ints
+    outcome: Node | Unsupported
+
+
+class Planner:
+    def __init__(
+        self,
+        file: VortexFile,
+        addresses: Ints,
+        decode_on_host: HostDecoder,
+        zstd_problem: str = "",
+    ) -> None:
+        """`addresses` says where on the device each segment will be."""
+        self.shapes: list[Shape] = []
+        self._file = file
+        self._addresses = addresses
+        self._decode_on_host = decode_on_host
+        self._encodings = {**ENCODINGS, "vortex.zstd": zstd_problem or ENCODINGS["vortex.zstd"]}
+
+    def plan(self, located: Located) -> Plan:
+        if located.parts:
+            parts = [self.plan(part) for part in located.parts]
+            return Plan(located.dtype, located.length, [], parts)
+        jobs, gaps = self._jobs(located)
+        for gap in _merged(gaps):
+            if gap.cause is None:
+                node = Constant.of(dtypes.BOOL, one_chunk(gap.length), 1)
+            else:
+                node = from_host(located.dtype, self._decode_on_host(located, gap))
+            jobs.append(Job.whole(node, gap.out_row))
+        return Plan(located.dtype, located.length, jobs)
+
+    def _jobs(self, located: Located) -> tuple[list[Job], list[Gap]]:
+        """The jobs for the rows that kernels can decode, and the rows that they cannot."""
+        jobs: list[Job] = []
+        gaps = list(located.gaps)
+        pool, holes = self._dictionary(located.dictionary) if located.dictionary else (None, [])
+        for content, tables in located.chunks.items():
+            chunks = np.concatenate(tables, axis=1)
+            for hole in holes if content.is_codes else []:
+                starts, ends = chunks[VALUES_START], chunks[VALUES_START] + chunks[VALUES_LENGTH]
+                affected = (starts < hole.out_row + hole.length) & (hole.out_row < ends)
+                gaps += _gaps(chunks[:, affected], hole.cause)
+                chunks = chunks[:, ~affected]
+            for shape in self._parse(content, chunks):
+                self.shapes.append(shape)
+                node, table = shape.outcome, shape.chunks
+                if isinstance(node, Unsupported):
+                    gaps += _gaps(table, node)
+                    continue
+                if pool and content.is_codes:
+                    node = Dict.of(node, Pooled(pool, table[VALUES_START], table[VALUES_LENGTH]))
+                jobs.append(Job(node, table[SKIP], table[TAKE], table[OUT_ROW]))
+        return jobs, gaps
+
+    def _dictionary(self, values: Located) -> tuple[Plan, list[Gap]]:
+        """The CPU decodes rows, not dictionaries, so those that we cannot decode stay null."""
+        jobs, holes = self._jobs(values)
+        for hole in holes:
+            nulls = from_host(values.dtype, [pa.nulls(1, values.dtype.arrow)])
+            filler = Dict.of(Constant.of(dtypes.U32, one_chunk(hole.length), 0), nulls)
+            jobs.append(Job.whole(filler, hole.out_row))
+        return Plan(values.dtype, values.length, jobs), holes
+
+    def _parse(self, content: Content, chunks: Ints) -> Iterator[Shape]:
+        if not chunks.size:
+            return
+        trailers = Trailers(self._file, chunks[SEGMENT])
+        addresses = self._addresses[chunks[SEGMENT]]
+        waiting = _grouped(np.arange(chunks.shape[1]), trailers.structures)
+        for members in waiting:
+            require(len(waiting) <= 2 * MAX_SHAPES, TOO_MANY_SHAPES)
+            places = trailers.roots[members], trailers.offsets[members], addresses[members]
+            encoded = Encoded(Group(self._encodings, trailers, *places))
+            table = chunks[:, members]
+            try:
+                node = _follow(encoded, content.dtype, content.path, table[LENGTH])
+            except Split as split:
+                waiting += _grouped(members, split.keys)
+            except Unsupported as cause:
+                yield Shape(encoded, content, table, cause.with_traceback(None))
+            else:
+                yield Shape(encoded, content, table, node)
+
+
+def no_values(located: Located, gap: Gap) -> list[pa.Array]:
+    """A `HostDecoder` for plans that are only looked at."""
+    return [pa.nulls(1, located.dtype.arrow)]
+
+
+def is_dictionary_coded(plan: Plan) -> bool:
+    """Whether it is strings, at least some of which the file stores through a dictionary."""
+    roots = (job.node for job in plan.jobs)
+    values = (node.children["values"] if isinstance(node, Masked) else node for node in roots)
+    return plan.dtype.kind is Kind.BYTES and any(isinstance(node, Dict) for node in values)
+
+
+def _follow(encoded: Encoded, dtype: DType, path: tuple[int, ...], length: Ints) -> Node:
+    """Parse the part of a segment's array that is the column."""
+    if not path:
+        return encoded.parse(dtype, length)
+    if encoded.name != "vortex.struct":
+        raise Unsupported(encoded.name, "it holds several columns at once")
+    has_validity = encoded.child_count - len(dtype.children)
+    encoded.require(has_validity in (0, 1), "has the wrong number of children")
+    if path[0] == VALIDITY:
+        validity = encoded.validity(len(dtype.children), length, first=True)
+        return validity or Constant.of(dtypes.BOOL, length, 1)
+    field = encoded.raw_child(path[0] + has_validity)
+    return _follow(field, dtype.children[path[0]], path[1:], length)
+
+
+def _grouped(members: Ints, keys: Ints) -> list[Ints]:
+    if len(members) == 1:
+        return [members]
+    order = np.argsort(keys, kind="stable")
+    return np.split(members[order], np.flatnonzero(np.diff(keys[order])) + 1)
+
+
+def _gaps(chunks: Ints, cause: Unsupported | None) -> list[Gap]:
+    return [Gap(row, length, cause) for row, length in chunks[[OUT_ROW, TAKE]].T.tolist()]
+
+
+def _merged(gaps: list[Gap]) -> list[Gap]:
+    """Neighbours with one cause as one gap, which the CPU decodes on all its cores."""
+    merged: list[Gap] = []
+    for gap in sorted(gaps, key=lambda gap: gap.out_row):
+        last = merged[-1] if merged else None
+        if last and last.out_row + last.length == gap.out_row and str(last.cause) == str(gap.cause):
+            merged[-1] = last._replace(length=last.length + gap.length)
+        else:
+            merged.append(gap)
+    return merged
