@@ -1,0 +1,1 @@
+"""Moments of cubic cells. docs/moments.md has the mathematics."""

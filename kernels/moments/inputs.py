@@ -1,0 +1,101 @@
+"""Cells in any of their forms, as one strided array of numbers per column."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.kernels.columns import tensors
+from tailrace.kernels.columns.column import Column, DeviceColumn
+from tailrace.kernels.columns.table import column_index
+from tailrace.kernels.errors import UsageError
+from tailrace.kernels.runtime.device import Device, DeviceArray
+
+CELL_COLUMNS = ("left", "right", "c0", "c1", "c2", "c3")
+
+
+class Numbers(NamedTuple):
+    array: Any
+    validity: DeviceArray | None = None
+
+
+def cell_inputs(device: Device | None, cells: Any, branches: Any) -> list[Numbers]:
+    """The six columns, then the branches if given: on the device or, without one, on the host."""
+    names = getattr(cells, "column_names", None)
+    if names is None and hasattr(cells, "keys"):
+        names = [str(key) for key in cells.keys()]  # noqa: SIM118 - a DataFrame is no dict
+    if names is None:
+        inputs = _from_matrix(device, cells)
+    else:
+        for name in CELL_COLUMNS:
+            column_index(names, name, "the table of cells")
+        inputs = [_from_column(device, cells[name], name) for name in CELL_COLUMNS]
+    if branches is not None:
+        inputs.append(_from_column(device, branches, "branches"))
+    count = len(inputs[0].array)
+    for name, numbers in zip((*CELL_COLUMNS, "branches"), inputs, strict=False):
+        if len(numbers.array) != count:
+            raise UsageError(f"{name} has {len(numbers.array):,} values, but left has {count:,}")
+    return inputs
+
+
+def require_numbers(arrow_type: pa.DataType, name: str) -> None:
+    if not (pa.types.is_floating(arrow_type) or pa.types.is_integer(arrow_type)):
+        raise UsageError(f"{name} must hold floats or integers, not {arrow_type}")
+
+
+def _from_matrix(device: Device | None, cells: Any) -> list[Numbers]:
+    matrix = _as_array(device, cells, "cells")
+    if matrix.shape == (0,):
+        matrix = matrix.reshape(0, len(CELL_COLUMNS))
+    if matrix.ndim != 2 or matrix.shape[1] != len(CELL_COLUMNS):
+        raise UsageError(
+            f"cells must have the shape [n, 6] ({', '.join(CELL_COLUMNS)}); got {list(matrix.shape)}"
+        )
+    return [Numbers(column) for column in matrix.T]
+
+
+def _from_column(device: Device | None, values: Any, name: str) -> Numbers:
+    if isinstance(values, Column | pa.Array | pa.ChunkedArray):
+        require_numbers(values.type, name)
+        if isinstance(values, DeviceColumn) and values.device is device:
+            values.wait()
+            return Numbers(values.with_validity(None).tensor(), values.validity)
+        arrow = values.to_arrow() if isinstance(values, Column) else values
+        values = arrow.to_numpy(zero_copy_only=False)  # nulls become NaN
+    array = _as_array(device, values, name)
+    if array.ndim != 1:
+        raise UsageError(f"{name} must have one dimension; got the shape {list(array.shape)}")
+    return Numbers(array)
+
+
+def _as_array(device: Device | None, values: Any, name: str) -> Any:
+    """What is on the right GPU already is used in place."""
+    if getattr(values, "requires_grad", False):
+        values = values.detach()
+    if _is_on_gpu(values):
+        import cupy
+
+        array = values if isinstance(values, cupy.ndarray) else cupy.from_dlpack(values)
+        if device and device.owns(array) and array.dtype.kind in "fiu":
+            return array
+        values = array.get()
+    try:
+        array = np.asarray(values)
+        if array.dtype.hasobject:  # None stands for null
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{name} must be an array of numbers: {error}") from None
+    if array.dtype.kind not in "fiu":
+        raise UsageError(f"{name} must hold floats or integers, not {array.dtype}")
+    if np.ma.is_masked(values):
+        array = np.where(values.mask, np.nan, array)
+    if array.itemsize > 8 or not array.dtype.isnative:
+        array = array.astype(np.float64)
+    return device.upload(array) if device else array
+
+
+def _is_on_gpu(values: Any) -> bool:
+    return hasattr(values, "__dlpack_device__") and values.__dlpack_device__()[0] in tensors.ON_GPU
