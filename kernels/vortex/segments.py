@@ -20,7 +20,7 @@ _SLACK_BYTES = 128
 class SegmentUpload:
     """Starts reading at once. Buffers keep the alignment that they have in the file."""
 
-    def __init__(self, device: Device, file: VortexFile, segments: Ints) -> None:
+    def __init__(self, device: Device, file: VortexFile, segments: Ints, send: bool = True) -> None:
         self._source = file.source
         self.addresses = np.zeros(len(file.segment_offsets), np.int64)
         segments = segments[np.argsort(file.segment_offsets[segments], kind="stable")]
@@ -36,7 +36,7 @@ class SegmentUpload:
         self._memory = device.empty(self.nbytes + _SLACK_BYTES)
         shifts = device.address(self._memory) + self._places - self._offsets
         self.addresses[segments] = offsets + shifts[np.cumsum(starts_run) - 1]
-        self.transfer = device.staging.start(self._memory, self._pieces())
+        self.transfer = device.staging.start(self._memory, self._pieces() if send else ())
 
     def _pieces(self) -> Iterator[Piece]:
         ends = self._places + self._lengths

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -49,12 +50,16 @@ class VortexFile:
     def __exit__(self, *_: object) -> None:
         self.source.close()
 
+    @functools.cached_property
+    def columns(self) -> list[FileColumn]:
+        if self.dtype.kind is not Kind.STRUCT:
+            return [FileColumn(ROOT_COLUMN, self.dtype, ())]
+        fields = enumerate(zip(self.dtype.names, self.dtype.children, strict=True))
+        return [FileColumn(name, dtype, (k,)) for k, (name, dtype) in fields]
+
     def select(self, names: Sequence[str] | None = None) -> list[FileColumn]:
-        """The named columns in the order given, or all of them."""
-        columns = [FileColumn(ROOT_COLUMN, self.dtype, ())]
-        if self.dtype.kind is Kind.STRUCT:
-            fields = enumerate(zip(self.dtype.names, self.dtype.children, strict=True))
-            columns = [FileColumn(name, dtype, (k,)) for k, (name, dtype) in fields]
+        """The named columns in the order given, or all of them, if their types can be read."""
+        columns = self.columns
         if names is not None:
             if isinstance(names, str) or len(set(names)) < len(names):
                 raise UsageError(f"columns must be a list of distinct names; got {names!r}")

@@ -61,11 +61,13 @@ class Located:
     dictionary: Located | None = None  # the values of all its dictionaries, end to end
     parts: list[Located] = field(default_factory=list)  # the fields, then the validity
 
-    def chunk_tables(self) -> Iterator[Ints]:
+    def chunk_tables(self, with_dictionary: bool = True) -> Iterator[Ints]:
         for tables in self.chunks.values():
             yield from tables
-        for part in (*self.parts, *([self.dictionary] if self.dictionary else [])):
-            yield from part.chunk_tables()
+        for part in self.parts:
+            yield from part.chunk_tables(with_dictionary)
+        if with_dictionary and self.dictionary:
+            yield from self.dictionary.chunk_tables()
 
     def segments(self) -> Ints:
         tables = (table[SEGMENT] for table in self.chunk_tables())

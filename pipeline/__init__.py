@@ -1,0 +1,1 @@
+"""Batch jobs on Dask: config, partitions, tasks, cluster, outputs and the command line."""

@@ -1,0 +1,110 @@
+"""The `tailrace` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+
+import tailrace
+from tailrace.kernels.errors import TailraceError, UsageError
+from tailrace.pipeline import text
+
+_FIRST_ROWS = 10
+_EXIT_FAILED = 1
+_EXIT_BAD_USAGE = 2
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(tailrace.__version__, prog_name="tailrace")
+def commands() -> None:
+    """Batch jobs over Vortex files on every GPU of this machine."""
+
+
+@commands.command()
+@click.argument("job", type=click.Path(path_type=Path))
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Replace a setting, as in cluster.backend=cpu. The value is YAML.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace an earlier output.")
+def run(job: Path, settings: tuple[str, ...], overwrite: bool) -> None:
+    """Run the job that a YAML file describes."""
+    from tailrace.pipeline.yaml_text import parse_yaml
+
+    overrides = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise UsageError(f"--set takes KEY=VALUE; got {setting!r}")
+        overrides[key] = value if value.startswith("*") else parse_yaml(value, f"--set {key}")
+    _run_job(job, overrides, overwrite)
+
+
+@commands.command()
+@click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), default="tailrace-demo")
+def demo(folder: Path) -> None:
+    """Write example data and a job into DIR (tailrace-demo), and run it."""
+    from tailrace.pipeline.demo import install_demo
+
+    job = install_demo(folder)
+    click.echo(f"Running {job} on synthetic cells", err=True)
+    _run_job(job, {}, overwrite=False)
+
+
+@commands.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--dispatch", type=click.Choice(["auto", "fused", "standalone"]), default="auto")
+def explain(file: Path, dispatch: str) -> None:
+    """Show how a Vortex file would be decoded. Needs no GPU."""
+    from tailrace.kernels.vortex.explain import explain as explain_file
+
+    click.echo(text.format_explanation(explain_file(file, dispatch)))
+
+
+@commands.command()
+def devices() -> None:
+    """List the usable GPUs, or say why there is none."""
+    from tailrace.kernels.runtime import backends
+
+    count, problem = backends.find_gpus()
+    if not count:
+        click.echo(f"No usable GPU: {problem}.\nJobs with `backend: auto` run on the CPU.")
+    for ordinal in range(count):
+        device = backends.device("cuda", ordinal)
+        click.echo(f"cuda:{ordinal}  {device.name}  {device.total_memory / 2**30:.1f} GiB")
+
+
+def _run_job(path: Path, overrides: dict[str, Any], overwrite: bool) -> None:
+    from tailrace.pipeline.config import load_job
+
+    job, folder = load_job(path, overrides)
+    from tailrace.pipeline.runner import Run  # Dask is slow to import, and a bad job needs none
+
+    prepared = Run(job, folder, overwrite)
+    result = prepared.execute(first_rows=_FIRST_ROWS)
+    rows, seconds = result.report["rows"], result.report["seconds"]
+    where = f"written to {prepared.output}" if prepared.output else "the first of them below"
+    click.echo(f"Done in {seconds:.1f} s: {rows:,} rows, {where}", err=True)
+    if not prepared.output:
+        click.echo(text.format_rows(result.to_arrow()))
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"warning: {text.printable(str(message))}", err=True)
+
+
+def main() -> None:
+    warnings.showwarning = _show_warning
+    try:
+        commands(prog_name="tailrace")
+    except TailraceError as error:
+        lines = str(error).splitlines()
+        click.echo("error: " + "\n".join(map(text.printable, lines)), err=True)
+        sys.exit(_EXIT_BAD_USAGE if isinstance(error, UsageError) else _EXIT_FAILED)

@@ -1,0 +1,153 @@
+"""A job's configuration: what it may say, and messages for when it says something else."""
+
+from __future__ import annotations
+
+import copy
+import difflib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
+
+import pydantic
+from pydantic import BeforeValidator, Field
+from pydantic_core import ErrorDetails
+
+from tailrace.kernels.errors import UsageError
+from tailrace.pipeline.yaml_text import load_yaml
+
+JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def _text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _listed(value: object) -> object:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _distinct(names: list[str]) -> list[str]:
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"{repeated[0]!r} is listed twice")
+    return names
+
+
+PathText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
+Names = Annotated[list[str], Field(min_length=1), pydantic.AfterValidator(_distinct)]
+
+
+class Section(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class Input(Section):
+    path: Annotated[list[PathText], BeforeValidator(_listed), Field(min_length=1)]
+    columns: Names | None = None
+    partition_rows: Annotated[int, Field(ge=1)] | None = None
+
+
+class MomentsOptions(Section):
+    max_degree: int = Field(9, ge=0, le=24)
+
+
+class Step(Section):
+    moments: MomentsOptions | None = None
+    select: Names | None = None
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _bare_name_takes_defaults(cls, value: object) -> object:
+        step = {value: None} if isinstance(value, str) else value
+        return {"moments": {}} if step == {"moments": None} else step
+
+    @pydantic.model_validator(mode="after")
+    def _exactly_one(self) -> Self:
+        if sum(value is not None for _, value in self) != 1:
+            raise ValueError(f"a step is exactly one of {', '.join(Step.model_fields)}, with a value")
+        return self
+
+
+class Output(Section):
+    path: PathText
+    format: Literal["parquet"] = "parquet"
+
+
+class Cluster(Section):
+    backend: Literal["auto", "cuda", "cpu", "emulate"] = "auto"
+    workers: Annotated[int, Field(ge=1, le=1024)] | None = None
+    dashboard_address: str | None = None
+
+    @pydantic.field_validator("dashboard_address")
+    @classmethod
+    def _host_and_port(cls, address: str | None) -> str | None:
+        if address is None:
+            return None
+        host, _, port = address.rpartition(":")
+        if not (host and port.isdecimal() and int(port) < 65536):
+            raise ValueError(f"it must be host:port, such as 127.0.0.1:8787; got {address!r}")
+        return address
+
+
+class Job(Section):
+    input: Input
+    steps: list[Step] = []
+    output: Output | None = None
+    cluster: Cluster = Cluster()
+
+
+def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> tuple[Job, Path]:
+    """The checked job, and the folder that its paths are relative to."""
+    data: Any
+    if isinstance(source, Mapping):
+        data, name, folder = copy.deepcopy(dict(source)), "the job", Path.cwd()
+    else:
+        path = Path(source).expanduser()
+        data, name, folder = load_yaml(path), str(path), path.absolute().parent
+    for key, value in (overrides or {}).items():
+        _override(data, key, value)
+    try:
+        return Job.model_validate(data), folder
+    except pydantic.ValidationError as error:
+        problems = "".join(f"\n  {_explain(detail)}" for detail in error.errors())
+        raise UsageError(f"{name} is not a valid job:{problems}") from None
+
+
+def _override(data: Any, key: str, value: object) -> None:
+    *parents, last = (int(part) if part.isdecimal() else part for part in key.split("."))
+    try:
+        for part in parents:
+            if isinstance(data, dict) and data.get(part) is None:
+                data[part] = {}
+            data = data[part]
+        data[last] = value
+    except (IndexError, TypeError):
+        raise UsageError(f"cannot set {key}: the job has no such place") from None
+
+
+def _explain(detail: ErrorDetails) -> str:
+    place = detail["loc"]
+    key = ".".join(map(str, place)) or "the top level"
+    if detail["type"] == "extra_forbidden":
+        allowed = list(_section_at(place[:-1]).model_fields)
+        close = difflib.get_close_matches(str(place[-1]), allowed, n=1)
+        hint = f" (did you mean {close[0]}?)" if close else ""
+        return f"{key}: unknown key{hint}; allowed: {', '.join(allowed)}"
+    if detail["type"] == "missing":
+        return f"{key}: this key is required"
+    if detail["type"] == "value_error":
+        return f"{key}: {detail['ctx']['error']}"
+    problem = detail["msg"].replace("Input should", "it should")
+    if detail["type"] == "model_type":
+        problem = f"it should be a mapping with the keys {', '.join(_section_at(place).model_fields)}"
+    return f"{key}: {problem}; got {repr(detail['input'])[:80]}"
+
+
+def _section_at(place: tuple[int | str, ...]) -> type[Section]:
+    section: type[Section] = Job
+    for part in place:
+        if isinstance(part, str):
+            annotation = section.model_fields[part].annotation
+            candidates = (annotation, *get_args(annotation))
+            section = next(c for c in candidates if isinstance(c, type(Section)))
+    return section

@@ -1,0 +1,77 @@
+"""Example data: synthetic cells, as a marginal-slope probit model would make them."""
+
+from __future__ import annotations
+
+import importlib.resources
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import vortex
+from numpy.typing import NDArray
+
+from tailrace.kernels.errors import FileError, UsageError
+from tailrace.kernels.moments.inputs import CELL_COLUMNS
+
+_CELLS_PER_SUBJECT = 20
+_DEMO_SUBJECTS = 10_000
+
+
+def typical_cells(rng: np.random.Generator, count: int) -> NDArray[np.float64]:
+    """Widths of 0.02 to 0.8 within [-4, 4]."""
+    width = rng.uniform(0.02, 0.8, count)
+    left = rng.uniform(-4, 4 - width)
+    return _bent_lines(rng, left, left + width, rng.normal(0, 1, count), rng.normal(0, 0.7, count))
+
+
+def subject_cells(subjects: int, seed: int = 0) -> pa.Table:
+    """For each subject, cells that cover the real line, with an affine tail at each end."""
+    rng = np.random.default_rng(seed)
+    knots = np.linspace(-3.6, 3.6, _CELLS_PER_SUBJECT - 1)
+    knots = knots + rng.uniform(-0.19, 0.19, (subjects, len(knots)))
+    edges = np.pad(knots, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
+    subject = np.repeat(np.arange(subjects), _CELLS_PER_SUBJECT)
+    intercept, slope = rng.normal(0, 1, subjects)[subject], rng.normal(0, 0.7, subjects)[subject]
+    cells = _bent_lines(rng, edges[:, :-1].ravel(), edges[:, 1:].ravel(), intercept, slope)
+    return pa.table({"subject": subject, **dict(zip(CELL_COLUMNS, cells.T, strict=True))})
+
+
+def _bent_lines(
+    rng: np.random.Generator,
+    left: NDArray[np.float64],
+    right: NDArray[np.float64],
+    intercept: NDArray[np.float64],
+    slope: NDArray[np.float64],
+) -> NDArray[np.float64]:
+    """A line plus, on a finite cell, a small cubic in z - left."""
+    finite = np.isfinite(right - left)
+    x = np.where(finite, -left, 0)
+    a, b, c, d = np.where(finite, rng.normal(0, 0.15, (4, len(left))), 0)
+    c0, c1 = intercept + a + x * (b + x * (c + x * d)), slope + b + x * (2 * c + 3 * x * d)
+    return np.column_stack([left, right, c0, c1, c + 3 * x * d, d])
+
+
+def install_example(config_name: str, folder: Path, data: dict[str, pa.Table]) -> Path:
+    """Put a packaged job and its input files in a folder, keeping any that are there already."""
+    job = folder / config_name
+    try:
+        (folder / "data").mkdir(parents=True, exist_ok=True)
+        for name, table in data.items():
+            path = (folder / "data" / name).absolute()
+            if not path.exists():
+                draft = path.with_suffix(".tmp")
+                vortex.io.write(table, str(draft))
+                draft.replace(path)
+        if not job.exists():
+            packaged = importlib.resources.files("tailrace") / "configs" / config_name
+            shutil.copyfile(str(packaged), job)
+    except OSError as error:
+        raise UsageError(f"cannot write the example to {folder}: {error.strerror}") from None
+    except RuntimeError as error:
+        raise FileError(f"cannot write the example to {folder}: {error}") from None
+    return job
+
+
+def install_demo(folder: Path) -> Path:
+    return install_example("demo.yaml", folder, {"demo.vortex": subject_cells(_DEMO_SUBJECTS)})

@@ -1,0 +1,58 @@
+"""Plain text for the command line. Control characters from a file never reach the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tailrace.kernels.vortex.explain import Explanation
+
+_MAX_CELL_CHARACTERS = 40
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def aligned(rows: Iterable[Sequence[str]], alignments: str) -> str:
+    """`alignments` has a < or a > for each column."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip(alignments, widths, strict=True))
+    return "\n".join(layout.format(*row).rstrip() for row in cells)
+
+
+def format_rows(table: pa.Table) -> str:
+    columns = [[_format_value(value) for value in column] for column in table.columns]
+    return aligned([table.column_names, *zip(*columns, strict=True)], ">" * len(columns))
+
+
+def _format_value(scalar: pa.Scalar) -> str:
+    try:
+        value = scalar.as_py()
+    except (ArithmeticError, ValueError):  # a time that Python's types cannot hold
+        value = getattr(scalar, "value", "?")
+    text = "null" if value is None else f"{value:.9g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= _MAX_CELL_CHARACTERS else text[: _MAX_CELL_CHARACTERS - 3] + "..."
+
+
+def format_explanation(found: Explanation) -> str:
+    rows = [("column", "chunks", "rows", "bytes", "launches", "strategy", "type, then shapes")]
+    for column in found.columns:
+        stored = sum(shape.stored_bytes for shape in column.shapes)
+        rows.append((column.name, "", "", f"{stored:,}", str(column.launches), "", str(column.type)))
+        for tree, chunks, count, size, strategy in column.shapes:
+            rows.append(("", f"{chunks:,}", f"{count:,}", f"{size:,}", "", strategy, f"  {tree}"))
+    fallbacks = [
+        printable(f"The CPU decodes part of {column.name!r}: {fallback}")
+        for column in found.columns
+        for fallback in column.fallbacks
+    ]
+    total = (
+        f"{found.rows:,} rows, {len(found.columns):,} columns, {found.stored_bytes:,} bytes; "
+        f"{found.launches:,} launches to read it all"
+    )
+    return "\n".join([aligned(rows, "<>>>><<"), "", total, *(fallbacks or ["No fallbacks"])])

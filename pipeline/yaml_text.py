@@ -1,0 +1,69 @@
+"""YAML, loaded safely and within limits."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tailrace.kernels.errors import UsageError
+
+MAX_BYTES = 1 << 20
+MAX_VALUES = 100_000
+MAX_DEPTH = 32
+
+
+def load_yaml(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    if len(text) > MAX_BYTES:
+        raise UsageError(f"{path} is larger than {MAX_BYTES:,} bytes; is it a job's YAML file?")
+    return parse_yaml(text, str(path))
+
+
+def parse_yaml(text: bytes | str, name: str) -> Any:
+    try:
+        _check_depth(text)
+        _check_tree(yaml.compose(text, yaml.SafeLoader))
+        return yaml.safe_load(text)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UsageError(f"{name}{line}: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise UsageError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _check_depth(text: bytes | str) -> None:
+    depth = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise _problem(f"it is nested more than {MAX_DEPTH} deep", event)
+
+
+def _check_tree(root: yaml.Node | None) -> None:
+    """Visits an alias each time that it is used, so that a vast expansion is counted."""
+    nodes = [root] if root else []
+    for node in nodes:
+        if isinstance(node, yaml.SequenceNode):
+            nodes += node.value
+        elif isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key, value in node.value:
+                if not isinstance(key, yaml.ScalarNode):
+                    raise _problem("a key must be plain text", key)
+                if key.value in seen:
+                    raise _problem(f"the key {key.value!r} appears twice", key)
+                seen.add(key.value)
+                nodes.append(value)
+        if len(nodes) > MAX_VALUES:
+            raise _problem(f"it expands to more than {MAX_VALUES:,} values", node)
+
+
+def _problem(text: str, where: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=text, problem_mark=where.start_mark)
