@@ -64,7 +64,9 @@ class Step(Section):
     @pydantic.model_validator(mode="after")
     def _exactly_one(self) -> Self:
         if sum(value is not None for _, value in self) != 1:
-            raise ValueError(f"a step is exactly one of {', '.join(Step.model_fields)}, with a value")
+            raise ValueError(
+                f"a step is exactly one of {', '.join(Step.model_fields)}, with a value"
+            )
         return self
 
 
@@ -139,7 +141,9 @@ def _explain(detail: ErrorDetails) -> str:
         return f"{key}: {detail['ctx']['error']}"
     problem = detail["msg"].replace("Input should", "it should")
     if detail["type"] == "model_type":
-        problem = f"it should be a mapping with the keys {', '.join(_section_at(place).model_fields)}"
+        problem = (
+            f"it should be a mapping with the keys {', '.join(_section_at(place).model_fields)}"
+        )
     return f"{key}: {problem}; got {repr(detail['input'])[:80]}"
 
 

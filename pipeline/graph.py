@@ -51,7 +51,9 @@ def run_partitions(
         for number, partition in itertools.islice(waiting, count):
             table = client.submit(tasks.process, work, partition, key=(f"{label}-{token}", number))
             key = (f"{ending.function.__name__}-{token}", number)
-            last = client.submit(ending.function, table, ending.argument(number), key=key, priority=1)
+            last = client.submit(
+                ending.function, table, ending.argument(number), key=key, priority=1
+            )
             running[last] = number, table
             finishing.add(last)
 

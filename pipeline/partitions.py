@@ -46,7 +46,9 @@ def _cut(file: InputFile, target: int, limit: int) -> Iterator[Partition]:
     while start < file.rows:
         stop = file.rows
         if stop - start > longest:
-            window = np.searchsorted(file.chunk_starts, [start + target // 2, start + longest], "right")
+            window = np.searchsorted(
+                file.chunk_starts, [start + target // 2, start + longest], "right"
+            )
             rows, votes = file.chunk_starts[slice(*window)], file.chunks_starting[slice(*window)]
             stop = start + target
             if len(rows):

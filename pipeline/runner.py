@@ -117,7 +117,9 @@ class Run:
         return Result(summary, lambda: [o.first_rows for o in in_order if o.first_rows is not None])
 
     @contextlib.contextmanager
-    def _connect(self, client: Client | None) -> Iterator[tuple[Client, list[WorkerInfo], int | None]]:
+    def _connect(
+        self, client: Client | None
+    ) -> Iterator[tuple[Client, list[WorkerInfo], int | None]]:
         """A client, its workers with their backends built, and each one's share of the cores."""
         settings = self._job.cluster
         if client:

@@ -62,7 +62,9 @@ def write_report(folder: Path, report: Mapping[str, Any]) -> None:
 
 
 def _earlier_output(folder: Path) -> list[Path]:
-    return [path for path in folder.iterdir() if _OURS.fullmatch(path.name)] if folder.exists() else []
+    return (
+        [path for path in folder.iterdir() if _OURS.fullmatch(path.name)] if folder.exists() else []
+    )
 
 
 @contextlib.contextmanager

@@ -42,7 +42,11 @@ def find_files(patterns: Sequence[str], folder: Path) -> list[str]:
         expanded = os.path.expanduser(pattern)
         path = os.path.join(folder, expanded)
         # A name that exists is itself, even if it has brackets.
-        matches = [expanded] if os.path.exists(path) else glob.glob(expanded, root_dir=folder, recursive=True)
+        matches = (
+            [expanded]
+            if os.path.exists(path)
+            else glob.glob(expanded, root_dir=folder, recursive=True)
+        )
         files = {file for match in matches for file in _files_at(os.path.join(folder, match))}
         if not files:
             raise UsageError(f"input.path: there is no Vortex file at {path}")
@@ -64,9 +68,13 @@ def inspect(path: str, names: Sequence[str] | None) -> InputFile:
             located = locate(file, column, 0, file.num_rows)
             starts += [table[OUT_ROW] for table in located.chunk_tables(with_dictionary=False)]
             stored = file.segment_lengths[located.segments()].sum() / max(file.num_rows, 1)
-            row_bytes += column.dtype.width or _ASSUMED_COMPRESSION * stored + _ASSUMED_OVERHEAD_BYTES
+            row_bytes += (
+                column.dtype.width or _ASSUMED_COMPRESSION * stored + _ASSUMED_OVERHEAD_BYTES
+            )
         boundaries = np.unique(np.concatenate(starts), return_counts=True)
-        return InputFile(path, file.num_rows, pa.schema(file.fields(columns)), row_bytes, *boundaries)
+        return InputFile(
+            path, file.num_rows, pa.schema(file.fields(columns)), row_bytes, *boundaries
+        )
 
 
 def common_schema(files: Sequence[InputFile]) -> pa.Schema:
@@ -95,7 +103,9 @@ def _described(kind: pa.DataType | None) -> str:
 def _files_at(path: str) -> list[str]:
     if not os.path.isdir(path):
         return [path]
-    inside = (os.path.join(path, name) for name in glob.glob("**/*.vortex", root_dir=path, recursive=True))
+    inside = (
+        os.path.join(path, name) for name in glob.glob("**/*.vortex", root_dir=path, recursive=True)
+    )
     return [file for file in inside if not os.path.isdir(file)]
 
 

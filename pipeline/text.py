@@ -21,7 +21,9 @@ def aligned(rows: Iterable[Sequence[str]], alignments: str) -> str:
     """`alignments` has a < or a > for each column."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip(alignments, widths, strict=True))
+    layout = "  ".join(
+        f"{{:{side}{width}}}" for side, width in zip(alignments, widths, strict=True)
+    )
     return "\n".join(layout.format(*row).rstrip() for row in cells)
 
 
@@ -43,7 +45,9 @@ def format_explanation(found: Explanation) -> str:
     rows = [("column", "chunks", "rows", "bytes", "launches", "strategy", "type, then shapes")]
     for column in found.columns:
         stored = sum(shape.stored_bytes for shape in column.shapes)
-        rows.append((column.name, "", "", f"{stored:,}", str(column.launches), "", str(column.type)))
+        rows.append(
+            (column.name, "", "", f"{stored:,}", str(column.launches), "", str(column.type))
+        )
         for tree, chunks, count, size, strategy in column.shapes:
             rows.append(("", f"{chunks:,}", f"{count:,}", f"{size:,}", "", strategy, f"  {tree}"))
     fallbacks = [

@@ -1,4 +1,6 @@
+import pyarrow as pa
 import pytest
+import vortex
 
 import tailrace
 from tailrace.kernels.runtime.backends import find_gpus
@@ -8,6 +10,12 @@ CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
+    parser.addoption(
+        "--corpus",
+        action="append",
+        default=[],
+        help="also decode a folder that tests/support/corpus.py wrote under another vortex-data",
+    )
 
 
 def pytest_runtest_setup(item):
@@ -30,3 +38,22 @@ def backend(request):
 @pytest.fixture
 def device(kernel_backend):
     return tailrace.device(kernel_backend)
+
+
+@pytest.fixture(params=["auto", "fused", "standalone"])
+def dispatch(request):
+    return request.param
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes columns or a table with vortex-data, and gives the path."""
+
+    def write_table(columns, name="table.vortex", compact=False):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        options = vortex.io.VortexWriteOptions
+        (options.compact() if compact else options.default()).write(pa.table(columns), str(path))
+        return path
+
+    return write_table

@@ -54,7 +54,7 @@ _drop_reference = types.ExternalFunction("Py_DecRef", types.void(types.intp))
 _capsule_owner = types.ExternalFunction("PyCapsule_GetContext", types.intp(types.intp))
 
 
-@numba.cfunc(types.void(types.CPointer(types.intp)), cache=True)
+@numba.cfunc("void(CPointer(intp))", cache=True)  # type: ignore[untyped-decorator]
 def _release(array: Any) -> None:
     owner = array[_OWNER]
     array[_RELEASE] = 0
@@ -64,7 +64,7 @@ def _release(array: Any) -> None:
         _drop_gil(state)
 
 
-@numba.cfunc(types.void(types.intp), cache=True)
+@numba.cfunc("void(intp)", cache=True)  # type: ignore[untyped-decorator]
 def _destroy_capsule(capsule: int) -> None:
     _drop_reference(_capsule_owner(capsule))
 

@@ -33,7 +33,9 @@ class Moments:
         return Moments(self._device.download(self.values), self._device.download(self.status))
 
 
-def moments(cells: Any, max_degree: int = 9, branches: Any = None, backend: str = "auto") -> Moments:
+def moments(
+    cells: Any, max_degree: int = 9, branches: Any = None, backend: str = "auto"
+) -> Moments:
     """For each cell, the integrals of z^k exp(-(z^2 + eta(z)^2) / 2) for k up to `max_degree`.
 
     `cells` is an [n, 6] array, or a table or mapping with the columns left, right and c0 to c3.
@@ -41,7 +43,9 @@ def moments(cells: Any, max_degree: int = 9, branches: Any = None, backend: str 
     """
     is_integer = isinstance(max_degree, numbers.Integral) and not isinstance(max_degree, bool)
     if not is_integer or not 0 <= max_degree <= MAX_DEGREE:
-        raise UsageError(f"max_degree must be an integer from 0 to {MAX_DEGREE}; got {max_degree!r}")
+        raise UsageError(
+            f"max_degree must be an integer from 0 to {MAX_DEGREE}; got {max_degree!r}"
+        )
     device = device_for(backend)
     return Moments(*_compute(device, cells, branches, int(max_degree), by_column=False), device)
 

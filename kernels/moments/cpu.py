@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
-import numba
 import numpy as np
 from numba import types
 from numba.extending import intrinsic
@@ -28,12 +27,12 @@ from tailrace.kernels.moments.rule import (
     rule_for,
 )
 from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.kernels.runtime.jit import compiled
 
 Floats: TypeAlias = NDArray[np.float64]
 Precise: TypeAlias = tuple[float, float]
 
 _BATCH = 1 << 14
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
 def compute(
@@ -55,7 +54,7 @@ def compute(
     return values, status
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _fma(context: Any, a: Any, b: Any, c: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.fma(*arguments)
@@ -63,14 +62,14 @@ def _fma(context: Any, a: Any, b: Any, c: Any) -> Any:
     return types.float64(types.float64, types.float64, types.float64), generate
 
 
-@_compiled
+@compiled()
 def _exact_sum(a: float, b: float) -> Precise:
     total = a + b
     part = total - a
     return total, (a - (total - part)) + (b - part)
 
 
-@_compiled
+@compiled()
 def _multiply_add(a: Precise, z: Precise, c: Precise) -> Any:
     product = a[0] * z[0]
     error = _fma(a[0], z[1], _fma(a[1], z[0], _fma(a[0], z[0], -product)))
@@ -78,7 +77,7 @@ def _multiply_add(a: Precise, z: Precise, c: Precise) -> Any:
     return _exact_sum(high, low + error + c[1])
 
 
-@_compiled
+@compiled()
 def _panel(cell: Floats, start: float, end: float) -> Any:
     """Centre, radius, q at the centre, a lower bound on q, and the coefficients of q in t."""
     z, c3 = _exact_sum(0.5 * start, 0.5 * end), (cell[5], 0.0)
@@ -102,7 +101,7 @@ def _panel(cell: Floats, start: float, end: float) -> Any:
     return centre, h, q_centre, 0.5 * _fma(z_least, z_least, eta_least * eta_least), d
 
 
-@_compiled
+@compiled()
 def _variation(d: Sequence[float], reach: float) -> float:
     total = 0.0
     for j in range(5, -1, -1):
@@ -110,7 +109,7 @@ def _variation(d: Sequence[float], reach: float) -> float:
     return total
 
 
-@_compiled
+@compiled()
 def _add_panel(panel: Any, rule: Rule, sums: Floats) -> None:
     centre, radius, q_centre, _, d = panel
     root = math.exp(-0.5 * q_centre)
@@ -127,12 +126,12 @@ def _add_panel(panel: Any, rule: Rule, sums: Floats) -> None:
             down *= z_down
 
 
-@_compiled
+@compiled()
 def _point(start: float, end: float, share: float) -> Any:
     return min(_fma(end - start, share, start), end) if share < 1 else end
 
 
-@_compiled
+@compiled()
 def _integrate(cell: Floats, rule: Rule, sums: Floats) -> bool:
     start, end = max(cell[0], -REACH), min(cell[1], REACH)
     if not start < end:
@@ -141,14 +140,17 @@ def _integrate(cell: Floats, rule: Rule, sums: Floats) -> bool:
     index = pending = depth = 0
     step, log_mass, log_distance = 1.0, 2 * LOG_UNDERFLOW, 0.0
     while True:
-        panel = _panel(cell, _point(start, end, index * step), _point(start, end, (index + 1) * step))
+        panel = _panel(
+            cell, _point(start, end, index * step), _point(start, end, (index + 1) * step)
+        )
         centre, radius, q_centre, q_least, d = panel
         is_dwarfed = False
         if depth:
             log_most, log_farthest = np.log(2 * radius) - q_least, np.log(abs(centre) + radius)
             is_dwarfed = (
                 log_most + top * max(0.0, log_farthest) < LOG_UNDERFLOW
-                or log_most + top * max(0.0, log_farthest - log_distance) < log_mass + LOG_NEGLIGIBLE
+                or log_most + top * max(0.0, log_farthest - log_distance)
+                < log_mass + LOG_NEGLIGIBLE
             )
         if not is_dwarfed:
             growth = np.fmin(LOG_SEMI_AXIS, (SEMI_AXIS - 1) * radius / (abs(centre) + radius))
@@ -171,7 +173,7 @@ def _integrate(cell: Floats, rule: Rule, sums: Floats) -> bool:
         index ^= 1
 
 
-@_compiled
+@compiled()
 def _classify(cell: Floats) -> Status:
     for k in range(2, 6):
         if not math.isfinite(cell[k]):
@@ -192,7 +194,7 @@ def _classify(cell: Floats) -> Status:
     return Status.OK
 
 
-@_compiled
+@compiled()
 def _moments(cells: Floats, rule: Rule, sums: Floats, statuses: NDArray[np.uint8]) -> None:
     for i in range(len(cells)):
         status = _classify(cells[i])

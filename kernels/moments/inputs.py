@@ -52,7 +52,8 @@ def _from_matrix(device: Device | None, cells: Any) -> list[Numbers]:
         matrix = matrix.reshape(0, len(CELL_COLUMNS))
     if matrix.ndim != 2 or matrix.shape[1] != len(CELL_COLUMNS):
         raise UsageError(
-            f"cells must have the shape [n, 6] ({', '.join(CELL_COLUMNS)}); got {list(matrix.shape)}"
+            f"cells must have the shape [n, 6] ({', '.join(CELL_COLUMNS)}); "
+            f"got {list(matrix.shape)}"
         )
     return [Numbers(column) for column in matrix.T]
 

@@ -21,7 +21,11 @@ _SHARED = ("REACH", "SCALE", "SEMI_AXIS", "LOG_SEMI_AXIS", "LOG_NEGLIGIBLE", "LO
 def source(max_degree: int) -> str:
     nodes, weights, budget = rule.rule_for(max_degree)
     reals = {"BUDGET": budget} | {name: getattr(rule, name) for name in _SHARED}
-    integers = {"MAX_DEGREE": max_degree, "NODE_PAIRS": len(nodes), "MAX_HALVINGS": rule.MAX_HALVINGS}
+    integers = {
+        "MAX_DEGREE": max_degree,
+        "NODE_PAIRS": len(nodes),
+        "MAX_HALVINGS": rule.MAX_HALVINGS,
+    }
     integers |= {member.name: member.value for member in (*rule.Status, *rule.Branch)}
     lines = [
         *(f"constexpr double {name} = {value!r};" for name, value in reals.items()),

@@ -9,7 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.kernels.runtime import nvcomp
-from tailrace.kernels.runtime.device import Device, DeviceArray, Extent, Ints, Kernel, Module, Stream
+from tailrace.kernels.runtime.device import (
+    Device,
+    DeviceArray,
+    Extent,
+    Ints,
+    Kernel,
+    Module,
+    Stream,
+)
 from tailrace.kernels.runtime.nvrtc import Nvrtc
 
 
@@ -114,7 +122,9 @@ class CudaDevice(Device):
     def decompress_zstd(self, sources: Ints, sizes: Ints, targets: Ints, decoded: Ints) -> int:
         with cupy.cuda.Device(self.ordinal):
             stream = cupy.cuda.get_current_stream().ptr
-            return nvcomp.decompress_zstd(self, stream, np.array([sources, sizes, decoded, targets]))
+            return nvcomp.decompress_zstd(
+                self, stream, np.array([sources, sizes, decoded, targets])
+            )
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         with cupy.cuda.Device(self.ordinal):

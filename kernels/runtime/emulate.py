@@ -18,7 +18,15 @@ from numpy.typing import NDArray
 from tailrace.kernels.errors import DeviceError, UsageError, ZstdError
 from tailrace.kernels.runtime import sources
 from tailrace.kernels.runtime.cache import cached_binary
-from tailrace.kernels.runtime.device import Device, DeviceArray, Extent, Ints, Kernel, Module, Stream
+from tailrace.kernels.runtime.device import (
+    Device,
+    DeviceArray,
+    Extent,
+    Ints,
+    Kernel,
+    Module,
+    Stream,
+)
 from tailrace.kernels.runtime.host_compiler import EmulatingCompiler, HostCompiler
 
 _ALIGNMENT = 256  # as cudaMalloc gives

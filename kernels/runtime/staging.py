@@ -77,7 +77,9 @@ class Staging:
 
     def upload(self, data: NDArray[np.uint8], destination: DeviceArray) -> None:
         parts = ((at, data[at : at + PIECE_BYTES]) for at in range(0, len(data), PIECE_BYTES))
-        pieces = (Piece(at, len(part), functools.partial(np.copyto, src=part)) for at, part in parts)
+        pieces = (
+            Piece(at, len(part), functools.partial(np.copyto, src=part)) for at, part in parts
+        )
         self.start(destination, pieces).finish()
 
     def _send(self, base: int, piece: Piece, stream: Stream) -> None:

@@ -78,7 +78,9 @@ def _summarise(file: VortexFile, shape: Shape, dispatch: str) -> ShapeSummary:
         strategy = "per encoding" if dispatch == "standalone" else strategy
     tree = f"dictionary codes: {shape.encoded}" if shape.content.is_codes else str(shape.encoded)
     stored = int(np.sum(file.segment_lengths[shape.chunks[SEGMENT]]))
-    return ShapeSummary(tree, shape.chunks.shape[1], int(shape.chunks[TAKE].sum()), stored, strategy)
+    return ShapeSummary(
+        tree, shape.chunks.shape[1], int(shape.chunks[TAKE].sum()), stored, strategy
+    )
 
 
 def _strategies(node: Node) -> Iterator[str]:

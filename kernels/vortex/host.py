@@ -34,7 +34,9 @@ def read_part(
     return list(chunks)
 
 
-def _scan(file: VortexFile, columns: Sequence[FileColumn], start: int, stop: int) -> pa.ChunkedArray:
+def _scan(
+    file: VortexFile, columns: Sequence[FileColumn], start: int, stop: int
+) -> pa.ChunkedArray:
     import vortex
 
     names, arrow_type = None, file.dtype.arrow

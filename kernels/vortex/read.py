@@ -67,7 +67,9 @@ def read_table(
         wanted = _row_range(rows, file.num_rows)
         columns: Sequence[Column]
         if device:
-            columns, report = DeviceRead(device, file, selected, wanted, dispatch, dictionaries).run()
+            columns, report = DeviceRead(
+                device, file, selected, wanted, dispatch, dictionaries
+            ).run()
         else:
             columns, report = _read_on_host(file, selected, wanted, dictionaries), ReadReport()
         return Table(device, file.fields(selected), columns, len(wanted), report)

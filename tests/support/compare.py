@@ -1,6 +1,7 @@
 """Equality of Arrow data with floats compared by bit pattern."""
 
 import pyarrow as pa
+import vortex
 
 
 def _with_float_bits(kind):
@@ -45,3 +46,8 @@ def assert_same(actual, expected):
         if not got.equals(wanted):
             difference = got.combine_chunks().diff(wanted.combine_chunks())
             raise AssertionError(f"column {name} differs: {difference[:500]}")
+
+
+def read_with_vortex(path):
+    """The format's own library, with none of our code involved."""
+    return pa.Table.from_struct_array(vortex.open(str(path)).scan().to_arrow_array())

@@ -82,7 +82,9 @@ class VortexFile:
         source = self.source
         is_vortex = source.size >= 4 and source.read(0, 4) == _MAGIC
         require(is_vortex, "it is not a Vortex file: it does not begin with VTXF")
-        ending = source.read(source.size - _ENDING_BYTES, _ENDING_BYTES) if source.size > 12 else b""
+        ending = (
+            source.read(source.size - _ENDING_BYTES, _ENDING_BYTES) if source.size > 12 else b""
+        )
         require(ending[4:] == _MAGIC, "it is truncated: it does not end with VTXF")
         version, size = (int.from_bytes(ending[at : at + 2], "little") for at in (0, 2))
         require(version == _VERSION, f"its format version is {version}; Tailrace reads {_VERSION}")

@@ -7,9 +7,9 @@ checks no bounds and makes a Python object per table.)
 
 from __future__ import annotations
 
-import numba
 import numpy as np
 
+from tailrace.kernels.runtime.jit import compiled
 from tailrace.kernels.vortex.container.source import Bytes, Ints
 from tailrace.kernels.vortex.limits import Refused
 
@@ -100,8 +100,7 @@ class FlatTable:
             raise Refused("a name in its metadata is not UTF-8") from None
 
 
-# Without signatures, Numba would compile each function again for every literal argument.
-@numba.njit("i8(u1[::1], i8, i8)", cache=True, nogil=True)
+@compiled("i8(u1[::1], i8, i8)")
 def unsigned(data: Bytes, at: int, size: int) -> int:
     if at < 0 or at + size > len(data):
         raise Refused(_OUT_OF_RANGE)
@@ -111,17 +110,17 @@ def unsigned(data: Bytes, at: int, size: int) -> int:
     return value
 
 
-@numba.njit("i8(u1[::1], i8, i8)", cache=True, nogil=True)
+@compiled("i8(u1[::1], i8, i8)")
 def field(data: Bytes, table: int, slot: int) -> int:
     """Where a slot's value lies, or 0."""
     vtable = table - (unsigned(data, table, 4) << 32 >> 32)
     if 4 + 2 * slot >= unsigned(data, vtable, 2):
         return 0
-    offset: int = unsigned(data, vtable + 4 + 2 * slot, 2)
+    offset = unsigned(data, vtable + 4 + 2 * slot, 2)
     return table + offset if offset else 0
 
 
-@numba.njit("(u1[::1], i8, i8, i8)", cache=True, nogil=True)
+@compiled("(u1[::1], i8, i8, i8)")
 def vector(data: Bytes, table: int, slot: int, item_size: int) -> tuple[int, int]:
     """Where a vector's items begin, and how many there are."""
     at = field(data, table, slot)
@@ -134,7 +133,7 @@ def vector(data: Bytes, table: int, slot: int, item_size: int) -> tuple[int, int
     return at + 4, count
 
 
-@numba.njit("i8(u1[::1], i8, b1, i8[:, ::1])", cache=True, nogil=True)
+@compiled("i8(u1[::1], i8, b1, i8[:, ::1])")
 def flatten(data: Bytes, root: int, is_layout: bool, nodes: Ints) -> int:
     """Write the tree at `root` to `nodes` and return their count. A cycle overflows `nodes`."""
     shift = 1 if is_layout else 0
@@ -163,7 +162,7 @@ def flatten(data: Bytes, root: int, is_layout: bool, nodes: Ints) -> int:
     return count
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def flatten_layouts(data: Bytes) -> Ints:
     """The layout tree, with each node's first segment in place of ITEMS_AT."""
     nodes = np.empty((len(data) // SMALLEST_NODE_BYTES, NODE_COLUMNS), np.int64)

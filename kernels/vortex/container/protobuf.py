@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numba
 import numpy as np
+from numpy.typing import NDArray
 
+from tailrace.kernels.runtime.jit import compiled
 from tailrace.kernels.vortex.container.source import Bytes, Ints
 from tailrace.kernels.vortex.limits import MAX_CHUNK_VALUES, Refused, require
 
@@ -26,8 +27,9 @@ class Messages:
     def __len__(self) -> int:
         return len(self._starts)
 
-    def has(self, tag: int) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
-        return np.not_equal(self._sizes[tag], _ABSENT)
+    def has(self, tag: int) -> NDArray[np.bool_]:
+        present: NDArray[np.bool_] = self._sizes[tag] != _ABSENT
+        return present
 
     def value(self, tag: int) -> Ints:
         """A number's 64 bits, or where in `data` a string of bytes begins; 0 if absent."""
@@ -97,7 +99,7 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
     raise Refused(_MALFORMED)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _compiled_varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
     value = 0
     for index in range(min(10, end - at)):
@@ -107,7 +109,7 @@ def _compiled_varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
     raise Refused(_MALFORMED)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _parse(data: Bytes, starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
     values = np.empty((_TAGS, len(starts)), np.int64)
     sizes = np.empty((_TAGS, len(starts)), np.int64)

@@ -6,18 +6,20 @@ import os
 import stat
 from typing import Any, TypeAlias
 
-import numba
 import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
 from tailrace.kernels.runtime.device import Ints as Ints
+from tailrace.kernels.runtime.jit import compiled
 from tailrace.kernels.vortex.limits import MAX_METADATA_BYTES, Refused, require
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
 _SHORT_READ = "the file ends early or cannot be read; did it change while it was open?"
-_pread = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.intp, types.int64))
+_pread = types.ExternalFunction(
+    "pread", types.intp(types.intc, types.uintp, types.intp, types.int64)
+)
 
 
 class Source:
@@ -51,7 +53,7 @@ class Source:
         require(_read_ranges(self._descriptor, offsets, lengths, places, into), _SHORT_READ)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _read_ranges(descriptor: int, offsets: Ints, lengths: Ints, places: Ints, into: Any) -> bool:
     for k in range(len(offsets)):
         if places[k] < 0 or lengths[k] < 0 or places[k] + lengths[k] > len(into):

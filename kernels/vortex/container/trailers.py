@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import numba
 import numpy as np
 
+from tailrace.kernels.runtime.jit import compiled
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.flatbuffer import (
     CHILD_COUNT,
@@ -45,7 +45,7 @@ class Trailers:
         self.structures: Ints = _number_structures(self.nodes, self.roots)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _parse(data: Bytes, starts: Ints, sizes: Ints, body_sizes: Ints) -> tuple[Ints, Ints, Ints]:
     capacity = len(data) // SMALLEST_NODE_BYTES
     nodes = np.empty((capacity, NODE_COLUMNS), np.int64)
@@ -78,14 +78,17 @@ def _parse(data: Bytes, starts: Ints, sizes: Ints, body_sizes: Ints) -> tuple[In
                 index = unsigned(trailer, at + 2 * item, 2)
                 if index >= listed_count or buffer_count == capacity:
                     raise Refused("an array refers to a buffer that its segment does not have")
-                buffers[buffer_count, 0], buffers[buffer_count, 1] = listed[index, 0], listed[index, 1]
+                buffers[buffer_count, 0], buffers[buffer_count, 1] = (
+                    listed[index, 0],
+                    listed[index, 1],
+                )
                 buffer_count += 1
             node_count += 1
     roots[len(starts)] = node_count
     return nodes, buffers, roots
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _number_structures(nodes: Ints, roots: Ints) -> Ints:
     """For each chunk, the first chunk with the same encodings, children and buffer counts."""
     firsts = np.empty(len(roots) - 1, np.int64)

@@ -60,7 +60,9 @@ class Decoder:
         """The jobs with trees that one kernel can take. What they need is queued before them."""
         return [job._replace(node=self._kernel_tree(job.node)) for job in jobs]
 
-    def offsets(self, lengths: Sequence[Job], count: int, validity: DeviceArray | None = None) -> Offsets:
+    def offsets(
+        self, lengths: Sequence[Job], count: int, validity: DeviceArray | None = None
+    ) -> Offsets:
         """Decode kernel jobs of uint32 lengths and sum them up. Waits for the device."""
         decoded = self.device.empty(4 * count)
         for job in lengths:
@@ -121,8 +123,12 @@ class Decoder:
             plan = Plan(node.dtype, int(node.length.sum()), [Job.whole(node)])
             return self.view(self.column(plan), node.dtype, starts_of(node.length), node.length)
 
-    def _strings(self, plan: Plan, jobs: Sequence[Job], validity: DeviceArray | None) -> DeviceColumn:
-        found = self.offsets([job._replace(node=lengths_of(job.node)) for job in jobs], plan.length, validity)
+    def _strings(
+        self, plan: Plan, jobs: Sequence[Job], validity: DeviceArray | None
+    ) -> DeviceColumn:
+        found = self.offsets(
+            [job._replace(node=lengths_of(job.node)) for job in jobs], plan.length, validity
+        )
         if all(isinstance(job.node, TokenText) for job in jobs):
             codes = sum(int(job.node.children["tokens"].length.sum()) for job in jobs)
             require(found.total <= MAX_TOKEN_BYTES * codes, "string lengths exceed their codes")

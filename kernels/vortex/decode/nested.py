@@ -136,7 +136,9 @@ def _leaves(node: Node) -> Iterator[Node]:
 def _with_leaves(node: Node, dtype: DType, replace: Callable[[Node], Node]) -> Node:
     if not node.selects_from:
         return replace(node)
-    changed = {name: _with_leaves(node.children[name], dtype, replace) for name in node.selects_from}
+    changed = {
+        name: _with_leaves(node.children[name], dtype, replace) for name in node.selects_from
+    }
     node = node.replacing(changed)
     node.dtype = dtype
     return node

@@ -13,8 +13,8 @@ import numpy as np
 from tailrace.kernels.columns.offsets import Offsets
 from tailrace.kernels.errors import FileError
 from tailrace.kernels.runtime import sources
-from tailrace.kernels.runtime.device import Device, DeviceArray
 from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.kernels.runtime.device import Device, DeviceArray
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.decode import codegen
 from tailrace.kernels.vortex.decode.codegen import Signature, Writer
@@ -95,7 +95,7 @@ class LaunchQueue:
     def raise_faults(self) -> None:
         """Wait for the launches so far, and report damage that they met."""
         faults = self._device.download(self._faults)
-        for column in np.flatnonzero(faults):
+        for column in np.flatnonzero(faults).tolist():
             problems = enumerate(codegen.FAULTS.values())
             found = "; ".join(text for bit, text in problems if faults[column] >> bit & 1)
             name = self._column_names[column]

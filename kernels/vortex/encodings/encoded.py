@@ -25,7 +25,13 @@ from tailrace.kernels.vortex.container.protobuf import Messages
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.container.trailers import Trailers
 from tailrace.kernels.vortex.encodings.node import Node
-from tailrace.kernels.vortex.limits import MAX_CHUNK_VALUES, MAX_DEPTH, Refused, Unsupported, require
+from tailrace.kernels.vortex.limits import (
+    MAX_CHUNK_VALUES,
+    MAX_DEPTH,
+    Refused,
+    Unsupported,
+    require,
+)
 
 
 class Split(Exception):

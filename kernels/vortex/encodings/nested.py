@@ -87,7 +87,9 @@ def from_host(dtype: DType, chunks: Sequence[pa.Array]) -> Node:
         return Struct(dtype, length, parts, validity)
     if dtype.kind is Kind.FIXED_LIST:
         size = dtype.list_size
-        items = [_fixed_items(array).slice(array.offset * size, len(array) * size) for array in arrays]
+        items = [
+            _fixed_items(array).slice(array.offset * size, len(array) * size) for array in arrays
+        ]
         return FixedList(dtype, length, [from_host(dtype.children[0], items)], validity)
     bounds = [array.offsets.to_numpy().astype(np.int64) for array in arrays]
     items = [a.values.slice(b[0], b[-1] - b[0]) for a, b in zip(arrays, bounds, strict=True)]

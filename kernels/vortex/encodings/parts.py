@@ -40,7 +40,9 @@ class DecimalParts(Node):
             encoded.require(all(p == expected for p in listed), "has parts other than 64-bit ones")
         node = Resize.to(dtype, encoded.integers(0, 1, length))
         for index in range(1, encoded.child_count):
-            node = cls(dtype, length, high=node, low=encoded.child(index, dtypes.integer(8), length))
+            node = cls(
+                dtype, length, high=node, low=encoded.child(index, dtypes.integer(8), length)
+            )
         return node
 
 
@@ -51,6 +53,8 @@ class DateTimeParts(Node):
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.require(pa.types.is_timestamp(dtype.arrow), f"cannot hold {dtype.arrow}")
         encoded.expect_children(3)
-        days, seconds, ticks = (Resize.to(dtype, encoded.integers(k, k + 1, length)) for k in range(3))
+        days, seconds, ticks = (
+            Resize.to(dtype, encoded.integers(k, k + 1, length)) for k in range(3)
+        )
         per_second = _TICKS_PER_SECOND[dtype.arrow.unit]
         return cls(dtype, length, [per_second], days=days, seconds=seconds, ticks=ticks)

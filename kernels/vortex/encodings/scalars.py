@@ -79,7 +79,9 @@ def to_arrow(encoded: Sequence[bytes], dtype: DType) -> pa.Array:
         items = to_arrow([item for row in rows for item in row], dtype.children[0])
         return pa.ListArray.from_arrays(offsets, items, mask=pa.array(nulls))
     size = len(dtype.children) if dtype.kind is Kind.STRUCT else dtype.list_size
-    require(size * len(rows) <= MAX_SCALAR_VALUES, f"a constant has over {MAX_SCALAR_VALUES:,} values")
+    require(
+        size * len(rows) <= MAX_SCALAR_VALUES, f"a constant has over {MAX_SCALAR_VALUES:,} values"
+    )
     rows = [[NULL_SCALAR] * size if null else row for row, null in zip(rows, nulls, strict=True)]
     require(all(len(row) == size for row in rows), _MISMATCH)
     if dtype.kind is Kind.STRUCT:

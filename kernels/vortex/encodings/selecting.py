@@ -79,13 +79,11 @@ class Patched(Node):
         indices = encoded.child(first_child, encoded.integer_type(patches.value(3)), count)
         rows = Positions.of(indices, offset, base.length, are_ends=False)
         values = encoded.child(first_child + 1, base.dtype, count)
-        return cls(
-            base.dtype, base.length, (), [own_validity], base=base, rows=rows, values=values
-        )
+        return cls(base.dtype, base.length, (), [own_validity], base=base, rows=rows, values=values)
 
 
 def patched(base: Node, encoded: Encoded, tag: int, first_child: int) -> tuple[Node, int]:
-    """`base` with the patches that metadata field `tag` may describe, and the next child's index."""
+    """`base` with the patches that metadata field `tag` may describe, and the next child."""
     if not encoded.same(encoded.metadata.has(tag)):
         return base, first_child
     patches = encoded.metadata.message(tag)

@@ -21,7 +21,9 @@ class VarBin(Node):
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.BYTES)
-        spans = cls.of(encoded.buffer(0), encoded.buffer_size(0), encoded.integers(0, 1, length + 1))
+        spans = cls.of(
+            encoded.buffer(0), encoded.buffer_size(0), encoded.integers(0, 1, length + 1)
+        )
         return masked(spans, encoded.validity(1, length))
 
     @classmethod

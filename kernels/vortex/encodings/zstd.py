@@ -58,7 +58,9 @@ class Zstd(Deferred):
     def resolve(self, decoder: Decoder) -> Node:
         counts = self._frames[3].sum(axis=1)
         memory = self._decompress(decoder)
-        first = decoder.device.address(memory[-1]) + starts_of(counts) * (self.dtype.width or _SPAN_BYTES)
+        first = decoder.device.address(memory[-1]) + starts_of(counts) * (
+            self.dtype.width or _SPAN_BYTES
+        )
         values = Plain(self.dtype, counts, [first])
         values.memory = memory
         if self._validity is None:

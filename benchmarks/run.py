@@ -1,0 +1,41 @@
+"""Tailrace beside its peers on one GPU, as one table.
+
+python benchmarks/run.py [--scale 10] [--cells 16777216] [--data FOLDER]
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import decode
+import moments
+
+import tailrace
+from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.pipeline.text import aligned
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", default="10", help="the TPC-H scale factor")
+    parser.add_argument("--cells", type=int, default=2**24)
+    parser.add_argument("--data", type=Path, help="keep the generated files here, for another run")
+    arguments = parser.parse_args()
+    device = tailrace.device("cuda")
+    with tempfile.TemporaryDirectory() as temporary:
+        results = [
+            *decode.measure(device, arguments.data or Path(temporary), arguments.scale),
+            *moments.measure(device, arguments.cells),
+        ]
+    print(
+        f"{device.name}, {usable_cores()} cores; medians after a warm-up, files in the page cache"
+    )
+    rows, previous = [("work", "by", "ms", "rate")], None
+    for work, by, seconds, rate in results:
+        rows.append((work if work != previous else "", by, f"{1000 * seconds:,.2f}", rate))
+        previous = work
+    print(aligned(rows, "<<>>"))
+
+
+if __name__ == "__main__":
+    main()

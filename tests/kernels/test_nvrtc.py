@@ -1,0 +1,87 @@
+"""The kernels compile for real GPUs, whether or not there is one here."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import vortex
+from support import corpus, fuzz
+from support import handmade as hm
+
+import tailrace.kernels
+from tailrace.kernels.columns import offsets
+from tailrace.kernels.moments import launch
+from tailrace.kernels.runtime import sources
+from tailrace.kernels.runtime.cache import cached_binary
+from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.kernels.vortex.decode import codegen
+from tailrace.kernels.vortex.encodings import zstd
+from tailrace.kernels.vortex.encodings.node import Node
+from tailrace.kernels.vortex.explain import explain
+
+nvrtc = pytest.importorskip("tailrace.kernels.runtime.nvrtc", reason="needs a CUDA extra")
+
+
+def node_templates():
+    """The names of all C++ structs that are nodes."""
+
+    def subclasses(base):
+        return [found for kind in base.__subclasses__() for found in (kind, *subclasses(kind))]
+
+    headers = (Path(tailrace.kernels.__file__).parent / "vortex/encodings").glob("*.cuh")
+    text = "".join(header.read_text() for header in headers)
+    return {kind.__name__ for kind in subclasses(Node) if f"\nstruct {kind.__name__} {{" in text}
+
+
+@pytest.fixture(scope="module")
+def decode_sources(tmp_path_factory):
+    """Generated kernels that between them use every node and every writer."""
+    folder = tmp_path_factory.mktemp("shapes")
+    fuzz.write_seeds(folder)
+    for name, columns in corpus.tables(np.random.default_rng(0)):
+        if name in ("int16", "float32", "decimals", "temporals", "list_views", "embeddings"):
+            array = vortex.array(pa.table(columns))
+            vortex.io.write(array, str(folder / f"{name}.vortex"), edition=corpus.PREVIEW_EDITION)
+    hm.write_column(folder / "a.vortex", pa.bool_(), hm.Array("vortex.bytebool", b"", [b"\1"]), 1)
+    hm.write_column(folder / "b.vortex", pa.list_(pa.int8(), 1), hm.constant([1]), 2)
+    views = hm.Array("vortex.varbinview", b"", [bytes(16)])
+    hm.write_column(folder / "c.vortex", pa.string(), views, 1)
+    frame = hm.message({2: hm.message({1: 1, 2: 1})})
+    frames = hm.Array("vortex.zstd", frame, [pa.compress(b"a", "zstd", True)], [hm.bools([1, 0])])
+    hm.write_column(folder / "d.vortex", pa.uint8(), frames, 2)
+    signatures, describe = {}, codegen.describe
+
+    def recording(node, writer):
+        signature, fields = describe(node, writer)
+        signatures[signature] = {writer, *(type(item).__name__ for item in node.walk())}
+        if signature.tree.startswith("SpanLength<u32, Slices"):  # a dry run gathers no elements
+            recording(node.children["spans"], "write_positions")
+        return signature, fields
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(codegen, "describe", recording)
+        for path in sorted(folder.glob("*.vortex")):
+            explain(path)
+    chosen, covered = [], set()
+    for signature, used in signatures.items():
+        if used - covered:
+            chosen.append(codegen.source(signature))
+            covered |= used
+    assert covered >= node_templates() | set(codegen.Writer.__args__)
+    return chosen
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_every_kernel_compiles(architecture, decode_sources):
+    programs = [
+        (sources.load("columns/bitmaps.cu"), ()),
+        (sources.load("columns/offsets.cu"), offsets.OPTIONS),
+        *((text, codegen.OPTIONS) for text in (sources.load(zstd.SOURCE), *decode_sources)),
+        *((launch.source(degree), launch.OPTIONS) for degree in (0, 9, 24)),
+    ]
+    compiler = nvrtc.Nvrtc(architecture)
+    with ThreadPoolExecutor(usable_cores()) as threads:
+        binaries = list(threads.map(lambda program: cached_binary(compiler, *program), programs))
+    assert all(binary.startswith(b"\x7fELF") for binary in binaries)

@@ -1,0 +1,25 @@
+import contextlib
+
+import pytest
+
+from tailrace.pipeline.cluster import local_client
+
+
+@pytest.fixture(scope="session")
+def cluster_clients():
+    """Clusters are slow to start, so tests share one of each kind."""
+    clients = {}
+    with contextlib.ExitStack() as stack:
+
+        def get(on_gpus):
+            if on_gpus not in clients:
+                started = local_client(on_gpus, 1 if on_gpus else 2, "127.0.0.1:0")
+                clients[on_gpus] = stack.enter_context(started)
+            return clients[on_gpus]
+
+        yield get
+
+
+@pytest.fixture
+def client(cluster_clients, backend):
+    return cluster_clients(backend == "cuda")

@@ -1,0 +1,74 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support.compare import read_with_vortex
+
+from tailrace.kernels.runtime.backends import find_gpus
+
+
+def tailrace(*arguments, folder=None):
+    command = [sys.executable, "-m", "tailrace", *map(str, arguments)]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_import_and_help_load_nothing_heavy():
+    script = """
+import sys, tailrace, tailrace.pipeline.cli as cli
+cli.commands(["--help"], standalone_mode=False)
+print(sorted({"cuda", "cupy", "dask", "numba", "numpy", "pyarrow", "vortex"} & set(sys.modules)))
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert "demo" in output
+    assert output.endswith("\n[]\n")
+
+
+@pytest.mark.parametrize("expected", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_demo_prints_moments(tmp_path, expected, monkeypatch):
+    if expected == "cpu":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    result = tailrace("demo", folder=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert f"Backend: {expected} (" in result.stderr
+    assert "Dashboard: http://127.0.0.1:" in result.stderr
+    assert "200,000 of 200,000 rows" in result.stderr
+    assert "Traceback" not in result.stderr
+    header, *rows = (line.split() for line in result.stdout.splitlines())
+    assert (header[3], len(rows)) == ("m0", 10)
+    cell = read_with_vortex(tmp_path / "tailrace-demo/data/demo.vortex").to_pylist()[5]
+    z = np.linspace(cell["left"], cell["right"], 100_001)
+    eta = np.polyval([cell[name] for name in ("c3", "c2", "c1", "c0")], z)
+    assert float(rows[5][3]) == pytest.approx(np.trapezoid(np.exp(-(z**2 + eta**2) / 2), z), 1e-8)
+
+
+def test_exit_status_and_messages(tmp_path):
+    (tmp_path / "job.yaml").write_text("input: {path: x.vortex}")
+    (tmp_path / "x.vortex").write_text("VTXF and no more than that")
+    for arguments, status, message in [
+        (["run", "absent.yaml"], 2, "absent.yaml: No such file"),
+        (["run", "job.yaml", "--set", "cluster.backend=tpu"], 2, "cluster.backend: "),
+        (["run", "job.yaml", "--set", "cluster"], 2, "KEY=VALUE"),
+        (["run", "job.yaml"], 1, "x.vortex: it is truncated"),
+        (["explain", "x.vortex"], 1, "x.vortex: it is truncated"),
+    ]:
+        result = tailrace(*arguments, folder=tmp_path)
+        assert (result.returncode, result.stdout) == (status, "")
+        assert message in result.stderr
+        assert "Traceback" not in result.stderr
+
+
+def test_explain_shows_shapes_and_fallbacks_as_plain_text(write):
+    noise = np.random.default_rng(0).normal(size=3000).cumsum()
+    output = tailrace(
+        "explain", write({"\x1b[2Jn": np.arange(3000), "x": noise}, compact=True)
+    ).stdout
+    assert "\\x1b[2Jn" in output
+    assert ["fused", "sequence"] in [line.split()[-2:] for line in output.splitlines()]
+    assert "The CPU decodes part of 'x': vortex.pco" in output
+
+
+def test_devices():
+    result = tailrace("devices")
+    assert result.returncode == 0
+    assert result.stdout.startswith("cuda:0 " if find_gpus().visible else "No usable GPU: ")

@@ -1,0 +1,76 @@
+"""Whatever is wrong with a job is said before a cluster starts."""
+
+import pytest
+
+import tailrace
+from tailrace.pipeline import cluster
+from tailrace.pipeline.config import load_job
+from tailrace.pipeline.demo import subject_cells
+from tailrace.pipeline.sources import find_files
+
+INPUT = "input: {path: cells.vortex}\n"
+BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
+    f"{new}: &{new} [{', '.join([f'*{old}'] * 8)}]\n"
+    for old, new in zip("abcdefgh", "bcdefghi", strict=True)
+)
+MISTAKES = {
+    "": "the top level: it should be a mapping with the keys input, steps, output, cluster",
+    "steps: []": "input: this key is required",
+    INPUT + "ouput: {}": r"ouput: unknown key \(did you mean output\?\); allowed: input, steps,",
+    INPUT
+    + "cluster: {backend: gpu}": "cluster.backend: .*'auto', 'cuda', 'cpu' or 'emulate'.*'gpu'",
+    INPUT + "cluster: {workers: 0}": "cluster.workers: .*greater than or equal to 1; got 0",
+    INPUT + "cluster: {workers: yes}": "cluster.workers: .*integer",
+    INPUT + "cluster: {dashboard_address: ':80'}": "cluster.dashboard_address: .*host:port",
+    INPUT + "output: {path: o, format: orc}": "output.format: .*'parquet'",
+    INPUT + "output: {path: cells.vortex}": "output.path: .* is a file",
+    INPUT + "steps: [{moments: {max_degree: 25}}]": "steps.0.moments.max_degree: .*24; got 25",
+    INPUT + "steps: [{moments: {degree: 2}}]": "steps.0.moments.degree: .*allowed: max_degree",
+    INPUT + "steps: [{sort: a}]": "steps.0.sort: unknown key; allowed: moments, select",
+    INPUT + "steps: [{moments: {}, select: [a]}]": "steps.0: a step is exactly one of",
+    INPUT + "steps: [{select: [c0, c0]}]": "steps.0.select: 'c0' is listed twice",
+    INPUT + "steps: [moments, {select: [stauts]}]": "steps.1.select: .*did you mean 'status'",
+    INPUT + "steps: [moments, moments]": "steps.1.moments: .*already has a column 'm0'",
+    INPUT + "steps: [{select: [left]}, moments]": "steps.1.moments: .*no column 'right'",
+    "input: {path: cells.vortex, columns: [subjet]}": "did you mean 'subject'",
+    "input: {path: absent/*.vortex}": r"input.path: there is no Vortex file at .*absent/\*",
+    "input: {path: 's3://bucket/key'}": "only local files",
+    "input: {path: '*.vortex'}": "'subject' is int64 in .*cells.* but string in .*other",
+    "input: {path: job.yaml}": "not a Vortex file",
+    INPUT + "\n" + INPUT: "line 3: the key 'input' appears twice",
+    "input: [": "job.yaml, line 1",
+    "input: !!python/name:os.getcwd": "line 1: could not determine a constructor",
+    "[" * 1000: "nested more than 32 deep",
+    BOMB: "expands to more than 100,000 values",
+    "#" * (2**20 + 1): "larger than 1,048,576 bytes",
+}
+
+
+@pytest.mark.parametrize(("text", "message"), MISTAKES.items(), ids=range(len(MISTAKES)))
+def test_a_mistake_is_named(text, message, write, tmp_path, monkeypatch):
+    monkeypatch.delattr(cluster, "local_client")
+    write(subject_cells(1), "cells.vortex")
+    write({"subject": ["a"]}, "other.vortex")
+    (tmp_path / "job.yaml").write_text(text)
+    with pytest.raises(tailrace.TailraceError, match=message):
+        tailrace.run(tmp_path / "job.yaml")
+
+
+def test_overrides_reach_any_place_and_leave_the_callers_dict_alone(tmp_path):
+    given = {"input": {"path": tmp_path}, "steps": [{"moments": None}]}
+    job, _ = load_job(given, {"steps.0.moments.max_degree": 3, "cluster.backend": "cpu"})
+    assert (job.steps[0].moments.max_degree, job.cluster.backend) == (3, "cpu")
+    assert given == {"input": {"path": tmp_path}, "steps": [{"moments": None}]}
+    with pytest.raises(tailrace.TailraceError, match=r"cannot set steps\.4\.select"):
+        load_job(given, {"steps.4.select": ["a"]})
+
+
+def test_files_folders_and_globs_keep_a_natural_order(tmp_path):
+    folder = tmp_path / "my [data]"
+    names = ["z[1].vortex", "in/part-2.vortex", "in/part-10.vortex", "in/sub/a.vortex", "in/x.txt"]
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    paths = [str(folder / name) for name in names]
+    assert find_files(["z[1].vortex", "in"], folder) == paths[:4]
+    assert find_files(["in/part-1*", "in/*.vortex"], folder) == [paths[2], paths[1]]
