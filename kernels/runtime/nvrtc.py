@@ -11,16 +11,17 @@ from cuda.bindings import nvrtc
 
 from tailrace.kernels.errors import CompileError
 
-_STANDARD = "--std=c++17"
+# Without the second, some NVRTC versions take a generic lambda in a kernel for host code.
+_FLAGS = ("--std=c++17", "--device-as-default-execution-space")
 
 
 class Nvrtc:
     def __init__(self, architecture: str) -> None:
         self._architecture = architecture
-        self.identity = f"nvrtc {version()} {architecture} {_STANDARD}"
+        self.identity = f"nvrtc {version()} {architecture} {_FLAGS}"
 
     def compile(self, source: str, options: tuple[str, ...]) -> bytes:
-        flags = [f"--gpu-architecture={self._architecture}", _STANDARD, *options]
+        flags = [f"--gpu-architecture={self._architecture}", *_FLAGS, *options]
         (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
         try:
             (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
