@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 from distributed import Client
 
+from tailrace.kernels.columns.column import with_large_offsets
 from tailrace.kernels.errors import DeviceError, UsageError
 from tailrace.kernels.runtime.backends import choose_backend
 from tailrace.kernels.runtime.cores import usable_cores
@@ -146,7 +147,13 @@ class Run:
 
     def _read_back(self, path: Path) -> pa.Table:
         # Parquet lacks some of Arrow's types, such as timestamps in seconds.
-        return sinks.read_part(path).cast(self._output_schema)
+        part = sinks.read_part(path)
+        pairs = zip(part.schema, self._output_schema, strict=True)
+        fields = [
+            stored if with_large_offsets(stored.type) == with_large_offsets(field.type) else field
+            for stored, field in pairs
+        ]
+        return part.cast(pa.schema(fields))
 
 
 def _start_workers(client: Client, requested: str) -> list[WorkerInfo]:

@@ -11,11 +11,23 @@ CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
     parser.addoption(
+        "--no-memory-pool",
+        action="store_true",
+        help="allocate each GPU array alone, so that compute-sanitizer sees where it ends",
+    )
+    parser.addoption(
         "--corpus",
         action="append",
         default=[],
         help="also decode a folder that tests/support/corpus.py wrote under another vortex-data",
     )
+
+
+def pytest_configure(config):
+    if config.getoption("--no-memory-pool"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)
 
 
 def pytest_runtest_setup(item):

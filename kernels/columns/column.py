@@ -217,6 +217,7 @@ class HostColumn(Column):
     def to_arrow(self) -> pa.Array:
         if self.chunks.num_chunks != 1:
             self.chunks = pa.chunked_array([one_array(self.chunks)])
+            self.type = self.chunks.type
         return self.chunks.chunk(0)
 
     def fill_null(self, value: float) -> HostColumn:

@@ -194,7 +194,7 @@ def _classify(cell: Floats) -> Status:
     return Status.OK
 
 
-@compiled()
+@compiled(nogil=True)
 def _moments(cells: Floats, rule: Rule, sums: Floats, statuses: NDArray[np.uint8]) -> None:
     for i in range(len(cells)):
         status = _classify(cells[i])

@@ -147,7 +147,8 @@ class Device(ABC):
         if len(data) >= STAGED_UPLOAD_BYTES:
             self.staging.upload(data, result)
         elif len(data):
-            self.copy_in(self.address(result), data, self.current_stream())
+            # Copied, because the driver would read pinned memory only later.
+            self.copy_in(self.address(result), data.copy(), self.current_stream())
         return result
 
     def synchronize(self) -> None:

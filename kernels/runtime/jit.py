@@ -1,4 +1,4 @@
-"""Numba, as we use it for host code: cached on disk, and without the interpreter's lock."""
+"""Numba, as we use it for host code: compiled on first use and cached on disk."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def compiled(signature: str | None = None) -> Callable[[Function], Function]:
-    """Without a signature, a function is compiled again for each literal that it is called with."""
-    decorator = numba.njit(signature, cache=True, nogil=True, error_model="numpy")
+def compiled(signature: str | None = None, nogil: bool = False) -> Callable[[Function], Function]:
+    """Without a signature, a function is compiled again for each literal that it is called with.
+
+    `nogil` is for long calls: after a short one, winning the lock back costs more than the call.
+    """
+    decorator = numba.njit(signature, cache=True, nogil=nogil, error_model="numpy")
     return cast(Callable[[Function], Function], decorator)

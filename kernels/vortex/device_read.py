@@ -32,7 +32,7 @@ from tailrace.kernels.vortex.limits import naming
 from tailrace.kernels.vortex.plan import Planner, Shape, is_dictionary_coded
 from tailrace.kernels.vortex.segments import SegmentUpload
 
-WAVE_BYTES = 192 << 20
+WAVE_BYTES = 384 << 20
 WAVES_AHEAD = 1
 
 

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
+from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.vortex.container.dtypes import Kind
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.layouts import VALIDITY
 from tailrace.kernels.vortex.limits import Refused
+
+_MIN_PIECE_ROWS = 1 << 17
 
 
 def read_columns(
@@ -47,8 +52,16 @@ def _scan(
         # An absolute path cannot be mistaken for a URL. The library's record batch readers are
         # avoided because a panic inside them aborts the process.
         opened = vortex.open(os.path.abspath(file.path), without_segment_cache=True)
-        arrays = opened.to_repeated_scan(names).execute(row_range=(start, stop))
-        found = arrays.to_arrow_array(arrow_type=arrow_type)
+        scan = opened.to_repeated_scan(names)
+
+        def convert(rows: tuple[int, int]) -> list[pa.Array]:
+            arrow = scan.execute(row_range=rows).to_arrow_array(arrow_type=arrow_type)
+            return list(getattr(arrow, "chunks", [arrow]))
+
+        # One scan converts to Arrow on one thread only.
+        with ThreadPoolExecutor(usable_cores(), "tailrace-vortex") as threads:
+            pieces = threads.map(convert, _pieces(start, stop))
+            found = pa.chunked_array(itertools.chain.from_iterable(pieces), arrow_type)
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # a Rust panic is not an Exception
@@ -56,4 +69,10 @@ def _scan(
         raise Refused(f"vortex-data could not decode it: {cause}") from None
     if len(found) != stop - start:
         raise Refused(f"vortex-data gave {len(found):,} rows where {stop - start:,} were due")
-    return found if isinstance(found, pa.ChunkedArray) else pa.chunked_array([found])
+    return found
+
+
+def _pieces(start: int, stop: int) -> list[tuple[int, int]]:
+    """A few ranges per core. Chunks mostly hold a power of two of rows, so the ranges do too."""
+    size = max(1 << ((stop - start) // (8 * usable_cores())).bit_length(), _MIN_PIECE_ROWS)
+    return list(itertools.pairwise([start, *range((start // size + 1) * size, stop, size), stop]))

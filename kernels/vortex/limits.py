@@ -17,6 +17,8 @@ MAX_CHUNK_VALUES = 2**31 - 1
 MAX_SHAPES = 1024
 MAX_METADATA_BYTES = 1 << 28
 MAX_SCALAR_VALUES = 1 << 20
+# A few bytes can claim any number of values. This many may be claimed beyond what rows can use.
+MAX_UNUSED_VALUES = 1 << 24
 
 
 class Refused(Exception):

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.vortex.container import dtypes
-from tailrace.kernels.vortex.container.dtypes import DType, Kind
+from tailrace.kernels.vortex.container.dtypes import DType
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import (
     LENGTH,
@@ -138,7 +138,8 @@ def is_dictionary_coded(plan: Plan) -> bool:
     """Whether it is strings, at least some of which the file stores through a dictionary."""
     roots = (job.node for job in plan.jobs)
     values = (node.children["values"] if isinstance(node, Masked) else node for node in roots)
-    return plan.dtype.kind is Kind.BYTES and any(isinstance(node, Dict) for node in values)
+    is_plain = plan.dtype.arrow in (pa.string(), pa.binary())
+    return is_plain and any(isinstance(node, Dict) for node in values)
 
 
 def _follow(encoded: Encoded, dtype: DType, path: tuple[int, ...], length: Ints) -> Node:

@@ -22,7 +22,13 @@ from tailrace.kernels.vortex.container.flatbuffer import (
     ROWS,
 )
 from tailrace.kernels.vortex.container.source import Ints
-from tailrace.kernels.vortex.limits import MAX_CHUNK_VALUES, MAX_DEPTH, Unsupported, require
+from tailrace.kernels.vortex.limits import (
+    MAX_CHUNK_VALUES,
+    MAX_DEPTH,
+    MAX_UNUSED_VALUES,
+    Unsupported,
+    require,
+)
 
 VALIDITY = -1  # as the last step of a path: the struct's validity rather than a field
 
@@ -163,7 +169,8 @@ class _Walk:
         require(ptype < 8, "a dictionary's codes are not integers")
         values = self._child(node, 0, same_rows=False)
         count = int(self._nodes[values, ROWS])
-        require(count <= MAX_CHUNK_VALUES, f"a dictionary has over {MAX_CHUNK_VALUES:,} values")
+        most = min(self._nodes[node, ROWS] + MAX_UNUSED_VALUES, MAX_CHUNK_VALUES)
+        require(count <= most, "a dictionary claims far more values than it has rows")
         pool = self._located.dictionary = self._located.dictionary or Located(content.dtype, ())
         _Walk(self._file, pool, self._depth).visit(values, content, 0, count, pool.length)
         self._values = (pool.length, count)

@@ -53,7 +53,7 @@ class Source:
         require(_read_ranges(self._descriptor, offsets, lengths, places, into), _SHORT_READ)
 
 
-@compiled()
+@compiled(nogil=True)
 def _read_ranges(descriptor: int, offsets: Ints, lengths: Ints, places: Ints, into: Any) -> bool:
     for k in range(len(offsets)):
         if places[k] < 0 or lengths[k] < 0 or places[k] + lengths[k] > len(into):

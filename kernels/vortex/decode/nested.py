@@ -28,7 +28,7 @@ from tailrace.kernels.vortex.encodings.node import Job, Node, Plan, one_chunk
 from tailrace.kernels.vortex.encodings.plain import Plain, Pooled
 from tailrace.kernels.vortex.encodings.selecting import Dict, Spread, masked
 from tailrace.kernels.vortex.encodings.strings import VarBin, lengths_of
-from tailrace.kernels.vortex.limits import require
+from tailrace.kernels.vortex.limits import MAX_UNUSED_VALUES, require
 
 if TYPE_CHECKING:
     from tailrace.kernels.vortex.decode.decoder import Decoder
@@ -99,20 +99,29 @@ def _stored_lists(
         ranges = node.ranges.replacing({})
         ranges.fields = (start, *ranges.fields[1:])
         range_jobs.append(job._replace(node=masked(ranges, node.validity)))
-    with decoder.queue.earlier():
-        pool = decoder.column(Plan(plan.dtype.children[0], int(counts.sum()), element_jobs))
+    elements = Plan(plan.dtype.children[0], int(counts.sum()), element_jobs)
+    is_whole = all((job.take == job.node.length).all() for job in plan.jobs)
+
+    def decode_pool(used: int) -> DeviceColumn:
+        is_plausible = not is_whole or elements.length <= 2 * used + MAX_UNUSED_VALUES
+        require(is_plausible, "its lists claim far more elements than they use")
+        with decoder.queue.earlier():
+            return decoder.column(elements)
+
     in_order = all(isinstance(node, List) for _, node in pairs)
-    return _lists(decoder, Plan(plan.dtype, plan.length, range_jobs), pool, in_order)
+    return _lists(decoder, Plan(plan.dtype, plan.length, range_jobs), decode_pool, in_order)
 
 
-def _lists(decoder: Decoder, ranges: Plan, pool: DeviceColumn, in_order: bool) -> DeviceColumn:
+def _lists(
+    decoder: Decoder, ranges: Plan, get_pool: Callable[[int], DeviceColumn], in_order: bool
+) -> DeviceColumn:
     """Lists from ranges of a pool. Ranges in order that add up to the pool are the pool."""
     jobs = decoder.kernel_jobs(ranges.jobs)
     has_nulls = any(job.node.may_be_null for job in jobs)
     validity = bitmaps.allocate(decoder.device, ranges.length) if has_nulls else None
     lengths = [job._replace(node=lengths_of(job.node)) for job in jobs]
     found = decoder.offsets(lengths, ranges.length, validity)
-    elements = pool
+    elements = pool = get_pool(found.total)
     if found.total and not (in_order and found.total == len(pool)):
         count = one_chunk(found.total)
         positions = decoder.device.empty(4 * found.total)
@@ -190,7 +199,8 @@ def _take(decoder: Decoder, pool: DeviceColumn, dtype: DType, codes: Node) -> De
         taken = decoder.column(selected(dtype, decoder.view(pool, dtype, *rows)))
     elif dtype.kind is Kind.LIST:
         ranges = VarBin.of(0, len(pool.children[0]), decoder.bounds(pool, *rows))
-        taken = _lists(decoder, selected(dtype, masked(ranges, flags)), pool.children[0], False)
+        plan = selected(dtype, masked(ranges, flags))
+        taken = _lists(decoder, plan, lambda _: pool.children[0], in_order=False)
     else:
         validity = None
         if flags or codes.may_be_null:

@@ -28,6 +28,7 @@ from tailrace.kernels.vortex.encodings.node import Node
 from tailrace.kernels.vortex.limits import (
     MAX_CHUNK_VALUES,
     MAX_DEPTH,
+    MAX_UNUSED_VALUES,
     Refused,
     Unsupported,
     require,
@@ -103,6 +104,12 @@ class Encoded:
         ptype = self.same(ptypes)
         self.require(0 <= ptype < 8, "has a child that should be integers and is not")
         return dtypes.PTYPES[ptype]
+
+    def side_count(self, tag: int, length: Ints) -> Ints:
+        """The size of a child that the rows select from, such as a dictionary."""
+        count = self.metadata.count(tag)
+        self.require(count <= length + MAX_UNUSED_VALUES, "claims far more values than it has rows")
+        return count
 
     def raw_child(self, index: int) -> Encoded:
         self.require(index < self.child_count, "lacks a child")

@@ -59,7 +59,7 @@ class Delta(Node):
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.INTEGER)
-        count = encoded.metadata.count(1)
+        count = encoded.side_count(1, length)
         offset = encoded.metadata.count(2, most=_BLOCK_VALUES - 1)
         whole_blocks = (count % _BLOCK_VALUES == 0) & (offset + length <= count)
         encoded.require(whole_blocks, "has fewer deltas than values")

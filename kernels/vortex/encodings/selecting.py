@@ -33,7 +33,7 @@ class Dict(Node):
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect_children(2)
-        values = encoded.child(1, dtype, encoded.metadata.count(1))
+        values = encoded.child(1, dtype, encoded.side_count(1, length))
         return cls.of(encoded.integers(0, 2, length), values)
 
     @classmethod
@@ -61,7 +61,7 @@ class RunEnd(Node):
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect_children(2)
-        runs, offset = encoded.metadata.count(2), encoded.metadata.count(3)
+        runs, offset = encoded.side_count(2, length), encoded.metadata.count(3)
         ends = Positions.of(encoded.integers(0, 1, runs), offset, length, are_ends=True)
         return cls(dtype, length, ends=ends, values=encoded.child(1, dtype, runs))
 
@@ -100,7 +100,8 @@ class Rle(Node):
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.INTEGER, Kind.FLOAT)
         encoded.expect_children(3)
-        value_count, index_count, blocks, offset = map(encoded.metadata.count, (1, 2, 4, 6))
+        value_count, index_count, blocks = (encoded.side_count(tag, length) for tag in (1, 2, 4))
+        offset = encoded.metadata.count(6)
         covered = (offset + length <= index_count) & (offset + length <= 1024 * blocks)
         encoded.require(covered, "has fewer indices or blocks than values")
         return cls(

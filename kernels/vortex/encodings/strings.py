@@ -93,7 +93,7 @@ class OnPair(Node):
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.BYTES)
-        token_count, code_count = encoded.metadata.count(3), encoded.metadata.count(4)
+        token_count, code_count = encoded.side_count(3, length), encoded.metadata.count(4)
         bounds = encoded.integers(0, 5, token_count + 1)
         dictionary = VarBin.of(encoded.buffer(0), encoded.buffer_size(0), bounds)
         tokens = Dict.of(encoded.integers(1, 6, code_count), dictionary)

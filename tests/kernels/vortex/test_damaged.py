@@ -11,6 +11,7 @@ from support import handmade as hm
 from support.handmade import Array, Layout, message, primitive
 
 import tailrace
+from tailrace.kernels.vortex.container.file import VortexFile
 
 INTS = pa.int32()
 
@@ -47,6 +48,11 @@ def list_view(offsets, sizes):
     return Array("vortex.listview", message({1: 3}), children=children)
 
 
+def constant_elements(count):
+    children = [hm.constant(1), primitive([0, 1, 2, 3], "u1")]
+    return Array("vortex.list", message({1: count}), children=children)
+
+
 def rle(index):
     children = [three(), primitive([index] * 1024, "u2"), primitive([0], "u1")]
     return Array("fastlanes.rle", message({1: 3, 2: 1024, 3: 1, 4: 1}), [], children)
@@ -80,6 +86,8 @@ DAMAGE = {
     "short-buffer": (INTS, primitive([1, 2], "i4"), "too short"),
     "wide-packing": (INTS, Array("fastlanes.bitpacked", message({1: 33}), [bytes(9999)]), "limit"),
     "absurd-count": (INTS, hm.dictionary([0, 0, 0], hm.constant(1), 2**50), "limit"),
+    "absurd-values": (INTS, hm.dictionary([0, 0, 0], hm.constant(1), 2**30), "far more values"),
+    "absurd-elements": (pa.list_(INTS), constant_elements(2**30), "far more elements"),
     "wrong-type": (pa.string(), three(), "cannot hold string"),
     "wrong-constant": (INTS, hm.constant("text"), "does not fit its type"),
     "missing-child": (INTS, Array("vortex.zigzag"), "number of children"),
@@ -119,6 +127,23 @@ def test_a_damaged_container(damage, cause, write, backend):
         tailrace.read(path, backend=backend)
 
 
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        (lambda file: struct.pack("<QI", 32, file.segment_lengths[0]), "segment lies past the end"),
+        (lambda file: struct.pack("<HBBI", 0, 2, 0, 12), "buffer lies past the end"),
+    ],
+)
+def test_a_range_outside_its_container(entry, cause, tmp_path, kernel_backend):
+    path = hm.write_column(tmp_path / "bad.vortex", INTS, three(), 3)
+    with VortexFile(path) as file:
+        sound = entry(file)
+    assert path.read_bytes().count(sound) == 1
+    path.write_bytes(path.read_bytes().replace(sound, sound[:-1] + b"\x7f"))
+    with pytest.raises(tailrace.TailraceError, match=rf"bad\.vortex.*{cause}"):
+        tailrace.read(path, backend=kernel_backend)
+
+
 def deep_layout():
     layout = hm.flat(three(), 3)
     for _ in range(70):
@@ -141,6 +166,7 @@ def deep_type():
         (INTS, hm.chunked(*[hm.flat(hm.constant(1), 2**30)] * 1000), "cannot allocate"),
         (INTS, Layout("vortex.chunked", 4, [hm.flat(three(), 3)]), "layouts disagree"),
         (INTS, Layout("vortex.flat", 3), "segment that the footer does not list"),
+        (INTS, Layout("vortex.dict", 3, [hm.flat(hm.constant(1), 2**30)] * 2), "far more values"),
         (INTS, deep_layout(), "layouts are nested more than 64"),
         (deep_type(), hm.flat(three(), 3), "schema is nested more than 64"),
     ],

@@ -50,6 +50,11 @@ def test_the_table_equals_vortex_datas(files, name, kernel_backend, dispatch):
     assert table.report.launches == explain(files[name], dispatch).launches
 
 
+def test_the_cpu_backend_keeps_the_order_of_its_pieces(files):
+    table = tailrace.read(files["lineitem"], rows=slice(5, None), backend="cpu")
+    assert_same(table, read_with_vortex(files["lineitem"])[5:])
+
+
 def test_columns_of_one_shape_share_one_launch(files, kernel_backend):
     dates = ["l_shipdate", "l_commitdate", "l_receiptdate"]
     shapes = [s for c in explain(files["lineitem"]).columns if c.name in dates for s in c.shapes]
