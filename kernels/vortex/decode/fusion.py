@@ -22,19 +22,26 @@ def is_too_large(root: Node) -> bool:
 
 def cut(root: Node, per_encoding: bool, decode_first: Callable[[Node], Node]) -> Node:
     """The tree for one kernel. Subtrees that must be decoded before it are replaced."""
+    return _cut_below(root, True, per_encoding, decode_first)
 
-    def visit(node: Node, at_tile: bool) -> Node:
+
+def _cut_below(
+    node: Node, at_tile: bool, per_encoding: bool, decode_first: Callable[[Node], Node]
+) -> Node:
+    # Not a closure: a recursive one is a cycle, which would hold device memory until collected.
+    if isinstance(node, Deferred):
+        return decode_first(node)
+    children = {}
+    for name, child in node.children.items():
+        aligned = at_tile and name in node.row_aligned
         is_apart = (
-            isinstance(node, TokenText)
-            or (node.needs_tile and not at_tile)
-            or (per_encoding and node.encoding is not None)
+            isinstance(child, TokenText)
+            or (child.needs_tile and not aligned)
+            or (per_encoding and child.encoding is not None)
         )
-        if isinstance(node, Deferred) or (is_apart and node is not root):
-            return decode_first(node)
-        children = {
-            name: visit(child, at_tile and name in node.row_aligned)
-            for name, child in node.children.items()
-        }
-        return node.replacing(children) if children else node
-
-    return visit(root, True)
+        children[name] = (
+            decode_first(child)
+            if is_apart
+            else _cut_below(child, aligned, per_encoding, decode_first)
+        )
+    return node.replacing(children) if children else node

@@ -156,6 +156,24 @@ def test_a_capsule_that_nobody_takes_is_released_even_during_an_exception(path, 
     assert watched() is None
 
 
+def test_no_device_memory_waits_for_the_garbage_collector(path, device, dispatch, monkeypatch):
+    allocated, allocate = [], device._allocate
+
+    def watched(*arguments):
+        array = allocate(*arguments)
+        allocated.append(weakref.ref(array))
+        return array
+
+    monkeypatch.setattr(device, "_allocate", watched)
+    gc.disable()
+    try:
+        tailrace.read(path, backend=device.backend, dispatch=dispatch)
+        assert allocated
+        assert [array for array in allocated if array() is not None] == []
+    finally:
+        gc.enable()
+
+
 def test_upload_round_trips_slices_and_chunks(backend):
     whole = pa.table(COLUMNS | {"coded": pa.array(COLUMNS["text"]).dictionary_encode()})
     for part in (whole[3:], pa.concat_tables([whole[9:20], whole[501:]]), whole[:0]):
