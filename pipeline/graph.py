@@ -24,10 +24,10 @@ _PARTITIONS_PER_WORKER = 2
 
 @dataclass(frozen=True)
 class Ending:
-    """The second task: `function(table, argument(partition number))`."""
+    """The second task: `function(table, arguments[partition number])`."""
 
     function: Callable[[Any, Any], Outcome]
-    argument: Callable[[int], object]
+    arguments: Sequence[object]
 
 
 class Finished(NamedTuple):
@@ -52,7 +52,7 @@ def run_partitions(
             table = client.submit(tasks.process, work, partition, key=(f"{label}-{token}", number))
             key = (f"{ending.function.__name__}-{token}", number)
             last = client.submit(
-                ending.function, table, ending.argument(number), key=key, priority=1
+                ending.function, table, ending.arguments[number], key=key, priority=1
             )
             running[last] = number, table
             finishing.add(last)

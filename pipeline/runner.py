@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
 import os
 import time
 import warnings
@@ -14,12 +16,12 @@ from typing import Any
 import pyarrow as pa
 from distributed import Client
 
-from tailrace.kernels.columns.column import with_large_offsets
 from tailrace.kernels.errors import DeviceError, UsageError
 from tailrace.kernels.runtime.backends import choose_backend
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.vortex.read import FallbackWarning, describe_fallbacks
 from tailrace.pipeline import cluster, config, graph, progress, report, sinks, sources, steps, tasks
+from tailrace.pipeline.parquet_types import storable_schema
 from tailrace.pipeline.partitions import Partition, plan_partitions
 from tailrace.pipeline.tasks import Outcome, Work, WorkerInfo
 
@@ -76,6 +78,7 @@ class Run:
         self._rows = sum(file.rows for file in self._files)
         self.output = job.output and folder / os.path.expanduser(job.output.path)
         if self.output:
+            self._output_schema = storable_schema(self._output_schema)
             sinks.check_output(self.output, overwrite)
 
     def execute(self, client: Client | None = None, first_rows: int | None = None) -> Result:
@@ -84,35 +87,36 @@ class Run:
             work = Work(workers[0].backend, self._schema, self._steps, cores)
             partitions = self._partitions(workers)
             names = [sinks.part_name(k, len(partitions)) for k in range(len(partitions))]
-            paths = [self.output / name for name in names] if self.output else []
             if self.output:
                 sinks.prepare_output(self.output, self._overwrite)
-                ending = graph.Ending(tasks.write, paths.__getitem__)
+                ending = graph.Ending(
+                    tasks.write, [sinks.Part(self.output / n, self._output_schema) for n in names]
+                )
             else:
                 # A cluster of our own ends with this call, so its tables have to leave it.
                 kept = first_rows or (0 if client else self._rows + 1)
-                wanted = _rows_wanted(partitions, kept)
-                ending = graph.Ending(tasks.summarise, wanted.__getitem__)
+                ending = graph.Ending(tasks.summarise, _rows_wanted(partitions, kept))
             outcomes: dict[int, Outcome] = {}
             tables: dict[int, Any] = {}
             finishing = graph.run_partitions(connected, len(workers), work, partitions, ending)
             with progress.row_progress(self._rows) as advance, contextlib.closing(finishing):
                 for number, outcome, table in finishing:
                     outcomes[number] = outcome
-                    if client and not paths:
+                    if client and not self.output:
                         tables[number] = table
                     advance(partitions[number].stop - partitions[number].start)
             seconds = time.perf_counter() - self._started
 
         in_order = [outcomes[number] for number in range(len(partitions))]
-        parts = names if paths else [None] * len(names)
+        parts = names if self.output else [None] * len(names)
         summary = report.build_report(self._job, workers, partitions, parts, in_order, seconds)
         if self.output:
             sinks.write_report(self.output, summary)
         if fallbacks := report.all_fallbacks(in_order):
             warnings.warn(describe_fallbacks(fallbacks), FallbackWarning, stacklevel=3)
-        if paths:
-            return Result(summary, lambda: [self._read_back(path) for path in paths])
+        if self.output:
+            written = self.output, copy.deepcopy(summary), self._output_schema
+            return Result(summary, functools.partial(sinks.read_output, *written))
         if client:
             return Result(summary, lambda: _fetch(client, [tables[k] for k in sorted(tables)]))
         return Result(summary, lambda: [o.first_rows for o in in_order if o.first_rows is not None])
@@ -144,16 +148,6 @@ class Run:
         added = sum(step.added_row_bytes for step in self._steps)
         max_rows = self._job.input.partition_rows
         return plan_partitions(self._files, len(workers), max_bytes, added, max_rows)
-
-    def _read_back(self, path: Path) -> pa.Table:
-        # Parquet lacks some of Arrow's types, such as timestamps in seconds.
-        part = sinks.read_part(path)
-        pairs = zip(part.schema, self._output_schema, strict=True)
-        fields = [
-            stored if with_large_offsets(stored.type) == with_large_offsets(field.type) else field
-            for stored, field in pairs
-        ]
-        return part.cast(pa.schema(fields))
 
 
 def _start_workers(client: Client, requested: str) -> list[WorkerInfo]:

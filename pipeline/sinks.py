@@ -7,6 +7,7 @@ import json
 import re
 import uuid
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tailrace.kernels.errors import FileError, UsageError
+from tailrace.pipeline.parquet_types import conform
 
 REPORT_NAME = "_report.json"
 _NAME = rf"(part-[0-9]{{5,}}\.parquet|{re.escape(REPORT_NAME)})"
 _OURS = re.compile(rf"{_NAME}|\.{_NAME}\.[0-9a-f]{{32}}\.tmp")
+
+
+@dataclass(frozen=True)
+class Part:
+    path: Path
+    schema: pa.Schema  # from `storable_schema`
 
 
 def part_name(index: int, count: int) -> str:
@@ -44,16 +52,24 @@ def prepare_output(folder: Path, overwrite: bool) -> None:
             path.unlink()
 
 
-def write_part(table: pa.Table, path: Path) -> None:
-    with _atomically(path) as draft, draft.open("wb") as file:
+def write_part(table: pa.Table, part: Part) -> None:
+    with _atomically(part.path) as draft, draft.open("wb") as file:
         # Trying a dictionary on real-valued columns only costs time.
         coded = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
-        pq.write_table(table, file, use_dictionary=coded)
+        pq.write_table(conform(table, part.schema), file, use_dictionary=coded)
 
 
-def read_part(path: Path) -> pa.Table:
-    with _naming(path), path.open("rb") as file:
-        return pq.ParquetFile(file).read()
+def read_output(folder: Path, report: Mapping[str, Any], schema: pa.Schema) -> list[pa.Table]:
+    """The parts that the run of `report` wrote, in the types that Parquet has no form for too."""
+    with _naming(folder / REPORT_NAME):
+        if json.loads((folder / REPORT_NAME).read_bytes()) != report:
+            raise FileError(f"{folder} now holds the output of another run")
+    parts = []
+    for partition in report["partitions"]:
+        path = folder / partition["part"]
+        with _naming(path), path.open("rb") as file:
+            parts.append(conform(pq.ParquetFile(file).read(), schema))
+    return parts
 
 
 def write_report(folder: Path, report: Mapping[str, Any]) -> None:

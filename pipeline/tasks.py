@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -70,9 +69,9 @@ def process(work: Work, partition: Partition) -> Table:
     return table
 
 
-def write(table: Table, path: Path) -> Outcome:
+def write(table: Table, part: sinks.Part) -> Outcome:
     with context_meter.meter("write"):
-        sinks.write_part(table.to_arrow(), path)
+        sinks.write_part(table.to_arrow(), part)
     return summarise(table)
 
 

@@ -174,6 +174,9 @@ class DeviceColumn(Column):
     ) -> tuple[object, object]:
         from tailrace.kernels.columns.arrow_device import export
 
+        if requested_schema is not None and not self._on_gpu:
+            on_host = HostColumn(pa.chunked_array([self.to_arrow()]))
+            return on_host.__arrow_c_device_array__(requested_schema, **kwargs)
         return export(self, kwargs)
 
     def tensor(self) -> Any:

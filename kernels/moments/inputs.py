@@ -42,7 +42,8 @@ def cell_inputs(device: Device | None, cells: Any, branches: Any) -> list[Number
 
 
 def require_numbers(arrow_type: pa.DataType, name: str) -> None:
-    if not (pa.types.is_floating(arrow_type) or pa.types.is_integer(arrow_type)):
+    allowed = pa.types.is_floating, pa.types.is_integer, pa.types.is_null
+    if not any(is_allowed(arrow_type) for is_allowed in allowed):
         raise UsageError(f"{name} must hold floats or integers, not {arrow_type}")
 
 
@@ -61,7 +62,7 @@ def _from_matrix(device: Device | None, cells: Any) -> list[Numbers]:
 def _from_column(device: Device | None, values: Any, name: str) -> Numbers:
     if isinstance(values, Column | pa.Array | pa.ChunkedArray):
         require_numbers(values.type, name)
-        if isinstance(values, DeviceColumn) and values.device is device:
+        if isinstance(values, DeviceColumn) and values.device is device and values.buffers:
             values.wait()
             return Numbers(values.with_validity(None).tensor(), values.validity)
         arrow = values.to_arrow() if isinstance(values, Column) else values
@@ -87,7 +88,7 @@ def _as_array(device: Device | None, values: Any, name: str) -> Any:
         array = np.asarray(values)
         if array.dtype.hasobject:  # None stands for null
             array = array.astype(np.float64)
-    except (TypeError, ValueError) as error:
+    except (OverflowError, TypeError, ValueError) as error:
         raise UsageError(f"{name} must be an array of numbers: {error}") from None
     if array.dtype.kind not in "fiu":
         raise UsageError(f"{name} must hold floats or integers, not {array.dtype}")

@@ -1,3 +1,4 @@
+import functools
 import json
 import time
 
@@ -44,13 +45,15 @@ def test_parts_are_written_in_input_order_with_a_report(write, tmp_path, client,
 
 def test_an_earlier_output_is_replaced_only_on_request(write, tmp_path, cluster_clients):
     client, out = cluster_clients(False), tmp_path / "out"
-    tailrace.run(job(write({"x": np.arange(2000)}), "cpu", output={"path": out}), client)
+    first = tailrace.run(job(write({"x": np.arange(2000)}), "cpu", output={"path": out}), client)
     (out / "notes.txt").write_text("mine")
     smaller = job(write({"x": [1, 2]}), "cpu", output={"path": out})
     with pytest.raises(tailrace.TailraceError, match="--overwrite"):
         tailrace.run(smaller, client)
     assert pq.read_table(out / "part-00002.parquet").num_rows == 600
     assert tailrace.run(smaller, client, overwrite=True).to_arrow()["x"].to_pylist() == [1, 2]
+    with pytest.raises(tailrace.TailraceError, match="another run"):
+        first.to_arrow()
     assert {path.name for path in out.iterdir()} == {
         "_report.json",
         "part-00000.parquet",
@@ -71,6 +74,35 @@ def test_results_stay_on_the_workers_until_asked_for(write, client, backend):
     while any(client.run(held_types).values()) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not any(client.run(held_types).values())
+
+
+def test_types_that_parquet_stores_differently_come_back(write, tmp_path, client, backend):
+    required = functools.partial(pa.field, nullable=False)
+    vector = pa.list_(required("item", pa.int32()), 2)
+    holder = pa.struct([required("v", vector)])
+    columns = {
+        "vector": pa.array([[1, 2], None, [3, 4]], vector),
+        "inside": pa.array(
+            [{"v": [1, 2]}, None, {"v": [3, 4]}], pa.struct([required("v", vector)])
+        ),
+        "no_items": pa.array([[], None, []], pa.list_(pa.int32(), 0)),
+        "seconds": pa.array([1, None, 3], pa.timestamp("s")),
+        "map": pa.array([[("k", 1.5)], None, []], pa.map_(pa.string(), pa.float32())),
+        "uuid": pa.array([bytes(16), None, b"x" * 16], pa.uuid()),
+    }
+    result = tailrace.run(job(write(columns), backend, output={"path": tmp_path / "o"}), client)
+    for table in (result.to_arrow(), pq.read_table(tmp_path / "o")):
+        assert table.to_pydict() == pa.table(columns).to_pydict()
+    assert result.to_arrow()["seconds"].type == pa.timestamp("s")
+
+
+def test_a_type_that_parquet_lacks_is_refused_before_anything_is_removed(write, tmp_path):
+    earlier = tmp_path / "part-00000.parquet"
+    earlier.touch()
+    path = write({"hundreds": pa.array([100], pa.decimal128(10, -2))})
+    with pytest.raises(tailrace.TailraceError, match="Parquet cannot hold column 'hundreds'"):
+        tailrace.run(job(path, "cpu", output={"path": tmp_path}), overwrite=True)
+    assert earlier.exists()
 
 
 def test_no_rows_keep_their_schema(write, tmp_path, client, backend):

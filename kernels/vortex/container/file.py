@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -35,6 +35,8 @@ class FileColumn(NamedTuple):
 
 class VortexFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"path must be one file's path, as a str or a Path; got {path!r}")
         self.path = os.path.expanduser(os.fspath(path))
         with naming(self.path):
             self.source = Source(self.path)
@@ -61,7 +63,8 @@ class VortexFile:
         """The named columns in the order given, or all of them, if their types can be read."""
         columns = self.columns
         if names is not None:
-            if isinstance(names, str) or len(set(names)) < len(names):
+            is_list = isinstance(names, Collection) and not isinstance(names, str)
+            if not is_list or len({name for name in names if isinstance(name, str)}) < len(names):
                 raise UsageError(f"columns must be a list of distinct names; got {names!r}")
             known = [column.name for column in columns]
             columns = [columns[column_index(known, name, self.path)] for name in names]

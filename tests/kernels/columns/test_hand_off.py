@@ -89,6 +89,9 @@ def test_host_capsules(table):
         == COLUMNS["text"]
     )
     assert pa.schema(table) == expected.schema
+    assert_same(pa.table(table), expected)
+    if table.backend != "cuda":
+        assert pa.array(table["count"], pa.int64()).equals(COLUMNS["count"].cast(pa.int64()))
 
 
 def rebuilt(exported, kind, copy):

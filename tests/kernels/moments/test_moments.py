@@ -103,6 +103,8 @@ def test_nulls_count_as_nan(backend):
     table = pa.table(columns)
     for cells in (columns, table, Table.from_arrow(device_for(backend), table)):
         assert on_host(cells, backend).status.tolist() == [0, 1, 3]
+    untyped = Table.from_arrow(device_for(backend), pa.table(columns | {"c3": pa.nulls(3)}))
+    assert on_host(untyped, backend).status.tolist() == [3, 3, 3]
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "i1", "i2", "i4", "i8", "u1", "u8", ">f8"])

@@ -106,6 +106,8 @@ def test_a_range_inside_blocks(write, backend):
         ({"columns": ["prize"]}, "no column 'prize'; did you mean 'price'"),
         ({"columns": "price"}, "a list of distinct names"),
         ({"columns": ["price", "price"]}, "a list of distinct names"),
+        ({"columns": 5}, "a list of distinct names"),
+        ({"path": ["a.vortex"]}, "one file's path"),
         ({"rows": slice(0, 9, 2)}, "without a step"),
         ({"rows": (0, 9)}, "must be a slice"),
         ({"dispatch": "fast"}, "one of auto, fused, standalone"),
@@ -115,4 +117,4 @@ def test_a_range_inside_blocks(write, backend):
 )
 def test_bad_arguments_are_explained(write, arguments, message):
     with pytest.raises(tailrace.TailraceError, match=message):
-        tailrace.read(write({"price": [1.5]}), **{"backend": "cpu"} | arguments)
+        tailrace.read(**{"path": write({"price": [1.5]}), "backend": "cpu"} | arguments)
