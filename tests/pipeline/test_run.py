@@ -82,9 +82,7 @@ def test_types_that_parquet_stores_differently_come_back(write, tmp_path, client
     holder = pa.struct([required("v", vector)])
     columns = {
         "vector": pa.array([[1, 2], None, [3, 4]], vector),
-        "inside": pa.array(
-            [{"v": [1, 2]}, None, {"v": [3, 4]}], pa.struct([required("v", vector)])
-        ),
+        "inside": pa.array([{"v": [1, 2]}, None, {"v": [3, 4]}], holder),
         "no_items": pa.array([[], None, []], pa.list_(pa.int32(), 0)),
         "seconds": pa.array([1, None, 3], pa.timestamp("s")),
         "map": pa.array([[("k", 1.5)], None, []], pa.map_(pa.string(), pa.float32())),
