@@ -7,7 +7,7 @@ folder=$1
 mkdir -p "$folder"
 
 run_with() {
-  local packages=(--with numpy --with "vortex-data==$1")
+  local packages=(--with numpy --with typing-extensions --with "vortex-data==$1")
   [ "$1" != 0.56.0 ] || packages+=(--with 'substrait<0.25')
   shift
   uv run --quiet --isolated --no-project --python 3.11 "${packages[@]}" python "$@"
