@@ -86,6 +86,6 @@ def _sample(field: pa.Field, rows: int, depth: int) -> pa.Array:
         data = [pa.py_buffer(np.r_[0, np.cumsum(valid)].astype(np.int32))]
     child_rows = rows * getattr(kind, "list_size", 1)
     children = [_sample(kind.field(k), child_rows, depth + 1) for k in range(kind.num_fields)]
-    buffers = [pa.array(valid).buffers()[1], *data]
+    buffers = [pa.array(valid).buffers()[1] if field.nullable else None, *data]
     array = pa.Array.from_buffers(kind, rows, buffers, children=children)
     return array if kind == field.type else pa.ExtensionArray.from_storage(field.type, array)

@@ -184,6 +184,9 @@ def _dtype(builder, kind, nullable=True):
         names = _offsets(builder, [builder.CreateString(item.name) for item in kind])
         fields = _offsets(builder, [_dtype(builder, item.type) for item in kind])
         number, slots = 7, {0: names, 1: fields, 2: flag}
+    elif pa.types.is_map(kind):
+        key, item = _dtype(builder, kind.key_type, False), _dtype(builder, kind.item_type)
+        number, slots = 13, {0: key, 1: item, 3: flag}
     elif pa.types.is_list(kind):
         number, slots = 8, {0: _dtype(builder, kind.value_type), 1: flag}
     elif pa.types.is_fixed_size_list(kind):

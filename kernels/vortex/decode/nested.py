@@ -240,6 +240,11 @@ def _assemble(
     elif pa.types.is_map(dtype.arrow):
         require(not large, "a map has over 2**31 entries, Arrow's limit; read fewer rows at a time")
         arrow = pa.map_(*kinds[0].arrow, keys_sorted=dtype.arrow.keys_sorted)
+        # PyArrow aborts the process on a map whose entries or keys have a validity bitmap.
+        (entries,) = children
+        keys, values = entries.children
+        pair = keys.with_validity(None), values
+        children = [DeviceColumn(decoder.device, entries.type, len(entries), [None], pair)]
     elif dtype.kind is Kind.FIXED_LIST:
         arrow = pa.list_(kinds[0].field("item"), dtype.list_size)
     else:

@@ -150,6 +150,16 @@ def test_chunks_that_end_inside_a_validity_word(tmp_path, kernel_backend):
     assert_same(tailrace.read(path, rows=slice(2, None), backend=kernel_backend), expected[2:])
 
 
+def test_map_keys_with_a_validity_that_is_all_true(tmp_path, kernel_backend):
+    keys = primitive([1, 2], "i4", [hm.bools([1, 1])])
+    entries = Array("vortex.struct", children=[hm.bools([1, 1]), keys, primitive([5, 6], "i4")])
+    children = [entries, primitive([0], "u1"), primitive([2], "u1")]
+    array = Array("vortex.map", children=[Array("vortex.listview", message({1: 2}), [], children)])
+    path = hm.write_column(tmp_path / "x.vortex", pa.map_(pa.int32(), pa.int32()), array, 1)
+    column = tailrace.read(path, backend=kernel_backend)["x"]
+    assert column.to_arrow().to_pylist() == [[(1, 5), (2, 6)]]
+
+
 def test_a_nullable_root_in_one_segment(tmp_path, backend):
     path = hm.write_root(tmp_path / "x.vortex", PAIR, hm.flat(pairs(), 3), nullable=True)
     expected = pa.table({"s": ["one", None, "three"], "n": pa.array([1, None, 3], pa.int32())})
