@@ -1,4 +1,4 @@
-"""Example data: synthetic cells, as a marginal-slope probit model would make them."""
+"""Example data: synthetic rows, splines and cells of a marginal-slope probit model."""
 
 from __future__ import annotations
 
@@ -35,6 +35,23 @@ def subject_cells(subjects: int, seed: int = 0) -> pa.Table:
     intercept, slope = rng.normal(0, 1, subjects)[subject], rng.normal(0, 0.7, subjects)[subject]
     cells = _bent_lines(rng, edges[:, :-1].ravel(), edges[:, 1:].ravel(), intercept, slope)
     return pa.table({"subject": subject, **dict(zip(CELL_COLUMNS, cells.T, strict=True))})
+
+
+def example_spline(rng: np.random.Generator) -> dict[str, NDArray[np.float64]]:
+    """A smooth spline with 8 interior knots in [-3, 3], values near 0.1 and level ends."""
+    knots = np.linspace(-3, 3, 10)
+    values, width = rng.normal(0, 0.1, len(knots)), np.diff(knots)
+    slopes = np.pad(np.gradient(values, knots)[1:-1], 1)
+    chord, first, last = np.diff(values) / width, slopes[:-1], slopes[1:]
+    bends = (first + last - 2 * chord) / width**2, (3 * chord - 2 * first - last) / width
+    return {"knots": knots, "coefficients": np.array([*bends, first, values[:-1]])}
+
+
+def biobank_rows(subjects: int, seed: int = 0) -> pa.Table:
+    """A marginal index q around a prevalence of 7%, and a slope b of either sign."""
+    rng = np.random.default_rng(seed)
+    q, b = rng.normal(-1.5, 0.8, subjects), rng.normal(0, 0.7, subjects)
+    return pa.table({"subject": np.arange(subjects), "q": q, "b": b})
 
 
 def _bent_lines(

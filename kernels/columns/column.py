@@ -243,6 +243,14 @@ class HostColumn(Column):
         return _numbers(level, dtype).reshape(len(self), *inner_shape)
 
 
+def numeric_column(device: Device | None, array: Any) -> Column:
+    """A column without nulls over a contiguous array: the device's or, without one, NumPy's."""
+    if device is None:
+        return HostColumn(pa.chunked_array([array]))
+    arrow_type = pa.from_numpy_dtype(array.dtype)
+    return DeviceColumn(device, arrow_type, len(array), [None, array.view(np.uint8)])
+
+
 def storage_type(arrow_type: pa.DataType) -> pa.DataType:
     return getattr(arrow_type, "storage_type", arrow_type)
 

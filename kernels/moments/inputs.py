@@ -1,4 +1,4 @@
-"""Cells in any of their forms, as one strided array of numbers per column."""
+"""What callers pass, in any of its forms, as one strided array of numbers per column."""
 
 from __future__ import annotations
 
@@ -19,6 +19,22 @@ CELL_COLUMNS = ("left", "right", "c0", "c1", "c2", "c3")
 class Numbers(NamedTuple):
     array: Any
     validity: DeviceArray | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.validity is None and self.array.dtype == np.float64
+
+    def words(self, device: Device) -> list[int]:
+        """The fields of `Input` in `input.cuh`. A single number stands for every row."""
+        array = self.array
+        bitmap = 0 if self.validity is None else device.address(self.validity)
+        stride = array.strides[0] if array.ndim else 0
+        return [device.address(array), stride, bitmap, ord(array.dtype.kind), array.itemsize]
+
+
+def struct(*words: int) -> np.void:
+    """A kernel argument of 64-bit fields."""
+    return np.void(np.array(words, np.int64).tobytes())
 
 
 def cell_inputs(device: Device | None, cells: Any, branches: Any) -> list[Numbers]:
@@ -41,6 +57,19 @@ def cell_inputs(device: Device | None, cells: Any, branches: Any) -> list[Number
     return inputs
 
 
+def row_inputs(device: Device | None, **columns: Any) -> tuple[int, list[Numbers]]:
+    """The number of rows, and each column: one number, or one for every row."""
+    inputs = {
+        name: _from_column(device, values, name, may_be_single=True)
+        for name, values in columns.items()
+    }
+    lengths = {name: len(numbers.array) for name, numbers in inputs.items() if numbers.array.ndim}
+    if len(set(lengths.values())) > 1:
+        found = " and ".join(f"{name} has {length:,}" for name, length in lengths.items())
+        raise UsageError(f"{' and '.join(lengths)} must have a value for each row, but {found}")
+    return next(iter(lengths.values()), 1), list(inputs.values())
+
+
 def require_numbers(arrow_type: pa.DataType, name: str) -> None:
     allowed = pa.types.is_floating, pa.types.is_integer, pa.types.is_null
     if not any(is_allowed(arrow_type) for is_allowed in allowed):
@@ -48,7 +77,7 @@ def require_numbers(arrow_type: pa.DataType, name: str) -> None:
 
 
 def _from_matrix(device: Device | None, cells: Any) -> list[Numbers]:
-    matrix = _as_array(device, cells, "cells")
+    matrix = as_array(device, cells, "cells")
     if matrix.shape == (0,):
         matrix = matrix.reshape(0, len(CELL_COLUMNS))
     if matrix.ndim != 2 or matrix.shape[1] != len(CELL_COLUMNS):
@@ -59,7 +88,9 @@ def _from_matrix(device: Device | None, cells: Any) -> list[Numbers]:
     return [Numbers(column) for column in matrix.T]
 
 
-def _from_column(device: Device | None, values: Any, name: str) -> Numbers:
+def _from_column(
+    device: Device | None, values: Any, name: str, may_be_single: bool = False
+) -> Numbers:
     if isinstance(values, Column | pa.Array | pa.ChunkedArray):
         require_numbers(values.type, name)
         if isinstance(values, DeviceColumn) and values.device is device and values.buffers:
@@ -67,13 +98,13 @@ def _from_column(device: Device | None, values: Any, name: str) -> Numbers:
             return Numbers(values.with_validity(None).tensor(), values.validity)
         arrow = values.to_arrow() if isinstance(values, Column) else values
         values = arrow.to_numpy(zero_copy_only=False)  # nulls become NaN
-    array = _as_array(device, values, name)
-    if array.ndim != 1:
+    array = as_array(device, values, name)
+    if array.ndim != 1 and not (may_be_single and array.ndim == 0):
         raise UsageError(f"{name} must have one dimension; got the shape {list(array.shape)}")
     return Numbers(array)
 
 
-def _as_array(device: Device | None, values: Any, name: str) -> Any:
+def as_array(device: Device | None, values: Any, name: str) -> Any:
     """What is on the right GPU already is used in place."""
     if getattr(values, "requires_grad", False):
         values = values.detach()

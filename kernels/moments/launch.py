@@ -1,65 +1,75 @@
-"""Launches `moments.cu`."""
+"""Launches `moments.cu` and `expect.cu`."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from tailrace.kernels.moments import rule
-from tailrace.kernels.moments.inputs import Numbers
-from tailrace.kernels.runtime import sources
+from tailrace.kernels.moments import prelude
+from tailrace.kernels.moments.inputs import Numbers, struct
+from tailrace.kernels.moments.prelude import BLOCK
 from tailrace.kernels.runtime.device import Device, DeviceArray
 
-_BLOCK = 128
-OPTIONS = ("--fmad=false", f"-DBLOCK={_BLOCK}u")
-_SHARED = ("REACH", "SCALE", "SEMI_AXIS", "LOG_SEMI_AXIS", "LOG_NEGLIGIBLE", "LOG_UNDERFLOW")
+# How many cells are queued is known only on the device, so threads stride over the queue.
+_MAX_HARD_BLOCKS = 8192
+_MAX_EXTREME_BLOCKS = 512
+TUNE = {}
 
 
-@functools.cache
-def source(max_degree: int) -> str:
-    nodes, weights, budget = rule.rule_for(max_degree)
-    reals = {"BUDGET": budget} | {name: getattr(rule, name) for name in _SHARED}
-    integers = {
-        "MAX_DEGREE": max_degree,
-        "NODE_PAIRS": len(nodes),
-        "MAX_HALVINGS": rule.MAX_HALVINGS,
-    }
-    integers |= {member.name: member.value for member in (*rule.Status, *rule.Branch)}
-    lines = [
-        *(f"constexpr double {name} = {value!r};" for name, value in reals.items()),
-        *(f"constexpr int {name} = {value};" for name, value in integers.items()),
-        *(
-            f"__constant__ const double {name}[] = {{{', '.join(map(repr, table.tolist()))}}};"
-            for name, table in (("NODES", nodes), ("WEIGHTS", weights))
-        ),
-    ]
-    return "\n".join([*lines, sources.load("moments/moments.cu")])
+def sum_program(max_degree: int | None) -> tuple[str, tuple[str, ...]]:
+    """The source and options for the moments up to a degree or, without one, for the value."""
+    integrand = "ValueSum" if max_degree is None else f"PowerSums<{max_degree}>"
+    # The blocks that must fit on a multiprocessor, which limits each thread's registers.
+    easy, hard = TUNE.get("blocks") or ((6, 4) if (max_degree or 0) <= 12 else (4, 3))
+    macros = (f"-DSUM={integrand}", f"-DEASY_BLOCKS={easy}", f"-DHARD_BLOCKS={hard}")
+    return prelude.source("moments/moments.cu"), (*prelude.OPTIONS, *macros)
 
 
-def compute(
-    device: Device, inputs: Sequence[Numbers], max_degree: int, by_column: bool
+def expect_program() -> tuple[str, tuple[str, ...]]:
+    return prelude.source("moments/expect.cu"), prelude.OPTIONS
+
+
+def integrate(
+    device: Device, inputs: Sequence[Numbers], max_degree: int | None, by_column: bool
 ) -> tuple[DeviceArray, DeviceArray]:
-    """The moments as [cell, degree] or, `by_column`, as [degree, cell]; and the statuses."""
-    count = len(inputs[0].array)
+    """The sums as [cell, sum] or, `by_column`, as [sum, cell]; and the statuses."""
+    count, sums = len(inputs[0].array), (max_degree or 0) + 1
     # Arrow wants each column's buffer aligned.
     column_stride = -(-count // 8) * 8 if by_column else 0
-    shape = (max_degree + 1, column_stride) if by_column else (count, max_degree + 1)
-    values, status = device.empty(shape, np.float64), device.empty(count)
+    values = device.empty((sums, column_stride) if by_column else (count, sums), np.float64)
+    status = device.empty(count)
     if count:
-        table = device.upload(np.array([_describe(device, numbers) for numbers in inputs]))
-        kernel = device.compile(source(max_degree), OPTIONS).kernel("moments")
-        kernel.launch(
-            *(table, np.uint32(len(inputs) > 6), np.uint64(count)),
-            *(values, np.uint64(column_stride), status),
-            grid=-(-count // _BLOCK),
-            block=_BLOCK,
+        words = [word for numbers in inputs for word in numbers.words(device)]
+        no_branches = [0] * 5 * (7 - len(inputs))
+        arguments = (
+            struct(*words, *no_branches, count, all(numbers.is_plain for numbers in inputs[:6])),
+            struct(device.address(values), column_stride, device.address(status)),
+            device.empty(count, np.uint64),
+            device.zeros(2, np.uint64),
         )
+        module, blocks = device.compile(*sum_program(max_degree)), -(-count // BLOCK)
+        for name, grid in (
+            ("easy_cells", blocks),
+            ("hard_cells", min(blocks, _MAX_HARD_BLOCKS)),
+            ("extreme_cells", min(blocks, _MAX_EXTREME_BLOCKS)),
+        ):
+            module.kernel(name).launch(*arguments, grid=grid, block=BLOCK)
     return values[:, :count] if by_column else values, status
 
 
-def _describe(device: Device, numbers: Numbers) -> list[int]:
-    array, validity = numbers
-    bitmap = 0 if validity is None else device.address(validity)
-    return [device.address(array), array.strides[0], bitmap, ord(array.dtype.kind), array.itemsize]
+def expect(device: Device, moments: DeviceArray, coefficients: DeviceArray) -> DeviceArray:
+    """`coefficients` is [term] or [cell, term], with any strides."""
+    count, degrees = moments.shape
+    result = device.empty(count, np.float64)
+    if count:
+        data, row_stride, *kind = Numbers(coefficients).words(device)
+        polynomials = struct(data, row_stride if coefficients.ndim == 2 else 0, *kind)
+        device.compile(*expect_program()).kernel("expect").launch(
+            *(moments, np.uint64(count), np.uint32(degrees), polynomials),
+            *(np.int64(coefficients.strides[-1]), np.uint32(coefficients.shape[-1]), result),
+            grid=-(-count // BLOCK),
+            block=BLOCK,
+            shared=8 * BLOCK * (coefficients.shape[-1] | 1),
+        )
+    return result

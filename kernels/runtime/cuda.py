@@ -34,6 +34,8 @@ class CudaKernel(Kernel):
         shared: int,
         stream: Stream | None,
     ) -> None:
+        # CuPy takes a struct by value as a NumPy array of one element.
+        arguments = tuple(np.array(x) if isinstance(x, np.void) else x for x in arguments)
         with cupy.cuda.Device(self.device.ordinal):
             native = None if stream is None else cast(CudaStream, stream).native
             self._function(grid, block, arguments, shared_mem=shared, stream=native)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -17,3 +19,22 @@ def compiled(signature: str | None = None, nogil: bool = False) -> Callable[[Fun
     """
     decorator = numba.njit(signature, cache=True, nogil=nogil, error_model="numpy")
     return cast(Callable[[Function], Function], decorator)
+
+
+def subroutine(function: Function) -> Function:
+    """For code that only compiled code calls, and that allocates nothing."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(error_model="numpy", forceinline=True, **options)(function))
+
+
+def entry_point(folder: Path) -> Callable[[Function], Function]:
+    """For a long call whose subroutines and constants lie in other files under `folder`."""
+    sources = b"".join(path.read_bytes() for path in sorted(folder.rglob("*.py")))
+
+    def decorate(function: Function) -> Function:
+        # Numba checks only the function's own file, but it files its cache by qualified name.
+        function.__qualname__ += f"_{hashlib.sha256(sources).hexdigest()[:12]}"
+        decorator = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+        return cast(Function, decorator(function))
+
+    return decorate

@@ -11,14 +11,17 @@ from tailrace.kernels.errors import TailraceError
 
 if TYPE_CHECKING:
     from tailrace.kernels.moments.api import moments
+    from tailrace.kernels.moments.model.api import calibrate, cells
     from tailrace.kernels.runtime.backends import device
     from tailrace.kernels.vortex.read import read
     from tailrace.pipeline.runner import run
 
 __version__ = "0.1.0"
-__all__ = ["TailraceError", "device", "moments", "read", "run"]
+__all__ = ["TailraceError", "calibrate", "cells", "device", "moments", "read", "run"]
 
 _HOMES = {
+    "calibrate": "tailrace.kernels.moments.model.api",
+    "cells": "tailrace.kernels.moments.model.api",
     "device": "tailrace.kernels.runtime.backends",
     "moments": "tailrace.kernels.moments.api",
     "read": "tailrace.kernels.vortex.read",

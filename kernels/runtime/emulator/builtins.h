@@ -150,6 +150,11 @@ inline int __float_as_int(float x) { return emulator::same_bits<int>(x); }
 inline unsigned __float_as_uint(float x) { return emulator::same_bits<unsigned>(x); }
 inline double __longlong_as_double(long long x) { return emulator::same_bits<double>(x); }
 inline long long __double_as_longlong(double x) { return emulator::same_bits<long long>(x); }
+inline int __double2hiint(double x) { return __double_as_longlong(x) >> 32; }
+inline int __double2loint(double x) { return __double_as_longlong(x); }
+inline double __hiloint2double(int high, int low) {
+  return emulator::same_bits<double>((unsigned long long)high << 32 | unsigned(low));
+}
 
 #define EMULATOR_MATH(name, PARAMETERS, ...)                                            \
   extern "C" double name(PARAMETERS(double));                                           \
@@ -168,6 +173,8 @@ EMULATOR_UNARY(erfc) EMULATOR_UNARY(sin) EMULATOR_UNARY(cos) EMULATOR_UNARY(tan)
 EMULATOR_UNARY(tanh) EMULATOR_BINARY(fmin) EMULATOR_BINARY(fmax) EMULATOR_BINARY(fmod)
 EMULATOR_BINARY(pow) EMULATOR_BINARY(atan2) EMULATOR_BINARY(copysign)
 EMULATOR_MATH(fma, EMULATOR_XYZ, x, y, z)
+extern "C" double ldexp(double x, int exponent);
+extern "C" int ilogb(double x);
 template <typename T> inline bool isnan(T x) { return __builtin_isnan(x); }
 template <typename T> inline bool isinf(T x) { return __builtin_isinf(x); }
 template <typename T> inline bool isfinite(T x) { return __builtin_isfinite(x); }
