@@ -1,6 +1,6 @@
 """Tailrace beside its peers on one GPU, as one table.
 
-python benchmarks/run.py [--scale 10] [--cells 16777216] [--data FOLDER]
+python benchmarks/run.py [--only moments] [--scale 10] [--cells 16777216] [--data FOLDER]
 """
 
 import argparse
@@ -20,13 +20,16 @@ def main():
     parser.add_argument("--scale", default="10", help="the TPC-H scale factor")
     parser.add_argument("--cells", type=int, default=2**24)
     parser.add_argument("--data", type=Path, help="keep the generated files here, for another run")
+    parser.add_argument("--only", action="append", choices=["decode", "moments"])
     arguments = parser.parse_args()
     device = tailrace.device("cuda")
     with tempfile.TemporaryDirectory() as temporary:
-        results = [
-            *decode.measure(device, arguments.data or Path(temporary), arguments.scale),
-            *moments.measure(device, arguments.cells),
-        ]
+        folder = arguments.data or Path(temporary)
+        parts = {
+            "decode": decode.measure(device, folder, arguments.scale),
+            "moments": moments.measure(device, arguments.cells),
+        }
+        results = [result for name in arguments.only or parts for result in parts[name]]
     print(
         f"{device.name}, {usable_cores()} cores; medians after a warm-up, files in the page cache"
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import difflib
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
@@ -14,9 +15,11 @@ from pydantic import BeforeValidator, Field
 from pydantic_core import ErrorDetails
 
 from tailrace.kernels.errors import UsageError
+from tailrace.kernels.moments.model.splines import spline_parts
 from tailrace.pipeline.yaml_text import load_yaml
 
 JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+_EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 
 
 def _text(value: object) -> object:
@@ -27,6 +30,18 @@ def _listed(value: object) -> object:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def _unpacked(value: Any) -> object:
+    """Arrays and tuples as lists."""
+    if isinstance(value, list | tuple):
+        return [_unpacked(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _number(value: object) -> object:
+    """YAML 1.1 takes 1e-05, which is how Python and JSON write it, for text."""
+    return float(value) if isinstance(value, str) and _EXPONENT_FORM.fullmatch(value) else value
+
+
 def _distinct(names: list[str]) -> list[str]:
     if repeated := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"{repeated[0]!r} is listed twice")
@@ -34,6 +49,7 @@ def _distinct(names: list[str]) -> list[str]:
 
 
 PathText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
+Real = Annotated[float, BeforeValidator(_number)]
 Names = Annotated[list[str], Field(min_length=1), pydantic.AfterValidator(_distinct)]
 
 
@@ -49,17 +65,42 @@ class Input(Section):
 
 class MomentsOptions(Section):
     max_degree: int = Field(9, ge=0, le=24)
+    value: bool = False
+
+
+class SplineOptions(Section):
+    knots: Annotated[list[Real], BeforeValidator(_unpacked)]
+    coefficients: Annotated[list[list[Real]], BeforeValidator(_unpacked)]
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _from_ppoly(cls, value: Any) -> object:
+        if not (hasattr(value, "x") and hasattr(value, "c")):
+            return value
+        try:
+            return dict(zip(cls.model_fields, spline_parts(value, "it"), strict=True))
+        except UsageError as error:
+            raise ValueError(str(error)) from None
+
+
+class CalibrateOptions(Section):
+    q: str = "q"
+    b: str = "b"
+    score_warp: SplineOptions | None = None
+    link_deviation: SplineOptions | None = None
 
 
 class Step(Section):
     moments: MomentsOptions | None = None
+    calibrate: CalibrateOptions | None = None
     select: Names | None = None
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _bare_name_takes_defaults(cls, value: object) -> object:
         step = {value: None} if isinstance(value, str) else value
-        return {"moments": {}} if step == {"moments": None} else step
+        bare = [name for name in ("moments", "calibrate") if step == {name: None}]
+        return {bare[0]: {}} if bare else step
 
     @pydantic.model_validator(mode="after")
     def _exactly_one(self) -> Self:

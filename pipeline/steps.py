@@ -12,6 +12,8 @@ from tailrace.kernels.columns.table import Table, column_index
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.moments.api import moment_fields, with_moments
 from tailrace.kernels.moments.inputs import CELL_COLUMNS, require_numbers
+from tailrace.kernels.moments.model.api import CALIBRATION_FIELDS, with_calibration
+from tailrace.kernels.moments.model.splines import Spline, as_spline
 from tailrace.pipeline import config
 
 
@@ -34,27 +36,50 @@ class Step(Protocol):
 class Moments:
     name: ClassVar[str] = "moments"
     max_degree: int
+    value: bool = False
 
     @property
     def added_row_bytes(self) -> int:
-        return 8 * (self.max_degree + 1) + 1
+        return 8 * (self.max_degree + 1 + self.value) + 1
 
     def needs(self, wanted: set[str] | None) -> set[str] | None:
         # A column that clashes with one of ours stays wanted, so that `schema` reports it.
         return None if wanted is None else wanted | set(CELL_COLUMNS)
 
     def schema(self, given: pa.Schema) -> pa.Schema:
-        for name in CELL_COLUMNS:
-            require_numbers(given.types[column_index(given.names, name, "its input")], name)
-        added = moment_fields(self.max_degree)
-        if taken := [field.name for field in added if field.name in given.names]:
-            raise UsageError(
-                f"its input already has a column {taken[0]!r}; leave it out with a select step"
-            )
-        return pa.schema([*given, *added])
+        return _extended(given, CELL_COLUMNS, moment_fields(self.max_degree, self.value))
 
     def apply(self, table: Table) -> Table:
-        return with_moments(table, self.max_degree)
+        return with_moments(table, self.max_degree, self.value)
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrate:
+    name: ClassVar[str] = "calibrate"
+    q: str
+    b: str
+    score_warp: Spline
+    link_deviation: Spline
+    added_row_bytes: int = 25
+
+    def needs(self, wanted: set[str] | None) -> set[str] | None:
+        return None if wanted is None else wanted | {self.q, self.b}
+
+    def schema(self, given: pa.Schema) -> pa.Schema:
+        return _extended(given, (self.q, self.b), CALIBRATION_FIELDS)
+
+    def apply(self, table: Table) -> Table:
+        return with_calibration(table, self.q, self.b, self.score_warp, self.link_deviation)
+
+
+def _extended(given: pa.Schema, numbers: Sequence[str], added: Sequence[pa.Field]) -> pa.Schema:
+    for name in numbers:
+        require_numbers(given.types[column_index(given.names, name, "its input")], name)
+    if taken := [field.name for field in added if field.name in given.names]:
+        raise UsageError(
+            f"its input already has a column {taken[0]!r}; leave it out with a select step"
+        )
+    return pa.schema([*given, *added])
 
 
 @dataclass(frozen=True)
@@ -74,10 +99,20 @@ class Select:
 
 
 def build_steps(configured: Sequence[config.Step]) -> tuple[Step, ...]:
-    return tuple(
-        Moments(step.moments.max_degree) if step.moments else Select(tuple(step.select or ()))
-        for step in configured
-    )
+    return tuple(_build(step, f"steps.{number}") for number, step in enumerate(configured))
+
+
+def _build(step: config.Step, key: str) -> Step:
+    if step.moments:
+        return Moments(step.moments.max_degree, step.moments.value)
+    if step.calibrate:
+        options = step.calibrate.model_dump()
+        warp, link = (
+            as_spline(options[name], f"{key}.calibrate.{name}")
+            for name in ("score_warp", "link_deviation")
+        )
+        return Calibrate(step.calibrate.q, step.calibrate.b, warp, link)
+    return Select(tuple(step.select or ()))
 
 
 def needed_columns(steps: Sequence[Step]) -> set[str] | None:

@@ -12,16 +12,15 @@ from tailrace.kernels.moments.prelude import BLOCK
 from tailrace.kernels.runtime.device import Device, DeviceArray
 
 # How many cells are queued is known only on the device, so threads stride over the queue.
-_MAX_HARD_BLOCKS = 8192
+_MAX_HARD_BLOCKS = 16384
 _MAX_EXTREME_BLOCKS = 512
-TUNE = {}
 
 
 def sum_program(max_degree: int | None) -> tuple[str, tuple[str, ...]]:
     """The source and options for the moments up to a degree or, without one, for the value."""
     integrand = "ValueSum" if max_degree is None else f"PowerSums<{max_degree}>"
     # The blocks that must fit on a multiprocessor, which limits each thread's registers.
-    easy, hard = TUNE.get("blocks") or ((6, 4) if (max_degree or 0) <= 12 else (4, 3))
+    easy, hard = (5, 4) if (max_degree or 0) <= 21 else (4, 3)
     macros = (f"-DSUM={integrand}", f"-DEASY_BLOCKS={easy}", f"-DHARD_BLOCKS={hard}")
     return prelude.source("moments/moments.cu"), (*prelude.OPTIONS, *macros)
 

@@ -34,7 +34,8 @@ def _constants(module: ModuleType) -> Iterator[str]:
             if isinstance(value, tuple):
                 yield f"__constant__ const double {name}[] = {_braced(value)};"
             else:
-                yield f"constexpr {'int' if isinstance(value, int) else 'double'} {name} = {value!r};"
+                kind = "int" if isinstance(value, int) else "double"
+                yield f"constexpr {kind} {name} = {value!r};"
 
 
 def _braced(values: Iterable[float]) -> str:

@@ -55,7 +55,7 @@ DIGIT_BITS = 30
 DIGITS = 39
 FRACTION_DIGITS = 4
 
-# Interpolants at Chebyshev points, highest power first, both good to 4e-16:
+# Interpolants at Chebyshev points, highest power first, both good to 5e-16:
 # 2^x on [-1/2, 1/2], and (x + 5) exp(x^2 / 2) Phi(-x) on [0, 60] in (x - 5) / (x + 5).
 EXP2_TERMS = (
     *(7.072585949269223e-09, 1.0208690299958306e-07, 1.321544258792169e-06),

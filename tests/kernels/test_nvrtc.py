@@ -13,6 +13,7 @@ from support import handmade as hm
 import tailrace.kernels
 from tailrace.kernels.columns import offsets
 from tailrace.kernels.moments import launch
+from tailrace.kernels.moments.model import launch as model_launch
 from tailrace.kernels.runtime import sources
 from tailrace.kernels.runtime.cache import cached_binary
 from tailrace.kernels.runtime.cores import usable_cores
@@ -79,7 +80,9 @@ def test_every_kernel_compiles(architecture, decode_sources):
         (sources.load("columns/bitmaps.cu"), ()),
         (sources.load("columns/offsets.cu"), offsets.OPTIONS),
         *((text, codegen.OPTIONS) for text in (sources.load(zstd.SOURCE), *decode_sources)),
-        *((launch.source(degree), launch.OPTIONS) for degree in (0, 9, 24)),
+        *(launch.sum_program(degree) for degree in (None, 0, 9, 24)),
+        launch.expect_program(),
+        *map(model_launch.program, ("cells", "calibrate")),
     ]
     compiler = nvrtc.Nvrtc(architecture)
     with ThreadPoolExecutor(usable_cores()) as threads:

@@ -26,12 +26,18 @@ MISTAKES = {
     INPUT + "output: {path: cells.vortex}": "output.path: .* is a file",
     INPUT + "steps: [{moments: {max_degree: 25}}]": "steps.0.moments.max_degree: .*24; got 25",
     INPUT + "steps: [{moments: {degree: 2}}]": "steps.0.moments.degree: .*allowed: max_degree",
-    INPUT + "steps: [{sort: a}]": "steps.0.sort: unknown key; allowed: moments, select",
+    INPUT + "steps: [{sort: a}]": "steps.0.sort: unknown key; allowed: moments, calibrate, select",
     INPUT + "steps: [{moments: {}, select: [a]}]": "steps.0: a step is exactly one of",
     INPUT + "steps: [{select: [c0, c0]}]": "steps.0.select: 'c0' is listed twice",
     INPUT + "steps: [moments, {select: [stauts]}]": "steps.1.select: .*did you mean 'status'",
     INPUT + "steps: [moments, moments]": "steps.1.moments: .*already has a column 'm0'",
     INPUT + "steps: [{select: [left]}, moments]": "steps.1.moments: .*no column 'right'",
+    INPUT + "steps: [{calibrate: {q: c0, b: c11}}]": "steps.0.calibrate: .*did you mean 'c1'",
+    INPUT + "steps: [{calibrate: {score_warp: {knots: [0, a]}}}]": "score_warp.knots.1: .*number",
+    INPUT + "steps: [{calibrate: {score_warp: {knot: []}}}]": "did you mean knots",
+    INPUT + "steps: [{calibrate: {score_warp: {knots: [0, 1, 2], coefficients: [[1]]}}}]": (
+        "steps.0.calibrate.score_warp's coefficients must .* 2 intervals"
+    ),
     "input: {path: cells.vortex, columns: [subjet]}": "did you mean 'subject'",
     "input: {path: absent/*.vortex}": r"input.path: there is no Vortex file at .*absent/\*",
     "input: {path: 's3://bucket/key'}": "only local files",
@@ -63,6 +69,13 @@ def test_overrides_reach_any_place_and_leave_the_callers_dict_alone(tmp_path):
     assert given == {"input": {"path": tmp_path}, "steps": [{"moments": None}]}
     with pytest.raises(tailrace.TailraceError, match=r"cannot set steps\.4\.select"):
         load_job(given, {"steps.4.select": ["a"]})
+
+
+def test_spline_numbers_may_be_written_as_python_writes_them(tmp_path):
+    spline = "{knots: [-1e1, 2], coefficients: [[1e-05]]}"
+    (tmp_path / "job.yaml").write_text(f"{INPUT}steps: [{{calibrate: {{score_warp: {spline}}}}}]")
+    warp = load_job(tmp_path / "job.yaml")[0].steps[0].calibrate.score_warp
+    assert (warp.knots, warp.coefficients) == ([-10, 2], [[0.00001]])
 
 
 def test_files_folders_and_globs_keep_a_natural_order(tmp_path):

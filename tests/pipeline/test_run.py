@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support import handmade as hm
+from support import model
 from support.compare import assert_same
 
 import tailrace
-from tailrace.pipeline.demo import subject_cells
+from tailrace.pipeline.demo import biobank_rows, subject_cells
 
 
 def job(path, backend, **sections):
@@ -41,6 +42,19 @@ def test_parts_are_written_in_input_order_with_a_report(write, tmp_path, client,
     assert report == result.report
     assert (report["format_version"], report["backend"], report["rows"]) == (1, backend, 3000)
     assert [partition["part"] for partition in report["partitions"]] == parts
+
+
+def test_steps_give_the_bits_of_the_functions(write, client, backend):
+    rows, cells, warp = biobank_rows(1500), subject_cells(75), model.smooth_spline(0)
+    path = write({**cells.to_pydict(), "index": rows["q"], "b": rows["b"]})
+    steps = [{"calibrate": {"q": "index", "score_warp": warp}}]
+    found = tailrace.run(job(path, backend, steps=steps), client).to_arrow()
+    direct = tailrace.calibrate(rows["q"], rows["b"], warp, backend=backend).to_host()
+    for name in ("intercept", "da_dq", "da_db", "status"):
+        np.testing.assert_array_equal(found[name], getattr(direct, name))
+    found = tailrace.run(job(path, backend, steps=[{"moments": {"value": True}}]), client)
+    direct = tailrace.moments(cells, backend=backend, value=True).to_host()
+    np.testing.assert_array_equal(found.to_arrow()["value"], direct.value)
 
 
 def test_an_earlier_output_is_replaced_only_on_request(write, tmp_path, cluster_clients):

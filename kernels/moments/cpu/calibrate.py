@@ -63,7 +63,7 @@ class _Trial(NamedTuple):
 
 def calibrate(count: int, inputs: Sequence[Numbers], warp: Spline, link: Spline) -> list[Any]:
     """The intercepts, da_dq, da_db and the statuses."""
-    results = [*(np.empty(count) for _ in range(3)), np.empty(count, np.uint8)]
+    results: list[Any] = [*(np.empty(count) for _ in range(3)), np.empty(count, np.uint8)]
 
     def run(rows: slice) -> None:
         q, b = (floats(numbers, rows) for numbers in inputs)

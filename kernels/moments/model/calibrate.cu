@@ -128,7 +128,7 @@ __device__ inline u8 solve(const Model& model, double q, double b, double (&answ
   return outcome;
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
+extern "C" __global__ void __launch_bounds__(BLOCK, 4)
 calibrate(const Piece* pieces, u32 warp_pieces, u32 link_pieces, Input q, Input b, u64 rows, u32 has_jumps,
           double warp_bound, double link_bound, double* intercept, double* da_dq, double* da_db, u8* statuses) {
   const Model model{{pieces, warp_pieces, link_pieces}, has_jumps, warp_bound, link_bound};

@@ -14,9 +14,9 @@ from tailrace.kernels.moments.model.splines import Spline
 from tailrace.kernels.moments.prelude import BLOCK
 from tailrace.kernels.runtime.device import Device, DeviceArray
 
-TUNE = {}
+
 def program(name: str) -> tuple[str, tuple[str, ...]]:
-    return prelude.source(f"moments/model/{name}.cu", limits), (*prelude.OPTIONS, f"-DRESIDENT_BLOCKS={TUNE.get('blocks', 3)}")
+    return prelude.source(f"moments/model/{name}.cu", limits), prelude.OPTIONS
 
 
 def cells(

@@ -30,7 +30,7 @@ def as_spline(given: Any, name: str) -> Spline:
     """From a PPoly, anything with its `x` and `c`, a mapping of knots and coefficients, or None."""
     if given is None:
         return Spline(np.array([[-np.inf, np.inf, 0, 0, 0, 0, 0, 0]]), 0.0)
-    knots, cubics = _checked(*_parts(given, name), name)
+    knots, cubics = _checked(*spline_parts(given, name), name)
     origins, ends = knots[:-1], knots[1:]
     lower, upper = np.minimum(origins, ends), np.maximum(origins, ends)
     kept = np.flatnonzero(lower < upper)[:: 1 if knots[0] < knots[-1] else -1]
@@ -53,7 +53,7 @@ def as_spline(given: Any, name: str) -> Spline:
     return Spline(np.ascontiguousarray(pieces), bound)
 
 
-def _parts(given: Any, name: str) -> tuple[Any, Any]:
+def spline_parts(given: Any, name: str) -> tuple[Any, Any]:
     if isinstance(given, Mapping) and set(given) == {"knots", "coefficients"}:
         return given["knots"], given["coefficients"]
     if any(kind.__name__ == "BPoly" for kind in type(given).__mro__):

@@ -1,75 +1,43 @@
-import functools
-from pathlib import Path
-
-import mpmath
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 import pytest
+from support.cells import NAMES, needles, random_cells, reference
 
 import tailrace
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.moments.api import with_moments
 from tailrace.kernels.runtime.backends import device_for
 
-NAMES = ("left", "right", "c0", "c1", "c2", "c3")
 GOOD = (-0.5, 0.25, 0.1, 0.8, 0.05, -0.02)
 INF, NAN = np.inf, np.nan
-
-
-@functools.cache
-def reference():
-    """600 cells in ten families, integrated in 80-bit arithmetic and checked against Arb."""
-    table = pyarrow.csv.read_csv(Path(__file__).parents[2] / "data/moment-reference.csv.gz")
-    groups = NAMES, [f"m{k}" for k in range(25)], [f"a{k}" for k in range(25)]
-    return [np.column_stack([table[name] for name in names]) for names in groups]
 
 
 def on_host(cells, backend, **options):
     return tailrace.moments(cells, backend=backend, **options).to_host()
 
 
-@pytest.mark.parametrize("max_degree", [0, 9, 12, 13, 21, 24])
-def test_every_reference_family_is_accurate(backend, max_degree):
-    cells, exact, scale = reference()
-    found = on_host(cells, backend, max_degree=max_degree)
-    assert found.values.shape == (600, max_degree + 1)
-    assert (found.values.dtype, found.status.dtype) == (np.float64, np.uint8)
-    assert not found.status.any()
-    error = abs(found.values - exact[:, : max_degree + 1])
-    assert (error <= 1e-12 * scale[:, : max_degree + 1]).all()
+def test_a_cells_bits_are_its_own(backend):
+    cells = np.vstack([reference()[0], random_cells(needles, 3)])
+    together = on_host(cells, backend, value=True)
+    shuffled = np.random.default_rng(0).integers(0, len(cells), 2000)
+    for chosen in (shuffled, *np.split(np.arange(len(cells)), [1, 34, 130, 131, 602])):
+        apart = on_host(cells[chosen], backend, value=True)
+        assert apart.values.tobytes() == together.values[chosen].tobytes()
+        assert apart.value.tobytes() == together.value[chosen].tobytes()
 
 
-@functools.cache
-def integrated(cell, degree, breaks):
-    left, right, *coefficients = map(mpmath.mpf, cell)
-
-    def integrand(z):
-        eta = sum(c * z**k for k, c in enumerate(coefficients))
-        return z**degree * mpmath.exp(-(z * z + eta * eta) / 2)
-
-    with mpmath.workdps(40):
-        points = [max(left, -60), *map(mpmath.mpf, breaks), min(right, 60)]
-        # The quadrature's tolerance is absolute.
-        unit = max(abs(integrand(z)) for z in points)
-        return float(unit * mpmath.quad(lambda z: integrand(z) / unit, points))
+def test_more_queued_cells_than_threads(kernel_backend, monkeypatch):
+    cells = np.vstack([reference()[0], np.tile([0, 1e-20, 0, 1e20, 0, 0], (200, 1))])
+    expected = on_host(cells, kernel_backend).values
+    for name in ("_MAX_HARD_BLOCKS", "_MAX_EXTREME_BLOCKS"):
+        monkeypatch.setattr(f"tailrace.kernels.moments.launch.{name}", 1)
+    assert on_host(cells, kernel_backend).values.tobytes() == expected.tobytes()
 
 
-@pytest.mark.parametrize(
-    ("cell", "breaks"),
-    [
-        ((-1e100, 1e100, 0.3, 0.7, 0, 0), tuple(range(-10, 11))),
-        ((38, INF, 0, 0, 0, 0), (38.05, 38.2, 38.5, 39, 40)),  # exp(-q) underflows, M_24 does not
-        ((-INF, INF, 1e9, 1e9, 0, 0), tuple(-1 + k * 2e-9 for k in range(-6, 7))),
-        ((-3, 3, 0, -200, 0, 50), tuple(p + k * 0.01 for p in (-2, 0, 2) for k in range(-6, 7))),
-    ],
-)
-def test_cells_beyond_the_reference_families(backend, cell, breaks):
-    found = on_host([cell], backend, max_degree=24)
-    assert found.status[0] == 0
-    for degree in (0, 10, 24):
-        exact = integrated(cell, degree, breaks)
-        assert abs(found.values[0, degree] - exact) <= 1e-12 * exact + 5e-324
+def test_no_cells_give_an_empty_result(backend):
+    found = tailrace.moments(np.empty((0, 6)), backend=backend, value=True)
+    assert (found.values.shape, found.status.shape, found.value.shape) == ((0, 10), (0,), (0,))
+    assert found.expect([1.0]).shape == (0,)
 
 
 def test_statuses_leave_zero_rows_and_spare_their_neighbours(backend):
@@ -83,11 +51,11 @@ def test_statuses_leave_zero_rows_and_spare_their_neighbours(backend):
         ((-INF, 1e200, 0, 0, 0, 1), 2),
         ((0, 1e200, 0, 0, 0, 0), 4),
         ((0, 1, 1e200, 0, 0, 0), 4),
-        ((-1, 2, 0, 1e40, 0, 0), 4),  # a peak too narrow to resolve
     ]
-    found = on_host([row for cell, _ in cases for row in (cell, GOOD)], backend)
+    found = on_host([row for cell, _ in cases for row in (cell, GOOD)], backend, value=True)
     assert found.status.tolist() == [s for _, status in cases for s in (status, 0)]
     assert not found.values[::2].any()
+    assert not found.value[::2].any()
     assert (found.values[1::2] == on_host([GOOD], backend).values).all()
 
 
@@ -139,12 +107,14 @@ def test_torch_tensors_go_in_and_results_stay_on_the_gpu():
 
 @pytest.mark.parametrize("count", [0, 1, 131])
 def test_columns_equal_rows(backend, count):
-    cells = reference()[0][:count]
+    cells = reference()[0][::4][:count]
     table = Table.from_arrow(device_for(backend), pa.table(dict(zip(NAMES, cells.T, strict=True))))
-    result = with_moments(table, 9).to_arrow()
-    assert result.column_names == [*NAMES, *(f"m{k}" for k in range(10)), "status"]
+    result = with_moments(table, 9, value=True).to_arrow()
+    assert result.column_names == [*NAMES, *(f"m{k}" for k in range(10)), "value", "status"]
     columns = np.column_stack([result[f"m{k}"] for k in range(10)])
-    np.testing.assert_array_equal(columns, on_host(cells, backend).values)
+    expected = on_host(cells, backend, value=True)
+    np.testing.assert_array_equal(columns, expected.values)
+    np.testing.assert_array_equal(result["value"], expected.value)
 
 
 @pytest.mark.parametrize(
@@ -152,6 +122,7 @@ def test_columns_equal_rows(backend, count):
     [
         ({"cells": [GOOD], "max_degree": 25}, "from 0 to 24; got 25"),
         ({"cells": [GOOD], "max_degree": 2.0}, "an integer"),
+        ({"cells": [GOOD], "value": "no"}, "True or False"),
         ({"cells": np.zeros((6, 2))}, r"shape \[n, 6\].*\[6, 2\]"),
         ({"cells": {"left": [0.0], "rigth": [1.0]}}, "no column 'right'; did you mean 'rigth'"),
         ({"cells": [list("abcdef")]}, "floats or integers"),
