@@ -32,7 +32,7 @@ def write_lineitem(folder, scale):
 
 def upload_only(device, path, names):
     with VortexFile(path) as file:
-        located = [locate(file, column, 0, file.num_rows) for column in file.select(names)]
+        located = [locate(file, column, [range(file.num_rows)]) for column in file.select(names)]
         upload = SegmentUpload(device, file, np.concatenate([c.segments() for c in located]))
         upload.transfer.finish()
         return upload

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import decode
+import jobs
 import moments
 
 import tailrace
@@ -20,7 +21,7 @@ def main():
     parser.add_argument("--scale", default="10", help="the TPC-H scale factor")
     parser.add_argument("--cells", type=int, default=2**24)
     parser.add_argument("--data", type=Path, help="keep the generated files here, for another run")
-    parser.add_argument("--only", action="append", choices=["decode", "moments"])
+    parser.add_argument("--only", action="append", choices=["decode", "moments", "jobs"])
     arguments = parser.parse_args()
     device = tailrace.device("cuda")
     with tempfile.TemporaryDirectory() as temporary:
@@ -28,6 +29,7 @@ def main():
         parts = {
             "decode": decode.measure(device, folder, arguments.scale),
             "moments": moments.measure(device, arguments.cells),
+            "jobs": jobs.measure(device, folder, arguments.scale),
         }
         results = [result for name in arguments.only or parts for result in parts[name]]
     print(

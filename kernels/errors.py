@@ -13,6 +13,14 @@ class FileError(TailraceError):
     """A file is missing, unreadable, damaged or past a limit."""
 
 
+class DataError(TailraceError):
+    """A step met values that have no answer, such as a sum that overflows."""
+
+
+class FunctionError(TailraceError):
+    """A user's function raised, or returned something that is no table."""
+
+
 class DeviceError(TailraceError):
     """A backend is unavailable, or its device refused some work."""
 

@@ -21,7 +21,7 @@ _EXIT_BAD_USAGE = 2
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(tailrace.__version__, prog_name="tailrace")
 def commands() -> None:
-    """Batch jobs over Vortex files on every GPU of this machine."""
+    """Batch jobs over columnar files on every GPU of this machine."""
 
 
 @commands.command()
@@ -36,15 +36,33 @@ def commands() -> None:
 @click.option("--overwrite", is_flag=True, help="Replace an earlier output.")
 def run(job: Path, settings: tuple[str, ...], overwrite: bool) -> None:
     """Run the job that a YAML file describes."""
-    from tailrace.pipeline.yaml_text import parse_yaml
+    _run_job(job, _overrides(settings), overwrite)
 
-    overrides = {}
-    for setting in settings:
-        key, equals, value = setting.partition("=")
-        if not equals:
-            raise UsageError(f"--set takes KEY=VALUE; got {setting!r}")
-        overrides[key] = value if value.startswith("*") else parse_yaml(value, f"--set {key}")
-    _run_job(job, overrides, overwrite)
+
+@commands.command()
+@click.argument("inputs", metavar="IN...", nargs=-1, required=True)
+@click.argument("output", metavar="OUT.vortex", type=click.Path(path_type=Path))
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="A setting of a job's input, as in input.csv.delimiter=';'.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+def convert(
+    inputs: tuple[str, ...], output: Path, settings: tuple[str, ...], overwrite: bool
+) -> None:
+    """Stream Parquet, Arrow, CSV or Vortex files, folders, globs or URLs into one Vortex file."""
+    from tailrace.pipeline.config import load_job
+    from tailrace.pipeline.convert import convert as convert_files
+
+    overrides = _overrides(settings)
+    if others := [key for key in overrides if not key.startswith("input.")]:
+        raise UsageError(f"convert takes only settings that start with `input.`; got {others[0]}")
+    job, folder = load_job({"input": {"path": list(inputs)}}, overrides)
+    rows = convert_files(job.input, folder, output, overwrite)
+    click.echo(f"{rows:,} rows written to {text.printable(str(output))}", err=True)
 
 
 @commands.command()
@@ -81,16 +99,29 @@ def devices() -> None:
         click.echo(f"cuda:{ordinal}  {device.name}  {device.total_memory / 2**30:.1f} GiB")
 
 
+def _overrides(settings: tuple[str, ...]) -> dict[str, Any]:
+    from tailrace.pipeline.yaml_text import parse_yaml
+
+    overrides = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise UsageError(f"--set takes KEY=VALUE; got {setting!r}")
+        is_text = value.startswith("*") or value in ("|", ",", "\t")  # these mean more in YAML
+        overrides[key] = value if is_text else parse_yaml(value, f"--set {key}")
+    return overrides
+
+
 def _run_job(path: Path, overrides: dict[str, Any], overwrite: bool) -> None:
     from tailrace.pipeline.config import load_job
 
     job, folder = load_job(path, overrides)
-    from tailrace.pipeline.runner import Run  # Dask is slow to import, and a bad job needs none
+    from tailrace.pipeline.runner import prepare  # Dask is slow to import, and a bad job needs none
 
-    prepared = Run(job, folder, overwrite)
+    prepared = prepare(job, folder, overwrite)
     result = prepared.execute(first_rows=_FIRST_ROWS)
     rows, seconds = result.report["rows"], result.report["seconds"]
-    where = f"written to {prepared.output}" if prepared.output else "the first of them below"
+    where = f"written to {prepared.output.folder}" if prepared.output else "the first of them below"
     click.echo(f"Done in {seconds:.1f} s: {rows:,} rows, {where}", err=True)
     if not prepared.output:
         click.echo(text.format_rows(result.to_arrow()))

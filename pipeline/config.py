@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import copy
+import codecs
 import difflib
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar, get_args
 
 import pydantic
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_core import ErrorDetails
 
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.moments.model.splines import spline_parts
+from tailrace.kernels.runtime.urls import is_url, without_secrets
 from tailrace.pipeline.yaml_text import load_yaml
 
 JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
@@ -42,6 +43,18 @@ def _number(value: object) -> object:
     return float(value) if isinstance(value, str) and _EXPONENT_FORM.fullmatch(value) else value
 
 
+def _sql(value: object) -> object:
+    """YAML has already read a bare number or truth value."""
+    return repr(value) if isinstance(value, int | float) else value
+
+
+def function_name(function: object) -> str:
+    if isinstance(function, str):
+        return function
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return f"{named.__module__}:{getattr(named, '__qualname__', '')}"
+
+
 def _distinct(names: list[str]) -> list[str]:
     if repeated := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"{repeated[0]!r} is listed twice")
@@ -50,17 +63,58 @@ def _distinct(names: list[str]) -> list[str]:
 
 PathText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
 Real = Annotated[float, BeforeValidator(_number)]
-Names = Annotated[list[str], Field(min_length=1), pydantic.AfterValidator(_distinct)]
+Names = Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)]
+Character = Annotated[str, Field(pattern=r"^[\t -~]$")]
+Sql = Annotated[str, BeforeValidator(_sql)]
+Size: TypeAlias = int | float | str
+Model = TypeVar("Model", bound="Section")
 
 
 class Section(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, strict=True)
 
 
-class Input(Section):
-    path: Annotated[list[PathText], BeforeValidator(_listed), Field(min_length=1)]
+class CsvOptions(Section):
+    delimiter: Character | None = None
+    decimal_point: Character = "."
+    encoding: str = "utf-8"
+    skip_rows: Annotated[int, Field(ge=0)] = 0
+    column_names: Names | None = None
+    null_values: list[str] | None = None
+    types: dict[str, str] = {}
+
+    @pydantic.field_validator("encoding")
+    @classmethod
+    def _known(cls, encoding: str) -> str:
+        try:
+            " ".encode(encoding)
+        except LookupError:
+            raise ValueError(f"there is no text encoding {encoding!r}") from None
+        return codecs.lookup(encoding).name
+
+
+class Reading(Section):
+    """What applies to tables in memory too."""
+
     columns: Names | None = None
     partition_rows: Annotated[int, Field(ge=1)] | None = None
+
+
+class Input(Reading):
+    path: Annotated[list[PathText], BeforeValidator(_listed), Field(min_length=1)]
+    format: Literal["vortex", "parquet", "arrow", "csv"] | None = None
+    prune: bool = True
+    hive: bool = True
+    csv: CsvOptions | None = None
+    storage_options: dict[str, Any] | None = Field(None, repr=False)
+
+    @pydantic.field_serializer("path", when_used="json")
+    def _without_secrets(self, paths: list[str]) -> list[str]:
+        return [without_secrets(path) for path in paths]
+
+    @pydantic.field_serializer("storage_options", when_used="json-unless-none")
+    def _only_keys(self, options: dict[str, Any]) -> dict[str, str]:
+        return dict.fromkeys(options, "***")
 
 
 class MomentsOptions(Section):
@@ -90,10 +144,45 @@ class CalibrateOptions(Section):
     link_deviation: SplineOptions | None = None
 
 
+class MapOptions(Section):
+    function: Any
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _bare_function(cls, value: object) -> object:
+        return {"function": value} if isinstance(value, str) or callable(value) else value
+
+    @pydantic.field_validator("function")
+    @classmethod
+    def _named_or_given(cls, value: object) -> object:
+        if callable(value) or (isinstance(value, str) and re.fullmatch(r".+:[\w.]+", value)):
+            return value
+        raise ValueError(f"it must be module:function or file.py:function; got {value!r}")
+
+    @pydantic.field_serializer("function", when_used="json")
+    def _name(self, function: object) -> str:
+        return function_name(function)
+
+
+class AggregateOptions(Section):
+    by: Annotated[list[str], BeforeValidator(_listed), AfterValidator(_distinct)] = []
+    values: dict[str, Sql] = {}
+
+    @pydantic.model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not (self.by or self.values):
+            raise ValueError("it needs `by`, `values` or both")
+        return self
+
+
 class Step(Section):
+    filter: Sql | None = None
+    derive: Annotated[dict[str, Sql], Field(min_length=1)] | None = None
     moments: MomentsOptions | None = None
     calibrate: CalibrateOptions | None = None
+    map: MapOptions | None = None
     select: Names | None = None
+    aggregate: AggregateOptions | None = None
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -113,13 +202,33 @@ class Step(Section):
 
 class Output(Section):
     path: PathText
-    format: Literal["parquet"] = "parquet"
+    format: Literal["parquet", "vortex", "csv"] = "parquet"
+    escape_formulas: bool = True
+
+    @pydantic.field_validator("path")
+    @classmethod
+    def _local(cls, path: str) -> str:
+        if is_url(path):
+            raise ValueError("it must be a folder on a mounted file system, not a URL")
+        return path
 
 
 class Cluster(Section):
     backend: Literal["auto", "cuda", "cpu", "emulate"] = "auto"
     workers: Annotated[int, Field(ge=1, le=1024)] | None = None
     dashboard_address: str | None = None
+    # These go to dask-cuda as they are.
+    protocol: Literal["tcp", "ucx"] | None = None
+    rmm_pool_size: Size | None = None
+    rmm_maximum_pool_size: Size | None = None
+    rmm_release_threshold: Size | None = None
+    rmm_async: bool | None = None
+    rmm_managed_memory: bool | None = None
+
+    @property
+    def cuda_options(self) -> dict[str, Any]:
+        ours = {"backend", "workers", "dashboard_address"}
+        return self.model_dump(exclude=ours, exclude_none=True)
 
     @pydantic.field_validator("dashboard_address")
     @classmethod
@@ -143,17 +252,28 @@ def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> t
     """The checked job, and the folder that its paths are relative to."""
     data: Any
     if isinstance(source, Mapping):
-        data, name, folder = copy.deepcopy(dict(source)), "the job", Path.cwd()
+        data, name, folder = _copied(source), "the job", Path.cwd()
     else:
         path = Path(source).expanduser()
         data, name, folder = load_yaml(path), str(path), path.absolute().parent
     for key, value in (overrides or {}).items():
         _override(data, key, value)
+    return checked(Job, data, f"{name} is not a valid job"), folder
+
+
+def checked(model: type[Model], data: object, heading: str) -> Model:
     try:
-        return Job.model_validate(data), folder
+        return model.model_validate(data)
     except pydantic.ValidationError as error:
-        problems = "".join(f"\n  {_explain(detail)}" for detail in error.errors())
-        raise UsageError(f"{name} is not a valid job:{problems}") from None
+        problems = "".join(f"\n  {_explain(model, detail)}" for detail in error.errors())
+        raise UsageError(f"{heading}:{problems}") from None
+
+
+def _copied(data: Any) -> Any:
+    """The containers alone, which overrides may change."""
+    if isinstance(data, Mapping):
+        return {key: _copied(value) for key, value in data.items()}
+    return [_copied(item) for item in data] if isinstance(data, list) else data
 
 
 def _override(data: Any, key: str, value: object) -> None:
@@ -168,11 +288,11 @@ def _override(data: Any, key: str, value: object) -> None:
         raise UsageError(f"cannot set {key}: the job has no such place") from None
 
 
-def _explain(detail: ErrorDetails) -> str:
+def _explain(model: type[Section], detail: ErrorDetails) -> str:
     place = detail["loc"]
     key = ".".join(map(str, place)) or "the top level"
     if detail["type"] == "extra_forbidden":
-        allowed = list(_section_at(place[:-1]).model_fields)
+        allowed = list(_section_at(model, place[:-1]).model_fields)
         close = difflib.get_close_matches(str(place[-1]), allowed, n=1)
         hint = f" (did you mean {close[0]}?)" if close else ""
         return f"{key}: unknown key{hint}; allowed: {', '.join(allowed)}"
@@ -182,14 +302,13 @@ def _explain(detail: ErrorDetails) -> str:
         return f"{key}: {detail['ctx']['error']}"
     problem = detail["msg"].replace("Input should", "it should")
     if detail["type"] == "model_type":
-        problem = (
-            f"it should be a mapping with the keys {', '.join(_section_at(place).model_fields)}"
-        )
-    return f"{key}: {problem}; got {repr(detail['input'])[:80]}"
+        keys = ", ".join(_section_at(model, place).model_fields)
+        problem = f"it should be a mapping with the keys {keys}"
+    shown = "" if "storage_options" in place else f"; got {repr(detail['input'])[:80]}"
+    return f"{key}: {problem}{shown}"
 
 
-def _section_at(place: tuple[int | str, ...]) -> type[Section]:
-    section: type[Section] = Job
+def _section_at(section: type[Section], place: tuple[int | str, ...]) -> type[Section]:
     for part in place:
         if isinstance(part, str):
             annotation = section.model_fields[part].annotation

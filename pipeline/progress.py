@@ -18,8 +18,11 @@ def announce(message: str) -> None:
 
 
 @contextlib.contextmanager
-def row_progress(total: int) -> Iterator[Callable[[int], None]]:
+def row_progress(total: int, quiet: bool = False) -> Iterator[Callable[[int], None]]:
     """Gives a function to call with the rows of each finished partition."""
+    if quiet:
+        yield lambda count: None
+        return
     console = Console(stderr=True)
     if console.is_terminal:
         rows = TextColumn("{task.completed:,} of {task.total:,} rows")

@@ -6,25 +6,34 @@ import contextlib
 import copy
 import functools
 import os
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from distributed import Client
 
-from tailrace.kernels.errors import DeviceError, UsageError
+from tailrace.kernels.columns.concat import concat_arrow
+from tailrace.kernels.columns.table import Fallback
+from tailrace.kernels.errors import DeviceError
 from tailrace.kernels.runtime.backends import choose_backend
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.vortex.read import FallbackWarning, describe_fallbacks
-from tailrace.pipeline import cluster, config, graph, progress, report, sinks, sources, steps, tasks
-from tailrace.pipeline.parquet_types import storable_schema
-from tailrace.pipeline.partitions import Partition, plan_partitions
+from tailrace.pipeline import cluster, config, progress, report, tasks
+from tailrace.pipeline.graph import Ending, Graph
+from tailrace.pipeline.inputs.files import FileSource
+from tailrace.pipeline.inputs.memory import Held, HeldSource
+from tailrace.pipeline.outputs.folder import OutputFolder
+from tailrace.pipeline.partitions import Sizing
+from tailrace.pipeline.plan import Plan
+from tailrace.pipeline.steps import Aggregate, build_step
 from tailrace.pipeline.tasks import Outcome, Work, WorkerInfo
 
+ALL_ROWS = sys.maxsize
 # A worker holds a few partitions at once, and a host copy of one while it writes.
 _GPU_PARTITION_BYTES = 1 << 30
 _GPU_PARTITION_SHARE = 16
@@ -35,10 +44,17 @@ _CPU_PARTITION_BYTES = 256 << 20
 class Result:
     report: dict[str, Any]
     _parts: Callable[[], list[pa.Table]] = field(repr=False)
+    _held: HeldSource | None = field(default=None, repr=False)
 
     def to_arrow(self) -> pa.Table:
         """All rows in input order, in host memory."""
-        return pa.concat_tables(self._parts(), promote_options="permissive")
+        return concat_arrow(self._parts())
+
+
+class Connection(NamedTuple):
+    client: Client
+    workers: Sequence[WorkerInfo]
+    cores: int | None = None  # each one's share of its machine, if we know it
 
 
 def run(
@@ -51,125 +67,156 @@ def run(
     """Run a job, given as a YAML file or a dict, on `client`'s cluster or on a new local one.
 
     `overrides` maps dotted keys such as "cluster.backend" to values. `overwrite` allows replacing
-    an earlier output. In a script, call it under `if __name__ == "__main__":`.
+    an earlier output.
     """
-    return Run(*config.load_job(job, overrides), overwrite).execute(client)
+    return prepare(*config.load_job(job, overrides), overwrite).execute(client)
 
 
-class Run:
-    """Building one checks everything that can be checked without a cluster."""
-
-    def __init__(self, job: config.Job, folder: Path, overwrite: bool = False) -> None:
-        self._started = time.perf_counter()
-        self._job = job
-        self._overwrite = overwrite
-        self._steps = steps.build_steps(job.steps)
-        paths = sources.find_files(job.input.path, folder)
-        available = sources.first_schema(paths[0], job.input.columns)
-        steps.output_schema(self._steps, available)
-        names, needed = job.input.columns, steps.needed_columns(self._steps)
-        if needed is not None:
-            names = [name for name in available.names if name in needed]
-        self._files = [sources.inspect(path, names) for path in paths]
-        self._schema = sources.common_schema(self._files)
-        self._output_schema = steps.output_schema(self._steps, self._schema)
-        if not self._output_schema.names:
-            raise UsageError(f"input.path: {paths[0]} has no columns")
-        self._rows = sum(file.rows for file in self._files)
-        self.output = job.output and folder / os.path.expanduser(job.output.path)
-        if self.output:
-            self._output_schema = storable_schema(self._output_schema)
-            sinks.check_output(self.output, overwrite)
-
-    def execute(self, client: Client | None = None, first_rows: int | None = None) -> Result:
-        """With `first_rows`, a job without an output keeps only that many rows of its result."""
-        with self._connect(client) as (connected, workers, cores):
-            work = Work(workers[0].backend, self._schema, self._steps, cores)
-            partitions = self._partitions(workers)
-            names = [sinks.part_name(k, len(partitions)) for k in range(len(partitions))]
-            if self.output:
-                sinks.prepare_output(self.output, self._overwrite)
-                ending = graph.Ending(
-                    tasks.write, [sinks.Part(self.output / n, self._output_schema) for n in names]
-                )
-            else:
-                # A cluster of our own ends with this call, so its tables have to leave it.
-                kept = first_rows or (0 if client else self._rows + 1)
-                ending = graph.Ending(tasks.summarise, _rows_wanted(partitions, kept))
-            outcomes: dict[int, Outcome] = {}
-            tables: dict[int, Any] = {}
-            finishing = graph.run_partitions(connected, len(workers), work, partitions, ending)
-            with progress.row_progress(self._rows) as advance, contextlib.closing(finishing):
-                for number, outcome, table in finishing:
-                    outcomes[number] = outcome
-                    if client and not self.output:
-                        tables[number] = table
-                    advance(partitions[number].stop - partitions[number].start)
-            seconds = time.perf_counter() - self._started
-
-        in_order = [outcomes[number] for number in range(len(partitions))]
-        parts = names if self.output else [None] * len(names)
-        summary = report.build_report(self._job, workers, partitions, parts, in_order, seconds)
-        if self.output:
-            sinks.write_report(self.output, summary)
-        if fallbacks := report.all_fallbacks(in_order):
-            warnings.warn(describe_fallbacks(fallbacks), FallbackWarning, stacklevel=3)
-        if self.output:
-            written = self.output, copy.deepcopy(summary), self._output_schema
-            return Result(summary, functools.partial(sinks.read_output, *written))
-        if client:
-            return Result(summary, lambda: _fetch(client, [tables[k] for k in sorted(tables)]))
-        return Result(summary, lambda: [o.first_rows for o in in_order if o.first_rows is not None])
-
-    @contextlib.contextmanager
-    def _connect(
-        self, client: Client | None
-    ) -> Iterator[tuple[Client, list[WorkerInfo], int | None]]:
-        """A client, its workers with their backends built, and each one's share of the cores."""
-        settings = self._job.cluster
-        if client:
-            workers = _start_workers(client, settings.backend)
-            progress.announce(f"Backend: {workers[0].backend} ({workers[0].reason})")
-            yield client, workers, None
-            return
-        backend, reason = choose_backend(settings.backend)
-        count = cluster.worker_count(backend, settings.workers, self._rows)
-        progress.announce(f"Backend: {backend} ({reason}), {count} worker{'s' * (count > 1)}")
-        with cluster.local_client(backend == "cuda", count, settings.dashboard_address) as started:
-            workers = [info._replace(reason=reason) for info in _start_workers(started, backend)]
-            # dask-cuda binds each worker to the cores near its GPU.
-            yield started, workers, None if backend == "cuda" else max(usable_cores() // count, 1)
-
-    def _partitions(self, workers: Sequence[WorkerInfo]) -> list[Partition]:
-        max_bytes = _CPU_PARTITION_BYTES
-        if workers[0].backend == "cuda":
-            smallest = min(worker.device_memory or 0 for worker in workers)
-            max_bytes = min(_GPU_PARTITION_BYTES, smallest // _GPU_PARTITION_SHARE)
-        added = sum(step.added_row_bytes for step in self._steps)
-        max_rows = self._job.input.partition_rows
-        return plan_partitions(self._files, len(workers), max_bytes, added, max_rows)
+def prepare(job: config.Job, folder: Path, overwrite: bool = False) -> Run:
+    """Checks everything that can be checked without a cluster."""
+    started = time.perf_counter()
+    steps = [build_step(step, number, folder) for number, step in enumerate(job.steps)]
+    plan = Plan(FileSource(job.input, folder), steps, job.input.prune)
+    output = output_folder(job.output, folder, overwrite) if job.output else None
+    described = job.model_dump(mode="json", exclude_none=True)
+    return Run(plan, job.input.partition_rows, job.cluster, output, described, started)
 
 
-def _start_workers(client: Client, requested: str) -> list[WorkerInfo]:
-    progress.announce(f"Dashboard: {client.dashboard_link}")
-    workers: list[WorkerInfo] = list(client.run(tasks.start_backend, requested).values())
+def output_folder(settings: config.Output, folder: Path, overwrite: bool) -> OutputFolder:
+    path = folder / os.path.expanduser(settings.path)
+    return OutputFolder(path, settings.format, overwrite, settings.escape_formulas)
+
+
+def connect(client: Client, backend: str) -> Connection:
+    """With every worker's backend built."""
+    workers: list[WorkerInfo] = list(client.run(tasks.start_backend, backend).values())
     if not workers:
         raise DeviceError("the cluster has no workers")
     if len({worker.backend for worker in workers}) > 1:
         reason = next(worker.reason for worker in workers if worker.backend == "cpu")
         raise DeviceError(f"only some of the workers have a usable GPU ({reason})")
-    return workers
+    return Connection(client, workers)
 
 
-def _rows_wanted(partitions: Sequence[Partition], count: int) -> list[int]:
-    """For each partition, how many rows are still missing from the first `count`."""
-    wanted = []
-    for partition in partitions:
-        wanted.append(max(count, 0))
-        count -= partition.stop - partition.start
-    return wanted
+def own_connection(client: Client, backend: str, reason: str) -> Connection:
+    """To a cluster that we started on this machine."""
+    workers = [info._replace(reason=reason) for info in connect(client, backend).workers]
+    # dask-cuda binds each worker to the cores near its GPU.
+    cores = None if backend == "cuda" else max(usable_cores() // len(workers), 1)
+    return Connection(client, workers, cores)
 
 
-def _fetch(client: Client, tables: Sequence[Any]) -> list[pa.Table]:
+def warn_of_fallbacks(fallbacks: Sequence[Fallback]) -> None:
+    if fallbacks:
+        warnings.warn(describe_fallbacks(fallbacks), FallbackWarning, stacklevel=4)
+
+
+@dataclass(frozen=True)
+class Run:
+    plan: Plan
+    partition_rows: int | None
+    settings: config.Cluster
+    output: OutputFolder | None
+    described: dict[str, Any]  # the job, for the report
+    started: float
+
+    def __post_init__(self) -> None:
+        if self.output:
+            if self.plan.schema is not None:
+                self.output.format.storable(self.plan.schema)
+            self.output.check(self.plan.paths)
+
+    def execute(self, client: Client | None = None, first_rows: int | None = None) -> Result:
+        """With `first_rows`, a job without an output keeps only that many rows of its result."""
+        with self._connection(client) as connection:
+            # A cluster of our own ends with this call, so its tables have to leave it.
+            return self.execute_on(connection, first_rows or (0 if client else ALL_ROWS), False)
+
+    def graph(self, connection: Connection) -> Graph:
+        client, workers, cores = connection
+        plan, max_bytes = self.plan, _CPU_PARTITION_BYTES
+        if workers[0].backend == "cuda":
+            max_bytes = min(worker.device_memory or 0 for worker in workers) // _GPU_PARTITION_SHARE
+            if not any(isinstance(step, Aggregate) for step in plan.steps):
+                max_bytes = min(max_bytes, _GPU_PARTITION_BYTES)
+        sizes = max_bytes, plan.added_row_bytes, self.partition_rows
+        partitions = plan.reading.partitions(Sizing(plan.reading.rows, len(workers), *sizes))
+        work = Work(workers[0].backend, plan.reading.schema, plan.steps, cores)
+        return Graph(client, len(workers), work, partitions)
+
+    def execute_on(self, connection: Connection, first_rows: int, quiet: bool) -> Result:
+        """Without an output or `first_rows`, the tables stay on the workers."""
+        graph, output = self.graph(connection), self.output
+        names = (
+            [output.part_name(k, graph.table_count) for k in range(graph.table_count)]
+            if output
+            else []
+        )
+        ending = Ending(tasks.summarise, lambda number: [first_rows])
+        if output:
+            output.prepare(self.plan.paths)
+            ending = Ending(tasks.write, lambda number: [output, names[number]])
+        finished: dict[int, Outcome] = {}
+        held, schema = [], None
+        with (
+            progress.row_progress(self.plan.reading.rows, quiet) as advance,
+            contextlib.closing(graph.run(ending, advance)) as finishing,
+        ):
+            for number, outcome, table in finishing:
+                finished[number] = outcome
+                schema = (
+                    outcome.schema
+                    if schema is None
+                    else tasks.common_schema(schema, outcome.schema)
+                )
+                if not (output or first_rows):
+                    held.append(Held(table, number, outcome.rows))
+
+        outcomes = [finished[number] for number in sorted(finished)]
+        totals = self.plan.reading.bytes_skipped, time.perf_counter() - self.started
+        summary = report.build_report(
+            self.described, connection.workers, graph, names, outcomes, *totals
+        )
+        if output:
+            output.write_report(summary)
+        if summary["escaped_cells"]:
+            progress.announce(
+                f"{summary['escaped_cells']:,} cells that a spreadsheet would run got a leading "
+                "apostrophe; `escape_formulas: false` leaves them as they are"
+            )
+        warn_of_fallbacks([Fallback(**item) for item in summary["fallbacks"]])
+        if output:
+            return Result(
+                summary, functools.partial(output.read_parts, copy.deepcopy(summary), schema)
+            )
+        if first_rows:
+            return Result(
+                summary, lambda: [concat_arrow([o.first_rows for o in outcomes])[:first_rows]]
+            )
+        source = HeldSource(schema, sorted(held, key=lambda table: table.number))
+        return Result(summary, functools.partial(_fetch, connection.client, source), source)
+
+    @contextlib.contextmanager
+    def _connection(self, client: Client | None) -> Iterator[Connection]:
+        settings = self.settings
+        if client:
+            progress.announce(f"Dashboard: {client.dashboard_link}")
+            connection = connect(client, settings.backend)
+            progress.announce("Backend: {} ({})".format(*connection.workers[0]))
+            yield connection
+            return
+        backend, reason = choose_backend(settings.backend)
+        count = cluster.worker_count(backend, settings.workers, self.plan.reading.rows)
+        progress.announce(f"Backend: {backend} ({reason}), {count} worker{'s' * (count > 1)}")
+        options = cluster.cuda_options(settings, backend)
+        with cluster.local_client(
+            backend == "cuda", count, settings.dashboard_address, **options
+        ) as own:
+            progress.announce(f"Dashboard: {own.dashboard_link}")
+            yield own_connection(own, backend, reason)
+
+
+def _fetch(client: Client, source: HeldSource) -> list[pa.Table]:
     # Converted on the workers, so that this process needs no GPU.
-    return list(client.gather(client.map(tasks.to_host, tables), direct=True))
+    on_host = client.map(tasks.to_host, [table.future for table in source.tables])
+    return list(client.gather(on_host, direct=True))

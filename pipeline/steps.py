@@ -1,35 +1,79 @@
-"""The steps of a job. Each is checked against a schema before any data is read."""
+"""The steps of a job. Each is checked before any data is read, if its input's schema is known."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, Protocol
 
 import pyarrow as pa
 
 from tailrace.kernels.columns.table import Table, column_index
+from tailrace.kernels.compute.aggregate import stages
+from tailrace.kernels.compute.aggregate.plan import Aggregation, parse_value, plan_aggregation
+from tailrace.kernels.compute.expressions import sql
+from tailrace.kernels.compute.expressions.binder import condition_program, values_program
+from tailrace.kernels.compute.expressions.evaluate import evaluate, filter_rows, result_types
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.moments.api import moment_fields, with_moments
 from tailrace.kernels.moments.inputs import CELL_COLUMNS, require_numbers
 from tailrace.kernels.moments.model.api import CALIBRATION_FIELDS, with_calibration
 from tailrace.kernels.moments.model.splines import Spline, as_spline
 from tailrace.pipeline import config
+from tailrace.pipeline.inputs.source import selected
+from tailrace.pipeline.user_function import UserFunction
 
 
 class Step(Protocol):
     name: ClassVar[str]
 
-    @property
-    def added_row_bytes(self) -> int: ...
+    def schema(self, given: pa.Schema) -> pa.Schema | None:
+        """The output's schema, None if only running can tell, or a UsageError."""
 
-    def needs(self, wanted: set[str] | None) -> set[str] | None:
-        """The input columns that it takes to give the `wanted` ones; None is all of them."""
-
-    def schema(self, given: pa.Schema) -> pa.Schema:
-        """The output's schema, or a UsageError."""
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        """The input columns that it takes to give the `wanted` ones. Other names do no harm."""
 
     def apply(self, table: Table) -> Table: ...
+
+
+@dataclass(frozen=True)
+class Filter:
+    name: ClassVar[str] = "filter"
+    condition: str
+    kept: tuple[str, ...] | None = None  # the columns that later steps use
+
+    def schema(self, given: pa.Schema) -> pa.Schema:
+        condition_program(self.condition, given)
+        return selected(given, self.kept, "its input")
+
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        return wanted | set(condition_program(self.condition, given).columns)
+
+    def apply(self, table: Table) -> Table:
+        return filter_rows(condition_program(self.condition, table.schema), table, self.kept)
+
+
+@dataclass(frozen=True)
+class Derive:
+    name: ClassVar[str] = "derive"
+    values: tuple[tuple[str, str], ...]
+
+    def schema(self, given: pa.Schema) -> pa.Schema:
+        fields = {field.name: field for field in (*given, *self._fields(given))}
+        return pa.schema(fields.values())
+
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        # A column that is replaced stays wanted, since the new one takes its place.
+        return wanted | set(values_program(self.values, given).columns)
+
+    def apply(self, table: Table) -> Table:
+        columns = evaluate(values_program(self.values, table.schema), table)
+        return table.with_columns(self._fields(table.schema), columns)
+
+    def _fields(self, given: pa.Schema) -> list[pa.Field]:
+        types = result_types(values_program(self.values, given), given)
+        return [pa.field(name, kind) for (name, _), kind in zip(self.values, types, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -38,16 +82,11 @@ class Moments:
     max_degree: int
     value: bool = False
 
-    @property
-    def added_row_bytes(self) -> int:
-        return 8 * (self.max_degree + 1 + self.value) + 1
-
-    def needs(self, wanted: set[str] | None) -> set[str] | None:
-        # A column that clashes with one of ours stays wanted, so that `schema` reports it.
-        return None if wanted is None else wanted | set(CELL_COLUMNS)
-
     def schema(self, given: pa.Schema) -> pa.Schema:
         return _extended(given, CELL_COLUMNS, moment_fields(self.max_degree, self.value))
+
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        return wanted | set(CELL_COLUMNS)
 
     def apply(self, table: Table) -> Table:
         return with_moments(table, self.max_degree, self.value)
@@ -60,16 +99,65 @@ class Calibrate:
     b: str
     score_warp: Spline
     link_deviation: Spline
-    added_row_bytes: int = 25
-
-    def needs(self, wanted: set[str] | None) -> set[str] | None:
-        return None if wanted is None else wanted | {self.q, self.b}
 
     def schema(self, given: pa.Schema) -> pa.Schema:
         return _extended(given, (self.q, self.b), CALIBRATION_FIELDS)
 
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        return wanted | {self.q, self.b}
+
     def apply(self, table: Table) -> Table:
         return with_calibration(table, self.q, self.b, self.score_warp, self.link_deviation)
+
+
+@dataclass(frozen=True)
+class Map:
+    name: ClassVar[str] = "map"
+    function: UserFunction
+
+    def schema(self, given: pa.Schema) -> None:
+        return None
+
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        return set(given.names)
+
+    def apply(self, table: Table) -> Table:
+        return self.function(table)
+
+
+@dataclass(frozen=True)
+class Select:
+    name: ClassVar[str] = "select"
+    columns: tuple[str, ...]
+
+    def schema(self, given: pa.Schema) -> pa.Schema:
+        return selected(given, self.columns, "its input")
+
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        return set(self.columns)
+
+    def apply(self, table: Table) -> Table:
+        return table.select(self.columns)
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    name: ClassVar[str] = "aggregate"
+    by: tuple[str, ...]
+    values: tuple[tuple[str, str], ...]
+
+    def plan(self, given: pa.Schema) -> Aggregation:
+        return plan_aggregation(self.by, self.values, given)
+
+    def schema(self, given: pa.Schema) -> pa.Schema:
+        return self.plan(given).schema
+
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        return set(self.plan(given).columns)
+
+    def apply(self, table: Table) -> Table:
+        plan = self.plan(table.schema)
+        return stages.result(plan, stages.partial(plan, table))
 
 
 def _extended(given: pa.Schema, numbers: Sequence[str], added: Sequence[pa.Field]) -> pa.Schema:
@@ -82,50 +170,43 @@ def _extended(given: pa.Schema, numbers: Sequence[str], added: Sequence[pa.Field
     return pa.schema([*given, *added])
 
 
-@dataclass(frozen=True)
-class Select:
-    name: ClassVar[str] = "select"
-    columns: tuple[str, ...]
-    added_row_bytes: int = 0
-
-    def needs(self, wanted: set[str] | None) -> set[str] | None:
-        return set(self.columns)
-
-    def schema(self, given: pa.Schema) -> pa.Schema:
-        return pa.schema(given[column_index(given.names, n, "its input")] for n in self.columns)
-
-    def apply(self, table: Table) -> Table:
-        return table.select(self.columns)
-
-
-def build_steps(configured: Sequence[config.Step]) -> tuple[Step, ...]:
-    return tuple(_build(step, f"steps.{number}") for number, step in enumerate(configured))
-
-
-def _build(step: config.Step, key: str) -> Step:
-    if step.moments:
-        return Moments(step.moments.max_degree, step.moments.value)
+def build_step(step: config.Step, number: int, folder: Path) -> Step:
+    """Checks what needs no schema. `folder` is where a user's file is looked for."""
+    key = f"steps.{number}.{next(name for name, value in step if value is not None)}"
     if step.calibrate:
         options = step.calibrate.model_dump()
-        warp, link = (
-            as_spline(options[name], f"{key}.calibrate.{name}")
-            for name in ("score_warp", "link_deviation")
-        )
+        warp, link = (as_spline(options[n], f"{key}.{n}") for n in ("score_warp", "link_deviation"))
         return Calibrate(step.calibrate.q, step.calibrate.b, warp, link)
+    try:
+        if step.filter is not None:
+            sql.parse(step.filter)
+            return Filter(step.filter)
+        if step.derive:
+            for text in step.derive.values():
+                sql.parse(text)
+            return Derive(tuple(step.derive.items()))
+        if step.aggregate:
+            for text in step.aggregate.values.values():
+                parse_value(text)
+            return Aggregate(tuple(step.aggregate.by), tuple(step.aggregate.values.items()))
+        if step.map:
+            return Map(UserFunction.find(step.map.function, folder))
+    except UsageError as error:
+        raise UsageError(f"{key}: {error}") from None
+    if step.moments:
+        return Moments(step.moments.max_degree, step.moments.value)
     return Select(tuple(step.select or ()))
 
 
-def needed_columns(steps: Sequence[Step]) -> set[str] | None:
-    wanted = None
-    for step in reversed(steps):
-        wanted = step.needs(wanted)
-    return wanted
-
-
-def output_schema(steps: Sequence[Step], schema: pa.Schema) -> pa.Schema:
+def schemas_through(steps: Sequence[Step], schema: pa.Schema) -> list[pa.Schema]:
+    """The input's schema and then each step's, as far as they can be known."""
+    schemas = [schema]
     for number, step in enumerate(steps):
         try:
-            schema = step.schema(schema)
+            found = step.schema(schemas[-1])
         except UsageError as error:
             raise UsageError(f"steps.{number}.{step.name}: {error}") from None
-    return schema
+        if found is None:
+            break
+        schemas.append(found)
+    return schemas

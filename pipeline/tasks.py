@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from distributed.metrics import context_meter
 
 import tailrace.pipeline.transport  # noqa: F401 - Dask must know the tables that tasks return
 from tailrace.kernels.columns.table import ReadReport, Table
-from tailrace.kernels.errors import FileError
+from tailrace.kernels.columns.take import slice_rows
+from tailrace.kernels.columns.types import common_field
+from tailrace.kernels.compute.aggregate import stages
+from tailrace.kernels.compute.aggregate.plan import Aggregation
+from tailrace.kernels.errors import FunctionError, TailraceError
 from tailrace.kernels.runtime.backends import choose_backend, device_for
 from tailrace.kernels.runtime.cores import limit_cores
-from tailrace.kernels.vortex.read import read_table
-from tailrace.pipeline import sinks
-from tailrace.pipeline.partitions import Partition
-from tailrace.pipeline.steps import Step
+from tailrace.pipeline.outputs.folder import OutputFolder
+from tailrace.pipeline.steps import Aggregate, Step
+
+# A partial table remembers the columns that it was made from, since after a map no plan knows them.
+_MADE_FROM = b"made from"
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,16 @@ class Work:
     steps: tuple[Step, ...]
     cores: int | None  # a worker's share of its machine, if we know it
 
+    @property
+    def split(self) -> int:
+        """The number of the first aggregate step, from which on there is one table."""
+        numbers = (k for k, step in enumerate(self.steps) if isinstance(step, Aggregate))
+        return next(numbers, len(self.steps))
+
+    @property
+    def aggregate(self) -> Aggregate | None:
+        return next((step for step in self.steps if isinstance(step, Aggregate)), None)
+
 
 class WorkerInfo(NamedTuple):
     backend: str
@@ -38,8 +56,10 @@ class WorkerInfo(NamedTuple):
 
 class Outcome(NamedTuple):
     rows: int
+    schema: pa.Schema
     report: ReadReport
     first_rows: pa.Table | None = None
+    escaped_cells: int = 0
 
 
 def start_backend(requested: str) -> WorkerInfo:
@@ -51,36 +71,112 @@ def start_backend(requested: str) -> WorkerInfo:
     return WorkerInfo(backend, reason, device.name, device.total_memory)
 
 
-def process(work: Work, partition: Partition) -> Table:
+def process(work: Work, given: Any, description: str) -> Table:
+    """A partition's result or, for a job that aggregates, its partial result."""
     if work.cores:
         limit_cores(work.cores)
-    device = device_for(work.backend)
-    with context_meter.meter("decode"):
-        rows = slice(partition.start, partition.stop)
-        read = read_table(device, partition.path, work.schema.names, rows)
-    if read.num_rows != partition.stop - partition.start:
-        raise FileError(f"{partition} are gone: the file changed during the run")
-    table = Table(device, list(work.schema), read.columns, read.num_rows, read.report)
-    for step in work.steps:
-        with context_meter.meter(step.name):
-            table = step.apply(table)
-            if device:
-                device.synchronize()  # so that its time, and any fault, is charged to this task
-    return table
+    with _explained(after=f"(in {description})"):
+        table = _apply(work, range(work.split), _load(work, given))
+        if work.aggregate:
+            with _running(work, work.split, table):
+                plan = work.aggregate.plan(table.schema)
+                made_from = table.select(list(dict.fromkeys(plan.columns))).schema
+                table = _marked(stages.partial(plan, table), made_from)
+        return table
 
 
-def write(table: Table, part: sinks.Part) -> Outcome:
+def merge(work: Work, *partials: Table) -> Table:
+    with _running(work, work.split, partials[0]):
+        plan, made_from = _plan_of(work, partials)
+        return _marked(stages.merge(plan, partials), made_from)
+
+
+def finish(work: Work, *partials: Table) -> Table:
+    """The last merge, and the steps that follow it."""
+    with _running(work, work.split, partials[0]):
+        plan, _ = _plan_of(work, partials)
+        table = stages.result(plan, stages.merge(plan, partials))
+    return _apply(work, range(work.split + 1, len(work.steps)), table)
+
+
+def write(table: Table, output: OutputFolder, name: str) -> Outcome:
     with context_meter.meter("write"):
-        sinks.write_part(table.to_arrow(), part)
-    return summarise(table)
+        escaped = output.write_part(table.to_arrow(), name)
+    return summarise(table)._replace(escaped_cells=escaped)
 
 
 def summarise(table: Table, first_rows: int = 0) -> Outcome:
-    head = to_host(table) if first_rows else None
-    if head is not None and first_rows < len(table):
-        head = head.take(list(range(first_rows)))  # a slice would travel with all its buffers
-    return Outcome(table.num_rows, table.report, head)
+    head = slice_rows(table, 0, min(first_rows, len(table))).to_arrow() if first_rows else None
+    if head is not None and first_rows < len(table) and not table.device:
+        head = head.take(np.arange(first_rows))  # a slice would travel with all its buffers
+    return Outcome(table.num_rows, table.schema, table.report, head)
 
 
 def to_host(table: Table) -> pa.Table:
     return table.to_arrow()
+
+
+def common_schema(a: pa.Schema, b: pa.Schema) -> pa.Schema:
+    """Of two partitions. Only a user's function can make them differ."""
+    fields = [common_field(x, y) for x, y in zip(a, b, strict=False)]
+    if a.names != b.names or any(field is None for field in fields):
+        first, second = (", ".join(f"{f.name}: {f.type}" for f in schema) for schema in (a, b))
+        raise FunctionError(
+            f"a map step must give every partition the same columns; one has {first} "
+            f"and another has {second}"
+        )
+    return pa.schema(fields)
+
+
+def _load(work: Work, given: Any) -> Table:
+    device = device_for(work.backend)
+    with context_meter.meter("decode"):
+        if not isinstance(given, Table):
+            table: Table = given.load(device, work.schema)
+        elif given.device is device:
+            table = given.select(work.schema.names).with_report(ReadReport())
+        else:
+            table = Table.from_arrow(device, given.to_arrow())
+        if device:
+            device.synchronize()
+    return table
+
+
+def _apply(work: Work, numbers: range, table: Table) -> Table:
+    for number in numbers:
+        with _running(work, number, table):
+            work.steps[number].schema(table.schema)  # after a map, this is the first check
+            table = work.steps[number].apply(table)
+    return table
+
+
+@contextlib.contextmanager
+def _running(work: Work, number: int, table: Table) -> Iterator[None]:
+    name = work.steps[number].name
+    with _explained(before=f"steps.{number}.{name}:"), context_meter.meter(name):
+        yield
+        if table.device:
+            table.device.synchronize()  # so that its time, and any fault, is charged to this step
+
+
+@contextlib.contextmanager
+def _explained(before: str = "", after: str = "") -> Iterator[None]:
+    try:
+        yield
+    except TailraceError as error:
+        first, newline, rest = str(error).partition("\n")
+        raise type(error)(f"{before} {first} {after}".strip() + newline + rest) from None
+
+
+def _marked(partial: Table, made_from: pa.Schema) -> Table:
+    first = partial.schema.field(0).with_metadata({_MADE_FROM: made_from.serialize().to_pybytes()})
+    return partial.with_columns([first], partial.columns[:1])
+
+
+def _plan_of(work: Work, partials: Sequence[Table]) -> tuple[Aggregation, pa.Schema]:
+    assert work.aggregate
+    marks = (partial.schema.field(0).metadata[_MADE_FROM] for partial in partials)
+    made_from, *others = (pa.ipc.read_schema(pa.py_buffer(mark)) for mark in dict.fromkeys(marks))
+    for other in others:
+        made_from = common_schema(made_from, other)
+    return work.aggregate.plan(made_from), made_from

@@ -5,15 +5,19 @@ Unregistered, a table would count as a few dozen bytes of host data and never le
 
 from __future__ import annotations
 
+import copyreg
 import importlib.util
+import pickle
 from typing import Any
 
 import pyarrow as pa
 from dask.sizeof import sizeof
+from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
 from distributed.protocol.serialize import dask_deserialize, dask_serialize
 
-from tailrace.kernels.columns.table import Fallback, ReadReport, Table
-from tailrace.kernels.runtime.backends import device_for
+from tailrace.kernels.columns.buffers import put_together, take_apart
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.runtime.backends import device, device_for
 
 
 def _size(table: Table) -> int:
@@ -24,26 +28,45 @@ def _serialize(table: Table) -> tuple[dict[str, Any], list[memoryview]]:
     host, sink = table.to_arrow(), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, host.schema) as writer:
         writer.write_table(host)
-    report = table.report
-    fallbacks = [list(fallback) for fallback in report.fallbacks]
-    header = {"backend": table.backend, "report": [report.launches, fallbacks, report.bytes_read]}
+    header = {"backend": table.backend, "report": pickle.dumps(table.report)}
     return header, [memoryview(sink.getvalue()).cast("B")]
 
 
 def _deserialize(header: dict[str, Any], frames: list[Any]) -> Table:
-    launches, fallbacks, bytes_read = header["report"]
-    report = ReadReport(launches, [Fallback(*item) for item in fallbacks], bytes_read)
     host = pa.ipc.open_stream(pa.py_buffer(frames[0])).read_all()
-    return Table.from_arrow(device_for(header["backend"]), host, report)
+    return Table.from_arrow(device_for(header["backend"]), host, pickle.loads(header["report"]))
+
+
+def _serialize_on_device(table: Table) -> tuple[dict[str, Any], list[Any]]:
+    """For UCX, which sends device memory as it is."""
+    if table.device is None or table.backend != "cuda":
+        raise NotImplementedError  # Dask then tries its next serializer
+    outline, buffers = take_apart(table)
+    table.device.synchronize()
+    return {"outline": pickle.dumps(outline)}, buffers
+
+
+def _deserialize_on_device(header: dict[str, Any], frames: list[Any]) -> Table:
+    import cupy
+
+    buffers = (cupy.asarray(frame).view("u1") for frame in frames)
+    return put_together(device("cuda"), pickle.loads(header["outline"]), buffers)
 
 
 def _is_on_device(table: Table) -> bool:
     return table.device is not None
 
 
+# PyArrow's own pickles of these two forget whether items can be null, and whether keys are sorted.
+copyreg.pickle(pa.FixedSizeListType, lambda kind: (pa.list_, (kind.value_field, kind.list_size)))
+copyreg.pickle(
+    pa.MapType, lambda kind: (pa.map_, (kind.key_field, kind.item_field, kind.keys_sorted))
+)
 sizeof.register(Table, _size)
 dask_serialize.register(Table, _serialize)
 dask_deserialize.register(Table, _deserialize)
+cuda_serialize.register(Table, _serialize_on_device)
+cuda_deserialize.register(Table, _deserialize_on_device)
 if importlib.util.find_spec("dask_cuda"):
     from dask_cuda.is_device_object import is_device_object
 

@@ -21,6 +21,7 @@ def pytest_addoption(parser):
         default=[],
         help="also decode a folder that tests/support/corpus.py wrote under another vortex-data",
     )
+    parser.addoption("--parquet", help="also read each Parquet file of this folder")
 
 
 def pytest_configure(config):

@@ -1,19 +1,25 @@
 """Each workflow on a cluster of its own, against an independent answer or the cpu backend's."""
 
+import importlib.util
 import json
+import math
 
 import numpy as np
+import pyarrow.parquet as pq
+import pytest
 from scipy.interpolate import PPoly
 from support import model
 from support.compare import assert_same, read_with_vortex
+from support.sql import assert_like_duckdb, duck
 from support.workflows import load_workflow
 
 import tailrace
+from tailrace.pipeline import demo
 
 
 def test_flights(tmp_path, backend):
     workflow = load_workflow("flights")
-    assert_same(workflow.main(tmp_path, backend), workflow.load_flights())
+    assert_same(workflow.main(tmp_path, backend), demo.flights())
     report = json.loads((tmp_path / "out/flights/_report.json").read_text())
     assert (report["backend"], report["fallbacks"]) == (backend, [])
 
@@ -47,3 +53,62 @@ def test_calibrate(tmp_path, backend):
     ]
     for row in result.take(np.arange(0, len(result), len(result) // 20)).to_pylist():
         assert abs(row["intercept"] - model.intercept(row["q"], row["b"], *splines)) <= 1e-10
+
+
+Q1 = """
+select l_returnflag, l_linestatus, sum(l_quantity), sum(l_extendedprice),
+  sum(l_extendedprice * (1 - l_discount)), sum(l_extendedprice * (1 - l_discount) * (1 + l_tax)),
+  avg(l_quantity), avg(l_extendedprice), avg(l_discount), count(*)
+from t where l_shipdate <= date '1998-12-01' - interval 90 day group by 1, 2 order by 1, 2
+"""
+Q6 = """
+select sum(l_extendedprice * l_discount) from t where year(l_shipdate) = 1994
+  and l_discount between 0.06 - 0.01 and 0.06 + 0.01 and l_quantity < 24
+"""
+DELAYS = """
+select carrier, count(*), count_if(arr_delay > 15), avg(arr_delay), max(arr_delay),
+  round(100 * avg((arr_delay > 15)::int), 1)
+from t where arr_delay is not null group by 1 order by 1
+"""
+
+
+def assert_answers(found, query, table, config_name, folder):
+    """Where DuckDB is missing, the cpu backend stands in for it, and must give the same bits."""
+    if importlib.util.find_spec("duckdb"):
+        assert_like_duckdb(found, duck(query, t=table))
+    else:
+        overrides = {"cluster.backend": "cpu", "output": None}
+        assert_same(found, tailrace.run(folder / config_name, overrides=overrides).to_arrow())
+
+
+def test_tpch(tmp_path, backend):
+    answers = load_workflow("tpch").main(tmp_path, backend, "0.01")
+    lineitem = pq.read_table(tmp_path / "data/lineitem.parquet")
+    for found, query, name in zip(answers, (Q1, Q6), ("q1", "q6"), strict=True):
+        assert_answers(found, query, lineitem, f"tpch_{name}.yaml", tmp_path)
+
+
+def test_flight_delays(tmp_path, backend):
+    found = load_workflow("flight_delays").main(tmp_path, backend)
+    assert_answers(found, DELAYS, demo.flights(), "flight_delays.yaml", tmp_path)
+    assert (tmp_path / "out/flight_delays/part-00000.csv").read_text().startswith('"carrier",')
+
+
+def test_subject_moments(tmp_path, backend):
+    workflow = load_workflow("subject_moments")
+    found = workflow.main(tmp_path, backend)
+    cells = tailrace.moments(demo.subject_cells(workflow.SUBJECTS), 2, backend=backend, value=True)
+    columns = np.column_stack([cells.to_host().values, cells.to_host().value])
+    assert found["subject"].to_pylist() == list(range(workflow.SUBJECTS))
+    for name, column in zip(("m0", "m1", "m2", "value"), columns.T, strict=True):
+        sums = [math.fsum(terms) for terms in column.reshape(workflow.SUBJECTS, -1)]
+        np.testing.assert_array_equal(found[name], sums)
+
+
+def test_train_torch(tmp_path, backend):
+    pytest.importorskip("torch")
+    weights = load_workflow("train_torch").main(tmp_path, backend)
+    rows = demo.flights().select(["dep_delay", "distance", "arr_delay"]).drop_null()
+    departed, distance, arrived = (column.to_numpy() for column in rows.columns)
+    design = np.column_stack([np.ones(len(rows)), departed / 60, np.log(distance / 1000)])
+    np.testing.assert_allclose(weights, np.linalg.lstsq(design, arrived / 60)[0], atol=0.02)

@@ -48,3 +48,15 @@ extern "C" __global__ void fill_unset(const void* values, const u8* validity, u6
   if (width == 4) fill_one<u32>(values, out, i, bit_at(validity, i), fill);
   if (width == 8) fill_one<u64>(values, out, i, bit_at(validity, i), fill);
 }
+
+extern "C" __global__ void pack(const u8* values, u64 length, u32* out) {
+  const u64 i = global_thread();
+  store_warp_bits(out, length, i < length && values[i]);
+}
+
+// A warp fills a word of `out`, so the first one starts before the first bit.
+extern "C" __global__ void append(const u8* bits, u64 length, u32* out, u64 at) {
+  const u64 i = global_thread() - at % WARP;
+  const u32 word = __ballot_sync(WHOLE_WARP, i < length && (!bits || bit_at(bits, i)));
+  if (word && threadIdx.x % WARP == 0) out[(at + i) / WARP] |= word;
+}

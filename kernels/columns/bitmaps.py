@@ -7,7 +7,6 @@ import numpy as np
 from tailrace.kernels.runtime import sources
 from tailrace.kernels.runtime.device import Device, DeviceArray
 
-_BLOCK = 256
 _COUNTING_THREADS = 1 << 18
 
 
@@ -41,6 +40,21 @@ def unpack(device: Device, bits: DeviceArray, length: int) -> DeviceArray:
     return out
 
 
+def pack(device: Device, values: DeviceArray, length: int) -> DeviceArray:
+    """From a byte for each value."""
+    out = allocate(device, length)
+    _launch(device, "pack", length, values, np.uint64(length), out)
+    return out
+
+
+def append(
+    device: Device, out: DeviceArray, at: int, bits: DeviceArray | None, length: int
+) -> None:
+    """Put bits at bit `at` of `out`, which is clear from there on. None stands for all set."""
+    arguments = np.uint64(0) if bits is None else bits, np.uint64(length), out, np.uint64(at)
+    _launch(device, "append", length + at % 32, *arguments)
+
+
 def fill_unset(
     device: Device, values: DeviceArray, validity: DeviceArray, length: int, fill: np.generic
 ) -> DeviceArray:
@@ -56,4 +70,4 @@ def fill_unset(
 def _launch(device: Device, name: str, threads: int, *arguments: object) -> None:
     if threads:
         kernel = device.compile(sources.load("columns/bitmaps.cu")).kernel(name)
-        kernel.launch(*arguments, grid=-(-threads // _BLOCK), block=_BLOCK)
+        kernel.launch_over(threads, *arguments)

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.kernels.columns import bitmaps, tensors
+from tailrace.kernels.columns.types import storage_type, with_large_offsets
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.device import Device, DeviceArray
 
@@ -249,27 +250,6 @@ def numeric_column(device: Device | None, array: Any) -> Column:
         return HostColumn(pa.chunked_array([array]))
     arrow_type = pa.from_numpy_dtype(array.dtype)
     return DeviceColumn(device, arrow_type, len(array), [None, array.view(np.uint8)])
-
-
-def storage_type(arrow_type: pa.DataType) -> pa.DataType:
-    return getattr(arrow_type, "storage_type", arrow_type)
-
-
-def with_large_offsets(arrow_type: pa.DataType) -> pa.DataType:
-    """The type with 64-bit offsets, wherever Arrow has such a form."""
-    if pa.types.is_string(arrow_type):
-        return pa.large_string()
-    if pa.types.is_binary(arrow_type):
-        return pa.large_binary()
-    if arrow_type == pa.json_():
-        return pa.json_(pa.large_string())
-    if pa.types.is_struct(arrow_type):
-        return pa.struct(field.with_type(with_large_offsets(field.type)) for field in arrow_type)
-    if pa.types.is_list(arrow_type) or pa.types.is_fixed_size_list(arrow_type):
-        item = arrow_type.value_field.with_type(with_large_offsets(arrow_type.value_type))
-        size = getattr(arrow_type, "list_size", None)
-        return pa.large_list(item) if size is None else pa.list_(item, size)
-    return arrow_type
 
 
 def one_array(chunks: pa.ChunkedArray) -> pa.Array:

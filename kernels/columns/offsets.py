@@ -22,15 +22,15 @@ class Offsets(NamedTuple):
     total: int
 
 
-def from_lengths(device: Device, lengths: DeviceArray, count: int) -> Offsets:
-    """The `count + 1` offsets of uint32 lengths: 4 bytes each if that is enough, else 8."""
+def from_lengths(device: Device, lengths: DeviceArray, count: int, width: int = 4) -> Offsets:
+    """The `count + 1` offsets of uint32 lengths: `width` bytes each if that is enough, else 8."""
     module = device.compile(sources.load("columns/offsets.cu"), OPTIONS)
     tiles = count // _TILE + 1
     sums = device.empty(tiles + 1, np.uint64)
     module.kernel("sum_tiles").launch(lengths, np.uint64(count), sums, grid=tiles, block=_BLOCK)
     module.kernel("scan_sums").launch(sums, np.uint64(tiles), grid=1, block=_BLOCK)
     total = int(device.download(sums[tiles:])[0])
-    width = 4 if total <= MAX_SMALL_OFFSET else 8
+    width = width if total <= MAX_SMALL_OFFSET else 8
     buffer = device.empty((count + 1) * width)
     write = module.kernel(f"write_offsets_{width}")
     write.launch(lengths, np.uint64(count), sums, buffer, grid=tiles, block=_BLOCK)

@@ -28,6 +28,16 @@ class ReadReport:
     launches: int = 0
     fallbacks: list[Fallback] = field(default_factory=list)
     bytes_read: int = 0
+    bytes_skipped: int = 0  # of the same columns, thanks to statistics
+
+    @classmethod
+    def total(cls, reports: Sequence[ReadReport]) -> ReadReport:
+        return cls(
+            sum(report.launches for report in reports),
+            list(dict.fromkeys(item for report in reports for item in report.fallbacks)),
+            sum(report.bytes_read for report in reports),
+            sum(report.bytes_skipped for report in reports),
+        )
 
 
 class Table:
@@ -76,6 +86,10 @@ class Table:
     def __iter__(self) -> Iterator[str]:
         return iter(self.column_names)
 
+    def keys(self) -> list[str]:
+        """So that `{**table, "name": array}` works."""
+        return self.column_names
+
     def __getitem__(self, name: str) -> Column:
         return self.columns[column_index(self.column_names, name, "the table")]
 
@@ -89,8 +103,18 @@ class Table:
         return Table(self.device, fields, columns, self.num_rows, self.report)
 
     def with_columns(self, fields: Sequence[pa.Field], columns: Sequence[Column]) -> Table:
-        all_fields, all_columns = (*self._fields, *fields), (*self.columns, *columns)
+        """A column takes the place of one with its name, or else goes last."""
+        all_fields, all_columns, names = list(self._fields), list(self.columns), self.column_names
+        for new, column in zip(fields, columns, strict=True):
+            at = names.index(new.name) if new.name in names else len(all_fields)
+            all_fields[at : at + 1], all_columns[at : at + 1] = [new], [column]
         return Table(self.device, all_fields, all_columns, self.num_rows, self.report)
+
+    def with_rows(self, columns: Sequence[Column], num_rows: int) -> Table:
+        return Table(self.device, self._fields, columns, num_rows, self.report)
+
+    def with_report(self, report: ReadReport) -> Table:
+        return Table(self.device, self._fields, self.columns, self.num_rows, report)
 
     def to_arrow(self) -> pa.Table:
         """The table in host memory."""

@@ -13,7 +13,7 @@ from tailrace.kernels.errors import UsageError
 # DLPack and the Arrow C Device interface number devices alike.
 DEVICE_CPU = 1
 DEVICE_CUDA = 2
-ON_GPU = (DEVICE_CUDA, 13)  # or in managed memory
+_ON_GPU = (DEVICE_CUDA, 13)  # or in managed memory
 
 
 def element_layout(arrow_type: pa.DataType) -> tuple[np.dtype[Any], tuple[int, ...]]:
@@ -34,6 +34,10 @@ def element_layout(arrow_type: pa.DataType) -> tuple[np.dtype[Any], tuple[int, .
         f"a column of {arrow_type} is no tensor: only numbers, bools, dates, times and "
         "fixed-size lists of them are. Hand it over through Arrow instead"
     )
+
+
+def is_on_gpu(values: Any) -> bool:
+    return hasattr(values, "__dlpack_device__") and values.__dlpack_device__()[0] in _ON_GPU
 
 
 def refuse_nulls(null_count: int) -> None:

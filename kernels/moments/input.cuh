@@ -23,10 +23,4 @@ struct Input {
     const u32 spare = 64 - 8 * width;
     return kind == 'u' ? double(bits) : double(i64(bits << spare) >> spare);
   }
-
-  __device__ static double from_half(u32 bits) {
-    const u32 magnitude = (bits & 0x7FFF) << 13, sign = bits >> 15 << 31;
-    const bool is_finite = (bits & 0x7C00) != 0x7C00;
-    return double(__uint_as_float(sign | magnitude | (is_finite ? 0 : 0x7F800000))) * 0x1p112;
-  }
 };

@@ -32,11 +32,6 @@ class Numbers(NamedTuple):
         return [device.address(array), stride, bitmap, ord(array.dtype.kind), array.itemsize]
 
 
-def struct(*words: int) -> np.void:
-    """A kernel argument of 64-bit fields."""
-    return np.void(np.array(words, np.int64).tobytes())
-
-
 def cell_inputs(device: Device | None, cells: Any, branches: Any) -> list[Numbers]:
     """The six columns, then the branches if given: on the device or, without one, on the host."""
     names = getattr(cells, "column_names", None)
@@ -108,7 +103,7 @@ def as_array(device: Device | None, values: Any, name: str) -> Any:
     """What is on the right GPU already is used in place."""
     if getattr(values, "requires_grad", False):
         values = values.detach()
-    if _is_on_gpu(values):
+    if tensors.is_on_gpu(values):
         import cupy
 
         array = values if isinstance(values, cupy.ndarray) else cupy.from_dlpack(values)
@@ -128,7 +123,3 @@ def as_array(device: Device | None, values: Any, name: str) -> Any:
     if array.itemsize > 8 or not array.dtype.isnative:
         array = array.astype(np.float64)
     return device.upload(array) if device else array
-
-
-def _is_on_gpu(values: Any) -> bool:
-    return hasattr(values, "__dlpack_device__") and values.__dlpack_device__()[0] in tensors.ON_GPU

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tailrace.kernels.moments import prelude
-from tailrace.kernels.moments.inputs import Numbers, struct
+from tailrace.kernels.moments.inputs import Numbers
 from tailrace.kernels.moments.prelude import BLOCK
-from tailrace.kernels.runtime.device import Device, DeviceArray
+from tailrace.kernels.runtime.device import Device, DeviceArray, struct
 
 # How many cells are queued is known only on the device, so threads stride over the queue.
 _MAX_HARD_BLOCKS = 16384

@@ -70,7 +70,7 @@ def device_for(requested: str) -> Device | None:
     if backend != "cpu":
         return device(backend)
     if requested == "auto":
-        _announce_cpu(reason)
+        announce_cpu(reason)
     return None
 
 
@@ -98,5 +98,5 @@ def _build(backend: str, ordinal: int) -> Device:
 
 
 @functools.cache
-def _announce_cpu(reason: str) -> None:
+def announce_cpu(reason: str) -> None:
     logger.warning("Tailrace is using the cpu backend: %s", reason)

@@ -111,6 +111,12 @@ class CudaDevice(Device):
                 address, data.ctypes.data, data.nbytes, runtime.memcpyHostToDevice, handle
             )
 
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        runtime = cupy.cuda.runtime
+        with cupy.cuda.Device(self.ordinal):
+            stream = cupy.cuda.get_current_stream().ptr
+            runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, stream)
+
     def current_stream(self) -> Stream:
         return CudaStream(self.ordinal, cupy.cuda.get_current_stream(self.ordinal))
 

@@ -24,6 +24,7 @@ Ints: TypeAlias = NDArray[np.int64]
 Extent: TypeAlias = tuple[int, int, int]
 
 MAX_BLOCK_THREADS = 1024
+DEFAULT_BLOCK = 256
 # Below this, a copy from pageable memory is over before the staging threads have woken.
 STAGED_UPLOAD_BYTES = 1 << 20
 
@@ -62,6 +63,11 @@ class Kernel(ABC):
         if math.prod(threads) > MAX_BLOCK_THREADS:
             raise UsageError(f"a block has at most {MAX_BLOCK_THREADS} threads; got {block}")
         self._launch(arguments, _extent("grid", grid), threads, shared, stream)
+
+    def launch_over(self, threads: int, *arguments: object) -> None:
+        """Queue at least that many threads, in whole warps; with none, nothing."""
+        if threads:
+            self.launch(*arguments, grid=-(-threads // DEFAULT_BLOCK), block=DEFAULT_BLOCK)
 
     @abstractmethod
     def _launch(
@@ -174,6 +180,10 @@ class Device(ABC):
         """Queue a copy to the device. Pinned `data` must stay unchanged until it has run."""
 
     @abstractmethod
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        """Queue a copy between two device addresses."""
+
+    @abstractmethod
     def current_stream(self) -> Stream: ...
 
     @abstractmethod
@@ -196,6 +206,11 @@ class Device(ABC):
 
     @abstractmethod
     def _load(self, binary: bytes) -> Module: ...
+
+
+def struct(*words: int) -> np.void:
+    """A kernel argument of 64-bit fields."""
+    return np.void(np.array(words, np.int64).tobytes())
 
 
 def _extent(name: str, value: int | Sequence[int]) -> Extent:

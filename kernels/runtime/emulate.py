@@ -131,6 +131,9 @@ class EmulatedDevice(Device):
     def copy_in(self, address: int, data: NDArray[np.uint8], stream: Stream) -> None:
         ctypes.memmove(address, data.ctypes.data, data.nbytes)
 
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        ctypes.memmove(target, source, nbytes)
+
     def current_stream(self) -> Stream:
         return ImmediateStream()
 

@@ -54,6 +54,9 @@ class IdleDevice(Device, Module):
     def copy_in(self, address: int, data: NDArray[np.uint8], stream: Stream) -> None:
         pass
 
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        pass
+
     def current_stream(self) -> Stream:
         return ImmediateStream()
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from tailrace.kernels.columns import bitmaps
 from tailrace.kernels.columns.column import DeviceColumn
+from tailrace.kernels.columns.ranges import part_of
 from tailrace.kernels.columns.table import Fallback, ReadReport
 from tailrace.kernels.errors import DeviceError
 from tailrace.kernels.runtime.device import Device
@@ -22,7 +23,7 @@ from tailrace.kernels.vortex import host
 from tailrace.kernels.vortex.container import dtypes
 from tailrace.kernels.vortex.container.dtypes import Kind
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
-from tailrace.kernels.vortex.container.layouts import VALIDITY, Gap, Located, locate
+from tailrace.kernels.vortex.container.layouts import VALIDITY, Gap, Located, locate, stored_bytes
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.decode import nested
 from tailrace.kernels.vortex.decode.decoder import CannotFuse, Decoder
@@ -42,14 +43,14 @@ class DeviceRead:
         device: Device,
         file: VortexFile,
         columns: Sequence[FileColumn],
-        rows: range,
+        ranges: Sequence[range],
         dispatch: str,
         dictionaries: bool = False,
     ) -> None:
         self.shapes: list[Shape] = []
         self._device = device
         self._file = file
-        self._rows = rows
+        self._ranges = ranges
         self._dispatch = dispatch
         self._dictionaries = dictionaries
         self._columns = list(columns)
@@ -61,12 +62,11 @@ class DeviceRead:
         self._located: list[Located] = []
         self._decoded: dict[int, DeviceColumn] = {}
         self._fallbacks: dict[Fallback, None] = {}
-        self._bytes_read = 0
 
     def run(self) -> tuple[list[DeviceColumn], ReadReport]:
         for column in self._columns:
             with naming(self._file.path, column.name):
-                self._located.append(locate(self._file, column, self._rows.start, self._rows.stop))
+                self._located.append(locate(self._file, column, self._ranges))
         started: deque[tuple[list[int], SegmentUpload]] = deque()
         try:
             for wave in self._waves():
@@ -85,7 +85,8 @@ class DeviceRead:
         if self._masks_rows:
             columns = self._masked(columns[:-1], columns[-1])
         self._queue.raise_faults()
-        return columns, ReadReport(self._queue.launches, list(self._fallbacks), self._bytes_read)
+        nbytes = stored_bytes(self._file, self._located)
+        return columns, ReadReport(self._queue.launches, list(self._fallbacks), nbytes)
 
     def _upload(self, segments: Ints) -> SegmentUpload:
         return SegmentUpload(self._device, self._file, segments)
@@ -107,7 +108,6 @@ class DeviceRead:
     def _decode(self, wave: Sequence[int], upload: SegmentUpload) -> None:
         plans = [self._plan(index, upload) for index in wave]
         upload.transfer.finish()
-        self._bytes_read += upload.nbytes
         decoder = Decoder(self._device, self._queue, self._dispatch)
         for index, plan in zip(wave, plans, strict=True):
             self._queue.column, column = index, self._columns[index]
@@ -139,8 +139,8 @@ class DeviceRead:
 
     def _decode_on_host(self, column: FileColumn, part: Located, gap: Gap) -> list[pa.Array]:
         (whole,) = self._file.select([column.name])
-        start = self._rows.start + gap.out_row
-        return host.read_part(self._file, whole, part.path, start, start + gap.length)
+        ranges = part_of(self._ranges, gap.out_row, gap.out_row + gap.length)
+        return host.read_part(self._file, whole, part.path, ranges)
 
     def _not_fused(self, column: FileColumn, encoding: str, reason: str) -> DeviceError:
         return DeviceError(

@@ -60,14 +60,14 @@ def explain(path: str | os.PathLike[str], dispatch: str = "auto") -> Explanation
     with VortexFile(path) as file:
         columns, summaries = file.select(), []
         for column in columns:
-            read = _DryRead(IdleDevice(), file, [column], range(file.num_rows), dispatch)
+            read = _DryRead(IdleDevice(), file, [column], [range(file.num_rows)], dispatch)
             _, report = read.run()
             shapes = [_summarise(file, shape, dispatch) for shape in read.shapes]
             fallbacks = [f"{item.encoding}: {item.reason}" for item in report.fallbacks]
             summaries.append(
                 ColumnSummary(column.name, column.dtype.arrow, shapes, report.launches, fallbacks)
             )
-        _, report = _DryRead(IdleDevice(), file, columns, range(file.num_rows), dispatch).run()
+        _, report = _DryRead(IdleDevice(), file, columns, [range(file.num_rows)], dispatch).run()
         return Explanation(file.num_rows, file.source.size, summaries, report.launches)
 
 

@@ -7,31 +7,46 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.vortex.container.dtypes import Kind
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.layouts import VALIDITY
+from tailrace.kernels.vortex.container.remote import RemoteSource
 from tailrace.kernels.vortex.limits import Refused
 
 _MIN_PIECE_ROWS = 1 << 17
 
 
+class _Readable:
+    def __init__(self, source: RemoteSource) -> None:
+        self._source = source
+
+    def size(self) -> int:
+        return self._source.size
+
+    def read_at(self, offset: int, length: int) -> memoryview:
+        data = np.empty(length, np.uint8)
+        self._source.scatter(np.array([offset]), np.array([length]), np.array([0]), data)
+        return data.data
+
+
 def read_columns(
-    file: VortexFile, columns: Sequence[FileColumn], start: int, stop: int
+    file: VortexFile, columns: Sequence[FileColumn], ranges: Sequence[range]
 ) -> list[pa.ChunkedArray]:
-    if start == stop or not columns:
+    if not any(ranges) or not columns:
         return [pa.chunked_array([], column.dtype.arrow) for column in columns]
-    root = _scan(file, columns, start, stop)
+    root = _scan(file, columns, ranges)
     return list(root.flatten()) if file.dtype.kind is Kind.STRUCT else [root]
 
 
 def read_part(
-    file: VortexFile, column: FileColumn, path: tuple[int, ...], start: int, stop: int
+    file: VortexFile, column: FileColumn, path: tuple[int, ...], ranges: Sequence[range]
 ) -> list[pa.Array]:
     """The chunks of the column, or of the field or validity in it that `path` leads to."""
-    chunks = _scan(file, [column], start, stop).chunks
+    chunks = _scan(file, [column], ranges).chunks
     # The scan keeps only this column, so it is the root's first field.
     steps = (0, *path[1:]) if path and path[0] != VALIDITY else path
     for step in steps:
@@ -40,7 +55,7 @@ def read_part(
 
 
 def _scan(
-    file: VortexFile, columns: Sequence[FileColumn], start: int, stop: int
+    file: VortexFile, columns: Sequence[FileColumn], ranges: Sequence[range]
 ) -> pa.ChunkedArray:
     import vortex
 
@@ -51,7 +66,10 @@ def _scan(
     try:
         # An absolute path cannot be mistaken for a URL. The library's record batch readers are
         # avoided because a panic inside them aborts the process.
-        opened = vortex.open(os.path.abspath(file.path), without_segment_cache=True)
+        if isinstance(file.source, RemoteSource):
+            opened = vortex.open_readable(_Readable(file.source), without_segment_cache=True)
+        else:
+            opened = vortex.open(os.path.abspath(file.path), without_segment_cache=True)
         scan = opened.to_repeated_scan(names)
 
         def convert(rows: tuple[int, int]) -> list[pa.Array]:
@@ -60,15 +78,17 @@ def _scan(
 
         # One scan converts to Arrow on one thread only.
         with ThreadPoolExecutor(usable_cores(), "tailrace-vortex") as threads:
-            pieces = threads.map(convert, _pieces(start, stop))
+            pieces = threads.map(
+                convert, [p for rows in ranges if rows for p in _pieces(rows.start, rows.stop)]
+            )
             found = pa.chunked_array(itertools.chain.from_iterable(pieces), arrow_type)
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # a Rust panic is not an Exception
         cause = " ".join(str(error).partition("Backtrace:")[0].split())[:500]
         raise Refused(f"vortex-data could not decode it: {cause}") from None
-    if len(found) != stop - start:
-        raise Refused(f"vortex-data gave {len(found):,} rows where {stop - start:,} were due")
+    if len(found) != (due := sum(map(len, ranges))):
+        raise Refused(f"vortex-data gave {len(found):,} rows where {due:,} were due")
     return found
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 
@@ -17,7 +19,7 @@ from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.vortex import host
 from tailrace.kernels.vortex.container.dtypes import Kind
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
-from tailrace.kernels.vortex.container.layouts import locate
+from tailrace.kernels.vortex.container.layouts import locate, stored_bytes
 from tailrace.kernels.vortex.decode.fusion import DISPATCH_MODES
 from tailrace.kernels.vortex.device_read import DeviceRead
 from tailrace.kernels.vortex.limits import naming
@@ -31,48 +33,80 @@ class FallbackWarning(RuntimeWarning):
 def read(
     path: str | os.PathLike[str],
     columns: Sequence[str] | None = None,
-    filter: None = None,
+    filter: str | None = None,
     rows: slice | None = None,
     backend: str = "auto",
     dispatch: str = "auto",
     *,
     dictionaries: bool = False,
+    prune: bool = True,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Table:
     """Decode a Vortex file on one device, reading only the segments of those columns and rows.
 
     `dispatch` is "auto", "fused" (raise rather than run a kernel per encoding or use the CPU) or
     "standalone" (a kernel per encoding). With `dictionaries`, columns of strings that the file
-    stores through a dictionary stay Arrow dictionaries. `filter` is reserved and must be None.
+    stores through a dictionary stay Arrow dictionaries. `filter` is a SQL condition; with `prune`,
+    chunks whose statistics rule it out are not read. `storage_options` go to fsspec for a URL.
     """
     require_choice("dispatch", dispatch, DISPATCH_MODES)
-    if filter is not None:
-        raise UsageError("this version of Tailrace cannot filter; leave `filter` as None")
-    table = read_table(device_for(backend), path, columns, rows, dispatch, dictionaries)
+    device = device_for(backend)
+    with VortexFile(path, storage_options) as file, naming(file.path):
+        selected, ranges = file.select(columns), [_row_range(rows, file.num_rows)]
+        if filter is None:
+            table = read_table(device, file, selected, ranges, dispatch, dictionaries)
+        else:
+            table = _read_filtered(
+                device, file, selected, ranges, dispatch, dictionaries, filter, prune
+            )
     if table.report.fallbacks:
-        message = f"{os.fspath(path)}: {describe_fallbacks(table.report.fallbacks)}"
+        message = f"{file.path}: {describe_fallbacks(table.report.fallbacks)}"
         warnings.warn(message, FallbackWarning, stacklevel=2)
     return table
 
 
 def read_table(
     device: Device | None,
-    path: str | os.PathLike[str],
-    names: Sequence[str] | None,
-    rows: slice | None,
+    file: VortexFile,
+    selected: Sequence[FileColumn],
+    ranges: Sequence[range],
     dispatch: str = "auto",
     dictionaries: bool = False,
 ) -> Table:
-    with VortexFile(path) as file, naming(file.path):
-        selected = file.select(names)
-        wanted = _row_range(rows, file.num_rows)
-        columns: Sequence[Column]
-        if device:
-            columns, report = DeviceRead(
-                device, file, selected, wanted, dispatch, dictionaries
-            ).run()
-        else:
-            columns, report = _read_on_host(file, selected, wanted, dictionaries), ReadReport()
-        return Table(device, file.fields(selected), columns, len(wanted), report)
+    """The rows of the ranges, end to end."""
+    columns: Sequence[Column]
+    if device:
+        columns, report = DeviceRead(device, file, selected, ranges, dispatch, dictionaries).run()
+    else:
+        columns, report = _read_on_host(file, selected, ranges, dictionaries)
+    return Table(device, file.fields(selected), columns, sum(map(len, ranges)), report)
+
+
+def _read_filtered(
+    device: Device | None,
+    file: VortexFile,
+    selected: Sequence[FileColumn],
+    ranges: Sequence[range],
+    dispatch: str,
+    dictionaries: bool,
+    condition: str,
+    prune: bool,
+) -> Table:
+    # sqlglot is slow to import.
+    from tailrace.kernels.compute.expressions.binder import condition_program
+    from tailrace.kernels.compute.expressions.evaluate import filter_rows
+    from tailrace.kernels.vortex.statistics import pruned
+
+    try:
+        program = condition_program(condition, pa.schema(file.fields(file.columns)))
+    except UsageError as error:
+        raise UsageError(f"{file.path}: filter: {error}") from None
+    names = [column.name for column in selected]
+    needed = [*selected, *file.select([name for name in program.columns if name not in names])]
+    ranges, skipped = pruned(file, needed, ranges, [program] if prune else [])
+    table = read_table(device, file, needed, ranges, dispatch, dictionaries)
+    table = filter_rows(program, table, None if len(needed) == len(names) else names)
+    return table.with_report(dataclasses.replace(table.report, bytes_skipped=skipped))
 
 
 def describe_fallbacks(fallbacks: Iterable[Fallback]) -> str:
@@ -96,14 +130,18 @@ def _row_range(rows: slice | None, count: int) -> range:
 
 
 def _read_on_host(
-    file: VortexFile, columns: Sequence[FileColumn], rows: range, dictionaries: bool
-) -> list[Column]:
+    file: VortexFile, columns: Sequence[FileColumn], ranges: Sequence[range], dictionaries: bool
+) -> tuple[list[Column], ReadReport]:
     # The walk checks the layouts, so that both kinds of backend refuse the same row counts.
-    located = [locate(file, column, rows.start, rows.stop) for column in columns]
-    arrays = host.read_columns(file, columns, rows.start, rows.stop)
+    located = [locate(file, column, ranges) for column in columns]
+    for column in located:
+        segments = column.segments()
+        file.source.prefetch(file.segment_offsets[segments], file.segment_lengths[segments])
+    arrays = host.read_columns(file, columns, ranges)
     for index, column in enumerate(located):
         if dictionaries and column.dtype.kind is Kind.BYTES:
             planner = Planner(file, file.segment_offsets, no_values)
             if is_dictionary_coded(planner.plan(column)):
                 arrays[index] = pa.chunked_array([one_array(arrays[index]).dictionary_encode()])
-    return [HostColumn(array) for array in arrays]
+    report = ReadReport(bytes_read=stored_bytes(file, located))
+    return [HostColumn(array) for array in arrays], report

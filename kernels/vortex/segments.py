@@ -36,6 +36,8 @@ class SegmentUpload:
         self._memory = device.empty(self.nbytes + _SLACK_BYTES)
         shifts = device.address(self._memory) + self._places - self._offsets
         self.addresses[segments] = offsets + shifts[np.cumsum(starts_run) - 1]
+        if send:
+            self._source.prefetch(self._offsets, self._lengths)
         self.transfer = device.staging.start(self._memory, self._pieces() if send else ())
 
     def _pieces(self) -> Iterator[Piece]:

@@ -14,10 +14,11 @@ if TYPE_CHECKING:
     from tailrace.kernels.moments.model.api import calibrate, cells
     from tailrace.kernels.runtime.backends import device
     from tailrace.kernels.vortex.read import read
+    from tailrace.pipeline.dataset import scan
     from tailrace.pipeline.runner import run
 
 __version__ = "0.1.0"
-__all__ = ["TailraceError", "calibrate", "cells", "device", "moments", "read", "run"]
+__all__ = ["TailraceError", "calibrate", "cells", "device", "moments", "read", "run", "scan"]
 
 _HOMES = {
     "calibrate": "tailrace.kernels.moments.model.api",
@@ -26,6 +27,7 @@ _HOMES = {
     "moments": "tailrace.kernels.moments.api",
     "read": "tailrace.kernels.vortex.read",
     "run": "tailrace.pipeline.runner",
+    "scan": "tailrace.pipeline.dataset",
 }
 
 

@@ -9,9 +9,14 @@ import pytest
 import vortex
 from support import corpus, fuzz
 from support import handmade as hm
+from support.sql import RandomSql, mixed_table
 
 import tailrace.kernels
-from tailrace.kernels.columns import offsets
+from tailrace.kernels.columns import offsets, take
+from tailrace.kernels.compute import views
+from tailrace.kernels.compute.aggregate import launch as aggregate_launch
+from tailrace.kernels.compute.expressions import codegen as expressions
+from tailrace.kernels.compute.expressions.binder import values_program
 from tailrace.kernels.moments import launch
 from tailrace.kernels.moments.model import launch as model_launch
 from tailrace.kernels.runtime import sources
@@ -74,6 +79,12 @@ def decode_sources(tmp_path_factory):
     return chosen
 
 
+def random_expressions_source():
+    maker, schema = RandomSql(0), mixed_table().schema
+    program = values_program(tuple((f"r{k}", maker.any(2)) for k in range(60)), schema)
+    return expressions.source(program, [schema.field(name).type for name in program.columns])
+
+
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_every_kernel_compiles(architecture, decode_sources):
     programs = [
@@ -82,6 +93,9 @@ def test_every_kernel_compiles(architecture, decode_sources):
         *((text, codegen.OPTIONS) for text in (sources.load(zstd.SOURCE), *decode_sources)),
         *(launch.sum_program(degree) for degree in (None, 0, 9, 24)),
         launch.expect_program(),
+        (sources.load(take.SOURCE), ()),
+        *((aggregate_launch.source(name), views.OPTIONS) for name in ("groups", "sums")),
+        (random_expressions_source(), views.OPTIONS),
         *map(model_launch.program, ("cells", "calibrate")),
     ]
     compiler = nvrtc.Nvrtc(architecture)

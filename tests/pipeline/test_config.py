@@ -6,7 +6,7 @@ import tailrace
 from tailrace.pipeline import cluster
 from tailrace.pipeline.config import load_job
 from tailrace.pipeline.demo import subject_cells
-from tailrace.pipeline.sources import find_files
+from tailrace.pipeline.inputs.discovery import find_files
 
 INPUT = "input: {path: cells.vortex}\n"
 BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
@@ -26,7 +26,7 @@ MISTAKES = {
     INPUT + "output: {path: cells.vortex}": "output.path: .* is a file",
     INPUT + "steps: [{moments: {max_degree: 25}}]": "steps.0.moments.max_degree: .*24; got 25",
     INPUT + "steps: [{moments: {degree: 2}}]": "steps.0.moments.degree: .*allowed: max_degree",
-    INPUT + "steps: [{sort: a}]": "steps.0.sort: unknown key; allowed: moments, calibrate, select",
+    INPUT + "steps: [{sort: a}]": "steps.0.sort: unknown key; allowed: filter, derive, moments, ",
     INPUT + "steps: [{moments: {}, select: [a]}]": "steps.0: a step is exactly one of",
     INPUT + "steps: [{select: [c0, c0]}]": "steps.0.select: 'c0' is listed twice",
     INPUT + "steps: [moments, {select: [stauts]}]": "steps.1.select: .*did you mean 'status'",
@@ -39,8 +39,19 @@ MISTAKES = {
         "steps.0.calibrate.score_warp's coefficients must .* 2 intervals"
     ),
     "input: {path: cells.vortex, columns: [subjet]}": "did you mean 'subject'",
-    "input: {path: absent/*.vortex}": r"input.path: there is no Vortex file at .*absent/\*",
-    "input: {path: 's3://bucket/key'}": "only local files",
+    "input: {path: absent/*.vortex}": r"input.path: there is no Vortex, .* file at .*absent/\*",
+    "input: {path: 'nowhere://me:secret@host/key'}": r"nowhere://\*\*\*@host/key: Protocol not",
+    INPUT + "output: {path: 's3://bucket/out'}": "output.path: .*not a URL",
+    INPUT + "steps: [{filter: 'c0 >'}]": "steps.0.filter: 'c0 >' is not a SQL expression",
+    INPUT + "steps: [{filter: 'subjcet > 1'}]": "steps.0.filter: .*did you mean 'subject'",
+    INPUT + "steps: [{derive: {x: c0 + true}}]": "steps.0.derive: x: in `c0 . TRUE`, a number",
+    INPUT + "steps: [{aggregate: {values: {x: median(c0)}}}]": "MEDIAN is not supported",
+    INPUT + "steps: [{aggregate: {by: c0}}]": "steps.0.aggregate: by: 'c0' is double",
+    INPUT + "steps: [{aggregate: {}}]": "steps.0.aggregate: it needs `by`, `values` or both",
+    INPUT + "steps: [{map: {function: absent:f}}]": "steps.0.map: there is no module absent",
+    INPUT + "steps: [{map: {function: json:absent}}]": "steps.0.map: json has no function 'absent'",
+    INPUT + "steps: [{map: {function: f}}]": "steps.0.map.function: .*module:function",
+    INPUT + "steps: [{map: json:loads}, {filter: 'a b'}]": "steps.1.filter: 'a b' is not",
     "input: {path: '*.vortex'}": "'subject' is int64 in .*cells.* but string in .*other",
     "input: {path: job.yaml}": "not a Vortex file",
     INPUT + "\n" + INPUT: "line 3: the key 'input' appears twice",
@@ -85,5 +96,5 @@ def test_files_folders_and_globs_keep_a_natural_order(tmp_path):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
     paths = [str(folder / name) for name in names]
-    assert find_files(["z[1].vortex", "in"], folder) == paths[:4]
-    assert find_files(["in/part-1*", "in/*.vortex"], folder) == [paths[2], paths[1]]
+    assert list(find_files(["z[1].vortex", "in"], folder)) == paths[:4]
+    assert list(find_files(["in/part-1*", "in/*.vortex"], folder)) == [paths[2], paths[1]]

@@ -24,12 +24,17 @@ def _plain(kind):
     return pa.list_(kind.value_field) if pa.types.is_list_view(kind) else kind
 
 
-def _comparable(column):
+def comparable_form(column):
     kind = _plain(column.type)
     if pa.types.is_list_view(column.type):
         column = pa.chunked_array([pa.array(column.to_pylist(), kind)])
-    bits = _with_float_bits(kind)
-    chunks = [chunk if bits == kind else chunk.view(bits) for chunk in column.cast(kind).chunks]
+    return column.cast(kind)
+
+
+def _comparable(column):
+    column = comparable_form(column)
+    bits = _with_float_bits(column.type)
+    chunks = [chunk if bits == column.type else chunk.view(bits) for chunk in column.chunks]
     return pa.chunked_array(chunks, bits)
 
 

@@ -56,7 +56,7 @@ def targets(path):
         tail = (int((file.segment_offsets + file.segment_lengths).max(initial=0)), len(data))
         for column in file.columns:
             ranges = [tail]
-            for segment in locate(file, column, 0, file.num_rows).segments():
+            for segment in locate(file, column, [range(file.num_rows)]).segments():
                 start = int(file.segment_offsets[segment])
                 end = start + int(file.segment_lengths[segment])
                 tree = end - 4 - int.from_bytes(data[end - 4 : end], "little")

@@ -8,11 +8,11 @@ import numpy as np
 
 from tailrace.kernels.columns import offsets
 from tailrace.kernels.moments import prelude
-from tailrace.kernels.moments.inputs import Numbers, struct
+from tailrace.kernels.moments.inputs import Numbers
 from tailrace.kernels.moments.model import limits
 from tailrace.kernels.moments.model.splines import Spline
 from tailrace.kernels.moments.prelude import BLOCK
-from tailrace.kernels.runtime.device import Device, DeviceArray
+from tailrace.kernels.runtime.device import Device, DeviceArray, struct
 
 
 def program(name: str) -> tuple[str, tuple[str, ...]]:

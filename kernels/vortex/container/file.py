@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Collection, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.columns.table import column_index
 from tailrace.kernels.errors import FileError, UsageError
+from tailrace.kernels.runtime.urls import is_url, without_secrets
 from tailrace.kernels.vortex.container import flatbuffer
 from tailrace.kernels.vortex.container.dtypes import DType, Kind, parse_dtype
 from tailrace.kernels.vortex.container.flatbuffer import FlatTable
+from tailrace.kernels.vortex.container.remote import RemoteSource
 from tailrace.kernels.vortex.container.source import Ints, Source
 from tailrace.kernels.vortex.limits import MAX_ROWS, Refused, naming, require
 
@@ -34,12 +36,15 @@ class FileColumn(NamedTuple):
 
 
 class VortexFile:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None
+    ) -> None:
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"path must be one file's path, as a str or a Path; got {path!r}")
-        self.path = os.path.expanduser(os.fspath(path))
+        given = os.path.expanduser(os.fspath(path))
+        self.path = without_secrets(given)
         with naming(self.path):
-            self.source = Source(self.path)
+            self.source = RemoteSource(given, storage_options) if is_url(given) else Source(given)
             try:
                 self._read_tail()
             except BaseException:
@@ -81,6 +86,13 @@ class VortexFile:
         nullable_root = self.dtype.nullable
         return [pa.field(c.name, c.dtype.arrow, c.dtype.nullable or nullable_root) for c in columns]
 
+    def statistics(self) -> list[FlatTable]:
+        """One table for each of `columns`; or none, if the file has none."""
+        if self._postscript.table(2) is None:
+            return []
+        tables = FlatTable(self._located(self._postscript, 2, "statistics")).tables(0)
+        return tables if len(tables) == len(self.columns) else []
+
     def _read_tail(self) -> None:
         source = self.source
         is_vortex = source.size >= 4 and source.read(0, 4) == _MAGIC
@@ -92,6 +104,7 @@ class VortexFile:
         version, size = (int.from_bytes(ending[at : at + 2], "little") for at in (0, 2))
         require(version == _VERSION, f"its format version is {version}; Tailrace reads {_VERSION}")
         postscript = FlatTable(source.read(source.size - _ENDING_BYTES - size, size))
+        self._postscript = postscript
 
         self.dtype = parse_dtype(self._located(postscript, 0, "schema"))
         self._read_footer(FlatTable(self._located(postscript, 3, "footer")))

@@ -33,6 +33,9 @@ class FlatTable:
         at = self._field(slot)
         return self._integer(at, size, signed) if at else 0
 
+    def has(self, slot: int) -> bool:
+        return bool(self._field(slot))
+
     def table(self, slot: int) -> FlatTable | None:
         at = self._field(slot)
         return FlatTable(self._data, self._follow(at)) if at else None

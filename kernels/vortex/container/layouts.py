@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -84,17 +84,32 @@ class _SplitStruct(Exception):
     pass
 
 
-def locate(file: VortexFile, column: FileColumn, start: int, stop: int) -> Located:
-    located = Located(column.dtype, column.path, stop - start)
+def locate(file: VortexFile, column: FileColumn, ranges: Sequence[range]) -> Located:
+    """The rows of the ranges, end to end."""
+    located, out_row = Located(column.dtype, column.path, sum(map(len, ranges))), 0
     try:
-        if column.dtype.kind is not Kind.NULL:
-            _Walk(file, located).visit(0, Content(file.dtype, column.path), start, stop, 0)
+        for rows in () if column.dtype.kind is Kind.NULL else ranges:
+            content = Content(file.dtype, column.path)
+            _Walk(file, located).visit(0, content, rows.start, rows.stop, out_row)
+            out_row += len(rows)
     except _SplitStruct:
         steps = [*enumerate(column.dtype.children), (VALIDITY, dtypes.BOOL)]
         parts = [FileColumn(column.name, dtype, (*column.path, step)) for step, dtype in steps]
-        found = [locate(file, part, start, stop) for part in parts]
-        return Located(column.dtype, column.path, stop - start, parts=found)
+        found = [locate(file, part, ranges) for part in parts]
+        return Located(column.dtype, column.path, located.length, parts=found)
     return located
+
+
+def stored_bytes(file: VortexFile, located: Sequence[Located]) -> int:
+    segments = np.concatenate([np.empty(0, np.int64), *(column.segments() for column in located)])
+    return int(file.segment_lengths[np.unique(segments)].sum())
+
+
+def chunk_starts(located: Sequence[Located]) -> tuple[Ints, Ints]:
+    """The rows at which some column starts a chunk, ascending; and how many do at each."""
+    tables = (table for column in located for table in column.chunk_tables(with_dictionary=False))
+    starts = np.concatenate([np.empty(0, np.int64), *(table[OUT_ROW] for table in tables)])
+    return np.unique(starts, return_counts=True)
 
 
 class _Walk:

@@ -35,6 +35,9 @@ class Source:
     def close(self) -> None:
         os.close(self._descriptor)
 
+    def prefetch(self, offsets: Ints, lengths: Ints) -> None:
+        """A hint that these ranges are about to be read."""
+
     def read(self, offset: int, length: int) -> bytes:
         require(0 <= offset <= self.size - length, "its metadata points past the end of the file")
         return self.gather(np.array([offset]), np.array([length]))[0].tobytes()

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import pyarrow as pa
-
 from tailrace.kernels.columns import bitmaps, offsets
-from tailrace.kernels.columns.column import DeviceColumn, storage_type, with_large_offsets
+from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.offsets import Offsets
+from tailrace.kernels.columns.types import offset_width, with_large_offsets
 from tailrace.kernels.errors import DeviceError
 from tailrace.kernels.runtime.device import Device, DeviceArray
 from tailrace.kernels.vortex.container import dtypes
@@ -103,8 +102,7 @@ class Decoder:
 
     def bounds(self, column: DeviceColumn, start: Ints, length: Ints) -> Node:
         """A node that reads the offsets of stretches of a column of strings or lists."""
-        large = pa.types.is_large_string, pa.types.is_large_binary, pa.types.is_large_list
-        width = 8 if any(is_large(storage_type(column.type)) for is_large in large) else 4
+        width = offset_width(column.type)
         first = self.device.address(column.buffers[1]) + start * width
         node = Plain(dtypes.integer(width), length + 1, [first])
         node.memory = column

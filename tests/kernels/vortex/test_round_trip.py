@@ -112,7 +112,7 @@ def test_a_range_inside_blocks(write, backend):
         ({"rows": (0, 9)}, "must be a slice"),
         ({"dispatch": "fast"}, "one of auto, fused, standalone"),
         ({"backend": "gpu"}, "one of auto, cuda, cpu, emulate"),
-        ({"filter": "price > 1"}, "cannot filter"),
+        ({"filter": "prise > 1"}, "filter: .*did you mean 'price'"),
     ],
 )
 def test_bad_arguments_are_explained(write, arguments, message):

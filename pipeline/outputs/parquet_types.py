@@ -6,13 +6,14 @@ a null, for one). Which ones depends on its version, so each column's type is tr
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailrace.kernels.columns.column import storage_type, with_large_offsets
+from tailrace.kernels.columns.types import storage_type, with_large_offsets
 from tailrace.kernels.errors import UsageError
 
 _TRIAL_ROWS = 8
@@ -31,6 +32,7 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     return table
 
 
+@functools.lru_cache(1024)
 def _storable(field: pa.Field) -> pa.Field:
     def short(item: pa.Field, size: int) -> pa.DataType:
         return pa.list_(item, min(size, 2))

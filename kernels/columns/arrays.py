@@ -1,0 +1,108 @@
+"""Tables from what users hold: Arrow data, or mappings of NumPy, CuPy and PyTorch arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.kernels.columns import bitmaps, tensors
+from tailrace.kernels.columns.column import Column, DeviceColumn, numeric_column
+from tailrace.kernels.columns.conform import conformed_arrow, plain_schema
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.errors import UsageError
+from tailrace.kernels.runtime.device import Device
+
+
+def is_table(given: Any) -> bool:
+    return isinstance(given, Mapping) or hasattr(given, "__arrow_c_stream__")
+
+
+def as_table(device: Device | None, given: Any) -> Table:
+    """On that device. Arrays are copied, since their owner may write to them again."""
+    if not is_table(given):
+        raise UsageError(f"a table or a mapping of arrays is needed; got {type(given).__name__}")
+    if not isinstance(given, Table | Mapping):
+        arrow = pa.table(given)
+        _require_distinct(arrow.column_names)
+        return _from_arrow(device, arrow)
+    names = list(given.keys())
+    if unnamed := [name for name in names if not isinstance(name, str)]:
+        raise UsageError(f"a column's name must be text; got {unnamed[0]!r}")
+    _require_distinct(names)
+    columns = [_column(device, name, given[name]) for name in names]
+    for name, column in zip(names, columns, strict=True):
+        if len(column) != len(columns[0]):
+            raise UsageError(
+                f"column {name!r} has {len(column):,} rows, "
+                f"but {names[0]!r} has {len(columns[0]):,}"
+            )
+    if isinstance(given, Table):
+        return Table(device, list(given.schema), columns, len(given))
+    if not columns:
+        raise UsageError("a table needs at least one column")
+    fields = [pa.field(name, column.type) for name, column in zip(names, columns, strict=True)]
+    return Table(device, fields, columns, len(columns[0]))
+
+
+def _require_distinct(names: list[str]) -> None:
+    if len(set(names)) < len(names):
+        raise UsageError(f"several columns are called {max(names, key=names.count)!r}")
+
+
+def _from_arrow(device: Device | None, table: pa.Table) -> Table:
+    return Table.from_arrow(device, conformed_arrow(table, plain_schema(table.schema)))
+
+
+def _column(device: Device | None, name: str, values: Any) -> Column:
+    if isinstance(values, Column):
+        if values.device is device and not pa.types.is_dictionary(values.type):
+            return values
+        values = values.to_arrow()
+    try:
+        if getattr(values, "requires_grad", False):
+            values = values.detach()
+        if tensors.is_on_gpu(values):
+            import cupy
+
+            array = values if isinstance(values, cupy.ndarray) else cupy.from_dlpack(values)
+            if device and device.owns(array) and array.ndim:
+                return _from_device_array(device, array.copy(order="C"))
+            values = array.get()
+        return _from_arrow(device, pa.table([_from_host(values)], [name])).columns[0]
+    except (pa.ArrowException, BufferError, TypeError, ValueError) as error:
+        raise UsageError(f"column {name!r} cannot be made from it: {error}") from None
+
+
+def _from_host(values: Any) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if isinstance(values, list | tuple) or hasattr(values, "__arrow_c_stream__"):
+        return pa.array(values) if isinstance(values, list | tuple) else pa.chunked_array(values)
+    array = np.array(np.asarray(values), order="C")
+    if not array.ndim:
+        raise ValueError("it is one value, and a column needs one for each row")
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    mask = np.ma.getmaskarray(values).reshape(-1) if np.ma.is_masked(values) else None
+    column = pa.array(array.reshape(-1), mask=mask)
+    for axis in range(array.ndim - 1, 0, -1):
+        kind, rows = pa.list_(column.type, array.shape[axis]), math.prod(array.shape[:axis])
+        column = pa.Array.from_buffers(kind, rows, [None], children=[column])
+    return column
+
+
+def _from_device_array(device: Device, array: Any) -> Column:
+    flat = array.reshape(-1)
+    if array.dtype == np.bool_:
+        bits = bitmaps.pack(device, flat, len(flat))
+        column: Column = DeviceColumn(device, pa.bool_(), len(flat), [None, bits])
+    else:
+        column = numeric_column(device, flat)
+    for axis in range(array.ndim - 1, 0, -1):
+        assert isinstance(column, DeviceColumn)
+        kind, rows = pa.list_(column.type, array.shape[axis]), math.prod(array.shape[:axis])
+        column = DeviceColumn(device, kind, rows, [None], [column])
+    return column

@@ -1,0 +1,104 @@
+"""Bringing a table to a schema that differs from its own only in form."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.kernels.columns import take
+from tailrace.kernels.columns.column import Column, DeviceColumn, HostColumn
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.columns.types import (
+    offset_width,
+    plain_type,
+    storage_type,
+    with_children,
+    with_large_offsets,
+)
+from tailrace.kernels.columns.upload import upload_column
+from tailrace.kernels.runtime.device import Device
+
+
+def plain_schema(schema: pa.Schema) -> pa.Schema:
+    """Without metadata, and with dictionaries, runs and views spelt out."""
+    return pa.schema(pa.field(f.name, plain_type(f.type), f.nullable) for f in schema)
+
+
+def conformed_arrow(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The schema's columns. Offsets stay 64 bits wide where 32 cannot reach."""
+    if not schema.names:
+        return table.select([])
+    columns = [_cast(table[field.name], field.type) for field in schema]
+    fields = (field.with_type(column.type) for field, column in zip(schema, columns, strict=True))
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+
+def conformed(table: Table, schema: pa.Schema) -> Table:
+    columns = [_conformed(table[field.name], field.type) for field in schema]
+    return Table(table.device, list(schema), columns, len(table), table.report)
+
+
+def repeated(device: Device | None, value: pa.Array, rows: int) -> Column:
+    """A column that has one flat value in every row."""
+    if device is None:
+        return HostColumn(pa.chunked_array([value.take(np.zeros(rows, np.int8))]))
+    return take.take(upload_column(device, pa.chunked_array([value])), take.Rows(rows, step=0))
+
+
+def _conformed(column: Column, kind: pa.DataType) -> Column:
+    if column.type == kind:
+        return column
+    if isinstance(column, HostColumn):
+        return HostColumn(_cast(column.chunks, kind))
+    assert isinstance(column, DeviceColumn)
+    if pa.types.is_null(column.type):
+        return upload_column(column.device, pa.chunked_array([pa.nulls(len(column), kind)]))
+    return _retyped(column, kind)
+
+
+def _retyped(column: DeviceColumn, kind: pa.DataType) -> DeviceColumn:
+    """The same buffers, with the nullability of `kind` at every level."""
+    if not column.children:
+        return column
+    fields = [storage_type(kind).field(k) for k in range(len(column.children))]
+    children = [_retyped(c, field.type) for c, field in zip(column.children, fields, strict=True)]
+    fields = [field.with_type(child.type) for field, child in zip(fields, children, strict=True)]
+    column.wait()
+    own = with_children(column.type, fields)
+    return DeviceColumn(column.device, own, len(column), column.buffers, children)
+
+
+def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    if column.type == kind:
+        return column
+    chunks = [_spelt_out(chunk) for chunk in column.chunks]
+    try:
+        return pa.chunked_array([_cast_chunk(chunk, kind) for chunk in chunks], kind)
+    except pa.ArrowInvalid:
+        if offset_width(kind) == 8 or with_large_offsets(kind) == kind:
+            raise
+        return _cast(column, with_large_offsets(kind))
+
+
+def _cast_chunk(chunk: pa.Array, kind: pa.DataType) -> pa.Array:
+    return pa.nulls(len(chunk), kind) if pa.types.is_null(chunk.type) else chunk.cast(kind)
+
+
+def _spelt_out(array: pa.Array) -> pa.Array:
+    """PyArrow cannot cast runs, nor list views whose lists are out of order."""
+    kind = array.type
+    if pa.types.is_run_end_encoded(kind):
+        return _spelt_out(pc.run_end_decode(array))
+    if pa.types.is_dictionary(kind):
+        return array.dictionary.cast(plain_type(kind)).take(array.indices)
+    if "list_view<" not in str(kind) and "run_end_encoded<" not in str(kind):
+        return array
+    nulls = array.is_null()
+    if pa.types.is_struct(kind):
+        children = [_spelt_out(array.field(k)) for k in range(kind.num_fields)]
+        return pa.StructArray.from_arrays(children, kind.names, mask=nulls)
+    if pa.types.is_map(kind):
+        return pa.array(array.to_pylist(), plain_type(kind))
+    ends = np.cumsum(np.asarray(pc.list_value_length(array).fill_null(0)), dtype=np.int64)
+    return pa.LargeListArray.from_arrays(np.r_[0, ends], _spelt_out(array.flatten()), mask=nulls)

@@ -1,0 +1,29 @@
+"""Sets of rows as ascending ranges that do not overlap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def part_of(ranges: Sequence[range], start: int, stop: int) -> list[range]:
+    """Their rows from the `start`th to the `stop`th."""
+    parts = []
+    for rows in ranges:
+        if part := rows[max(start, 0) : max(stop, 0)]:
+            parts.append(part)
+        start, stop = start - len(rows), stop - len(rows)
+    return parts
+
+
+def intersection(a: Sequence[range], b: Sequence[range]) -> list[range]:
+    overlaps = (range(max(x.start, y.start), min(x.stop, y.stop)) for x in a for y in b)
+    return [rows for rows in overlaps if rows]
+
+
+def flagged(starts: NDArray[np.int64], flags: NDArray[np.bool_], rows: int) -> list[range]:
+    """The stretches, each from its start to the next, whose flags are set."""
+    edges = np.append(starts, rows)[np.flatnonzero(np.diff(np.r_[False, flags, False]))].tolist()
+    return [range(*pair) for pair in zip(edges[::2], edges[1::2], strict=True) if pair[0] < pair[1]]

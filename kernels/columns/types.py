@@ -1,0 +1,95 @@
+"""What an Arrow type says about the layout of its buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+
+
+def storage_type(arrow_type: pa.DataType) -> pa.DataType:
+    return getattr(arrow_type, "storage_type", arrow_type)
+
+
+def with_large_offsets(arrow_type: pa.DataType) -> pa.DataType:
+    """The type with 64-bit offsets, wherever Arrow has such a form."""
+    if pa.types.is_string(arrow_type):
+        return pa.large_string()
+    if pa.types.is_binary(arrow_type):
+        return pa.large_binary()
+    if arrow_type == pa.json_():
+        return pa.json_(pa.large_string())
+    if pa.types.is_struct(arrow_type):
+        return pa.struct(field.with_type(with_large_offsets(field.type)) for field in arrow_type)
+    if pa.types.is_list(arrow_type) or pa.types.is_fixed_size_list(arrow_type):
+        item = arrow_type.value_field.with_type(with_large_offsets(arrow_type.value_type))
+        size = getattr(arrow_type, "list_size", None)
+        return pa.large_list(item) if size is None else pa.list_(item, size)
+    return arrow_type
+
+
+def is_bytes(arrow_type: pa.DataType) -> bool:
+    """Strings or binary, of varying length."""
+    kinds = pa.string(), pa.binary(), pa.large_string(), pa.large_binary()
+    return storage_type(arrow_type) in kinds
+
+
+def offset_width(arrow_type: pa.DataType) -> int:
+    """In bytes; 0 for a type without offsets."""
+    kind = storage_type(arrow_type)
+    if kind in (pa.large_string(), pa.large_binary()) or pa.types.is_large_list(kind):
+        return 8
+    return 4 if is_bytes(kind) or pa.types.is_list(kind) or pa.types.is_map(kind) else 0
+
+
+def with_children(arrow_type: pa.DataType, fields: Sequence[pa.Field]) -> pa.DataType:
+    """The same nesting around other fields."""
+    kind = storage_type(arrow_type)
+    if all(field.equals(kind.field(k)) for k, field in enumerate(fields)):
+        return arrow_type
+    if pa.types.is_struct(kind):
+        return pa.struct(fields)
+    if pa.types.is_map(kind):
+        return pa.map_(*fields[0].type, keys_sorted=kind.keys_sorted)
+    if pa.types.is_large_list(kind) or pa.types.is_large_list_view(kind):
+        return pa.large_list(fields[0])
+    return pa.list_(fields[0], getattr(kind, "list_size", -1))
+
+
+def map_children(arrow_type: pa.DataType, change: Callable[[pa.Field], pa.Field]) -> pa.DataType:
+    kind = storage_type(arrow_type)
+    return with_children(arrow_type, [change(kind.field(k)) for k in range(kind.num_fields)])
+
+
+def plain_type(arrow_type: pa.DataType) -> pa.DataType:
+    """The type with dictionaries, runs and views spelt out."""
+    if pa.types.is_dictionary(arrow_type) or pa.types.is_run_end_encoded(arrow_type):
+        return plain_type(arrow_type.value_type)
+    if pa.types.is_list_view(arrow_type) or pa.types.is_large_list_view(arrow_type):
+        arrow_type = pa.list_(arrow_type.value_field)
+    if arrow_type in (pa.string_view(), pa.binary_view()):
+        return pa.string() if arrow_type == pa.string_view() else pa.binary()
+    if pa.types.is_union(arrow_type):
+        return arrow_type
+    return map_children(arrow_type, lambda field: field.with_type(plain_type(field.type)))
+
+
+def common_field(a: pa.Field, b: pa.Field) -> pa.Field | None:
+    """One for both, if they differ at most in nullability and in the width of their offsets."""
+    x, y, field = a.type, b.type, a.with_nullable(a.nullable or b.nullable)
+    if x == y:
+        return field
+    if is_bytes(x) and with_large_offsets(x) == with_large_offsets(y):
+        return field.with_type(x if offset_width(x) == 4 else y)
+    lists = pa.types.is_list, pa.types.is_large_list
+    if all(any(is_list(kind) for is_list in lists) for kind in (x, y)):
+        x = y = x if offset_width(x) == 4 else y
+    sizes = {getattr(kind, "list_size", None) for kind in (x, y)}
+    if x.id != y.id or len(sizes) > 1 or not x.num_fields or x.num_fields != y.num_fields:
+        return None
+    if pa.types.is_union(x) or (pa.types.is_struct(x) and x.names != y.names):
+        return None
+    children = [common_field(a.type.field(k), b.type.field(k)) for k in range(x.num_fields)]
+    if any(child is None for child in children):
+        return None
+    return field.with_type(with_children(x, children))

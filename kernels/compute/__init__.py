@@ -1,0 +1,1 @@
+"""Expressions, filters and aggregates over tables, on a device or the CPU."""

@@ -1,0 +1,138 @@
+"""`sums.cu` in Numba. The states can differ from the kernels', but never the results."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+from tailrace.kernels.compute.aggregate.state import (
+    COUNT,
+    DIGIT_BITS,
+    DIGITS,
+    FIRST_DIGIT,
+    FLAGS,
+    HAS_INFINITY,
+    HAS_NAN,
+    HAS_NEGATIVE_INFINITY,
+    LOWEST_EXPONENT,
+    TOP,
+)
+from tailrace.kernels.runtime import jit
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.runtime.jit import subroutine
+
+PLACES = DIGITS + 2
+_MASK = (1 << DIGIT_BITS) - 1
+_entry_point = jit.entry_point(Path(__file__).parent)
+
+
+@_entry_point
+def add_exact(groups: Ints, low: Ints, high: Ints, states: Ints) -> None:
+    """Two's complement values of 128 bits or, if `high` is empty, of 64."""
+    for i in range(len(groups)):
+        x, upper, group = low[i], high[i] if len(high) else low[i] >> 63, groups[i]
+        states[group, COUNT] += 1
+        states[group, FIRST_DIGIT] += x & _MASK
+        states[group, FIRST_DIGIT + 1] += x >> 26 & _MASK
+        states[group, FIRST_DIGIT + 2] += (x >> 52 & 0xFFF | upper << 12) & _MASK
+        states[group, FIRST_DIGIT + 3] += upper >> 14 & _MASK
+        states[group, FIRST_DIGIT + 4] += upper >> 40
+
+
+@subroutine
+def _lift(states: Ints, group: int, top: int) -> int:
+    """Make room for digits up to `top`. Returns how many of such a term's lowest are dropped."""
+    rise: int = top - states[group, TOP]
+    if rise <= 0:
+        return -rise
+    states[group, TOP] = top
+    for word in range(FIRST_DIGIT, FIRST_DIGIT + DIGITS):
+        states[group, word] = (
+            states[group, word + rise] if word + rise < FIRST_DIGIT + DIGITS else 0
+        )
+    return 0
+
+
+@_entry_point
+def add_floats(groups: Ints, bits: Ints, states: Ints) -> None:
+    for i in range(len(groups)):
+        group, biased, fraction = groups[i], bits[i] >> 52 & 0x7FF, bits[i] & (1 << 52) - 1
+        states[group, COUNT] += 1
+        if biased == 0x7FF:
+            infinity = HAS_NEGATIVE_INFINITY if bits[i] < 0 else HAS_INFINITY
+            states[group, FLAGS] |= HAS_NAN if fraction else infinity
+            continue
+        place, shift = divmod(max(biased - 1, 0), DIGIT_BITS)
+        size, sign = fraction | (biased != 0) << 52, -1 if bits[i] < 0 else 1
+        first = DIGITS - 3 - _lift(states, group, place + DIGITS - 1)
+        digits = size << shift, size >> DIGIT_BITS - shift, size >> 2 * DIGIT_BITS - shift
+        for j in range(max(-first, 0), 3):
+            states[group, FIRST_DIGIT + first + j] += sign * (digits[j] & _MASK)
+
+
+@_entry_point
+def add_states(groups: Ints, terms: Ints, states: Ints) -> None:
+    for i in range(len(groups)):
+        group = groups[i]
+        states[group, COUNT] += terms[i, COUNT]
+        if terms.shape[1] > 1:
+            states[group, FLAGS] |= terms[i, FLAGS]
+            dropped = _lift(states, group, terms[i, TOP])
+            for j in range(dropped, DIGITS):
+                states[group, FIRST_DIGIT + j - dropped] += terms[i, FIRST_DIGIT + j]
+
+
+@subroutine
+def _carry(states: Ints, i: int, sign: int, digits: Ints) -> int:
+    carry = 0
+    for j in range(PLACES):
+        carry += sign * states[i, FIRST_DIGIT + j] if j < DIGITS else 0
+        digits[j], carry = carry & _MASK, carry >> DIGIT_BITS
+    return carry
+
+
+@subroutine
+def _total(states: Ints, i: int, digits: Ints) -> int:
+    """Returns the sign, and leaves the size in `digits`."""
+    if _carry(states, i, 1, digits) >= 0:
+        return 1
+    _carry(states, i, -1, digits)
+    return -1
+
+
+@_entry_point
+def as_doubles(states: Ints, are_floats: bool, divisor: float, digits: Ints, out: Any) -> None:
+    for i in range(len(states)):
+        sign, bits, rest, flags = _total(states, i, digits), 0, 0, states[i, FLAGS]
+        exponent = (
+            (states[i, TOP] - (DIGITS - 1)) * DIGIT_BITS + LOWEST_EXPONENT if are_floats else 0
+        )
+        for j in range(PLACES - 1, -1, -1):
+            room = DIGIT_BITS
+            while bits >> 63 - room:
+                room -= 1
+            left_out = DIGIT_BITS - room
+            bits = bits << room | digits[j] >> left_out
+            rest |= digits[j] & (1 << left_out) - 1
+            exponent += left_out
+        x = sign * float(bits | (rest != 0))
+        if divisor and states[i, COUNT]:
+            x /= states[i, COUNT] * divisor
+        if flags in (HAS_INFINITY, HAS_NEGATIVE_INFINITY):
+            out[i] = math.inf if flags == HAS_INFINITY else -math.inf
+        else:
+            out[i] = math.nan if flags else math.ldexp(x, exponent)
+
+
+@_entry_point
+def as_wide(states: Ints, digits: Ints, out: Ints) -> bool:
+    """Rows of the low and the high word. False if a sum needs over 128 bits."""
+    for i in range(len(states)):
+        sign = _total(states, i, digits)
+        if digits[6] or digits[5] or digits[4] >> 23:
+            return False
+        low = digits[0] | digits[1] << 26 | digits[2] << 52
+        high = digits[2] >> 12 | digits[3] << 14 | digits[4] << 40
+        out[i, 0], out[i, 1] = (low, high) if sign > 0 else (-low, ~high + (low == 0))
+    return True

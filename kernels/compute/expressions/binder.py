@@ -1,0 +1,204 @@
+"""Checks sqlglot's tree against a schema, and builds its program."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import pyarrow as pa
+from sqlglot import exp
+
+from tailrace.kernels.columns.table import column_index
+from tailrace.kernels.compute.expressions import kinds, literals, sql
+from tailrace.kernels.compute.expressions.builder import BOOL, Builder
+from tailrace.kernels.compute.expressions.functions import FUNCTIONS, negated
+from tailrace.kernels.compute.expressions.kinds import Family
+from tailrace.kernels.compute.expressions.program import Program
+from tailrace.kernels.errors import UsageError
+
+_ARITHMETIC: dict[type, str] = {
+    exp.Add: "add",
+    exp.Sub: "sub",
+    exp.Mul: "mul",
+    exp.Div: "div",
+    exp.Mod: "mod",
+}
+# The operation, and whether the sides swap.
+_COMPARISONS: dict[type, tuple[str, bool]] = {
+    exp.LT: ("lt", False),
+    exp.LTE: ("le", False),
+    exp.GT: ("lt", True),
+    exp.GTE: ("le", True),
+    exp.EQ: ("eq", False),
+}
+
+
+class Binder:
+    """One program's expressions. Each may use the names of those before it."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.builder = Builder()
+        self._schema = schema
+        self._defined: dict[str, int] = {}
+
+    def define(self, name: str, term: int) -> None:
+        self._defined[name] = term
+
+    def bind(self, node: exp.Expr) -> int:
+        b = self.builder
+        if isinstance(node, exp.Paren):
+            return self.bind(node.this)
+        if isinstance(node, exp.Literal):
+            return self._literal(node)
+        outer, b.origin = b.origin, f"`{sql.shown(node)}`"
+        term = self._operation(node)
+        b.origin = outer
+        return term
+
+    def _literal(self, node: exp.Literal) -> int:
+        if not node.is_string:
+            return self.builder.literal(*literals.from_number(node.this))
+        try:
+            return self.builder.literal(node.this.encode(), pa.string())
+        except UnicodeEncodeError:
+            raise UsageError(f"the text {node.this[:80]!r} is not valid Unicode") from None
+
+    def _operation(self, node: exp.Expr) -> int:
+        b, bind = self.builder, self.bind
+        if type(node) in _ARITHMETIC:
+            return b.arithmetic(_ARITHMETIC[type(node)], bind(node.this), bind(node.expression))
+        if type(node) in _COMPARISONS:
+            operation, swaps = _COMPARISONS[type(node)]
+            sides = [bind(node.this), bind(node.expression)]
+            return b.compare(operation, *(sides[::-1] if swaps else sides))
+        match node:
+            case exp.Column():
+                return self._column(node)
+            case exp.Null():
+                return b.literal(None, pa.null())
+            case exp.Boolean():
+                return b.literal(int(node.this), BOOL)
+            case exp.Neg(this=exp.Literal(is_string=False) as number):
+                return b.literal(*literals.from_number(f"-{number.this}"))
+            case exp.Neg():
+                return negated(b, bind(node.this))
+            case exp.And() | exp.Or():
+                return b.join(node.key, [bind(part) for part in node.flatten(unnest=False)])
+            case exp.Not():
+                return self._not(bind(node.this))
+            case exp.NEQ():
+                return self._not(b.compare("eq", bind(node.this), bind(node.expression)))
+            case exp.Between() if not node.args.get("symmetric"):
+                low, x, high = (bind(node.args[name]) for name in ("low", "this", "high"))
+                return b.join("and", [b.compare("le", low, x), b.compare("le", x, high)])
+            case exp.In() if not any(map(node.args.get, ("query", "unnest", "field"))):
+                return b.is_in(bind(node.this), [bind(item) for item in node.expressions])
+            case exp.Is() | exp.Like() | exp.Escape(this=exp.Like()):
+                test = node.this if isinstance(node, exp.Escape) else node
+                term = self._is(node) if isinstance(node, exp.Is) else self._like(test, node)
+                return self._not(term) if test.args.get("negate") else term
+            case exp.Case() | exp.If():
+                return self._case(node)
+            case exp.Cast() if type(node) is exp.Cast and not node.args.get("format"):
+                return b.cast(bind(node.this), sql.named_type(node.to))
+        return self._function(node)
+
+    def _not(self, term: int) -> int:
+        return self.builder.emit("not", BOOL, self.builder.truth(term))
+
+    def _column(self, node: exp.Column) -> int:
+        if node.table or not isinstance(node.this, exp.Identifier):
+            raise self.builder.refuse('fields cannot be reached; quote a name with a dot, as "a.b"')
+        name, known = node.name, list(dict.fromkeys([*self._schema.names, *self._defined]))
+        alike = [other for other in known if other.lower() == name.lower()]
+        if name not in known and len(alike) == 1 and not node.this.quoted:
+            name = alike[0]
+        try:
+            column_index(known, name, "its input")
+        except UsageError as error:
+            hint = ". Text takes single quotes" if node.this.quoted else ""
+            raise UsageError(f"{error}{hint}") from None
+        if name not in self._schema.names:
+            return self._defined[name]
+        if self._schema.names.count(name) > 1:
+            raise UsageError(f"its input has several columns called {name!r}")
+        kind = kinds.computed_type(self._schema.field(name).type)
+        return self.builder.emit("column", kind, detail=name)
+
+    def _is(self, node: exp.Is) -> int:
+        b, term = self.builder, self.bind(node.this)
+        if isinstance(node.expression, exp.Null):
+            return b.is_null(term)
+        if not isinstance(node.expression, exp.Boolean):
+            raise b.refuse("IS takes NULL, TRUE or FALSE")
+        condition = term if node.expression.this else self._not(term)
+        return b.choose([condition], [b.literal(1, BOOL), b.literal(0, BOOL)])
+
+    def _like(self, like: exp.Expr, whole: exp.Expr) -> int:
+        b, term = self.builder, self.bind(like.this)
+        b.require(term, [Family.TEXT], "text")
+        escape = "" if whole is like else whole.expression.name
+        if not like.expression.is_string or len(escape) > 1:
+            raise b.refuse("LIKE takes a quoted pattern, and ESCAPE one character")
+        characters, prefix, is_open = iter(like.expression.name), "", False
+        for character in characters:
+            if character == "%" != escape:
+                is_open = True
+            elif is_open or character == "_" != escape:
+                raise b.refuse("LIKE supports only prefixes, as in 'abc%'")
+            else:
+                plain = next(characters, None) if character == escape else character
+                if plain is None:
+                    raise b.refuse("the pattern ends with its escape character")
+                prefix += plain
+        text = self._literal(exp.Literal.string(prefix))
+        if not is_open or b.family(term) is Family.NULL:
+            return b.compare("eq", term, text)
+        return b.emit("starts_with", BOOL, term, detail=b.value(text))
+
+    def _case(self, node: exp.Expr) -> int:
+        b, is_if = self.builder, isinstance(node, exp.If)
+        arms: Sequence[exp.Expr] = [node] if is_if else node.args["ifs"]
+        conditions = [self.bind(arm.this) for arm in arms]
+        if not is_if and node.this:
+            subject = self.bind(node.this)
+            conditions = [b.compare("eq", subject, value) for value in conditions]
+        last = node.args.get("false" if is_if else "default") or exp.Null()
+        return b.choose(
+            conditions, [*(self.bind(arm.args["true"]) for arm in arms), self.bind(last)]
+        )
+
+    def _function(self, node: exp.Expr) -> int:
+        b = self.builder
+        if isinstance(node, exp.AggFunc):
+            raise b.refuse(f"{node.sql_name()} belongs at the top of a value of an aggregate step")
+        is_anonymous = isinstance(node, exp.Anonymous)
+        name = node.name.lower() if is_anonymous else node.key
+        if name not in FUNCTIONS or not isinstance(node, exp.Func):
+            written = b.origin[1:].partition("(")[0]
+            what = written if isinstance(node, exp.Func) and written.isidentifier() else name
+            raise b.refuse(f"{what.upper()} is not supported; docs/sql.md lists what is")
+        arguments, function = list(node.iter_expressions()), FUNCTIONS[name]
+        if not function.fewest <= len(arguments) <= function.most:
+            raise b.refuse(f"{name.upper()} cannot take {len(arguments)} arguments")
+        return function.build(b, *[self.bind(argument) for argument in arguments])
+
+
+@functools.lru_cache(256)
+def condition_program(text: str, schema: pa.Schema) -> Program:
+    binder, tree = Binder(schema), sql.parse(text)
+    binder.builder.origin = f"`{sql.shown(tree)}`"
+    return binder.builder.finish([binder.builder.truth(binder.bind(tree))])
+
+
+@functools.lru_cache(256)
+def values_program(named: tuple[tuple[str, str], ...], schema: pa.Schema) -> Program:
+    """For named expressions."""
+    binder, results = Binder(schema), []
+    for name, text in named:
+        try:
+            results.append(binder.bind(sql.parse(text)))
+        except UsageError as error:
+            raise UsageError(f"{name}: {error}") from None
+        binder.define(name, results[-1])
+    return binder.builder.finish(results)

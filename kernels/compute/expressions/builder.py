@@ -1,0 +1,235 @@
+"""Builds a program from typed operations. A term is the number of its instruction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from tailrace.kernels.compute.expressions import cpu, kinds, literals
+from tailrace.kernels.compute.expressions.kinds import COUNTED, NUMBERS, Family
+from tailrace.kernels.compute.expressions.program import SATURATED, Instruction, Program, Scaling
+from tailrace.kernels.errors import UsageError
+
+MAX_INSTRUCTIONS = 4000
+BOOL, DOUBLE = pa.bool_(), pa.float64()
+_WIDEST = pa.decimal128(kinds.MAX_DIGITS)
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.origin = ""  # the SQL that is being built
+        self._instructions: list[Instruction] = []
+        self._known: dict[tuple[Any, ...], int] = {}
+
+    def finish(self, results: Sequence[int]) -> Program:
+        """Without what the results do not use."""
+        used = set(results)
+        for term in reversed(range(len(self._instructions))):
+            if term in used:
+                used.update(self._instructions[term].arguments)
+        if len(used) > MAX_INSTRUCTIONS:
+            raise UsageError(f"a step's expressions may have {MAX_INSTRUCTIONS:,} operations")
+        places = {term: place for place, term in enumerate(sorted(used))}
+        kept = (self._instructions[term] for term in places)
+        moved = (item._replace(arguments=tuple(places[a] for a in item.arguments)) for item in kept)
+        return Program(tuple(moved), tuple(places[term] for term in results))
+
+    def emit(self, operation: str, kind: pa.DataType, *terms: int, detail: Any = None) -> int:
+        instruction = Instruction(operation, kind, terms, detail, self.origin)
+        if terms and all(map(self.is_literal, terms)):
+            instruction = cpu.folded(instruction, [self._instructions[term] for term in terms])
+        if instruction.operation == "literal":
+            # Equal literals stay apart, so that a kernel's source does not depend on their values.
+            self._instructions.append(instruction)
+            return len(self._instructions) - 1
+        key = operation, str(kind), terms, repr(detail)
+        if key not in self._known:
+            self._known[key] = len(self._instructions)
+            self._instructions.append(instruction)
+        return self._known[key]
+
+    def literal(self, value: Any, kind: pa.DataType) -> int:
+        return self.emit("literal", kind, detail=value)
+
+    def type(self, term: int) -> pa.DataType:
+        return self._instructions[term].type
+
+    def family(self, term: int) -> Family:
+        return kinds.family(self.type(term))
+
+    def is_literal(self, term: int) -> bool:
+        return self._instructions[term].operation == "literal"
+
+    def value(self, term: int) -> Any:
+        """A literal's; None for anything else."""
+        return self._instructions[term].detail if self.is_literal(term) else None
+
+    def refuse(self, problem: str) -> UsageError:
+        return UsageError(f"in {self.origin}, {problem}")
+
+    def require(self, term: int, families: Sequence[Family], wanted: str) -> None:
+        if self.family(term) not in (*families, Family.NULL):
+            raise self.refuse(f"{wanted} is needed, not {self.type(term)}")
+
+    def truth(self, term: int) -> int:
+        self.require(term, [Family.BOOL], "a condition")
+        return self.cast(term, BOOL)
+
+    def real(self, term: int) -> int:
+        self.require(term, NUMBERS, "a number")
+        return self.cast(term, DOUBLE)
+
+    def cast(self, term: int, target: pa.DataType) -> int:
+        kind, value = self.type(term), self.value(term)
+        source, goal = kinds.family(kind), kinds.family(target)
+        if kind == target:
+            return term
+        if source is Family.NULL:
+            return self.literal(None, target)
+        if source is Family.TEXT and value is not None:
+            if goal is Family.TEXT:
+                return self.literal(value, target)
+            return self.cast(self.literal(*literals.from_text(value.decode(), target)), target)
+        if source is Family.TEXT and target == pa.binary():
+            return self.emit("if", target, self.literal(1, BOOL), term, term)
+        if source in NUMBERS and goal is Family.BOOL:
+            return self.emit("not", BOOL, self.compare("eq", term, self.literal(0, pa.int8())))
+        if source is Family.EXACT and goal is Family.FLOAT and value is not None:
+            nearest = self.literal(float(Fraction(value, 10 ** kinds.scale(kind))), DOUBLE)
+            return self.cast(nearest, target)
+        if source in (Family.BOOL, *NUMBERS) and goal is Family.FLOAT:
+            return self.emit("to_float", target, term)
+        if source is Family.FLOAT and goal is Family.EXACT:
+            return self.emit("from_float", target, term)
+        if source in COUNTED and goal is (Family.EXACT if source is Family.BOOL else source):
+            return self.rescale(term, target, "nearest" if goal is Family.EXACT else "floor")
+        raise self.refuse(f"{kind} cannot be cast to {target}")
+
+    def rescale(
+        self, term: int, target: pa.DataType, rounding: Literal["nearest", "floor", "ceil", "trunc"]
+    ) -> int:
+        ratio = Fraction(kinds.unit(self.type(term)), kinds.unit(target))
+        return self.emit("scale", target, term, detail=Scaling(*ratio.as_integer_ratio(), rounding))
+
+    def common_type(self, terms: Sequence[int]) -> pa.DataType:
+        """A literal takes the type of the others if it fits, or if it is text and they are not."""
+        found = pa.null()
+        for term in sorted(
+            terms, key=lambda t: (self.is_literal(t), self.family(t) is Family.TEXT)
+        ):
+            kind, value = self.type(term), self.value(term)
+            if value is not None and not pa.types.is_null(found):
+                if kinds.family(kind) is Family.TEXT:
+                    if kinds.family(found) not in (*kinds.TEMPORAL, Family.TEXT):
+                        raise self.refuse(f"{found} and text do not mix")
+                    kind = literals.from_text(value.decode(), found)[1]
+                    kind = found if self._is_whole(value.decode(), found) else kind
+                elif pa.types.is_integer(kind) and pa.types.is_integer(found):
+                    kind = found if kinds.holds(found, value, value) else kind
+            merged = kinds.common_type(found, kind)
+            if merged is None:
+                raise self.refuse(f"{found} and {kind} do not mix")
+            found = merged
+        return found
+
+    @staticmethod
+    def _is_whole(text: str, kind: pa.DataType) -> bool:
+        """Whether the text is a whole number of the type's unit."""
+        if kinds.family(kind) is Family.TEXT:
+            return True
+        count, own = literals.from_text(text, kind)
+        return bool(count * kinds.unit(own) % kinds.unit(kind) == 0)
+
+    def comparable(self, terms: Sequence[int]) -> list[int]:
+        """In one representation, and never with a fault."""
+        common = self.common_type(terms)
+        if kinds.family(common) is Family.OTHER:
+            raise self.refuse(f"values of {common} cannot be compared")
+        if kinds.family(common) is Family.TEXT:
+            return [self.cast(t, common) if self.family(t) is Family.NULL else t for t in terms]
+        if kinds.family(common) not in COUNTED:
+            return [self.cast(t, BOOL if pa.types.is_null(common) else common) for t in terms]
+        return [self._count_of(term, common) for term in terms]
+
+    def _count_of(self, term: int, common: pa.DataType) -> int:
+        if self.family(term) is Family.TEXT:
+            term = self.literal(*literals.from_text(self.value(term).decode(), common))
+        if self.is_literal(term) and self.value(term) is None:
+            return self.literal(None, pa.int64())
+        if self.is_literal(term):
+            count = self.value(term) * kinds.unit(self.type(term)) // kinds.unit(common)
+            count = max(min(count, SATURATED), -SATURATED)
+            narrow = kinds.holds(pa.int64(), count, count)
+            return self.literal(count, pa.int64() if narrow else _WIDEST)
+        ratio = kinds.unit(self.type(term)) // kinds.unit(common)
+        if ratio == 1:
+            return term
+        return self.emit("scale", _WIDEST, term, detail=Scaling(ratio, saturates=True))
+
+    def compare(self, operation: str, a: int, b: int) -> int:
+        return self.emit(operation, BOOL, *self.comparable([a, b]))
+
+    def is_in(self, term: int, items: Sequence[int]) -> int:
+        listed = [item for item in items if self.value(item) is not None]
+        tests = [self.compare("eq", term, item) for item in items if self.value(item) is None]
+        if listed:
+            subject, *others = self.comparable([term, *listed])
+            values = {self.value(other) for other in others}
+            if self.family(subject) is Family.FLOAT:
+                values = {value for value in values if not math.isnan(value)}
+            tests.append(self.emit("in", BOOL, subject, detail=tuple(sorted(values))))
+        return self.join("or", tests or [self.literal(0, BOOL)])
+
+    def join(self, operation: str, terms: Sequence[int]) -> int:
+        result, *others = map(self.truth, terms)
+        for other in others:
+            result = self.emit(operation, BOOL, result, other)
+        return result
+
+    def is_null(self, term: int) -> int:
+        return self.emit("is_null", BOOL, term)
+
+    def choose(self, conditions: Sequence[int], values: Sequence[int]) -> int:
+        """The value of the first true condition, or else the last value."""
+        common = self.common_type(values)
+        if kinds.family(common) is Family.OTHER:
+            raise self.refuse(f"values of {common} cannot be chosen between")
+        *earlier, result = (self.cast(value, common) for value in values)
+        for condition, value in reversed(list(zip(conditions, earlier, strict=True))):
+            result = self.emit("if", common, self.truth(condition), value, result)
+        return result
+
+    def arithmetic(self, operation: str, a: int, b: int) -> int:
+        if pa.date32() in (self.type(a), self.type(b)):
+            return self._days(operation, a, b)
+        for term in (a, b):
+            self.require(term, NUMBERS, "a number")
+        common = self.common_type([a, b])
+        common = pa.int32() if pa.types.is_null(common) else common
+        if operation == "div" and not pa.types.is_floating(common):
+            common = DOUBLE
+        if not pa.types.is_decimal(common):
+            return self.emit(operation, common, self.cast(a, common), self.cast(b, common))
+        a, b = (self.cast(t, common) if self.family(t) is Family.NULL else t for t in (a, b))
+        x, y = self.type(a), self.type(b)
+        if operation == "mul":
+            fraction = kinds.scale(x) + kinds.scale(y)
+            if fraction > kinds.MAX_DIGITS:
+                raise self.refuse(f"the product has over {kinds.MAX_DIGITS} decimal places")
+            whole = kinds.whole_digits(x) + kinds.whole_digits(y)
+            return self.emit("mul", kinds.decimal(whole, fraction), a, b)
+        result = kinds.decimal(kinds.whole_digits(common) + (operation != "mod"), common.scale)
+        return self.emit(operation, result, self.cast(a, common), self.cast(b, common))
+
+    def _days(self, operation: str, a: int, b: int) -> int:
+        dates = [self.type(term) == pa.date32() for term in (a, b)]
+        counts = [pa.types.is_integer(self.type(term)) for term in (a, b)]
+        if operation == "sub" and all(dates):
+            return self.emit("sub", pa.int64(), a, b)
+        if (operation == "add" and any(counts)) or (operation == "sub" and counts[1]):
+            return self.emit(operation, pa.date32(), a, b)
+        raise self.refuse("a date can only gain or lose whole days, or lose another date")

@@ -1,0 +1,55 @@
+"""The value and the type of a literal."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.kernels.compute.expressions import kinds
+from tailrace.kernels.compute.expressions.kinds import Family
+from tailrace.kernels.errors import UsageError
+
+_PLAIN_NUMBER = re.compile(r"([-+]?)([0-9]*)(\.([0-9]*))?")
+_TIME = re.compile(r"([01][0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9])(?:\.([0-9]{1,9}))?)?")
+_TIMESTAMP_UNITS = ("s", "ms", "us", "ns")
+
+
+def from_number(text: str) -> tuple[Any, pa.DataType]:
+    """An integer, a decimal if it has a point, or a double if it has an exponent or is too long."""
+    plain = _PLAIN_NUMBER.fullmatch(text)
+    whole, fraction = (plain[2].lstrip("0"), plain[4] or "") if plain else ("", "")
+    if not plain or not (plain[2] or fraction) or len(whole + fraction) > kinds.MAX_DIGITS:
+        try:
+            return float(text), pa.float64()
+        except ValueError:
+            raise UsageError(f"{text!r} is not a number") from None
+    count = int(f"{plain[1]}0{whole}{fraction}")
+    for kind in () if plain[3] else (pa.int32(), pa.int64()):
+        if kinds.holds(kind, count, count):
+            return count, kind
+    return count, kinds.decimal(len(whole), len(fraction))
+
+
+def from_text(text: str, like: pa.DataType) -> tuple[Any, pa.DataType]:
+    """Quoted text as a value of the family of `like`, in a type that loses nothing of it."""
+    goal, stripped = kinds.family(like), text.strip()
+    if goal is Family.TEXT:
+        return text.encode(), like
+    if goal in kinds.NUMBERS:
+        return from_number(stripped)
+    if goal is Family.BOOL and stripped.lower() in ("true", "false"):
+        return int(stripped.lower() == "true"), like
+    if goal is Family.TIME and (time := _TIME.fullmatch(stripped)):
+        seconds = 3600 * int(time[1]) + 60 * int(time[2]) + int(time[3] or 0)
+        return seconds * 10**9 + int((time[4] or "").ljust(9, "0")), pa.time64("ns")
+    if goal is Family.INSTANT:
+        stamps = (pa.timestamp(unit, zone) for unit in _TIMESTAMP_UNITS for zone in (None, "UTC"))
+        for kind in (pa.date32(), *stamps):
+            try:
+                return pa.array([stripped]).cast(kind)[0].value, kind
+            except pa.ArrowInvalid:
+                continue
+    examples = {Family.INSTANT: " such as '1998-09-02' or '1998-09-02 13:05:00'"}
+    raise UsageError(f"{text[:80]!r} is not a value of {like}{examples.get(goal, '')}")

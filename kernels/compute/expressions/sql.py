@@ -1,0 +1,101 @@
+"""Text to sqlglot's tree, within limits."""
+
+from __future__ import annotations
+
+import itertools
+
+import pyarrow as pa
+import sqlglot
+from sqlglot import TokenType, exp
+from sqlglot.errors import ParseError, SqlglotError
+
+from tailrace.kernels.compute.expressions.kinds import MAX_DIGITS
+from tailrace.kernels.errors import UsageError
+
+MAX_CHARACTERS = 100_000
+MAX_DEPTH = 150
+MAX_BRACKETS = 25  # the parser takes some 25 of Python's 1,000 frames for each
+_BRACKETS = {TokenType.L_PAREN: 1, TokenType.CASE: 1, TokenType.R_PAREN: -1, TokenType.END: -1}
+_DIALECT = "duckdb"
+_SHOWN_CHARACTERS = 80
+_TYPES = {
+    "BOOLEAN": pa.bool_(),
+    **{
+        f"{prefix}{name}": pa.type_for_alias(f"{prefix.lower()}int{bits}")
+        for prefix in ("", "U")
+        for name, bits in (("TINYINT", 8), ("SMALLINT", 16), ("INT", 32), ("BIGINT", 64))
+    },
+    "FLOAT": pa.float32(),
+    "DOUBLE": pa.float64(),
+    "DATE": pa.date32(),
+    "TIME": pa.time64("us"),
+    "TIMESTAMPNTZ": pa.timestamp("us"),
+    "TIMESTAMPTZ": pa.timestamp("us", "UTC"),
+    **{f"TIMESTAMP_{unit.upper()}": pa.timestamp(unit) for unit in ("s", "ms", "ns")},
+    "TEXT": pa.string(),
+}
+
+
+def parse(text: str) -> exp.Expr:
+    if not isinstance(text, str):
+        raise UsageError(f"an expression must be SQL text; got {text!r}")
+    if len(text) > MAX_CHARACTERS:
+        raise UsageError(f"an expression may have {MAX_CHARACTERS:,} characters; got {len(text):,}")
+    dialect = sqlglot.Dialect.get_or_raise(_DIALECT)
+    try:
+        tokens = dialect.tokenize(text)
+        levels = itertools.accumulate(_BRACKETS.get(token.token_type, 0) for token in tokens)
+        if max(levels, default=0) > MAX_BRACKETS:
+            raise UsageError(f"{shortened(text)!r} nests over {MAX_BRACKETS} brackets or CASEs")
+        tree, *others = dialect.parser().parse_into(exp.Condition, tokens, text)
+    except ParseError as error:
+        place = f" near {error.errors[0].get('highlight')!r}" if error.errors else ""
+        raise UsageError(f"{shortened(text)!r} is not a SQL expression{place}") from None
+    except (RecursionError, SqlglotError):
+        tree, others = None, []
+    if tree is None or others:
+        raise UsageError(f"{shortened(text)!r} is not one SQL expression")
+    _check_depth(tree, text)
+    return tree
+
+
+def named_type(node: exp.DataType) -> pa.DataType:
+    name, sizes = node.this.name, [parameter.name for parameter in node.expressions]
+    if name == "DECIMAL" and len(sizes) <= 2 and all(size.isdecimal() for size in sizes):
+        precision, fraction, *_ = *map(int, sizes or ("18", "3")), 0
+        if 1 <= precision <= MAX_DIGITS and fraction <= precision:
+            return pa.decimal128(precision, fraction)
+    elif name in _TYPES and not sizes:
+        return _TYPES[name]
+    raise UsageError(f"the type {shown(node)} is not supported")
+
+
+def parse_type(text: str) -> pa.DataType:
+    try:
+        return named_type(exp.DataType.build(text[:_SHOWN_CHARACTERS], _DIALECT))
+    except (SqlglotError, ValueError) as error:
+        cause = error if isinstance(error, UsageError) else f"{shortened(text)!r} is not a SQL type"
+        raise UsageError(str(cause)) from None
+
+
+def shown(tree: exp.Expr) -> str:
+    try:
+        return shortened(tree.sql(_DIALECT, comments=False))
+    except RecursionError:
+        return "the expression"
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 3] + "..."
+
+
+def _check_depth(tree: exp.Expr, text: str) -> None:
+    """A chain of ANDs, or of ORs, is one level."""
+    waiting = [(tree, 1)]
+    while waiting:
+        node, depth = waiting.pop()
+        if depth > MAX_DEPTH:
+            raise UsageError(f"{shortened(text)!r} is nested more than {MAX_DEPTH} deep")
+        for child in node.iter_expressions():
+            is_chain = isinstance(node, exp.Connector) and type(child) is type(node)
+            waiting.append((child, depth + (not is_chain)))

@@ -1,0 +1,32 @@
+"""Describes a column to `view.cuh`."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+
+from tailrace.kernels.columns.column import DeviceColumn
+from tailrace.kernels.columns.take import address_of
+from tailrace.kernels.columns.types import is_bytes, offset_width, storage_type
+
+# The emulating compiler needs neither.
+OPTIONS = ("--device-int128", "--fmad=false")
+VIEW_WORDS = 5
+
+
+def view_words(column: DeviceColumn) -> list[int]:
+    """The fields of a `View`. That of a nested column can only tell which rows are null."""
+    column.wait()
+    kind = storage_type(column.type)
+    validity, *others = (address_of(column.device, b) for b in column.buffers or [None])
+    if is_bytes(kind):
+        return [validity, others[1], others[0], ord("s"), offset_width(kind)]
+    if pa.types.is_null(kind) or pa.types.is_nested(kind):
+        return [validity, 0, 0, ord("n" if pa.types.is_null(kind) else "u"), 0]
+    letters = {
+        "b": pa.types.is_boolean,
+        "f": pa.types.is_floating,
+        "u": pa.types.is_unsigned_integer,
+        "s": lambda kind: kind.id == pa.binary(1).id,
+    }
+    letter = next((letter for letter, applies in letters.items() if applies(kind)), "i")
+    return [validity, others[0], 0, ord(letter), kind.bit_width // 8]

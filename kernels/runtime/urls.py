@@ -1,0 +1,49 @@
+"""Files behind fsspec URLs."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tailrace.kernels.errors import FileError, TailraceError, UsageError
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*(?=@)")
+_QUERY = re.compile(r"(https?://[^?\s]*\?)\S*=\S*")
+
+
+def is_url(path: str) -> bool:
+    return bool(re.match(r"[\w+]+(::[\w+]+)*://", path))
+
+
+def without_secrets(text: str) -> str:
+    """Hides a URL's password, and a query string, which may be a signature."""
+    return _QUERY.sub(r"\1***", _CREDENTIALS.sub("***", text))
+
+
+def filesystem(url: str, options: Mapping[str, Any] | None) -> tuple[Any, str]:
+    """The file system, and the path within it."""
+    import fsspec
+
+    try:
+        # A listing or a size that fsspec remembered could be out of date.
+        found, path = fsspec.core.url_to_fs(url, **(options or {}))
+        found.invalidate_cache()
+    except (ImportError, TypeError, ValueError) as error:
+        raise UsageError(without_secrets(f"{url}: {error}")) from None
+    return found, path
+
+
+@contextlib.contextmanager
+def storage_errors(path: str) -> Iterator[None]:
+    """Each store's client raises errors of its own."""
+    try:
+        yield
+    except (TailraceError, MemoryError):
+        raise
+    except FileNotFoundError:
+        raise FileError(without_secrets(f"{path}: No such file or directory")) from None
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise FileError(without_secrets(f"{path}: {cause}")) from None

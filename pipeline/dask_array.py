@@ -1,0 +1,56 @@
+"""Persisted partitions as a Dask array."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from typing import Any
+
+import dask.array
+import numpy as np
+from dask.delayed import delayed
+
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.columns.tensors import element_layout
+from tailrace.kernels.errors import UsageError
+from tailrace.pipeline.inputs.memory import HeldSource
+
+
+def as_dask_array(backend: str, source: HeldSource, is_matrix: bool) -> Any:
+    layouts = []
+    for field in source.schema:
+        try:
+            layouts.append(element_layout(field.type))
+        except UsageError as error:
+            raise UsageError(f"column {field.name!r}: {error}") from None
+    dtype, shape = layouts[0]
+    if is_matrix:
+        dtype = np.result_type(*(kind for kind, _ in layouts))
+        shape = (sum(math.prod(inner) for _, inner in layouts),)
+    meta = _library(backend).ndarray((0,) * (len(shape) + 1), dtype)
+    chunks = [
+        dask.array.from_delayed(
+            delayed(_chunk)(table.future, dtype if is_matrix else None),
+            (table.rows, *shape),
+            meta=meta,
+        )
+        for table in source.tables
+    ]
+    return dask.array.concatenate(chunks)
+
+
+def _library(backend: str) -> Any:
+    return importlib.import_module("cupy" if backend == "cuda" else "numpy")
+
+
+def _chunk(table: Table, matrix_dtype: Any) -> Any:
+    tensors = []
+    for name in table:
+        try:
+            tensors.append(table[name].tensor())
+        except UsageError as error:
+            raise UsageError(f"column {name!r}: {error}") from None
+    if matrix_dtype is None:
+        return tensors[0]
+    blocks = [tensor.reshape(len(table), math.prod(tensor.shape[1:])) for tensor in tensors]
+    return _library(table.backend).concatenate(blocks, axis=1, dtype=matrix_dtype)

@@ -1,0 +1,260 @@
+"""`tailrace.scan`: a job that is built step by step in Python."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import numbers
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from distributed import Client
+
+from tailrace.kernels.columns.concat import concat_tables
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.columns.take import slice_rows
+from tailrace.kernels.errors import UsageError
+from tailrace.kernels.runtime.backends import announce_cpu, choose_backend
+from tailrace.pipeline import cluster, config, runner, tasks
+from tailrace.pipeline.gather import gather
+from tailrace.pipeline.graph import Ending
+from tailrace.pipeline.inputs.files import FileSource
+from tailrace.pipeline.inputs.memory import HeldSource, MemorySource
+from tailrace.pipeline.inputs.source import Source
+from tailrace.pipeline.outputs.folder import OutputFolder
+from tailrace.pipeline.plan import Plan
+from tailrace.pipeline.steps import Step, build_step, schemas_through
+
+
+def scan(
+    paths: Any,
+    columns: Sequence[str] | None = None,
+    filter: str | None = None,
+    client: Client | None = None,
+    *,
+    backend: str = "auto",
+    **options: Any,
+) -> Dataset:
+    """A lazy data set over files, or over a table, a mapping of arrays or an array of cells.
+
+    `options` are the keys of a job's `input`, such as `partition_rows`. Without a `client`, the
+    first action starts a local cluster that lasts as long as this process.
+    """
+    settings = config.checked(config.Cluster, {"backend": backend}, "scan got a bad argument")
+    options["columns"] = list(columns) if isinstance(columns, tuple) else columns
+    given = paths if isinstance(paths, list | tuple) else [paths]
+    source: Source
+    if all(isinstance(path, str | os.PathLike) for path in given):
+        reading: config.Reading
+        reading = files = config.checked(
+            config.Input, {"path": paths, **options}, "scan got a bad argument"
+        )
+        source = FileSource(files, Path.cwd())
+    else:
+        reading = config.checked(config.Reading, options, "scan got a bad argument")
+        source = MemorySource(paths, reading.columns)
+    dataset = Dataset(source, reading, settings, client)
+    return dataset if filter is None else dataset.filter(filter)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """A step gives a new data set and checks what it can. Only an action reads data."""
+
+    _source: Source
+    _reading: config.Reading
+    _cluster: config.Cluster
+    _client: Client | None
+    _configured: tuple[config.Step, ...] = ()
+    _steps: tuple[Step, ...] = ()
+    _reports: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def schema(self) -> pa.Schema | None:
+        """None after a map step, until the data set is persisted."""
+        schemas = schemas_through(self._steps, self._source.schema)
+        return schemas[-1] if len(schemas) > len(self._steps) else None
+
+    @property
+    def report(self) -> dict[str, Any] | None:
+        """That of the last run of this data set, as in `_report.json`."""
+        return self._reports[-1] if self._reports else None
+
+    def __repr__(self) -> str:
+        steps = " | ".join(["scan", *(step.name for step in self._steps)])
+        fields = "".join(f"\n  {item.name}: {item.type}" for item in self.schema or ())
+        return f"<tailrace Dataset: {steps}{fields}>"
+
+    def filter(self, condition: str) -> Dataset:
+        return self._then(filter=condition)
+
+    def derive(self, values: Mapping[str, str] | None = None, /, **named: str) -> Dataset:
+        return self._then(derive=_joined(values, named))
+
+    def moments(self, max_degree: int = 9, value: bool = False) -> Dataset:
+        return self._then(moments={"max_degree": max_degree, "value": value})
+
+    def calibrate(
+        self, q: str = "q", b: str = "b", score_warp: Any = None, link_deviation: Any = None
+    ) -> Dataset:
+        splines = {"score_warp": score_warp, "link_deviation": link_deviation}
+        return self._then(calibrate={"q": q, "b": b, **splines})
+
+    def map(self, function: str | Callable[[Table], Any]) -> Dataset:
+        return self._then(map={"function": function})
+
+    def select(self, columns: str | Sequence[str], *more: str) -> Dataset:
+        return self._then(select=[*_names(columns), *more])
+
+    def aggregate(
+        self,
+        by: str | Sequence[str] | None = None,
+        values: Mapping[str, str] | None = None,
+        **named: str,
+    ) -> Dataset:
+        return self._then(aggregate={"by": _names(by), "values": _joined(values, named)})
+
+    def to_arrow(self) -> pa.Table:
+        """All rows in input order, in host memory."""
+        return self._execute(self._connect(), runner.ALL_ROWS).to_arrow()
+
+    def write(
+        self,
+        path: str | os.PathLike[str],
+        format: str = "parquet",
+        *,
+        overwrite: bool = False,
+        escape_formulas: bool = True,
+    ) -> runner.Result:
+        """Write a folder of parts, as a job's `output` does."""
+        given = {"path": path, "format": format, "escape_formulas": escape_formulas}
+        settings = config.checked(config.Output, given, "write got a bad argument")
+        prepared = self._prepare(runner.output_folder(settings, Path.cwd(), overwrite))
+        prepared.described["output"] = settings.model_dump(mode="json")
+        return self._execute(self._connect(), 0, prepared)
+
+    def persist(self) -> Dataset:
+        """Run the steps, and keep the partitions on their devices while the result lives."""
+        if isinstance(self._source, HeldSource) and not self._steps:
+            return self
+        connection = self._connect()
+        result = self._execute(connection, 0)
+        assert result._held is not None
+        settings = config.Cluster.model_validate({"backend": connection.workers[0].backend})
+        return Dataset(
+            result._held, config.Reading(), settings, connection.client, _reports=[result.report]
+        )
+
+    def gather(self) -> Table:
+        """One table, in input order, on this process's device."""
+        held = self.persist()
+        assert isinstance(held._source, HeldSource)
+        assert held._client is not None
+        futures = [table.future for table in held._source.tables]
+        return gather(held._client, held._cluster.backend, futures)
+
+    def iter_batches(self, batch_size: int | None = None, prefetch: int = 2) -> Iterator[Table]:
+        """Tables on this process's device, in input order: of `batch_size` rows, or the partitions.
+
+        The workers prepare at most `prefetch` partitions beyond the one that is being used.
+        """
+        for name, value, least in (("batch_size", batch_size, 1), ("prefetch", prefetch, 0)):
+            is_count = isinstance(value, numbers.Integral) and int(value) >= least
+            if not is_count and (name, value) != ("batch_size", None):
+                raise UsageError(f"{name} must be an integer of at least {least}; got {value!r}")
+        tables = self._tables(self._prepare(), int(prefetch))
+        return tables if batch_size is None else _in_batches(tables, int(batch_size))
+
+    def to_dask_array(self, columns: str | Sequence[str] | None = None) -> Any:
+        """A Dask array with a chunk per partition: CuPy's on the cuda backend, or else NumPy's.
+
+        One name gives that column's shape. A list, or by default every column, gives a matrix.
+        """
+        from tailrace.pipeline.dask_array import as_dask_array
+
+        held = (self if columns is None else self.select(columns)).persist()
+        assert isinstance(held._source, HeldSource)
+        is_matrix = not isinstance(columns, str)
+        return as_dask_array(held._cluster.backend, held._source, is_matrix)
+
+    def _then(self, **given: object) -> Dataset:
+        configured = config.checked(config.Step, given, "it is not a valid step")
+        steps = (*self._steps, build_step(configured, len(self._steps), Path.cwd()))
+        schemas_through(steps, self._source.schema)
+        return dataclasses.replace(
+            self, _configured=(*self._configured, configured), _steps=steps, _reports=[]
+        )
+
+    def _prepare(self, output: OutputFolder | None = None) -> runner.Run:
+        started, reading = time.perf_counter(), self._reading
+        plan = Plan(self._source, self._steps, getattr(reading, "prune", False))
+        described = {
+            "input": reading.model_dump(mode="json", exclude_none=True),
+            "steps": [step.model_dump(mode="json", exclude_none=True) for step in self._configured],
+            "cluster": self._cluster.model_dump(mode="json", exclude_none=True),
+        }
+        return runner.Run(plan, reading.partition_rows, self._cluster, output, described, started)
+
+    def _connect(self) -> runner.Connection:
+        requested = self._cluster.backend
+        if self._client is None or cluster.is_shared(self._client):
+            backend, reason = choose_backend(requested)
+            return runner.own_connection(cluster.shared_client(backend, reason), backend, reason)
+        connection = runner.connect(self._client, requested)
+        if requested == "auto" and connection.workers[0].backend == "cpu":
+            announce_cpu(connection.workers[0].reason)
+        return connection
+
+    def _execute(
+        self, connection: runner.Connection, first_rows: int, prepared: runner.Run | None = None
+    ) -> runner.Result:
+        result = (prepared or self._prepare()).execute_on(connection, first_rows, quiet=True)
+        self._reports[:] = [result.report]
+        return result
+
+    def _tables(self, prepared: runner.Run, prefetch: int) -> Iterator[Table]:
+        connection, schema, warned = self._connect(), None, set()
+        graph = prepared.graph(connection)
+        with contextlib.closing(
+            graph.run(Ending(tasks.summarise), lambda rows: None, prefetch)
+        ) as run:
+            for _, outcome, future in run:
+                schema = (
+                    outcome.schema
+                    if schema is None
+                    else tasks.common_schema(schema, outcome.schema)
+                )
+                runner.warn_of_fallbacks([f for f in outcome.report.fallbacks if f not in warned])
+                warned.update(outcome.report.fallbacks)
+                if outcome.rows:
+                    yield gather(connection.client, graph.work.backend, [future])
+
+
+def _names(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _joined(values: Any, named: Mapping[str, str]) -> Any:
+    """Anything but a mapping is left for the check to name."""
+    return {**(values or {}), **named} if isinstance(values, Mapping | None) else values
+
+
+def _in_batches(tables: Iterator[Table], size: int) -> Iterator[Table]:
+    pieces: list[Table] = []
+    missing = size
+    for table in tables:
+        start = 0
+        while start < len(table):
+            stop = min(start + missing, len(table))
+            pieces.append(slice_rows(table, start, stop))
+            start, missing = stop, missing - (stop - start)
+            if not missing:
+                yield concat_tables(pieces)
+                pieces, missing = [], size
+    if pieces:
+        yield concat_tables(pieces)

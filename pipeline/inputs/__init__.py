@@ -1,0 +1,1 @@
+"""Where rows come from: files in each format, tables in memory, and persisted partitions."""

@@ -1,0 +1,210 @@
+"""A job's files as one data set."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from tailrace.kernels.columns.conform import repeated
+from tailrace.kernels.columns.ranges import part_of
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.columns.types import common_field
+from tailrace.kernels.compute.expressions.program import Instruction, Program
+from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
+from tailrace.kernels.errors import FileError, UsageError
+from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.kernels.runtime.device import Device
+from tailrace.pipeline import config
+from tailrace.pipeline.inputs import arrow, csv
+from tailrace.pipeline.inputs.discovery import find_files, hive_columns
+from tailrace.pipeline.inputs.file import InputFile, Location, Survey
+from tailrace.pipeline.inputs.parquet import ParquetInput
+from tailrace.pipeline.inputs.source import Reading, selected
+from tailrace.pipeline.inputs.vortex import VortexInput
+from tailrace.pipeline.partitions import Sizing
+
+Found = TypeVar("Found")
+
+_MAGIC = {b"VTXF": "vortex", b"PAR1": "parquet", arrow.FILE_MAGIC: "arrow", b"\xff" * 4: "arrow"}
+_SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".arrow": "arrow", ".feather": "arrow"}
+_READERS: dict[str, Callable[[Location], InputFile]] = {
+    "vortex": VortexInput,
+    "parquet": ParquetInput,
+    "arrow": arrow.ArrowInput,
+}
+_NEVER = Program((Instruction("literal", pa.bool_(), detail=0),), (0,))
+
+
+@dataclass(frozen=True, eq=False)
+class FilePartition:
+    file: InputFile
+    constants: dict[str, pa.Array]  # the columns that come from the names of its folders
+    ranges: Sequence[range]
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.ranges))
+
+    def __str__(self) -> str:
+        return "rows {start:,} to {stop:,} of {path}".format(**self.place())
+
+    def place(self) -> dict[str, Any]:
+        start, stop = (self.ranges[0].start, self.ranges[-1].stop) if self.ranges else (0, 0)
+        return {"path": str(self.file.location), "start": start, "stop": stop}
+
+    def sent(self, client: object) -> FilePartition:
+        return self
+
+    def load(self, device: Device | None, schema: pa.Schema) -> Table:
+        if not self.ranges:
+            empty = [pa.chunked_array([], kind) for kind in schema.types]
+            return Table.from_arrow(device, pa.Table.from_arrays(empty, schema=schema))
+        return self.completed(self.file.load(device, self.stored(schema), self.ranges), schema)
+
+    def stored(self, schema: pa.Schema) -> pa.Schema:
+        return pa.schema(field for field in schema if field.name not in self.constants)
+
+    def completed(self, table: Table, schema: pa.Schema) -> Table:
+        fields = [field for field in schema if field.name in self.constants]
+        columns = [repeated(table.device, self.constants[f.name], len(table)) for f in fields]
+        return table.with_columns(fields, columns).select(schema.names)
+
+
+class FileSource:
+    def __init__(self, settings: config.Input, folder: Path) -> None:
+        found = find_files(settings.path, folder, settings.storage_options)
+        locations = [Location(path, settings.storage_options) for path in found]
+        self.paths = list(found)
+        self._files = _in_parallel(functools.partial(_open, settings), locations)
+        first = self._files[0]
+        keys = hive_columns(list(found.values())) if settings.hive else {}
+        self._keys = {name: keys[name] for name in keys if name not in first.schema.names}
+        fields = [self._common_field(name, strictly=False) for name in first.schema.names]
+        fields += [pa.field(name, column.type) for name, column in self._keys.items()]
+        self._is_whole = settings.columns is None
+        self.schema = selected(pa.schema(fields), settings.columns, str(first.location))
+
+    def reading(self, names: Sequence[str], conditions: Sequence[Program]) -> Reading:
+        schema = self.common_schema(names)
+        wholes = [self._whole(number) for number in range(len(self._files))]
+        surveys = _in_parallel(functools.partial(_survey, schema, conditions), wholes)
+
+        def partitions(sizing: Sizing) -> list[FilePartition]:
+            return [
+                FilePartition(
+                    whole.file, whole.constants, part_of(found.ranges, part.start, part.stop)
+                )
+                for whole, found in zip(wholes, surveys, strict=True)
+                for part in sizing.cut(found.extent)
+            ] or wholes[:1]
+
+        rows = sum(survey.extent.rows for survey in surveys)
+        return Reading(schema, rows, sum(survey.bytes_skipped for survey in surveys), partitions)
+
+    def require_same_columns(self) -> None:
+        """For a job that keeps every column, and so would lose one that the first file lacks."""
+        known = {*self._files[0].schema.names, *self._keys}
+        for file in self._files if self._is_whole else ():
+            if extra := [field for field in file.schema if field.name not in known]:
+                raise _conflict(extra[0].name, self._files[0], None, file, extra[0].type)
+
+    def common_schema(self, names: Sequence[str]) -> pa.Schema:
+        return pa.schema(
+            self.schema.field(name)
+            if name in self._keys
+            else self._common_field(name, strictly=True)
+            for name in names
+        )
+
+    def stream(self, schema: pa.Schema) -> Iterator[pa.Table]:
+        for whole in map(self._whole, range(len(self._files))):
+            for piece in whole.file.stream(whole.stored(schema)):
+                yield whole.completed(Table.from_arrow(None, piece), schema).to_arrow()
+
+    def _whole(self, number: int) -> FilePartition:
+        """A file, with no rows chosen yet."""
+        constants = {name: column.take([number]) for name, column in self._keys.items()}
+        return FilePartition(self._files[number], constants, [])
+
+    def _common_field(self, name: str, strictly: bool) -> pa.Field:
+        """A column that nothing reads may differ, so the first look at the schema is not strict."""
+        holder = self._files[0]
+        field, is_inferred = holder.schema.field(name), holder.types_are_inferred
+        for file in self._files[1:]:
+            index = file.schema.get_field_index(name)
+            other = file.schema.field(index) if index >= 0 else None
+            is_inferred &= file.types_are_inferred
+            merged = None if other is None else _merged(field, other, is_inferred)
+            if merged is None and strictly:
+                own = holder.schema.field(name).type
+                raise _conflict(name, holder, own, file, None if other is None else other.type)
+            if merged is not None:
+                holder, field = file if merged.type != field.type else holder, merged
+        return field
+
+
+def _merged(a: pa.Field, b: pa.Field, are_inferred: bool) -> pa.Field | None:
+    if pa.null() in (a.type, b.type) or are_inferred:
+        kind = csv.promoted(a.type, b.type)
+        return None if kind is None else pa.field(a.name, kind)
+    return common_field(a, b)
+
+
+def _conflict(
+    name: str, a: InputFile, in_a: pa.DataType | None, b: InputFile, in_b: pa.DataType | None
+) -> UsageError:
+    first, second = ("absent" if kind is None else kind for kind in (in_a, in_b))
+    is_guess = None not in (in_a, in_b) and (a.types_are_inferred or b.types_are_inferred)
+    hint = "; input.csv.types can say which it is" if is_guess else ""
+    return UsageError(
+        f"input.path: column {name!r} is {first} in {a.location} but {second} in {b.location}{hint}"
+    )
+
+
+def _open(settings: config.Input, location: Location) -> InputFile:
+    kind = settings.format or _format_of(location)
+    if kind == "csv":
+        return csv.CsvInput(location, settings.csv or config.CsvOptions())
+    file = _READERS[kind](location)
+    if len(set(names := file.schema.names)) < len(names):
+        raise FileError(f"{location}: several columns are called {max(names, key=names.count)!r}")
+    return file
+
+
+def _format_of(location: Location) -> str:
+    name = location.path.partition("::")[0].partition("?")[0].lower()
+    if name.endswith(".vortex"):
+        return "vortex"
+    with location.open() as stream:
+        start = stream.read(8)
+    found = next((kind for magic, kind in _MAGIC.items() if start.startswith(magic)), None)
+    if found != "vortex" and csv.SUFFIX.search(name):
+        return "csv"
+    if found := found or _SUFFIXES.get(Path(name).suffix):
+        return found
+    raise FileError(
+        f"{location}: it is not a Vortex file, nor Parquet or Arrow; if it is CSV, set input.format"
+    )
+
+
+def _survey(schema: pa.Schema, conditions: Sequence[Program], whole: FilePartition) -> Survey:
+    statistics = {name: Statistics.of_constant(value) for name, value in whole.constants.items()}
+    if statistics and not possible_zones(conditions, statistics)[1].any():
+        conditions = [_NEVER]
+    return whole.file.survey(whole.stored(schema), conditions)
+
+
+def _in_parallel(function: Callable[[Any], Found], items: Sequence[Any]) -> list[Found]:
+    if len(items) == 1:
+        return [function(items[0])]
+    threads = ThreadPoolExecutor(min(usable_cores(), 16), "tailrace-inputs")
+    try:
+        return list(threads.map(function, items))
+    finally:
+        threads.shutdown(cancel_futures=True)

@@ -1,0 +1,88 @@
+"""Inputs that are not files: a table in this process, and partitions that workers hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from distributed import Client
+
+from tailrace.kernels.columns.arrays import as_table, is_table
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.columns.take import slice_rows
+from tailrace.kernels.compute.expressions.program import Program
+from tailrace.kernels.moments.inputs import CELL_COLUMNS, cell_inputs
+from tailrace.pipeline.inputs.source import Reading, selected
+from tailrace.pipeline.partitions import Extent, Sizing
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    table: Table
+    span: range
+
+    @property
+    def rows(self) -> int:
+        return len(self.span)
+
+    def __str__(self) -> str:
+        return f"rows {self.span.start:,} to {self.span.stop:,} of the table"
+
+    def place(self) -> dict[str, Any]:
+        return {"path": None, "start": self.span.start, "stop": self.span.stop}
+
+    def sent(self, client: Client) -> Any:
+        # Straight to a worker: in a task's arguments it would pass through the scheduler.
+        batch = slice_rows(self.table, self.span.start, self.span.stop)
+        return client.scatter([batch], hash=False, direct=True)[0]
+
+
+class MemorySource:
+    def __init__(self, given: Any, columns: Sequence[str] | None) -> None:
+        """`given` is a table, a mapping of arrays, or an [n, 6] array of cells."""
+        if not is_table(given):
+            arrays = (numbers.array for numbers in cell_inputs(None, given, None))
+            given = dict(zip(CELL_COLUMNS, arrays, strict=True))
+        self._table = as_table(None, given)
+        self.schema = selected(self._table.schema, columns, "the table")
+
+    def reading(self, names: Sequence[str], conditions: Sequence[Program]) -> Reading:
+        table, nowhere = self._table.select(names), np.empty(0, np.int64)
+        row_bytes = table.to_arrow().nbytes / max(len(table), 1)
+
+        def partitions(sizing: Sizing) -> list[Batch]:
+            spans = list(sizing.cut(Extent(len(table), row_bytes, nowhere, nowhere)))
+            return [Batch(table, span) for span in spans or [range(0)]]
+
+        return Reading(table.schema, len(table), 0, partitions)
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """A table on a worker, for as long as its future lives."""
+
+    future: Any
+    number: int
+    rows: int
+
+    def __str__(self) -> str:
+        return f"persisted partition {self.number}"
+
+    def place(self) -> dict[str, Any]:
+        return {"path": None, "start": 0, "stop": self.rows}
+
+    def sent(self, client: Client) -> Any:
+        return self.future
+
+
+@dataclass(frozen=True)
+class HeldSource:
+    schema: pa.Schema
+    tables: Sequence[Held]
+
+    def reading(self, names: Sequence[str], conditions: Sequence[Program]) -> Reading:
+        rows = sum(held.rows for held in self.tables)
+        return Reading(selected(self.schema, names, "the table"), rows, 0, lambda _: self.tables)

@@ -1,0 +1,1 @@
+"""Where rows go: a folder of parts, in each format."""
