@@ -30,7 +30,7 @@ from tailrace.pipeline.inputs.memory import Held, HeldSource
 from tailrace.pipeline.outputs.folder import OutputFolder
 from tailrace.pipeline.partitions import Sizing
 from tailrace.pipeline.plan import Plan
-from tailrace.pipeline.steps import Aggregate, build_step
+from tailrace.pipeline.steps import Aggregate, build_step, moment_names
 from tailrace.pipeline.tasks import Outcome, Work, WorkerInfo
 
 ALL_ROWS = sys.maxsize
@@ -76,7 +76,7 @@ def prepare(job: config.Job, folder: Path, overwrite: bool = False) -> Run:
     """Checks everything that can be checked without a cluster."""
     started = time.perf_counter()
     steps = [build_step(step, number, folder) for number, step in enumerate(job.steps)]
-    plan = Plan(FileSource(job.input, folder), steps, job.input.prune)
+    plan = Plan(FileSource(job.input, folder, moment_names(steps)), steps, job.input.prune)
     output = output_folder(job.output, folder, overwrite) if job.output else None
     described = job.model_dump(mode="json", exclude_none=True)
     return Run(plan, job.input.partition_rows, job.cluster, output, described, started)

@@ -198,6 +198,12 @@ def build_step(step: config.Step, number: int, folder: Path) -> Step:
     return Select(tuple(step.select or ()))
 
 
+def moment_names(steps: Sequence[Step]) -> set[str]:
+    """The columns that moments steps add, and that their input must therefore lack."""
+    found = (step for step in steps if isinstance(step, Moments))
+    return {field.name for step in found for field in moment_fields(step.max_degree, step.value)}
+
+
 def schemas_through(steps: Sequence[Step], schema: pa.Schema) -> list[pa.Schema]:
     """The input's schema and then each step's, as far as they can be known."""
     schemas = [schema]

@@ -37,7 +37,9 @@ def element_layout(arrow_type: pa.DataType) -> tuple[np.dtype[Any], tuple[int, .
 
 
 def is_on_gpu(values: Any) -> bool:
-    return hasattr(values, "__dlpack_device__") and values.__dlpack_device__()[0] in _ON_GPU
+    # PyArrow's arrays have the method, but it raises for most types.
+    has_device = hasattr(values, "__dlpack_device__") and not isinstance(values, pa.Array)
+    return has_device and values.__dlpack_device__()[0] in _ON_GPU
 
 
 def refuse_nulls(null_count: int) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,15 +77,22 @@ class FilePartition:
 
 
 class FileSource:
-    def __init__(self, settings: config.Input, folder: Path) -> None:
+    def __init__(
+        self, settings: config.Input, folder: Path, reserved: Collection[str] = ()
+    ) -> None:
+        """A folder's key becomes no column if the files have that name, or it is `reserved`."""
         found = find_files(settings.path, folder, settings.storage_options)
         locations = [Location(path, settings.storage_options) for path in found]
         self.paths = list(found)
         self._files = _in_parallel(functools.partial(_open, settings), locations)
         first = self._files[0]
         keys = hive_columns(list(found.values())) if settings.hive else {}
-        self._keys = {name: keys[name] for name in keys if name not in first.schema.names}
-        fields = [self._common_field(name, strictly=False) for name in first.schema.names]
+        self._keys = {
+            name: keys[name] for name in keys if name not in {*first.schema.names, *reserved}
+        }
+        fields = [
+            self._common_field(name, strictly=False) for name in dict.fromkeys(first.schema.names)
+        ]
         fields += [pa.field(name, column.type) for name, column in self._keys.items()]
         self._is_whole = settings.columns is None
         self.schema = selected(pa.schema(fields), settings.columns, str(first.location))
@@ -135,10 +142,10 @@ class FileSource:
     def _common_field(self, name: str, strictly: bool) -> pa.Field:
         """A column that nothing reads may differ, so the first look at the schema is not strict."""
         holder = self._files[0]
-        field, is_inferred = holder.schema.field(name), holder.types_are_inferred
+        field, is_inferred = _field(holder, name, strictly), holder.types_are_inferred
+        assert field is not None
         for file in self._files[1:]:
-            index = file.schema.get_field_index(name)
-            other = file.schema.field(index) if index >= 0 else None
+            other = _field(file, name, strictly)
             is_inferred &= file.types_are_inferred
             merged = None if other is None else _merged(field, other, is_inferred)
             if merged is None and strictly:
@@ -147,6 +154,13 @@ class FileSource:
             if merged is not None:
                 holder, field = file if merged.type != field.type else holder, merged
         return field
+
+
+def _field(file: InputFile, name: str, strictly: bool) -> pa.Field | None:
+    indices = file.schema.get_all_field_indices(name)
+    if strictly and len(indices) > 1:
+        raise FileError(f"{file.location}: several columns are called {name!r}")
+    return file.schema.field(indices[0]) if indices else None
 
 
 def _merged(a: pa.Field, b: pa.Field, are_inferred: bool) -> pa.Field | None:
@@ -171,10 +185,7 @@ def _open(settings: config.Input, location: Location) -> InputFile:
     kind = settings.format or _format_of(location)
     if kind == "csv":
         return csv.CsvInput(location, settings.csv or config.CsvOptions())
-    file = _READERS[kind](location)
-    if len(set(names := file.schema.names)) < len(names):
-        raise FileError(f"{location}: several columns are called {max(names, key=names.count)!r}")
-    return file
+    return _READERS[kind](location)
 
 
 def _format_of(location: Location) -> str:

@@ -68,6 +68,14 @@ def test_explain_shows_shapes_and_fallbacks_as_plain_text(write):
     assert "The CPU decodes part of 'x': vortex.pco" in output
 
 
+def test_convert(tmp_path):
+    (tmp_path / "in.txt").write_text("a|b\n1|x\n")
+    arguments = "convert", "in.txt", "out.vortex", "--set", "input.csv.delimiter=|"
+    assert tailrace(*arguments, folder=tmp_path).stderr == "1 rows written to out.vortex\n"
+    assert read_with_vortex(tmp_path / "out.vortex").to_pydict() == {"a": [1], "b": ["x"]}
+    assert tailrace(*arguments, folder=tmp_path).returncode == 2
+
+
 def test_devices():
     result = tailrace("devices")
     assert result.returncode == 0

@@ -1,15 +1,21 @@
+import importlib.util
+import inspect
 import os
 import urllib.request
+from unittest import mock
 
 import numpy as np
 import psutil
 import pyarrow as pa
 import pytest
 from dask.sizeof import sizeof
+from distributed.protocol import deserialize, serialize
 from support.compare import assert_same
 
 import tailrace
 import tailrace.pipeline.transport
+from tailrace.kernels.runtime import backends
+from tailrace.pipeline import cluster
 from tailrace.pipeline.cluster import local_client
 from tailrace.pipeline.demo import subject_cells
 
@@ -74,3 +80,29 @@ def test_a_table_moves_between_workers(write, cluster_clients, backend):
     moved = client.submit(lambda t: (t.backend, t.to_arrow()), table, workers=[second])
     assert moved.result()[0] == backend
     assert_same(moved.result()[1], pa.table(COLUMNS))
+
+
+@pytest.mark.gpu
+def test_a_table_has_device_frames_for_ucx(write):
+    header, frames = serialize(tailrace.read(write(COLUMNS), backend="cuda"), ["cuda"])
+    assert header["serializer"] == "cuda"
+    assert all(map(tailrace.device().owns, frames))
+    assert_same(deserialize(header, frames), pa.table(COLUMNS))
+
+
+def test_ucx_and_rmm_options_go_on_to_dask_cuda(write, monkeypatch):
+    dask_cuda = pytest.importorskip("dask_cuda", reason="needs a CUDA extra")
+    options = {"protocol": "ucx", "rmm_pool_size": "1GB", "rmm_async": True}
+    assert options.keys() <= inspect.signature(dask_cuda.LocalCUDACluster).parameters.keys()
+    job = {"input": {"path": write(COLUMNS)}, "cluster": options}
+    for module in (backends, cluster):
+        monkeypatch.setattr(module, "find_gpus", lambda: backends.Gpus(1))
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name == "dask_cuda" or None)
+    with pytest.raises(tailrace.TailraceError, match=r"cluster\.protocol: .*distributed-ucxx-cu12"):
+        tailrace.run(job)
+    started = mock.Mock(side_effect=InterruptedError)
+    monkeypatch.setattr(dask_cuda, "LocalCUDACluster", started)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: True)
+    with pytest.raises(InterruptedError):
+        tailrace.run(job)
+    assert options.items() <= started.call_args.kwargs.items()

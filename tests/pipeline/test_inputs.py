@@ -18,6 +18,7 @@ from support.compare import assert_same, read_with_vortex
 import tailrace
 from tailrace.pipeline import config
 from tailrace.pipeline.convert import convert
+from tailrace.pipeline.demo import subject_cells
 from tailrace.pipeline.inputs import csv
 
 ROWS = 2000
@@ -173,6 +174,19 @@ def test_hive_folders_become_columns(scan, tmp_path):
     assert (len(late.report["partitions"]), late.report["bytes_skipped"] > 0) == (1, True)
     assert scan(root).aggregate("year", rows="count(*)").to_arrow()["rows"].to_pylist() == [2, 2]
     assert scan(root, hive=False).schema.names == ["n"]
+
+
+def test_a_folders_key_gives_way_to_the_columns_of_a_moments_step(cluster_clients, tmp_path):
+    saved(subject_cells(1), tmp_path / "status=new/cells.vortex")
+    job = {"input": {"path": tmp_path}, "steps": ["moments"], "cluster": {"backend": "cpu"}}
+    assert set(tailrace.run(job, cluster_clients(False)).to_arrow()["status"].to_pylist()) == {0}
+
+
+def test_a_repeated_name_matters_only_if_it_is_read(on_cpu, tmp_path):
+    path = saved(pa.table([[1], [2], [3]], names=["a", "a", "b"]), tmp_path / "t.arrow")
+    assert on_cpu(path).select("b").to_arrow().to_pydict() == {"b": [3]}
+    with pytest.raises(tailrace.TailraceError, match="several columns are called 'a'"):
+        on_cpu(path).to_arrow()
 
 
 DAY = datetime.date(2020, 1, 2)
