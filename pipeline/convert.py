@@ -12,7 +12,7 @@ from tailrace.kernels.errors import UsageError
 from tailrace.pipeline import config
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.outputs.folder import atomically
-from tailrace.pipeline.outputs.formats import Vortex
+from tailrace.pipeline.outputs.vortex import Vortex
 
 
 def convert(settings: config.Input, folder: Path, output: Path, overwrite: bool = False) -> int:

@@ -34,7 +34,7 @@ def as_dask_array(backend: str, source: HeldSource, is_matrix: bool) -> Any:
             (table.rows, *shape),
             meta=meta,
         )
-        for table in source.tables
+        for table in [table for table in source.tables if table.rows] or source.tables[:1]
     ]
     return dask.array.concatenate(chunks)
 

@@ -16,6 +16,7 @@ import pyarrow as pa
 from distributed import Client
 
 from tailrace.kernels.columns.concat import concat_tables
+from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.errors import UsageError
@@ -156,7 +157,7 @@ class Dataset:
         assert isinstance(held._source, HeldSource)
         assert held._client is not None
         futures = [table.future for table in held._source.tables]
-        return gather(held._client, held._cluster.backend, futures)
+        return gather(held._client, held._cluster.backend, futures, held._source.schema)
 
     def iter_batches(self, batch_size: int | None = None, prefetch: int = 2) -> Iterator[Table]:
         """Tables on this process's device, in input order: of `batch_size` rows, or the partitions.
@@ -218,21 +219,18 @@ class Dataset:
         return result
 
     def _tables(self, prepared: runner.Run, prefetch: int) -> Iterator[Table]:
-        connection, schema, warned = self._connect(), None, set()
+        connection, warned, so_far = self._connect(), set(), list[tasks.Outcome]()
         graph = prepared.graph(connection)
         with contextlib.closing(
             graph.run(Ending(tasks.summarise), lambda rows: None, prefetch)
         ) as run:
             for _, outcome, future in run:
-                schema = (
-                    outcome.schema
-                    if schema is None
-                    else tasks.common_schema(schema, outcome.schema)
-                )
                 runner.warn_of_fallbacks([f for f in outcome.report.fallbacks if f not in warned])
                 warned.update(outcome.report.fallbacks)
                 if outcome.rows:
-                    yield gather(connection.client, graph.work.backend, [future])
+                    schema = tasks.result_schema([*so_far, outcome])
+                    so_far = [outcome._replace(schema=schema)]
+                    yield gather(connection.client, graph.work.backend, [future], schema)
 
 
 def _names(given: Any) -> list[Any]:
@@ -251,7 +249,10 @@ def _in_batches(tables: Iterator[Table], size: int) -> Iterator[Table]:
         start = 0
         while start < len(table):
             stop = min(start + missing, len(table))
-            pieces.append(slice_rows(table, start, stop))
+            pieces = [
+                *(conformed(piece, table.schema) for piece in pieces),
+                slice_rows(table, start, stop),
+            ]
             start, missing = stop, missing - (stop - start)
             if not missing:
                 yield concat_tables(pieces)

@@ -13,10 +13,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import pyarrow as pa
 from distributed import Client
 
 from tailrace.kernels.columns.buffers import Outline, put_together, take_apart
 from tailrace.kernels.columns.concat import concat_tables
+from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import DeviceError, DeviceMemoryError
 from tailrace.kernels.runtime.backends import device
@@ -35,10 +37,12 @@ class Loan(NamedTuple):
     buffers: list[Shared]
 
 
-def gather(client: Client, backend: str, futures: Sequence[Any]) -> Table:
+def gather(client: Client, backend: str, futures: Sequence[Any], schema: pa.Schema) -> Table:
     """The futures are of finished tables."""
     if backend != "cuda":
-        return concat_tables(client.gather(list(futures), direct=True))
+        return concat_tables(
+            [conformed(t, schema) for t in client.gather(list(futures), direct=True)]
+        )
     from tailrace.kernels.runtime import ipc
 
     gpu, token, keys = device("cuda"), uuid.uuid4().hex, [future.key for future in futures]
@@ -58,7 +62,7 @@ def gather(client: Client, backend: str, futures: Sequence[Any]) -> Table:
                     _warn(str(error))
             others = {future.key: future for future in futures if future.key not in tables}
             tables |= client.gather(others, direct=True) if others else {}
-            return concat_tables([tables[key] for key in keys], copy=True)
+            return concat_tables([conformed(tables[key], schema) for key in keys], copy=True)
     finally:
         client.run(_take_back, token, on_error="ignore")
 

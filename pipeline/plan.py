@@ -18,7 +18,9 @@ from tailrace.pipeline.steps import Aggregate, Derive, Filter, Select, Step, sch
 
 class Plan:
     def __init__(self, source: Source, steps: Sequence[Step], prune: bool = True) -> None:
-        self.paths = source.paths if isinstance(source, FileSource) else []
+        self.paths, self.folders = (
+            (source.paths, source.folders) if isinstance(source, FileSource) else ([], [])
+        )
         schemas = schemas_through(steps, source.schema)
         keeps_all = not any(isinstance(s, Select | Aggregate) for s in steps[: len(schemas) - 1])
         if keeps_all and isinstance(source, FileSource):

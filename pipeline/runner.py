@@ -18,8 +18,9 @@ import pyarrow as pa
 from distributed import Client
 
 from tailrace.kernels.columns.concat import concat_arrow
+from tailrace.kernels.columns.conform import conformed_arrow
 from tailrace.kernels.columns.table import Fallback
-from tailrace.kernels.errors import DeviceError
+from tailrace.kernels.errors import DeviceError, UsageError
 from tailrace.kernels.runtime.backends import choose_backend
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.vortex.read import FallbackWarning, describe_fallbacks
@@ -89,6 +90,8 @@ def output_folder(settings: config.Output, folder: Path, overwrite: bool) -> Out
 
 def connect(client: Client, backend: str) -> Connection:
     """With every worker's backend built."""
+    if not isinstance(client, Client):
+        raise UsageError(f"client must be a distributed.Client; got {type(client).__name__}")
     workers: list[WorkerInfo] = list(client.run(tasks.start_backend, backend).values())
     if not workers:
         raise DeviceError("the cluster has no workers")
@@ -125,6 +128,7 @@ class Run:
             if self.plan.schema is not None:
                 self.output.format.storable(self.plan.schema)
             self.output.check(self.plan.paths)
+            self.output.require_apart(self.plan.folders, self.plan.paths)
 
     def execute(self, client: Client | None = None, first_rows: int | None = None) -> Result:
         """With `first_rows`, a job without an output keeps only that many rows of its result."""
@@ -157,22 +161,18 @@ class Run:
             output.prepare(self.plan.paths)
             ending = Ending(tasks.write, lambda number: [output, names[number]])
         finished: dict[int, Outcome] = {}
-        held, schema = [], None
+        held = []
         with (
             progress.row_progress(self.plan.reading.rows, quiet) as advance,
             contextlib.closing(graph.run(ending, advance)) as finishing,
         ):
             for number, outcome, table in finishing:
                 finished[number] = outcome
-                schema = (
-                    outcome.schema
-                    if schema is None
-                    else tasks.common_schema(schema, outcome.schema)
-                )
                 if not (output or first_rows):
                     held.append(Held(table, number, outcome.rows))
 
         outcomes = [finished[number] for number in sorted(finished)]
+        schema = tasks.result_schema(outcomes)
         totals = self.plan.reading.bytes_skipped, time.perf_counter() - self.started
         summary = report.build_report(
             self.described, connection.workers, graph, names, outcomes, *totals
@@ -190,9 +190,8 @@ class Run:
                 summary, functools.partial(output.read_parts, copy.deepcopy(summary), schema)
             )
         if first_rows:
-            return Result(
-                summary, lambda: [concat_arrow([o.first_rows for o in outcomes])[:first_rows]]
-            )
+            heads = [outcome.first_rows for outcome in outcomes]
+            return Result(summary, lambda: [_joined(heads, schema)[:first_rows]])
         source = HeldSource(schema, sorted(held, key=lambda table: table.number))
         return Result(summary, functools.partial(_fetch, connection.client, source), source)
 
@@ -200,8 +199,8 @@ class Run:
     def _connection(self, client: Client | None) -> Iterator[Connection]:
         settings = self.settings
         if client:
-            progress.announce(f"Dashboard: {client.dashboard_link}")
             connection = connect(client, settings.backend)
+            progress.announce(f"Dashboard: {client.dashboard_link}")
             progress.announce("Backend: {} ({})".format(*connection.workers[0]))
             yield connection
             return
@@ -219,4 +218,9 @@ class Run:
 def _fetch(client: Client, source: HeldSource) -> list[pa.Table]:
     # Converted on the workers, so that this process needs no GPU.
     on_host = client.map(tasks.to_host, [table.future for table in source.tables])
-    return list(client.gather(on_host, direct=True))
+    return [_joined(client.gather(on_host, direct=True), source.schema)]
+
+
+def _joined(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
+    filled = [table for table in tables if len(table)] or tables[:1]
+    return concat_arrow([conformed_arrow(table, schema) for table in filled])

@@ -190,7 +190,7 @@ def build_step(step: config.Step, number: int, folder: Path) -> Step:
                 parse_value(text)
             return Aggregate(tuple(step.aggregate.by), tuple(step.aggregate.values.items()))
         if step.map:
-            return Map(UserFunction.find(step.map.function, folder))
+            return Map(UserFunction(step.map.function, folder))
     except UsageError as error:
         raise UsageError(f"{key}: {error}") from None
     if step.moments:

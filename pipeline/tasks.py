@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,9 +13,10 @@ import pyarrow as pa
 from distributed.metrics import context_meter
 
 import tailrace.pipeline.transport  # noqa: F401 - Dask must know the tables that tasks return
+from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import ReadReport, Table
 from tailrace.kernels.columns.take import slice_rows
-from tailrace.kernels.columns.types import common_field
+from tailrace.kernels.columns.types import common_column
 from tailrace.kernels.compute.aggregate import stages
 from tailrace.kernels.compute.aggregate.plan import Aggregation
 from tailrace.kernels.errors import FunctionError, TailraceError
@@ -24,7 +26,7 @@ from tailrace.pipeline.outputs.folder import OutputFolder
 from tailrace.pipeline.steps import Aggregate, Step
 
 # A partial table remembers the columns that it was made from, since after a map no plan knows them.
-_MADE_FROM = b"made from"
+_MADE_FROM, _HAS_ROWS = b"made from", b"has rows"
 
 
 @dataclass(frozen=True)
@@ -81,21 +83,19 @@ def process(work: Work, given: Any, description: str) -> Table:
             with _running(work, work.split, table):
                 plan = work.aggregate.plan(table.schema)
                 made_from = table.select(list(dict.fromkeys(plan.columns))).schema
-                table = _marked(stages.partial(plan, table), made_from)
+                table = _marked(stages.partial(plan, table), made_from, bool(len(table)))
         return table
 
 
 def merge(work: Work, *partials: Table) -> Table:
     with _running(work, work.split, partials[0]):
-        plan, made_from = _plan_of(work, partials)
-        return _marked(stages.merge(plan, partials), made_from)
+        return _merged(work, partials)[1]
 
 
 def finish(work: Work, *partials: Table) -> Table:
     """The last merge, and the steps that follow it."""
     with _running(work, work.split, partials[0]):
-        plan, _ = _plan_of(work, partials)
-        table = stages.result(plan, stages.merge(plan, partials))
+        table = stages.result(*_merged(work, partials))
     return _apply(work, range(work.split + 1, len(work.steps)), table)
 
 
@@ -116,9 +116,17 @@ def to_host(table: Table) -> pa.Table:
     return table.to_arrow()
 
 
-def common_schema(a: pa.Schema, b: pa.Schema) -> pa.Schema:
+def result_schema(outcomes: Sequence[Outcome]) -> pa.Schema:
+    """A function that is given no rows often cannot tell their types, so those have no say."""
+    filled = [outcome.schema for outcome in outcomes if outcome.rows]
+    return functools.reduce(_common_schema, filled or [outcomes[0].schema])
+
+
+def _common_schema(a: pa.Schema, b: pa.Schema) -> pa.Schema:
     """Of two partitions. Only a user's function can make them differ."""
-    fields = [common_field(x, y) for x, y in zip(a, b, strict=False)]
+    if a == b:
+        return a
+    fields = [common_column(x, y) for x, y in zip(a, b, strict=False)]
     if a.names != b.names or any(field is None for field in fields):
         first, second = (", ".join(f"{f.name}: {f.type}" for f in schema) for schema in (a, b))
         raise FunctionError(
@@ -134,7 +142,7 @@ def _load(work: Work, given: Any) -> Table:
         if not isinstance(given, Table):
             table: Table = given.load(device, work.schema)
         elif given.device is device:
-            table = given.select(work.schema.names).with_report(ReadReport())
+            table = conformed(given, work.schema).with_report(ReadReport())
         else:
             table = Table.from_arrow(device, given.to_arrow())
         if device:
@@ -168,15 +176,21 @@ def _explained(before: str = "", after: str = "") -> Iterator[None]:
         raise type(error)(f"{before} {first} {after}".strip() + newline + rest) from None
 
 
-def _marked(partial: Table, made_from: pa.Schema) -> Table:
-    first = partial.schema.field(0).with_metadata({_MADE_FROM: made_from.serialize().to_pybytes()})
-    return partial.with_columns([first], partial.columns[:1])
+def _marked(partial: Table, made_from: pa.Schema, has_rows: bool) -> Table:
+    marks = {_MADE_FROM: made_from.serialize().to_pybytes(), _HAS_ROWS: b"1" * has_rows}
+    return partial.with_columns([partial.schema.field(0).with_metadata(marks)], partial.columns[:1])
 
 
-def _plan_of(work: Work, partials: Sequence[Table]) -> tuple[Aggregation, pa.Schema]:
+def _merged(work: Work, partials: Sequence[Table]) -> tuple[Aggregation, Table]:
     assert work.aggregate
-    marks = (partial.schema.field(0).metadata[_MADE_FROM] for partial in partials)
-    made_from, *others = (pa.ipc.read_schema(pa.py_buffer(mark)) for mark in dict.fromkeys(marks))
-    for other in others:
-        made_from = common_schema(made_from, other)
-    return work.aggregate.plan(made_from), made_from
+    report = ReadReport.total([partial.report for partial in partials])
+    filled = [partial for partial in partials if partial.schema.field(0).metadata[_HAS_ROWS]]
+    partials = filled or partials[:1]
+    marks = dict.fromkeys(partial.schema.field(0).metadata[_MADE_FROM] for partial in partials)
+    schemas = (pa.ipc.read_schema(pa.py_buffer(mark)) for mark in marks)
+    made_from = functools.reduce(_common_schema, schemas)
+    plan = work.aggregate.plan(made_from)
+    if len(marks) > 1:
+        schema = functools.reduce(_common_schema, (partial.schema for partial in partials))
+        partials = [conformed(partial, schema) for partial in partials]
+    return plan, _marked(stages.merge(plan, partials), made_from, bool(filled)).with_report(report)

@@ -2,89 +2,129 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import hashlib
 import importlib
+import pickle
 import sys
+import threading
 import traceback
 import types
-from collections.abc import Callable
-from dataclasses import dataclass
+import uuid
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+
+import cloudpickle
 
 from tailrace.kernels.columns.arrays import as_table
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import FunctionError, UsageError
 from tailrace.pipeline.config import function_name
 
+_importing = threading.RLock()
 
-@dataclass(frozen=True, eq=False)
+
 class UserFunction:
-    given: str | Callable[..., Any]
-    # A file's text travels with the job, so every partition gets the same version of it.
-    file: Path | None = None
-    text: bytes = b""
+    """It reaches workers as plain data, so whatever goes wrong in loading it does so in a task."""
 
-    @classmethod
-    def find(cls, given: str | Callable[..., Any], folder: Path) -> UserFunction:
-        """A file beside the job comes before an installed module of that name."""
-        found = cls(given)
-        if isinstance(given, str):
-            home = given.rpartition(":")[0]
-            file = folder / (home if home.endswith(".py") else home.replace(".", "/") + ".py")
-            if home.endswith(".py") or file.is_file():
-                try:
-                    found = cls(given, file, file.read_bytes())
-                except OSError as error:
-                    raise UsageError(f"{file}: {error.strerror}") from None
-        found.load()
-        return found
+    def __init__(self, given: str | Callable[..., Any], folder: Path) -> None:
+        self.name, self._job = function_name(given), uuid.uuid4().hex
+        self._folder, self._text, self._pickled = folder, b"", b""
+        self._file: Path | None = None
+        if not isinstance(given, str):
+            try:
+                self._pickled = cloudpickle.dumps(given)
+            except Exception as error:
+                raise UsageError(f"{self.name} cannot be sent to the workers: {error}") from None
+            return
+        home = given.rpartition(":")[0]
+        if home.endswith(".py") or (folder / f"{home}.py").is_file():
+            # The text travels with the job, so every partition gets the same version of it.
+            self._file = folder / f"{home.removesuffix('.py')}.py"
+            self._folder = self._file.parent
+            try:
+                self._text = self._file.read_bytes()
+            except OSError as error:
+                raise UsageError(f"{self._file}: {error.strerror}") from None
+        with self._neighbours():
+            self._load()
 
-    def load(self) -> Callable[..., Any]:
-        if not isinstance(self.given, str):
-            return self.given
-        home, _, name = self.given.rpartition(":")
+    def __call__(self, table: Table) -> Table:
+        with contextlib.nullcontext() if self._pickled else self._neighbours():
+            loaded = _loaded(self._job)
+            function = loaded.function = loaded.function or self._load()
+            try:
+                returned = function(table)
+            except (Exception, SystemExit) as error:
+                raise FunctionError(f"{self.name} raised an error:\n{_traceback(error)}") from None
         try:
-            module = _run_file(self.file, self.text) if self.file else importlib.import_module(home)
+            return as_table(table.device, returned).with_report(table.report)
+        except UsageError as error:
+            raise FunctionError(f"{self.name} returned no usable table: {error}") from None
+
+    def _load(self) -> Callable[..., Any]:
+        home, _, name = self.name.rpartition(":")
+        try:
+            if self._pickled:
+                unpickled: Callable[..., Any] = pickle.loads(self._pickled)
+                return unpickled
+            function: object = self._run_file() if self._file else importlib.import_module(home)
         except (Exception, SystemExit) as error:
+            if self._pickled:
+                raise UsageError(f"a worker cannot load {self.name}: {error}") from None
             if isinstance(error, ModuleNotFoundError) and f"{home}.".startswith(f"{error.name}."):
                 raise UsageError(
                     f"there is no module {home}, nor such a file beside the job"
                 ) from None
-            raise UsageError(f"importing {home} failed:\n{_users_traceback(error)}") from None
-        function: object = module
+            raise UsageError(f"importing {home} failed:\n{_traceback(error)}") from None
         for part in name.split("."):
             function = getattr(function, part, None)
         if not callable(function):
-            raise UsageError(f"{self.file or home} has no function {name!r}")
+            raise UsageError(f"{self._file or home} has no function {name!r}")
         return function
 
-    def __call__(self, table: Table) -> Table:
-        function, name = self.load(), function_name(self.given)
-        try:
-            returned = function(table)
-        except (Exception, SystemExit) as error:
-            raise FunctionError(f"{name} raised an error:\n{_users_traceback(error)}") from None
-        try:
-            return as_table(table.device, returned).with_report(table.report)
-        except UsageError as error:
-            raise FunctionError(f"{name} returned no usable table: {error}") from None
+    def _run_file(self) -> types.ModuleType:
+        # Under a name of its own, so that it can neither hide another module nor be hidden by one.
+        module = types.ModuleType(f"tailrace_map_{self._job}")
+        module.__file__ = str(self._file)
+        sys.modules[module.__name__] = module
+        exec(compile(self._text, module.__file__, "exec", dont_inherit=True), vars(module))
+        return module
+
+    @contextlib.contextmanager
+    def _neighbours(self) -> Iterator[None]:
+        """Modules beside the function can be imported, and stay this job's own."""
+        own, folder = _loaded(self._job).modules, str(self._folder)
+        with _importing:
+            before = set(sys.modules)
+            sys.modules.update({name: own[name] for name in own.keys() - before})
+            sys.path.append(folder)
+            try:
+                yield
+            finally:
+                sys.path.remove(folder)
+                sys.path_importer_cache.pop(folder, None)
+                for name in sys.modules.keys() - before:
+                    top = self._folder / name.partition(".")[0]
+                    file = Path(getattr(sys.modules[name], "__file__", None) or "")
+                    if file in (self._file, top.with_suffix(".py")) or file.is_relative_to(top):
+                        own[name] = sys.modules.pop(name)
 
 
-@functools.cache
-def _run_file(file: Path, text: bytes) -> types.ModuleType:
-    # Under a name of its own, so that it can neither hide another module nor be hidden by one.
-    module = types.ModuleType(f"{file.stem}_{hashlib.sha256(bytes(file) + text).hexdigest()[:12]}")
-    module.__file__ = str(file)
-    sys.modules[module.__name__] = module
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))
-    exec(compile(text, file, "exec", dont_inherit=True), vars(module))
-    return module
+class _Loaded:
+    def __init__(self) -> None:
+        self.function: Callable[..., Any] | None = None
+        self.modules: dict[str, types.ModuleType] = {}
 
 
-def _users_traceback(error: BaseException) -> str:
+@functools.lru_cache(16)
+def _loaded(job: str) -> _Loaded:
+    """What this process has loaded for a step."""
+    return _Loaded()
+
+
+def _traceback(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename == __file__:
         frames = frames.tb_next

@@ -16,6 +16,8 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.device import Device
 
+_NOT_CONVERTIBLE = (pa.ArrowException, BufferError, OverflowError, TypeError, ValueError)
+
 
 def is_table(given: Any) -> bool:
     return isinstance(given, Mapping) or hasattr(given, "__arrow_c_stream__")
@@ -26,7 +28,7 @@ def as_table(device: Device | None, given: Any) -> Table:
     if not is_table(given):
         raise UsageError(f"a table or a mapping of arrays is needed; got {type(given).__name__}")
     if not isinstance(given, Table | Mapping):
-        arrow = pa.table(given)
+        arrow = _as_arrow(given)
         _require_distinct(arrow.column_names)
         return _from_arrow(device, arrow)
     names = list(given.keys())
@@ -46,6 +48,16 @@ def as_table(device: Device | None, given: Any) -> Table:
         raise UsageError("a table needs at least one column")
     fields = [pa.field(name, column.type) for name, column in zip(names, columns, strict=True)]
     return Table(device, fields, columns, len(columns[0]))
+
+
+def _as_arrow(given: Any) -> pa.Table:
+    try:
+        if type(given).__module__.partition(".")[0] == "pandas" and given.ndim == 2:
+            # Left to itself, PyArrow keeps an index or not depending on its values.
+            return pa.Table.from_pandas(given, preserve_index=any(given.index.names))
+        return pa.table(given)
+    except _NOT_CONVERTIBLE as error:
+        raise UsageError(f"a {type(given).__name__} cannot be made a table: {error}") from None
 
 
 def _require_distinct(names: list[str]) -> None:
@@ -73,7 +85,7 @@ def _column(device: Device | None, name: str, values: Any) -> Column:
                 return _from_device_array(device, array.copy(order="C"))
             values = array.get()
         return _from_arrow(device, pa.table([_from_host(values)], [name])).columns[0]
-    except (pa.ArrowException, BufferError, TypeError, ValueError) as error:
+    except _NOT_CONVERTIBLE as error:
         raise UsageError(f"column {name!r} cannot be made from it: {error}") from None
 
 

@@ -35,8 +35,15 @@ def conformed_arrow(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def conformed(table: Table, schema: pa.Schema) -> Table:
+    if not len(table) and table.schema != schema:
+        return empty_table(table.device, schema).with_report(table.report)
     columns = [_conformed(table[field.name], field.type) for field in schema]
     return Table(table.device, list(schema), columns, len(table), table.report)
+
+
+def empty_table(device: Device | None, schema: pa.Schema) -> Table:
+    columns = [pa.chunked_array([], kind) for kind in schema.types]
+    return Table.from_arrow(device, pa.Table.from_arrays(columns, schema=schema))
 
 
 def repeated(device: Device | None, value: pa.Array, rows: int) -> Column:

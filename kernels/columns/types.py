@@ -74,6 +74,13 @@ def plain_type(arrow_type: pa.DataType) -> pa.DataType:
     return map_children(arrow_type, lambda field: field.with_type(plain_type(field.type)))
 
 
+def common_column(a: pa.Field, b: pa.Field) -> pa.Field | None:
+    """As `common_field`, but a column of the null type also takes any other."""
+    if pa.null() in (a.type, b.type):
+        return pa.field(a.name, b.type if a.type == pa.null() else a.type)
+    return common_field(a, b)
+
+
 def common_field(a: pa.Field, b: pa.Field) -> pa.Field | None:
     """One for both, if they differ at most in nullability and in the width of their offsets."""
     x, y, field = a.type, b.type, a.with_nullable(a.nullable or b.nullable)

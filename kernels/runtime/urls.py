@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
+from urllib.parse import unquote
 
 from tailrace.kernels.errors import FileError, TailraceError, UsageError
 
@@ -15,6 +17,19 @@ _QUERY = re.compile(r"(https?://[^?\s]*\?)\S*=\S*")
 
 def is_url(path: str) -> bool:
     return bool(re.match(r"[\w+]+(::[\w+]+)*://", path))
+
+
+def local_path(path: str) -> str:
+    """A URL of the local file system as a plain path; anything else as it is."""
+    protocol, is_local, rest = path.partition("://")
+    if not is_local or protocol not in ("file", "local"):
+        return path
+    return rest if os.path.exists(rest) else unquote(rest)
+
+
+def file_name(path: str) -> str:
+    """Without a URL's query, or the stores that it is chained to."""
+    return re.split(r"\?|::", path.split("://", 1)[1])[0] if is_url(path) else path
 
 
 def without_secrets(text: str) -> str:

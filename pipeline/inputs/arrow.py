@@ -17,12 +17,9 @@ FILE_MAGIC = b"ARROW1"
 
 class ArrowInput(HostFile):
     def __init__(self, location: Location) -> None:
-        self.location = location
+        super().__init__(location)
         with location.open() as stream:
-            self._is_file, self._size = (
-                stream.read_at(len(FILE_MAGIC), 0) == FILE_MAGIC,
-                stream.size(),
-            )
+            self._is_file = stream.read_at(len(FILE_MAGIC), 0) == FILE_MAGIC
         with self._reader(None) as reader:
             self.schema = plain_schema(reader.schema)
         # Only a batch says how many rows it has, so one of its columns has to be read.

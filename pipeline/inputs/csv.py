@@ -6,7 +6,9 @@ all its values rather than from the first few.
 
 from __future__ import annotations
 
+import codecs
 import contextlib
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -19,6 +21,7 @@ from tailrace.kernels.compute.expressions.sql import parse_type
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.jit import compiled
+from tailrace.kernels.runtime.urls import file_name
 from tailrace.pipeline.config import CsvOptions
 from tailrace.pipeline.inputs.file import HostFile, Location
 
@@ -27,6 +30,7 @@ BLOCK_BYTES = 16 << 20
 MAX_ROW_BYTES = 1 << 28
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
 _PARSED_TOGETHER = 1 << 20
+_LINE = re.compile(rb"\r\n?|\n")
 _QUOTE, _LINE_FEED, _RETURN = b'"\n\r'
 
 
@@ -34,8 +38,9 @@ class CsvInput(HostFile):
     types_are_inferred = True
 
     def __init__(self, location: Location, options: CsvOptions) -> None:
-        self.location, self._options = location, options
-        suffix = SUFFIX.search(location.path.partition("::")[0].partition("?")[0])
+        super().__init__(location)
+        self._options = options
+        suffix = SUFFIX.search(file_name(location.path))
         self._codec = _CODECS.get(((suffix and suffix[2]) or "").lower())
         self._names = options.column_names
         is_tabbed = suffix is not None and suffix[1].lower() in ("tsv", "tab")
@@ -44,7 +49,11 @@ class CsvInput(HostFile):
             first = stream.read(BLOCK_BYTES)
             if first[:2] in (b"\xff\xfe", b"\xfe\xff"):
                 raise FileError(f"{location}: it is UTF-16; set input.csv.encoding to utf-16")
-            self._delimiter = options.delimiter or _delimiter(first, options.skip_rows, is_tabbed)
+            self._start = _first_row(first, options)
+            first = first[self._start :]
+            self._delimiter = options.delimiter or _delimiter(
+                first, is_tabbed, options.decimal_point
+            )
             given = self._given_types()
             for block in self._split(first, stream):
                 table = self._parse(block, not sizes, given, None, sum(rows))
@@ -67,7 +76,7 @@ class CsvInput(HostFile):
         types, at = dict(zip(schema.names, schema.types, strict=True)), 0
         with self._open() as stream:
             for block in wanted:
-                start, size = int(self._sizes[:block].sum()), int(self._sizes[block])
+                start, size = self._start + int(self._sizes[:block].sum()), int(self._sizes[block])
                 if stream.seekable():
                     at = stream.seek(start)
                 for skipped in range(at, start, BLOCK_BYTES):
@@ -130,13 +139,11 @@ class CsvInput(HostFile):
         def parse(together: int) -> pa.Table:
             # In a file of one column, an empty line is a row.
             is_single = self._names is not None and len(self._names) == 1
-            skipped = options.skip_rows * is_first
             return pyarrow.csv.read_csv(
                 pa.BufferReader(data),
                 pyarrow.csv.ReadOptions(
                     use_threads=together < len(data),
                     block_size=together,
-                    skip_rows=skipped,
                     column_names=names,
                 ),
                 pyarrow.csv.ParseOptions(
@@ -191,20 +198,30 @@ def promoted(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
     return None
 
 
-def _delimiter(start: bytes, skipped: int, is_tabbed: bool) -> str:
-    """The suffix's own, unless the first line lacks it and has another."""
-    lines = [line for line in start[: 1 << 20].splitlines()[skipped:] if line]
-    unquoted = re.sub(rb'"[^"]*"', b"", lines[0]) if lines else b""
-    choices = "\t,;" if is_tabbed else ",\t;"
-    return next((choice for choice in choices if choice.encode() in unquoted), choices[0])
+def _first_row(start: bytes, options: CsvOptions) -> int:
+    """Past the byte-order mark, the lines to skip, and empty lines before a header."""
+    at = len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8)
+    for line in itertools.islice(_LINE.finditer(start, at), options.skip_rows):
+        at = line.end()
+    return at if options.column_names else len(start) - len(start[at:].lstrip(b"\r\n"))
+
+
+def _delimiter(start: bytes, is_tabbed: bool, decimal_point: str) -> str:
+    """One that the first lines all have equally often; commas are the likeliest to be in values."""
+    lines = re.sub(rb'"[^"]*"', b"", start[: 1 << 16]).splitlines()
+    lines = [line for line in lines[: -1 if len(start) > 1 << 16 else None][:20] if line] or lines
+    choices = [choice for choice in ("\t", ";", ",") if choice != decimal_point]
+    counts = {choice: [line.count(choice.encode()) for line in lines] or [0] for choice in choices}
+    usual = "\t" if is_tabbed else choices[-1]
+    even = [choice for choice, found in counts.items() if min(found) == max(found) > 0]
+    return (even or [choice for choice in (usual, *choices) if counts[choice][0]] or [usual])[0]
 
 
 @compiled(nogil=True)
 def _last_row_end(data: NDArray[np.uint8], delimiter: int) -> int:
     """`data` starts a row. A quote opens a value only at its start, as it does for PyArrow."""
     end, is_quoted, may_open = 0, False, True
-    has_mark = len(data) > 2 and data[0] == 0xEF and data[1] == 0xBB and data[2] == 0xBF
-    for at in range(3 * has_mark, len(data) - 1):
+    for at in range(len(data) - 1):
         byte = data[at]
         if byte == _QUOTE and (is_quoted or may_open):
             is_quoted, may_open = not is_quoted, is_quoted  # a doubled quote closes and reopens

@@ -15,7 +15,13 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tailrace.kernels.errors import UsageError
-from tailrace.kernels.runtime.urls import filesystem, is_url, storage_errors, without_secrets
+from tailrace.kernels.runtime.urls import (
+    filesystem,
+    is_url,
+    local_path,
+    storage_errors,
+    without_secrets,
+)
 
 _DATA_FILE = re.compile(
     r"\.(parquet|pq|arrows?|feather|ipc|[ct]sv(\.(gz|bz2|zst|lz4))?)$", re.IGNORECASE
@@ -33,7 +39,7 @@ def find_files(
     They are in the order of the patterns; a folder's or a glob's by name, with 2 before 10.
     """
     found: dict[str, tuple[str, dict[str, str]]] = {}
-    for pattern in patterns:
+    for pattern in map(local_path, patterns):
         if is_url(pattern):
             path, files = pattern, _remote_files(pattern, storage_options)
         else:
@@ -49,6 +55,11 @@ def find_files(
             identity = file if is_url(file) else os.path.realpath(file)
             found.setdefault(identity, (file, _hive_folders(root, file)))
     return dict(found.values())
+
+
+def searched_folders(patterns: Sequence[str], folder: Path) -> list[Path]:
+    paths = (folder / os.path.expanduser(local_path(pattern)) for pattern in patterns)
+    return [path.resolve() for path in paths if path.is_dir()]
 
 
 def hive_columns(folders: Sequence[Mapping[str, str]]) -> dict[str, pa.Array]:

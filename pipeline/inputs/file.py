@@ -36,6 +36,11 @@ class Location:
     def __str__(self) -> str:
         return without_secrets(self.path)
 
+    def stamp(self) -> tuple[int, int]:
+        """The size and, for a local file, when it was last changed."""
+        with self.open() as stream:
+            return stream.size(), 0 if is_url(self.path) else os.stat(self.path).st_mtime_ns
+
     @contextlib.contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
         """Whatever goes wrong inside becomes an error that names the file."""
@@ -75,13 +80,19 @@ class InputFile(ABC):
         """All its rows, a bounded part at a time."""
 
     def changed(self) -> FileError:
-        return FileError(f"{self.location}: rows are missing; did the file change during the run?")
+        return FileError(
+            f"{self.location}: it has changed since it was opened; scan or run it again"
+        )
 
 
 class HostFile(InputFile):
     """A file that PyArrow reads, in blocks: row groups, record batches or runs of lines."""
 
     block_rows: Ints
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._size, self._changed_at = location.stamp()
 
     @abstractmethod
     def _blocks(self, schema: pa.Schema, wanted: Sequence[int]) -> Iterator[pa.Table]:
@@ -101,6 +112,8 @@ class HostFile(InputFile):
         return starts
 
     def survey(self, schema: pa.Schema, conditions: Sequence[Program]) -> Survey:
+        if self.location.stamp() != (self._size, self._changed_at):
+            raise self.changed()
         rows, is_read = int(self.block_rows.sum()), self.block_rows > 0
         if conditions and rows:
             names = {name for program in conditions for name in program.columns}
@@ -133,6 +146,8 @@ class HostFile(InputFile):
     def _rows(self, schema: pa.Schema, rows: range) -> Iterator[pa.Table]:
         if not rows:
             return
+        if self.location.stamp()[0] != self._size:  # each machine may have a copy of its own
+            raise self.changed()
         blocks = self._covering(rows)
         at = int(self._block_starts[blocks[0]])
         for piece in self._blocks(schema, blocks):

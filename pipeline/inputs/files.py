@@ -11,18 +11,19 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from tailrace.kernels.columns.conform import repeated
+from tailrace.kernels.columns.conform import empty_table, repeated
 from tailrace.kernels.columns.ranges import part_of
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.columns.types import common_field
+from tailrace.kernels.columns.types import common_column
 from tailrace.kernels.compute.expressions.program import Instruction, Program
 from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.device import Device
+from tailrace.kernels.runtime.urls import file_name
 from tailrace.pipeline import config
 from tailrace.pipeline.inputs import arrow, csv
-from tailrace.pipeline.inputs.discovery import find_files, hive_columns
+from tailrace.pipeline.inputs.discovery import find_files, hive_columns, searched_folders
 from tailrace.pipeline.inputs.file import InputFile, Location, Survey
 from tailrace.pipeline.inputs.parquet import ParquetInput
 from tailrace.pipeline.inputs.source import Reading, selected
@@ -63,8 +64,7 @@ class FilePartition:
 
     def load(self, device: Device | None, schema: pa.Schema) -> Table:
         if not self.ranges:
-            empty = [pa.chunked_array([], kind) for kind in schema.types]
-            return Table.from_arrow(device, pa.Table.from_arrays(empty, schema=schema))
+            return empty_table(device, schema)
         return self.completed(self.file.load(device, self.stored(schema), self.ranges), schema)
 
     def stored(self, schema: pa.Schema) -> pa.Schema:
@@ -83,7 +83,7 @@ class FileSource:
         """A folder's key becomes no column if the files have that name, or it is `reserved`."""
         found = find_files(settings.path, folder, settings.storage_options)
         locations = [Location(path, settings.storage_options) for path in found]
-        self.paths = list(found)
+        self.paths, self.folders = list(found), searched_folders(settings.path, folder)
         self._files = _in_parallel(functools.partial(_open, settings), locations)
         first = self._files[0]
         keys = hive_columns(list(found.values())) if settings.hive else {}
@@ -164,10 +164,10 @@ def _field(file: InputFile, name: str, strictly: bool) -> pa.Field | None:
 
 
 def _merged(a: pa.Field, b: pa.Field, are_inferred: bool) -> pa.Field | None:
-    if pa.null() in (a.type, b.type) or are_inferred:
+    if are_inferred:
         kind = csv.promoted(a.type, b.type)
         return None if kind is None else pa.field(a.name, kind)
-    return common_field(a, b)
+    return common_column(a, b)
 
 
 def _conflict(
@@ -189,7 +189,7 @@ def _open(settings: config.Input, location: Location) -> InputFile:
 
 
 def _format_of(location: Location) -> str:
-    name = location.path.partition("::")[0].partition("?")[0].lower()
+    name = file_name(location.path).lower()
     if name.endswith(".vortex"):
         return "vortex"
     with location.open() as stream:

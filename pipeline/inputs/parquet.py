@@ -25,7 +25,7 @@ _PRUNABLE = (Family.BOOL, Family.EXACT, Family.FLOAT, Family.INSTANT, Family.TEX
 
 class ParquetInput(HostFile):
     def __init__(self, location: Location) -> None:
-        self.location = location
+        super().__init__(location)
         with location.open() as stream:
             file = pq.ParquetFile(stream)
             self.schema = plain_schema(file.schema_arrow)

@@ -14,8 +14,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from tailrace.kernels.columns.conform import empty_table
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.pipeline.outputs import formats
+from tailrace.pipeline.outputs.csv import Csv
+from tailrace.pipeline.outputs.vortex import Vortex
 
 REPORT_NAME = "_report.json"
 _PART = r"part-[0-9]{5,}\."
@@ -32,8 +35,8 @@ class OutputFolder:
     @property
     def format(self) -> formats.Format:
         if self.suffix == "csv":
-            return formats.Csv(self.escapes_formulas)
-        return formats.Vortex() if self.suffix == "vortex" else formats.Parquet()
+            return Csv(self.escapes_formulas)
+        return Vortex() if self.suffix == "vortex" else formats.Parquet()
 
     def part_name(self, index: int, count: int) -> str:
         return f"part-{index:0{max(5, len(str(count - 1)))}}.{self.suffix}"
@@ -54,6 +57,16 @@ class OutputFolder:
                 f"output.path: {self.folder} already holds an output; choose another folder, "
                 "or replace it with --overwrite (overwrite=True in Python)"
             )
+
+    def require_apart(self, searched: Sequence[Path], inputs: Sequence[str]) -> None:
+        """A folder with Vortex files stands for those alone, so other parts in it do no harm."""
+        if self.suffix != "vortex" and all(path.endswith(".vortex") for path in inputs):
+            return
+        for folder in searched:
+            if self.folder.resolve().is_relative_to(folder):
+                raise UsageError(
+                    f"output.path: it is inside the input {folder}, so the next run would read it"
+                )
 
     def prepare(self, inputs: Sequence[str]) -> None:
         """The report goes first, so that a folder with parts missing never looks complete."""
@@ -78,10 +91,11 @@ class OutputFolder:
             if json.loads((self.folder / REPORT_NAME).read_bytes()) != report:
                 raise FileError(f"{self.folder} now holds the output of another run")
         parts = []
-        for name in report["parts"]:
+        empty = {partition["part"] for partition in report["partitions"] if partition["rows"] == 0}
+        for name in [name for name in report["parts"] if name not in empty]:
             with naming(self.folder / name):
                 parts.append(self.format.read(self.folder / name, schema))
-        return parts
+        return parts or [empty_table(None, schema).to_arrow()]
 
     def _earlier_output(self) -> list[Path]:
         """Parts in another format are ours only if the report says so."""

@@ -40,6 +40,8 @@ def _storable(field: pa.Field) -> pa.Field:
     def plain(item: pa.Field, size: int) -> pa.DataType:
         return pa.list_(item)
 
+    if "_union<" in str(field.type):  # the trial itself would abort
+        raise UsageError(f"output: Parquet cannot hold column {field.name!r}, which has a union")
     trial = _with_fixed_lists(field, short)
     if not _trial_problem(trial, trial):
         return field

@@ -189,11 +189,28 @@ def test_a_repeated_name_matters_only_if_it_is_read(on_cpu, tmp_path):
         on_cpu(path).to_arrow()
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "arrow"])
+def test_a_file_that_changed_since_the_scan_is_refused(on_cpu, tmp_path, suffix):
+    dataset = on_cpu(saved(pa.table({"a": [1, 2]}), tmp_path / f"t.{suffix}"))
+    saved(pa.table({"a": [5, 6789, 7]}), tmp_path / f"t.{suffix}")
+    with pytest.raises(tailrace.TailraceError, match="has changed since it was opened"):
+        dataset.to_arrow()
+
+
+def test_a_local_url_is_the_same_file(on_cpu, tmp_path):
+    path = saved(pa.table({"a": [1]}), tmp_path / "a b[1]/what?.csv")
+    assert on_cpu([path.as_uri(), f"file://{path}", path]).to_arrow().to_pydict() == {"a": [1]}
+
+
 DAY = datetime.date(2020, 1, 2)
 CSV_CASES = [
     (b"\xef\xbb\xbfa,b\r\n1,2020-01-02\r\n\r\n", {}, {"a": [1], "b": [DAY]}),
     (b"a;b\r1;x,y", {}, {"a": [1], "b": ["x,y"]}),
     (b"a\n1\n\n2\n", {}, {"a": [1, None, 2]}),
+    (b"\n\na\n1\n", {}, {"a": [1]}),
+    (b"a;b, EUR\n1;2,5\n", {"decimal_point": ","}, {"a": [1], "b, EUR": [2.5]}),
+    (b"a;b, EUR\n1;2,5\n", {}, {"a": [1], "b, EUR": ["2,5"]}),
+    (b'"title\na,b\n1,x;y\n', {"skip_rows": 1}, {"a": [1], "b": ["x;y"]}),
     (b"a,b", {}, {"a": [], "b": []}),
     (
         b"a,b\n" + b'1,5" pipe\n' * 9 + b"1.5,\n",

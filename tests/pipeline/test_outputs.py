@@ -4,7 +4,7 @@ import json
 import pyarrow as pa
 import pytest
 from support.compare import assert_same, read_with_vortex
-from support.sql import mixed_table
+from support.sql import decimals, mixed_table
 
 import tailrace
 
@@ -43,7 +43,12 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path, on_cpu, capsys):
 
 
 @pytest.mark.parametrize(
-    ("kind", "column"), [("csv", pa.array([[1]])), ("vortex", pa.array([1], pa.duration("s")))]
+    ("kind", "column"),
+    [
+        ("csv", pa.array([[1]])),
+        ("vortex", pa.array([1], pa.duration("s"))),
+        ("parquet", pa.UnionArray.from_sparse(pa.array([0], pa.int8()), [pa.array([1])])),
+    ],
 )
 def test_a_type_that_a_format_lacks_is_refused(tmp_path, on_cpu, kind, column):
     with pytest.raises(tailrace.TailraceError, match="cannot hold column 'c'"):
@@ -57,5 +62,15 @@ def test_overwriting_spares_inputs_and_removes_an_earlier_format(tmp_path, on_cp
     on_cpu(source).write(tmp_path, "parquet", overwrite=True)
     names = {"_report.json", "part-00000.parquet", "part-00000.vortex"}
     with pytest.raises(tailrace.TailraceError, match="would replace its own input"):
-        on_cpu(source).write(tmp_path, "vortex", overwrite=True)
+        on_cpu(source.as_uri()).write(tmp_path, "vortex", overwrite=True)
+    with pytest.raises(tailrace.TailraceError, match="the next run would read it"):
+        on_cpu(tmp_path).write(tmp_path / "inside", "vortex")
     assert {path.name for path in tmp_path.iterdir()} == names
+
+
+def test_csv_keeps_far_values_or_refuses_them(tmp_path, on_cpu):
+    early = pa.array([-3 * 10**9], pa.timestamp("s", "Europe/Paris"))
+    table = pa.table({"early": early, "wide": decimals([10**45 + 1], 50, 1)})
+    assert_same(on_cpu(table).write(tmp_path, "csv").to_arrow(), table)
+    with pytest.raises(tailrace.TailraceError, match="column 'day': a year is not 0 to 9999"):
+        on_cpu({"day": pa.array([2**31 - 1], pa.date32())}).write(tmp_path / "far", "csv")

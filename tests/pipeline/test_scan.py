@@ -187,6 +187,57 @@ def test_what_goes_wrong_after_a_function_is_explained(
         (dataset.aggregate(value=then) if then else dataset).to_arrow()
 
 
+def test_partitions_that_cannot_tell_their_type_take_the_others(scan, tmp_path):
+    def function(table):
+        numbers = table["n"].to_arrow().to_pylist()
+        return {"y": [None if n < 2 else n for n in numbers], "z": np.array(numbers)}
+
+    dataset = scan({"n": np.arange(6)}, filter="n not in (2, 3)", partition_rows=2).map(function)
+    expected = pa.table({"y": [None, None, 4, 5], "z": [0, 1, 4, 5]})
+    assert_same(dataset.to_arrow(), expected)
+    assert_same(dataset.gather(), expected)
+    assert_same(dataset.persist().filter("y is null or y > 0").to_arrow(), expected)
+    assert_same(dataset.write(tmp_path).to_arrow(), expected)
+    assert_same(next(dataset.iter_batches(4)), expected)
+    found = dataset.aggregate(top="max(y)", total="sum(y + z)").to_arrow()
+    assert found.to_pylist() == [{"top": 5, "total": 18}]
+
+
+def test_each_job_has_the_modules_beside_its_function(tmp_path, cluster_clients, monkeypatch):
+    rows = tailrace.scan({"n": [0]}, client=cluster_clients(False), backend="cpu")
+    for k in (1, 2):
+        for folder, importing in (
+            (tmp_path / str(k), "helper"),
+            (tmp_path / f"{k}/pack", ".helper"),
+        ):
+            folder.mkdir()
+            (folder / "helper.py").write_text(f"K = {k}")
+            (folder / "fn.py").write_text(f"from {importing} import K\nf = lambda t: dict(k=[K])")
+        (folder / "__init__.py").touch()
+        monkeypatch.chdir(folder.parent)
+        for name in ("fn:f", "pack.fn:f"):
+            assert rows.map(name).to_arrow()["k"].to_pylist() == [k]
+
+
+def test_a_function_that_cannot_travel_is_explained(tmp_path, cluster_clients, monkeypatch):
+    rows = tailrace.scan({"n": [0]}, client=cluster_clients(False), backend="cpu")
+    (tmp_path / "only_here.py").write_text("def f(table): return table")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(tailrace.TailraceError, match="a worker cannot load only_here:f"):
+        rows.map(__import__("only_here").f).to_arrow()
+    with pytest.raises(tailrace.TailraceError, match="cannot be sent to the workers"):
+        rows.map(lambda table, unused=(k for k in "a"): table)
+    assert len(rows.to_arrow()) == 1
+
+
+def test_a_data_frame_keeps_a_named_index():
+    frame = pytest.importorskip("pandas").DataFrame({"id": [1, 2, 3], "x": [5, 6, 7]})
+    assert tailrace.scan(frame.set_index("id")).schema.names == ["x", "id"]
+    assert tailrace.scan(frame.iloc[[2, 0, 1]]).schema.names == ["id", "x"]
+    with pytest.raises(tailrace.TailraceError, match="cannot be made a table"):
+        tailrace.scan(frame.assign(x=[1, "a", 2]))
+
+
 def test_persisted_partitions_outlive_their_files(scan, files, backend, caplog):
     held, expected = (
         scan(files, filter="n % 5 > 0").persist(),

@@ -63,14 +63,14 @@ def parse_value(text: str) -> tuple[str, exp.Expr | None]:
         what = f"{tree.sql_name()} is not supported" if isinstance(tree, exp.AggFunc) else "got"
         raise UsageError(
             f"a value is one call of count, sum, min, max or avg, and a later derive step can "
-            f"combine them; {what}: `{sql.shown(tree)}`"
+            f"combine them; {what}: `{sql.shortened(text)}`"
         )
     function = _FUNCTIONS[type(tree)]
     if len(arguments) != 1:
-        raise UsageError(f"{function} takes one argument; got `{sql.shown(tree)}`")
+        raise UsageError(f"{function} takes one argument; got `{sql.shortened(text)}`")
     if isinstance(arguments[0], exp.Distinct):
-        raise UsageError(f"DISTINCT is not supported; got `{sql.shown(tree)}`")
-    is_every_row = function == "count" and isinstance(arguments[0], exp.Star)
+        raise UsageError(f"DISTINCT is not supported; got `{sql.shortened(text)}`")
+    is_every_row = function == "count" and arguments[0] == exp.Star()
     return function, None if is_every_row else arguments[0]
 
 

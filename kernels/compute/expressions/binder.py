@@ -16,6 +16,7 @@ from tailrace.kernels.compute.expressions.kinds import Family
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.errors import UsageError
 
+_CAST_OPTIONS = ("format", "default", "action", "safe")
 _ARITHMETIC: dict[type, str] = {
     exp.Add: "add",
     exp.Sub: "sub",
@@ -99,7 +100,9 @@ class Binder:
                 return self._not(term) if test.args.get("negate") else term
             case exp.Case() | exp.If():
                 return self._case(node)
-            case exp.Cast() if type(node) is exp.Cast and not node.args.get("format"):
+            case exp.Cast() if type(node) is exp.Cast and not any(
+                map(node.args.get, _CAST_OPTIONS)
+            ):
                 return b.cast(bind(node.this), sql.named_type(node.to))
         return self._function(node)
 

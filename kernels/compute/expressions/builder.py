@@ -174,11 +174,9 @@ class Builder:
         return self.emit(operation, BOOL, *self.comparable([a, b]))
 
     def is_in(self, term: int, items: Sequence[int]) -> int:
-        listed = [item for item in items if self.value(item) is not None]
-        tests = [self.compare("eq", term, item) for item in items if self.value(item) is None]
-        if listed:
-            subject, *others = self.comparable([term, *listed])
-            values = {self.value(other) for other in others}
+        subject, *items = self.comparable([term, *items])
+        tests = [self.emit("eq", BOOL, subject, item) for item in items if self.value(item) is None]
+        if values := {self.value(item) for item in items} - {None}:
             if self.family(subject) is Family.FLOAT:
                 values = {value for value in values if not math.isnan(value)}
             tests.append(self.emit("in", BOOL, subject, detail=tuple(sorted(values))))
@@ -226,6 +224,8 @@ class Builder:
         return self.emit(operation, result, self.cast(a, common), self.cast(b, common))
 
     def _days(self, operation: str, a: int, b: int) -> int:
+        if Family.NULL in (self.family(a), self.family(b)) and operation in ("add", "sub"):
+            return self.literal(None, pa.null())
         dates = [self.type(term) == pa.date32() for term in (a, b)]
         counts = [pa.types.is_integer(self.type(term)) for term in (a, b)]
         if operation == "sub" and all(dates):

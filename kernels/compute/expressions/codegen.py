@@ -166,7 +166,8 @@ def _computed(item: Instruction, xs: Sequence[str], types: Sequence[pa.DataType]
     if operation == "to_float":
         if pa.types.is_floating(types[0]) or types[0] == pa.bool_():
             return xs[0]
-        return f"to_double({xs[0]}) / {10.0 ** kinds.scale(types[0])!r}"
+        scale = kinds.scale(types[0])
+        return f"quotient_of({xs[0]}, {_integer(10**scale)})" if scale else f"to_double({xs[0]})"
     if operation == "from_float":
         rounding = "round" if pa.types.is_decimal(kind) else "rint"
         whole = f"{rounding}(double({xs[0]}) * {10.0 ** kinds.scale(kind)!r})"

@@ -111,6 +111,8 @@ def _strict(item: Instruction, xs: Sequence[Any], scale: int) -> tuple[Any, Any]
     if operation == "not":
         return first == 0, False
     if operation == "to_float":
+        if scale > 22 or (scale and vectors.magnitude(first) > 2**53):
+            first, scale = first.astype(object) / 10**scale, 0  # Python rounds this only once
         return (first.astype(np.float64) / 10.0**scale).astype(f"f{kind.byte_width}"), False
     if operation == "math":
         return (_round if detail == "round" else getattr(np, detail))(*xs), False

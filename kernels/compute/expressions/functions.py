@@ -11,7 +11,7 @@ import pyarrow as pa
 from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.compute.expressions.builder import BOOL, DOUBLE, Builder
 from tailrace.kernels.compute.expressions.kinds import NUMBERS, Family
-from tailrace.kernels.compute.expressions.program import Scaling
+from tailrace.kernels.compute.expressions.program import SATURATED, Scaling
 
 
 class Function(NamedTuple):
@@ -88,8 +88,10 @@ def _rounded(rounding: Literal["nearest", "floor", "ceil", "trunc"]) -> Function
         if places >= kinds.scale(kind):
             return term
         target = kinds.decimal(kinds.whole_digits(kind) + 1, max(places, 0))
-        divisor = 10 ** min(kinds.scale(kind) - places, kinds.MAX_DIGITS)
-        result = b.emit("scale", target, term, detail=Scaling(1, divisor, rounding))
+        dropped = kinds.scale(kind) - places
+        everything = Scaling(1, SATURATED, "trunc")
+        scaling = Scaling(1, 10**dropped, rounding) if dropped <= kinds.MAX_DIGITS else everything
+        result = b.emit("scale", target, term, detail=scaling)
         if places >= 0:
             return result
         target = kind if pa.types.is_integer(kind) else target
@@ -121,14 +123,20 @@ def _null_if(b: Builder, term: int, other: int) -> int:
 def _extreme(is_least: bool) -> Function:
     def build(b: Builder, *terms: int) -> int:
         common = b.common_type(terms)
-        best, *others = (b.cast(term, common) for term in terms)
+        # Counts compare in any unit, and casting one that loses could overflow.
+        best, *others = (
+            t
+            if b.family(t) in kinds.COUNTED and kinds.family(common) in kinds.COUNTED
+            else b.cast(t, common)
+            for t in terms
+        )
         for other in others:
             pair = (other, best) if is_least else (best, other)
             loses = [b.is_null(best), b.compare("lt", *pair)]
             if kinds.family(common) is Family.FLOAT:
                 loses.append(b.join("and", [_is_nan(b, best), b.compare("eq", other, other)]))
             best = b.choose([b.join("or", loses)], [other, best])
-        return best
+        return b.cast(best, common)
 
     return Function(build, 1, math.inf)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from tailrace.kernels.compute.expressions.kinds import Family
 from tailrace.kernels.errors import UsageError
 
 _PLAIN_NUMBER = re.compile(r"([-+]?)([0-9]*)(\.([0-9]*))?")
+_SHORT_EXPONENT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]{1,2}")
 _TIME = re.compile(r"([01][0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9])(?:\.([0-9]{1,9}))?)?")
 _TIMESTAMP_UNITS = ("s", "ms", "us", "ns")
 
@@ -37,6 +39,8 @@ def from_text(text: str, like: pa.DataType) -> tuple[Any, pa.DataType]:
     goal, stripped = kinds.family(like), text.strip()
     if goal is Family.TEXT:
         return text.encode(), like
+    if goal is Family.EXACT and _SHORT_EXPONENT.fullmatch(stripped):
+        return from_number(f"{Decimal(stripped):f}")
     if goal in kinds.NUMBERS:
         return from_number(stripped)
     if goal is Family.BOOL and stripped.lower() in ("true", "false"):

@@ -65,6 +65,20 @@ __device__ inline T divided(T x, T divisor, Rounding rounding) {
   return quotient + ((rounding == Rounding::floor && rest < 0) || (rounding == Rounding::ceil && rest > 0) ? sign : 0);
 }
 
+// x / power, rounded once. The division of doubles does that only if they hold both exactly.
+__device__ inline double quotient_of(i128 x, i128 power) {
+  if (x == 0 || (magnitude(x) <= i128(1) << 53 && power <= i128(1) << 74)) return double(i64(x)) / to_double(power);
+  u128 quotient = magnitude(x) / power, rest = magnitude(x) - quotient * power;
+  int exponent = 0;
+  for (; !(quotient >> 62); --exponent) {
+    rest *= 2;
+    quotient = 2 * quotient + (rest >= u128(power));
+    if (quotient & 1) rest -= power;
+  }
+  const double size = ldexp(to_double(i128(quotient | (rest != 0))), exponent);
+  return x < 0 ? -size : size;
+}
+
 __device__ inline i128 from_whole(double x, bool& bad) {
   bad |= !(fabs(x) < 1.5e38);
   const double size = bad ? 0 : fabs(x), high = floor(size * 0x1p-64);

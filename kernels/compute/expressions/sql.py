@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 import pyarrow as pa
 import sqlglot
-from sqlglot import TokenType, exp
+from sqlglot import ErrorLevel, Token, TokenType, exp
 from sqlglot.errors import ParseError, SqlglotError
 
 from tailrace.kernels.compute.expressions.kinds import MAX_DIGITS
@@ -16,6 +17,8 @@ MAX_CHARACTERS = 100_000
 MAX_DEPTH = 150
 MAX_BRACKETS = 25  # the parser takes some 25 of Python's 1,000 frames for each
 _BRACKETS = {TokenType.L_PAREN: 1, TokenType.CASE: 1, TokenType.R_PAREN: -1, TokenType.END: -1}
+# The parser takes any number of arguments for these, and drops some.
+_ARGUMENT_COUNTS = {"log2": 1, "log10": 1, "mod": 2, "ifnull": 2, "if": 3}
 _DIALECT = "duckdb"
 _SHOWN_CHARACTERS = 80
 _TYPES = {
@@ -47,6 +50,7 @@ def parse(text: str) -> exp.Expr:
         levels = itertools.accumulate(_BRACKETS.get(token.token_type, 0) for token in tokens)
         if max(levels, default=0) > MAX_BRACKETS:
             raise UsageError(f"{shortened(text)!r} nests over {MAX_BRACKETS} brackets or CASEs")
+        _check_arguments(tokens)
         tree, *others = dialect.parser().parse_into(exp.Condition, tokens, text)
     except ParseError as error:
         place = f" near {error.errors[0].get('highlight')!r}" if error.errors else ""
@@ -80,13 +84,26 @@ def parse_type(text: str) -> pa.DataType:
 
 def shown(tree: exp.Expr) -> str:
     try:
-        return shortened(tree.sql(_DIALECT, comments=False))
+        return shortened(tree.sql(_DIALECT, comments=False, unsupported_level=ErrorLevel.IGNORE))
     except RecursionError:
         return "the expression"
 
 
 def shortened(text: str) -> str:
     return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 3] + "..."
+
+
+def _check_arguments(tokens: Sequence[Token]) -> None:
+    calls: list[tuple[str, int]] = []
+    for before, token in itertools.pairwise([tokens[0], *tokens] if tokens else []):
+        if token.token_type is TokenType.L_PAREN:
+            calls.append((before.text.lower(), 1))
+        elif calls and token.token_type in (TokenType.COMMA, TokenType.R_PAREN):
+            name, count = calls.pop()
+            if token.token_type is TokenType.COMMA:
+                calls.append((name, count + 1))
+            elif _ARGUMENT_COUNTS.get(name, count) != count:
+                raise UsageError(f"{name.upper()} cannot take {count} arguments")
 
 
 def _check_depth(tree: exp.Expr, text: str) -> None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.table import column_index
 from tailrace.kernels.errors import FileError, UsageError
-from tailrace.kernels.runtime.urls import is_url, without_secrets
+from tailrace.kernels.runtime.urls import is_url, local_path, without_secrets
 from tailrace.kernels.vortex.container import flatbuffer
 from tailrace.kernels.vortex.container.dtypes import DType, Kind, parse_dtype
 from tailrace.kernels.vortex.container.flatbuffer import FlatTable
@@ -41,7 +41,7 @@ class VortexFile:
     ) -> None:
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"path must be one file's path, as a str or a Path; got {path!r}")
-        given = os.path.expanduser(os.fspath(path))
+        given = os.path.expanduser(local_path(os.fspath(path)))
         self.path = without_secrets(given)
         with naming(self.path):
             self.source = RemoteSource(given, storage_options) if is_url(given) else Source(given)

@@ -163,6 +163,8 @@ def test_other_keys_and_no_rows(backend):
         ([], "sum(i) filter (where flag)", "one call"),
         ([], "sum(s)", "sum cannot take values of string"),
         ([], "min(i, 2)", "one argument"),
+        ([], "count(* exclude (i))", "STAR is not supported"),
+        ([], "sum(i ignore nulls)", "ignore nulls"),
         ([], "sum(*)", "STAR is not supported"),
         ([], "sum(sum(i))", "SUM belongs"),
         (["x"], "count(*)", "'x' is double, which cannot be a key"),

@@ -2,6 +2,7 @@ import datetime
 import functools
 import math
 from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
@@ -144,6 +145,31 @@ def test_overflow_is_an_error_only_where_it_counts(backend, text, message):
     assert values(table, guarded, backend) == [[None, None], [False, False]]
 
 
+@pytest.mark.parametrize("scale", [2, 20, 30, 38])
+def test_decimals_become_the_nearest_double(backend, scale):
+    rng = np.random.default_rng(scale)
+    counts = [int(k) * 10 ** int(rng.integers(20)) for k in rng.integers(-(10**18), 10**18, 200)]
+    counts += [0, 1, 3 * 10 ** min(scale, 37), (2**53 + 1) * 100, (2**53 + 3) * 100]
+    (found,) = values({"d": decimals(counts, 38, scale)}, ["d::double"], backend)
+    assert found == [float(Fraction(count, 10**scale)) for count in counts]
+
+
+def test_no_needless_overflow_or_rounding(backend):
+    table = {
+        "z": decimals([10**38 - 1], 38, 38),
+        "ns": pa.array([5], pa.timestamp("ns")),
+        "f": pa.array([0.1], pa.float32()),
+    }
+    truths = [
+        "round(z, -1) = 0",
+        "least(ns, date '9999-12-31') = ns",
+        "'9007199254740993e0'::bigint = 9007199254740993 and '25e-1'::int = 3",
+        "ns::date + null is null",
+        "f not in (0.1, f::double * 9)",
+    ]
+    assert values(table, truths, backend) == [[True]] * len(truths)
+
+
 def test_dates_and_times_of_any_unit_compare(backend):
     noon = datetime.datetime(2020, 2, 29, 12)
     table = {
@@ -227,6 +253,9 @@ def test_long_lists_and_chains(backend):
         ("cast(i as varchar)", "int32 cannot be cast to string"),
         ("cast(i as decimal(50, 1))", r"DECIMAL\(50, 1\) is not supported"),
         ("round(x, i)", "integer literal"),
+        ("log10(i, 2)", "LOG10 cannot take 2 arguments"),
+        ("mod(i, (2), abs(3))", "MOD cannot take 3 arguments"),
+        ("cast(i as int default 1 on conversion error)", "not supported"),
         ("t.i", "quote a name with a dot"),
         ("i; drop table t", "not .*SQL expression"),
         ("i j", "not a SQL expression"),
