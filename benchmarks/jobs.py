@@ -1,5 +1,6 @@
 """Whole jobs through a warm cluster, from the call to the answer in this process."""
 
+import time
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,7 @@ def measure(device, folder, scale):
                     "",
                 )
             assert answers[0] == answers[1]
-        for groups in (4, 10**4, 10**7):
+        for groups in (4, 10**7):
             yield from grouping(device, path, groups, {"cuda": on_gpu, "cpu": on_cpu})
     yield gathering(device)
 
@@ -54,8 +55,13 @@ def grouping(device, path, groups, clients):
             .persist()
         )
         sums = held.aggregate("k", total="sum(x)", top="max(x)")
-        answers.append(sums.gather().to_arrow())
-        seconds = median_seconds(device, sums.persist, 5 if backend == "cuda" else 1)
+        held.aggregate(total="sum(x)").persist()  # compiles the CPU's sums
+        start = time.perf_counter()
+        result = sums.persist()
+        seconds = time.perf_counter() - start  # the CPU is slow enough to be timed once
+        answers.append(result.gather().to_arrow())
+        if backend == "cuda":
+            seconds = median_seconds(device, sums.persist, 5)
         rate = f"{held.report['rows'] / seconds / 1e6:,.0f} M rows/s"
         yield (
             f"sum and max, persisted, {len(answers[0]):,} groups",

@@ -13,6 +13,7 @@ import moments
 
 import tailrace
 from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.pipeline.progress import announce
 from tailrace.pipeline.text import aligned
 
 
@@ -31,7 +32,10 @@ def main():
             "moments": moments.measure(device, arguments.cells),
             "jobs": jobs.measure(device, folder, arguments.scale),
         }
-        results = [result for name in arguments.only or parts for result in parts[name]]
+        results = []
+        for result in (result for name in arguments.only or parts for result in parts[name]):
+            announce(f"{result[0]}, {result[1]}: {1000 * result[2]:,.2f} ms")
+            results.append(result)
     print(
         f"{device.name}, {usable_cores()} cores; medians after a warm-up, files in the page cache"
     )

@@ -122,7 +122,7 @@ class Dataset:
 
     def to_arrow(self) -> pa.Table:
         """All rows in input order, in host memory."""
-        return self._execute(self._connect(), runner.ALL_ROWS).to_arrow()
+        return self._execute(self._prepare(), self._connect(), runner.ALL_ROWS).to_arrow()
 
     def write(
         self,
@@ -137,14 +137,14 @@ class Dataset:
         settings = config.checked(config.Output, given, "write got a bad argument")
         prepared = self._prepare(runner.output_folder(settings, Path.cwd(), overwrite))
         prepared.described["output"] = settings.model_dump(mode="json")
-        return self._execute(self._connect(), 0, prepared)
+        return self._execute(prepared, self._connect(), 0)
 
     def persist(self) -> Dataset:
         """Run the steps, and keep the partitions on their devices while the result lives."""
         if isinstance(self._source, HeldSource) and not self._steps:
             return self
-        connection = self._connect()
-        result = self._execute(connection, 0)
+        prepared, connection = self._prepare(), self._connect()
+        result = self._execute(prepared, connection, 0)
         assert result._held is not None
         settings = config.Cluster.model_validate({"backend": connection.workers[0].backend})
         return Dataset(
@@ -212,9 +212,9 @@ class Dataset:
         return connection
 
     def _execute(
-        self, connection: runner.Connection, first_rows: int, prepared: runner.Run | None = None
+        self, prepared: runner.Run, connection: runner.Connection, first_rows: int
     ) -> runner.Result:
-        result = (prepared or self._prepare()).execute_on(connection, first_rows, quiet=True)
+        result = prepared.execute_on(connection, first_rows, quiet=True)
         self._reports[:] = [result.report]
         return result
 

@@ -28,7 +28,11 @@ def pytest_configure(config):
     if config.getoption("--no-memory-pool"):
         import cupy
 
+        from tailrace.kernels.compute import views
+
         cupy.cuda.set_allocator(None)
+        # Memcheck 2025.3 mixes up the operands of the two atomics in an optimised `find_tops`.
+        views.OPTIONS += ("--ptxas-options=-O0",)
 
 
 def pytest_runtest_setup(item):

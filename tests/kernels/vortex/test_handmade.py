@@ -184,7 +184,7 @@ def test_only_the_chunks_that_we_cannot_decode_go_to_the_cpu(
     kind, make, rows, tmp_path, kernel_backend, monkeypatch
 ):
     ranges, read_part = [], host.read_part
-    monkeypatch.setattr(host, "read_part", lambda *a: ranges.append(a[-2:]) or read_part(*a))
+    monkeypatch.setattr(host, "read_part", lambda *a: ranges.extend(a[-1]) or read_part(*a))
     arrays = make(), unknown_array(make()), make(), unknown_array(make())
     layout = hm.chunked(*(hm.flat(array, 3) for array in arrays))
     path = hm.write_column(tmp_path / "x.vortex", kind, layout)
@@ -192,7 +192,7 @@ def test_only_the_chunks_that_we_cannot_decode_go_to_the_cpu(
         table = tailrace.read(path, rows=slice(1, 11), backend=kernel_backend)
     assert len(warned) == 1
     assert table["x"].to_arrow().to_pylist() == (rows * 4)[1:11]
-    assert ranges == [(3, 6), (9, 11)]
+    assert ranges == [range(3, 6), range(9, 11)]
     assert [fallback[:2] for fallback in table.report.fallbacks] == [("x", "vortex.chunked")]
     with pytest.raises(tailrace.TailraceError, match=r"column 'x'.*fused.*vortex\.chunked"):
         tailrace.read(path, backend=kernel_backend, dispatch="fused")
