@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
-import pyarrow.csv
 
 from tailrace.kernels.columns.conform import conformed_arrow
 from tailrace.kernels.columns.types import map_children
