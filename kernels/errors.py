@@ -13,6 +13,18 @@ class FileError(TailraceError):
     """A file is missing, unreadable, damaged or past a limit."""
 
 
+class TransientError(FileError):
+    """A read failed in a way that may pass, such as a dropped connection."""
+
+
+class WriteError(FileError):
+    """The output could not be written."""
+
+
+class ClusterError(TailraceError):
+    """The scheduler or the workers are missing, unfit or dying."""
+
+
 class DataError(TailraceError):
     """A step met values that have no answer, such as a sum that overflows."""
 
@@ -31,6 +43,12 @@ class CompileError(DeviceError):
 
 class ZstdError(DeviceError):
     """The device's Zstandard library rejected a frame."""
+
+
+class DeviceLostError(DeviceError):
+    """A fault has left the device unusable until its process ends."""
+
+    restarting = ""  # the address of the worker that is about to end for it
 
 
 class DeviceMemoryError(DeviceError, MemoryError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 import warnings
 from pathlib import Path
@@ -16,6 +17,12 @@ from tailrace.pipeline import text
 _FIRST_ROWS = 10
 _EXIT_FAILED = 1
 _EXIT_BAD_USAGE = 2
+_EXIT_SKIPPED = 3
+_EXIT_SIGNALLED = 128
+
+
+class _Stopped(SystemExit):
+    """Raised by a signal. Unlike KeyboardInterrupt, click lets it pass."""
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -34,9 +41,11 @@ def commands() -> None:
     help="Replace a setting, as in cluster.backend=cpu. The value is YAML.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace an earlier output.")
-def run(job: Path, settings: tuple[str, ...], overwrite: bool) -> None:
+@click.option("--resume", is_flag=True, help="Do only what an unfinished output still lacks.")
+@click.option("--dry-run", is_flag=True, help="Print the plan, the schema and the partitions.")
+def run(job: Path, settings: tuple[str, ...], overwrite: bool, resume: bool, dry_run: bool) -> None:
     """Run the job that a YAML file describes."""
-    _run_job(job, _overrides(settings), overwrite)
+    _run_job(job, _overrides(settings), overwrite, resume, dry_run)
 
 
 @commands.command()
@@ -73,7 +82,7 @@ def demo(folder: Path) -> None:
 
     job = install_demo(folder)
     click.echo(f"Running {job} on synthetic cells", err=True)
-    _run_job(job, {}, overwrite=False)
+    _run_job(job, {})
 
 
 @commands.command()
@@ -112,30 +121,66 @@ def _overrides(settings: tuple[str, ...]) -> dict[str, Any]:
     return overrides
 
 
-def _run_job(path: Path, overrides: dict[str, Any], overwrite: bool) -> None:
+def _run_job(
+    path: Path,
+    overrides: dict[str, Any],
+    overwrite: bool = False,
+    resume: bool = False,
+    dry_run: bool = False,
+) -> None:
     from tailrace.pipeline.config import load_job
 
     job, folder = load_job(path, overrides)
-    from tailrace.pipeline.runner import prepare  # Dask is slow to import, and a bad job needs none
+    from tailrace.pipeline import runner, summary  # Dask is slow to import; a bad job needs none
 
-    prepared = prepare(job, folder, overwrite)
-    result = prepared.execute(first_rows=_FIRST_ROWS)
-    rows, seconds = result.report["rows"], result.report["seconds"]
-    where = f"written to {prepared.output.folder}" if prepared.output else "the first of them below"
-    click.echo(f"Done in {seconds:.1f} s: {rows:,} rows, {where}", err=True)
-    if not prepared.output:
+    prepared = runner.prepare(job, folder, overwrite, resume, path.stem)
+    if dry_run:
+        click.echo(summary.dry_run(prepared))
+        return
+    delivery = prepared.delivery
+    try:
+        result = prepared.execute(first_rows=_FIRST_ROWS)
+    except (TailraceError, _Stopped) as error:
+        if delivery and delivery.can_resume() and not isinstance(error, UsageError):
+            error.add_note("The finished work is kept; --resume does the rest")
+        raise
+    if delivery and delivery.complete_report:
+        lines = [f"{delivery.output.folder} is complete; there is nothing to do"]
+    else:
+        where = f"written to {delivery.output.folder}" if delivery else "the first of them below"
+        lines = list(summary.closing(result.report, where))
+    click.echo("\n".join(map(text.printable, lines)), err=True)
+    if not delivery:
         click.echo(text.format_rows(result.to_arrow()))
+    if result.report["skipped"]:
+        sys.exit(_EXIT_SKIPPED)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     click.echo(f"warning: {text.printable(str(message))}", err=True)
 
 
+def _stop(number: int, _: object) -> None:
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, signal.SIG_DFL)  # a second one does not wait
+    raise _Stopped(_EXIT_SIGNALLED + number)
+
+
+def _explain(message: str, error: BaseException) -> None:
+    lines = [*message.splitlines(), *getattr(error, "__notes__", ())]
+    click.echo("\n".join(map(text.printable, lines)), err=True)
+
+
 def main() -> None:
     warnings.showwarning = _show_warning
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _stop)
     try:
         commands(prog_name="tailrace")
     except TailraceError as error:
-        lines = str(error).splitlines()
-        click.echo("error: " + "\n".join(map(text.printable, lines)), err=True)
+        _explain(f"error: {error}", error)
         sys.exit(_EXIT_BAD_USAGE if isinstance(error, UsageError) else _EXIT_FAILED)
+    except _Stopped as stopped:
+        _explain("Stopped by a signal", stopped)
+        raise

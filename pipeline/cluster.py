@@ -6,17 +6,20 @@ import atexit
 import contextlib
 import importlib.util
 import logging
+import multiprocessing.resource_tracker
+import signal
 import socket
 import sys
 import threading
 from collections.abc import Iterator
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 import dask.config
-from distributed import Client, LocalCluster, default_client
+from distributed import Client, LocalCluster, Status, default_client
 
-from tailrace.kernels.errors import DeviceError, UsageError
-from tailrace.kernels.runtime.backends import INSTALL_HINT, find_gpus
+from tailrace.kernels.errors import ClusterError, DeviceError, UsageError
+from tailrace.kernels.runtime.backends import INSTALL_HINT, device, find_gpus
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.pipeline import config
 from tailrace.pipeline.partitions import MIN_SPREAD_ROWS
@@ -25,15 +28,15 @@ from tailrace.pipeline.progress import announce
 _LOOPBACK = "127.0.0.1"
 _DASHBOARD_PORT = 8787
 _MAX_CPU_WORKERS = 8
-_SETTINGS = {
-    # Otherwise a worker that is restarting 15 s after a death is never started again...
-    "distributed.deploy.lost-worker-timeout": "1h",
-    # ...and with no worker left, tasks wait forever.
-    "distributed.scheduler.no-workers-timeout": "60s",
-}
+# Otherwise a worker that is restarting 15 s after a death is never started again...
+_SETTINGS = {"distributed.deploy.lost-worker-timeout": "1h"}
+# ...and with no worker left, the tasks of a Dask array wait forever.
+_SHARED_SETTINGS = {"distributed.scheduler.no-workers-timeout": "60s"}
 
 _shared: dict[bool, Client] = {}
 _shared_lock = threading.Lock()
+_hidden_specs: list[ModuleSpec | None] = []
+_hiding_lock = threading.Lock()
 
 
 def worker_count(backend: str, requested: int | None, rows: int) -> int:
@@ -53,24 +56,30 @@ def local_client(
     workers: int,
     dashboard_address: str | None = None,
     is_default: bool = False,
+    for_one_run: bool = False,
     **options: Any,
 ) -> Iterator[Client]:
+    """A run retries and explains its own failures, so on its cluster Dask does neither."""
     kind: Any = LocalCluster
     if on_gpus:
         from dask_cuda import LocalCUDACluster
 
         kind = LocalCUDACluster
-    with dask.config.set(_SETTINGS):
-        with _main_script_hidden():
+    if for_one_run:
+        options["scheduler_kwargs"] = {"allowed_failures": 0}
+    with dask.config.set(_SETTINGS | ({} if for_one_run else _SHARED_SETTINGS)):
+        with _main_script_hidden(), _interrupts_blocked(), _start_errors():
             cluster = kind(
                 n_workers=workers,
                 threads_per_worker=1,
                 host=_LOOPBACK,
                 # Dask's own default listens on every interface.
                 dashboard_address=dashboard_address or f"{_LOOPBACK}:{_free_dashboard_port()}",
-                silence_logs=logging.ERROR,
+                silence_logs=logging.CRITICAL if for_one_run else logging.ERROR,
                 **options,
             )
+        for nanny in cluster.workers.values():
+            _hide_main_script_at_restarts(nanny)
         with cluster, Client(cluster, set_as_default=is_default, direct_to_workers=True) as client:
             yield client
 
@@ -79,7 +88,9 @@ def shared_client(backend: str, reason: str) -> Client:
     """This process's own cluster, which starts on first use and ends with the process."""
     on_gpus = backend == "cuda"
     with _shared_lock:
-        if on_gpus not in _shared or _shared[on_gpus].status != "running":
+        if on_gpus not in _shared or not _has_workers(_shared[on_gpus]):
+            if on_gpus in _shared:
+                _shared[on_gpus].close()
             count, stack = worker_count(backend, None, sys.maxsize), contextlib.ExitStack()
             announce(f"Backend: {backend} ({reason}), {count} worker{'s' * (count > 1)}")
             # A Dask array of persisted partitions computes on Dask's default client.
@@ -94,36 +105,78 @@ def is_shared(client: Client) -> bool:
     return any(client is own for own in _shared.values())
 
 
-def cuda_options(settings: config.Cluster, backend: str) -> dict[str, Any]:
-    """What goes on to dask-cuda."""
+def local_options(settings: config.Cluster, backend: str) -> dict[str, Any]:
+    """What goes on to Dask or dask-cuda."""
     options = settings.cuda_options
     if backend != "cuda":
-        if options:
-            announce(f"The {backend} backend does not use cluster.{', cluster.'.join(options)}")
-        return {}
+        if unused := [key for key, value in options.items() if value not in ("tcp", "tls")]:
+            announce(f"The {backend} backend does not use cluster.{', cluster.'.join(unused)}")
+        return {key: value for key, value in options.items() if key not in unused}
     for key, value in options.items():
         module, package = (
             ("distributed_ucxx", "distributed-ucxx") if value == "ucx" else ("rmm", "rmm")
         )
-        if value not in ("tcp", False) and importlib.util.find_spec(module) is None:
+        if value not in ("tcp", "tls", False) and importlib.util.find_spec(module) is None:
             raise UsageError(
                 f"cluster.{key}: it needs the {package}-cu12 or {package}-cu13 package"
             )
+    if settings.device_memory_limit is not None:
+        options["device_memory_limit"] = settings.memory_limit(device("cuda").total_memory)
     return options
 
 
 @contextlib.contextmanager
 def _main_script_hidden() -> Iterator[None]:
-    """Otherwise each new worker imports the user's script, and an unguarded one runs again."""
+    """Otherwise each new worker imports the user's script, and an unguarded one runs again.
+
+    A spawned process imports no main module that is called "__main__" itself.
+    """
     main = vars(sys.modules["__main__"])
-    hidden: dict[str, Any] = {
-        name: main.pop(name) for name in ("__file__", "__spec__") if name in main
-    }
-    main["__spec__"] = None
+    with _hiding_lock:
+        _hidden_specs.append(main.get("__spec__"))
+        main["__spec__"] = ModuleSpec("__main__", None)
     try:
         yield
     finally:
-        main.update(hidden)
+        with _hiding_lock:
+            main["__spec__"] = _hidden_specs.pop()
+
+
+def _hide_main_script_at_restarts(nanny: Any) -> None:
+    instantiate = nanny.instantiate
+
+    async def hiding(*arguments: Any, **options: Any) -> Any:
+        with _main_script_hidden():
+            return await instantiate(*arguments, **options)
+
+    nanny.instantiate = hiding
+
+
+@contextlib.contextmanager
+def _interrupts_blocked() -> Iterator[None]:
+    """Ctrl-C is the driver's to handle. The cluster's threads and workers inherit this mask."""
+    multiprocessing.resource_tracker.ensure_running()  # starting it would clear the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextlib.contextmanager
+def _start_errors() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        raise ClusterError(f"the cluster did not start: {error.__cause__ or error}") from error
+
+
+def _has_workers(client: Client) -> bool:
+    """Or will have again."""
+    ended = Status.closing, Status.closed, Status.failed
+    own: Any = client.cluster
+    nannies = list(own.workers.values()) if client.status == "running" else []
+    return any(nanny.status not in ended for nanny in nannies)
 
 
 def _has_default_client() -> bool:

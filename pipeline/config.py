@@ -6,7 +6,7 @@ import codecs
 import difflib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar, get_args
 
@@ -17,7 +17,7 @@ from pydantic_core import ErrorDetails
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.moments.model.splines import spline_parts
 from tailrace.kernels.runtime.urls import is_url, without_secrets
-from tailrace.pipeline.yaml_text import load_yaml
+from tailrace.pipeline.yaml_text import Place, line_of, load_yaml
 
 JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 _EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
@@ -43,9 +43,24 @@ def _number(value: object) -> object:
     return float(value) if isinstance(value, str) and _EXPONENT_FORM.fullmatch(value) else value
 
 
+def _whole(value: object) -> object:
+    """1e6 is how people write a million."""
+    number = _number(value)
+    return int(number) if isinstance(number, float) and number.is_integer() else value
+
+
 def _sql(value: object) -> object:
     """YAML has already read a bare number or truth value."""
     return repr(value) if isinstance(value, int | float) else value
+
+
+def _size(value: Size) -> float:
+    from dask.utils import parse_bytes
+
+    try:
+        return parse_bytes(value) if isinstance(value, str) else value
+    except ValueError:
+        return 0
 
 
 def function_name(function: object) -> str:
@@ -63,6 +78,7 @@ def _distinct(names: list[str]) -> list[str]:
 
 PathText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
 Real = Annotated[float, BeforeValidator(_number)]
+Whole = Annotated[int, BeforeValidator(_whole)]
 Names = Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)]
 Character = Annotated[str, Field(pattern=r"^[\t -~]$")]
 Sql = Annotated[str, BeforeValidator(_sql)]
@@ -78,7 +94,8 @@ class CsvOptions(Section):
     delimiter: Character | None = None
     decimal_point: Character = "."
     encoding: str = "utf-8"
-    skip_rows: Annotated[int, Field(ge=0)] = 0
+    skip_rows: Annotated[Whole, Field(ge=0)] = 0
+    skip_empty_rows: bool | None = None
     column_names: Names | None = None
     null_values: list[str] | None = None
     types: dict[str, str] = {}
@@ -97,7 +114,7 @@ class Reading(Section):
     """What applies to tables in memory too."""
 
     columns: Names | None = None
-    partition_rows: Annotated[int, Field(ge=1)] | None = None
+    partition_rows: Annotated[Whole, Field(ge=1)] | None = None
 
 
 class Input(Reading):
@@ -118,7 +135,7 @@ class Input(Reading):
 
 
 class MomentsOptions(Section):
-    max_degree: int = Field(9, ge=0, le=24)
+    max_degree: Whole = Field(9, ge=0, le=24)
     value: bool = False
 
 
@@ -215,10 +232,15 @@ class Output(Section):
 
 class Cluster(Section):
     backend: Literal["auto", "cuda", "cpu", "emulate"] = "auto"
-    workers: Annotated[int, Field(ge=1, le=1024)] | None = None
+    workers: Annotated[Whole, Field(ge=1, le=1024)] | None = None
     dashboard_address: str | None = None
+    scheduler: Annotated[str, Field(min_length=1)] | None = None
+    timeout: Annotated[Real, Field(gt=0, le=1e9)] | None = None
+    trace: bool | None = None
+    performance_report: PathText | None = None
+    device_memory_limit: Annotated[Size, BeforeValidator(_number)] | None = None
+    protocol: Literal["tcp", "tls", "ucx"] | None = None
     # These go to dask-cuda as they are.
-    protocol: Literal["tcp", "ucx"] | None = None
     rmm_pool_size: Size | None = None
     rmm_maximum_pool_size: Size | None = None
     rmm_release_threshold: Size | None = None
@@ -227,8 +249,28 @@ class Cluster(Section):
 
     @property
     def cuda_options(self) -> dict[str, Any]:
-        ours = {"backend", "workers", "dashboard_address"}
-        return self.model_dump(exclude=ours, exclude_none=True)
+        names = {name for name in Cluster.model_fields if name.startswith("rmm_")}
+        return self.model_dump(include=names | {"protocol"}, exclude_none=True)
+
+    def memory_limit(self, device_memory: int | None) -> int | None:
+        """In bytes. A fraction needs a device."""
+        if self.device_memory_limit is None:
+            return None
+        size = _size(self.device_memory_limit)
+        return int(size if size > 1 else size * (device_memory or 0)) or None
+
+    @pydantic.field_validator("device_memory_limit")
+    @classmethod
+    def _bytes_or_fraction(cls, limit: Size | None) -> Size | None:
+        if limit is not None and not (0 < _size(limit) <= 1 or 1 << 16 <= _size(limit) < 1 << 60):
+            raise ValueError(
+                f"it must be a size from 64KiB, such as 20GB, or a fraction up to 1; got {limit!r}"
+            )
+        return limit
+
+    @pydantic.field_serializer("scheduler", when_used="json-unless-none")
+    def _without_secrets(self, address: str) -> str:
+        return without_secrets(address)
 
     @pydantic.field_validator("dashboard_address")
     @classmethod
@@ -246,26 +288,38 @@ class Job(Section):
     steps: list[Step] = []
     output: Output | None = None
     cluster: Cluster = Cluster()
+    on_error: Literal["fail", "skip"] = "fail"
 
 
 def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> tuple[Job, Path]:
     """The checked job, and the folder that its paths are relative to."""
     data: Any
     if isinstance(source, Mapping):
-        data, name, folder = _copied(source), "the job", Path.cwd()
+        data, tree, name, folder = _copied(source), None, "the job", Path.cwd()
     else:
         path = Path(source).expanduser()
-        data, name, folder = load_yaml(path), str(path), path.absolute().parent
+        (data, tree), name, folder = load_yaml(path), str(path), path.absolute().parent
     for key, value in (overrides or {}).items():
         _override(data, key, value)
-    return checked(Job, data, f"{name} is not a valid job"), folder
+
+    def line(place: Place) -> str:
+        key = "".join(f"{part}." for part in place)
+        is_set = any(f"{k}.".startswith(key) or key.startswith(f"{k}.") for k in overrides or ())
+        number = None if is_set else line_of(tree, place)
+        return f"line {number}: " if number else ""
+
+    return checked(Job, data, f"{name} is not a valid job", line), folder
 
 
-def checked(model: type[Model], data: object, heading: str) -> Model:
+def checked(
+    model: type[Model], data: object, heading: str, line: Callable[[Place], str] = lambda _: ""
+) -> Model:
     try:
         return model.model_validate(data)
     except pydantic.ValidationError as error:
-        problems = "".join(f"\n  {_explain(model, detail)}" for detail in error.errors())
+        problems = "".join(
+            f"\n  {line(detail['loc'])}{_explain(model, detail)}" for detail in error.errors()
+        )
         raise UsageError(f"{heading}:{problems}") from None
 
 
@@ -308,7 +362,7 @@ def _explain(model: type[Section], detail: ErrorDetails) -> str:
     return f"{key}: {problem}{shown}"
 
 
-def _section_at(section: type[Section], place: tuple[int | str, ...]) -> type[Section]:
+def _section_at(section: type[Section], place: Place) -> type[Section]:
     for part in place:
         if isinstance(part, str):
             annotation = section.model_fields[part].annotation

@@ -11,7 +11,7 @@ import pyarrow as pa
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline import config
 from tailrace.pipeline.inputs.files import FileSource
-from tailrace.pipeline.outputs.folder import atomically
+from tailrace.pipeline.outputs.durable import atomically
 from tailrace.pipeline.outputs.vortex import Vortex
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from dask.delayed import delayed
 
 from tailrace.kernels.columns.table import Table
+from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.columns.tensors import element_layout
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.inputs.memory import HeldSource
@@ -30,7 +31,9 @@ def as_dask_array(backend: str, source: HeldSource, is_matrix: bool) -> Any:
     meta = _library(backend).ndarray((0,) * (len(shape) + 1), dtype)
     chunks = [
         dask.array.from_delayed(
-            delayed(_chunk)(table.future, dtype if is_matrix else None),
+            delayed(_chunk)(
+                table.future, table.span.start, table.span.stop, dtype if is_matrix else None
+            ),
             (table.rows, *shape),
             meta=meta,
         )
@@ -43,8 +46,8 @@ def _library(backend: str) -> Any:
     return importlib.import_module("cupy" if backend == "cuda" else "numpy")
 
 
-def _chunk(table: Table, matrix_dtype: Any) -> Any:
-    tensors = []
+def _chunk(table: Table, start: int, stop: int, matrix_dtype: Any) -> Any:
+    table, tensors = slice_rows(table, start, stop), []
     for name in table:
         try:
             tensors.append(table[name].tensor())

@@ -8,6 +8,7 @@ import numbers
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,15 +22,19 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.backends import announce_cpu, choose_backend
-from tailrace.pipeline import cluster, config, runner, tasks
+from tailrace.pipeline import cluster, config, runner
+from tailrace.pipeline.connection import Connection, connect, own_connection
+from tailrace.pipeline.endings import Ending
 from tailrace.pipeline.gather import gather
-from tailrace.pipeline.graph import Ending
-from tailrace.pipeline.inputs.files import FileSource
+from tailrace.pipeline.graph import Graph
+from tailrace.pipeline.inputs.files import FileSource, forgiving
 from tailrace.pipeline.inputs.memory import HeldSource, MemorySource
 from tailrace.pipeline.inputs.source import Source
-from tailrace.pipeline.outputs.folder import OutputFolder
 from tailrace.pipeline.plan import Plan
+from tailrace.pipeline.progress import Progress
 from tailrace.pipeline.steps import Step, build_step, schemas_through
+from tailrace.pipeline.watch import Watch
+from tailrace.pipeline.work import result_schema
 
 
 def scan(
@@ -55,7 +60,7 @@ def scan(
         reading = files = config.checked(
             config.Input, {"path": paths, **options}, "scan got a bad argument"
         )
-        source = FileSource(files, Path.cwd())
+        source = forgiving(FileSource(files, Path.cwd()), lambda found: found.schema)
     else:
         reading = config.checked(config.Reading, options, "scan got a bad argument")
         source = MemorySource(paths, reading.columns)
@@ -122,7 +127,7 @@ class Dataset:
 
     def to_arrow(self) -> pa.Table:
         """All rows in input order, in host memory."""
-        return self._execute(self._prepare(), self._connect(), runner.ALL_ROWS).to_arrow()
+        return self._execute(self._prepare(), self._connecting(), runner.ALL_ROWS).to_arrow()
 
     def write(
         self,
@@ -130,21 +135,22 @@ class Dataset:
         format: str = "parquet",
         *,
         overwrite: bool = False,
+        resume: bool = False,
         escape_formulas: bool = True,
     ) -> runner.Result:
         """Write a folder of parts, as a job's `output` does."""
         given = {"path": path, "format": format, "escape_formulas": escape_formulas}
         settings = config.checked(config.Output, given, "write got a bad argument")
-        prepared = self._prepare(runner.output_folder(settings, Path.cwd(), overwrite))
-        prepared.described["output"] = settings.model_dump(mode="json")
-        return self._execute(prepared, self._connect(), 0)
+        prepared = self._prepare()
+        prepared.write_to(settings, Path.cwd(), overwrite, resume)
+        return self._execute(prepared, self._connecting(), 0)
 
     def persist(self) -> Dataset:
         """Run the steps, and keep the partitions on their devices while the result lives."""
         if isinstance(self._source, HeldSource) and not self._steps:
             return self
         prepared, connection = self._prepare(), self._connect()
-        result = self._execute(prepared, connection, 0)
+        result = self._execute(prepared, contextlib.nullcontext(connection), 0)
         assert result._held is not None
         settings = config.Cluster.model_validate({"backend": connection.workers[0].backend})
         return Dataset(
@@ -156,8 +162,8 @@ class Dataset:
         held = self.persist()
         assert isinstance(held._source, HeldSource)
         assert held._client is not None
-        futures = [table.future for table in held._source.tables]
-        return gather(held._client, held._cluster.backend, futures, held._source.schema)
+        source = held._source
+        return gather(Watch(held._client), held._cluster.backend, source.futures(), source.schema)
 
     def iter_batches(self, batch_size: int | None = None, prefetch: int = 2) -> Iterator[Table]:
         """Tables on this process's device, in input order: of `batch_size` rows, or the partitions.
@@ -186,51 +192,54 @@ class Dataset:
     def _then(self, **given: object) -> Dataset:
         configured = config.checked(config.Step, given, "it is not a valid step")
         steps = (*self._steps, build_step(configured, len(self._steps), Path.cwd()))
-        schemas_through(steps, self._source.schema)
+        source = forgiving(self._source, lambda found: schemas_through(steps, found.schema))
         return dataclasses.replace(
-            self, _configured=(*self._configured, configured), _steps=steps, _reports=[]
+            self,
+            _source=source,
+            _configured=(*self._configured, configured),
+            _steps=steps,
+            _reports=[],
         )
 
-    def _prepare(self, output: OutputFolder | None = None) -> runner.Run:
+    def _prepare(self) -> runner.Run:
         started, reading = time.perf_counter(), self._reading
         plan = Plan(self._source, self._steps, getattr(reading, "prune", False))
-        described = {
-            "input": reading.model_dump(mode="json", exclude_none=True),
-            "steps": [step.model_dump(mode="json", exclude_none=True) for step in self._configured],
-            "cluster": self._cluster.model_dump(mode="json", exclude_none=True),
-        }
-        return runner.Run(plan, reading.partition_rows, self._cluster, output, described, started)
+        return runner.Run(plan, reading, self._configured, self._cluster, started)
 
-    def _connect(self) -> runner.Connection:
+    def _connect(self) -> Connection:
         requested = self._cluster.backend
         if self._client is None or cluster.is_shared(self._client):
             backend, reason = choose_backend(requested)
-            return runner.own_connection(cluster.shared_client(backend, reason), backend, reason)
-        connection = runner.connect(self._client, requested)
+            return own_connection(cluster.shared_client(backend, reason), backend, reason)
+        connection = connect(self._client, requested)
         if requested == "auto" and connection.workers[0].backend == "cpu":
             announce_cpu(connection.workers[0].reason)
         return connection
 
+    @contextlib.contextmanager
+    def _connecting(self) -> Iterator[Connection]:
+        yield self._connect()
+
     def _execute(
-        self, prepared: runner.Run, connection: runner.Connection, first_rows: int
+        self, prepared: runner.Run, connecting: AbstractContextManager[Connection], first_rows: int
     ) -> runner.Result:
-        result = prepared.execute_on(connection, first_rows, quiet=True)
+        result = prepared.execute_on(connecting, first_rows, quiet=True)
         self._reports[:] = [result.report]
         return result
 
     def _tables(self, prepared: runner.Run, prefetch: int) -> Iterator[Table]:
-        connection, warned, so_far = self._connect(), set(), list[tasks.Outcome]()
-        graph = prepared.graph(connection)
-        with contextlib.closing(
-            graph.run(Ending(tasks.summarise), lambda rows: None, prefetch)
-        ) as run:
-            for _, outcome, future in run:
-                runner.warn_of_fallbacks([f for f in outcome.report.fallbacks if f not in warned])
-                warned.update(outcome.report.fallbacks)
+        connection, warned, so_far = self._connect(), set(), list[tuple[int, pa.Schema]]()
+        work, partitions = prepared.work(connection), prepared.layout(connection.workers).partitions
+        graph = Graph(connection, work, partitions, Ending(), Progress())
+        with contextlib.closing(graph.run_in_order(prefetch)) as run:
+            for _, (outcome,), future in run:
+                fallbacks = outcome.tally.read.fallbacks
+                runner.warn_of_fallbacks([item for item in fallbacks if item not in warned])
+                warned.update(fallbacks)
                 if outcome.rows:
-                    schema = tasks.result_schema([*so_far, outcome])
-                    so_far = [outcome._replace(schema=schema)]
-                    yield gather(connection.client, graph.work.backend, [future], schema)
+                    schema = result_schema([*so_far, (outcome.rows, outcome.schema)])
+                    so_far = [(outcome.rows, schema)]
+                    yield gather(connection.watch(), work.backend, [future], schema)
 
 
 def _names(given: Any) -> list[Any]:

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
-from distributed import Client
 
 from tailrace.kernels.columns.buffers import Outline, put_together, take_apart
 from tailrace.kernels.columns.concat import concat_tables
@@ -22,6 +21,7 @@ from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import DeviceError, DeviceMemoryError
 from tailrace.kernels.runtime.backends import device
+from tailrace.pipeline.watch import Watch
 
 if TYPE_CHECKING:
     from tailrace.kernels.runtime.ipc import Shared
@@ -37,17 +37,16 @@ class Loan(NamedTuple):
     buffers: list[Shared]
 
 
-def gather(client: Client, backend: str, futures: Sequence[Any], schema: pa.Schema) -> Table:
+def gather(watch: Watch, backend: str, futures: Sequence[Any], schema: pa.Schema) -> Table:
     """The futures are of finished tables."""
     if backend != "cuda":
-        return concat_tables(
-            [conformed(t, schema) for t in client.gather(list(futures), direct=True)]
-        )
+        return concat_tables([conformed(table, schema) for table in watch.gather(list(futures))])
     from tailrace.kernels.runtime import ipc
 
+    client = watch.client
     gpu, token, keys = device("cuda"), uuid.uuid4().hex, [future.key for future in futures]
     try:
-        offers = client.run(_lend, keys, token, _host(), os.getpid()).values()
+        offers = client.run(_lend, keys, token, _host(), os.getpid(), on_error="ignore").values()
         loans = {key: loan for offer in offers for key, loan in offer.items()}
         with ipc.borrowing(gpu) as borrow:
             tables = {}
@@ -61,7 +60,7 @@ def gather(client: Client, backend: str, futures: Sequence[Any], schema: pa.Sche
                 except DeviceError as error:
                     _warn(str(error))
             others = {future.key: future for future in futures if future.key not in tables}
-            tables |= client.gather(others, direct=True) if others else {}
+            tables |= watch.gather(others) if others else {}
             return concat_tables([conformed(tables[key], schema) for key in keys], copy=True)
     finally:
         client.run(_take_back, token, on_error="ignore")

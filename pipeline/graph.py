@@ -1,145 +1,239 @@
-"""Submitting the tasks, a few at a time so that finished tables do not pile up on the devices.
+"""A run's tasks: which there are, and what follows when one ends.
 
-A partition's first task reads it and applies the steps, and returns a table that stays on its
-device. In a job that aggregates, a tree of merges makes those into one. A last task then writes or
-summarises each table, and only its small outcome comes back.
+A task reads one partition, or several small ones, applies the steps and ends as its `Ending` says.
+In a job that aggregates it ends with a partial table instead, and a tree of merges makes those one.
 """
 
 from __future__ import annotations
 
 import itertools
+import re
 import uuid
-from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any, NamedTuple
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Callable, Generator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from distributed import Client, KilledWorker, as_completed
+from dask.base import annotate, get_annotations
+from distributed import span
 
-from tailrace.kernels.errors import TailraceError
+from tailrace.kernels.errors import (
+    ClusterError,
+    CompileError,
+    TailraceError,
+    UsageError,
+    WriteError,
+)
 from tailrace.pipeline import tasks
+from tailrace.pipeline.dispatch import (
+    GUILTY_DEATHS,
+    Attempt,
+    Dispatcher,
+    Done,
+    Failed,
+    Killed,
+    Lost,
+    Partial,
+    Task,
+)
+from tailrace.pipeline.endings import Ending, Outcome
 from tailrace.pipeline.inputs.source import Partition
-from tailrace.pipeline.tasks import Outcome, Work
+from tailrace.pipeline.progress import Progress
+from tailrace.pipeline.usage import Tally, Usage
+from tailrace.pipeline.work import Work
 
-_PARTITIONS_PER_WORKER = 2
+if TYPE_CHECKING:
+    from tailrace.pipeline.connection import Connection
+    from tailrace.pipeline.outputs.delivery import Delivery
+
 MERGED_TOGETHER = 8
-
-
-class Ending(NamedTuple):
-    """The last task: `function(table, *arguments(the table's number))`."""
-
-    function: Callable[..., Outcome]
-    arguments: Callable[[int], Sequence[object]] = lambda number: ()
+# These are no partition's fault, so skipping one would not help.
+_FATAL = (ClusterError, CompileError, UsageError, WriteError)
 
 
 class Finished(NamedTuple):
-    number: int
-    outcome: Outcome
-    table: Any  # a future; the table lives as long as it does
+    """Tables of the result."""
+
+    numbers: Sequence[int]
+    outcomes: Sequence[Outcome]
+    table: Any  # if they were kept, the future of them end to end; they live as long as it does
 
 
 class Graph:
     def __init__(
-        self, client: Client, workers: int, work: Work, partitions: Sequence[Partition]
+        self,
+        connection: Connection,
+        work: Work,
+        partitions: Sequence[Partition],
+        ending: Ending,
+        progress: Progress,
+        delivery: Delivery | None = None,
+        skips: bool = False,
+        name: str = "scan",
     ) -> None:
         self.work, self.partitions = work, partitions
-        self._client, self._window = client, workers * _PARTITIONS_PER_WORKER
-        # Dask takes a key that it still holds for a result that it already has.
-        self._token = uuid.uuid4().hex[:8]
-        self._label = "-".join(
-            ["decode", *dict.fromkeys(s.name for s in work.steps[: work.split + 1])]
+        self.usage, self.skipped = Usage(), dict[int, str]()
+        self._client, self._watch = connection.client, connection.watch()
+        self._ending, self._progress, self._delivery = ending, progress, delivery
+        self._skips = skips
+        self._dispatcher = Dispatcher(
+            self._watch, len(connection.workers), self._submit, self._on_retry
         )
+        self._levels: dict[int, list[Partial]] = defaultdict(list)
+        self._futures: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._losses: Counter[int] = Counter()
+        # Dask takes a key that it still holds for a result that it already has.
+        self._token, self._serials = uuid.uuid4().hex[:8], itertools.count()
+        with span("tailrace", re.sub(r"[^\w.-]", "_", name)):
+            self._annotations = get_annotations()
 
-    @property
-    def table_count(self) -> int:
-        return 1 if self.work.aggregate else len(self.partitions)
-
-    def run(
-        self, ending: Ending, advance: Callable[[int], None], prefetch: int | None = None
-    ) -> Generator[Finished, None, None]:
-        """In the order of finishing; or, with `prefetch`, in order and at most that many ahead.
-
-        `advance` gets the input rows of each partition that is done.
-        """
-        unreported = dict(enumerate(partition.rows for partition in self.partitions))
-
-        def done(number: int) -> None:
-            for key in list(unreported) if number < 0 else [number]:
-                advance(unreported.pop(key))
-
-        waiting = enumerate(self._merged(done) if self.work.aggregate else self._processed())
-        running: dict[Any, tuple[int, Any]] = {}
-        finishing = as_completed(loop=self._client.loop)
-
-        def submit(count: int) -> None:
-            for number, table in itertools.islice(waiting, count):
-                arguments = table, *ending.arguments(number)
-                last = self._submit(ending.function, number, *arguments, priority=1)
-                running[last] = number, table
-                if prefetch is None:
-                    finishing.add(last)
-
+    def run(self, groups: Sequence[Sequence[int]]) -> Generator[Finished, None, None]:
+        """In the order of finishing. Each group of partitions is a task."""
+        dispatcher, saved = self._dispatcher, self._delivery.partials if self._delivery else []
+        is_whole = bool(self.work.aggregate) and len(groups) == 1 and not saved
+        dispatcher.waiting.extend(Task(group, is_last=is_whole) for group in groups)
+        for partial in saved:
+            self._add_partial(partial)
         try:
-            submit(self._window if prefetch is None else prefetch + 1)
-            while running:
-                future = next(finishing if prefetch is None else iter(running))
-                outcome = self._result(future)
-                number, table = running.pop(future)
-                done(-1 if self.work.aggregate else number)
-                yield Finished(number, outcome, table)
-                del future, table
-                submit(1)
+            while dispatcher or self._add_last_merge():
+                if finished := self._follow(dispatcher.next()):
+                    yield finished
+                del finished
+        except BaseException:
+            # Whoever keeps the error keeps these frames, and so would keep the workers' memory.
+            for future in list(self._futures):
+                future.release()
+            raise
+
+    def run_in_order(self, prefetch: int) -> Generator[Finished, None, None]:
+        """A partition at a time, with at most `prefetch` started beyond the one last given."""
+        dispatcher, early, due = self._dispatcher, dict[int, Finished](), 0
+        if not self.work.aggregate:
+            dispatcher.horizon, dispatcher.window = prefetch, prefetch + 1
+        running = self.run([[number] for number in range(len(self.partitions))])
+        try:
+            for finished in running:
+                early[finished.numbers[0]] = finished
+                del finished
+                while due in early:
+                    yield early.pop(due)
+                    due += 1
+                    dispatcher.horizon = due + prefetch
+                    dispatcher.fill()
         finally:
-            if running:
-                self._client.cancel([*running, *(table for _, table in running.values())])
+            running.close()
 
-    def _processed(self) -> Iterator[Any]:
-        for number, partition in enumerate(self.partitions):
-            arguments = self.work, partition.sent(self._client), str(partition)
-            yield self._submit(tasks.process, number, *arguments, label=self._label)
+    def _follow(self, event: Done | Failed | Killed | Lost) -> Finished | None:
+        task = event.task
+        if isinstance(event, Done):
+            return self._done(event)
+        if isinstance(event, Lost):
+            self._losses.update(task.numbers[:1])
+            if self._losses[task.numbers[0]] >= GUILTY_DEATHS:
+                raise ClusterError("workers kept dying with the aggregate's partial results")
+            self._divide(task, 0)
+        elif isinstance(event, Failed) and (not self._skips or isinstance(event.error, _FATAL)):
+            raise event.error
+        elif task.is_divisible:
+            self._divide(task, min(task.deaths, 1))
+        elif isinstance(event, Failed):
+            self._skip(task, event.error)
+        else:
+            cause = "it killed its worker each time; it crashes, or needs more host memory"
+            self._skip(task, TailraceError(f"{cause} (in {self._described(task)})"))
+        return None
 
-    def _merged(self, done: Callable[[int], None]) -> Iterator[Any]:
-        """The one table of a job that aggregates. A merge is submitted before its inputs exist."""
-        levels: list[list[Any]] = [[]]
-        numbers, finishing = itertools.count(), as_completed(loop=self._client.loop)
-        for number, partial in enumerate(self._processed()):
-            levels[0].append(partial)
-            finishing.add(partial)
-            for level, waiting in enumerate(levels):
-                if len(waiting) == MERGED_TOGETHER and number + 1 < len(self.partitions):
-                    levels += [[]] * (level + 1 == len(levels))
-                    merged = self._submit(
-                        tasks.merge, next(numbers), self.work, *waiting, priority=1
-                    )
-                    levels[level + 1].append(merged)
-                    waiting.clear()
-            if self._window <= number + 1 < len(self.partitions):
-                finished = next(finishing)
-                if finished.status != "finished":
-                    self._result(finished)
-                done(finished.key[1])
-        partials = [partial for waiting in levels for partial in waiting]
-        last = self._submit(tasks.finish, 0, self.work, *partials, label="merge-all")
-        del levels, partials, finishing
-        yield last
+    def _done(self, done: Done) -> Finished | None:
+        task, (outcomes, usage), table = done
+        self.usage.add(usage)
+        if not task.inputs:
+            stored = sum(outcome.tally.read.bytes_read for outcome in outcomes)
+            self._progress.advance({k: self.partitions[k].rows for k in task.numbers}, stored)
+        if not self.work.aggregate:
+            return Finished(task.numbers, outcomes, table)
+        tally = Tally.total([*(partial.tally for partial in task.inputs), outcomes[0].tally])
+        outcome = outcomes[0]._replace(tally=tally)
+        if task.is_last:
+            return Finished([0], [outcome], table)
+        level = max((partial.level + 1 for partial in task.inputs), default=0)
+        partial = Partial(task.numbers, tally, table, level)
+        if self._delivery:
+            partial = self._delivery.commit_partial(partial, outcome, task.inputs)
+        self._add_partial(partial)
+        return None
 
-    def _submit(
-        self,
-        function: Callable[..., Any],
-        number: int,
-        *arguments: object,
-        label: str = "",
-        priority: int = 0,
-    ) -> Any:
-        key = f"{label or function.__name__}-{self._token}", number
-        return self._client.submit(function, *arguments, key=key, priority=priority)
+    def _add_partial(self, partial: Partial) -> None:
+        level = self._levels[partial.level]
+        level.append(partial)
+        if len(level) == MERGED_TOGETHER and self._dispatcher:
+            self._add_merge(self._levels.pop(partial.level), is_last=False)
 
-    def _result(self, future: Any) -> Outcome:
-        try:
-            outcome: Outcome = future.result()
-        except TailraceError as error:
-            raise type(error)(str(error)) from None
-        except KilledWorker as error:
-            label, number = error.args[0]
-            is_own = label.startswith(self._label) or not self.work.aggregate
-            what = self.partitions[number] if is_own else "the aggregate"
-            raise TailraceError(f"workers kept dying on {what}; is there enough memory?") from None
-        return outcome
+    def _add_last_merge(self) -> bool:
+        partials = [partial for level in self._levels.values() for partial in level]
+        self._levels.clear()
+        if partials:
+            self._add_merge(partials, is_last=True)
+        return bool(partials)
+
+    def _add_merge(self, partials: Sequence[Partial], is_last: bool) -> None:
+        numbers = sorted(number for partial in partials for number in partial.numbers)
+        self._dispatcher.waiting.appendleft(Task(numbers, partials, is_last))
+
+    def _divide(self, task: Task, deaths: int) -> None:
+        singles = [Task([number], deaths=deaths) for number in task.numbers]
+        self._dispatcher.waiting.extendleft(reversed(singles))
+
+    def _skip(self, task: Task, error: TailraceError) -> None:
+        if task.inputs or not self._skips:
+            raise error
+        (number,) = task.numbers
+        self.skipped[number] = str(error)
+        self._progress.note(f"Skipped: {str(error).splitlines()[0]}")
+        self._progress.advance({number: self.partitions[number].rows}, 0)
+
+    def _on_retry(self, task: Task, reason: str) -> None:
+        self.usage.task_retries += 1
+        self._progress.note(f"Trying {self._described(task)} again: {reason}")
+
+    def _described(self, task: Task) -> str:
+        if task.inputs:
+            return "a merge of the aggregate"
+        more = f" and {len(task.numbers) - 1} more partitions" * task.is_divisible
+        return f"{self.partitions[task.numbers[0]]}{more}"
+
+    def _submit(self, task: Task) -> Attempt:
+        work, ending = self.work, self._ending
+        if work.aggregate and not task.is_last:
+            ending = self._delivery.saving if self._delivery else Ending()
+        order = tasks.Order(work, ending, task.is_last)
+        if task.inputs:
+            words = ["merge", "all" * task.is_last, ending.name]
+            future = self._call(words, tasks.merge, order, *(item.table for item in task.inputs))
+        else:
+            partitions = [self.partitions[number] for number in task.numbers]
+            order = order._replace(pieces=[tasks.Piece(str(p), p.span) for p in partitions])
+            words = ["decode", *(step.name for step in work.steps[: work.split + 1]), ending.name]
+            future = self._call(words, tasks.process, order, *map(self._sent, partitions))
+        if ending.keeps:
+            return Attempt(task, self._call(["summarise"], tasks.summarise, future), future)
+        return Attempt(task, future, None)
+
+    def _sent(self, partition: Partition) -> Any:
+        for _ in range(GUILTY_DEATHS):
+            try:
+                return partition.sent(self._client)
+            except OSError:  # its worker died meanwhile
+                self._watch.wait_for_workers()
+        raise ClusterError(f"no worker could be sent {partition}")
+
+    def _call(self, words: Sequence[str], function: Callable[..., Any], *arguments: object) -> Any:
+        """The words name it on the dashboard."""
+        label = "-".join(dict.fromkeys(filter(None, words)))
+        key = f"{label}-{self._token}", next(self._serials)
+        if self._client.status != "running":
+            self._watch.check()
+        with annotate(**self._annotations):
+            priority = int(function is not tasks.process)
+            future = self._client.submit(function, *arguments, key=key, priority=priority)
+        self._futures.add(future)
+        return future

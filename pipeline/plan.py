@@ -10,17 +10,19 @@ import pyarrow as pa
 from tailrace.kernels.compute.expressions.binder import condition_program
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.errors import UsageError
+from tailrace.kernels.runtime.urls import without_secrets
 from tailrace.pipeline.inputs.file import estimated_row_bytes
-from tailrace.pipeline.inputs.files import FileSource
+from tailrace.pipeline.inputs.files import FileSource, forgiving
 from tailrace.pipeline.inputs.source import Source
 from tailrace.pipeline.steps import Aggregate, Derive, Filter, Select, Step, schemas_through
 
 
 class Plan:
     def __init__(self, source: Source, steps: Sequence[Step], prune: bool = True) -> None:
-        self.paths, self.folders = (
-            (source.paths, source.folders) if isinstance(source, FileSource) else ([], [])
-        )
+        self.aggregates = any(isinstance(step, Aggregate) for step in steps)
+        self.source = forgiving(source, lambda found: self._build(found, steps, prune))
+
+    def _build(self, source: Source, steps: Sequence[Step], prune: bool) -> None:
         schemas = schemas_through(steps, source.schema)
         keeps_all = not any(isinstance(s, Select | Aggregate) for s in steps[: len(schemas) - 1])
         if keeps_all and isinstance(source, FileSource):
@@ -31,7 +33,8 @@ class Plan:
         schemas = schemas_through(self.steps, self.reading.schema)
         self.schema = schemas[-1] if len(schemas) > len(steps) else None
         if self.schema is not None and not self.schema.names:
-            raise UsageError(f"input.path: {self.paths[0] if self.paths else 'it'} has no columns")
+            first = source.paths[0] if isinstance(source, FileSource) else "it"
+            raise UsageError(f"input.path: {without_secrets(first)} has no columns")
         added = {f.name: f for schema in schemas for f in schema if f.name not in names}
         self.added_row_bytes = round(estimated_row_bytes(pa.schema(added.values()), 0))
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 
+import rich.progress
 from rich.console import Console
-from rich.progress import Progress, TextColumn
+
+from tailrace.pipeline.text import printable
 
 _LINE_SECONDS = 5
 
@@ -17,26 +20,71 @@ def announce(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+class Progress:
+    """By itself, it shows only notes."""
+
+    def __init__(self, total: int = 0, resumed: int = 0) -> None:
+        self.total, self.rows = total, resumed
+        self._resumed, self._bytes = resumed, 0
+        self._counted: set[int] = set()
+        self._started = time.monotonic()
+
+    def advance(self, partition_rows: Mapping[int, int], bytes_read: int) -> None:
+        """A partition that is done again, after a worker's death, counts once."""
+        self.rows += sum(partition_rows[k] for k in partition_rows.keys() - self._counted)
+        self._counted.update(partition_rows)
+        self._bytes += bytes_read
+        self._show()
+
+    def note(self, message: str) -> None:
+        announce(printable(message))
+
+    def __str__(self) -> str:
+        text, done = f"{self.rows:,} of {self.total:,} rows", self.rows - self._resumed
+        if not done:
+            return text
+        seconds = max(time.monotonic() - self._started, 1e-6)
+        left = datetime.timedelta(seconds=round((self.total - self.rows) * seconds / done))
+        return f"{text}, {rates(done, self._bytes, seconds)}, {left} left"
+
+    def _show(self) -> None:
+        pass
+
+
+class _Lines(Progress):
+    _shown_at = 0.0
+
+    def _show(self) -> None:
+        now = time.monotonic()
+        if self.rows == self.total or now - max(self._shown_at, self._started) >= _LINE_SECONDS:
+            announce(str(self))
+            self._shown_at = now
+
+
+class _Bar(Progress):
+    def __init__(self, total: int, resumed: int, console: Console) -> None:
+        super().__init__(total, resumed)
+        text = rich.progress.TextColumn("{task.fields[progress]}")
+        self.bar = rich.progress.Progress(rich.progress.BarColumn(None), text, console=console)
+        self._task = self.bar.add_task("", total=total, completed=resumed, progress=self)
+
+    def _show(self) -> None:
+        self.bar.update(self._task, completed=self.rows)
+
+
+def rates(rows: int, bytes_read: int, seconds: float) -> str:
+    speed = rows / seconds
+    per_second = f"{speed / 1e6:,.1f} M" if speed >= 1e6 else f"{speed:,.0f}"
+    return f"{per_second} rows/s, {bytes_read / seconds / 1e9:,.2f} GB/s"
+
+
 @contextlib.contextmanager
-def row_progress(total: int, quiet: bool = False) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with the rows of each finished partition."""
+def showing(total: int, resumed: int, quiet: bool) -> Iterator[Progress]:
     if quiet:
-        yield lambda count: None
-        return
-    console = Console(stderr=True)
-    if console.is_terminal:
-        rows = TextColumn("{task.completed:,} of {task.total:,} rows")
-        with Progress(*Progress.get_default_columns(), rows, console=console) as bar:
-            task = bar.add_task("Running", total=total)
-            yield lambda count: bar.advance(task, count)
-        return
-    done, last_line = 0, time.monotonic()
-
-    def advance(count: int) -> None:
-        nonlocal done, last_line
-        done += count
-        if done == total or time.monotonic() - last_line >= _LINE_SECONDS:
-            announce(f"{done:,} of {total:,} rows")
-            last_line = time.monotonic()
-
-    yield advance
+        yield Progress(total, resumed)
+    elif (console := Console(stderr=True)).is_terminal:
+        shown = _Bar(total, resumed, console)
+        with shown.bar:
+            yield shown
+    else:
+        yield _Lines(total, resumed)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tailrace
-from tailrace.kernels.columns.table import ReadReport
+from tailrace.pipeline.connection import WorkerInfo
+from tailrace.pipeline.endings import Outcome
 from tailrace.pipeline.graph import Graph
-from tailrace.pipeline.tasks import Outcome, WorkerInfo
+from tailrace.pipeline.inputs.source import Reading
+from tailrace.pipeline.usage import Tally
 
 FORMAT_VERSION = 1
 
@@ -16,35 +19,58 @@ FORMAT_VERSION = 1
 def build_report(
     job: dict[str, Any],
     workers: Sequence[WorkerInfo],
+    reading: Reading,
     graph: Graph,
-    parts: Sequence[str],
-    outcomes: Sequence[Outcome],
-    bytes_skipped: int,
+    outcomes: Mapping[int, Outcome],
     seconds: float,
 ) -> dict[str, Any]:
-    read = ReadReport.total([outcome.report for outcome in outcomes])
-    has_own_result = graph.work.aggregate is None
+    """`outcomes` are by the number of the result's table, in order."""
+    usage, own = graph.usage, {} if graph.work.aggregate else outcomes
+    parts = {number: found.file.name for number, found in outcomes.items() if found.file}
+    partitions = list(enumerate(graph.partitions))
     return {
         "format_version": FORMAT_VERSION,
         "tailrace_version": tailrace.__version__,
         "config": job,
+        "versions": dict(workers[0].versions),
         "backend": workers[0].backend,
         "backend_reason": workers[0].reason,
         "devices": [worker.device for worker in workers],
-        "rows": sum(outcome.rows for outcome in outcomes),
+        "input_rows": sum(item.rows for k, item in partitions if k not in graph.skipped),
+        "rows": sum(outcome.rows for outcome in outcomes.values()),
         "seconds": seconds,
-        "bytes_read": read.bytes_read,
-        "bytes_skipped": bytes_skipped,
-        "decode_launches": read.launches,
-        "fallbacks": [fallback._asdict() for fallback in read.fallbacks],
-        "escaped_cells": sum(outcome.escaped_cells for outcome in outcomes),
-        "parts": list(parts),
+        **Tally.total(outcome.tally for outcome in outcomes.values()).to_json(),
+        "bytes_skipped": reading.bytes_skipped,
+        "bytes_written": sum(outcome.file_bytes for outcome in outcomes.values()),
+        "escaped_cells": sum(outcome.escaped_cells for outcome in outcomes.values()),
+        "stage_seconds": dict(sorted(usage.stages.items(), key=lambda item: -item[1])),
+        "kernels": [
+            {"stage": stage, "name": name, **dataclasses.asdict(spent)}
+            for (stage, name), spent in sorted(usage.kernels.items(), key=lambda k: -k[1].seconds)
+        ],
+        "tasks": usage.tasks,
+        "retries": {
+            "reads": usage.read_retries,
+            "tasks": usage.task_retries,
+            "splits": usage.splits,
+        },
+        "skipped": [
+            *(
+                {"path": path, "start": None, "stop": None, "cause": cause}
+                for path, cause in reading.unreadable.items()
+            ),
+            *(
+                {**graph.partitions[number].place(), "cause": cause}
+                for number, cause in sorted(graph.skipped.items())
+            ),
+        ],
+        "parts": list(parts.values()),
         "partitions": [
             {
                 **partition.place(),
-                "rows": outcomes[number].rows if has_own_result else None,
-                "part": parts[number] if parts and has_own_result else None,
+                "rows": own[number].rows if number in own else None,
+                "part": parts.get(number) if number in own else None,
             }
-            for number, partition in enumerate(graph.partitions)
+            for number, partition in partitions
         ],
     }

@@ -9,7 +9,8 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,25 +21,25 @@ from distributed import Client
 from tailrace.kernels.columns.concat import concat_arrow
 from tailrace.kernels.columns.conform import conformed_arrow
 from tailrace.kernels.columns.table import Fallback
-from tailrace.kernels.errors import DeviceError, UsageError
-from tailrace.kernels.runtime.backends import choose_backend
-from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.kernels.errors import TailraceError, UsageError
 from tailrace.kernels.vortex.read import FallbackWarning, describe_fallbacks
-from tailrace.pipeline import cluster, config, progress, report, tasks
-from tailrace.pipeline.graph import Ending, Graph
+from tailrace.pipeline import config, performance, progress, tasks
+from tailrace.pipeline.connection import Connection, WorkerInfo, connected
+from tailrace.pipeline.endings import Ending, Fetch, Outcome
+from tailrace.pipeline.fingerprint import fingerprint
+from tailrace.pipeline.graph import Graph
 from tailrace.pipeline.inputs.files import FileSource
-from tailrace.pipeline.inputs.memory import Held, HeldSource
+from tailrace.pipeline.inputs.memory import Held, HeldSource, held_partitions
+from tailrace.pipeline.inputs.source import Partition
+from tailrace.pipeline.outputs.delivery import Delivery, stored_schema
 from tailrace.pipeline.outputs.folder import OutputFolder
-from tailrace.pipeline.partitions import Sizing
+from tailrace.pipeline.partitions import Sizing, partition_bytes, shared_tasks
 from tailrace.pipeline.plan import Plan
-from tailrace.pipeline.steps import Aggregate, build_step, moment_names
-from tailrace.pipeline.tasks import Outcome, Work, WorkerInfo
+from tailrace.pipeline.report import build_report
+from tailrace.pipeline.steps import build_step, moment_names
+from tailrace.pipeline.work import Work, result_schema
 
 ALL_ROWS = sys.maxsize
-# A worker holds a few partitions at once, and a host copy of one while it writes.
-_GPU_PARTITION_BYTES = 1 << 30
-_GPU_PARTITION_SHARE = 16
-_CPU_PARTITION_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,9 @@ class Result:
         return concat_arrow(self._parts())
 
 
-class Connection(NamedTuple):
-    client: Client
-    workers: Sequence[WorkerInfo]
-    cores: int | None = None  # each one's share of its machine, if we know it
+class Layout(NamedTuple):
+    partitions: Sequence[Partition]
+    groups: Sequence[Sequence[int]]  # those that are left to do, by task
 
 
 def run(
@@ -64,161 +64,181 @@ def run(
     *,
     overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    resume: bool = False,
 ) -> Result:
     """Run a job, given as a YAML file or a dict, on `client`'s cluster or on a new local one.
 
     `overrides` maps dotted keys such as "cluster.backend" to values. `overwrite` allows replacing
-    an earlier output.
+    an earlier output, and `resume` continues an unfinished one.
     """
-    return prepare(*config.load_job(job, overrides), overwrite).execute(client)
+    name = "job" if isinstance(job, Mapping) else Path(job).stem
+    return prepare(*config.load_job(job, overrides), overwrite, resume, name).execute(client)
 
 
-def prepare(job: config.Job, folder: Path, overwrite: bool = False) -> Run:
+def prepare(
+    job: config.Job, folder: Path, overwrite: bool = False, resume: bool = False, name: str = "job"
+) -> Run:
     """Checks everything that can be checked without a cluster."""
-    started = time.perf_counter()
+    started, skips = time.perf_counter(), job.on_error == "skip"
     steps = [build_step(step, number, folder) for number, step in enumerate(job.steps)]
-    plan = Plan(FileSource(job.input, folder, moment_names(steps)), steps, job.input.prune)
-    output = output_folder(job.output, folder, overwrite) if job.output else None
-    described = job.model_dump(mode="json", exclude_none=True)
-    return Run(plan, job.input.partition_rows, job.cluster, output, described, started)
-
-
-def output_folder(settings: config.Output, folder: Path, overwrite: bool) -> OutputFolder:
-    path = folder / os.path.expanduser(settings.path)
-    return OutputFolder(path, settings.format, overwrite, settings.escape_formulas)
-
-
-def connect(client: Client, backend: str) -> Connection:
-    """With every worker's backend built."""
-    if not isinstance(client, Client):
-        raise UsageError(f"client must be a distributed.Client; got {type(client).__name__}")
-    workers: list[WorkerInfo] = list(client.run(tasks.start_backend, backend).values())
-    if not workers:
-        raise DeviceError("the cluster has no workers")
-    if len({worker.backend for worker in workers}) > 1:
-        reason = next(worker.reason for worker in workers if worker.backend == "cpu")
-        raise DeviceError(f"only some of the workers have a usable GPU ({reason})")
-    return Connection(client, workers)
-
-
-def own_connection(client: Client, backend: str, reason: str) -> Connection:
-    """To a cluster that we started on this machine."""
-    workers = [info._replace(reason=reason) for info in connect(client, backend).workers]
-    # dask-cuda binds each worker to the cores near its GPU.
-    cores = None if backend == "cuda" else max(usable_cores() // len(workers), 1)
-    return Connection(client, workers, cores)
+    plan = Plan(FileSource(job.input, folder, moment_names(steps), skips), steps, job.input.prune)
+    prepared = Run(plan, job.input, job.steps, job.cluster, started, skips, name)
+    if job.cluster.performance_report:
+        prepared.performance_report = folder / os.path.expanduser(job.cluster.performance_report)
+        performance.check_place(prepared.performance_report)
+    if job.output:
+        prepared.write_to(job.output, folder, overwrite, resume)
+    elif resume:
+        raise UsageError("--resume needs a job with an output")
+    return prepared
 
 
 def warn_of_fallbacks(fallbacks: Sequence[Fallback]) -> None:
     if fallbacks:
-        warnings.warn(describe_fallbacks(fallbacks), FallbackWarning, stacklevel=4)
+        warnings.warn(describe_fallbacks(fallbacks), FallbackWarning, stacklevel=5)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Run:
     plan: Plan
-    partition_rows: int | None
+    reading: config.Reading
+    steps: Sequence[config.Step]
     settings: config.Cluster
-    output: OutputFolder | None
-    described: dict[str, Any]  # the job, for the report
     started: float
+    skips: bool = False
+    name: str = "scan"
+    performance_report: Path | None = None
+    output: config.Output | None = None
+    delivery: Delivery | None = None
 
-    def __post_init__(self) -> None:
-        if self.output:
-            if self.plan.schema is not None:
-                self.output.format.storable(self.plan.schema)
-            self.output.check(self.plan.paths)
-            self.output.require_apart(self.plan.folders, self.plan.paths)
+    def write_to(self, output: config.Output, folder: Path, overwrite: bool, resume: bool) -> None:
+        plan, path = self.plan, folder / os.path.expanduser(output.path)
+        place = OutputFolder(path, output.format, output.escape_formulas)
+        if plan.schema is not None:
+            place.format.storable(plan.schema)
+        files = plan.source if isinstance(plan.source, FileSource) else None
+        inputs = files.paths if files else []
+        place.require_apart(files.folders if files else [], files.globs if files else [], inputs)
+        identity = fingerprint(plan, self.reading, self.steps, output, path)
+        self.output, self.delivery = output, Delivery(place, inputs, identity, overwrite, resume)
 
     def execute(self, client: Client | None = None, first_rows: int | None = None) -> Result:
         """With `first_rows`, a job without an output keeps only that many rows of its result."""
-        with self._connection(client) as connection:
-            # A cluster of our own ends with this call, so its tables have to leave it.
-            return self.execute_on(connection, first_rows or (0 if client else ALL_ROWS), False)
+        connecting = connected(self.settings, client, self.plan.reading.rows)
+        # A connection of our own ends with this call, so the tables have to leave the cluster.
+        return self.execute_on(connecting, first_rows or (0 if client else ALL_ROWS), False)
 
-    def graph(self, connection: Connection) -> Graph:
-        client, workers, cores = connection
-        plan, max_bytes = self.plan, _CPU_PARTITION_BYTES
-        if workers[0].backend == "cuda":
-            max_bytes = min(worker.device_memory or 0 for worker in workers) // _GPU_PARTITION_SHARE
-            if not any(isinstance(step, Aggregate) for step in plan.steps):
-                max_bytes = min(max_bytes, _GPU_PARTITION_BYTES)
-        sizes = max_bytes, plan.added_row_bytes, self.partition_rows
-        partitions = plan.reading.partitions(Sizing(plan.reading.rows, len(workers), *sizes))
-        work = Work(workers[0].backend, plan.reading.schema, plan.steps, cores)
-        return Graph(client, len(workers), work, partitions)
-
-    def execute_on(self, connection: Connection, first_rows: int, quiet: bool) -> Result:
+    def execute_on(
+        self, connecting: AbstractContextManager[Connection], first_rows: int, quiet: bool
+    ) -> Result:
         """Without an output or `first_rows`, the tables stay on the workers."""
-        graph, output = self.graph(connection), self.output
-        names = (
-            [output.part_name(k, graph.table_count) for k in range(graph.table_count)]
-            if output
-            else []
-        )
-        ending = Ending(tasks.summarise, lambda number: [first_rows])
-        if output:
-            output.prepare(self.plan.paths)
-            ending = Ending(tasks.write, lambda number: [output, names[number]])
-        finished: dict[int, Outcome] = {}
-        held = []
-        with (
-            progress.row_progress(self.plan.reading.rows, quiet) as advance,
-            contextlib.closing(graph.run(ending, advance)) as finishing,
-        ):
-            for number, outcome, table in finishing:
-                finished[number] = outcome
-                if not (output or first_rows):
-                    held.append(Held(table, number, outcome.rows))
+        delivery = self.delivery
+        with delivery.claimed() if delivery else contextlib.nullcontext():
+            if delivery and (report := delivery.complete_report):
+                return _written(delivery, report, stored_schema(report["fingerprint"]["schema"]))
+            with connecting as connection, self._recording(connection):
+                return self._run(connection, first_rows, quiet)
 
-        outcomes = [finished[number] for number in sorted(finished)]
-        schema = tasks.result_schema(outcomes)
-        totals = self.plan.reading.bytes_skipped, time.perf_counter() - self.started
-        summary = report.build_report(
-            self.described, connection.workers, graph, names, outcomes, *totals
-        )
-        if output:
-            output.write_report(summary)
-        if summary["escaped_cells"]:
+    def work(self, connection: Connection) -> Work:
+        workers, plan = connection.workers, self.plan
+        options = connection.cores, self._memory_limit(workers), self.settings.trace is not False
+        return Work(workers[0].backend, plan.reading.schema, plan.steps, *options)
+
+    def layout(self, workers: Sequence[WorkerInfo]) -> Layout:
+        plan, delivery = self.plan, self.delivery
+        is_gpu = workers[0].backend == "cuda"
+        memory = min(worker.device_memory or 0 for worker in workers) if is_gpu else None
+        max_bytes = partition_bytes(memory, self._memory_limit(workers), plan.aggregates)
+        sizes = max_bytes, plan.added_row_bytes, self.reading.partition_rows
+        sizing = Sizing(plan.reading.rows, len(workers), *sizes)
+        if delivery and delivery.cuts is not None:
+            partitions = plan.reading.restored(delivery.cuts)
+        else:
+            partitions = plan.reading.partitions(sizing)
+        done = delivery.resumed if delivery else set()
+        left = {k: partition for k, partition in enumerate(partitions) if k not in done}
+        return Layout(partitions, shared_tasks(left, sizing))
+
+    def _memory_limit(self, workers: Sequence[WorkerInfo]) -> int | None:
+        limits = [self.settings.memory_limit(worker.device_memory) for worker in workers]
+        limits += [worker.spill_limit for worker in workers if worker.backend == "cuda"]
+        return min(filter(None, limits), default=None)
+
+    def _recording(self, connection: Connection) -> AbstractContextManager[None]:
+        if self.performance_report is None:
+            return contextlib.nullcontext()
+        return performance.recorded(connection.client, self.performance_report)
+
+    def _run(self, connection: Connection, first_rows: int, quiet: bool) -> Result:
+        work, delivery, reading = self.work(connection), self.delivery, self.plan.reading
+        partitions, groups = self.layout(connection.workers)
+        ending = Fetch(first_rows) if first_rows else Ending()
+        outcomes: dict[int, Outcome] = {}
+        if delivery:
+            cuts = [partition.cut() for partition in partitions]
+            delivery.begin(cuts, 1 if work.aggregate else len(partitions), work.backend)
+            ending, outcomes = delivery.writing, dict(delivery.parts)
+        held: list[Held] = []
+        resumed = sum(partitions[number].rows for number in delivery.resumed) if delivery else 0
+        with progress.showing(reading.rows, resumed, quiet) as shown:
+            for cause in reading.unreadable.values():
+                shown.note(f"Skipped: {cause}")
+            graph = Graph(
+                connection, work, partitions, ending, shown, delivery, self.skips, self.name
+            )
+            with contextlib.closing(graph.run(groups)) as finishing:
+                for numbers, found, table in finishing:
+                    if delivery:
+                        found = delivery.commit_parts(numbers, found, not work.aggregate)
+                    elif table is not None:
+                        held += held_partitions(table, numbers, [item.rows for item in found])
+                    outcomes.update(zip(numbers, found, strict=True))
+        if not outcomes:
+            first = graph.skipped[min(graph.skipped)]
+            raise TailraceError(f"every partition failed; the first: {first}")
+
+        outcomes = dict(sorted(outcomes.items()))
+        schema = result_schema([(outcome.rows, outcome.schema) for outcome in outcomes.values()])
+        seconds = time.perf_counter() - self.started
+        report = build_report(self._config(), connection.workers, reading, graph, outcomes, seconds)
+        if delivery:
+            delivery.complete(report, schema, is_resumable=bool(graph.skipped))
+        if report["escaped_cells"]:
             progress.announce(
-                f"{summary['escaped_cells']:,} cells that a spreadsheet would run got a leading "
+                f"{report['escaped_cells']:,} cells that a spreadsheet would run got a leading "
                 "apostrophe; `escape_formulas: false` leaves them as they are"
             )
-        warn_of_fallbacks([Fallback(**item) for item in summary["fallbacks"]])
-        if output:
-            return Result(
-                summary, functools.partial(output.read_parts, copy.deepcopy(summary), schema)
-            )
+        warn_of_fallbacks([Fallback(**item) for item in report["fallbacks"]])
+        if delivery:
+            return _written(delivery, report, schema)
         if first_rows:
-            heads = [outcome.first_rows for outcome in outcomes]
-            return Result(summary, lambda: [_joined(heads, schema)[:first_rows]])
+            heads = [outcome.first_rows for outcome in outcomes.values()]
+            return Result(report, lambda: [_joined(heads, schema)[:first_rows]])
         source = HeldSource(schema, sorted(held, key=lambda table: table.number))
-        return Result(summary, functools.partial(_fetch, connection.client, source), source)
+        return Result(report, functools.partial(_fetch, connection, source), source)
 
-    @contextlib.contextmanager
-    def _connection(self, client: Client | None) -> Iterator[Connection]:
-        settings = self.settings
-        if client:
-            connection = connect(client, settings.backend)
-            progress.announce(f"Dashboard: {client.dashboard_link}")
-            progress.announce("Backend: {} ({})".format(*connection.workers[0]))
-            yield connection
-            return
-        backend, reason = choose_backend(settings.backend)
-        count = cluster.worker_count(backend, settings.workers, self.plan.reading.rows)
-        progress.announce(f"Backend: {backend} ({reason}), {count} worker{'s' * (count > 1)}")
-        options = cluster.cuda_options(settings, backend)
-        with cluster.local_client(
-            backend == "cuda", count, settings.dashboard_address, **options
-        ) as own:
-            progress.announce(f"Dashboard: {own.dashboard_link}")
-            yield own_connection(own, backend, reason)
+    def _config(self) -> dict[str, Any]:
+        def dumped(section: config.Section) -> dict[str, Any]:
+            return section.model_dump(mode="json", exclude_none=True)
+
+        return {
+            "input": dumped(self.reading),
+            "steps": list(map(dumped, self.steps)),
+            **({"output": dumped(self.output)} if self.output else {}),
+            "cluster": dumped(self.settings),
+            "on_error": "skip" if self.skips else "fail",
+        }
 
 
-def _fetch(client: Client, source: HeldSource) -> list[pa.Table]:
+def _written(delivery: Delivery, report: dict[str, Any], schema: pa.Schema) -> Result:
+    read = functools.partial(delivery.output.read_parts, copy.deepcopy(report), schema)
+    return Result(report, read)
+
+
+def _fetch(connection: Connection, source: HeldSource) -> list[pa.Table]:
     # Converted on the workers, so that this process needs no GPU.
-    on_host = client.map(tasks.to_host, [table.future for table in source.tables])
-    return [_joined(client.gather(on_host, direct=True), source.schema)]
+    on_host = connection.client.map(tasks.to_host, source.futures())
+    return [_joined(connection.watch().gather(on_host), source.schema)]
 
 
 def _joined(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:

@@ -115,6 +115,10 @@ class Map:
     name: ClassVar[str] = "map"
     function: UserFunction
 
+    @property
+    def digest(self) -> str:
+        return self.function.digest()
+
     def schema(self, given: pa.Schema) -> None:
         return None
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import importlib
+import inspect
 import pickle
 import sys
 import threading
@@ -19,8 +21,9 @@ import cloudpickle
 
 from tailrace.kernels.columns.arrays import as_table
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.errors import FunctionError, UsageError
+from tailrace.kernels.errors import DeviceMemoryError, FunctionError, UsageError
 from tailrace.pipeline.config import function_name
+from tailrace.pipeline.recovery import is_out_of_memory
 
 _importing = threading.RLock()
 
@@ -57,11 +60,23 @@ class UserFunction:
             try:
                 returned = function(table)
             except (Exception, SystemExit) as error:
+                if is_out_of_memory(error):
+                    raise DeviceMemoryError(f"{self.name} ran out of memory: {error}") from None
                 raise FunctionError(f"{self.name} raised an error:\n{_traceback(error)}") from None
         try:
             return as_table(table.device, returned).with_report(table.report)
         except UsageError as error:
             raise FunctionError(f"{self.name} returned no usable table: {error}") from None
+
+    def digest(self) -> str:
+        """Of its own code, and that of the modules beside it that it has imported."""
+        own = _loaded(self._job).modules
+        texts = [_source(own[name]) for name in sorted(own) if self._job not in name]
+        if self._pickled:
+            texts += [self._pickled, _source(self._load())]  # it may be pickled by its name alone
+        else:
+            texts.append(self._text or _source(sys.modules.get(self.name.rpartition(":")[0])))
+        return hashlib.sha256(repr(texts).encode()).hexdigest()
 
     def _load(self) -> Callable[..., Any]:
         home, _, name = self.name.rpartition(":")
@@ -122,6 +137,15 @@ class _Loaded:
 def _loaded(job: str) -> _Loaded:
     """What this process has loaded for a step."""
     return _Loaded()
+
+
+def _source(thing: Any) -> bytes:
+    try:
+        if isinstance(thing, types.ModuleType):
+            return Path(thing.__file__ or "").read_bytes()
+        return inspect.getsource(thing).encode()
+    except (AttributeError, OSError, TypeError):
+        return b""
 
 
 def _traceback(error: BaseException) -> str:

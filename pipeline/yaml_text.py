@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import yaml
 
 from tailrace.kernels.errors import UsageError
+
+Place: TypeAlias = tuple[int | str, ...]
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
 MAX_DEPTH = 32
 
 
-def load_yaml(path: Path) -> Any:
+def load_yaml(path: Path) -> tuple[Any, yaml.Node | None]:
+    """The data, and the tree that knows its lines."""
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
@@ -22,7 +25,23 @@ def load_yaml(path: Path) -> Any:
         raise UsageError(f"{path}: {error.strerror}") from None
     if len(text) > MAX_BYTES:
         raise UsageError(f"{path} is larger than {MAX_BYTES:,} bytes; is it a job's YAML file?")
-    return parse_yaml(text, str(path))
+    return parse_yaml(text, str(path)), yaml.compose(text, yaml.SafeLoader)
+
+
+def line_of(node: yaml.Node | None, place: Place) -> int | None:
+    """That of the key or item, or of the nearest one around it that the text has."""
+    line = None
+    for part in place:
+        if isinstance(node, yaml.MappingNode):
+            entries = {key.value: (key, value) for key, value in node.value}
+        else:
+            items = node.value if isinstance(node, yaml.SequenceNode) else []
+            entries = {str(k): (item, item) for k, item in enumerate(items)}
+        if str(part) not in entries:
+            break
+        start, node = entries[str(part)]
+        line = start.start_mark.line + 1
+    return line
 
 
 def parse_yaml(text: bytes | str, name: str) -> Any:

@@ -165,7 +165,8 @@ class Table:
 def column_index(names: Sequence[str], name: str, owner: str) -> int:
     if name in names:
         return names.index(name)
-    close = difflib.get_close_matches(str(name), names, n=1)
+    close = [other for other in names if other.strip().lower() == str(name).strip().lower()]
+    close += difflib.get_close_matches(str(name), names, n=1)
     listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
     hint = f"did you mean {close[0]!r}?" if close else f"it has {listed or 'none'}"
     raise UsageError(f"{owner} has no column {name!r}; {hint}")

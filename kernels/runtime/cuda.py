@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.kernels.runtime import nvcomp
+from tailrace.kernels.runtime import nvcomp, nvrtc
 from tailrace.kernels.runtime.device import (
     Device,
     DeviceArray,
@@ -59,6 +59,12 @@ class CudaModule(Module):
             raise
 
 
+class CudaEvent(cupy.cuda.Event):  # type: ignore[misc]
+    def seconds_since(self, start: CudaEvent) -> float:
+        self.synchronize()
+        return float(cupy.cuda.get_elapsed_time(start, self)) / 1000
+
+
 class CudaStream:
     """A CuPy stream whose events are made on its own device, whichever is current."""
 
@@ -67,9 +73,9 @@ class CudaStream:
         self.native = stream
         self.ptr: int = stream.ptr
 
-    def record(self) -> Any:
+    def record(self, timing: bool = False) -> Any:
         with cupy.cuda.Device(self._ordinal):
-            return self.native.record(cupy.cuda.Event(disable_timing=True))
+            return self.native.record(CudaEvent(disable_timing=not timing))
 
     def wait_event(self, event: Any) -> None:
         with cupy.cuda.Device(self._ordinal):
@@ -123,6 +129,29 @@ class CudaDevice(Device):
     def stream(self) -> Stream:
         with cupy.cuda.Device(self.ordinal):
             return CudaStream(self.ordinal, cupy.cuda.Stream(non_blocking=True))
+
+    def fault(self) -> str:
+        for _ in range(2):  # an error that is not sticky is reported once
+            try:
+                cupy.cuda.Device(self.ordinal).synchronize()
+            except cupy.cuda.runtime.CUDARuntimeError as error:
+                problem = str(error)
+            else:
+                return ""
+        return problem
+
+    def release_memory(self, beyond: int = 0) -> None:
+        with cupy.cuda.Device(self.ordinal):
+            if cupy.get_default_memory_pool().total_bytes() > beyond:
+                cupy.get_default_memory_pool().free_all_blocks()
+
+    def versions(self) -> dict[str, str]:
+        major, minor = divmod(cupy.cuda.runtime.driverGetVersion() // 10, 100)
+        return {
+            "cuda_driver": f"{major}.{minor}",
+            "nvrtc": nvrtc.version(),
+            "cupy": cupy.__version__,
+        }
 
     def zstd_problem(self) -> str:
         return nvcomp.problem()

@@ -6,6 +6,7 @@ that order too, so an array may be dropped as soon as the last launch that uses 
 
 from __future__ import annotations
 
+import contextlib
 import math
 import threading
 from abc import ABC, abstractmethod
@@ -16,6 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tailrace.kernels.errors import DeviceMemoryError, UsageError
+from tailrace.kernels.runtime import stopwatch, tracing
 from tailrace.kernels.runtime.cache import Compiler, cached_binary
 from tailrace.kernels.runtime.staging import Staging
 
@@ -31,10 +33,11 @@ STAGED_UPLOAD_BYTES = 1 << 20
 
 class Event(Protocol):
     def synchronize(self) -> None: ...
+    def seconds_since(self, start: Any) -> float: ...
 
 
 class Stream(Protocol):
-    def record(self) -> Event: ...
+    def record(self, timing: bool = False) -> Event: ...
     def wait_event(self, event: Any) -> None: ...
     def synchronize(self) -> None: ...
 
@@ -62,7 +65,14 @@ class Kernel(ABC):
         threads = _extent("block", block)
         if math.prod(threads) > MAX_BLOCK_THREADS:
             raise UsageError(f"a block has at most {MAX_BLOCK_THREADS} threads; got {block}")
-        self._launch(arguments, _extent("grid", grid), threads, shared, stream)
+        blocks, strategy = _extent("grid", grid), tracing.current.get()
+        length = math.prod(blocks) * math.prod(threads)
+        with (
+            strategy(self.name, length, stream or self.device.current_stream())
+            if strategy
+            else contextlib.nullcontext()
+        ):
+            self._launch(arguments, blocks, threads, shared, stream)
 
     def launch_over(self, threads: int, *arguments: object) -> None:
         """Queue at least that many threads, in whole warps; with none, nothing."""
@@ -116,7 +126,8 @@ class Device(ABC):
         """Compile CUDA C++, or take the result from this process's cache or the one on disk."""
         key = (source, tuple(options))
         if key not in self._modules:
-            binary = cached_binary(self._compiler, *key)
+            with stopwatch.stage("compile"):
+                binary = cached_binary(self._compiler, *key)
             with self._modules_lock:
                 if key not in self._modules:
                     self._modules[key] = self._load(binary)
@@ -189,6 +200,17 @@ class Device(ABC):
     @abstractmethod
     def stream(self) -> Stream:
         """A new stream that runs independently of all others."""
+
+    def fault(self) -> str:
+        """What has made the device unusable in this process, or nothing. Waits for it."""
+        return ""
+
+    def release_memory(self, beyond: int = 0) -> None:
+        """Give the pool's idle memory back to the driver, if the pool has more bytes than that."""
+        return
+
+    def versions(self) -> dict[str, str]:
+        return {}
 
     def zstd_problem(self) -> str:
         """Why `decompress_zstd` is unavailable, or nothing."""

@@ -9,6 +9,7 @@ import ctypes
 import os
 import tempfile
 import threading
+import time
 import uuid
 from typing import Any
 
@@ -34,14 +35,22 @@ _POISON = 0xA5  # so that a value which no kernel wrote does not pass for a zero
 _FAILURES = {
     1: "its threads wait at barriers or warp operations that can never complete",
     2: "there was no memory for its threads' stacks",
+    3: "it called __trap",
 }
+_TRAPPED = 3
 
 
 class ImmediateStream:
     """Both a stream and its events."""
 
-    def record(self) -> ImmediateStream:
-        return self
+    def __init__(self) -> None:
+        self._made_at = time.perf_counter()
+
+    def record(self, timing: bool = False) -> ImmediateStream:
+        return ImmediateStream()
+
+    def seconds_since(self, start: ImmediateStream) -> float:
+        return self._made_at - start._made_at
 
     def wait_event(self, event: Any) -> None:
         pass
@@ -87,6 +96,8 @@ class EmulatedKernel(Kernel):
                 (ctypes.c_uint * 6)(*grid, *block),
                 ctypes.c_void_p(shared_memory.ctypes.data),
             )
+        if failure == _TRAPPED:
+            self.device.trapped = self.name
         if failure:
             raise DeviceError(f"kernel {self.name} failed: {_FAILURES[failure]}")
 
@@ -115,6 +126,10 @@ class EmulatedDevice(Device):
         self.scheduler = _open_library(cached_binary(host, source))
         # Shared memory is static storage, so only one block can run at a time.
         self.launch_lock = threading.Lock()
+        self.trapped = ""
+
+    def fault(self) -> str:
+        return self.trapped and f"kernel {self.trapped} trapped"
 
     def download(self, array: DeviceArray) -> NDArray[Any]:
         return np.array(array)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.cores import usable_cores
 
 if TYPE_CHECKING:
@@ -33,22 +35,34 @@ class Piece(NamedTuple):
     fill: Callable[[NDArray[np.uint8]], None]
 
 
+class _Spent(NamedTuple):
+    filling: float
+    sending: float
+
+
 class Transfer:
     """Pieces on their way. End it with `finish` or `abandon` before dropping the destination."""
 
-    def __init__(self, device: Device, stream: Stream, pieces: list[Future[None]]) -> None:
+    def __init__(self, device: Device, stream: Stream, pieces: list[Future[_Spent]]) -> None:
         self._device = device
         self._stream = stream
         self._pieces = pieces
 
-    def finish(self) -> None:
-        """Make the current stream wait for the bytes. Raises what a `fill` raised."""
+    def finish(self, filling: str = "read") -> None:
+        """Make the current stream wait for the bytes. Raises what a `fill` raised.
+
+        Filling and sending overlap, so the wait is shared between them as the threads' time was.
+        """
         pieces, self._pieces = self._pieces, []
-        if pieces:
+        if not pieces:
+            return
+        with stopwatch.stage("upload"):
+            started = time.perf_counter()
             wait(pieces)
+            waited = time.perf_counter() - started
             self._device.current_stream().wait_event(self._stream.record())
-        for piece in pieces:
-            piece.result()
+            filled, sent = map(sum, zip(*(piece.result() for piece in pieces), strict=True))
+            stopwatch.charge(filling, waited * filled / (filled + sent))
 
     def abandon(self) -> None:
         pieces, self._pieces = self._pieces, []
@@ -80,9 +94,10 @@ class Staging:
         pieces = (
             Piece(at, len(part), functools.partial(np.copyto, src=part)) for at, part in parts
         )
-        self.start(destination, pieces).finish()
+        self.start(destination, pieces).finish("upload")
 
-    def _send(self, base: int, piece: Piece, stream: Stream) -> None:
+    def _send(self, base: int, piece: Piece, stream: Stream) -> _Spent:
+        started = time.perf_counter()
         ring: deque[tuple[NDArray[np.uint8], Event]] = vars(self._local).setdefault("ring", deque())
         if len(ring) < 2:
             buffer = self._device.pinned(PIECE_BYTES)
@@ -90,6 +105,9 @@ class Staging:
             buffer, drained = ring.popleft()
             drained.synchronize()
         data = buffer[: piece.nbytes]
+        ready = time.perf_counter()
         piece.fill(data)
+        filling = time.perf_counter() - ready
         self._device.copy_in(base + piece.offset, data, stream)
         ring.append((buffer, stream.record()))
+        return _Spent(filling, time.perf_counter() - started - filling)

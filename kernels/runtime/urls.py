@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from tailrace.kernels.errors import FileError, TailraceError, UsageError
+from tailrace.kernels.errors import FileError, TailraceError, TransientError, UsageError
+from tailrace.kernels.runtime.transient import passing_cause
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*(?=@)")
 _QUERY = re.compile(r"(https?://[^?\s]*\?)\S*=\S*")
@@ -57,8 +58,14 @@ def storage_errors(path: str) -> Iterator[None]:
         yield
     except (TailraceError, MemoryError):
         raise
-    except FileNotFoundError:
-        raise FileError(without_secrets(f"{path}: No such file or directory")) from None
     except Exception as error:
-        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise FileError(without_secrets(f"{path}: {cause}")) from None
+        raise read_error(path, error) from None
+
+
+def read_error(where: str, error: BaseException) -> FileError:
+    passing = passing_cause(error)
+    if isinstance(error, FileNotFoundError) and not passing:
+        return FileError(without_secrets(f"{where}: No such file or directory"))
+    error = passing or error
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return (TransientError if passing else FileError)(without_secrets(f"{where}: {cause}"))

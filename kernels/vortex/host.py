@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -86,6 +87,8 @@ def _scan(
         raise
     except BaseException as error:  # a Rust panic is not an Exception
         cause = " ".join(str(error).partition("Backtrace:")[0].split())[:500]
+        if system := re.search(r"\(os error (\d+)\)", cause):
+            raise OSError(int(system[1]), os.strerror(int(system[1]))) from None
         raise Refused(f"vortex-data could not decode it: {cause}") from None
     if len(found) != (due := sum(map(len, ranges))):
         raise Refused(f"vortex-data gave {len(found):,} rows where {due:,} were due")

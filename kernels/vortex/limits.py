@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.kernels.errors import DeviceMemoryError, FileError, ZstdError
+from tailrace.kernels.runtime.urls import read_error
 
 MAX_DEPTH = 64
 MAX_FIELDS = 100_000
@@ -51,4 +52,4 @@ def naming(path: str, column: str | None = None) -> Iterator[None]:
         named = str(error).startswith(path)
         raise DeviceMemoryError(str(error) if named else f"{where}: {error}") from None
     except OSError as error:
-        raise FileError(f"{where}: {error.strerror or error}") from None
+        raise read_error(where, error) from None

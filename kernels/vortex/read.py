@@ -14,6 +14,7 @@ import pyarrow as pa
 from tailrace.kernels.columns.column import Column, HostColumn, one_array
 from tailrace.kernels.columns.table import Fallback, ReadReport, Table
 from tailrace.kernels.errors import UsageError, require_choice
+from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.backends import device_for
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.vortex import host
@@ -136,7 +137,8 @@ def _read_on_host(
     located = [locate(file, column, ranges) for column in columns]
     for column in located:
         segments = column.segments()
-        file.source.prefetch(file.segment_offsets[segments], file.segment_lengths[segments])
+        with stopwatch.stage("read"):
+            file.source.prefetch(file.segment_offsets[segments], file.segment_lengths[segments])
     arrays = host.read_columns(file, columns, ranges)
     for index, column in enumerate(located):
         if dictionaries and column.dtype.kind is Kind.BYTES:

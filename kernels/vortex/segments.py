@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.runtime.staging import PIECE_BYTES, Piece
 from tailrace.kernels.vortex.container.file import VortexFile
@@ -37,7 +38,8 @@ class SegmentUpload:
         shifts = device.address(self._memory) + self._places - self._offsets
         self.addresses[segments] = offsets + shifts[np.cumsum(starts_run) - 1]
         if send:
-            self._source.prefetch(self._offsets, self._lengths)
+            with stopwatch.stage("read"):
+                self._source.prefetch(self._offsets, self._lengths)
         self.transfer = device.staging.start(self._memory, self._pieces() if send else ())
 
     def _pieces(self) -> Iterator[Piece]:

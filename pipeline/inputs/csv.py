@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import copy
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
@@ -23,6 +25,7 @@ from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.jit import compiled
 from tailrace.kernels.runtime.urls import file_name
 from tailrace.pipeline.config import CsvOptions
+from tailrace.pipeline.inputs import csv_cells
 from tailrace.pipeline.inputs.file import HostFile, Location
 
 SUFFIX = re.compile(r"\.([ct]sv|tab|txt)(?:\.(gz|bz2|zst|lz4))?$", re.IGNORECASE)
@@ -30,6 +33,7 @@ BLOCK_BYTES = 16 << 20
 MAX_ROW_BYTES = 1 << 28
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
 _PARSED_TOGETHER = 1 << 20
+_TITLE_HINT = "input.csv.skip_rows skips a title or a header"
 _LINE = re.compile(rb"\r\n?|\n")
 _QUOTE, _LINE_FEED, _RETURN = b'"\n\r'
 
@@ -42,16 +46,25 @@ class CsvInput(HostFile):
         self._options = options
         suffix = SUFFIX.search(file_name(location.path))
         self._codec = _CODECS.get(((suffix and suffix[2]) or "").lower())
+        if options.encoding == "utf-8":
+            with self._open() as stream:
+                if stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+                    self._options = options.model_copy(update={"encoding": "utf-16"})
         self._names = options.column_names
         is_tabbed = suffix is not None and suffix[1].lower() in ("tsv", "tab")
         sizes, rows, found = list[int](), list[int](), dict[str, pa.DataType]()
         with self._open() as stream:
             first = stream.read(BLOCK_BYTES)
-            if first[:2] in (b"\xff\xfe", b"\xfe\xff"):
-                raise FileError(f"{location}: it is UTF-16; set input.csv.encoding to utf-16")
             self._start = _first_row(first, options)
+            header = (
+                None
+                if self._names
+                else csv_cells.find_header(first[self._start :], options.delimiter)
+            )
+            self._has_cells = header is not None
+            self._start += header.offset if header else 0
             first = first[self._start :]
-            self._delimiter = options.delimiter or _delimiter(
+            self._delimiter = (header.delimiter if header else options.delimiter) or _delimiter(
                 first, is_tabbed, options.decimal_point
             )
             given = self._given_types()
@@ -69,11 +82,50 @@ class CsvInput(HostFile):
         self.schema = pa.schema(found.items())
         self.block_rows, self._sizes = np.array(rows, np.int64), np.array(sizes, np.int64)
 
+    def tidied(self, lowers_all: bool) -> CsvInput:
+        """A table of cells with plain column names, and with decimal commas if it has them."""
+        if not self._has_cells:
+            return self
+        tidy, options = self, self._options
+        if "decimal_point" not in options.model_fields_set and csv_cells.has_decimal_commas(
+            next(self._blocks(self.schema, [0]))
+        ):
+            tidy = CsvInput(self.location, options.model_copy(update={"decimal_point": ","}))
+        names = csv_cells.tidy_names(tidy.schema.names, lowers_all)
+        if names != tidy.schema.names:
+            tidy = copy.copy(tidy)
+            tidy.schema = pa.schema(zip(names, tidy.schema.types, strict=True))
+        return tidy
+
+    def advice(self, problem: str) -> str:
+        """Why a column that the message names, and that looks like numbers, is text."""
+        texts = (field for field in self.schema if field.type == pa.string())
+        point = self._options.decimal_point
+        for field in (f for f in texts if re.search(rf"(?<!\w){re.escape(f.name)}(?!\w)", problem)):
+            row = 1
+            for table in self._blocks(pa.schema([field]), range(len(self.block_rows))):
+                values = table.column(0)
+                with_points, with_commas = (csv_cells.are_numbers(values, mark) for mark in ".,")
+                if row == 1 and not pc.any(pc.or_(with_points, with_commas)).as_py():
+                    break
+                at = pc.index(csv_cells.are_numbers(values, point), False).as_py()
+                if at >= 0:
+                    is_comma = with_commas[at].as_py() and point != ","
+                    key = "decimal_point to ','" if is_comma else "null_values, or correct it"
+                    return (
+                        f"\nColumn {field.name!r} of {self.location} is text because row "
+                        f"{row + at:,} has {values[at].as_py()[:40]!r}; set input.csv.{key}"
+                    )
+                row += len(table)
+        return ""
+
     def _block_bytes(self, schema: pa.Schema) -> Ints:
         return self._sizes
 
     def _blocks(self, schema: pa.Schema, wanted: Sequence[int]) -> Iterator[pa.Table]:
-        types, at = dict(zip(schema.names, schema.types, strict=True)), 0
+        assert self._names is not None
+        in_file = dict(zip(self.schema.names, self._names, strict=True))
+        types, at = {in_file[field.name]: field.type for field in schema}, 0
         with self._open() as stream:
             for block in wanted:
                 start, size = self._start + int(self._sizes[:block].sum()), int(self._sizes[block])
@@ -82,10 +134,10 @@ class CsvInput(HostFile):
                 for skipped in range(at, start, BLOCK_BYTES):
                     stream.read(min(BLOCK_BYTES, start - skipped))
                 data, at = stream.read(size), start + size
-                table = self._parse(data, not block, types, schema.names, self._block_starts[block])
+                table = self._parse(data, not block, types, list(types), self._block_starts[block])
                 if len(table) != self.block_rows[block]:
                     raise self.changed()
-                yield table
+                yield table.rename_columns(schema.names)
 
     def _given_types(self) -> dict[str, pa.DataType]:
         try:
@@ -102,7 +154,7 @@ class CsvInput(HostFile):
 
     def _split(self, data: bytes, stream: pa.NativeFile) -> Iterator[bytes]:
         while more := stream.read(BLOCK_BYTES):
-            end = _last_row_end(np.frombuffer(data, np.uint8), ord(self._delimiter))
+            end = self._row_ends(data)[-1]
             if end:
                 yield data[:end]
             elif len(data) > MAX_ROW_BYTES:
@@ -110,11 +162,23 @@ class CsvInput(HostFile):
                     f"{self.location}: a row is over {MAX_ROW_BYTES:,} bytes; is a quote left open?"
                 )
             data = data[end:] + more
-        if _last_row_end(np.frombuffer(data + b"\n\n", np.uint8), ord(self._delimiter)) <= len(
-            data
-        ):
+        if self._row_ends(data + b"\n\n")[-1] <= len(data):
             raise FileError(f"{self.location}: it ends inside a quoted value")
         yield data
+
+    def _row_ends(self, data: bytes) -> Ints:
+        ends: Ints = _row_ends(np.frombuffer(data, np.uint8), ord(self._delimiter))
+        return ends
+
+    def _without_empty_rows(self, data: bytes) -> bytes:
+        """Spreadsheets save one as its delimiters."""
+        filler = np.zeros(256, bool)
+        filler[list(b' \t\r\n"' + self._delimiter.encode())] = True
+        ends, stored = self._row_ends(data + b" "), np.frombuffer(data, np.uint8)
+        has_values = np.logical_or.reduceat(~filler[stored], ends[:-1])
+        if has_values.all():
+            return data
+        return stored[np.repeat(has_values, np.diff(ends))].tobytes() or b"\n"
 
     def _parse(
         self,
@@ -126,6 +190,8 @@ class CsvInput(HostFile):
     ) -> pa.Table:
         options, names = self._options, self._options.column_names if is_first else self._names
         data += b"" if data.endswith((b"\n", b"\r")) else b"\n"
+        if self._has_cells if options.skip_empty_rows is None else options.skip_empty_rows:
+            data = self._without_empty_rows(data)
         nulls = {} if options.null_values is None else {"null_values": options.null_values}
         convert = pyarrow.csv.ConvertOptions(
             column_types=types,
@@ -168,14 +234,16 @@ class CsvInput(HostFile):
             raise self._not_text("its header") from None
         except pa.ArrowInvalid as error:
             where = f" (rows are counted from row {rows_before + 1:,})" if not is_first else ""
-            raise FileError(f"{self.location}: {str(error)[:400]}{where}; see input.csv") from None
+            is_ragged = self._names is None and "Expected" in str(error)
+            hint = _TITLE_HINT if is_ragged else "see input.csv"
+            raise FileError(f"{self.location}: {str(error)[:400]}{where}; {hint}") from None
         return table
 
     def _checked_names(self, names: list[str]) -> list[str]:
         if len(set(names)) < len(names):
             raise FileError(
                 f"{self.location}: several columns are called {max(names, key=names.count)!r}; "
-                "set input.csv.column_names, and skip the header with input.csv.skip_rows"
+                f"{_TITLE_HINT}, and input.csv.column_names gives other names"
             )
         return names
 
@@ -218,14 +286,19 @@ def _delimiter(start: bytes, is_tabbed: bool, decimal_point: str) -> str:
 
 
 @compiled(nogil=True)
-def _last_row_end(data: NDArray[np.uint8], delimiter: int) -> int:
-    """`data` starts a row. A quote opens a value only at its start, as it does for PyArrow."""
-    end, is_quoted, may_open = 0, False, True
+def _row_ends(data: NDArray[np.uint8], delimiter: int) -> Ints:
+    """0, where `data` starts a row, and then each row's end. The last byte ends none.
+
+    A quote opens a value only at its start, as it does for PyArrow.
+    """
+    ends, is_quoted, may_open = [0], False, True
     for at in range(len(data) - 1):
         byte = data[at]
         if byte == _QUOTE and (is_quoted or may_open):
             is_quoted, may_open = not is_quoted, is_quoted  # a doubled quote closes and reopens
         elif not is_quoted:
             is_end = byte == _LINE_FEED or (byte == _RETURN and data[at + 1] != _LINE_FEED)
-            end, may_open = at + 1 if is_end else end, is_end or byte == delimiter
-    return end
+            may_open = is_end or byte == delimiter
+            if is_end:
+                ends.append(at + 1)
+    return np.array(ends)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import glob
 import itertools
 import operator
 import os
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tailrace.kernels.errors import UsageError
+from tailrace.kernels.runtime.transient import passing_cause, patiently
 from tailrace.kernels.runtime.urls import (
     filesystem,
     is_url,
@@ -26,6 +29,7 @@ from tailrace.kernels.runtime.urls import (
 _DATA_FILE = re.compile(
     r"\.(parquet|pq|arrows?|feather|ipc|[ct]sv(\.(gz|bz2|zst|lz4))?)$", re.IGNORECASE
 )
+_MARKER = re.compile(r"/(_report\.json|_SUCCESS|_resume/.*)$")
 _HIVE_FOLDER = re.compile(r"([^=]+)=(.*)")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -41,7 +45,10 @@ def find_files(
     found: dict[str, tuple[str, dict[str, str]]] = {}
     for pattern in map(local_path, patterns):
         if is_url(pattern):
-            path, files = pattern, _remote_files(pattern, storage_options)
+            path, files = (
+                pattern,
+                patiently(functools.partial(_remote_files, pattern, storage_options)),
+            )
         else:
             expanded = os.path.expanduser(pattern)
             path, files = os.path.join(folder, expanded), _local_files(expanded, folder)
@@ -62,6 +69,19 @@ def searched_folders(patterns: Sequence[str], folder: Path) -> list[Path]:
     return [path.resolve() for path in paths if path.is_dir()]
 
 
+def searched_globs(patterns: Sequence[str], folder: Path) -> list[str]:
+    """As absolute patterns."""
+    local = (os.path.expanduser(local_path(p)) for p in patterns if not is_url(local_path(p)))
+    pairs = (_literal_start(pattern, folder) for pattern in local)
+    return [os.path.join(glob.escape(os.path.realpath(root)), rest) for root, rest in pairs if rest]
+
+
+def warn_of_unfinished(paths: Sequence[str]) -> None:
+    for folder in {os.path.dirname(path) for path in paths if not is_url(path)}:
+        if os.path.isdir(f"{folder}/_resume") and not os.path.exists(f"{folder}/_report.json"):
+            warnings.warn(f"{folder} is an unfinished output, so parts are missing", stacklevel=4)
+
+
 def hive_columns(folders: Sequence[Mapping[str, str]]) -> dict[str, pa.Array]:
     """For each key that every file has, a value per file: integers or dates if all are, or text."""
     columns = {}
@@ -77,17 +97,29 @@ def hive_columns(folders: Sequence[Mapping[str, str]]) -> dict[str, pa.Array]:
 
 
 def _local_files(pattern: str, folder: Path) -> set[str]:
-    # A name that exists is itself, even if it has brackets.
-    exists = os.path.exists(os.path.join(folder, pattern))
+    root, rest = _literal_start(pattern, folder)
     named, inside = set(), []
-    for match in [pattern] if exists else glob.glob(pattern, root_dir=folder, recursive=True):
-        path = os.path.normpath(os.path.join(folder, match))
+    for match in glob.glob(rest, root_dir=root, recursive=True) if rest else [""]:
+        path = os.path.normpath(os.path.join(root, match))
         if not os.path.isdir(path):
             named.add(path)
             continue
         names = glob.glob("**/*", root_dir=path, recursive=True)
         inside += [(path, name) for name in names if not os.path.isdir(os.path.join(path, name))]
-    return (named if exists else _without_markers(named)) | _data_files(inside)
+    return (_without_markers(named) if rest else named) | _data_files(inside)
+
+
+def _literal_start(pattern: str, folder: Path) -> tuple[Path, str]:
+    """The longest path that exists, which is itself even if it has brackets; and the rest."""
+    whole = Path(folder, pattern)
+    root = next(path for path in (whole, *whole.parents) if os.path.exists(path))
+    if root == whole:
+        return root, ""
+    if not glob.has_magic(str(root).removeprefix(str(folder))) or not any(
+        glob.iglob(pattern, root_dir=folder, recursive=True)
+    ):
+        return root, str(whole.relative_to(root)) + "/" * pattern.endswith("/")
+    return folder, pattern  # as a pattern, its brackets match something too
 
 
 def _remote_files(url: str, options: Mapping[str, Any] | None) -> set[str]:
@@ -95,7 +127,7 @@ def _remote_files(url: str, options: Mapping[str, Any] | None) -> set[str]:
     with storage_errors(url):
         # A question mark starts a query in an HTTP URL.
         is_glob = glob.has_magic(path.partition("?")[0] if "://" in path else path)
-        if not is_glob and store.isfile(path):
+        if not is_glob and _is_file(store, path):
             return {url}
         matches = store.glob(path, detail=True) if is_glob else {path: {"type": "directory"}}
         named = {match for match, entry in matches.items() if entry["type"] != "directory"}
@@ -115,8 +147,20 @@ def _remote_files(url: str, options: Mapping[str, Any] | None) -> set[str]:
     return {file + chained + outer for file in whole}
 
 
+def _is_file(store: Any, path: str) -> bool:
+    if store.isfile(path):
+        return True
+    try:  # `isfile` hides a store that is out of order, and this does not
+        found = store.info(path)
+    except FileNotFoundError as error:
+        if passing_cause(error):
+            raise
+        return False
+    return bool(found["type"] == "file")
+
+
 def _without_markers(files: set[str]) -> set[str]:
-    return {file for file in files if os.path.basename(file) not in ("_report.json", "_SUCCESS")}
+    return {file for file in files if not _MARKER.search(file)}
 
 
 def _data_files(inside: Sequence[tuple[str, str]]) -> set[str]:

@@ -19,6 +19,7 @@ from tailrace.kernels.columns.table import ReadReport, Table
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
 from tailrace.kernels.errors import FileError
+from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.runtime.urls import filesystem, is_url, storage_errors, without_secrets
 from tailrace.pipeline.partitions import Extent
@@ -26,6 +27,7 @@ from tailrace.pipeline.partitions import Extent
 # Nothing in a file's metadata says how large its strings and lists are when decoded.
 _ASSUMED_COMPRESSION = 4
 _ASSUMED_OVERHEAD_BYTES = 16
+_REVISION_KEYS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "mtime", "CRC")
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,16 @@ class Location:
         """The size and, for a local file, when it was last changed."""
         with self.open() as stream:
             return stream.size(), 0 if is_url(self.path) else os.stat(self.path).st_mtime_ns
+
+    def revision(self) -> tuple[int, int | str]:
+        """The size, and the best mark of a change that its store gives."""
+        with storage_errors(self.path):
+            if not is_url(self.path):
+                status = os.stat(self.path)
+                return status.st_size, status.st_mtime_ns
+            store, path = filesystem(self.path, self.storage_options)
+            info = store.info(path)
+        return info["size"], next((str(info[key]) for key in _REVISION_KEYS if key in info), "")
 
     @contextlib.contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
@@ -130,10 +142,12 @@ class HostFile(InputFile):
     def load(self, device: Device | None, schema: pa.Schema, ranges: Sequence[range]) -> Table:
         if not schema.names:
             return Table(device, [], [], sum(map(len, ranges)))
-        pieces = [piece for rows in ranges for piece in self._rows(schema, rows)]
+        with stopwatch.stage("read"):
+            pieces = [piece for rows in ranges for piece in self._rows(schema, rows)]
         blocks = sorted({block for rows in ranges for block in self._covering(rows)})
         report = ReadReport(bytes_read=int(self._block_bytes(schema)[blocks].sum()))
-        return Table.from_arrow(device, concat_arrow(pieces), report)
+        with stopwatch.stage("upload" if device else "read"):
+            return Table.from_arrow(device, concat_arrow(pieces), report)
 
     def stream(self, schema: pa.Schema) -> Iterator[pa.Table]:
         return self._rows(schema, range(self.block_rows.sum()))

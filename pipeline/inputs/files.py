@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -20,13 +23,20 @@ from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zo
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.device import Device
-from tailrace.kernels.runtime.urls import file_name
+from tailrace.kernels.runtime.transient import patiently
+from tailrace.kernels.runtime.urls import file_name, is_url
 from tailrace.pipeline import config
 from tailrace.pipeline.inputs import arrow, csv
-from tailrace.pipeline.inputs.discovery import find_files, hive_columns, searched_folders
+from tailrace.pipeline.inputs.discovery import (
+    find_files,
+    hive_columns,
+    searched_folders,
+    searched_globs,
+    warn_of_unfinished,
+)
 from tailrace.pipeline.inputs.file import InputFile, Location, Survey
 from tailrace.pipeline.inputs.parquet import ParquetInput
-from tailrace.pipeline.inputs.source import Reading, selected
+from tailrace.pipeline.inputs.source import Reading, Source, selected
 from tailrace.pipeline.inputs.vortex import VortexInput
 from tailrace.pipeline.partitions import Sizing
 
@@ -39,6 +49,8 @@ _READERS: dict[str, Callable[[Location], InputFile]] = {
     "parquet": ParquetInput,
     "arrow": arrow.ArrowInput,
 }
+_LOCAL_THREADS = 16
+_REMOTE_THREADS = 32
 _NEVER = Program((Instruction("literal", pa.bool_(), detail=0),), (0,))
 
 
@@ -46,14 +58,28 @@ _NEVER = Program((Instruction("literal", pa.bool_(), detail=0),), (0,))
 class FilePartition:
     file: InputFile
     constants: dict[str, pa.Array]  # the columns that come from the names of its folders
-    ranges: Sequence[range]
+    number: int  # the file's
+    ranges: Sequence[range] = ()
+    row_bytes: float = 0
+    home = None
 
     @property
     def rows(self) -> int:
         return sum(map(len, self.ranges))
 
+    @property
+    def nbytes(self) -> int:
+        return int(self.rows * self.row_bytes)
+
+    @property
+    def span(self) -> range:
+        return range(self.rows)
+
     def __str__(self) -> str:
         return "rows {start:,} to {stop:,} of {path}".format(**self.place())
+
+    def cut(self) -> list[Any]:
+        return [self.number, [[int(rows.start), int(rows.stop)] for rows in self.ranges]]
 
     def place(self) -> dict[str, Any]:
         start, stop = (self.ranges[0].start, self.ranges[-1].stop) if self.ranges else (0, 0)
@@ -62,10 +88,10 @@ class FilePartition:
     def sent(self, client: object) -> FilePartition:
         return self
 
-    def load(self, device: Device | None, schema: pa.Schema) -> Table:
-        if not self.ranges:
+    def load(self, device: Device | None, schema: pa.Schema, rows: range) -> Table:
+        if not (ranges := part_of(self.ranges, rows.start, rows.stop)):
             return empty_table(device, schema)
-        return self.completed(self.file.load(device, self.stored(schema), self.ranges), schema)
+        return self.completed(self.file.load(device, self.stored(schema), ranges), schema)
 
     def stored(self, schema: pa.Schema) -> pa.Schema:
         return pa.schema(field for field in schema if field.name not in self.constants)
@@ -78,46 +104,83 @@ class FilePartition:
 
 class FileSource:
     def __init__(
-        self, settings: config.Input, folder: Path, reserved: Collection[str] = ()
+        self,
+        settings: config.Input,
+        folder: Path,
+        reserved: Collection[str] = (),
+        skips: bool = False,
     ) -> None:
-        """A folder's key becomes no column if the files have that name, or it is `reserved`."""
+        """A folder's key becomes no column if the files have that name, or it is `reserved`.
+
+        With `skips`, files that cannot be opened are left out and listed.
+        """
+        self._settings, self._reserved, self._skips = settings, reserved, skips
         found = find_files(settings.path, folder, settings.storage_options)
-        locations = [Location(path, settings.storage_options) for path in found]
         self.paths, self.folders = list(found), searched_folders(settings.path, folder)
-        self._files = _in_parallel(functools.partial(_open, settings), locations)
+        self.globs = searched_globs(settings.path, folder)
+        warn_of_unfinished(self.paths)
+        self._unreadable: dict[str, str] = {}
+        opened = self._for_each(
+            functools.partial(_open, settings), self._locations(), self._unreadable
+        )
+        self._files = list(opened.values())
+        self._hive = hive_columns([found[self.paths[k]] for k in opened]) if settings.hive else {}
+        self._describe()
+
+    @functools.cached_property
+    def schema(self) -> pa.Schema:
         first = self._files[0]
-        keys = hive_columns(list(found.values())) if settings.hive else {}
-        self._keys = {
-            name: keys[name] for name in keys if name not in {*first.schema.names, *reserved}
-        }
-        fields = [
-            self._common_field(name, strictly=False) for name in dict.fromkeys(first.schema.names)
-        ]
+        names = dict.fromkeys(first.schema.names)
+        fields = [self._common_field(name, strictly=False) for name in names]
         fields += [pa.field(name, column.type) for name, column in self._keys.items()]
-        self._is_whole = settings.columns is None
-        self.schema = selected(pa.schema(fields), settings.columns, str(first.location))
+        return selected(pa.schema(fields), self._settings.columns, str(first.location))
 
     def reading(self, names: Sequence[str], conditions: Sequence[Program]) -> Reading:
-        schema = self.common_schema(names)
+        schema, unreadable = self.common_schema(names), dict(self._unreadable)
         wholes = [self._whole(number) for number in range(len(self._files))]
-        surveys = _in_parallel(functools.partial(_survey, schema, conditions), wholes)
+        surveys = self._for_each(functools.partial(_survey, schema, conditions), wholes, unreadable)
+
+        def partition(number: int, ranges: Sequence[range]) -> FilePartition:
+            row_bytes = surveys[number].extent.row_bytes
+            return dataclasses.replace(wholes[number], ranges=ranges, row_bytes=row_bytes)
 
         def partitions(sizing: Sizing) -> list[FilePartition]:
             return [
-                FilePartition(
-                    whole.file, whole.constants, part_of(found.ranges, part.start, part.stop)
-                )
-                for whole, found in zip(wholes, surveys, strict=True)
+                partition(number, part_of(found.ranges, part.start, part.stop))
+                for number, found in surveys.items()
                 for part in sizing.cut(found.extent)
-            ] or wholes[:1]
+            ] or [wholes[min(surveys)]]
 
-        rows = sum(survey.extent.rows for survey in surveys)
-        return Reading(schema, rows, sum(survey.bytes_skipped for survey in surveys), partitions)
+        def restored(cuts: Sequence[Any]) -> list[FilePartition]:
+            return [partition(k, [range(*ends) for ends in ranges]) for k, ranges in cuts]
+
+        rows = sum(survey.extent.rows for survey in surveys.values())
+        skipped = sum(survey.bytes_skipped for survey in surveys.values())
+        return Reading(schema, rows, skipped, partitions, restored, unreadable)
+
+    def stamps(self) -> dict[str, tuple[int, int | str]]:
+        """What changes when a file does."""
+        found = self._for_each(Location.revision, self._locations(), {})
+        return {path: found.get(number, (0, 0)) for number, path in enumerate(self.paths)}
+
+    def tidied(self, lowers_all: bool) -> FileSource | None:
+        """With its CSV tables of cells read as their authors meant, if that differs."""
+        files = [f.tidied(lowers_all) if isinstance(f, csv.CsvInput) else f for f in self._files]
+        if files == self._files:
+            return None
+        other = copy.copy(self)
+        other._files = files
+        other._describe()
+        return other
+
+    def advice(self, problem: str) -> str:
+        texts = (f.advice(problem) for f in self._unlike if isinstance(f, csv.CsvInput))
+        return next(filter(None, texts), "")
 
     def require_same_columns(self) -> None:
         """For a job that keeps every column, and so would lose one that the first file lacks."""
         known = {*self._files[0].schema.names, *self._keys}
-        for file in self._files if self._is_whole else ():
+        for file in self._unlike if self._settings.columns is None else ():
             if extra := [field for field in file.schema if field.name not in known]:
                 raise _conflict(extra[0].name, self._files[0], None, file, extra[0].type)
 
@@ -137,14 +200,51 @@ class FileSource:
     def _whole(self, number: int) -> FilePartition:
         """A file, with no rows chosen yet."""
         constants = {name: column.take([number]) for name, column in self._keys.items()}
-        return FilePartition(self._files[number], constants, [])
+        return FilePartition(self._files[number], constants, number)
+
+    def _locations(self) -> list[Location]:
+        return [Location(path, self._settings.storage_options) for path in self.paths]
+
+    def _describe(self) -> None:
+        vars(self).pop("schema", None)
+        taken = {*self._files[0].schema.names, *self._reserved}
+        self._keys = {name: column for name, column in self._hive.items() if name not in taken}
+        runs = itertools.groupby(self._files, lambda file: (file.schema, file.types_are_inferred))
+        self._unlike = [next(alike) for _, alike in runs]
+
+    def _for_each(
+        self,
+        function: Callable[[Any], Found],
+        items: Sequence[Location | FilePartition],
+        unreadable: dict[str, str],
+    ) -> dict[int, Found]:
+        """By position, in parallel. Those that are skipped go into `unreadable`."""
+
+        def attempt(item: Location | FilePartition) -> Found | FileError:
+            try:
+                return patiently(lambda: function(item))
+            except FileError as error:
+                if self._skips:
+                    return error
+                raise
+
+        answers, found = _in_parallel(attempt, items, any(map(is_url, self.paths))), {}
+        for number, (item, answer) in enumerate(zip(items, answers, strict=True)):
+            if isinstance(answer, FileError):
+                place = item if isinstance(item, Location) else item.file.location
+                unreadable[str(place)] = str(answer)
+            else:
+                found[number] = answer
+        if not found:
+            raise FileError(f"no file can be read; the first: {answers[0]}")
+        return found
 
     def _common_field(self, name: str, strictly: bool) -> pa.Field:
         """A column that nothing reads may differ, so the first look at the schema is not strict."""
         holder = self._files[0]
         field, is_inferred = _field(holder, name, strictly), holder.types_are_inferred
         assert field is not None
-        for file in self._files[1:]:
+        for file in self._unlike[1:]:
             other = _field(file, name, strictly)
             is_inferred &= file.types_are_inferred
             merged = None if other is None else _merged(field, other, is_inferred)
@@ -154,6 +254,29 @@ class FileSource:
             if merged is not None:
                 holder, field = file if merged.type != field.type else holder, merged
         return field
+
+
+def forgiving(source: Source, check: Callable[[Source], object]) -> Source:
+    """The source as it is, if it passes; or else tidied. So no job that works ever changes."""
+    try:
+        check(source)
+    except UsageError as error:
+        problem = str(error)
+        if not isinstance(source, FileSource):
+            raise
+    else:
+        return source
+    blamed = source
+    for lowers_all in (False, True):
+        if tidy := source.tidied(lowers_all):
+            try:
+                check(tidy)
+            except UsageError as error:
+                if not lowers_all:
+                    problem, blamed = str(error), tidy
+            else:
+                return tidy
+    raise UsageError(problem + blamed.advice(problem))
 
 
 def _field(file: InputFile, name: str, strictly: bool) -> pa.Field | None:
@@ -211,10 +334,14 @@ def _survey(schema: pa.Schema, conditions: Sequence[Program], whole: FilePartiti
     return whole.file.survey(whole.stored(schema), conditions)
 
 
-def _in_parallel(function: Callable[[Any], Found], items: Sequence[Any]) -> list[Found]:
+def _in_parallel(
+    function: Callable[[Any], Found], items: Sequence[Any], are_remote: bool
+) -> list[Found]:
     if len(items) == 1:
         return [function(items[0])]
-    threads = ThreadPoolExecutor(min(usable_cores(), 16), "tailrace-inputs")
+    threads = ThreadPoolExecutor(
+        _REMOTE_THREADS if are_remote else min(usable_cores(), _LOCAL_THREADS), "tailrace-inputs"
+    )
     try:
         return list(threads.map(function, items))
     finally:

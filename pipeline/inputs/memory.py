@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,27 +18,38 @@ from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.moments.inputs import CELL_COLUMNS, cell_inputs
 from tailrace.pipeline.inputs.source import Reading, selected
 from tailrace.pipeline.partitions import Extent, Sizing
+from tailrace.pipeline.transport import Kept
+from tailrace.pipeline.watch import lost_partition
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
     table: Table
-    span: range
+    start: int
+    rows: int
+    nbytes: int
 
     @property
-    def rows(self) -> int:
-        return len(self.span)
+    def span(self) -> range:
+        return range(self.rows)
+
+    @property
+    def home(self) -> object:
+        return self  # each is sent to a worker of Dask's choice
 
     def __str__(self) -> str:
-        return f"rows {self.span.start:,} to {self.span.stop:,} of the table"
+        return f"rows {self.start:,} to {self.start + self.rows:,} of the table"
+
+    def cut(self) -> None:
+        return None
 
     def place(self) -> dict[str, Any]:
-        return {"path": None, "start": self.span.start, "stop": self.span.stop}
+        return {"path": None, "start": self.start, "stop": self.start + self.rows}
 
     def sent(self, client: Client) -> Any:
         # Straight to a worker: in a task's arguments it would pass through the scheduler.
-        batch = slice_rows(self.table, self.span.start, self.span.stop)
-        return client.scatter([batch], hash=False, direct=True)[0]
+        batch = slice_rows(self.table, self.start, self.start + self.rows)
+        return client.scatter([Kept(batch)], hash=False, direct=True)[0]
 
 
 class MemorySource:
@@ -55,18 +67,33 @@ class MemorySource:
 
         def partitions(sizing: Sizing) -> list[Batch]:
             spans = list(sizing.cut(Extent(len(table), row_bytes, nowhere, nowhere)))
-            return [Batch(table, span) for span in spans or [range(0)]]
+            return [
+                Batch(table, span.start, len(span), int(len(span) * row_bytes))
+                for span in spans or [range(0)]
+            ]
 
         return Reading(table.schema, len(table), 0, partitions)
 
 
 @dataclass(frozen=True, eq=False)
 class Held:
-    """A table on a worker, for as long as its future lives."""
+    """Rows of a table on a worker, for as long as its future lives."""
 
     future: Any
     number: int
-    rows: int
+    span: range
+    nbytes = 0  # only those that once shared a task can do so again
+
+    @property
+    def rows(self) -> int:
+        return len(self.span)
+
+    @property
+    def home(self) -> object:
+        return self.future.key
+
+    def cut(self) -> None:
+        return None
 
     def __str__(self) -> str:
         return f"persisted partition {self.number}"
@@ -75,13 +102,27 @@ class Held:
         return {"path": None, "start": 0, "stop": self.rows}
 
     def sent(self, client: Client) -> Any:
+        if self.future.status in ("cancelled", "error"):
+            raise lost_partition()
         return self.future
+
+
+def held_partitions(future: Any, numbers: Sequence[int], rows: Sequence[int]) -> list[Held]:
+    """Those that a task's table holds, end to end."""
+    spans = itertools.starmap(range, itertools.pairwise([0, *itertools.accumulate(rows)]))
+    return [Held(future, number, span) for number, span in zip(numbers, spans, strict=True)]
 
 
 @dataclass(frozen=True)
 class HeldSource:
     schema: pa.Schema
     tables: Sequence[Held]
+
+    def futures(self) -> list[Any]:
+        """Whole tables that hold all the rows, in order."""
+        if any(held.future.status in ("cancelled", "error") for held in self.tables):
+            raise lost_partition()
+        return list({held.home: held.future for held in self.tables}.values())
 
     def reading(self, names: Sequence[str], conditions: Sequence[Program]) -> Reading:
         rows = sum(held.rows for held in self.tables)

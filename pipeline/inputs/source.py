@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import pyarrow as pa
@@ -21,6 +21,21 @@ class Partition(Protocol):
     @property
     def rows(self) -> int: ...
 
+    @property
+    def nbytes(self) -> int:
+        """An estimate of its decoded size."""
+
+    @property
+    def span(self) -> range:
+        """Its rows within what is sent."""
+
+    @property
+    def home(self) -> object:
+        """Partitions can share a task if theirs is the same."""
+
+    def cut(self) -> Any:
+        """As JSON, for `Reading.restored`."""
+
     def place(self) -> dict[str, Any]:
         """The report's path, start and stop."""
 
@@ -34,6 +49,8 @@ class Reading(NamedTuple):
     bytes_skipped: int
     # There is always at least one partition, which carries the schema.
     partitions: Callable[[Sizing], Sequence[Partition]]
+    restored: Callable[[Sequence[Any]], Sequence[Partition]] = lambda cuts: ()  # files only
+    unreadable: Mapping[str, str] = {}  # the files that were skipped, and why
 
 
 class Source(Protocol):

@@ -1,35 +1,35 @@
-"""The output folder: parts in input order, then the report, each appearing whole."""
+"""The output folder: parts in input order, and a report that marks it complete."""
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from fsspec.utils import glob_translate
 
 from tailrace.kernels.columns.conform import empty_table
 from tailrace.kernels.errors import FileError, UsageError
+from tailrace.kernels.runtime.urls import storage_errors
 from tailrace.pipeline.outputs import formats
 from tailrace.pipeline.outputs.csv import Csv
 from tailrace.pipeline.outputs.vortex import Vortex
 
 REPORT_NAME = "_report.json"
-_PART = r"part-[0-9]{5,}\."
-_DRAFT = re.compile(rf"\.({_PART}[a-z]+|{re.escape(REPORT_NAME)})\.[0-9a-f]{{32}}\.tmp")
+PART = re.compile(r"part-[0-9]{5,}\.(parquet|vortex|csv)")
+# Release 0.1 kept its drafts beside the parts.
+DRAFT = re.compile(rf"\.({PART.pattern}|{re.escape(REPORT_NAME)})\.[0-9a-f]{{32}}\.tmp")
 
 
 @dataclass(frozen=True)
 class OutputFolder:
     folder: Path
     suffix: str
-    overwrite: bool
     escapes_formulas: bool = True
 
     @property
@@ -38,94 +38,49 @@ class OutputFolder:
             return Csv(self.escapes_formulas)
         return Vortex() if self.suffix == "vortex" else formats.Parquet()
 
-    def part_name(self, index: int, count: int) -> str:
-        return f"part-{index:0{max(5, len(str(count - 1)))}}.{self.suffix}"
+    def part_names(self, count: int) -> list[str]:
+        digits = max(5, len(str(count - 1)))
+        return [f"part-{index:0{digits}}.{self.suffix}" for index in range(count)]
 
-    def check(self, inputs: Sequence[str]) -> None:
+    def names(self) -> list[str]:
+        return sorted(os.listdir(self.folder)) if self.folder.is_dir() else []
+
+    def report(self) -> dict[str, Any] | None:
+        """None if there is none, or it is not one of ours."""
+        try:
+            found = json.loads((self.folder / REPORT_NAME).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+        return found if isinstance(found, dict) and "tailrace_version" in found else None
+
+    def require_apart(
+        self, searched: Sequence[Path], globs: Sequence[str], inputs: Sequence[str]
+    ) -> None:
         if self.folder.exists() and not self.folder.is_dir():
             raise UsageError(
                 f"output.path: {self.folder} is a file; the output is a folder of parts"
             )
-        with naming(self.folder):
-            earlier = self._earlier_output()
-        if both := {os.path.realpath(path) for path in earlier} & set(
-            map(os.path.realpath, inputs)
+        place = self.folder.resolve()
+        # A folder with Vortex files stands for those alone, so other parts in it do no harm.
+        is_harmless = self.suffix != "vortex" and all(path.endswith(".vortex") for path in inputs)
+        part = place / self.part_names(1)[0]
+        reached = [part] if is_harmless else [part, *part.parents]
+        for source in (
+            *(folder for folder in searched if folder in reached),
+            *(g for g in globs if any(re.match(glob_translate(g), str(p)) for p in reached)),
         ):
-            raise UsageError(f"output.path: the output would replace its own input, {min(both)}")
-        if earlier and not self.overwrite:
             raise UsageError(
-                f"output.path: {self.folder} already holds an output; choose another folder, "
-                "or replace it with --overwrite (overwrite=True in Python)"
+                f"output.path: it is inside the input {source}, so the next run would read it"
             )
-
-    def require_apart(self, searched: Sequence[Path], inputs: Sequence[str]) -> None:
-        """A folder with Vortex files stands for those alone, so other parts in it do no harm."""
-        if self.suffix != "vortex" and all(path.endswith(".vortex") for path in inputs):
-            return
-        for folder in searched:
-            if self.folder.resolve().is_relative_to(folder):
-                raise UsageError(
-                    f"output.path: it is inside the input {folder}, so the next run would read it"
-                )
-
-    def prepare(self, inputs: Sequence[str]) -> None:
-        """The report goes first, so that a folder with parts missing never looks complete."""
-        self.check(inputs)
-        with naming(self.folder):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            for path in sorted(self._earlier_output(), key=lambda path: path.name != REPORT_NAME):
-                path.unlink()
-
-    def write_part(self, table: pa.Table, name: str) -> int:
-        """Returns how many cells it had to escape."""
-        with atomically(self.folder / name) as draft:
-            return self.format.write(table, draft)
-
-    def write_report(self, report: Mapping[str, Any]) -> None:
-        with atomically(self.folder / REPORT_NAME) as draft:
-            draft.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
 
     def read_parts(self, report: Mapping[str, Any], schema: pa.Schema) -> list[pa.Table]:
         """What the run of `report` wrote, in the types that the format has no form for too."""
-        with naming(self.folder / REPORT_NAME):
+        with storage_errors(str(self.folder / REPORT_NAME)):
             if json.loads((self.folder / REPORT_NAME).read_bytes()) != report:
                 raise FileError(f"{self.folder} now holds the output of another run")
         parts = []
         empty = {partition["part"] for partition in report["partitions"] if partition["rows"] == 0}
         for name in [name for name in report["parts"] if name not in empty]:
-            with naming(self.folder / name):
+            with storage_errors(str(self.folder / name)):
                 parts.append(self.format.read(self.folder / name, schema))
         return parts or [empty_table(None, schema).to_arrow()]
-
-    def _earlier_output(self) -> list[Path]:
-        """Parts in another format are ours only if the report says so."""
-        if not self.folder.exists():
-            return []
-        suffixes = {self.suffix}
-        with contextlib.suppress(FileNotFoundError, KeyError, TypeError, ValueError):
-            report = json.loads((self.folder / REPORT_NAME).read_bytes())
-            suffixes.add(re.escape(report["config"]["output"]["format"]))
-        ours = re.compile(
-            rf"{_PART}({'|'.join(suffixes)})|{re.escape(REPORT_NAME)}|{_DRAFT.pattern}"
-        )
-        return [path for path in self.folder.iterdir() if ours.fullmatch(path.name)]
-
-
-@contextlib.contextmanager
-def atomically(path: Path) -> Iterator[Path]:
-    # Dask may run a task twice, so each attempt has a draft of its own.
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
-    with naming(path):
-        try:
-            yield draft
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pa.ArrowException) as error:
-        raise FileError(f"{path}: {getattr(error, 'strerror', None) or error}") from None

@@ -17,7 +17,7 @@ from tailrace.kernels.compute import views
 from tailrace.kernels.compute.aggregate import launch as aggregate_launch
 from tailrace.kernels.compute.expressions import codegen as expressions
 from tailrace.kernels.compute.expressions.binder import values_program
-from tailrace.kernels.moments import launch
+from tailrace.kernels.moments import launch, statuses
 from tailrace.kernels.moments.model import launch as model_launch
 from tailrace.kernels.runtime import sources
 from tailrace.kernels.runtime.cache import cached_binary
@@ -93,6 +93,7 @@ def test_every_kernel_compiles(architecture, decode_sources):
         *((text, codegen.OPTIONS) for text in (sources.load(zstd.SOURCE), *decode_sources)),
         *(launch.sum_program(degree) for degree in (None, 0, 9, 24)),
         launch.expect_program(),
+        statuses.program(),
         (sources.load(take.SOURCE), ()),
         *((aggregate_launch.source(name), views.OPTIONS) for name in ("groups", "sums")),
         (random_expressions_source(), views.OPTIONS),

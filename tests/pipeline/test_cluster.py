@@ -100,9 +100,9 @@ def test_ucx_and_rmm_options_go_on_to_dask_cuda(write, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name == "dask_cuda" or None)
     with pytest.raises(tailrace.TailraceError, match=r"cluster\.protocol: .*distributed-ucxx-cu12"):
         tailrace.run(job)
-    started = mock.Mock(side_effect=InterruptedError)
+    started = mock.Mock(side_effect=RuntimeError("enough"))
     monkeypatch.setattr(dask_cuda, "LocalCUDACluster", started)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: True)
-    with pytest.raises(InterruptedError):
+    with pytest.raises(tailrace.TailraceError, match="did not start: enough"):
         tailrace.run(job)
     assert options.items() <= started.call_args.kwargs.items()

@@ -251,7 +251,6 @@ def test_csv_as_people_save_it(on_cpu, tmp_path, monkeypatch, data, options, exp
         ("t.csv", b'a,b\n1,"open\n2,3\n', "ends inside a quoted value"),
         ("t.csv", b"a,a\n1,2\n", "several columns are called 'a'"),
         ("t.csv", b"a,b\n\xe9,1\n", "column 'a' is not utf-8; set input.csv.encoding"),
-        ("t.csv", "a,b\n".encode("utf-16"), "UTF-16"),
         ("t.csv", b"", "Empty CSV"),
         ("t.parquet", b"PAR1 and no more", "magic bytes not found"),
         ("t.arrow", b"ARROW1\0\0", "too small"),

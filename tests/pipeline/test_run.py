@@ -81,7 +81,7 @@ def test_results_stay_on_the_workers_until_asked_for(write, client, backend):
 
     columns = {"x": np.arange(3000), "text": [str(k) for k in range(3000)]}
     result = tailrace.run(job(write(columns), backend), client)
-    assert "Table" in set().union(*client.run(held_types).values())
+    assert "Kept" in set().union(*client.run(held_types).values())
     assert_same(result.to_arrow(), pa.table(columns))
     del result
     deadline = time.monotonic() + 60

@@ -76,6 +76,7 @@ inline void __syncthreads() { emulator::thread_state->barrier(false); }
 inline int __syncthreads_count(int vote) { return emulator::thread_state->barrier(vote); }
 inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
 inline int __syncthreads_and(int vote) { return __syncthreads_count(!vote) == 0; }
+inline void __trap() { emulator::thread_state->trap(); }
 inline void __threadfence() {}
 inline void __threadfence_block() {}
 

@@ -13,7 +13,7 @@ using namespace emulator;
 constexpr unsigned MAX_THREADS = 1024, WARP = 32;
 // The odd kilobyte spreads the stacks' tops over the cache's sets.
 constexpr size_t STACK_BYTES = 257 << 10;
-enum Failure { NONE, DEADLOCK, NO_STACKS };
+enum Failure { NONE, DEADLOCK, NO_STACKS, TRAPPED };
 enum class Waiting { NO, AT_BARRIER, IN_WARP, ENDED };
 
 struct Thread {
@@ -37,6 +37,7 @@ ThreadState state;
 Entry entry;
 void** arguments;
 char* stacks;
+bool trapped;
 
 void wait_while(Waiting reason) {
   if (threads[running].waiting == reason) threads[running].fiber.switch_to(scheduler);
@@ -93,6 +94,11 @@ Exchanged exchange(unsigned mask, unsigned long long offer, unsigned from_lane) 
   return self.result;
 }
 
+void trap() {
+  trapped = true;
+  threads[running].fiber.switch_to(scheduler);
+}
+
 void thread_body() {
   entry(&state, arguments);
   const unsigned warp = running / WARP;
@@ -125,6 +131,7 @@ Failure run_block() {
       state.thread = threads[running].index;
       state.lane = running % WARP;
       scheduler.switch_to(threads[running].fiber);
+      if (trapped) return TRAPPED;
     }
     if (!progressed) return DEADLOCK;
   }
@@ -146,7 +153,8 @@ EMULATOR_EXPORT int emulator_launch(Entry kernel, void** kernel_arguments, const
   entry = kernel;
   arguments = kernel_arguments;
   thread_count = block.x * block.y * block.z;
-  state = {{}, {}, block, grid, 0, shared, barrier, exchange};
+  state = {{}, {}, block, grid, 0, shared, barrier, exchange, trap};
+  trapped = false;
   for (unsigned z = 0; z < grid.z; ++z) {
     for (unsigned y = 0; y < grid.y; ++y) {
       for (unsigned x = 0; x < grid.x; ++x) {

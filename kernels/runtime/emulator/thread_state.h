@@ -20,6 +20,8 @@ struct ThreadState {
   unsigned (*barrier)(bool vote);
   // Waits for the lanes in `mask`.
   Exchanged (*exchange)(unsigned mask, unsigned long long offer, unsigned from_lane);
+  // Ends the launch.
+  void (*trap)();
 };
 
 using Entry = void (*)(const ThreadState*, void** arguments);

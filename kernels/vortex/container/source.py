@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 from typing import Any, TypeAlias
@@ -16,7 +17,7 @@ from tailrace.kernels.vortex.limits import MAX_METADATA_BYTES, Refused, require
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
-_SHORT_READ = "the file ends early or cannot be read; did it change while it was open?"
+_WHOLE, _SHORT, _FAILED = range(3)
 _pread = types.ExternalFunction(
     "pread", types.intp(types.intc, types.uintp, types.intp, types.int64)
 )
@@ -53,19 +54,22 @@ class Source:
 
     def scatter(self, offsets: Ints, lengths: Ints, places: Ints, into: Bytes) -> None:
         """Read ranges to given places of a buffer, without the interpreter's lock."""
-        require(_read_ranges(self._descriptor, offsets, lengths, places, into), _SHORT_READ)
+        outcome = _read_ranges(self._descriptor, offsets, lengths, places, into)
+        if outcome == _FAILED:
+            raise OSError(errno.EIO, "the file system failed a read")
+        require(outcome == _WHOLE, "the file ends early; did it change while it was open?")
 
 
 @compiled(nogil=True)
-def _read_ranges(descriptor: int, offsets: Ints, lengths: Ints, places: Ints, into: Any) -> bool:
+def _read_ranges(descriptor: int, offsets: Ints, lengths: Ints, places: Ints, into: Any) -> int:
     for k in range(len(offsets)):
         if places[k] < 0 or lengths[k] < 0 or places[k] + lengths[k] > len(into):
-            return False
+            return _SHORT
         done = 0
         while done < lengths[k]:
             address = into.ctypes.data + np.uintp(places[k] + done)
             count = _pread(descriptor, address, lengths[k] - done, offsets[k] + done)
             if count <= 0:
-                return False
+                return _FAILED if count else _SHORT
             done += count
-    return True
+    return _WHOLE

@@ -12,7 +12,7 @@ import numpy as np
 
 from tailrace.kernels.columns.offsets import Offsets
 from tailrace.kernels.errors import FileError
-from tailrace.kernels.runtime import sources
+from tailrace.kernels.runtime import sources, stopwatch
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.device import Device, DeviceArray
 from tailrace.kernels.vortex.container.source import Ints
@@ -108,7 +108,10 @@ class LaunchQueue:
     def _compile_in_parallel(self, texts: Sequence[str]) -> None:
         missing = {text for text in texts if not self._device.has_compiled(text, codegen.OPTIONS)}
         if len(missing) > 1:
-            with ThreadPoolExecutor(usable_cores(), "tailrace-compile") as threads:
+            with (
+                stopwatch.stage("compile"),
+                ThreadPoolExecutor(usable_cores(), "tailrace-compile") as threads,
+            ):
                 list(threads.map(lambda text: self._device.compile(text, codegen.OPTIONS), missing))
 
 

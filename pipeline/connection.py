@@ -1,0 +1,238 @@
+"""Finding or starting a run's cluster, and checking its workers before they get any work."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.metadata
+import pkgutil
+import platform
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import dask.config
+from dask.utils import parse_timedelta
+from distributed import Client
+
+import tailrace
+from tailrace.kernels.errors import ClusterError, DeviceError, TailraceError, UsageError
+from tailrace.kernels.runtime.backends import choose_backend, device_for
+from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.kernels.runtime.urls import without_secrets
+from tailrace.pipeline import cluster, config
+from tailrace.pipeline.progress import announce
+from tailrace.pipeline.watch import DEFAULT_TIMEOUT, Watch
+
+_PACKAGES = ("dask", "distributed", "dask-cuda", "numba", "numpy", "pyarrow", "vortex-data")
+_ATTEMPTS = 3
+_GRACE_SECONDS = 2
+
+_checked_schedulers: weakref.WeakSet[Client] = weakref.WeakSet()
+
+
+class WorkerInfo(NamedTuple):
+    backend: str
+    reason: str
+    device: str
+    device_memory: int | None
+    spill_limit: int | None = None  # of the results that dask-cuda keeps on the device
+    versions: Mapping[str, str] = {}
+
+
+class Connection(NamedTuple):
+    client: Client
+    workers: Sequence[WorkerInfo]
+    cores: int | None = None  # each one's share of its machine, if we know it
+    timeout: float = DEFAULT_TIMEOUT
+
+    def watch(self) -> Watch:
+        return Watch(self.client, self.timeout)
+
+
+@contextlib.contextmanager
+def connected(settings: config.Cluster, client: Client | None, rows: int) -> Iterator[Connection]:
+    """To `client`, or the scheduler of the settings, or else a new cluster fit for so many rows."""
+    timeout = settings.timeout or DEFAULT_TIMEOUT
+    if client is not None:
+        yield _announced(connect(client, settings.backend, timeout))
+    elif settings.scheduler:
+        with _scheduler_client(settings.scheduler, timeout) as own:
+            connection = connect(own, settings.backend, timeout, settings.workers or 1)
+            try:
+                yield _announced(connection)
+            finally:
+                _leave(connection)
+    else:
+        backend, reason = choose_backend(settings.backend)
+        count = cluster.worker_count(backend, settings.workers, rows)
+        announce(f"Backend: {backend} ({reason}), {count} worker{'s' * (count > 1)}")
+        options = cluster.local_options(settings, backend)
+        address = settings.dashboard_address
+        with cluster.local_client(
+            backend == "cuda", count, address, for_one_run=True, **options
+        ) as own:
+            announce(f"Dashboard: {own.dashboard_link}")
+            yield own_connection(own, backend, reason, timeout)
+
+
+def connect(
+    client: Client, backend: str, timeout: float = DEFAULT_TIMEOUT, count: int = 1
+) -> Connection:
+    """With every worker's backend built."""
+    if not isinstance(client, Client):
+        raise UsageError(f"client must be a distributed.Client; got {type(client).__name__}")
+    watch = Watch(client, timeout)
+    if client not in _checked_schedulers or client.status != "running":
+        watch.wait_for_workers(count)
+        _check_scheduler(client)
+    answers = _started_workers(watch, backend)
+    problems = {
+        address: _diagnosis(client, address, answer)
+        for address, answer in answers.items()
+        if not isinstance(answer, WorkerInfo)
+    }
+    if not problems and len({worker.backend for worker in answers.values()}) > 1:
+        problems = {
+            address: f"it has no usable GPU, but others have ({worker.reason})"
+            for address, worker in answers.items()
+            if worker.backend == "cpu"
+        }
+    if problems:
+        lines = "".join(f"\n  {address}: {problem}" for address, problem in problems.items())
+        raise ClusterError(f"{len(problems)} of {len(answers)} workers cannot run the job:{lines}")
+    return Connection(client, list(answers.values()), None, timeout)
+
+
+def own_connection(
+    client: Client, backend: str, reason: str, timeout: float = DEFAULT_TIMEOUT
+) -> Connection:
+    """To a cluster that we started on this machine."""
+    _checked_schedulers.add(client)
+    workers = [info._replace(reason=reason) for info in connect(client, backend, timeout).workers]
+    # dask-cuda binds each worker to the cores near its GPU.
+    cores = None if backend == "cuda" else max(usable_cores() // len(workers), 1)
+    return Connection(client, workers, cores, timeout)
+
+
+def expected_workers(settings: config.Cluster, rows: int) -> Sequence[WorkerInfo]:
+    """Those that a run would have. No cluster is started, and no CUDA context made."""
+    if settings.scheduler:
+        with connected(settings, None, rows) as connection:
+            return connection.workers
+    backend, reason = choose_backend(settings.backend)
+    device = device_for(backend) if backend == "cuda" else None
+    name, memory = (device.name, device.total_memory) if device else ("CPU", None)
+    count = cluster.worker_count(backend, settings.workers, rows)
+    return [WorkerInfo(backend, reason, name, memory)] * count
+
+
+def start_backend(requested: str, version: str, dask_worker: Any) -> WorkerInfo:
+    """Builds the worker's device, which later tasks find in the process's cache."""
+    if version != tailrace.__version__:
+        raise ClusterError("its version differs")
+    backend, reason = choose_backend(requested)
+    device = device_for(backend)
+    if device is None:
+        return WorkerInfo(backend, reason, "CPU", None, None, _versions())
+    if not dask_worker.nanny and (fault := device.fault()):  # with one, its first task restarts it
+        raise DeviceError(f"its device is unusable ({fault}); restart it")
+    limit = getattr(getattr(dask_worker.data, "device_buffer", None), "n", None)
+    versions = _versions() | device.versions()
+    return WorkerInfo(backend, reason, device.name, device.total_memory, limit, versions)
+
+
+def _started_workers(watch: Watch, backend: str) -> dict[str, Any]:
+    for _ in range(_ATTEMPTS):
+        try:
+            answers: dict[str, Any] = watch.client.run(
+                start_backend, backend, tailrace.__version__, on_error="return"
+            )
+        except OSError as error:
+            raise ClusterError(f"the connection to the scheduler was lost: {error}") from None
+        dying = [address for address, found in answers.items() if isinstance(found, OSError)]
+        if answers and not dying:
+            return answers
+        watch.wait_for_workers(without=dying)
+    raise ClusterError("the cluster's workers keep dying as they start")
+
+
+def _diagnosis(client: Client, address: str, error: Exception) -> str:
+    """Asks through the standard library alone, since the worker may lack everything else."""
+    asked = pkgutil.resolve_name, "tailrace:__version__"
+    version = client.run(*asked, workers=[address], on_error="return")[address]
+    return _version_problem(version) or (
+        str(error) if isinstance(error, TailraceError) else f"{type(error).__name__}: {error}"
+    )
+
+
+def _check_scheduler(client: Client) -> None:
+    """It unpickles our tasks too."""
+    try:
+        version = client.run_on_scheduler(pkgutil.resolve_name, "tailrace:__version__")
+    except (AttributeError, ImportError) as error:
+        version = error
+    if problem := _version_problem(version):
+        raise ClusterError(f"the scheduler cannot run the job: {problem}")
+    _checked_schedulers.add(client)
+
+
+def _version_problem(version: object) -> str:
+    if isinstance(version, Exception):
+        return f"Tailrace is not installed there ({version})"
+    if version != tailrace.__version__:
+        return f"it has Tailrace {version}, and this process has {tailrace.__version__}"
+    return ""
+
+
+@contextlib.contextmanager
+def _scheduler_client(address: str, timeout: float) -> Iterator[Client]:
+    patience = min(timeout, parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
+    connecting: Future[Client] = Future()
+
+    def start() -> None:
+        try:
+            connecting.set_result(Client(address, timeout=patience, set_as_default=False))
+        except Exception as error:
+            connecting.set_exception(error)
+
+    # Dask's timeout does not cover a peer that accepts the connection and then says nothing.
+    threading.Thread(target=start, daemon=True).start()
+    try:
+        client = connecting.result(patience + _GRACE_SECONDS)
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        cause = f"{error}; {error.__cause__}" if error.__cause__ else str(error) or "no answer"
+        where = f"cluster.scheduler: cannot connect to {address}"
+        raise ClusterError(without_secrets(f"{where}: {cause}")) from None
+    with client:
+        yield client
+
+
+def _announced(connection: Connection) -> Connection:
+    first, count = connection.workers[0], len(connection.workers)
+    announce(f"Backend: {first.backend} ({first.reason}), {count} worker{'s' * (count > 1)}")
+    announce(f"Dashboard: {connection.client.dashboard_link}")
+    return connection
+
+
+def _leave(connection: Connection) -> None:
+    """Gives the pools' memory back to the cluster's other users."""
+    client, backend = connection.client, connection.workers[0].backend
+    if backend == "cuda" and client.status == "running":
+        with contextlib.suppress(OSError):
+            client.run(_release_memory, on_error="ignore", callback_timeout=connection.timeout)
+
+
+def _release_memory() -> None:
+    tailrace.device("cuda").release_memory()
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    found = {"tailrace": tailrace.__version__, "python": platform.python_version()}
+    for name in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found

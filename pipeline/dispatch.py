@@ -1,0 +1,160 @@
+"""Keeping a few tasks in flight, and trying them again when workers die.
+
+Dask blames a death on every task that was queued on the worker. So a task that has seen two deaths
+runs alone, and only then can it be found guilty.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from distributed import KilledWorker
+
+from tailrace.kernels.errors import DeviceLostError, TailraceError
+from tailrace.pipeline.endings import Summary
+from tailrace.pipeline.usage import Tally
+from tailrace.pipeline.watch import Watch, as_ours
+
+_TASKS_PER_WORKER = 2
+GUILTY_DEATHS = 3
+
+
+class Partial(NamedTuple):
+    """An aggregate of some partitions."""
+
+    numbers: Sequence[int]
+    tally: Tally
+    table: Path | Any  # where it is saved, or its future
+    level: int = 0  # in the tree of merges
+
+
+@dataclass(eq=False)
+class Task:
+    numbers: Sequence[int]  # of its partitions
+    inputs: Sequence[Partial] = ()  # for a merge
+    is_last: bool = False
+    deaths: int = 0
+    has_lost_a_device: bool = False
+
+    @property
+    def is_divisible(self) -> bool:
+        return len(self.numbers) > 1 and not self.inputs
+
+
+class Attempt(NamedTuple):
+    task: Task
+    summary: Any  # a future
+    table: Any  # the future of what it keeps, or None
+    is_alone: bool = False
+
+
+class Done(NamedTuple):
+    task: Task
+    summary: Summary
+    table: Any
+
+
+class Failed(NamedTuple):
+    task: Task
+    error: TailraceError
+
+
+class Killed(NamedTuple):
+    """It keeps killing workers; or, if it is divisible, one of its partitions may have."""
+
+    task: Task
+
+
+class Lost(NamedTuple):
+    """A merge whose inputs are gone."""
+
+    task: Task
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        watch: Watch,
+        workers: int,
+        submit: Callable[[Task], Attempt],
+        on_retry: Callable[[Task, str], None],
+    ) -> None:
+        self.waiting: deque[Task] = deque()
+        self.horizon = sys.maxsize  # no later partition is started
+        self.window: int | None = None
+        self._watch, self._workers = watch, workers
+        self._submit, self._on_retry = submit, on_retry
+        self._running: dict[Future[Any], Attempt] = {}
+        self._suspects: list[Task] = []
+        self._has_found_a_cause = False
+
+    def __len__(self) -> int:
+        return len(self.waiting) + len(self._running) + len(self._suspects)
+
+    def fill(self) -> None:
+        if self._suspects or any(attempt.is_alone for attempt in self._running.values()):
+            return
+        workers = self._watch.worker_count or self._workers
+        while self.waiting and len(self._running) < (self.window or workers * _TASKS_PER_WORKER):
+            if self.waiting[0].numbers[0] > self.horizon:
+                return
+            self._start(self.waiting.popleft())
+
+    def next(self) -> Done | Failed | Killed | Lost:
+        while True:
+            self.fill()
+            if not self._running:
+                # The first is the likeliest, and need not run again if all the others pass.
+                self._suspects.sort(key=lambda task: task.numbers[0])
+                task = self._suspects.pop()
+                if task.deaths >= GUILTY_DEATHS and not (self._suspects or self._has_found_a_cause):
+                    self._has_found_a_cause = True
+                    return Killed(task)
+                self._start(task, is_alone=True)
+            fetch = self._watch.first(self._running)
+            if event := self._settle(self._running.pop(fetch), fetch.result()):
+                return event
+
+    def _start(self, task: Task, is_alone: bool = False) -> None:
+        attempt = self._submit(task)._replace(is_alone=is_alone)
+        self._running[self._watch.fetch(attempt.summary)] = attempt
+
+    def _settle(self, attempt: Attempt, found: Any) -> Done | Failed | Killed | Lost | None:
+        task = attempt.task
+        if isinstance(found, Summary):
+            return Done(task, found, attempt.table)
+        if isinstance(found, CancelledError | KilledWorker):
+            return self._after_death(attempt, found)
+        if isinstance(found, DeviceLostError) and found.restarting:
+            self._has_found_a_cause = True
+            self._watch.wait_for_workers(without=[found.restarting])
+            if not task.has_lost_a_device:
+                task.has_lost_a_device = True
+                self._on_retry(task, "a device fault restarted a worker")
+                self.waiting.appendleft(task)
+                return None
+        return Failed(task, as_ours(found))
+
+    def _after_death(self, attempt: Attempt, error: Exception) -> Killed | Lost | None:
+        task, own = attempt.task, [future.key for future in attempt[1:3] if future]
+        self._watch.check()  # losing the scheduler cancels futures too
+        if task.inputs and not (isinstance(error, KilledWorker) and error.task in own):
+            return Lost(task)
+        task.deaths += error.allowed_failures + 1 if isinstance(error, KilledWorker) else 1
+        if attempt.is_alone and task.deaths >= GUILTY_DEATHS:
+            self._has_found_a_cause = True
+            return Killed(task)
+        self._on_retry(task, "a worker died")
+        if task.is_divisible:
+            return Killed(task)
+        if task.deaths == 1:
+            self.waiting.appendleft(task)
+        else:
+            self._suspects.append(task)
+        return None

@@ -1,0 +1,99 @@
+"""All that decides what a job writes, so that a run continues only its own work."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tailrace.kernels.runtime.urls import is_url, without_secrets
+from tailrace.pipeline import config
+from tailrace.pipeline.inputs.files import FileSource
+from tailrace.pipeline.plan import Plan
+
+_SHOWN_CHANGES = 8
+
+
+def fingerprint(
+    plan: Plan,
+    reading: config.Reading,
+    steps: Sequence[config.Step],
+    output: config.Output,
+    folder: Path,
+) -> dict[str, Any]:
+    """Defaults are left out, so that a later release's new keys are no change.
+
+    Paths are relative to the output's `folder`, so that the two can move together.
+    """
+    files = None
+    if isinstance(plan.source, FileSource):
+        files = {
+            _relative(path, folder): [*stamp, without_secrets(path) not in plan.reading.unreadable]
+            for path, stamp in plan.source.stamps().items()
+        }
+    digests = [getattr(step, "digest", None) for step in plan.steps]
+    return {
+        "files": files,
+        "input": _settings(reading, "path", "storage_options"),
+        "steps": [
+            {"settings": _settings(s), "code": d} for s, d in zip(steps, digests, strict=True)
+        ],
+        "output": _settings(output, "path"),
+    }
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], folder: Path) -> list[str]:
+    changes = [*_settings_changes(old, new), *_file_changes(old["files"], new["files"], folder)]
+    hidden = len(changes) - _SHOWN_CHANGES
+    return changes[:_SHOWN_CHANGES] + [f"and {hidden:,} more things have changed"] * (hidden > 0)
+
+
+def _settings_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    for section in ("input", "output"):
+        for key in sorted({*old[section], *new[section]}):
+            yield from _change(f"{section}.{key}", old[section].get(key), new[section].get(key))
+    if len(old["steps"]) != len(new["steps"]):
+        yield f"the number of steps has changed from {len(old['steps'])} to {len(new['steps'])}"
+        return
+    for number, (was, now) in enumerate(zip(old["steps"], new["steps"], strict=True)):
+        changes = list(_change(f"steps.{number}", was["settings"], now["settings"]))
+        yield from changes
+        if was["code"] != now["code"] and not changes:
+            yield f"the code of steps.{number}.{next(iter(now['settings']))} has changed"
+
+
+def _change(key: str, old: object, new: object) -> Iterator[str]:
+    # As text, because the order of a step's entries matters.
+    was, now = ("its default" if value is None else json.dumps(value) for value in (old, new))
+    if was != now:
+        yield f"{key} has changed from {was[:200]} to {now[:200]}"
+
+
+def _file_changes(
+    old: Mapping[str, Any] | None, new: Mapping[str, Any] | None, folder: Path
+) -> Iterator[str]:
+    if old is None or new is None:
+        yield "its input may have changed: only a job that reads files can be resumed"
+        return
+    for name in {**old, **new}:
+        path = name if is_url(name) else os.path.normpath(folder.resolve() / name)
+        if name not in old or name not in new:
+            yield f"the input {path} {'was added' if name in new else 'is gone'}"
+        elif old[name][:2] != new[name][:2]:
+            yield f"the input {path} has changed"
+        elif old[name] != new[name]:
+            yield f"the input {path} can {'now' if new[name][2] else 'no longer'} be opened"
+    if old.keys() == new.keys() and list(old) != list(new):
+        yield "the order of the inputs has changed"
+
+
+def _relative(path: str, folder: Path) -> str:
+    if is_url(path):
+        return without_secrets(path)
+    return os.path.relpath(os.path.realpath(path), folder.resolve())
+
+
+def _settings(section: config.Section, *left_out: str) -> dict[str, Any]:
+    return section.model_dump(mode="json", exclude_defaults=True, exclude=set(left_out))

@@ -1,0 +1,51 @@
+"""Files that appear whole, and survive a power cut."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from tailrace.kernels.errors import WriteError
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        if isinstance(error, MemoryError):
+            raise
+        raise WriteError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def flush(path: Path) -> int:
+    """A file or a folder. Returns its size. Network file systems report a full disk only now."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+                raise
+        return os.fstat(descriptor).st_size
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def atomically(path: Path, drafts: Path | None = None) -> Iterator[Path]:
+    draft = (drafts or path.parent) / f".{path.name}.{uuid.uuid4().hex}.tmp"
+    with writing(path):
+        try:
+            yield draft
+            flush(draft)
+            draft.replace(path)
+            flush(path.parent)
+        finally:
+            draft.unlink(missing_ok=True)

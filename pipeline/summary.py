@@ -1,0 +1,89 @@
+"""What the command line says about a run: its plan before, or its report after."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.pipeline.connection import expected_workers
+from tailrace.pipeline.progress import rates
+from tailrace.pipeline.runner import Run
+from tailrace.pipeline.text import aligned, printable
+
+_SHOWN_PARTITIONS = 40
+
+
+def dry_run(run: Run) -> str:
+    plan, delivery = run.plan, run.delivery
+    if delivery:
+        delivery.inspect()
+        if delivery.complete_report:
+            return printable(f"{delivery.output.folder} is complete; there is nothing to do")
+    workers = expected_workers(run.settings, plan.reading.rows)
+    partitions, groups = run.layout(workers)
+    tasks = {number: str(task) for task, group in enumerate(groups) for number in group}
+    listed = [("partition", "task", "rows", "decoded MB", "")] + [
+        (str(k), tasks.get(k, "done"), f"{item.rows:,}", f"{item.nbytes / 1e6:,.1f}", str(item))
+        for k, item in enumerate(partitions[:_SHOWN_PARTITIONS])
+    ]
+    hidden = len(partitions) - _SHOWN_PARTITIONS
+    blocks = [
+        "Plan\n" + "\n".join(f"  {printable(line)}" for line in _plan_lines(run)),
+        f"Input schema\n{_schema(plan.reading.schema)}",
+        f"Result schema\n{_schema(plan.schema)}",
+        f"{_count(len(partitions), 'partition')} in {_count(len(groups), 'task')}, for "
+        f"{_count(len(workers), 'worker')} on the {workers[0].backend} backend\n"
+        + aligned(listed, ">>>><")
+        + f"\n... and {hidden:,} more" * (hidden > 0),
+    ]
+    return "\n\n".join(blocks)
+
+
+def closing(report: Mapping[str, Any], where: str) -> Iterator[str]:
+    seconds, resumed = report["seconds"], report.get("resumed", {}).get("partitions")
+    yield f"Done in {seconds:.1f} s: {report['rows']:,} rows, {where}"
+    read = f"{report['input_rows']:,} rows and {report['bytes_read'] / 1e6:,.1f} MB"
+    speed = rates(report["input_rows"], report["bytes_read"], seconds)
+    pace = f"{resumed:,} were done before" if resumed else f"{speed} overall"
+    yield f"  Read {read} in {_count(len(report['partitions']), 'partition')}; {pace}"
+    stages = (f"{name} {spent:,.2f}" for name, spent in report["stage_seconds"].items())
+    if report["stage_seconds"]:
+        yield f"  Seconds on the workers: {', '.join(stages)}"
+    for step, counts in report["status_counts"].items():
+        if others := [
+            f"{n:,} with status {status}" for status, n in counts.items() if status != "0"
+        ]:
+            yield f"  Rows that {step} could not compute: {', '.join(others)}"
+    if any((retries := report["retries"]).values()):
+        yield (
+            f"  Tried again: {_count(retries['reads'], 'read')}, {_count(retries['tasks'], 'task')}"
+            f"; {_count(retries['splits'], 'split')} for lack of memory"
+        )
+    if report["skipped"]:
+        yield f"  SKIPPED: {len(report['skipped']):,} partitions or files, which the result lacks"
+
+
+def _plan_lines(run: Run) -> Iterator[str]:
+    reading = run.plan.reading
+    ruled_out = f"; statistics rule out {reading.bytes_skipped:,} bytes"
+    columns = _count(len(reading.schema), "column")
+    yield f"read {reading.rows:,} rows of {columns}{ruled_out * bool(reading.bytes_skipped)}"
+    yield from (f"skip {cause}" for cause in reading.unreadable.values())
+    for step in run.steps:
+        ((name, options),) = step.model_dump(mode="json", exclude_none=True).items()
+        yield f"{name} {json.dumps(options, ensure_ascii=False)}"
+    if run.delivery:
+        yield f"write {run.delivery.output.suffix} to {run.delivery.output.folder}"
+
+
+def _schema(schema: pa.Schema | None) -> str:
+    if schema is None or not schema.names:
+        return "  known only once the map step has run" if schema is None else "  no columns"
+    return aligned([("", field.name, str(field.type)) for field in schema], "<<<")
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

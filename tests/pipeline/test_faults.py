@@ -1,0 +1,235 @@
+"""Workers that die, partitions that fail, and reads that need another try."""
+
+import contextlib
+import functools
+import http.server
+import os
+import signal
+import threading
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support.jobs import Job, finished, started, wait_until
+
+import tailrace
+from tailrace.kernels.runtime import transient
+from tailrace.pipeline.cluster import local_client
+
+SKIP = {"on_error": "skip"}
+
+
+@pytest.fixture(scope="module")
+def doomed_clients():
+    """A cluster of each kind, as a run would start it, whose workers tests may kill."""
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def get(on_gpus):
+            count = 1 if on_gpus else 2
+            return stack.enter_context(
+                local_client(on_gpus, count, "127.0.0.1:0", for_one_run=True)
+            )
+
+        yield get
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("aggregates", [False, True])
+def test_a_killed_worker_changes_nothing(tmp_path, doomed_clients, aggregates, backend):
+    job, client = Job(tmp_path, 20, aggregates, backend), doomed_clients(backend == "cuda")
+    job.order(10, "wait")
+
+    def kill():
+        os.kill(job.worker_at(10), signal.SIGKILL)
+        job.order(10, None)
+
+    threading.Thread(target=kill).start()
+    report = tailrace.run(job.path, client).report
+    assert job.written() == job.expected()
+    assert sorted(os.listdir(job.out)) == ["_report.json", *report["parts"]]
+    assert report["retries"]["tasks"] > 0
+    assert (report["input_rows"], report["skipped"]) == (2000, [])
+
+
+def test_partial_aggregates_and_batches_that_die_with_their_worker_are_made_again(
+    tmp_path, doomed_clients
+):
+    job, client = Job(tmp_path, 20, aggregates=True), doomed_clients(False)
+    client.wait_for_workers(2)
+    job.order(15, "crash once")
+    rows = tailrace.scan(job.table, client=client, backend="cpu", partition_rows=100)
+    sums = rows.map(f"{tmp_path}/hook.py:hook").aggregate("k", x="sum(x)", rows="count(*)")
+    assert sums.to_arrow().to_pydict() == job.expected()
+
+
+def test_a_bad_partition_fails_the_run_with_one_message(tmp_path):
+    job = Job(tmp_path)
+    job.order(5, "raise")
+    result = job.run()
+    assert result.returncode == 1
+    assert f"raised an error: (in rows 500 to 600 of {tmp_path}/in.vortex)" in result.stderr
+    assert result.stderr.count("RuntimeError: a bad value") == 1
+    assert "distributed" not in result.stderr
+    assert result.stderr.endswith("--resume does the rest\n")
+    assert not (job.out / "_report.json").exists()
+
+
+def test_a_partition_that_kills_its_worker_is_named(tmp_path, doomed_clients):
+    job = Job(tmp_path)
+    job.order(5, "crash")
+    with pytest.raises(tailrace.TailraceError, match=r"killed its worker.*rows 500 to 600 of .*in"):
+        tailrace.run(job.path, doomed_clients(False))
+
+
+def test_skipping_loses_only_the_guilty(tmp_path):
+    job = Job(tmp_path, 40, aggregates=True)
+    job.order(6, "crash")
+    job.order(22, "raise")
+    result = job.run("--set", "on_error=skip")
+    assert result.returncode == 3, result.stderr
+    assert "SKIPPED: 2 " in result.stderr
+    assert job.written() == job.expected(without=[6, 22])
+    crashed, raised = job.report()["skipped"]
+    assert (crashed["start"], crashed["stop"], raised["start"]) == (600, 700, 2200)
+    assert "killed its worker" in crashed["cause"]
+    assert "a bad value" in raised["cause"]
+    assert job.report()["input_rows"] == 3800
+
+
+def test_skipped_partitions_and_files_are_listed_and_can_be_tried_again(tmp_path, cluster_clients):
+    job, client = Job(tmp_path), cluster_clients(False)
+    (tmp_path / "torn.vortex").write_bytes((tmp_path / "in.vortex").read_bytes()[:-9])
+    overrides = {"input.path": "*.vortex", **SKIP}
+    job.order(3, "raise")
+    result = tailrace.run(job.path, client, overrides=overrides)
+    assert result.to_arrow().to_pydict() == job.written() == job.expected(without=[3])
+    torn, bad = result.report["skipped"]
+    assert (torn["path"], torn["start"], bad["start"]) == (f"{tmp_path}/torn.vortex", None, 300)
+    assert "truncated" in torn["cause"]
+    job.order(3, None)
+    job.forget_calls()
+    assert tailrace.run(job.path, client, overrides=overrides, resume=True).report["skipped"] == [
+        torn
+    ]
+    assert (job.written(), [number for number, _ in job.calls()]) == (job.expected(), [3])
+
+
+def test_what_is_no_partitions_fault_is_not_skipped(tmp_path, cluster_clients):
+    job, client = Job(tmp_path, 2, aggregates=True), cluster_clients(False)
+    with pytest.raises(tailrace.TailraceError, match=r"^steps\.1\.aggregate: .*no column 'kk'"):
+        tailrace.run(job.path, client, overrides={"steps.1.aggregate.by": "kk", **SKIP})
+    job.order(0, "raise")
+    job.order(1, "raise")
+    with pytest.raises(tailrace.TailraceError, match="every partition failed"):
+        tailrace.run(job.path, client, overrides=SKIP)
+    assert not job.out.exists()
+
+
+def test_a_poisoned_context_restarts_its_worker(tmp_path, doomed_clients, kernel_backend):
+    job, client = Job(tmp_path, 4, backend=kernel_backend), doomed_clients(kernel_backend == "cuda")
+    job.order(1, "poison")
+    with pytest.raises(tailrace.TailraceError, match=r"rows 100 to 200 .* device unusable"):
+        tailrace.run(job.path, client)
+    poisoned = {process for number, process in job.calls() if number == 1}
+    assert len(poisoned) == 2
+    job.order(1, None)
+    tailrace.run(job.path, client, resume=True)
+    assert job.written() == job.expected()
+    assert not poisoned & set(client.run(os.getpid).values())
+
+
+def test_a_cluster_without_workers_ends_the_run(tmp_path):
+    job = Job(tmp_path)
+    job.order(4, "wait")
+    with local_client(False, 1, "127.0.0.1:0") as client:
+
+        def retire():
+            job.worker_at(4)
+            client.cluster.scale(0)
+
+        threading.Thread(target=retire).start()
+        for message in ("has had no workers for 1 s", "after 1 s, the cluster has no workers"):
+            with pytest.raises(tailrace.TailraceError, match=message):
+                tailrace.run(job.path, client, overrides={"cluster.timeout": 1}, resume=True)
+
+
+def test_an_unguarded_script_survives_a_restart_and_the_loss_of_its_cluster(tmp_path):
+    job = Job(tmp_path, 2)
+    job.order(1, "crash once")
+    (tmp_path / "script.py").write_text("""
+import distributed, tailrace
+print("begun", flush=True)
+rows = tailrace.scan("in.vortex", backend="cpu", partition_rows=100).map("hook:hook")
+print(len(rows.to_arrow()))
+cluster = distributed.default_client().cluster
+for nanny in list(cluster.workers.values()):
+    cluster.sync(nanny.close)
+print(len(rows.to_arrow()))
+""")
+    one_core = {"preexec_fn": lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])}
+    with started("script.py", cwd=tmp_path, **one_core) as process:
+        result = finished(process)
+    assert (result.returncode, result.stdout) == (0, "begun\n200\n200\n"), result.stderr
+
+
+def test_a_persisted_batch_that_is_gone_is_reported(doomed_clients):
+    client = doomed_clients(False)
+    held = tailrace.scan({"n": np.arange(5)}, client=client, backend="cpu").persist()
+    wait_until(lambda: sum(map(len, client.has_what().values())) == 1)
+    (holder,) = (address for address, keys in client.has_what().items() if keys)
+    os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
+    for action in (held.gather, held.filter("n > 0").to_arrow):
+        with pytest.raises(tailrace.TailraceError, match="persisted partition was lost"):
+            action()
+
+
+@pytest.fixture
+def flaky(tmp_path):
+    """Serves `tmp_path`, but answers 503 to as many requests as `failures` says."""
+    pytest.importorskip("aiohttp")
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            data = (tmp_path / self.path[1:]).read_bytes()
+            first, _, last = self.headers.get("Range", "bytes=0-")[6:].partition("-")
+            status, data = 206 if last else 200, data[int(first) : int(last or len(data)) + 1]
+            if server.failures:
+                server.failures, status, data = server.failures - 1, 503, b""
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(data)))
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(data)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.failures, server.url = 0, f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("name", ["table.vortex", "table.parquet"])
+def test_a_passing_read_error_is_retried(
+    flaky, write, tmp_path, cluster_clients, name, monkeypatch
+):
+    monkeypatch.setattr(transient, "PAUSES", (0, 0, 0))
+    table = pa.table({"n": np.arange(500)})
+    write(table)
+    pq.write_table(table, tmp_path / "table.parquet")
+    scan = functools.partial(tailrace.scan, client=cluster_clients(False), backend="cpu")
+    flaky.failures = 4
+    prepared = scan(f"{flaky.url}/{name}")._prepare()
+    flaky.failures = 2
+    result = prepared.execute(cluster_clients(False))
+    assert result.to_arrow()["n"] == table["n"]
+    assert result.report["retries"]["reads"] > 0
+    flaky.failures = 1000
+    with pytest.raises(tailrace.TailraceError, match=rf"{name}: 503.*\(tried 4 times\)"):
+        scan(f"{flaky.url}/{name}")
