@@ -41,7 +41,8 @@ def pruned(
         return ranges, 0
     statistics = of_file(file, tested)
     starts, is_possible = possible_zones(conditions, statistics)
-    if is_possible.any():
+    # In a file of one chunk, zones seldom rule out more, and reading them costs as much as it does.
+    if is_possible.any() and (file.has_chunks or len(statistics) < len(tested)):
         zoned = {column.name: of_zones(file, column) for column in tested}
         statistics |= {name: found for name, found in zoned.items() if found}
         starts, is_possible = possible_zones(conditions, statistics)

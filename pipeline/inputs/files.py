@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,10 +20,9 @@ from tailrace.kernels.columns.types import common_column
 from tailrace.kernels.compute.expressions.program import Instruction, Program
 from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
 from tailrace.kernels.errors import FileError, UsageError
-from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.runtime.transient import patiently
-from tailrace.kernels.runtime.urls import file_name, is_url
+from tailrace.kernels.runtime.urls import file_name
 from tailrace.pipeline import config
 from tailrace.pipeline.inputs import arrow, csv
 from tailrace.pipeline.inputs.discovery import (
@@ -35,6 +33,7 @@ from tailrace.pipeline.inputs.discovery import (
     warn_of_unfinished,
 )
 from tailrace.pipeline.inputs.file import InputFile, Location, Survey
+from tailrace.pipeline.inputs.parallel import in_parallel
 from tailrace.pipeline.inputs.parquet import ParquetInput
 from tailrace.pipeline.inputs.source import Reading, Source, selected
 from tailrace.pipeline.inputs.vortex import VortexInput
@@ -49,8 +48,6 @@ _READERS: dict[str, Callable[[Location], InputFile]] = {
     "parquet": ParquetInput,
     "arrow": arrow.ArrowInput,
 }
-_LOCAL_THREADS = 16
-_REMOTE_THREADS = 32
 _NEVER = Program((Instruction("literal", pa.bool_(), detail=0),), (0,))
 
 
@@ -228,7 +225,7 @@ class FileSource:
                     return error
                 raise
 
-        answers, found = _in_parallel(attempt, items, any(map(is_url, self.paths))), {}
+        answers, found = in_parallel(attempt, items), {}
         for number, (item, answer) in enumerate(zip(items, answers, strict=True)):
             if isinstance(answer, FileError):
                 place = item if isinstance(item, Location) else item.file.location
@@ -332,17 +329,3 @@ def _survey(schema: pa.Schema, conditions: Sequence[Program], whole: FilePartiti
     if statistics and not possible_zones(conditions, statistics)[1].any():
         conditions = [_NEVER]
     return whole.file.survey(whole.stored(schema), conditions)
-
-
-def _in_parallel(
-    function: Callable[[Any], Found], items: Sequence[Any], are_remote: bool
-) -> list[Found]:
-    if len(items) == 1:
-        return [function(items[0])]
-    threads = ThreadPoolExecutor(
-        _REMOTE_THREADS if are_remote else min(usable_cores(), _LOCAL_THREADS), "tailrace-inputs"
-    )
-    try:
-        return list(threads.map(function, items))
-    finally:
-        threads.shutdown(cancel_futures=True)

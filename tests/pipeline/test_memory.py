@@ -2,6 +2,8 @@
 
 import contextlib
 import shutil
+import threading
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,7 @@ from support.jobs import wait_until
 import tailrace
 from tailrace.pipeline.cluster import local_client
 from tailrace.pipeline.demo import subject_cells
+from tailrace.pipeline.inputs.parallel import in_parallel
 
 MIB = 1 << 20
 
@@ -155,3 +158,16 @@ def test_small_files_share_tasks_but_stay_partitions(write, tmp_path, client, ba
     assert held.map(lambda table: {"rows": [len(table)]}).to_arrow()["rows"].to_pylist() == [3] * 96
     assert held.to_dask_array("k").compute(scheduler=client).tolist() == expected["k"]
     assert held.aggregate(total="sum(k * n)").to_arrow()["total"][0].as_py() == 6 * 95 * 48
+
+
+@pytest.mark.parametrize("count", [8, 200])
+def test_slow_footers_are_read_in_parallel(count):
+    last_ones = threading.Barrier(8, timeout=60)
+
+    def opened(number):
+        time.sleep(0.05)
+        if number >= count - 8:
+            last_ones.wait()
+        return number
+
+    assert in_parallel(opened, range(count)) == list(range(count))

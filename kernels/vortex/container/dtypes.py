@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -73,7 +74,15 @@ _UNITS = ("ns", "us", "ms", "s", "days")
 
 
 def parse_dtype(data: bytes) -> DType:
+    return (_parse_common if len(data) <= _CACHED_BYTES else _parse)(data)
+
+
+def _parse(data: bytes) -> DType:
     return _Parser().parse(FlatTable(data), 0)
+
+
+_CACHED_BYTES = 1 << 16
+_parse_common = functools.lru_cache(16)(_parse)  # a data set's files mostly share one schema
 
 
 class _Parser:

@@ -64,6 +64,17 @@ class VortexFile:
         fields = enumerate(zip(self.dtype.names, self.dtype.children, strict=True))
         return [FileColumn(name, dtype, (k,)) for k, (name, dtype) in fields]
 
+    @functools.cached_property
+    def array_ids(self) -> list[str]:
+        return [table.string(0) for table in self._footer.tables(0)]
+
+    @property
+    def has_chunks(self) -> bool:
+        """Whether any column is stored in more than one piece."""
+        chunked = [k for k, name in enumerate(self.layout_ids) if name == "vortex.chunked"]
+        parents = self.layouts[self.layouts[:, flatbuffer.CHILD_COUNT] > 1, flatbuffer.ID]
+        return any((parents == k).any() for k in chunked)
+
     def select(self, names: Sequence[str] | None = None) -> list[FileColumn]:
         """The named columns in the order given, or all of them, if their types can be read."""
         columns = self.columns
@@ -127,7 +138,7 @@ class VortexFile:
 
     def _read_footer(self, footer: FlatTable) -> None:
         require(max(footer.count(0), footer.count(1)) <= _MAX_IDS, "its footer lists too many ids")
-        self.array_ids = [table.string(0) for table in footer.tables(0)]
+        self._footer = footer
         self.layout_ids = [table.string(0) for table in footer.tables(1)]
         segments = np.frombuffer(footer.raw(2, _SEGMENT.itemsize), _SEGMENT)
         size = self.source.size

@@ -153,6 +153,7 @@ def _built(make_root: Callable[[flatbuffers.Builder], int]) -> bytes:
     return bytes(builder.Output())
 
 
+@functools.lru_cache(256)
 def _layout(rows: int) -> bytes:
     def flat(builder: flatbuffers.Builder) -> int:
         builder.StartVector(4, 1, 4)
@@ -166,7 +167,8 @@ def _layout(rows: int) -> bytes:
     return _built(flat)
 
 
-def _footer(array_ids: Sequence[str], segment_bytes: int) -> bytes:
+@functools.lru_cache(256)
+def _footer(array_ids: tuple[str, ...], segment_bytes: int) -> bytes:
     def ids(builder: flatbuffers.Builder, names: Sequence[str]) -> int:
         tables = [_table(builder, {0: builder.CreateString(name)}) for name in names]
         builder.StartVector(4, len(tables), 4)

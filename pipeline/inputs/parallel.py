@@ -1,0 +1,35 @@
+"""Opening many files at once."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+Found = TypeVar("Found")
+
+_THREADS = 16
+_MANY = 64
+_QUICK_SECONDS = 0.003
+_SLACK_SECONDS = 0.1
+
+
+def in_parallel(function: Callable[[Any], Found], items: Sequence[Any]) -> list[Found]:
+    """Threads take over as soon as there is something to wait for.
+
+    Footers in the page cache are pure Python to parse, and threads that fight over the
+    interpreter's lock take twice as long over those as one does.
+    """
+    found = []
+    if len(items) == 1 or len(items) >= _MANY:
+        found.append(function(items[0]))  # it loads what all the others need
+        deadline = time.monotonic() + _SLACK_SECONDS
+        while len(found) < len(items) and time.monotonic() < deadline:
+            found.append(function(items[len(found)]))
+            deadline += _QUICK_SECONDS
+    threads = ThreadPoolExecutor(_THREADS, "tailrace-inputs")
+    try:
+        return found + list(threads.map(function, items[len(found) :]))
+    finally:
+        threads.shutdown(cancel_futures=True)
