@@ -9,6 +9,7 @@ from pathlib import Path
 
 import decode
 import jobs
+import launch
 import moments
 
 import tailrace
@@ -22,7 +23,7 @@ def main():
     parser.add_argument("--scale", default="10", help="the TPC-H scale factor")
     parser.add_argument("--cells", type=int, default=2**24)
     parser.add_argument("--data", type=Path, help="keep the generated files here, for another run")
-    parser.add_argument("--only", action="append", choices=["decode", "moments", "jobs"])
+    parser.add_argument("--only", action="append", choices=["decode", "moments", "jobs", "launch"])
     arguments = parser.parse_args()
     device = tailrace.device("cuda")
     with tempfile.TemporaryDirectory() as temporary:
@@ -30,6 +31,7 @@ def main():
         parts = {
             "decode": decode.measure(device, folder, arguments.scale),
             "moments": moments.measure(device, arguments.cells),
+            "launch": launch.measure(device),
             "jobs": jobs.measure(device, folder, arguments.scale),
         }
         results = []

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import logging
 import signal
 import sys
 import warnings
@@ -96,16 +98,13 @@ def explain(file: Path, dispatch: str) -> None:
 
 
 @commands.command()
-def devices() -> None:
-    """List the usable GPUs, or say why there is none."""
-    from tailrace.kernels.runtime import backends
+@click.option("--json", "as_json", is_flag=True, help="Print it for programs.")
+def devices(as_json: bool) -> None:
+    """Describe the usable GPUs, or say why there is none."""
+    from tailrace.kernels.runtime.backends import describe_gpus
 
-    count, problem = backends.find_gpus()
-    if not count:
-        click.echo(f"No usable GPU: {problem}.\nJobs with `backend: auto` run on the CPU.")
-    for ordinal in range(count):
-        device = backends.device("cuda", ordinal)
-        click.echo(f"cuda:{ordinal}  {device.name}  {device.total_memory / 2**30:.1f} GiB")
+    found = describe_gpus()
+    click.echo(json.dumps(found, indent=2) if as_json else text.format_devices(found))
 
 
 def _overrides(settings: tuple[str, ...]) -> dict[str, Any]:
@@ -133,6 +132,9 @@ def _run_job(
     job, folder = load_job(path, overrides)
     from tailrace.pipeline import runner, summary  # Dask is slow to import; a bad job needs none
 
+    # A run explains its failures itself; Dask's tracebacks of the same would bury that.
+    for name in ("distributed", "distributed.client", "tornado"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     prepared = runner.prepare(job, folder, overwrite, resume, path.stem)
     if dry_run:
         click.echo(summary.dry_run(prepared))
@@ -142,10 +144,11 @@ def _run_job(
         result = prepared.execute(first_rows=_FIRST_ROWS)
     except (TailraceError, _Stopped) as error:
         if delivery and delivery.can_resume() and not isinstance(error, UsageError):
-            error.add_note("The finished work is kept; --resume does the rest")
+            error.add_note("The finished work is kept for --resume")
         raise
     if delivery and delivery.complete_report:
         lines = [f"{delivery.output.folder} is complete; there is nothing to do"]
+        lines += [f"Skipped: {item['cause']}" for item in result.report["skipped"]]
     else:
         where = f"written to {delivery.output.folder}" if delivery else "the first of them below"
         lines = list(summary.closing(result.report, where))

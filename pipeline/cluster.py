@@ -7,6 +7,7 @@ import contextlib
 import importlib.util
 import logging
 import multiprocessing.resource_tracker
+import os
 import signal
 import socket
 import sys
@@ -21,13 +22,14 @@ from distributed import Client, LocalCluster, Status, default_client
 from tailrace.kernels.errors import ClusterError, DeviceError, UsageError
 from tailrace.kernels.runtime.backends import INSTALL_HINT, device, find_gpus
 from tailrace.kernels.runtime.cores import usable_cores
-from tailrace.pipeline import config
+from tailrace.pipeline import config, worker_setup
 from tailrace.pipeline.partitions import MIN_SPREAD_ROWS
 from tailrace.pipeline.progress import announce
 
 _LOOPBACK = "127.0.0.1"
 _DASHBOARD_PORT = 8787
 _MAX_CPU_WORKERS = 8
+_CLOSE_SECONDS = 10
 # Otherwise a worker that is restarting 15 s after a death is never started again...
 _SETTINGS = {"distributed.deploy.lost-worker-timeout": "1h"}
 # ...and with no worker left, the tasks of a Dask array wait forever.
@@ -76,12 +78,16 @@ def local_client(
                 # Dask's own default listens on every interface.
                 dashboard_address=dashboard_address or f"{_LOOPBACK}:{_free_dashboard_port()}",
                 silence_logs=logging.CRITICAL if for_one_run else logging.ERROR,
+                preload=[*dask.config.get("distributed.worker.preload"), worker_setup.__name__],
                 **options,
             )
         for nanny in cluster.workers.values():
             _hide_main_script_at_restarts(nanny)
-        with cluster, Client(cluster, set_as_default=is_default, direct_to_workers=True) as client:
-            yield client
+        try:
+            with Client(cluster, set_as_default=is_default, direct_to_workers=True) as client:
+                yield client
+        finally:
+            _close(cluster)
 
 
 def shared_client(backend: str, reason: str) -> Client:
@@ -154,7 +160,7 @@ def _hide_main_script_at_restarts(nanny: Any) -> None:
 
 @contextlib.contextmanager
 def _interrupts_blocked() -> Iterator[None]:
-    """Ctrl-C is the driver's to handle. The cluster's threads and workers inherit this mask."""
+    """Workers inherit this mask, and keep it until they have a handler."""
     multiprocessing.resource_tracker.ensure_running()  # starting it would clear the mask
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
@@ -169,6 +175,20 @@ def _start_errors() -> Iterator[None]:
         yield
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         raise ClusterError(f"the cluster did not start: {error.__cause__ or error}") from error
+
+
+def _close(cluster: Any) -> None:
+    """A nanny whose worker was killed while it started never finishes closing."""
+    nannies = list(cluster.workers.values())
+    try:
+        cluster.close(timeout=_CLOSE_SECONDS)
+    except TimeoutError:
+        for nanny in nannies:
+            nanny.status = Status.closed  # so that it starts no other
+            if nanny.is_alive():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(nanny.pid, signal.SIGKILL)
+        cluster.status = Status.closed
 
 
 def _has_workers(client: Client) -> bool:

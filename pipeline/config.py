@@ -49,6 +49,13 @@ def _whole(value: object) -> object:
     return int(number) if isinstance(number, float) and number.is_integer() else value
 
 
+def _scalar(value: Any) -> object:
+    number = _number(value.item() if hasattr(value, "item") else value)
+    if not isinstance(number, int | float):
+        raise ValueError(f"it must be a number or a truth value; got {value!r}")
+    return number
+
+
 def _sql(value: object) -> object:
     """YAML has already read a bare number or truth value."""
     return repr(value) if isinstance(value, int | float) else value
@@ -79,6 +86,7 @@ def _distinct(names: list[str]) -> list[str]:
 PathText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
 Real = Annotated[float, BeforeValidator(_number)]
 Whole = Annotated[int, BeforeValidator(_whole)]
+Scalar = Annotated[Any, BeforeValidator(_scalar)]
 Names = Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)]
 Character = Annotated[str, Field(pattern=r"^[\t -~]$")]
 Sql = Annotated[str, BeforeValidator(_sql)]
@@ -181,6 +189,18 @@ class MapOptions(Section):
         return function_name(function)
 
 
+class KernelOptions(Section):
+    source: PathText
+    name: str
+    inputs: Annotated[list[str], BeforeValidator(_listed)] = []
+    arguments: Annotated[list[Scalar], BeforeValidator(_listed)] = []
+    outputs: Annotated[dict[str, str], Field(min_length=1)]
+    template: Annotated[list[bool | int | str], BeforeValidator(_listed)] = []
+    constants: dict[str, Scalar] = {}
+    block: Annotated[Whole, Field(ge=1, le=1024)] | None = None
+    shared: Annotated[Whole, Field(ge=0)] = 0
+
+
 class AggregateOptions(Section):
     by: Annotated[list[str], BeforeValidator(_listed), AfterValidator(_distinct)] = []
     values: dict[str, Sql] = {}
@@ -200,6 +220,7 @@ class Step(Section):
     map: MapOptions | None = None
     select: Names | None = None
     aggregate: AggregateOptions | None = None
+    kernel: KernelOptions | None = None
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -114,6 +114,18 @@ class Dataset:
     def map(self, function: str | Callable[[Table], Any]) -> Dataset:
         return self._then(map={"function": function})
 
+    def kernel(
+        self,
+        source: str | os.PathLike[str],
+        name: str,
+        inputs: str | Sequence[str],
+        outputs: Mapping[str, str],
+        **options: Any,
+    ) -> Dataset:
+        """`options` are the step's other keys, such as `arguments`."""
+        given = {"source": source, "name": name, "inputs": inputs, "outputs": outputs}
+        return self._then(kernel=given | options)
+
     def select(self, columns: str | Sequence[str], *more: str) -> Dataset:
         return self._then(select=[*_names(columns), *more])
 

@@ -17,7 +17,7 @@ from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.runtime.urls import storage_errors
-from tailrace.pipeline.outputs.durable import flush, writing
+from tailrace.pipeline.outputs.durable import checksum, flush, writing
 from tailrace.pipeline.outputs.folder import OutputFolder
 from tailrace.pipeline.usage import Tally, Usage
 
@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
     escaped_cells: int = 0
     file: Path | None = None  # a draft, until the driver commits it
     file_bytes: int = 0
+    checksum: int | None = None  # of a partial aggregate
 
 
 class Summary(NamedTuple):
@@ -100,6 +101,12 @@ class Save(Write):
     """A partial aggregate, as Arrow IPC."""
 
     name = "save"
+
+    def deliver(self, table: Table, tally: Tally) -> Outcome:
+        outcome = super().deliver(table, tally)
+        assert outcome.file
+        with stopwatch.stage("write"), writing(self.output.folder):
+            return outcome._replace(checksum=checksum(outcome.file))
 
     def _write(self, table: pa.Table, path: Path) -> int:
         with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, table.schema) as stream:

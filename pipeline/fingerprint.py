@@ -81,10 +81,10 @@ def _file_changes(
         path = name if is_url(name) else os.path.normpath(folder.resolve() / name)
         if name not in old or name not in new:
             yield f"the input {path} {'was added' if name in new else 'is gone'}"
-        elif old[name][:2] != new[name][:2]:
+        elif old[name][:-1] != new[name][:-1]:
             yield f"the input {path} has changed"
         elif old[name] != new[name]:
-            yield f"the input {path} can {'now' if new[name][2] else 'no longer'} be opened"
+            yield f"the input {path} can {'now' if new[name][-1] else 'no longer'} be opened"
     if old.keys() == new.keys() and list(old) != list(new):
         yield "the order of the inputs has changed"
 

@@ -24,7 +24,7 @@ from tailrace.kernels.runtime.backends import device
 from tailrace.pipeline.watch import Watch
 
 if TYPE_CHECKING:
-    from tailrace.kernels.runtime.ipc import Shared
+    from tailrace.kernels.runtime.cuda.ipc import Shared
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def gather(watch: Watch, backend: str, futures: Sequence[Any], schema: pa.Schema
     """The futures are of finished tables."""
     if backend != "cuda":
         return concat_tables([conformed(table, schema) for table in watch.gather(list(futures))])
-    from tailrace.kernels.runtime import ipc
+    from tailrace.kernels.runtime.cuda import ipc
 
     client = watch.client
     gpu, token, keys = device("cuda"), uuid.uuid4().hex, [future.key for future in futures]
@@ -69,7 +69,7 @@ def gather(watch: Watch, backend: str, futures: Sequence[Any], schema: pa.Schema
 def _lend(
     keys: Sequence[Any], token: str, host: str, process: int, dask_worker: Any
 ) -> dict[Any, Loan | DeviceError]:
-    from tailrace.kernels.runtime import ipc
+    from tailrace.kernels.runtime.cuda import ipc
 
     # A process cannot open its own handles.
     if _host() != host or os.getpid() == process:

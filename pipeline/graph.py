@@ -188,7 +188,8 @@ class Graph:
             raise error
         (number,) = task.numbers
         self.skipped[number] = str(error)
-        self._progress.note(f"Skipped: {str(error).splitlines()[0]}")
+        first, *traceback = str(error).splitlines()
+        self._progress.note(" ".join(["Skipped:", first, *traceback[-1:]]))
         self._progress.advance({number: self.partitions[number].rows}, 0)
 
     def _on_retry(self, task: Task, reason: str) -> None:

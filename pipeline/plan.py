@@ -14,7 +14,7 @@ from tailrace.kernels.runtime.urls import without_secrets
 from tailrace.pipeline.inputs.file import estimated_row_bytes
 from tailrace.pipeline.inputs.files import FileSource, forgiving
 from tailrace.pipeline.inputs.source import Source
-from tailrace.pipeline.steps import Aggregate, Derive, Filter, Select, Step, schemas_through
+from tailrace.pipeline.steps import Aggregate, Derive, Filter, Kernel, Select, Step, schemas_through
 
 
 class Plan:
@@ -71,4 +71,6 @@ def _conditions(steps: Sequence[Step], schemas: Sequence[pa.Schema]) -> list[Pro
         unchanged &= set(after.names)
         if isinstance(step, Derive):
             unchanged -= {name for name, _ in step.values}
+        if isinstance(step, Kernel):
+            unchanged -= {field.name for field in step.kernel.outputs}
     return conditions

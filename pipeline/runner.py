@@ -179,6 +179,7 @@ class Run:
             delivery.begin(cuts, 1 if work.aggregate else len(partitions), work.backend)
             ending, outcomes = delivery.writing, dict(delivery.parts)
         held: list[Held] = []
+        so_far: list[tuple[int, pa.Schema]] = []
         resumed = sum(partitions[number].rows for number in delivery.resumed) if delivery else 0
         with progress.showing(reading.rows, resumed, quiet) as shown:
             for cause in reading.unreadable.values():
@@ -188,6 +189,9 @@ class Run:
             )
             with contextlib.closing(graph.run(groups)) as finishing:
                 for numbers, found, table in finishing:
+                    # Partitions that disagree stop the run now, rather than at its end.
+                    so_far = [*so_far, *((item.rows, item.schema) for item in found)]
+                    so_far = [(sum(rows for rows, _ in so_far), result_schema(so_far))]
                     if delivery:
                         found = delivery.commit_parts(numbers, found, not work.aggregate)
                     elif table is not None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +17,13 @@ from tailrace.kernels.compute.aggregate.plan import Aggregation, parse_value, pl
 from tailrace.kernels.compute.expressions import sql
 from tailrace.kernels.compute.expressions.binder import condition_program, values_program
 from tailrace.kernels.compute.expressions.evaluate import evaluate, filter_rows, result_types
+from tailrace.kernels.compute.user_kernel import UserKernel, output_type
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.moments.api import moment_fields, with_moments
 from tailrace.kernels.moments.inputs import CELL_COLUMNS, require_numbers
 from tailrace.kernels.moments.model.api import CALIBRATION_FIELDS, with_calibration
 from tailrace.kernels.moments.model.splines import Spline, as_spline
+from tailrace.kernels.runtime import sources, spelling
 from tailrace.pipeline import config
 from tailrace.pipeline.inputs.source import selected
 from tailrace.pipeline.user_function import UserFunction
@@ -130,6 +134,25 @@ class Map:
 
 
 @dataclass(frozen=True)
+class Kernel:
+    name: ClassVar[str] = "kernel"
+    kernel: UserKernel
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.kernel.source.encode()).hexdigest()
+
+    def schema(self, given: pa.Schema) -> pa.Schema:
+        return self.kernel.schema(given)
+
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        return wanted | set(self.kernel.inputs)
+
+    def apply(self, table: Table) -> Table:
+        return self.kernel.apply(table)
+
+
+@dataclass(frozen=True)
 class Select:
     name: ClassVar[str] = "select"
     columns: tuple[str, ...]
@@ -193,6 +216,8 @@ def build_step(step: config.Step, number: int, folder: Path) -> Step:
             for text in step.aggregate.values.values():
                 parse_value(text)
             return Aggregate(tuple(step.aggregate.by), tuple(step.aggregate.values.items()))
+        if step.kernel:
+            return Kernel(_user_kernel(step.kernel, folder))
         if step.map:
             return Map(UserFunction(step.map.function, folder))
     except UsageError as error:
@@ -200,6 +225,20 @@ def build_step(step: config.Step, number: int, folder: Path) -> Step:
     if step.moments:
         return Moments(step.moments.max_degree, step.moments.value)
     return Select(tuple(step.select or ()))
+
+
+def _user_kernel(options: config.KernelOptions, folder: Path) -> UserKernel:
+    return UserKernel(
+        sources.load_users(folder / os.path.expanduser(options.source)),
+        options.name,
+        tuple(options.template),
+        spelling.macros(options.constants),
+        tuple(options.inputs),
+        tuple(options.arguments),
+        tuple(pa.field(name, output_type(text)) for name, text in options.outputs.items()),
+        options.block,
+        options.shared,
+    )
 
 
 def moment_names(steps: Sequence[Step]) -> set[str]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -39,6 +39,27 @@ def _format_value(scalar: pa.Scalar) -> str:
         value = getattr(scalar, "value", "?")
     text = "null" if value is None else f"{value:.9g}" if isinstance(value, float) else str(value)
     return text if len(text) <= _MAX_CELL_CHARACTERS else text[: _MAX_CELL_CHARACTERS - 3] + "..."
+
+
+def format_devices(found: Mapping[str, Any]) -> str:
+    if not found["devices"]:
+        return f"No usable GPU: {found['problem']}.\nJobs with `backend: auto` run on the CPU."
+    lines = []
+    for gpu, reaches in zip(found["devices"], found["peer_access"], strict=True):
+        total, free = (f"{gpu[key] / 2**30:.1f} GiB" for key in ("total_memory", "free_memory"))
+        peers = [f"cuda:{k}" for k, can in enumerate(reaches) if can and k != gpu["ordinal"]]
+        facts = {
+            "uuid": gpu["uuid"],
+            "compute_capability": "{}.{}".format(*gpu["compute_capability"]),
+            "multiprocessors": gpu["multiprocessors"],
+            "free_memory": free,
+            "peer_access": ", ".join(peers) or "none",
+            **gpu["limits"],
+            **gpu["versions"],
+        }
+        rows = [("", key.replace("_", " "), str(value)) for key, value in facts.items()]
+        lines += [f"cuda:{gpu['ordinal']}  {gpu['name']}  {total}", aligned(rows, "<<<")]
+    return "\n".join(lines)
 
 
 def format_explanation(found: Explanation) -> str:

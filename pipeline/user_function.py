@@ -6,7 +6,7 @@ import contextlib
 import functools
 import hashlib
 import importlib
-import inspect
+import os
 import pickle
 import sys
 import threading
@@ -23,6 +23,7 @@ from tailrace.kernels.columns.arrays import as_table
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import DeviceMemoryError, FunctionError, UsageError
 from tailrace.pipeline.config import function_name
+from tailrace.pipeline.imports import imported_files
 from tailrace.pipeline.recovery import is_out_of_memory
 
 _importing = threading.RLock()
@@ -44,7 +45,7 @@ class UserFunction:
         home = given.rpartition(":")[0]
         if home.endswith(".py") or (folder / f"{home}.py").is_file():
             # The text travels with the job, so every partition gets the same version of it.
-            self._file = folder / f"{home.removesuffix('.py')}.py"
+            self._file = folder / f"{os.path.expanduser(home).removesuffix('.py')}.py"
             self._folder = self._file.parent
             try:
                 self._text = self._file.read_bytes()
@@ -59,7 +60,7 @@ class UserFunction:
             function = loaded.function = loaded.function or self._load()
             try:
                 returned = function(table)
-            except (Exception, SystemExit) as error:
+            except BaseException as error:  # such as a Rust panic, or sys.exit
                 if is_out_of_memory(error):
                     raise DeviceMemoryError(f"{self.name} ran out of memory: {error}") from None
                 raise FunctionError(f"{self.name} raised an error:\n{_traceback(error)}") from None
@@ -69,14 +70,22 @@ class UserFunction:
             raise FunctionError(f"{self.name} returned no usable table: {error}") from None
 
     def digest(self) -> str:
-        """Of its own code, and that of the modules beside it that it has imported."""
-        own = _loaded(self._job).modules
-        texts = [_source(own[name]) for name in sorted(own) if self._job not in name]
-        if self._pickled:
-            texts += [self._pickled, _source(self._load())]  # it may be pickled by its name alone
-        else:
-            texts.append(self._text or _source(sys.modules.get(self.name.rpartition(":")[0])))
-        return hashlib.sha256(repr(texts).encode()).hexdigest()
+        """Of its module, and of the user's other files that this imports."""
+        file, texts = self._file, [self._text]
+        if file is None:
+            with contextlib.nullcontext() if self._pickled else self._neighbours():
+                function = self._load()
+                inner = getattr(function, "func", function)  # a partial's
+                home = (
+                    getattr(inner, "__module__", "")
+                    if self._pickled
+                    else self.name.rpartition(":")[0]
+                )
+                file = Path(getattr(sys.modules.get(home), "__file__", None) or "")
+            # A script's function is pickled with all that it uses, and the rest may change.
+            texts = [self._pickled, b"" if home == "__main__" else _contents(file)]
+        others = imported_files(file, self._text or _contents(file))
+        return hashlib.sha256(repr([*map(_contents, others), *texts]).encode()).hexdigest()
 
     def _load(self) -> Callable[..., Any]:
         home, _, name = self.name.rpartition(":")
@@ -139,13 +148,8 @@ def _loaded(job: str) -> _Loaded:
     return _Loaded()
 
 
-def _source(thing: Any) -> bytes:
-    try:
-        if isinstance(thing, types.ModuleType):
-            return Path(thing.__file__ or "").read_bytes()
-        return inspect.getsource(thing).encode()
-    except (AttributeError, OSError, TypeError):
-        return b""
+def _contents(file: Path) -> bytes:
+    return file.read_bytes() if file.is_file() else b""
 
 
 def _traceback(error: BaseException) -> str:

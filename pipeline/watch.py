@@ -72,7 +72,7 @@ class Watch:
         client = self.client
         try:
             if client.status != "running" or client.scheduler is None:
-                raise OSError(f"the client is {client.status}")
+                raise OSError("it has stopped, or the client was closed")
             found = client.sync(
                 client.scheduler.identity, n_workers=-1, callback_timeout=self.timeout
             )

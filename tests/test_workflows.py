@@ -105,6 +105,19 @@ def test_subject_moments(tmp_path, backend):
         np.testing.assert_array_equal(found[name], sums)
 
 
+def test_wind_chill(tmp_path, backend):
+    found = load_workflow("wind_chill").main(tmp_path, backend).to_pylist()
+    hours = demo.weather().select(["origin", "temp", "wind_speed"]).drop_null()
+    origin, t, v = (np.asarray(column) for column in hours.columns)
+    chill = 35.74 + 0.6215 * t + (0.4275 * t - 35.75) * v**0.16
+    assert [row["origin"] for row in found] == ["EWR", "JFK", "LGA"]
+    for row in found:
+        own = (origin == row["origin"]) & (t <= 50) & (v > 3)
+        assert row["hours"] == own.sum()
+        expected = (t - chill)[own].mean(), chill[own].min()
+        assert (row["mean_drop"], row["coldest"]) == pytest.approx(expected, 1e-12)
+
+
 def test_train_torch(tmp_path, backend):
     pytest.importorskip("torch")
     weights = load_workflow("train_torch").main(tmp_path, backend)

@@ -82,7 +82,7 @@ def _column(device: Device | None, name: str, values: Any) -> Column:
 
             array = values if isinstance(values, cupy.ndarray) else cupy.from_dlpack(values)
             if device and device.owns(array) and array.ndim:
-                return _from_device_array(device, array.copy(order="C"))
+                return from_device_array(device, array.copy(order="C"))
             values = array.get()
         return _from_arrow(device, pa.table([_from_host(values)], [name])).columns[0]
     except _NOT_CONVERTIBLE as error:
@@ -106,7 +106,8 @@ def _from_host(values: Any) -> pa.Array | pa.ChunkedArray:
     return column
 
 
-def _from_device_array(device: Device, array: Any) -> Column:
+def from_device_array(device: Device, array: Any) -> Column:
+    """Over a C-contiguous array's memory."""
     flat = array.reshape(-1)
     if array.dtype == np.bool_:
         bits = bitmaps.pack(device, flat, len(flat))

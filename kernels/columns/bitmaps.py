@@ -69,5 +69,5 @@ def fill_unset(
 
 def _launch(device: Device, name: str, threads: int, *arguments: object) -> None:
     if threads:
-        kernel = device.compile(sources.load("columns/bitmaps.cu")).kernel(name)
-        kernel.launch_over(threads, *arguments)
+        kernel = device.resident(sources.load("columns/bitmaps.cu")).kernel(name)
+        kernel.launch(*arguments, elements=threads)

@@ -133,7 +133,7 @@ class DeviceColumn(Column):
 
     def wait(self) -> None:
         """Order the current stream after the one that is writing this column."""
-        self.device.current_stream().wait_event(self._stream.record())
+        self.device.current_stream().wait(self._stream)
 
     def with_validity(self, validity: DeviceArray | None) -> DeviceColumn:
         buffers = (validity, *self.buffers[1:]) if self.buffers else ()

@@ -84,7 +84,7 @@ def _bytes(device: Device, pieces: Sequence[tuple[DeviceArray, int]]) -> DeviceA
     out, at = device.empty(sum(nbytes for _, nbytes in pieces)), 0
     for buffer, nbytes in pieces:
         if nbytes:
-            device.copy(device.address(out) + at, device.address(buffer), nbytes)
+            device.copy_bytes(device.address(out) + at, device.address(buffer), nbytes)
         at += nbytes
     return out
 

@@ -24,7 +24,7 @@ class Offsets(NamedTuple):
 
 def from_lengths(device: Device, lengths: DeviceArray, count: int, width: int = 4) -> Offsets:
     """The `count + 1` offsets of uint32 lengths: `width` bytes each if that is enough, else 8."""
-    module = device.compile(sources.load("columns/offsets.cu"), OPTIONS)
+    module = device.resident(sources.load("columns/offsets.cu"), OPTIONS)
     tiles = count // _TILE + 1
     sums = device.empty(tiles + 1, np.uint64)
     module.kernel("sum_tiles").launch(lengths, np.uint64(count), sums, grid=tiles, block=_BLOCK)

@@ -145,7 +145,7 @@ def address_of(device: Device, array: DeviceArray | None) -> int:
 
 
 def launch(device: Device, name: str, threads: int, *arguments: object) -> None:
-    device.compile(sources.load(SOURCE)).kernel(name).launch_over(threads, *arguments)
+    device.resident(sources.load(SOURCE)).kernel(name).launch(*arguments, elements=threads)
 
 
 def _take_bits(device: Device, bits: DeviceArray | None, rows: Rows) -> DeviceArray:

@@ -47,7 +47,7 @@ def integrate(
             device.empty(count, np.uint64),
             device.zeros(2, np.uint64),
         )
-        module, blocks = device.compile(*sum_program(max_degree)), -(-count // BLOCK)
+        module, blocks = device.resident(*sum_program(max_degree)), -(-count // BLOCK)
         for name, grid in (
             ("easy_cells", blocks),
             ("hard_cells", min(blocks, _MAX_HARD_BLOCKS)),
@@ -64,7 +64,7 @@ def expect(device: Device, moments: DeviceArray, coefficients: DeviceArray) -> D
     if count:
         data, row_stride, *kind = Numbers(coefficients).words(device)
         polynomials = struct(data, row_stride if coefficients.ndim == 2 else 0, *kind)
-        device.compile(*expect_program()).kernel("expect").launch(
+        device.resident(*expect_program()).kernel("expect").launch(
             *(moments, np.uint64(count), np.uint32(degrees), polynomials),
             *(np.int64(coefficients.strides[-1]), np.uint32(coefficients.shape[-1]), result),
             grid=-(-count // BLOCK),

@@ -23,8 +23,8 @@ def count_statuses(table: Table) -> dict[int, int]:
         counts = np.bincount(statuses[statuses > 0], minlength=STATUSES)
     else:
         on_device = device.zeros(STATUSES, np.uint64)
-        kernel = device.compile(*program()).kernel("count_statuses")
-        kernel.launch_over(-(-rows // _ROWS_PER_THREAD), statuses, np.uint64(rows), on_device)
+        kernel = device.resident(*program()).kernel("count_statuses")
+        kernel.launch(statuses, np.uint64(rows), on_device, elements=-(-rows // _ROWS_PER_THREAD))
         counts = device.download(on_device)
     counts[0] = rows - counts.sum()
     return {status: int(count) for status, count in enumerate(counts) if count}

@@ -6,7 +6,7 @@ import functools
 import importlib.util
 import logging
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tailrace.kernels.errors import DeviceError, require_choice
 from tailrace.kernels.runtime.device import Device
@@ -39,7 +39,10 @@ def find_gpus() -> Gpus:
         import cupy
 
         if cupy.cuda.runtime.driverGetVersion() == 0:
-            return Gpus(0, "no NVIDIA driver is installed")
+            return Gpus(
+                0,
+                "no NVIDIA driver is installed; install one of version 525 or later",
+            )
         count = cupy.cuda.runtime.getDeviceCount()
     except (ImportError, RuntimeError) as error:
         return Gpus(0, f"CUDA found no usable GPU ({' '.join(str(error).split())})")
@@ -83,16 +86,28 @@ def device(backend: str = "cuda", ordinal: int = 0) -> Device:
         return _devices[backend, ordinal]
 
 
+def describe_gpus() -> dict[str, Any]:
+    """What `tailrace devices --json` prints."""
+    count, problem = find_gpus()
+    gpus = [device("cuda", ordinal) for ordinal in range(count)]
+    return {
+        "format_version": 1,
+        "problem": problem or None,
+        "devices": [gpu.describe() for gpu in gpus],
+        "peer_access": [[gpu.can_access(peer) for peer in gpus] for gpu in gpus],
+    }
+
+
 def _build(backend: str, ordinal: int) -> Device:
     choose_backend(backend)
     count = find_gpus().visible if backend == "cuda" else 1
     if ordinal not in range(count):
         raise DeviceError(f"there is no {backend} device {ordinal!r}; {count} found, from 0")
     if backend == "cuda":
-        from tailrace.kernels.runtime.cuda import CudaDevice
+        from tailrace.kernels.runtime.cuda.device import CudaDevice
 
         return CudaDevice(ordinal)
-    from tailrace.kernels.runtime.emulate import EmulatedDevice
+    from tailrace.kernels.runtime.emulator.device import EmulatedDevice
 
     return EmulatedDevice()
 

@@ -1,4 +1,4 @@
-"""What every device offers. `cuda.py` and `emulate.py` implement it.
+"""What every device offers. `cuda/` and `emulator/` implement it; docs/device.md is the manual.
 
 Work is ordered on the device's current stream unless a call names another. Memory is pooled in
 that order too, so an array may be dropped as soon as the last launch that uses it is queued.
@@ -7,141 +7,161 @@ that order too, so an array may be dropped as soon as the last launch that uses 
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import math
+import operator
+import os
 import threading
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tailrace.kernels.errors import DeviceMemoryError, UsageError
-from tailrace.kernels.runtime import stopwatch, tracing
-from tailrace.kernels.runtime.cache import Compiler, cached_binary
+from tailrace.kernels.runtime import tracing
+from tailrace.kernels.runtime.cache import Compiler
+from tailrace.kernels.runtime.launch import TensorMap
+from tailrace.kernels.runtime.limits import Limits
+from tailrace.kernels.runtime.loader import Instances, Loader
+from tailrace.kernels.runtime.modules import Image, Module
 from tailrace.kernels.runtime.staging import Staging
+from tailrace.kernels.runtime.streams import Graph, Stream, Timer
 
 DeviceArray: TypeAlias = Any  # a CuPy array on `cuda`, a NumPy array on `emulate`
 Ints: TypeAlias = NDArray[np.int64]
-Extent: TypeAlias = tuple[int, int, int]
+Shape: TypeAlias = int | Sequence[int]
 
-MAX_BLOCK_THREADS = 1024
-DEFAULT_BLOCK = 256
 # Below this, a copy from pageable memory is over before the staging threads have woken.
 STAGED_UPLOAD_BYTES = 1 << 20
 
 
-class Event(Protocol):
-    def synchronize(self) -> None: ...
-    def seconds_since(self, start: Any) -> float: ...
+class Allocation(NamedTuple):
+    space: str  # device, managed, pinned (also if registered), or host
+    start: int | None = None  # nothing is known of the host's ordinary memory
+    nbytes: int | None = None
 
 
-class Stream(Protocol):
-    def record(self, timing: bool = False) -> Event: ...
-    def wait_event(self, event: Any) -> None: ...
-    def synchronize(self) -> None: ...
-
-
-class Kernel(ABC):
-    def __init__(self, device: Device, name: str) -> None:
-        self.device = device
-        self.name = name
-
-    def launch(
-        self,
-        *arguments: object,
-        grid: int | Sequence[int],
-        block: int | Sequence[int],
-        shared: int = 0,
-        stream: Stream | None = None,
-    ) -> None:
-        """Queue the kernel. Arguments are device arrays, or NumPy scalars of the exact C type."""
-        for position, argument in enumerate(arguments):
-            if not isinstance(argument, np.generic) and not self.device.owns(argument):
-                raise UsageError(
-                    f"argument {position} of kernel {self.name} is a {type(argument).__name__}; "
-                    "pass an array on this device or a NumPy scalar such as np.int32(n)"
-                )
-        threads = _extent("block", block)
-        if math.prod(threads) > MAX_BLOCK_THREADS:
-            raise UsageError(f"a block has at most {MAX_BLOCK_THREADS} threads; got {block}")
-        blocks, strategy = _extent("grid", grid), tracing.current.get()
-        length = math.prod(blocks) * math.prod(threads)
-        with (
-            strategy(self.name, length, stream or self.device.current_stream())
-            if strategy
-            else contextlib.nullcontext()
-        ):
-            self._launch(arguments, blocks, threads, shared, stream)
-
-    def launch_over(self, threads: int, *arguments: object) -> None:
-        """Queue at least that many threads, in whole warps; with none, nothing."""
-        if threads:
-            self.launch(*arguments, grid=-(-threads // DEFAULT_BLOCK), block=DEFAULT_BLOCK)
-
-    @abstractmethod
-    def _launch(
-        self,
-        arguments: tuple[Any, ...],
-        grid: Extent,
-        block: Extent,
-        shared: int,
-        stream: Stream | None,
-    ) -> None: ...
-
-
-class Module(ABC):
-    def __init__(self) -> None:
-        self._kernels: dict[str, Kernel] = {}
-
-    def kernel(self, name: str) -> Kernel:
-        """The `extern "C" __global__` function of that name."""
-        if name not in self._kernels:
-            found = self._find(name)
-            if found is None:
-                raise UsageError(f'the module has no extern "C" __global__ function {name!r}')
-            self._kernels[name] = found
-        return self._kernels[name]
-
-    @abstractmethod
-    def _find(self, name: str) -> Kernel | None: ...
+class _ThreadState(threading.local):
+    graph: Graph | None = None
 
 
 class Device(ABC):
     backend: str
     name: str
+    uuid: str | None = None
+    compute_capability: tuple[int, int] | None = None
+    multiprocessors: int
     total_memory: int
+    arrays: ModuleType  # CuPy or NumPy
 
     def __init__(self, ordinal: int, compiler: Compiler) -> None:
         self.ordinal = ordinal
         self.staging = Staging(self)
-        self._compiler = compiler
-        self._modules: dict[tuple[str, tuple[str, ...]], Module] = {}
-        self._modules_lock = threading.Lock()
+        self._loader = Loader(compiler, self._load)
+        self._constants: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
+        self._thread, self._lock = _ThreadState(), threading.Lock()
 
     def __repr__(self) -> str:
         return f"<tailrace device {self.backend}:{self.ordinal} {self.name}>"
 
-    def compile(self, source: str, options: Sequence[str] = ()) -> Module:
-        """Compile CUDA C++, or take the result from this process's cache or the one on disk."""
-        key = (source, tuple(options))
-        if key not in self._modules:
-            with stopwatch.stage("compile"):
-                binary = cached_binary(self._compiler, *key)
-            with self._modules_lock:
-                if key not in self._modules:
-                    self._modules[key] = self._load(binary)
-        return self._modules[key]
+    # Description
+
+    def describe(self) -> dict[str, Any]:
+        """As plain data."""
+        limits = self.limits._asdict().items()
+        return {
+            "backend": self.backend,
+            "ordinal": self.ordinal,
+            "name": self.name,
+            "uuid": self.uuid,
+            "compute_capability": self.compute_capability and list(self.compute_capability),
+            "multiprocessors": self.multiprocessors,
+            "free_memory": self.free_memory(),
+            "total_memory": self.total_memory,
+            "limits": {key: list(x) if isinstance(x, tuple) else x for key, x in limits},
+            "versions": self.versions(),
+        }
+
+    @property
+    @abstractmethod
+    def limits(self) -> Limits: ...
+
+    @abstractmethod
+    def free_memory(self) -> int: ...
+
+    @abstractmethod
+    def versions(self) -> dict[str, str]: ...
+
+    @abstractmethod
+    def can_access(self, peer: Device) -> bool:
+        """Whether this device's kernels can be given that one's memory."""
+
+    @abstractmethod
+    def enable_peer_access(self, peer: Device) -> None: ...
+
+    @abstractmethod
+    def fault(self) -> str:
+        """What has made the device unusable in this process, or nothing. Waits for it."""
+
+    # Modules
+
+    def compile(
+        self,
+        source: str,
+        options: Sequence[str] = (),
+        *,
+        constants: Mapping[str, object] = {},
+        instances: Instances = (),
+    ) -> Module:
+        """Compile CUDA C++, unless it is loaded or in the cache on disk."""
+        return self._loader.compile(source, options, constants, instances)
+
+    def load(
+        self,
+        code: str | os.PathLike[str] | bytes,
+        options: Sequence[str] = (),
+        *,
+        constants: Mapping[str, object] = {},
+        instances: Instances = (),
+    ) -> Module:
+        """A `.cu`, `.ptx` or `.cubin` file, or the bytes of PTX or a cubin."""
+        given = code if isinstance(code, bytes) else Path(code).expanduser()
+        return self._loader.load(given, options, constants, instances)
+
+    def resident(self, source: str, options: Sequence[str] = ()) -> Module:
+        """As `compile`, for callers that have nowhere to keep the module."""
+        return self._loader.resident(source, tuple(options))
 
     def has_compiled(self, source: str, options: Sequence[str] = ()) -> bool:
-        return (source, tuple(options)) in self._modules
+        return self._loader.has(source, tuple(options))
 
-    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.uint8) -> DeviceArray:
-        dimensions = shape if isinstance(shape, tuple) else (shape,)
-        nbytes = math.prod(map(int, dimensions)) * np.dtype(dtype).itemsize
+    def constant(self, array: Any) -> DeviceArray:
+        """One copy on the device for all who hold the same values. Do not write to it."""
+        host = np.asarray(array, order="C")
+        key = host.dtype, host.shape, hashlib.sha256(host.tobytes()).digest()
+        with self._lock:
+            if (found := self._constants.get(key)) is None:
+                found = self._constants[key] = self.upload(np.array(host))
+                self.synchronize()  # its next holder may be on any stream
+        return found
+
+    @abstractmethod
+    def tensor_map(self, array: DeviceArray, box: Sequence[int], swizzle: int = 0) -> TensorMap:
+        """For copying tiles of the shape `box` with the Tensor Memory Accelerator."""
+
+    # Memory
+
+    def empty(self, shape: Shape, dtype: DTypeLike = np.uint8) -> DeviceArray:
+        dimensions, kind, nbytes = _layout(shape, dtype)
         try:
             if nbytes <= self.total_memory:
-                return self._allocate(dimensions, np.dtype(dtype))
+                return self._allocate(dimensions, kind)
         except MemoryError:
             pass
         raise DeviceMemoryError(
@@ -149,32 +169,83 @@ class Device(ABC):
             f"(it has {self.total_memory:,} in all); take fewer rows or columns at a time"
         )
 
-    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.uint8) -> DeviceArray:
+    def zeros(self, shape: Shape, dtype: DTypeLike = np.uint8) -> DeviceArray:
         array = self.empty(shape, dtype)
-        self._clear(array)
+        self._fill(array, 0, self.current_stream())
         return array
 
+    def pinned(self, shape: Shape, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
+        """Page-locked host memory, with which copies run at the bus's speed and do not wait."""
+        dimensions, kind, nbytes = _layout(shape, dtype)
+        return self._pin(nbytes).view(kind).reshape(dimensions)
+
+    def register(self, array: NDArray[Any]) -> NDArray[Any]:
+        """A view of a host array, whose memory is page-locked while the view lives."""
+        if not (isinstance(array, np.ndarray) and array.flags.carray and array.nbytes):
+            raise UsageError(
+                "only a writable, C-contiguous NumPy array with data can be registered"
+            )
+        _layout(array.shape, array.dtype)
+        if self.locate(array).space != "host":
+            raise UsageError("that memory is page-locked already")
+        return np.asarray(self._register(array)).view(array.dtype).reshape(array.shape)
+
     def upload(self, array: Any) -> DeviceArray:
-        """A contiguous copy of a host array on the device; the host array is free on return."""
+        """A C-contiguous array on the device: that one if it is, or else a copy.
+
+        A host array is free on return.
+        """
+        if (own := self._adopted(array)) is not None:
+            return own
+        self.refuse_in_capture("an upload")
         host = np.asarray(array, order="C")
-        if host.dtype.hasobject or not host.dtype.isnative:
-            raise UsageError(f"an array of dtype {host.dtype} cannot go to a device")
         result = self.empty(host.shape, host.dtype)
         data = host.reshape(-1).view(np.uint8)
         if len(data) >= STAGED_UPLOAD_BYTES:
             self.staging.upload(data, result)
         elif len(data):
-            # Copied, because the driver would read pinned memory only later.
-            self.copy_in(self.address(result), data.copy(), self.current_stream())
+            data = data.copy()  # the driver would read pinned memory only later
+            self.copy_bytes(self.address(result), data.ctypes.data, len(data))
         return result
 
-    def synchronize(self) -> None:
-        """Wait for the work queued on the current stream."""
-        self.current_stream().synchronize()
-
-    @abstractmethod
     def download(self, array: DeviceArray) -> NDArray[Any]:
         """A host copy of a device array, after the work queued on the current stream."""
+        self.refuse_in_capture("a download")
+        if not self.owns(array):
+            raise UsageError(f"download needs an array on this device; got {type(array).__name__}")
+        return self._download(array)
+
+    def copy(self, target: Any, source: Any, stream: Stream | None = None) -> None:
+        """As `copy_async`, and then wait for it."""
+        self.refuse_in_capture("a copy that waits")
+        self._copy(target, source, self.resolve(stream))
+        self.resolve(stream).synchronize()
+
+    def copy_async(self, target: Any, source: Any, stream: Stream | None = None) -> None:
+        """Queue a copy between arrays on the host or on any device. Both live until it has run."""
+        stream = self.resolve(stream)
+        self._copy(target, source, stream)
+        stream.hold((target, source))
+
+    def memset(self, array: DeviceArray, byte: int = 0, stream: Stream | None = None) -> None:
+        if not self.pointer(array):
+            problem = self.problem_with(array) or f"is a {type(array).__name__}"
+            raise UsageError(f"memset needs an array on this device; this one {problem}")
+        if not (isinstance(byte, int | np.integer) and 0 <= byte < 256):
+            raise UsageError(f"memset takes a byte, from 0 to 255; got {byte!r}")
+        stream = self.resolve(stream)
+        self._fill(array, int(byte), stream)
+        if stream.holds_arguments:
+            stream.hold(array)
+
+    def locate(self, memory: Any) -> Allocation:
+        """The allocation that an array or an address lies in. A pool's arrays share theirs."""
+        is_address = isinstance(memory, int | np.integer) and 0 <= memory < 2**64
+        return self._locate(int(memory) if is_address else self._start_of(memory, "it"))
+
+    @abstractmethod
+    def release_memory(self, beyond: int = 0) -> None:
+        """Give the pool's idle memory back to the driver, if the pool has more bytes than that."""
 
     @abstractmethod
     def owns(self, array: object) -> bool: ...
@@ -183,34 +254,99 @@ class Device(ABC):
     def address(self, array: DeviceArray) -> int: ...
 
     @abstractmethod
-    def pinned(self, nbytes: int) -> NDArray[np.uint8]:
-        """Page-locked host memory, from which `copy_in` runs at the bus's full speed."""
+    def pointer(self, array: Any) -> bytes | None:
+        """Its address as an argument, if it is a contiguous array that kernels can reach."""
+
+    def problem_with(self, array: Any) -> str:
+        """Why an array has no `pointer`."""
+        return "is not contiguous; pass device.upload(array)" if self.owns(array) else ""
 
     @abstractmethod
-    def copy_in(self, address: int, data: NDArray[np.uint8], stream: Stream) -> None:
-        """Queue a copy to the device. Pinned `data` must stay unchanged until it has run."""
+    def copy_bytes(self, target: int, source: int, nbytes: int, stream: Any = None) -> None:
+        """Queue a copy between addresses. Pinned memory must stay unchanged until it has run."""
 
-    @abstractmethod
-    def copy(self, target: int, source: int, nbytes: int) -> None:
-        """Queue a copy between two device addresses."""
+    # Streams and graphs
+
+    def stream(self, priority: int = 0, independent: bool = False) -> Stream:
+        """One from the pool, to which it returns when it is dropped.
+
+        Unless it is `independent`, its work and the default stream's wait for each other.
+        """
+        urgent, least = self.limits.stream_priorities
+        if not (isinstance(priority, int) and urgent <= priority <= least):
+            raise UsageError(
+                f"priority is from {urgent}, the most urgent, to {least}; got {priority!r}"
+            )
+        return self._stream(priority, bool(independent))
 
     @abstractmethod
     def current_stream(self) -> Stream: ...
 
-    @abstractmethod
-    def stream(self) -> Stream:
-        """A new stream that runs independently of all others."""
+    def resolve(self, stream: Any) -> Stream:
+        """The stream that a call's `stream` argument stands for."""
+        if stream is None:
+            return self.current_stream()
+        found = stream if isinstance(stream, Stream) else self._foreign_stream(stream)
+        if found is None or found.device is not self:
+            raise UsageError(f"stream must be one of {self!r}; got {stream!r}")
+        if found.graph is not self._thread.graph:
+            raise UsageError("while a graph is captured, work goes to the current stream alone")
+        return found
 
-    def fault(self) -> str:
-        """What has made the device unusable in this process, or nothing. Waits for it."""
-        return ""
+    def synchronize(self) -> None:
+        """Wait for the work queued on the current stream."""
+        self.current_stream().synchronize()
 
-    def release_memory(self, beyond: int = 0) -> None:
-        """Give the pool's idle memory back to the driver, if the pool has more bytes than that."""
-        return
+    def timer(self, stream: Stream | None = None) -> Timer:
+        return Timer(self.resolve(stream))
 
-    def versions(self) -> dict[str, str]:
-        return {}
+    @contextlib.contextmanager
+    def capture(self) -> Iterator[Graph]:
+        """This thread's launches and copies in the block go into a graph, and do not run."""
+        self.refuse_in_capture("another capture")
+        stream, graph = self.stream(independent=True), self._graph()
+        with stream, graph.capturing(stream):
+            stream.graph = self._thread.graph = graph
+            try:
+                yield graph
+            finally:
+                stream.graph = self._thread.graph = None
+        graph.is_complete = True
+
+    def refuse_in_capture(self, what: str) -> None:
+        if self._thread.graph:
+            raise UsageError(f"{what} cannot be captured in a graph")
+
+    # Tracing and libraries
+
+    def trace(self) -> AbstractContextManager[tracing.Trace]:
+        return tracing.using(tracing.Trace())
+
+    def using(self, strategy: tracing.Strategy) -> AbstractContextManager[tracing.Strategy]:
+        """Every launch and library call of this thread in the block goes through `strategy`."""
+        if not callable(strategy):
+            raise UsageError(
+                f"a strategy is called with a name, a length and a stream; got {strategy!r}"
+            )
+        return tracing.using(strategy)
+
+    def bracket(self, name: str, length: int, stream: Stream) -> AbstractContextManager[object]:
+        strategy = tracing.current.get()
+        if strategy is None or stream.graph:
+            return contextlib.nullcontext()
+        return strategy(name, length, stream)
+
+    def annotation(self, name: str) -> AbstractContextManager[object]:
+        """A range for profilers."""
+        return contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def library(self, name: str, length: int = 0, stream: Stream | None = None) -> Iterator[Any]:
+        """Gives CuPy or NumPy. What the block queues is on that stream, and traced as one call."""
+        self.refuse_in_capture("a library call")
+        stream = self.resolve(stream)
+        with stream, self.bracket(name, length, stream):
+            yield self.arrays
 
     def zstd_problem(self) -> str:
         """Why `decompress_zstd` is unavailable, or nothing."""
@@ -220,14 +356,74 @@ class Device(ABC):
     def decompress_zstd(self, sources: Ints, sizes: Ints, targets: Ints, decoded: Ints) -> int:
         """Decode sound Zstandard frames between device addresses. Returns the batches it took."""
 
+    def _copy(self, target: Any, source: Any, stream: Stream) -> None:
+        to, start = self._start_of(target, "the target"), self._start_of(source, "the source")
+        if (target.dtype, target.shape) != (source.dtype, source.shape):
+            raise UsageError(
+                f"a copy's arrays must be alike; the target is {target.dtype}{list(target.shape)} "
+                f"and the source {source.dtype}{list(source.shape)}"
+            )
+        _layout(target.shape, target.dtype)
+        if not (target.flags.c_contiguous and source.flags.c_contiguous):
+            raise UsageError("a copy's arrays must be C-contiguous")
+        if isinstance(target, np.ndarray) and not target.flags.writeable:
+            raise UsageError("the target of a copy is read-only")
+        if abs(to - start) < target.nbytes:
+            raise UsageError("a copy's arrays must not overlap")
+        if not target.nbytes:
+            return
+        if stream.graph and "host" in (self._locate(to).space, self._locate(start).space):
+            raise UsageError("a copy in a graph needs host memory that is pinned or registered")
+        self.copy_bytes(to, start, target.nbytes, stream)
+
+    def _start_of(self, array: Any, role: str) -> int:
+        if isinstance(array, np.ndarray):
+            return int(array.ctypes.data)
+        if not isinstance(array, self.arrays.ndarray):
+            raise UsageError(f"{role} must be a host or device array; got {type(array).__name__}")
+        return self.address(array)
+
+    def _foreign_stream(self, stream: object) -> Stream | None:
+        return None
+
+    @abstractmethod
+    def _adopted(self, array: Any) -> DeviceArray | None:
+        """As a C-contiguous array of this device; None for one on the host."""
+
     @abstractmethod
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray: ...
 
     @abstractmethod
-    def _clear(self, array: DeviceArray) -> None: ...
+    def _download(self, array: DeviceArray) -> NDArray[Any]: ...
 
     @abstractmethod
-    def _load(self, binary: bytes) -> Module: ...
+    def _fill(self, array: DeviceArray, byte: int, stream: Any) -> None: ...
+
+    @abstractmethod
+    def _pin(self, nbytes: int) -> NDArray[np.uint8]: ...
+
+    @abstractmethod
+    def _register(self, array: NDArray[Any]) -> HostBytes: ...
+
+    @abstractmethod
+    def _locate(self, address: int) -> Allocation: ...
+
+    @abstractmethod
+    def _stream(self, priority: int, independent: bool) -> Stream: ...
+
+    @abstractmethod
+    def _graph(self) -> Graph: ...
+
+    @abstractmethod
+    def _load(self, binary: bytes, is_ours: bool) -> Image: ...
+
+
+class HostBytes:
+    """What NumPy makes an array of, and keeps alive with it; as this keeps its `owner`."""
+
+    def __init__(self, address: int, nbytes: int, owner: object = None) -> None:
+        self.owner = owner
+        self.__array_interface__ = {"shape": (nbytes,), "typestr": "|u1", "data": (address, False)}
 
 
 def struct(*words: int) -> np.void:
@@ -235,11 +431,14 @@ def struct(*words: int) -> np.void:
     return np.void(np.array(words, np.int64).tobytes())
 
 
-def _extent(name: str, value: int | Sequence[int]) -> Extent:
-    sizes = list(value) if isinstance(value, Sequence) else [value]
-    if not 1 <= len(sizes) <= 3 or not all(
-        isinstance(size, int | np.integer) and 0 < size < 2**31 for size in sizes
-    ):
-        raise UsageError(f"{name} must be one to three positive integers; got {value!r}")
-    x, y, z, *_ = *map(int, sizes), 1, 1
-    return x, y, z
+def _layout(shape: Shape, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any], int]:
+    try:
+        kind = np.dtype(dtype)
+        sizes = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
+    except TypeError as error:
+        raise UsageError(f"no array has the shape {shape!r} and dtype {dtype!r}: {error}") from None
+    if kind.hasobject or not kind.isnative:
+        raise UsageError(f"an array of dtype {kind} cannot go to a device")
+    if min(sizes, default=0) < 0:
+        raise UsageError(f"no array has the shape {shape!r}")
+    return sizes, kind, math.prod(sizes) * kind.itemsize

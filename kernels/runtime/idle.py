@@ -3,35 +3,41 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tailrace.kernels.runtime.device import Device, DeviceArray, Ints, Kernel, Module, Stream
-from tailrace.kernels.runtime.emulate import ImmediateStream
-from tailrace.kernels.runtime.staging import Staging
+from tailrace.kernels.runtime.cache import Compiler
+from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
+from tailrace.kernels.runtime.emulator.device import EmulatedDevice
+from tailrace.kernels.runtime.emulator.streams import ImmediateStream
+from tailrace.kernels.runtime.modules import Module
 
 
-class _IdleKernel(Kernel):
-    def _launch(self, *_: object) -> None:
+class _Nothing:
+    """The module that all source compiles to, and each of its kernels."""
+
+    def kernel(self, name: str) -> _Nothing:
+        return self
+
+    def launch(self, *_: object, **__: object) -> None:
         pass
 
 
-class IdleDevice(Device, Module):
-    """Every array reads as zeros. It is also the one module that all source compiles to."""
+class IdleDevice(EmulatedDevice):
+    """Every array reads as zeros. It needs no compiler."""
 
     backend = name = "idle"
-    total_memory = sys.maxsize
 
     def __init__(self) -> None:
-        self.ordinal = 0
-        self.staging = Staging(self)
-        Module.__init__(self)
+        Device.__init__(self, 0, cast(Compiler, None))
+        self.total_memory = sys.maxsize
+        self.thread_streams, self._default_stream = threading.local(), ImmediateStream(self)
 
-    def compile(self, source: str, options: Sequence[str] = ()) -> Module:
-        return self
+    def resident(self, source: str, options: Sequence[str] = ()) -> Module:
+        return cast(Module, _Nothing())
 
     def has_compiled(self, source: str, options: Sequence[str] = ()) -> bool:
         return True
@@ -39,29 +45,11 @@ class IdleDevice(Device, Module):
     def upload(self, array: Any) -> DeviceArray:
         return self.empty(array.shape, array.dtype)
 
-    def download(self, array: DeviceArray) -> NDArray[Any]:
-        return np.array(array)
-
-    def owns(self, array: object) -> bool:
-        return True
-
     def address(self, array: DeviceArray) -> int:
         return 0
 
-    def pinned(self, nbytes: int) -> NDArray[np.uint8]:
-        return np.empty(nbytes, np.uint8)
-
-    def copy_in(self, address: int, data: NDArray[np.uint8], stream: Stream) -> None:
+    def copy_bytes(self, target: int, source: int, nbytes: int, stream: Any = None) -> None:
         pass
-
-    def copy(self, target: int, source: int, nbytes: int) -> None:
-        pass
-
-    def current_stream(self) -> Stream:
-        return ImmediateStream()
-
-    def stream(self) -> Stream:
-        return ImmediateStream()
 
     def decompress_zstd(self, sources: Ints, sizes: Ints, targets: Ints, decoded: Ints) -> int:
         return 1
@@ -69,11 +57,5 @@ class IdleDevice(Device, Module):
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         return np.broadcast_to(np.zeros((), dtype), shape)
 
-    def _clear(self, array: DeviceArray) -> None:
+    def _fill(self, array: DeviceArray, byte: int, stream: Any) -> None:
         pass
-
-    def _load(self, binary: bytes) -> Module:
-        return self
-
-    def _find(self, name: str) -> Kernel:
-        return _IdleKernel(self, name)

@@ -5,14 +5,21 @@ CuPy's own compile path is avoided: it needs a driver and flushes float32 denorm
 
 from __future__ import annotations
 
+import functools
+import importlib.util
+import re
+from pathlib import Path
 from typing import Any
 
 from cuda.bindings import nvrtc
 
 from tailrace.kernels.errors import CompileError
+from tailrace.kernels.runtime.modules import split_options, with_symbols
 
 # Without the second, some NVRTC versions take a generic lambda in a kernel for host code.
 _FLAGS = ("--std=c++17", "--device-as-default-execution-space")
+_INCLUDE = re.compile(r"^\s*#\s*include\b", re.MULTILINE)
+_TARGET = ("--gpu-architecture", "-arch")
 
 
 class Nvrtc:
@@ -21,17 +28,50 @@ class Nvrtc:
         self.identity = f"nvrtc {version()} {architecture} {_FLAGS}"
 
     def compile(self, source: str, options: tuple[str, ...]) -> bytes:
-        flags = [f"--gpu-architecture={self._architecture}", *_FLAGS, *options]
-        (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+        instances, flags = split_options(options)
+        if not any(flag.startswith(_TARGET) for flag in flags):
+            flags.insert(0, f"--gpu-architecture={self._architecture}")
+        flags, headers = [*_FLAGS, *flags], {}
+        if _INCLUDE.search(source):
+            flags, headers = [*flags, *(f"-I{path}" for path in _include_folders())], _stand_ins()
+        texts, names = list(headers.values()), list(headers)
+        created = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", len(names), texts, names)
+        (program,) = _checked(created)
         try:
+            for instance in instances:
+                _checked(nvrtc.nvrtcAddNameExpression(program, instance.encode()))
             (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
             if status:
                 log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
                 text = log.rstrip(b"\0").decode(errors="replace")
                 raise CompileError(f"NVRTC failed for {self._architecture}:\n{text}")
-            return _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+            symbols = {
+                name: _checked(nvrtc.nvrtcGetLoweredName(program, name.encode()))[0].decode()
+                for name in instances
+            }
+            cubin = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+            return with_symbols(cubin, symbols)
         finally:
             nvrtc.nvrtcDestroyProgram(program)
+
+
+@functools.cache
+def _include_folders() -> list[str]:
+    """The toolkit's headers, and the copies of libcu++, CUB and Thrust that CuPy has."""
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    spec = importlib.util.find_spec("cupy")
+    own = Path(spec.origin).parent / "_core/include/cupy/_cccl" if spec and spec.origin else None
+    bundled = [str(own / name) for name in ("libcudacxx", "cub", "thrust")] if own else []
+    return [*bundled, *filter(None, [find_nvidia_header_directory("cudart")])]
+
+
+@functools.cache
+def _stand_ins() -> dict[bytes, bytes]:
+    """For host headers that kernels often include. The mathematical functions are built in."""
+    integers = Path(__file__).with_name("stdint.cuh").read_bytes()
+    built_in = dict.fromkeys((b"math.h", b"cmath", b"stdio.h", b"cstdio", b"stddef.h"), b"")
+    return {b"stdint.h": integers, b"cstdint": b"#include <stdint.h>", **built_in}
 
 
 def version() -> str:

@@ -21,7 +21,8 @@ from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.cores import usable_cores
 
 if TYPE_CHECKING:
-    from tailrace.kernels.runtime.device import Device, DeviceArray, Event, Stream
+    from tailrace.kernels.runtime.device import Device, DeviceArray
+    from tailrace.kernels.runtime.streams import Event, Stream
 
 PIECE_BYTES = 4 << 20
 MAX_THREADS = 16
@@ -60,7 +61,7 @@ class Transfer:
             started = time.perf_counter()
             wait(pieces)
             waited = time.perf_counter() - started
-            self._device.current_stream().wait_event(self._stream.record())
+            self._device.current_stream().wait(self._stream)
             filled, sent = map(sum, zip(*(piece.result() for piece in pieces), strict=True))
             stopwatch.charge(filling, waited * filled / (filled + sent))
 
@@ -79,12 +80,12 @@ class Staging:
 
     @functools.cached_property
     def _stream(self) -> Stream:
-        return self._device.stream()
+        return self._device.stream(independent=True)
 
     def start(self, destination: DeviceArray, pieces: Iterable[Piece]) -> Transfer:
         stream = self._stream
         # The pool may have handed out memory that queued kernels are still using.
-        stream.wait_event(self._device.current_stream().record())
+        stream.wait(self._device.current_stream())
         base = self._device.address(destination)
         sent = [self._threads.submit(self._send, base, piece, stream) for piece in pieces]
         return Transfer(self._device, stream, sent)
@@ -108,6 +109,6 @@ class Staging:
         ready = time.perf_counter()
         piece.fill(data)
         filling = time.perf_counter() - ready
-        self._device.copy_in(base + piece.offset, data, stream)
+        self._device.copy_bytes(base + piece.offset, data.ctypes.data, len(data), stream)
         ring.append((buffer, stream.record()))
         return _Spent(filling, time.perf_counter() - started - filling)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -11,7 +12,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 from tailrace.kernels.runtime.stopwatch import current_stage
 
 if TYPE_CHECKING:
-    from tailrace.kernels.runtime.device import Event, Stream
+    from tailrace.kernels.runtime.streams import Event, Stream
+
+
+_OPEN_EVENTS = 1024
 
 
 class LaunchStrategy(Protocol):
@@ -35,22 +39,27 @@ class Trace:
 
     def __init__(self) -> None:
         self._launches: list[Launch] = []
-        self._queued: list[tuple[Launch, Event, Event]] = []
+        self._queued: deque[tuple[Launch, Event, Event]] = deque()
 
     @contextlib.contextmanager
     def __call__(self, name: str, length: int, stream: Stream) -> Iterator[None]:
-        start = stream.record(timing=True)
-        yield
-        launch = Launch(name, length, 0.0, current_stage())
-        self._queued.append((launch, start, stream.record(timing=True)))
+        with stream.device.annotation(name):
+            start = stream.record(timing=True)
+            yield
+            stop = stream.record(timing=True)
+        self._queued.append((Launch(name, length, 0.0, current_stage()), start, stop))
+        while len(self._queued) > _OPEN_EVENTS and self._queued[0][2].is_done():
+            self._read_one()
 
     @property
     def launches(self) -> list[Launch]:
-        queued, self._queued = self._queued, []
-        self._launches += [
-            launch._replace(seconds=stop.seconds_since(start)) for launch, start, stop in queued
-        ]
+        while self._queued:
+            self._read_one()
         return list(self._launches)
+
+    def _read_one(self) -> None:
+        launch, start, stop = self._queued.popleft()
+        self._launches.append(launch._replace(seconds=stop.seconds_since(start)))
 
 
 @contextlib.contextmanager

@@ -234,7 +234,8 @@ class CsvInput(HostFile):
             raise self._not_text("its header") from None
         except pa.ArrowInvalid as error:
             where = f" (rows are counted from row {rows_before + 1:,})" if not is_first else ""
-            is_ragged = self._names is None and "Expected" in str(error)
+            counts = re.search(r"Expected (\d+) columns, got (\d+)", str(error))
+            is_ragged = self._names is None and counts and int(counts[1]) < int(counts[2])
             hint = _TITLE_HINT if is_ragged else "see input.csv"
             raise FileError(f"{self.location}: {str(error)[:400]}{where}; {hint}") from None
         return table

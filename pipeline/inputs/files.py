@@ -114,6 +114,7 @@ class FileSource:
         self._settings, self._reserved, self._skips = settings, reserved, skips
         found = find_files(settings.path, folder, settings.storage_options)
         self.paths, self.folders = list(found), searched_folders(settings.path, folder)
+        self._hive_folders = found
         self.globs = searched_globs(settings.path, folder)
         warn_of_unfinished(self.paths)
         self._unreadable: dict[str, str] = {}
@@ -155,10 +156,13 @@ class FileSource:
         skipped = sum(survey.bytes_skipped for survey in surveys.values())
         return Reading(schema, rows, skipped, partitions, restored, unreadable)
 
-    def stamps(self) -> dict[str, tuple[int, int | str]]:
-        """What changes when a file does."""
+    def stamps(self) -> dict[str, list[object]]:
+        """What changes when a file does, or the folders that give it columns."""
         found = self._for_each(Location.revision, self._locations(), {})
-        return {path: found.get(number, (0, 0)) for number, path in enumerate(self.paths)}
+        return {
+            path: [*found.get(number, (0, 0)), keys]
+            for number, (path, keys) in enumerate(self._hive_folders.items())
+        }
 
     def tidied(self, lowers_all: bool) -> FileSource | None:
         """With its CSV tables of cells read as their authors meant, if that differs."""

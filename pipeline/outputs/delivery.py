@@ -23,7 +23,7 @@ from tailrace.pipeline.dispatch import Partial
 from tailrace.pipeline.endings import Outcome, Save, Write
 from tailrace.pipeline.fingerprint import differences
 from tailrace.pipeline.outputs import lock
-from tailrace.pipeline.outputs.durable import atomically, flush, writing
+from tailrace.pipeline.outputs.durable import atomically, checksum, flush, writing
 from tailrace.pipeline.outputs.folder import DRAFT, PART, REPORT_NAME, OutputFolder
 from tailrace.pipeline.outputs.journal import Journal
 from tailrace.pipeline.usage import Tally
@@ -123,7 +123,7 @@ class Delivery:
         path = self._journal.folder / f"{uuid.uuid4().hex}.partial"
         record = self._record(partial.numbers, outcome) | {"partial": path.name}
         with writing(self.output.folder):
-            self._journal.append([record | {"level": partial.level}])
+            self._journal.append([record | {"level": partial.level, "crc32": outcome.checksum}])
             _moved(outcome, path)
             if replaced:
                 flush(path.parent)
@@ -170,6 +170,9 @@ class Delivery:
                 self._require_same(report["fingerprint"]["job"])
                 if missing := [name for name in report["parts"] if name not in names]:
                     raise self._refusal(f"it was complete, but {missing[0]} has been removed")
+                size = sum((folder / name).stat().st_size for name in report["parts"])
+                if size != report["bytes_written"]:
+                    raise self._refusal("it was complete, but its parts have been changed")
                 self.complete_report = report
             else:
                 raise self._refusal("nothing there says what inputs and steps it was made from")
@@ -198,6 +201,8 @@ class Delivery:
                 path = self.output.folder / Path(plan["parts"][numbers[0]]).name
             is_whole = path.is_file() and path.stat().st_size == record["bytes"]
             if not is_whole or covered.intersection(numbers):
+                continue
+            if is_partial and checksum(path) != record["crc32"]:
                 continue
             covered.update(numbers)
             self.backends.add(record["backend"])

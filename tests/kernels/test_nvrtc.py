@@ -13,7 +13,7 @@ from support.sql import RandomSql, mixed_table
 
 import tailrace.kernels
 from tailrace.kernels.columns import offsets, take
-from tailrace.kernels.compute import views
+from tailrace.kernels.compute import user_kernel, views
 from tailrace.kernels.compute.aggregate import launch as aggregate_launch
 from tailrace.kernels.compute.expressions import codegen as expressions
 from tailrace.kernels.compute.expressions.binder import values_program
@@ -28,6 +28,9 @@ from tailrace.kernels.vortex.encodings.node import Node
 from tailrace.kernels.vortex.explain import explain
 
 nvrtc = pytest.importorskip("tailrace.kernels.runtime.nvrtc", reason="needs a CUDA extra")
+
+
+WIND_CHILL = Path(__file__).parents[2] / "configs/wind_chill.cu"
 
 
 def node_templates():
@@ -99,7 +102,21 @@ def test_every_kernel_compiles(architecture, decode_sources):
         (random_expressions_source(), views.OPTIONS),
         *map(model_launch.program, ("cells", "calibrate")),
     ]
+    programs.append((user_kernel.program(WIND_CHILL.read_text(), "wind_chill", ()), ()))
     compiler = nvrtc.Nvrtc(architecture)
     with ThreadPoolExecutor(usable_cores()) as threads:
         binaries = list(threads.map(lambda program: cached_binary(compiler, *program), programs))
     assert all(binary.startswith(b"\x7fELF") for binary in binaries)
+
+
+def test_users_source_can_have_headers_and_templates():
+    source = """
+    #include <cooperative_groups.h>
+    #include <cstdint>
+    #include <cuda/std/limits>
+    #include <cuda_fp16.h>
+    template <typename T> __global__ void f(T* x, std::int64_t n) {
+      cooperative_groups::this_grid().sync();
+      x[n] = T(cuda::std::numeric_limits<float>::epsilon());
+    }"""
+    assert b"_Z1fI6__half" in cached_binary(nvrtc.Nvrtc("sm_90"), source, ("--instance=f<__half>",))

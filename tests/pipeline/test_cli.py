@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -76,7 +77,13 @@ def test_convert(tmp_path):
     assert tailrace(*arguments, folder=tmp_path).returncode == 2
 
 
-def test_devices():
+@pytest.mark.parametrize("has_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_devices(has_gpu, monkeypatch):
+    if not has_gpu:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     result = tailrace("devices")
     assert result.returncode == 0
-    assert result.stdout.startswith("cuda:0 " if find_gpus().visible else "No usable GPU: ")
+    assert result.stdout.startswith("cuda:0 " if has_gpu else "No usable GPU: ")
+    found = json.loads(tailrace("devices", "--json").stdout)
+    assert len(found["devices"]) == len(found["peer_access"]) == find_gpus().visible * has_gpu
+    assert (found["format_version"], found["problem"] is None) == (1, has_gpu)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.jobs import Job, finished, started, wait_until
+from support.jobs import Job, finished, group_of, started, wait_until
 
 import tailrace
 from tailrace.kernels.runtime import transient
@@ -64,6 +64,30 @@ def test_partial_aggregates_and_batches_that_die_with_their_worker_are_made_agai
     assert sums.to_arrow().to_pydict() == job.expected()
 
 
+def test_a_worker_that_is_killed_as_it_starts_does_not_hang_the_end(tmp_path):
+    job = Job(tmp_path, 3)
+    job.order(1, "wait")
+    with job.started() as process:
+        first = job.worker_at(1)
+        known = {member.pid for member in group_of(process)}
+        os.kill(first, signal.SIGKILL)
+        (second,) = wait_until(lambda: {member.pid for member in group_of(process)} - known)
+        os.kill(second, signal.SIGKILL)
+        job.order(1, None)
+        result = finished(process)
+    assert (result.returncode, job.written()) == (0, job.expected())
+    assert "Traceback" not in result.stderr
+
+
+def test_whatever_a_function_raises_is_its_partitions_fault(cluster_clients):
+    def panic(table):
+        raise KeyboardInterrupt
+
+    rows = tailrace.scan({"n": [1]}, client=cluster_clients(False), backend="cpu")
+    with pytest.raises(tailrace.TailraceError, match="KeyboardInterrupt"):
+        rows.map(panic).to_arrow()
+
+
 def test_a_bad_partition_fails_the_run_with_one_message(tmp_path):
     job = Job(tmp_path)
     job.order(5, "raise")
@@ -72,7 +96,7 @@ def test_a_bad_partition_fails_the_run_with_one_message(tmp_path):
     assert f"raised an error: (in rows 500 to 600 of {tmp_path}/in.vortex)" in result.stderr
     assert result.stderr.count("RuntimeError: a bad value") == 1
     assert "distributed" not in result.stderr
-    assert result.stderr.endswith("--resume does the rest\n")
+    assert result.stderr.endswith("kept for --resume\n")
     assert not (job.out / "_report.json").exists()
 
 

@@ -13,6 +13,7 @@ from support.jobs import Job, finished, wait_until
 
 import tailrace
 from tailrace.pipeline.demo import subject_cells
+from tailrace.pipeline.user_function import UserFunction
 
 STORED = Path(__file__).parent / "stored"
 
@@ -63,10 +64,10 @@ def test_a_stopped_driver_leaves_no_process_and_can_be_resumed(
     tmp_path, client, number, aggregates
 ):
     job = Job(tmp_path, 15, aggregates)
-    job.order(11, "wait")
+    job.order(11, {signal.SIGKILL: "hog", signal.SIGINT: "spawn"}.get(number, "wait"))
     with job.started() as process:
         job.worker_at(11)
-        wait_until(lambda: len(job.recorded()) >= 10)
+        wait_until(lambda: len(job.recorded()) >= 9)
         for options in ({}, {"resume": True}, {"overwrite": True}):
             with pytest.raises(tailrace.TailraceError, match="another run is writing"):
                 tailrace.run(job.path, client, **options)
@@ -75,9 +76,7 @@ def test_a_stopped_driver_leaves_no_process_and_can_be_resumed(
         result = finished(process)
     if number != signal.SIGKILL:
         assert result.returncode == 128 + number
-        assert result.stderr.endswith(
-            "by a signal\nThe finished work is kept; --resume does the rest\n"
-        )
+        assert result.stderr.endswith("by a signal\nThe finished work is kept for --resume\n")
         assert "Traceback" not in result.stderr
         assert not list(job.out.rglob("*.tmp"))
     job.order(11, None)
@@ -145,6 +144,38 @@ def test_damaged_state_costs_only_its_own_work(tmp_path, client):
     result = tailrace.run(moved / "job.yaml", client, resume=True)
     assert pq.read_table(moved / "out").to_pydict() == job.expected()
     assert result.report["resumed"]["partitions"] > 2
+
+
+def test_a_damaged_partial_aggregate_is_made_again(tmp_path, client):
+    job = stopped_job(tmp_path, client, aggregates=True)
+    for path in job.out.rglob("*.partial"):
+        path.write_bytes(path.read_bytes().replace((14).to_bytes(8, "little"), bytes(8)))
+    assert tailrace.run(job.path, client, resume=True).to_arrow().to_pydict() == job.expected()
+
+
+@pytest.mark.parametrize("form", ["callable", "module", "file"])
+def test_a_change_in_what_a_function_imports_is_refused(tmp_path, monkeypatch, form):
+    name = f"features_{form}"
+    (tmp_path / "lib/tools").mkdir(parents=True)
+    (tmp_path / f"lib/{name}.py").write_text("def f(table):\n    from tools.outer import K")
+    (tmp_path / "lib/tools/outer.py").write_text("from .inner import K")
+    monkeypatch.syspath_prepend(tmp_path / "lib")
+    forms = {"callable": __import__(name).f, "module": f"{name}:f", "file": f"../lib/{name}.py:f"}
+    (tmp_path / "jobs").mkdir()
+    digests = []
+    for value in (1, 1, 2):
+        (tmp_path / "lib/tools/inner.py").write_text(f"K = {value}")
+        digests.append(UserFunction(forms[form], tmp_path / "jobs").digest())
+    assert digests[0] == digests[1] != digests[2]
+
+
+def test_a_renamed_hive_folder_of_links_is_a_change(write, tmp_path, client):
+    (tmp_path / "in/day=2").mkdir(parents=True)
+    (tmp_path / "in/day=2/a.vortex").symlink_to(write({"n": [1]}))
+    tailrace.scan(tmp_path / "in", client=client, backend="cpu").write(tmp_path / "out")
+    (tmp_path / "in/day=2").rename(tmp_path / "in/day=9")
+    with pytest.raises(tailrace.TailraceError, match=r"table\.vortex has changed"):
+        tailrace.scan(tmp_path / "in", client=client).write(tmp_path / "out", resume=True)
 
 
 def test_resuming_a_complete_or_absent_output(tmp_path, client):

@@ -15,7 +15,7 @@ import vortex
 
 PARTITION_ROWS = 100
 HOOK = '''
-import ctypes, os, pathlib, resource, time, uuid
+import ctypes, os, pathlib, resource, subprocess, time, uuid
 import numpy, tailrace
 
 HERE = pathlib.Path(__file__).parent
@@ -30,6 +30,10 @@ def hook(table):
         order.unlink()
     while action == "wait" and order.exists():
         time.sleep(0.02)
+    if action == "hog":  # it keeps the interpreter's lock
+        ctypes.PyDLL(None).sleep(600)
+    if action == "spawn":
+        subprocess.run(["sleep", "600"])
     if action == "raise":
         raise RuntimeError("a bad value")
     if action == "crash":

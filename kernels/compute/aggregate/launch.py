@@ -16,7 +16,8 @@ from tailrace.kernels.compute import views
 from tailrace.kernels.compute.aggregate import state
 from tailrace.kernels.errors import DataError
 from tailrace.kernels.runtime import sources
-from tailrace.kernels.runtime.device import DEFAULT_BLOCK, Device, DeviceArray, Kernel, struct
+from tailrace.kernels.runtime.device import Device, DeviceArray, struct
+from tailrace.kernels.runtime.launch import DEFAULT_BLOCK, Kernel
 
 MAX_ROWS = 2**31 - 1
 _STAGED_WORDS = 6144  # 48 KiB of shared memory
@@ -34,7 +35,7 @@ def source(name: str) -> str:
 
 
 def _kernel(device: Device, file: str, name: str) -> Kernel:
-    return device.compile(source(file), views.OPTIONS).kernel(name)
+    return device.resident(source(file), views.OPTIONS).kernel(name)
 
 
 def _view(column: Column | None) -> np.void:
@@ -63,13 +64,18 @@ class DeviceGroups:
         _views, described = _key_views(device, keys)
         slots = device.zeros(1 << (rows + rows // 2).bit_length(), np.uint32)
         self._groups, is_leader = device.empty(rows, np.uint32), bitmaps.allocate(device, rows)
-        _kernel(device, "groups", "find_leaders").launch_over(
-            *(rows, described, np.uint64(rows), slots, np.uint64(len(slots) - 1)),
-            *(self._groups, is_leader),
+        _kernel(device, "groups", "find_leaders").launch(
+            described,
+            np.uint64(rows),
+            slots,
+            np.uint64(len(slots) - 1),
+            self._groups,
+            is_leader,
+            elements=rows,
         )
         leaders, before = take.select(device, is_leader, rows)
-        _kernel(device, "groups", "number_groups").launch_over(
-            rows, self._groups, np.uint64(rows), is_leader, before.buffer
+        _kernel(device, "groups", "number_groups").launch(
+            self._groups, np.uint64(rows), is_leader, before.buffer, elements=rows
         )
         self.count = leaders.length
         self.keys = [take.take(cast(DeviceColumn, key), leaders) for key in keys]
@@ -78,8 +84,8 @@ class DeviceGroups:
         device, rows = self._device, self._rows
         states, terms = device.zeros(8 * words * self.count), (_view(values), np.uint32(what))
         if are_floats:
-            _kernel(device, "sums", "find_tops").launch_over(
-                rows, *terms, self._groups, np.uint64(rows), states
+            _kernel(device, "sums", "find_tops").launch(
+                *terms, self._groups, np.uint64(rows), states, elements=rows
             )
         if rows:
             room = _STAGED_WORDS // (words * self.count)
@@ -101,9 +107,11 @@ class DeviceGroups:
         spread = min(_EXTREME_PLACES, count // 8) // max(self.count, 1)
         for copies in (spread, 1) if spread > 1 else (1,):
             candidates, best = best, device.zeros(self.count * copies, np.uint32)
-            find.launch_over(count, *subject, candidates, np.uint64(count), best, np.uint32(copies))
+            find.launch(
+                *subject, candidates, np.uint64(count), best, np.uint32(copies), elements=count
+            )
             count = len(best)
-        _kernel(device, "groups", "decrement").launch_over(count, best, np.uint64(count))
+        _kernel(device, "groups", "decrement").launch(best, np.uint64(count), elements=count)
         return take.take(cast(DeviceColumn, values), take.Rows(count, best, may_be_null=True))
 
 
@@ -125,10 +133,11 @@ class OnDevice:
         device, count = self._device, len(states)
         buffers = bitmaps.allocate(device, count), device.empty(count * kind.byte_width)
         fault = device.zeros(1, np.uint32)
-        _kernel(device, "sums", "finish_sums").launch_over(
-            *(count, cast(DeviceColumn, states).buffers[1], np.uint64(count)),
+        _kernel(device, "sums", "finish_sums").launch(
+            *(cast(DeviceColumn, states).buffers[1], np.uint64(count)),
             *(np.uint32(state.form_of(kind)), np.uint32(are_floats), np.float64(divisor)),
             *(*buffers, fault),
+            elements=count,
         )
         return DeviceColumn(device, kind, count, buffers), int(device.download(fault)[0])
 
@@ -139,7 +148,11 @@ class OnDevice:
         for run in (1 << bit for bit in range((count - 1).bit_length())):
             earlier, order = order, device.empty(count, np.uint32)
             share = min(2 * run, _MERGED_PER_THREAD)
-            _kernel(device, "groups", "merge_runs").launch_over(
-                -(-count // share), described, earlier, order, *map(np.uint64, (count, run, share))
+            _kernel(device, "groups", "merge_runs").launch(
+                described,
+                earlier,
+                order,
+                *map(np.uint64, (count, run, share)),
+                elements=-(-count // share),
             )
         return take.take_rows(table, take.Rows(count, order))

@@ -88,8 +88,8 @@ def _on_device(
     arguments = device.upload(codegen.argument_table(program, pointers))
     fault = device.zeros(1, np.uint32)
     source = codegen.source(program, [column.type for column in inputs])
-    kernel = device.compile(source, views.OPTIONS).kernel("evaluate")
-    kernel.launch_over(rows, arguments, np.uint64(rows), fault)
+    kernel = device.resident(source, views.OPTIONS).kernel("evaluate")
+    kernel.launch(arguments, np.uint64(rows), fault, elements=rows)
     program.raise_fault(int(device.download(fault)[0]))
     return [
         take.bytes_from_spans(device, kind, data, lengths, validity)

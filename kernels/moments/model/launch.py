@@ -23,7 +23,7 @@ def cells(
     device: Device, rows: int, inputs: Sequence[Numbers], warp: Spline, link: Spline
 ) -> list[DeviceArray]:
     """The columns row, left, right and c0 to c3."""
-    module, grid = device.compile(*program("cells")), max(-(-rows // BLOCK), 1)
+    module, grid = device.resident(*program("cells")), max(-(-rows // BLOCK), 1)
     arguments = _row_arguments(device, rows, inputs, warp, link)
     counts = device.empty(rows, np.uint32)
     module.kernel("count_cells").launch(*arguments, counts, grid=grid, block=BLOCK)
@@ -44,7 +44,7 @@ def calibrate(
     """The intercepts, da_dq, da_db and the statuses."""
     results = [*(device.empty(rows, np.float64) for _ in range(3)), device.empty(rows)]
     if rows:
-        device.compile(*program("calibrate")).kernel("calibrate").launch(
+        device.resident(*program("calibrate")).kernel("calibrate").launch(
             *_row_arguments(device, rows, inputs, warp, link),
             *(np.uint32(link.has_jumps), np.float64(warp.bound), np.float64(link.bound), *results),
             grid=-(-rows // BLOCK),

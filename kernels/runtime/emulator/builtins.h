@@ -7,6 +7,7 @@
 #define __device__
 #define __host__
 #define __constant__
+#define __grid_constant__
 #define __shared__ static
 #define __forceinline__ inline
 #define __noinline__ __attribute__((noinline))
@@ -46,8 +47,10 @@ struct Caller {
 
   template <typename Kernel, typename Next, typename... Rest>
   static void call(Kernel kernel, void** arguments, Ready... ready) {
+    alignas(Next) char next[sizeof(Next)];  // the arguments lie end to end, unaligned
+    __builtin_memcpy(next, *arguments, sizeof next);
     Caller<Ready..., Next>::template call<Kernel, Rest...>(kernel, arguments + 1, ready...,
-                                                           *static_cast<Next*>(*arguments));
+                                                           *reinterpret_cast<Next*>(next));
   }
 };
 
@@ -65,12 +68,25 @@ inline const unsigned* sizes(void (*)(Parameters...)) {
 
 }  // namespace emulator
 
-#define EMULATOR_ENTRY(kernel)                                                                 \
-  EMULATOR_EXPORT void emulator_entry_##kernel(const emulator::ThreadState* state, void** a) { \
-    emulator::thread_state = state;                                                            \
-    emulator::call(kernel, a);                                                                 \
-  }                                                                                            \
-  EMULATOR_EXPORT const unsigned* emulator_sizes_##kernel() { return emulator::sizes(kernel); }
+#define EMULATOR_ENTRY(name, ...)                                                            \
+  EMULATOR_EXPORT void emulator_entry_##name(const emulator::ThreadState* state, void** a) { \
+    emulator::thread_state = state;                                                          \
+    emulator::call(__VA_ARGS__, a);                                                          \
+  }                                                                                          \
+  EMULATOR_EXPORT const unsigned* emulator_sizes_##name() { return emulator::sizes(__VA_ARGS__); }
+
+// Hidden variables are found by their distance from this one.
+extern "C" { __attribute__((visibility("default"))) int emulator_anchor = 0; }
+
+#define EMULATOR_VECTORS(T, name)                                          \
+  struct alignas(2 * sizeof(T)) name##2 { T x, y; };                       \
+  struct alignas(16) name##4 { T x, y, z, w; };                            \
+  inline name##2 make_##name##2(T x, T y) { return {x, y}; }               \
+  inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
+EMULATOR_VECTORS(int, int) EMULATOR_VECTORS(unsigned, uint)
+EMULATOR_VECTORS(float, float) EMULATOR_VECTORS(double, double)
+struct float3 { float x, y, z; };
+inline float3 make_float3(float x, float y, float z) { return {x, y, z}; }
 
 inline void __syncthreads() { emulator::thread_state->barrier(false); }
 inline int __syncthreads_count(int vote) { return emulator::thread_state->barrier(vote); }
@@ -175,6 +191,10 @@ EMULATOR_UNARY(asin) EMULATOR_UNARY(acos) EMULATOR_UNARY(atan) EMULATOR_UNARY(si
 EMULATOR_UNARY(cosh) EMULATOR_UNARY(tanh) EMULATOR_BINARY(fmin) EMULATOR_BINARY(fmax)
 EMULATOR_BINARY(fmod) EMULATOR_BINARY(pow) EMULATOR_BINARY(atan2) EMULATOR_BINARY(copysign)
 EMULATOR_MATH(fma, EMULATOR_XYZ, x, y, z)
+EMULATOR_BINARY(hypot)
+inline double rsqrt(double x) { return 1 / sqrt(x); }
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+extern "C" int printf(const char* format, ...);
 extern "C" double ldexp(double x, int exponent);
 extern "C" int ilogb(double x);
 template <typename T> inline bool isnan(T x) { return __builtin_isnan(x); }

@@ -79,7 +79,7 @@ class LaunchQueue:
         uploaded = self._device.upload(np.concatenate(tables, axis=None))
         address = self._device.address(uploaded)
         for text, table, grid in zip(texts, tables, grids, strict=True):
-            kernel = self._device.compile(text, codegen.OPTIONS).kernel("decode")
+            kernel = self._device.resident(text, codegen.OPTIONS).kernel("decode")
             kernel.launch(np.uint64(address), np.uint32(len(table)), grid=grid, block=codegen.BLOCK)
             address += table.nbytes
         self.launches += len(tables)
@@ -88,7 +88,7 @@ class LaunchQueue:
 
     def launch_serial(self, source_name: str, name: str, count: int, *arguments: object) -> None:
         """Launch `count` blocks of one thread now. The last parameter receives the faults."""
-        kernel = self._device.compile(sources.load(source_name), codegen.OPTIONS).kernel(name)
+        kernel = self._device.resident(sources.load(source_name), codegen.OPTIONS).kernel(name)
         kernel.launch(*arguments, np.uint64(self._fault_address), grid=count, block=1)
         self.launches += 1
 
@@ -112,7 +112,9 @@ class LaunchQueue:
                 stopwatch.stage("compile"),
                 ThreadPoolExecutor(usable_cores(), "tailrace-compile") as threads,
             ):
-                list(threads.map(lambda text: self._device.compile(text, codegen.OPTIONS), missing))
+                list(
+                    threads.map(lambda text: self._device.resident(text, codegen.OPTIONS), missing)
+                )
 
 
 def _assign_blocks(table: Ints) -> int:

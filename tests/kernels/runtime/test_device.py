@@ -1,10 +1,12 @@
-"""One contract for both devices."""
+"""With the other files here, one contract for both devices. This has the language itself."""
+
+import json
+import subprocess
 
 import numpy as np
 import pytest
 
 import tailrace
-from tailrace.kernels.runtime import staging
 from tailrace.kernels.runtime.backends import find_gpus
 
 SOURCE = r"""
@@ -43,10 +45,29 @@ def module(device):
     return device.compile(SOURCE)
 
 
-def test_a_device_and_its_modules_are_built_once(device, module):
+def test_a_device_is_built_once_and_describes_itself(device):
     assert tailrace.device(device.backend, ordinal=0) is device
-    assert device.compile(SOURCE) is module
-    assert device.compile(SOURCE, ["-DOTHER"]) is not module
+    found = device.describe()
+    assert json.loads(json.dumps(found)) == found
+    assert 0 < found["free_memory"] <= found["total_memory"]
+    source = 'extern "C" __global__ void f(int* x) { atomicAdd(x, warpSize); }'
+    x, threads = device.zeros(1, np.int32), found["limits"]["threads_per_block"]
+    device.compile(source).kernel("f").launch(x, grid=1, block=threads)
+    assert device.download(x)[0] == threads * found["limits"]["warp_size"]
+
+
+@pytest.mark.gpu
+def test_the_description_is_nvidia_smis():
+    found = tailrace.device("cuda").describe()
+    query = (
+        "nvidia-smi",
+        "--query-gpu=name,compute_cap",
+        "--format=csv,noheader",
+        "-i",
+        found["uuid"],
+    )
+    expected = "{}, {}.{}".format(found["name"], *found["compute_capability"])
+    assert subprocess.check_output(query, text=True).strip() == expected
 
 
 def test_launch_keeps_float32_denormals(device, module):
@@ -76,56 +97,6 @@ def test_two_dimensional_geometry(device, module):
     out = device.empty((6, 8), np.int32)
     module.kernel("coordinates").launch(out, grid=(2, 3), block=(4, 2))
     np.testing.assert_array_equal(device.download(out), 100 * np.arange(6)[:, None] + np.arange(8))
-
-
-def test_events_order_one_stream_after_another(device, module):
-    n = 1 << 16
-    pinned = device.pinned(4 * n)
-    pinned.view(np.float32)[:] = np.arange(n)
-    x = device.empty(n, np.float32)
-    device.synchronize()
-    copying, computing = device.stream(), device.stream()
-    device.copy_in(device.address(x), pinned, copying)
-    computing.wait_event(copying.record())
-    module.kernel("scale").launch(
-        x, np.int32(n), np.float32(2), grid=n // 256, block=256, stream=computing
-    )
-    computing.record().synchronize()
-    np.testing.assert_array_equal(device.download(x), 2 * np.arange(n))
-
-
-@pytest.mark.parametrize("nbytes", [0, 1, 5 * staging.PIECE_BYTES + 3])
-def test_upload_round_trips(device, nbytes):
-    data = np.random.default_rng(1).integers(0, 256, nbytes, np.uint8)[::-1]
-    np.testing.assert_array_equal(device.download(device.upload(data)), data)
-
-
-def test_a_compile_error_carries_the_log(device):
-    with pytest.raises(tailrace.TailraceError, match=r"kernel\.cu.2.*missing_name"):
-        device.compile('extern "C" __global__ void f(int* x) {\n *x = missing_name; }')
-
-
-@pytest.mark.parametrize(
-    ("arguments", "geometry", "message"),
-    [
-        ((3,), {"grid": 1, "block": 1}, "NumPy scalar"),
-        ((), {"grid": 0, "block": 1}, "grid must be"),
-        ((), {"grid": 1, "block": 2048}, "at most 1024"),
-    ],
-)
-def test_a_bad_launch_is_refused(module, arguments, geometry, message):
-    with pytest.raises(tailrace.TailraceError, match=message):
-        module.kernel("reverse").launch(*arguments, **geometry)
-
-
-def test_a_missing_kernel_is_named(module):
-    with pytest.raises(tailrace.TailraceError, match="'absent'"):
-        module.kernel("absent")
-
-
-def test_an_impossible_allocation_is_refused(device):
-    with pytest.raises(tailrace.TailraceError, match="cannot allocate"):
-        device.empty(1 << 50)
 
 
 def test_emulate_reports_a_deadlock_and_carries_on():

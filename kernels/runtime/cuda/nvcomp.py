@@ -65,13 +65,14 @@ def _decompress_batch(device: Device, stream: int, frames: Ints) -> None:
     table, scratch = device.upload(frames), device.empty(scratch_bytes.value)
     written, statuses = device.zeros(count, np.int64), device.zeros(count, np.int32)
     sources, sizes, capacities, targets = (pointer(device.address(row)) for row in table)
-    _check(
-        _library().nvcompBatchedZstdDecompressAsync(
-            *(sources, sizes, capacities, pointer(device.address(written)), size(count)),
-            *(pointer(device.address(scratch)), scratch_bytes, targets, _Options()),
-            *(pointer(device.address(statuses)), pointer(stream)),
+    with device.library("zstd", int(decoded.sum())):
+        _check(
+            _library().nvcompBatchedZstdDecompressAsync(
+                *(sources, sizes, capacities, pointer(device.address(written)), size(count)),
+                *(pointer(device.address(scratch)), scratch_bytes, targets, _Options()),
+                *(pointer(device.address(statuses)), pointer(stream)),
+            )
         )
-    )
     if device.download(statuses).any() or (device.download(written) != decoded).any():
         raise ZstdError("nvCOMP could not decode a Zstandard frame")
 

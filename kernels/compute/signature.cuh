@@ -1,0 +1,44 @@
+// Appended to a user's source, to tell the types of the parameters of TAILRACE_KERNEL.
+namespace tailrace_signature {
+
+// As NumPy has them, and ? for anything else.
+template <typename T> constexpr int kind = '?';
+template <> constexpr int kind<bool> = 'b';
+template <> constexpr int kind<float> = 'f';
+template <> constexpr int kind<double> = 'f';
+template <> constexpr int kind<char> = char(-1) < 0 ? 'i' : 'u';
+#define TAILRACE_INTEGERS(T)                      \
+  template <> constexpr int kind<signed T> = 'i'; \
+  template <> constexpr int kind<unsigned T> = 'u';
+TAILRACE_INTEGERS(char)
+TAILRACE_INTEGERS(short)
+TAILRACE_INTEGERS(int)
+TAILRACE_INTEGERS(long)
+TAILRACE_INTEGERS(long long)
+
+template <typename T> constexpr int size = sizeof(T);
+template <> constexpr int size<void> = 0;
+
+enum { BY_VALUE, TO_READ, TO_WRITE };
+template <int PASSING, typename T> struct Parameter {
+  static constexpr int passing = PASSING, its_kind = kind<T>, its_size = size<T>;
+};
+template <typename T> struct Of : Parameter<BY_VALUE, T> {};
+template <typename T> struct Of<T*> : Parameter<TO_WRITE, T> {};
+template <typename T> struct Of<const T*> : Parameter<TO_READ, T> {};
+template <typename T> struct Of<T* __restrict__> : Of<T*> {};
+
+template <typename Function> struct Signature;
+template <typename... P> struct Signature<void(P...)> {
+  // The count, then how each is passed, then each kind, then each size.
+  static __device__ void write(int* out, int room) {
+    const int words[] = {sizeof...(P), Of<P>::passing..., Of<P>::its_kind..., Of<P>::its_size...};
+    for (int k = 0; k < room && k < int(sizeof words / sizeof *words); ++k) out[k] = words[k];
+  }
+};
+
+}  // namespace tailrace_signature
+
+extern "C" __global__ void tailrace_write_signature(int* out, int room) {
+  tailrace_signature::Signature<decltype(TAILRACE_KERNEL)>::write(out, room);
+}

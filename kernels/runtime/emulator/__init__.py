@@ -1,0 +1,1 @@
+"""The `emulate` device: the same CUDA source on the host, with threads as fibers."""

@@ -1,0 +1,93 @@
+"""From source or binaries to modules, each loaded once for as long as anything uses it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from tailrace.kernels.errors import UsageError
+from tailrace.kernels.runtime import sources, spelling, stopwatch
+from tailrace.kernels.runtime.cache import Compiler, cached_binary
+from tailrace.kernels.runtime.modules import INSTANCE_OPTION, Image, Module
+
+Instances: TypeAlias = Sequence[Sequence[Any]]  # each a template's name, then its arguments
+
+MAX_BINARY_BYTES = 1 << 30
+_RESIDENT_MODULES = 2048
+
+
+class Loader:
+    def __init__(self, compiler: Compiler, load: Callable[[bytes, bool], Image]) -> None:
+        self._compiler, self._load = compiler, load
+        self._modules: weakref.WeakValueDictionary[object, Module] = weakref.WeakValueDictionary()
+        self._images: weakref.WeakValueDictionary[object, Image] = weakref.WeakValueDictionary()
+        self._lock = threading.RLock()
+        self.resident = functools.lru_cache(_RESIDENT_MODULES)(self.compile)
+
+    def has(self, source: str, options: tuple[str, ...]) -> bool:
+        return (source, options, ()) in self._modules
+
+    def compile(
+        self,
+        source: str,
+        options: Sequence[str] = (),
+        constants: Mapping[str, object] = {},
+        instances: Instances = (),
+    ) -> Module:
+        if not isinstance(source, str):
+            raise UsageError(
+                f"compile takes source text, and load a file; got {type(source).__name__}"
+            )
+        if isinstance(options, str) or not all(isinstance(option, str) for option in options):
+            raise UsageError(f"options must be a list of strings; got {options!r}")
+        if not all(isinstance(item, tuple | list) and len(item) > 1 for item in instances):
+            raise UsageError(f'instances must be like [("name", np.float32)]; got {instances!r}')
+        named = [INSTANCE_OPTION + spelling.instance(name, rest) for name, *rest in instances]
+        flags = (*options, *spelling.macros(constants))
+        key = source, (*flags, *named), tuple(constants)
+        if (module := self._modules.get(key)) is None:
+
+            def instantiate(wanted: str) -> Image:
+                return self._compiled(source, (*flags, INSTANCE_OPTION + wanted))
+
+            module = Module(self._compiled(source, key[1]), constants, source, instantiate)
+            with self._lock:
+                module = self._modules.setdefault(key, module)
+        return module
+
+    def load(
+        self,
+        code: Path | bytes,
+        options: Sequence[str],
+        constants: Mapping[str, object],
+        instances: Instances,
+    ) -> Module:
+        if isinstance(code, Path):
+            if code.suffix.lower() in (".cu", ".cuh"):
+                return self.compile(sources.load_users(code), options, constants, instances)
+            if code.suffix.lower() not in (".ptx", ".cubin"):
+                raise UsageError(f"load takes a .cu, .ptx or .cubin file; got {str(code)[:200]!r}")
+            code = sources.read_limited(code, MAX_BINARY_BYTES)
+        if options or constants or instances:
+            raise UsageError("PTX and cubins take no options, constants or instances")
+        key = hashlib.sha256(code).digest()
+        with self._lock:
+            return self._modules.setdefault(key, Module(self._image(key, code, is_ours=False)))
+
+    def _compiled(self, source: str, options: tuple[str, ...]) -> Image:
+        if (image := self._images.get((source, options))) is None:
+            with stopwatch.stage("compile"):
+                binary = cached_binary(self._compiler, source, options)
+                image = self._image((source, options), binary, is_ours=True)
+        return image
+
+    def _image(self, key: object, binary: bytes, is_ours: bool) -> Image:
+        with self._lock:
+            if (image := self._images.get(key)) is None:
+                image = self._images[key] = self._load(binary, is_ours)
+        return image

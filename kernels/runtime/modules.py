@@ -1,0 +1,103 @@
+"""Modules: compiled code on a device, with its kernels and global variables.
+
+An `Image` is one loaded binary. Modules, kernels and symbols refer to theirs, and it is unloaded
+with the last of them.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import types
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tailrace.kernels.errors import UsageError
+from tailrace.kernels.runtime import sources, spelling
+from tailrace.kernels.runtime.launch import Kernel
+
+# A compiler that is given this option instantiates a template, and lists its symbol after the code.
+INSTANCE_OPTION = "--instance="
+_TRAILER = b"\0tailrace instances\0"
+_VARIABLE = re.compile(r"[^;{}()\n]*__(?:device|constant|managed)__[^;{}()=]*[;={]")
+
+
+def split_options(options: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The instances that they ask for, and the others."""
+    ours = [option for option in options if option.startswith(INSTANCE_OPTION)]
+    others = [option for option in options if option not in ours]
+    return [option.removeprefix(INSTANCE_OPTION) for option in ours], others
+
+
+def with_symbols(binary: bytes, symbols: Mapping[str, str]) -> bytes:
+    return binary + _TRAILER + json.dumps(symbols).encode() if symbols else binary
+
+
+class Image(ABC):
+    def __init__(self, binary: bytes) -> None:
+        _, has_instances, listed = binary.rpartition(_TRAILER)
+        self.instances: dict[str, str] = json.loads(listed) if has_instances else {}
+
+    @abstractmethod
+    def kernel(self, name: str) -> Kernel | None:
+        """By its name in the source, or that of one of `instances`."""
+
+    @abstractmethod
+    def symbol(self, name: str) -> Any | None:
+        """A device array of its bytes."""
+
+
+class Module:
+    def __init__(
+        self,
+        image: Image,
+        constants: Mapping[str, object] = {},
+        source: str = "",
+        instantiate: Callable[[str], Image] | None = None,
+    ) -> None:
+        self.constants = types.MappingProxyType(dict(constants))
+        self._image, self._source, self._instantiate = image, source, instantiate
+        self._kernels: dict[str, Kernel] = {}
+
+    def kernel(self, name: str, *template_arguments: object) -> Kernel:
+        """The `__global__` function of that name. Template arguments are dtypes or numbers."""
+        if not template_arguments and isinstance(name, str) and name in self._kernels:
+            return self._kernels[name]
+        wanted = spelling.instance(name, template_arguments)
+        if wanted not in self._kernels:
+            is_new = template_arguments and wanted not in self._image.instances
+            found = (self._instance(wanted) if is_new else self._image).kernel(wanted)
+            if found is None:
+                raise UsageError(
+                    f"the module has no __global__ function {name!r}; if it is a template, "
+                    "give its arguments"
+                )
+            self._kernels[wanted] = found
+        return self._kernels[wanted]
+
+    def symbol(self, name: str, dtype: DTypeLike = np.uint8) -> Any:
+        """A `__device__` or `__constant__` variable, as a flat device array over its memory."""
+        found = self._image.symbol(spelling.instance(name))
+        if found is None:
+            raise UsageError(f"the module has no global variable {name!r}")
+        if len(found) % np.dtype(dtype).itemsize:
+            raise UsageError(
+                f"{name} has {len(found)} bytes, which is no array of {np.dtype(dtype)}"
+            )
+        return found.view(dtype)
+
+    def _instance(self, wanted: str) -> Image:
+        if self._instantiate is None:
+            raise UsageError(f"{wanted} needs the source; in PTX or a cubin, use its mangled name")
+        plain = re.sub(r"__align__\s*\([^()]*\)", "", sources.without_comments(self._source))
+        declared = (found for found in _VARIABLE.findall(plain) if "operator" not in found)
+        if any(not re.search(r"\bconst(expr)?\b[^*]*$", found) for found in declared):
+            raise UsageError(
+                f"{wanted} would be compiled apart, with copies of the module's global variables; "
+                "list it in `instances` when you compile the module"
+            )
+        return self._instantiate(wanted)

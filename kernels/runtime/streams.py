@@ -1,0 +1,188 @@
+"""Streams and events, and the timers and graphs that are built on them."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import logging
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from tailrace.kernels.errors import UsageError
+
+if TYPE_CHECKING:
+    from tailrace.kernels.runtime.device import Device
+
+logger = logging.getLogger(__name__)
+
+Found = TypeVar("Found")
+
+# What is held in this time shares one event.
+_HOLD_SECONDS = 0.01
+
+
+class Event(ABC):
+    is_timed: bool
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def is_done(self) -> bool: ...
+
+    def seconds_since(self, start: Event) -> float:
+        if not (isinstance(start, type(self)) and start.is_timed and self.is_timed):
+            raise UsageError("only events of record(timing=True) on one device can be compared")
+        start.synchronize()
+        self.synchronize()
+        return self._seconds_since(start)
+
+    @abstractmethod
+    def _seconds_since(self, start: Any) -> float: ...
+
+
+class Stream(ABC):
+    """`with stream:` makes it this thread's current one."""
+
+    def __init__(self, device: Device, priority: int = 0, holds_arguments: bool = False) -> None:
+        self.device, self.priority = device, priority
+        # The pool orders the reuse of an array on the stream that made it, and on no other.
+        self.holds_arguments = holds_arguments
+        self.graph: Graph | None = None  # that is being captured from it
+        self._held: list[object] = []
+        self._lock, self._local = threading.Lock(), threading.local()
+
+    def __enter__(self) -> Self:
+        self.device.resolve(self)
+        stack = contextlib.ExitStack()
+        stack.enter_context(self._as_current())
+        vars(self._local).setdefault("entered", []).append(stack)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._local.entered.pop().close()
+
+    def record(self, timing: bool = False) -> Event:
+        """An event that is done once all that is queued now has run."""
+        self._refuse_in_capture("an event")
+        return self._record(timing, False)
+
+    def wait(self, other: Stream | Event) -> None:
+        """Later work on this stream follows the event, or all that the other has queued now."""
+        self._refuse_in_capture("a wait")
+        if not isinstance(other, Stream | Event):
+            raise UsageError(f"a stream waits for a stream or an event; got {type(other).__name__}")
+        self._wait(other.record() if isinstance(other, Stream) else other)
+
+    def synchronize(self) -> None:
+        self._refuse_in_capture("a wait")
+        self._synchronize()
+
+    def when_drained(self, callback: Callable[[], Found]) -> Future[Found]:
+        """Calls back, in order and on a thread of its own, once what is queued now has run."""
+        self._refuse_in_capture("a callback")
+        event = self._record(False, True)
+
+        def call() -> Found:
+            event.synchronize()
+            try:
+                return callback()
+            except Exception:
+                logger.exception("A stream's callback failed")  # its future may never be read
+                raise
+
+        return self._waiter.submit(call)
+
+    def drained(self) -> Awaitable[None]:
+        return asyncio.wrap_future(self.when_drained(lambda: None))
+
+    def hold(self, things: object) -> None:
+        """Keeps them alive until what has been queued has run."""
+        if self.graph:
+            self.graph.held.append(things)
+            return
+        with self._lock:
+            if self._held and self._held[-1] is things:
+                return
+            self._held.append(things)
+            is_first = len(self._held) == 1
+        if is_first:
+            self._waiter.submit(self._let_go)
+
+    @functools.cached_property
+    def _waiter(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(1, "tailrace-stream")
+
+    def _let_go(self) -> None:
+        time.sleep(_HOLD_SECONDS)
+        with self._lock:
+            held, self._held = self._held, []
+        self._record(False, True).synchronize()
+        held.clear()
+
+    def _refuse_in_capture(self, what: str) -> None:
+        if self.graph:
+            raise UsageError(f"{what} cannot be captured in a graph")
+
+    @abstractmethod
+    def _as_current(self) -> AbstractContextManager[object]: ...
+
+    @abstractmethod
+    def _record(self, timing: bool, sleeps: bool) -> Event:
+        """With `sleeps`, waiting for it keeps no core busy."""
+
+    @abstractmethod
+    def _wait(self, event: Any) -> None: ...
+
+    @abstractmethod
+    def _synchronize(self) -> None: ...
+
+
+class Timer:
+    """The device's time between the start and the end of a `with` block."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self._events = stream, list[Event]()
+
+    def __enter__(self) -> Self:
+        self._events = [self._stream.record(timing=True)]
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._events.append(self._stream.record(timing=True))
+
+    @property
+    def seconds(self) -> float:
+        if len(self._events) < 2:
+            raise UsageError("a timer can be read only after its `with` block")
+        return self._events[1].seconds_since(self._events[0])
+
+
+class Graph(ABC):
+    """Captured work. It keeps every array and kernel that it uses alive."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.held: list[object] = []
+        self.is_complete = False
+
+    def replay(self, stream: Stream | None = None) -> None:
+        if not self.is_complete:
+            raise UsageError("a graph can be replayed only after its capture has ended well")
+        self.device.refuse_in_capture("a replay")
+        stream = self.device.resolve(stream)
+        with self.device.bracket("graph", 0, stream):
+            self._replay(stream)
+        stream.hold(self)
+
+    @abstractmethod
+    def capturing(self, stream: Any) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def _replay(self, stream: Any) -> None: ...
