@@ -30,6 +30,7 @@ _LOOPBACK = "127.0.0.1"
 _DASHBOARD_PORT = 8787
 _MAX_CPU_WORKERS = 8
 _CLOSE_SECONDS = 10
+_UUID_LENGTH = 40
 # Otherwise a worker that is restarting 15 s after a death is never started again...
 _SETTINGS = {"distributed.deploy.lost-worker-timeout": "1h"}
 # ...and with no worker left, the tasks of a Dask array wait forever.
@@ -62,6 +63,7 @@ def local_client(
     **options: Any,
 ) -> Iterator[Client]:
     """A run retries and explains its own failures, so on its cluster Dask does neither."""
+    _spell_out_uuids()
     kind: Any = LocalCluster
     if on_gpus:
         from dask_cuda import LocalCUDACluster
@@ -175,6 +177,14 @@ def _start_errors() -> Iterator[None]:
         yield
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         raise ClusterError(f"the cluster did not start: {error.__cause__ or error}") from error
+
+
+def _spell_out_uuids() -> None:
+    """CUDA takes the start of one, but Dask asks NVML, which needs all of it."""
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    if any(name.startswith("GPU-") and len(name) < _UUID_LENGTH for name in names):
+        gpus = [device("cuda", ordinal) for ordinal in range(find_gpus().visible)]
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(str(gpu.uuid) for gpu in gpus)
 
 
 def _close(cluster: Any) -> None:

@@ -10,7 +10,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from distributed import get_worker
 
@@ -22,8 +22,9 @@ Found = TypeVar("Found")
 
 # With less room than this allows, a partition would take too long to be worth waiting for.
 MAX_PARTS = 1024
-# Time for the task's error to reach the scheduler.
-_EXIT_SECONDS = 0.5
+_SENDING_SECONDS = 0.3
+_PATIENCE_SECONDS = 20
+_RESTART = "the worker has no nanny, so restart it yourself"
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -109,28 +110,40 @@ def supervised(device: Device | None, task: Callable[[], Found]) -> Found:
 def require_sound(device: Device | None) -> None:
     """An earlier task, perhaps someone else's, may have ruined the context."""
     if device and (fault := device.fault()):
-        if _restartable_worker():
-            time.sleep(_EXIT_SECONDS)
-            os._exit(1)
-        _restart(f"an earlier fault has left the device unusable ({fault})")
+        if worker := _restartable_worker():
+            _exit_once_heard(worker, None)
+        raise DeviceLostError(
+            f"an earlier fault has left the device unusable ({fault}); {_RESTART}"
+        )
 
 
 def _restart(message: str) -> NoReturn:
     """Only a new process gets a new context. The nanny starts one when this one ends."""
     if not (worker := _restartable_worker()):
-        raise DeviceLostError(f"{message}\nThe worker has no nanny, so restart it yourself")
+        raise DeviceLostError(f"{message}\n{_RESTART}")
     # CuPy complains about every object that it can no longer destroy.
     sys.unraisablehook, sys.excepthook = (lambda _: None), (lambda *_: None)
-    threading.Timer(_EXIT_SECONDS, os._exit, [1]).start()
+    threading.Thread(target=_exit_once_heard, args=(worker, worker.get_current_task())).start()
     lost = DeviceLostError(message)
-    lost.restarting = worker
+    lost.restarting = worker.address
     raise lost
 
 
-def _restartable_worker() -> str:
-    """This worker's address, if it has a nanny."""
+def _exit_once_heard(worker: Any, key: object) -> NoReturn:
+    """When the scheduler has that task's error, and all else that the worker had to say."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        is_running = getattr(worker.state.tasks.get(key), "state", None) == "executing"
+        if not (is_running or worker.batched_stream.buffer):
+            break
+        time.sleep(_SENDING_SECONDS / 10)
+    time.sleep(_SENDING_SECONDS)
+    os._exit(1)
+
+
+def _restartable_worker() -> Any:
     try:
         worker = get_worker()
     except ValueError:
-        return ""
-    return str(worker.address) if worker.nanny else ""
+        return None
+    return worker if worker.nanny else None

@@ -213,7 +213,8 @@ class PreparedLaunch:
         """Queue it: as it was prepared, or with other arguments, which are checked."""
         kernel, geometry = self._kernel, self._geometry
         values = kernel.packed(arguments) if arguments else self._values
-        stream = kernel.device.resolve(stream or self._stream)
+        stream = stream or self._stream
+        stream = kernel.device.resolve(stream) if stream else kernel.device.current_stream()
         if not geometry.length:
             return
         if tracing.current.get() is None:

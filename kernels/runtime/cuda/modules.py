@@ -24,6 +24,12 @@ _Attribute = driver.CUfunction_attribute
 _MAX_DYNAMIC_SHARED = _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _LOG_BYTES = 1 << 14
 _PARAMETER_INFO_SINCE = 12040
+_WRONG_CONTEXT = frozenset([Status.CUDA_ERROR_INVALID_CONTEXT, Status.CUDA_ERROR_INVALID_HANDLE])
+_launch = driver.cuLaunchKernel
+
+
+def _launch_cooperative(*arguments: object) -> Any:
+    return driver.cuLaunchCooperativeKernel(*arguments[:-1])  # it has no `extra`
 
 
 class CudaKernel(Kernel):
@@ -44,15 +50,14 @@ class CudaKernel(Kernel):
         super().__init__(device, name, _parameter_sizes(self._context, function), threads, room)
 
     def queue(self, values: bytes, geometry: Geometry, stream: CudaStream) -> None:
-        grid, block, shared, cooperative, _ = geometry
-        parameters, attempt = self._parameters, self._context.attempt
-        common = self._function, *grid, *block, shared, stream.handle, parameters.address
+        (x, y, z), (i, j, k), shared, cooperative, _ = geometry
+        parameters, launch = self._parameters, _launch_cooperative if cooperative else _launch
+        arguments = self._function, x, y, z, i, j, k, shared, stream.handle, parameters.address, 0
         with parameters.lock:
             parameters.values[:] = values
-            if cooperative:
-                result = attempt(driver.cuLaunchCooperativeKernel, *common)
-            else:
-                result = attempt(driver.cuLaunchKernel, *common, 0)
+            # Asking first which context is current would cost a tenth of a launch.
+            if (result := launch(*arguments))[0] in _WRONG_CONTEXT:
+                result = self._context.attempt(launch, *arguments)
         if result[0]:
             checked(result, f"launching {self.name}")
 
