@@ -1,6 +1,6 @@
 """Peak memory of a job as its input grows, and the time to plan very many files.
 
-python benchmarks/memory.py [--backend cuda] [--cells 8000000] [--files 10000]
+python benchmarks/memory.py [--backend cuda] [--cells 8000000] [--files 10000] [--only files]
 
 Every job runs on a new cluster of one worker. The peer reads the same input in one piece.
 """
@@ -79,6 +79,21 @@ def copies(table, folder, count):
     return folder
 
 
+def growing(table, parent, backend, limit):
+    rows = [("work", "decoded input, MiB", "host, MiB", "device, MiB")]
+    folders = {count: copies(table, parent / str(count), count) for count in (2, 20)}
+    for work, script, *options in (
+        ("moments, written", JOB, "write", ""),
+        ("moments, summed", JOB, "sum", ""),
+        (f"moments, written, limit {limit}", JOB, "write", limit),
+        ("all at once, without a cluster", WHOLE, "", ""),
+    ):
+        for count, folder in folders.items():
+            size = f"{count * table.nbytes >> 20:,}"
+            rows.append((work, size, *peaks(script, folder, backend, *options)))
+    print(aligned(rows, "<>>>"))
+
+
 def many_files(table, folder, count, backend):
     from tailrace.pipeline.config import load_job
     from tailrace.pipeline.runner import prepare
@@ -99,25 +114,17 @@ def main():
     parser.add_argument("--backend", default="cuda")
     parser.add_argument("--cells", type=int, default=8_000_000, help="in each file")
     parser.add_argument("--files", type=int, default=10_000)
+    parser.add_argument("--only", choices=["memory", "files"])
     parser.add_argument("--limit", default="1GiB")
     arguments = parser.parse_args()
     backend, cells = arguments.backend, typical_cells(np.random.default_rng(0), arguments.cells)
     subjects = np.arange(len(cells)) % 1000
     table = pa.table({"subject": subjects, **dict(zip(CELL_COLUMNS, cells.T, strict=True))})
-    rows = [("work", "decoded input, MiB", "host, MiB", "device, MiB")]
     with tempfile.TemporaryDirectory() as temporary:
-        folders = {count: copies(table, Path(temporary, str(count)), count) for count in (2, 20)}
-        for work, script, name, limit in (
-            ("moments, written", JOB, "write", ""),
-            ("moments, summed", JOB, "sum", ""),
-            (f"moments, written, limit {arguments.limit}", JOB, "write", arguments.limit),
-            ("all at once, without a cluster", WHOLE, "", ""),
-        ):
-            for count, folder in folders.items():
-                size = f"{count * table.nbytes >> 20:,}"
-                rows.append((work, size, *peaks(script, folder, backend, name, limit)))
-        print(aligned(rows, "<>>>"))
-        many_files(table[:100], Path(temporary, "small"), arguments.files, backend)
+        if arguments.only != "files":
+            growing(table, Path(temporary), backend, arguments.limit)
+        if arguments.only != "memory":
+            many_files(table[:100], Path(temporary, "small"), arguments.files, backend)
 
 
 if __name__ == "__main__":

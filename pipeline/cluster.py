@@ -62,7 +62,7 @@ def local_client(
     for_one_run: bool = False,
     **options: Any,
 ) -> Iterator[Client]:
-    """A run retries and explains its own failures, so on its cluster Dask does neither."""
+    """A run retries its own tasks, so on a cluster for one run Dask leaves that to it."""
     _spell_out_uuids()
     kind: Any = LocalCluster
     if on_gpus:
@@ -79,7 +79,7 @@ def local_client(
                 host=_LOOPBACK,
                 # Dask's own default listens on every interface.
                 dashboard_address=dashboard_address or f"{_LOOPBACK}:{_free_dashboard_port()}",
-                silence_logs=logging.CRITICAL if for_one_run else logging.ERROR,
+                silence_logs=logging.CRITICAL,  # a task's error is raised, so need not be logged
                 preload=[*dask.config.get("distributed.worker.preload"), worker_setup.__name__],
                 **options,
             )

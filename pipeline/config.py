@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar, get_args
 
+import numpy as np
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_core import ErrorDetails
@@ -49,8 +50,12 @@ def _whole(value: object) -> object:
     return int(number) if isinstance(number, float) and number.is_integer() else value
 
 
+def _dtype_name(value: Any) -> object:
+    return np.dtype(value).name if isinstance(value, type | np.dtype) else value
+
+
 def _scalar(value: Any) -> object:
-    number = _number(value.item() if hasattr(value, "item") else value)
+    number = _number(value.item() if isinstance(value, np.generic) else value)
     if not isinstance(number, int | float):
         raise ValueError(f"it must be a number or a truth value; got {value!r}")
     return number
@@ -195,7 +200,9 @@ class KernelOptions(Section):
     inputs: Annotated[list[str], BeforeValidator(_listed)] = []
     arguments: Annotated[list[Scalar], BeforeValidator(_listed)] = []
     outputs: Annotated[dict[str, str], Field(min_length=1)]
-    template: Annotated[list[bool | int | str], BeforeValidator(_listed)] = []
+    template: Annotated[
+        list[Annotated[bool | int | str, BeforeValidator(_dtype_name)]], BeforeValidator(_listed)
+    ] = []
     constants: dict[str, Scalar] = {}
     block: Annotated[Whole, Field(ge=1, le=1024)] | None = None
     shared: Annotated[Whole, Field(ge=0)] = 0

@@ -24,6 +24,7 @@ Found = TypeVar("Found")
 MAX_PARTS = 1024
 _SENDING_SECONDS = 0.3
 _PATIENCE_SECONDS = 20
+_MAX_CHARACTERS = 8000
 _RESTART = "the worker has no nanny, so restart it yourself"
 
 
@@ -96,7 +97,7 @@ def supervised(device: Device | None, task: Callable[[], Found]) -> Found:
             return task()
     except TailraceError as error:
         # A new one has no frames, which would keep the task's arrays for as long as Dask keeps it.
-        failure = type(error)(str(error))
+        failure = type(error)(_shortened(str(error)))
     if device and (fault := device.fault()):
         first, newline, rest = str(failure).partition("\n")
         rest = rest if "Traceback" in rest else ""  # our own frames only show where it surfaced
@@ -139,6 +140,12 @@ def _exit_once_heard(worker: Any, key: object) -> NoReturn:
         time.sleep(_SENDING_SECONDS / 10)
     time.sleep(_SENDING_SECONDS)
     os._exit(1)
+
+
+def _shortened(text: str) -> str:
+    """Dask garbles a message of over 10,000 characters."""
+    half = _MAX_CHARACTERS // 2
+    return text if len(text) <= _MAX_CHARACTERS else f"{text[:half]}\n[...]\n{text[-half:]}"
 
 
 def _restartable_worker() -> Any:

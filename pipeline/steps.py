@@ -228,11 +228,11 @@ def build_step(step: config.Step, number: int, folder: Path) -> Step:
 
 
 def _user_kernel(options: config.KernelOptions, folder: Path) -> UserKernel:
+    source = sources.load_users(folder / os.path.expanduser(options.source))
     return UserKernel(
-        sources.load_users(folder / os.path.expanduser(options.source)),
+        spelling.with_constants(source, options.constants),
         options.name,
         tuple(options.template),
-        spelling.macros(options.constants),
         tuple(options.inputs),
         tuple(options.arguments),
         tuple(pa.field(name, output_type(text)) for name, text in options.outputs.items()),

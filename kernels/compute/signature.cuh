@@ -1,4 +1,4 @@
-// Appended to a user's source, to tell the types of the parameters of TAILRACE_KERNEL.
+// Tells the types of a user's kernel's parameters. It goes before their source and its macros.
 namespace tailrace_signature {
 
 // As NumPy has them, and ? for anything else.
@@ -19,26 +19,28 @@ TAILRACE_INTEGERS(long long)
 template <typename T> constexpr int size = sizeof(T);
 template <> constexpr int size<void> = 0;
 
+// A vector type's elements are known by its member x.
+template <typename T, typename = void> struct Element { using Type = T; };
+template <typename T> struct Element<T, decltype(void(T::x))> { using Type = decltype(T::x); };
+
 enum { BY_VALUE, TO_READ, TO_WRITE };
 template <int PASSING, typename T> struct Parameter {
-  static constexpr int passing = PASSING, its_kind = kind<T>, its_size = size<T>;
+  static constexpr int passing = PASSING, its_kind = kind<typename Element<T>::Type>;
+  static constexpr int its_size = size<typename Element<T>::Type>, whole = size<T>;
 };
 template <typename T> struct Of : Parameter<BY_VALUE, T> {};
 template <typename T> struct Of<T*> : Parameter<TO_WRITE, T> {};
 template <typename T> struct Of<const T*> : Parameter<TO_READ, T> {};
 template <typename T> struct Of<T* __restrict__> : Of<T*> {};
 
-template <typename Function> struct Signature;
-template <typename... P> struct Signature<void(P...)> {
-  // The count, then how each is passed, then each kind, then each size.
-  static __device__ void write(int* out, int room) {
-    const int words[] = {sizeof...(P), Of<P>::passing..., Of<P>::its_kind..., Of<P>::its_size...};
+template <typename Function> struct TailraceSignature;
+template <typename... P> struct TailraceSignature<void(P...)> {
+  // The count, then how each is passed, each element's kind and size, and each whole size.
+  static __device__ void tailrace_write(int* out, int room) {
+    const int words[] = {sizeof...(P), Of<P>::passing..., Of<P>::its_kind...,
+                         Of<P>::its_size..., Of<P>::whole...};
     for (int k = 0; k < room && k < int(sizeof words / sizeof *words); ++k) out[k] = words[k];
   }
 };
 
 }  // namespace tailrace_signature
-
-extern "C" __global__ void tailrace_write_signature(int* out, int room) {
-  tailrace_signature::Signature<decltype(TAILRACE_KERNEL)>::write(out, room);
-}

@@ -27,13 +27,15 @@ from tailrace.kernels.runtime.launch import Kernel
 
 MAX_PARAMETERS = 512
 MAX_LIST_SIZE = 1 << 20
+_PROBE, _WORDS = "tailrace_write_signature", 1 + 4 * MAX_PARAMETERS
 _BY_VALUE, _TO_READ, _TO_WRITE = range(3)
 
 
 class _Parameter(NamedTuple):
     passing: int
     kind: str
-    size: int
+    size: int  # of an element
+    whole: int
 
     @property
     def dtype(self) -> np.dtype[Any] | None:
@@ -41,7 +43,8 @@ class _Parameter(NamedTuple):
 
     def __str__(self) -> str:
         known = spelling.spelt(self.dtype) if self.dtype else f"a type of {self.size} bytes"
-        return _declared(self.passing, known)
+        count = self.whole // self.size if self.size else 1
+        return _declared(self.passing, known if count == 1 else f"{known}[{count}]")
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,6 @@ class UserKernel:
     source: str
     name: str
     template: tuple[object, ...]
-    macros: tuple[str, ...]
     inputs: tuple[str, ...]
     arguments: tuple[float, ...]
     outputs: tuple[pa.Field, ...]
@@ -62,6 +64,10 @@ class UserKernel:
         spelling.instance(self.name, self.template)
         if not re.search(rf"\b{self.name.rpartition(':')[2]}\b", self.source):
             raise UsageError(f"the source has no kernel {self.name!r}")
+        last = self.name.rpartition(":")[2]
+        is_template = re.search(rf"template\s*<[^;{{]*__global__[^;{{]*\b{last}\s*\(", self.source)
+        if is_template and not self.template:
+            raise UsageError(f"{self.name} is a template; give its arguments as `template`")
         if len(self.inputs) + len(self.arguments) + len(self.outputs) >= MAX_PARAMETERS:
             raise UsageError(f"a kernel can have at most {MAX_PARAMETERS} parameters")
 
@@ -82,13 +88,16 @@ class UserKernel:
             return table.with_columns(self.outputs, self._run(table.device, table))
         # Nothing but the emulator can run CUDA source on a CPU.
         device, needed = backends.device("emulate"), table.select(list(dict.fromkeys(self.inputs)))
-        columns = self._run(device, Table.from_arrow(device, needed.to_arrow()))
+        try:
+            columns = self._run(device, Table.from_arrow(device, needed.to_arrow()))
+        finally:
+            cast(Any, device).trapped = ""  # it only imitates a GPU's lost context
         on_host = [HostColumn(pa.chunked_array([column.to_arrow()])) for column in columns]
         return table.with_columns(self.outputs, on_host)
 
     def _run(self, device: Device, table: Table) -> list[Column]:
         rows, columns = len(table), [cast(DeviceColumn, table[name]) for name in self.inputs]
-        kernel, parameters = _compiled(device, self.source, self.name, self.template, self.macros)
+        kernel, parameters = _compiled(device, self.source, self.name, self.template)
         scalars, count_type = self._checked(parameters, [column.type for column in columns])
         if rows > np.iinfo(count_type).max:
             raise UsageError(f"{self.name} cannot count {rows:,} rows; make that a long long")
@@ -127,8 +136,11 @@ class UserKernel:
         for position, passing, name, kind in pointers:
             found, (dtype, shape) = parameters[position], element_layout(kind)
             # A struct, such as float4 or __half, can stand for a whole row or for a float16.
-            sizes = [dtype.itemsize * math.prod(shape)] * bool(shape) + [2] * (dtype == "f2")
-            fits = found.size in sizes if found.dtype is None else found.dtype == dtype
+            sizes = dtype.itemsize, dtype.itemsize * math.prod(shape)
+            is_opaque = found.dtype is None and (dtype == "f2" or found.whole > dtype.itemsize)
+            fits = found.whole in sizes and (
+                is_opaque or (found.dtype is not None and found.dtype == dtype)
+            )
             if found.passing != passing or not fits:
                 declared = _declared(passing, spelling.spelt(dtype))
                 raise mismatch(position, f"column {name!r} of {kind} needs {declared}")
@@ -136,7 +148,7 @@ class UserKernel:
         for position, value in enumerate(self.arguments, first):
             found = parameters[position]
             try:
-                if found.passing != _BY_VALUE or found.dtype is None:
+                if found.passing != _BY_VALUE or found.dtype is None or found.whole != found.size:
                     raise UsageError
                 scalars.append(fill_value(pa.from_numpy_dtype(found.dtype), value))
             except UsageError:
@@ -165,22 +177,30 @@ def output_type(text: str) -> pa.DataType:
 
 
 def program(source: str, name: str, template: Sequence[object]) -> str:
-    definition = f"#define TAILRACE_KERNEL {spelling.instance(name, template)}"
-    return f"{source}\n{definition}\n{sources.load('compute/signature.cuh')}"
+    kind = f"decltype({spelling.instance(name, template)})"
+    return (
+        f"{sources.load('compute/signature.cuh')}{source}\n"
+        f'extern "C" __global__ void {_PROBE}(int* tailrace_words) {{\n'
+        f"  tailrace_signature::TailraceSignature<{kind}>"
+        f"::tailrace_write(tailrace_words, {_WORDS});\n"
+        "}\n"
+    )
 
 
 @functools.lru_cache(64)
 def _compiled(
-    device: Device, source: str, name: str, template: tuple[object, ...], macros: tuple[str, ...]
+    device: Device, source: str, name: str, template: tuple[object, ...]
 ) -> tuple[Kernel, list[_Parameter]]:
     """Once for each worker."""
     instances = [(name, *template)] if template else []
-    module = device.compile(program(source, name, template), macros, instances=instances)
-    words = device.zeros(1 + 3 * MAX_PARAMETERS, np.int32)
-    module.kernel("tailrace_write_signature").launch(words, np.int32(len(words)), grid=1, block=1)
+    module = device.compile(program(source, name, template), instances=instances)
+    words = device.zeros(_WORDS, np.int32)
+    module.kernel(_PROBE).launch(words, elements=1, block=1)
     count, *found = device.download(words).tolist()
-    columns = found[:count], map(chr, found[count : 2 * count]), found[2 * count : 3 * count]
-    return module.kernel(name, *template), list(map(_Parameter, *columns))
+    passing, kinds, sizes, wholes = (found[k * count :][:count] for k in range(4))
+    return module.kernel(name, *template), list(
+        map(_Parameter, passing, map(chr, kinds), sizes, wholes)
+    )
 
 
 def _values(name: str, column: DeviceColumn) -> DeviceArray:

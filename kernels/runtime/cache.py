@@ -11,6 +11,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 import uuid
 from pathlib import Path
 from typing import Protocol
@@ -19,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 _HEADER = b"tailrace-kernel 1\n"
 _DIGEST_BYTES = 32
+_OWN_FILE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*("|<[./])', re.MULTILINE)
+_FILE_OPTIONS = ("-I", "--include-path", "-include", "--pre-include")
 
 
 class Compiler(Protocol):
@@ -36,6 +39,8 @@ def cache_directory() -> Path:
 
 
 def cached_binary(compiler: Compiler, source: str, options: tuple[str, ...] = ()) -> bytes:
+    if _OWN_FILE.search(source) or any(option.startswith(_FILE_OPTIONS) for option in options):
+        return compiler.compile(source, options)  # no key could cover those files
     key = hashlib.sha256(json.dumps([compiler.identity, options, source]).encode()).hexdigest()
     path = cache_directory() / f"{key}.kernel"
     with contextlib.suppress(OSError):

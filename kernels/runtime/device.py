@@ -65,6 +65,8 @@ class Device(ABC):
         self.staging = Staging(self)
         self._loader = Loader(compiler, self._load)
         self._constants: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
+        self._registered: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
+        self.holding_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
         self._thread, self._lock = _ThreadState(), threading.Lock()
 
     def __repr__(self) -> str:
@@ -120,7 +122,9 @@ class Device(ABC):
         instances: Instances = (),
     ) -> Module:
         """Compile CUDA C++, unless it is loaded or in the cache on disk."""
-        return self._loader.compile(source, options, constants, instances)
+        return self._loader.keep_variables(
+            self._loader.compile(source, options, constants, instances)
+        )
 
     def load(
         self,
@@ -131,7 +135,9 @@ class Device(ABC):
         instances: Instances = (),
     ) -> Module:
         """A `.cu`, `.ptx` or `.cubin` file, or the bytes of PTX or a cubin."""
-        given = code if isinstance(code, bytes) else Path(code).expanduser()
+        if not isinstance(code, str | os.PathLike | bytes | bytearray):
+            raise UsageError(f"load takes a path or bytes; got {type(code).__name__}")
+        given = bytes(code) if isinstance(code, bytes | bytearray) else Path(code).expanduser()
         return self._loader.load(given, options, constants, instances)
 
     def resident(self, source: str, options: Sequence[str] = ()) -> Module:
@@ -159,11 +165,12 @@ class Device(ABC):
 
     def empty(self, shape: Shape, dtype: DTypeLike = np.uint8) -> DeviceArray:
         dimensions, kind, nbytes = _layout(shape, dtype)
-        try:
-            if nbytes <= self.total_memory:
+        while nbytes <= self.total_memory:
+            try:
                 return self._allocate(dimensions, kind)
-        except MemoryError:
-            pass
+            except MemoryError:
+                if self._thread.graph or not sum(s.let_go() for s in list(self.holding_streams)):
+                    break
         raise DeviceMemoryError(
             f"{self.name} cannot allocate {nbytes:,} more bytes "
             f"(it has {self.total_memory:,} in all); take fewer rows or columns at a time"
@@ -177,7 +184,10 @@ class Device(ABC):
     def pinned(self, shape: Shape, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """Page-locked host memory, with which copies run at the bus's speed and do not wait."""
         dimensions, kind, nbytes = _layout(shape, dtype)
-        return self._pin(nbytes).view(kind).reshape(dimensions)
+        try:
+            return self._pin(nbytes).view(kind).reshape(dimensions)
+        except MemoryError:
+            raise DeviceMemoryError(f"{nbytes:,} bytes of host memory cannot be pinned") from None
 
     def register(self, array: NDArray[Any]) -> NDArray[Any]:
         """A view of a host array, whose memory is page-locked while the view lives."""
@@ -188,7 +198,8 @@ class Device(ABC):
         _layout(array.shape, array.dtype)
         if self.locate(array).space != "host":
             raise UsageError("that memory is page-locked already")
-        return np.asarray(self._register(array)).view(array.dtype).reshape(array.shape)
+        locked = self._registered[array.ctypes.data] = self._register(array)
+        return np.asarray(locked).view(array.dtype).reshape(array.shape)
 
     def upload(self, array: Any) -> DeviceArray:
         """A C-contiguous array on the device: that one if it is, or else a copy.
@@ -259,7 +270,9 @@ class Device(ABC):
 
     def problem_with(self, array: Any) -> str:
         """Why an array has no `pointer`."""
-        return "is not contiguous; pass device.upload(array)" if self.owns(array) else ""
+        if not self.owns(array) or array.flags.c_contiguous:
+            return ""
+        return "is not contiguous; pass the array that it is a view of, or device.upload's copy"
 
     @abstractmethod
     def copy_bytes(self, target: int, source: int, nbytes: int, stream: Any = None) -> None:
@@ -273,11 +286,11 @@ class Device(ABC):
         Unless it is `independent`, its work and the default stream's wait for each other.
         """
         urgent, least = self.limits.stream_priorities
-        if not (isinstance(priority, int) and urgent <= priority <= least):
+        if not (isinstance(priority, int | np.integer) and urgent <= priority <= least):
             raise UsageError(
                 f"priority is from {urgent}, the most urgent, to {least}; got {priority!r}"
             )
-        return self._stream(priority, bool(independent))
+        return self._stream(int(priority), bool(independent))
 
     @abstractmethod
     def current_stream(self) -> Stream: ...
@@ -305,7 +318,7 @@ class Device(ABC):
         """This thread's launches and copies in the block go into a graph, and do not run."""
         self.refuse_in_capture("another capture")
         stream, graph = self.stream(independent=True), self._graph()
-        with stream, graph.capturing(stream):
+        with stream.as_current(), graph.capturing(stream):
             stream.graph = self._thread.graph = graph
             try:
                 yield graph
@@ -372,8 +385,10 @@ class Device(ABC):
             raise UsageError("a copy's arrays must not overlap")
         if not target.nbytes:
             return
-        if stream.graph and "host" in (self._locate(to).space, self._locate(start).space):
-            raise UsageError("a copy in a graph needs host memory that is pinned or registered")
+        for place in map(self._locate, (to, start)) if stream.graph else ():
+            if place.space == "host":
+                raise UsageError("a copy in a graph needs host memory that is pinned or registered")
+            stream.hold(self._registered.get(place.start))
         self.copy_bytes(to, start, target.nbytes, stream)
 
     def _start_of(self, array: Any, role: str) -> int:
@@ -437,7 +452,7 @@ def _layout(shape: Shape, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[A
         sizes = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
     except TypeError as error:
         raise UsageError(f"no array has the shape {shape!r} and dtype {dtype!r}: {error}") from None
-    if kind.hasobject or not kind.isnative:
+    if kind.hasobject or kind.subdtype or not kind.isnative:
         raise UsageError(f"an array of dtype {kind} cannot go to a device")
     if min(sizes, default=0) < 0:
         raise UsageError(f"no array has the shape {shape!r}")

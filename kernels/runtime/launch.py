@@ -114,7 +114,7 @@ class Kernel(ABC):
         parts: list[Any] = []
         sizes, pointer = [], self.device.pointer
         for argument in arguments:
-            if isinstance(argument, np.generic):
+            if isinstance(argument, np.number):
                 sizes.append(argument.itemsize)
             else:
                 argument = pointer(argument) or self._other(argument, len(parts))
@@ -127,6 +127,10 @@ class Kernel(ABC):
     def _other(self, argument: object, position: int) -> bytes:
         if argument is None:
             return _NULL
+        if isinstance(argument, np.generic):
+            if argument.dtype.isnative and not argument.dtype.hasobject:
+                return argument.tobytes()
+            raise UsageError(f"a value of dtype {argument.dtype} cannot go to a device")
         if isinstance(argument, TensorMap) and self.device.owns(argument.array):
             return argument.encoded
         problem = self.device.problem_with(argument) or (

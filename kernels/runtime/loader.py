@@ -6,7 +6,7 @@ import functools
 import hashlib
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -26,11 +26,12 @@ class Loader:
         self._compiler, self._load = compiler, load
         self._modules: weakref.WeakValueDictionary[object, Module] = weakref.WeakValueDictionary()
         self._images: weakref.WeakValueDictionary[object, Image] = weakref.WeakValueDictionary()
+        self._kept: set[Module] = set()
         self._lock = threading.RLock()
         self.resident = functools.lru_cache(_RESIDENT_MODULES)(self.compile)
 
     def has(self, source: str, options: tuple[str, ...]) -> bool:
-        return (source, options, ()) in self._modules
+        return (source, options) in self._modules
 
     def compile(
         self,
@@ -43,21 +44,29 @@ class Loader:
             raise UsageError(
                 f"compile takes source text, and load a file; got {type(source).__name__}"
             )
-        if isinstance(options, str) or not all(isinstance(option, str) for option in options):
+        options, instances = _listed("options", options), _listed("instances", instances)
+        if not all(isinstance(option, str) for option in options):
             raise UsageError(f"options must be a list of strings; got {options!r}")
         if not all(isinstance(item, tuple | list) and len(item) > 1 for item in instances):
             raise UsageError(f'instances must be like [("name", np.float32)]; got {instances!r}')
+        if not isinstance(constants, Mapping):
+            raise UsageError(f"constants must map names to values; got {constants!r}")
         named = [INSTANCE_OPTION + spelling.instance(name, rest) for name, *rest in instances]
-        flags = (*options, *spelling.macros(constants))
-        key = source, (*flags, *named), tuple(constants)
+        key = text, flags = spelling.with_constants(source, constants), (*options, *named)
         if (module := self._modules.get(key)) is None:
 
             def instantiate(wanted: str) -> Image:
-                return self._compiled(source, (*flags, INSTANCE_OPTION + wanted))
+                return self._compiled(text, (*options, INSTANCE_OPTION + wanted))
 
-            module = Module(self._compiled(source, key[1]), constants, source, instantiate)
+            module = Module(self._compiled(text, flags), constants, text, instantiate)
             with self._lock:
                 module = self._modules.setdefault(key, module)
+        return module
+
+    def keep_variables(self, module: Module) -> Module:
+        """Programs count on `compile(source)` to give the same variables every time."""
+        if module.has_variables:
+            self._kept.add(module)
         return module
 
     def load(
@@ -91,3 +100,9 @@ class Loader:
             if (image := self._images.get(key)) is None:
                 image = self._images[key] = self._load(binary, is_ours)
         return image
+
+
+def _listed(name: str, given: Any) -> tuple[Any, ...]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise UsageError(f"{name} must be a list; got {given!r}")
+    return tuple(given)

@@ -6,6 +6,7 @@ with the last of them.
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 import types
@@ -23,7 +24,12 @@ from tailrace.kernels.runtime.launch import Kernel
 # A compiler that is given this option instantiates a template, and lists its symbol after the code.
 INSTANCE_OPTION = "--instance="
 _TRAILER = b"\0tailrace instances\0"
-_VARIABLE = re.compile(r"[^;{}()\n]*__(?:device|constant|managed)__[^;{}()=]*[;={]")
+_VARIABLE = re.compile(
+    r"(?<![^;{}()\n])[^;{}()\n]*\b(?:__device__|__constant__|__managed__|static)\b[^;{}()=]*[;={]"
+)
+_DECORATION = re.compile(
+    r"\b(__align__|alignas|__attribute__)\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|\[[^][]*\]"
+)
 
 
 def split_options(options: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -62,6 +68,7 @@ class Module:
         self.constants = types.MappingProxyType(dict(constants))
         self._image, self._source, self._instantiate = image, source, instantiate
         self._kernels: dict[str, Kernel] = {}
+        self._apart, self._has_given_symbols = "", False
 
     def kernel(self, name: str, *template_arguments: object) -> Kernel:
         """The `__global__` function of that name. Template arguments are dtypes or numbers."""
@@ -84,20 +91,38 @@ class Module:
         found = self._image.symbol(spelling.instance(name))
         if found is None:
             raise UsageError(f"the module has no global variable {name!r}")
-        if len(found) % np.dtype(dtype).itemsize:
-            raise UsageError(
-                f"{name} has {len(found)} bytes, which is no array of {np.dtype(dtype)}"
-            )
-        return found.view(dtype)
+        if self._apart:
+            raise _compiled_apart(self._apart)
+        self._has_given_symbols = True
+        try:
+            if not len(found) % np.dtype(dtype).itemsize:
+                return found.view(dtype)
+        except (TypeError, ValueError, ZeroDivisionError):
+            pass
+        shown = getattr(dtype, "__name__", dtype)
+        raise UsageError(f"{name} has {len(found)} bytes, which is no array of {shown}")
+
+    @functools.cached_property
+    def has_variables(self) -> bool:
+        """That can change, going by the source."""
+        plain = _DECORATION.sub("", sources.without_comments(self._source))
+        return any(
+            "volatile" in found or not re.search(r"\bconst(expr)?\b[^*]*$", found)
+            for found in _VARIABLE.findall(plain)
+            if not re.search(r"\b(operator|__shared__)\b", found)
+        )
 
     def _instance(self, wanted: str) -> Image:
         if self._instantiate is None:
             raise UsageError(f"{wanted} needs the source; in PTX or a cubin, use its mangled name")
-        plain = re.sub(r"__align__\s*\([^()]*\)", "", sources.without_comments(self._source))
-        declared = (found for found in _VARIABLE.findall(plain) if "operator" not in found)
-        if any(not re.search(r"\bconst(expr)?\b[^*]*$", found) for found in declared):
-            raise UsageError(
-                f"{wanted} would be compiled apart, with copies of the module's global variables; "
-                "list it in `instances` when you compile the module"
-            )
-        return self._instantiate(wanted)
+        if self.has_variables or self._has_given_symbols:
+            raise _compiled_apart(wanted)
+        image, self._apart = self._instantiate(wanted), wanted
+        return image
+
+
+def _compiled_apart(instance: str) -> UsageError:
+    return UsageError(
+        f"{instance} is compiled apart, with copies of the module's global variables; "
+        "list it in `instances` when you compile the module"
+    )

@@ -19,6 +19,12 @@ from tailrace.kernels.runtime.modules import split_options, with_symbols
 # Without the second, some NVRTC versions take a generic lambda in a kernel for host code.
 _FLAGS = ("--std=c++17", "--device-as-default-execution-space")
 _INCLUDE = re.compile(r"^\s*#\s*include\b", re.MULTILINE)
+_STANDARD_HEADERS = (
+    *(("cassert", "assert.h"), ("cfloat", "float.h"), ("climits", "limits.h"), ("cmath", "math.h")),
+    *(("cstddef", "stddef.h"), ("cstdint", "stdint.h"), ("limits",), ("type_traits",)),
+)
+_AS_STD = "namespace cuda { namespace std {} }\nnamespace std { using namespace cuda::std; }\n"
+_MATH_MACROS = "#ifndef M_PI\n#define M_PI 3.14159265358979323846\n#endif\n"
 _TARGET = ("--gpu-architecture", "-arch")
 
 
@@ -50,6 +56,8 @@ class Nvrtc:
                 for name in instances
             }
             cubin = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+            if not cubin:
+                raise CompileError("NVRTC made no cubin; the architecture must be a real one (sm_)")
             return with_symbols(cubin, symbols)
         finally:
             nvrtc.nvrtcDestroyProgram(program)
@@ -68,10 +76,12 @@ def _include_folders() -> list[str]:
 
 @functools.cache
 def _stand_ins() -> dict[bytes, bytes]:
-    """For host headers that kernels often include. The mathematical functions are built in."""
-    integers = Path(__file__).with_name("stdint.cuh").read_bytes()
-    built_in = dict.fromkeys((b"math.h", b"cmath", b"stdio.h", b"cstdio", b"stddef.h"), b"")
-    return {b"stdint.h": integers, b"cstdint": b"#include <stdint.h>", **built_in}
+    """NVRTC has no standard library, so libcu++ takes the place of the headers in common use."""
+    texts = dict.fromkeys(("stdio.h", "cstdio", "stdlib.h", "cstdlib", "cuda.h"), "")
+    for names in _STANDARD_HEADERS:
+        text = f"#include <cuda/std/{names[0]}>\n{_AS_STD}"
+        texts |= dict.fromkeys(names, text + _MATH_MACROS * (names[0] == "cmath"))
+    return {name.encode(): text.encode() for name, text in texts.items()}
 
 
 def version() -> str:

@@ -16,8 +16,10 @@ from tailrace.kernels.errors import UsageError
 MAX_USER_BYTES = 8 << 20
 MAX_INCLUDE_DEPTH = 32
 _LEAST_FILE_BYTES = 1024  # so that the size also limits how many files are opened
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_USERS_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"\s*(//.*|/\*.*\*/\s*)?')
+_COMMENT_OR_LITERAL = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'\\?.'""", re.DOTALL)
+_DIRECTIVE = re.compile(
+    r'\s*(?P<all>#\s*(?:include\s*"(?P<file>[^"]+)"|pragma\s+once\b|(?P<condition>if|endif)))'
+)
 _ROOT = Path(__file__).parent.parent
 _INCLUDE = re.compile(r'#include "([\w/.]+)"')
 
@@ -49,39 +51,61 @@ def _expand(text: str, name: str, seen: set[str]) -> str:
 
 
 def without_comments(source: str) -> str:
-    return _COMMENT.sub("", source)
+    """With spaces in their place, so that everything else stays where it is."""
+
+    def blanked(found: re.Match[str]) -> str:
+        return re.sub(r"[^\n]", " ", found[0]) if found[0][0] == "/" else found[0]
+
+    return _COMMENT_OR_LITERAL.sub(blanked, source)
 
 
 def load_users(path: Path) -> str:
     """A user's file, with the files that it includes in quotes from beside it."""
-    once, room = set[Path](), MAX_USER_BYTES
+    return _Inliner().inlined(path.expanduser().resolve(), ())
 
-    def inlined(path: Path, above: tuple[Path, ...]) -> str:
-        nonlocal room
+
+class _Inliner:
+    """Only the compiler knows which conditions hold, so `#pragma once` becomes a guard."""
+
+    def __init__(self) -> None:
+        self._room, self._open_conditions = MAX_USER_BYTES, 0
+        self._guards: dict[Path, str] = {}
+        self._done: set[Path] = set()  # included once, whatever the conditions
+
+    def inlined(self, path: Path, above: tuple[Path, ...]) -> str:
+        text, name = self._read(path, above), re.sub(r"[^\w .+-]", "_", path.name)
+        lines, is_once, is_certain = [f'#line 1 "{name}"'], False, not self._open_conditions
+        pairs = zip(text.split("\n"), without_comments(text).split("\n"), strict=True)
+        for number, (line, bare) in enumerate(pairs, 1):
+            found = _DIRECTIVE.match(bare)
+            if found and found["condition"]:
+                self._open_conditions += -1 if found["condition"] == "endif" else 1
+            elif found:
+                before, after = line[: found.start("all")], line[found.end() :]
+                other = (path.parent / found["file"]).resolve() if found["file"] else None
+                if other is None or other in self._done or other in (*above, path):
+                    is_once, line = is_once or other is None, before + after
+                elif other.is_file():
+                    inner = self.inlined(other, (*above, path))
+                    line = f'{before}\n{inner}#line {number} "{name}"\n{after}'
+            lines.append(line)
+        if is_once:
+            guard = self._guards.setdefault(path, f"TAILRACE_ONCE_{len(self._guards)}")
+            lines = [f"#ifndef {guard}", f"#define {guard}", *lines, "#endif"]
+            self._done.update([path] * is_certain)
+        return "\n".join(lines) + "\n"
+
+    def _read(self, path: Path, above: tuple[Path, ...]) -> str:
         data = read_limited(path, MAX_USER_BYTES)
-        room -= len(data) + _LEAST_FILE_BYTES
-        if room < 0 or len(above) > MAX_INCLUDE_DEPTH:
+        self._room -= len(data) + _LEAST_FILE_BYTES
+        if self._room < 0 or len(above) > MAX_INCLUDE_DEPTH:
             raise UsageError(
                 f"{above[0] if above else path}: with what it includes, it has over "
                 f"{MAX_USER_BYTES:,} bytes or {MAX_INCLUDE_DEPTH} levels"
             )
         is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-        name = re.sub(r"[^\w .+-]", "_", path.name)
-        lines = [f'#line 1 "{name}"']
-        for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
-            include = _USERS_INCLUDE.fullmatch(line)
-            if re.fullmatch(r"\s*#\s*pragma\s+once\s*", line):
-                once.add(path)
-                line = ""
-            elif include and (other := (path.parent / include[1]).resolve()).is_file():
-                is_done = other in once or other in (*above, path)
-                resumed = f'#line {number + 1} "{name}"'
-                line = "" if is_done else inlined(other, (*above, path)) + resumed
-            lines.append(line)
-        return "\n".join(lines) + "\n"
-
-    return inlined(path.expanduser().resolve(), ())
+        return re.sub(r"\r\n?", "\n", text)
 
 
 def read_limited(path: Path, most: int) -> bytes:

@@ -19,12 +19,13 @@ _TYPES = {
 _SUFFIXES = {"f4": "f", "i8": "ll", "u4": "u", "u8": "ull"}
 
 
-def macros(constants: Mapping[str, object]) -> tuple[str, ...]:
-    """Compiler options that define them."""
+def with_constants(source: str, constants: Mapping[str, object]) -> str:
+    """As options, the macros would also reach the compiler's own headers."""
     for name in constants:
         if not (isinstance(name, str) and re.fullmatch(_NAME, name)):
             raise UsageError(f"a constant's name must be a C identifier; got {name!r}")
-    return tuple(f"-D{name}={spelt(value)}" for name, value in constants.items())
+    lines = "".join(f"#define {name} {spelt(value)}\n" for name, value in constants.items())
+    return f'{lines}#line 1 "kernel.cu"\n{source}' if lines else source
 
 
 def instance(name: str, template_arguments: Sequence[object] = ()) -> str:

@@ -56,12 +56,13 @@ class Stream(ABC):
         self.holds_arguments = holds_arguments
         self.graph: Graph | None = None  # that is being captured from it
         self._held: list[object] = []
-        self._lock, self._local = threading.Lock(), threading.local()
+        self._leaving: list[list[object]] = []
+        self._lock, self._local = threading.RLock(), threading.local()
 
     def __enter__(self) -> Self:
         self.device.resolve(self)
         stack = contextlib.ExitStack()
-        stack.enter_context(self._as_current())
+        stack.enter_context(self.as_current())
         vars(self._local).setdefault("entered", []).append(stack)
         return self
 
@@ -82,7 +83,7 @@ class Stream(ABC):
 
     def synchronize(self) -> None:
         self._refuse_in_capture("a wait")
-        self._synchronize()
+        self._release_after(self._synchronize)
 
     def when_drained(self, callback: Callable[[], Found]) -> Future[Found]:
         """Calls back, in order and on a thread of its own, once what is queued now has run."""
@@ -113,25 +114,47 @@ class Stream(ABC):
             self._held.append(things)
             is_first = len(self._held) == 1
         if is_first:
-            self._waiter.submit(self._let_go)
+            self.device.holding_streams.add(self)
+            try:
+                self._releaser.submit(self._let_go_later)
+            except RuntimeError:  # the interpreter is ending, and starts no more threads
+                self.synchronize()
+
+    def let_go(self) -> bool:
+        """Waits for the work that holds arrays, if there is any."""
+        if holds_any := bool(self._held or any(self._leaving)) and not self.graph:
+            self.synchronize()
+        return holds_any
 
     @functools.cached_property
     def _waiter(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(1, "tailrace-stream")
+        return ThreadPoolExecutor(1, "tailrace-callbacks")
 
-    def _let_go(self) -> None:
+    @functools.cached_property
+    def _releaser(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(1, "tailrace-release")
+
+    def _let_go_later(self) -> None:
         time.sleep(_HOLD_SECONDS)
+        self._release_after(lambda: self._record(False, True).synchronize())
+
+    def _release_after(self, wait: Callable[[], None]) -> None:
+        """Whoever has waited frees what was held before, even if another is still waiting."""
         with self._lock:
-            held, self._held = self._held, []
-        self._record(False, True).synchronize()
-        held.clear()
+            batches = self._leaving = [*filter(None, self._leaving), self._held]
+            self._held = []
+        try:
+            wait()
+        finally:
+            for batch in batches:
+                batch.clear()
 
     def _refuse_in_capture(self, what: str) -> None:
         if self.graph:
             raise UsageError(f"{what} cannot be captured in a graph")
 
     @abstractmethod
-    def _as_current(self) -> AbstractContextManager[object]: ...
+    def as_current(self) -> AbstractContextManager[object]: ...
 
     @abstractmethod
     def _record(self, timing: bool, sleeps: bool) -> Event:

@@ -113,10 +113,11 @@ def test_users_source_can_have_headers_and_templates():
     source = """
     #include <cooperative_groups.h>
     #include <cstdint>
-    #include <cuda/std/limits>
+    #include <cub/block/block_reduce.cuh>
+    #include <limits>
     #include <cuda_fp16.h>
     template <typename T> __global__ void f(T* x, std::int64_t n) {
       cooperative_groups::this_grid().sync();
-      x[n] = T(cuda::std::numeric_limits<float>::epsilon());
+      x[n] = T(std::numeric_limits<float>::epsilon());
     }"""
     assert b"_Z1fI6__half" in cached_binary(nvrtc.Nvrtc("sm_90"), source, ("--instance=f<__half>",))

@@ -27,6 +27,8 @@ __global__ void scale(const double* x, int by, double* out, long long rows) {
 
 __global__ void in_place(double* x, int by, double* out, long long rows) {}
 
+__global__ void pairs(const float2* x, int by, double* out, long long rows) {}
+
 __device__ int launches;
 __global__ void count(int* out, long long rows) { if (!row()) *out = ++launches; }
 """
@@ -65,7 +67,7 @@ def test_every_kind_of_column(source, write, client, backend):
     rows = tailrace.scan(write(columns), client=client, backend=backend, partition_rows=300)
     options = {
         "arguments": [200, True],
-        "template": "int16",
+        "template": np.int16,
         "constants": {"WIDTH": 3},
         "block": 96,
     }
@@ -94,7 +96,13 @@ def test_a_replaced_column_is_not_pruned_and_no_rows_are_fine(source, write, cli
 
 def test_it_is_loaded_once_on_each_worker(source, client, backend):
     rows = tailrace.scan({"x": np.arange(12)}, client=client, backend=backend, partition_rows=1)
-    counted = rows.kernel(source, "count", [], {"n": "int32"}, constants={backend: 1}).to_arrow()
+    counted = rows.kernel(
+        source,
+        "count",
+        [],
+        {"n": "int32"},
+        constants={backend.upper() + "_RUN": 1, "P": 1, "size": 2},
+    ).to_arrow()
     assert counted["n"].to_pylist().count(1) <= len(client.nthreads())
 
 
@@ -107,6 +115,8 @@ def test_it_is_loaded_once_on_each_worker(source, client, backend):
         ),
         ({"outputs": {"y": "int64"}}, r"parameter 3 .* needs long long\*"),
         ({"name": "in_place"}, r"is double\*, but .* needs const double\*"),
+        ({"name": "pairs", "inputs": "ints"}, r"is const float\[2\]\*, but .* needs const int\*"),
+        ({"name": "spread"}, "is a template"),
         ({"arguments": 2.5}, "parameter 2 of scale is int, but the argument is 2.5"),
         ({"arguments": 2**31}, "but the argument is 2147483648"),
         ({"arguments": []}, "scale has 4 parameters, but the step gives it 1 inputs, 0 arguments"),
@@ -119,7 +129,7 @@ def test_it_is_loaded_once_on_each_worker(source, client, backend):
     ],
 )
 def test_a_mistake_is_named(source, cluster_clients, kernel_backend, changes, message):
-    columns = {"x": [1.0], "single": np.float32([1]), "text": ["a"]}
+    columns = {"x": [1.0], "single": np.float32([1]), "text": ["a"], "ints": np.int32([[1, 2]])}
     client = cluster_clients(kernel_backend == "cuda")
     rows = tailrace.scan(columns, client=client, backend=kernel_backend)
     with pytest.raises(tailrace.TailraceError, match=message):

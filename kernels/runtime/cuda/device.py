@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 import uuid
 import weakref
 from collections import defaultdict
@@ -15,7 +16,7 @@ import numpy as np
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
-from tailrace.kernels.errors import DeviceError, DeviceMemoryError
+from tailrace.kernels.errors import DeviceError
 from tailrace.kernels.runtime import nvrtc
 from tailrace.kernels.runtime.cuda import nvcomp, tma
 from tailrace.kernels.runtime.cuda.driver import Context, Status, checked
@@ -46,10 +47,11 @@ class CudaDevice(Device):
         self.uuid = f"GPU-{uuid.UUID(bytes=bytes(identity.bytes))}"
         super().__init__(ordinal, nvrtc.Nvrtc(f"sm_{major}{minor}"))
         self._reachable = {ordinal}
-        self._default_stream = CudaStream(self, cupy.cuda.Stream.null)
+        self.default_stream = CudaStream(self, cupy.cuda.Stream.null)
         self._streams: weakref.WeakValueDictionary[int, CudaStream] = weakref.WeakValueDictionary()
         self._idle_streams: dict[tuple[int, bool], list[Any]] = defaultdict(list)
         self._captures: list[None] = []
+        self._unloading = threading.RLock()
         self._to_unload: list[Any] = []
 
     @functools.cached_property
@@ -111,7 +113,8 @@ class CudaDevice(Device):
 
     @contextlib.contextmanager
     def no_unloading(self) -> Iterator[None]:
-        self._captures.append(None)
+        with self._unloading:
+            self._captures.append(None)
         try:
             yield
         finally:
@@ -155,7 +158,7 @@ class CudaDevice(Device):
     def current_stream(self) -> CudaStream:
         native = cupy.cuda.get_current_stream(self.ordinal)
         if not native.ptr:
-            return self._default_stream
+            return self.default_stream
         return self._streams.get(native.ptr) or CudaStream(self, native)
 
     @contextlib.contextmanager
@@ -175,7 +178,7 @@ class CudaDevice(Device):
             return nvcomp.decompress_zstd(self, self.current_stream().ptr, frames)
 
     def _unload_waiting(self) -> None:
-        with contextlib.suppress(IndexError, DeviceError):
+        with self._unloading, contextlib.suppress(IndexError, DeviceError):
             while not self._captures:
                 module = self._to_unload.pop()
                 self.context.attempt(driver.cuCtxSynchronize)
@@ -225,8 +228,9 @@ class CudaDevice(Device):
                     cupy.cuda.alloc_pinned_memory(max(nbytes, 1)), np.uint8, nbytes
                 )
         except cupy.cuda.runtime.CUDARuntimeError as error:
-            kind = DeviceMemoryError if "MemoryAllocation" in str(error) else DeviceError
-            raise kind(f"{nbytes:,} bytes of host memory cannot be pinned: {error}") from None
+            raise (MemoryError if "MemoryAllocation" in str(error) else DeviceError)(
+                error
+            ) from None
 
     def _register(self, array: NDArray[Any]) -> HostBytes:
         address, portable = array.ctypes.data, driver.CU_MEMHOSTREGISTER_PORTABLE
@@ -261,6 +265,7 @@ class CudaDevice(Device):
             with cupy.cuda.Device(self.ordinal):
                 native = cupy.cuda.Stream(non_blocking=independent, priority=priority)
         stream = self._streams[native.ptr] = CudaStream(self, native, priority, True)
+        stream.is_independent = independent
         weakref.finalize(stream, idle.append, native).atexit = False
         return stream
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import cupy
 from cuda.bindings import driver
@@ -53,6 +53,7 @@ class CudaEvent(Event):
 
 class CudaStream(Stream):
     device: CudaDevice
+    is_independent = False
 
     def __init__(
         self, device: CudaDevice, native: Any, priority: int = 0, holds_arguments: bool = False
@@ -61,11 +62,17 @@ class CudaStream(Stream):
         self.native, self.handle = native, driver.CUstream(native.ptr)
         self.ptr: int = native.ptr
 
+    def __enter__(self) -> Self:
+        if self.is_independent:
+            # Arrays made in the block are reused in its order, which the default stream ignores.
+            self.device.default_stream.holds_arguments = True
+        return super().__enter__()
+
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.ptr
 
     @contextlib.contextmanager
-    def _as_current(self) -> Iterator[None]:
+    def as_current(self) -> Iterator[None]:
         with cupy.cuda.Device(self.device.ordinal), self.native:
             yield
 

@@ -8,6 +8,7 @@
 #define __host__
 #define __constant__
 #define __grid_constant__
+#define __managed__
 #define __shared__ static
 #define __forceinline__ inline
 #define __noinline__ __attribute__((noinline))
@@ -25,6 +26,13 @@ constexpr int warpSize = 32;
 namespace emulator {
 
 static const ThreadState* thread_state;
+
+// A declaration outside any function asks before any launch. All others must then agree with it.
+static inline void* dynamic_shared() {
+  alignas(128) static char fixed[228 << 10];
+  static const bool is_fixed = !thread_state;
+  return is_fixed ? fixed : thread_state->shared;
+}
 
 template <typename To, typename From>
 inline To same_bits(From from) {
@@ -68,11 +76,13 @@ inline const unsigned* sizes(void (*)(Parameters...)) {
 
 }  // namespace emulator
 
-#define EMULATOR_ENTRY(name, ...)                                                            \
-  EMULATOR_EXPORT void emulator_entry_##name(const emulator::ThreadState* state, void** a) { \
-    emulator::thread_state = state;                                                          \
-    emulator::call(__VA_ARGS__, a);                                                          \
-  }                                                                                          \
+// It is expanded among the user's macros, hence the long names.
+#define EMULATOR_ENTRY(name, ...)                                                               \
+  EMULATOR_EXPORT void emulator_entry_##name(const emulator::ThreadState* emulator_state,       \
+                                             void** emulator_arguments) {                       \
+    emulator::thread_state = emulator_state;                                                    \
+    emulator::call(__VA_ARGS__, emulator_arguments);                                            \
+  }                                                                                             \
   EMULATOR_EXPORT const unsigned* emulator_sizes_##name() { return emulator::sizes(__VA_ARGS__); }
 
 // Hidden variables are found by their distance from this one.
@@ -85,6 +95,10 @@ extern "C" { __attribute__((visibility("default"))) int emulator_anchor = 0; }
   inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 EMULATOR_VECTORS(int, int) EMULATOR_VECTORS(unsigned, uint)
 EMULATOR_VECTORS(float, float) EMULATOR_VECTORS(double, double)
+struct dim3 : uint3 {
+  dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : uint3{x, y, z} {}
+  dim3(uint3 other) : uint3(other) {}
+};
 struct float3 { float x, y, z; };
 inline float3 make_float3(float x, float y, float z) { return {x, y, z}; }
 
@@ -93,6 +107,7 @@ inline int __syncthreads_count(int vote) { return emulator::thread_state->barrie
 inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
 inline int __syncthreads_and(int vote) { return __syncthreads_count(!vote) == 0; }
 inline void __trap() { emulator::thread_state->trap(); }
+#define assert(condition) ((condition) ? void() : __trap())
 inline void __threadfence() {}
 inline void __threadfence_block() {}
 
@@ -200,3 +215,11 @@ extern "C" int ilogb(double x);
 template <typename T> inline bool isnan(T x) { return __builtin_isnan(x); }
 template <typename T> inline bool isinf(T x) { return __builtin_isinf(x); }
 template <typename T> inline bool isfinite(T x) { return __builtin_isfinite(x); }
+#define INFINITY __builtin_inff()
+#define NAN __builtin_nanf("")
+#define M_PI 3.14159265358979323846
+namespace std {
+using ::fabs, ::sqrt, ::cbrt, ::floor, ::ceil, ::trunc, ::round, ::exp, ::expm1, ::log, ::log1p, ::log2;
+using ::log10, ::erf, ::erfc, ::sin, ::cos, ::tan, ::atan2, ::tanh, ::pow, ::fmin, ::fmax, ::fma;
+using ::hypot, ::isnan, ::isinf, ::isfinite;
+}

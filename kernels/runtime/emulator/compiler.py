@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from tailrace.kernels.errors import CompileError, DeviceError
@@ -19,20 +20,30 @@ _FLAGS = (
     *("-std=c++17", "-O1", "-shared", "-fPIC", "-pipe", "-w", "-fvisibility=hidden"),
     *("-ffp-contract=off", "-fno-strict-aliasing", "-fno-exceptions", "-fno-rtti"),
 )
-_BOUNDS = r"(?:__launch_bounds__\s*\([^)]*\)\s*)?"
+_BOUNDS = re.compile(r"__launch_bounds__\s*\((?:[^()]|\([^()]*\))*\)")
 _KERNEL_OR_SCOPE = re.compile(
-    rf"(template\s*<[^;{{]*>\s*(?:static\s+)?)?__global__\s+(?:static\s+)?{_BOUNDS}void\s+{_BOUNDS}(\w+)\s*\("
+    r"(template\s*<[^;{]*>\s*)?(?:static\s+|void\s+)*\b__global__\s+(?:static\s+|void\s+)*(\w+)\s*\("
     r"|\bnamespace\s+([\w:]+)\s*\{|([{}])"
 )
+_HIDES_KERNELS = re.compile(r"#\s*if|#\s*define(.|\\\n)*__global__")
 _HEADER = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"]+)[>"].*$', re.MULTILINE)
 # What the prelude has, and what it lacks.
-_BUILT_IN = {"cuda.h", "cuda_runtime.h", "cooperative_groups.h", "math.h", "cmath"}
+_BUILT_IN = {
+    "cuda.h",
+    "cuda_runtime.h",
+    "cooperative_groups.h",
+    "math.h",
+    "cmath",
+    "assert.h",
+    "cassert",
+}
 _UNSUPPORTED = {
     r'#\s*include\s*[<"]((?:cuda|cub|thrust|mma|cooperative_groups/)[^>"]*)': "the header {}",
     r"\b(asm|__asm__)\b": "inline PTX ({})",
 }
 _DYNAMIC_SHARED = re.compile(
-    r"extern\s+__shared__\s+(?:__align__\s*\([^()]*\)\s*)?([\w\s:]+?)\s+(\w+)\s*\[\s*\]\s*;"
+    r"extern\s+(volatile\s+)?__shared__\s+(?:__align__\s*\([^()]*\)\s*)?"
+    r"([\w\s:]+?)\s+(\w+)\s*\[\s*\]((?:\s*\[[^][]+\])*)\s*;"
 )
 
 
@@ -62,6 +73,11 @@ class HostCompiler:
                 raise CompileError(f"{command[0]} failed:\n{result.stderr}")
             return library.read_bytes()
 
+    def preprocess(self, source: str, options: tuple[str, ...]) -> str:
+        """As far as it gets. Compiling will say what is wrong."""
+        command = [*self._command, *options, "-E", "-P", "-x", "c++", "-"]
+        return subprocess.run(command, input=source, capture_output=True, text=True).stdout
+
 
 class EmulatingCompiler:
     """CUDA C++: puts the language's built-ins before the source and an entry per kernel after."""
@@ -77,15 +93,15 @@ class EmulatingCompiler:
     def compile(self, source: str, options: tuple[str, ...]) -> bytes:
         instances, flags = split_options(options)
         body = _HEADER.sub(lambda found: "" if found[1] in _BUILT_IN else found[0], source)
-        body = _DYNAMIC_SHARED.sub(r"\1* \2 = (\1*)emulator::thread_state->shared;", body)
-        entries = "".join(
-            f"EMULATOR_ENTRY({entry_name(name)}, {name})\n"
-            for name in (*_kernel_names(source), *instances)
-        )
+        body = _DYNAMIC_SHARED.sub(r"\1\2 (*\3)\4 = (\1\2 (*)\4)emulator::dynamic_shared();", body)
+        body = re.sub(r"\bstatic\s+(?=__shared__)", "", body)
         prelude = self._prelude + self._groups * ("cooperative_groups.h" in source)
         # Only macros mean the same to both compilers.
         macros = tuple(flag for flag in flags if flag.startswith(("-D", "-U")))
         try:
+            plain = self._host.preprocess(body, macros) if _HIDES_KERNELS.search(body) else body
+            names = _kernel_names(plain) | {name: name for name in instances}
+            entries = "".join(f"EMULATOR_ENTRY({entry_name(k)}, {names[k]})\n" for k in names)
             binary = self._host.compile(f'{prelude}#line 1 "kernel.cu"\n{body}\n{entries}', macros)
         except CompileError as error:
             for pattern, what in _UNSUPPORTED.items():
@@ -100,15 +116,17 @@ def entry_name(name: str) -> str:
     return re.sub(r"\W", lambda found: f"_{ord(found[0]):x}_", name)
 
 
-def _kernel_names(source: str) -> list[str]:
-    """Of those that are no templates, with their namespaces."""
+def _kernel_names(source: str) -> dict[str, str]:
+    """Of those that are no templates: in full, by itself and by any last part that is unique."""
     names, scopes = set(), list[str]()
     plain = re.sub(r""""(\\.|[^"\\\n])*"|'(\\.|[^'\\\n])'""", "", sources.without_comments(source))
-    for template, name, namespace, brace in _KERNEL_OR_SCOPE.findall(plain):
+    for template, name, namespace, brace in _KERNEL_OR_SCOPE.findall(_BOUNDS.sub(" ", plain)):
         if brace == "}":
             del scopes[-1:]
         elif not name:
             scopes.append(namespace)
         elif not template:
             names.add("::".join([*filter(None, scopes), name]))
-    return sorted(names)
+    lasts = [(name.rpartition(":")[2], name) for name in sorted(names)]
+    counts = Counter(last for last, _ in lasts)
+    return {last: name for last, name in lasts if counts[last] == 1} | {n: n for _, n in lasts}

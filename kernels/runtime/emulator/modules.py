@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tailrace.kernels.errors import DeviceError
+from tailrace.kernels.errors import CompileError, DeviceError
 from tailrace.kernels.runtime.emulator.compiler import entry_name
 from tailrace.kernels.runtime.emulator.memory import Tracked, allocate
 from tailrace.kernels.runtime.emulator.streams import ImmediateStream
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 _FAILURES = {
     1: "its threads wait at barriers or warp operations that can never complete",
     2: "there was no memory for its threads' stacks",
-    3: "it called __trap, or waited for a grid of several blocks",
+    3: "it called __trap, failed an assert, or waited for a grid of several blocks",
+    4: "it divided an integer by zero (in a kernel step, a null reads as 0)",
 }
 _TRAPPED = 3
 _SECTION = np.dtype("u4,u4,u8,u8,u8,u8,u4,u4,u8,u8")
@@ -105,7 +106,10 @@ def open_library(binary: bytes) -> ctypes.CDLL:
     with tempfile.NamedTemporaryFile(prefix=f"tailrace-{uuid.uuid4().hex}", suffix=".so") as file:
         file.write(binary)
         file.flush()
-        return ctypes.CDLL(file.name)
+        try:
+            return ctypes.CDLL(file.name)
+        except OSError as error:
+            raise CompileError(str(error).replace(file.name, "the module")) from None
 
 
 def _symbols(elf: bytes) -> dict[str, tuple[int, int, bool]]:

@@ -2,6 +2,8 @@
 //
 // A thread runs until it ends or has to wait at a barrier or warp operation. The last to arrive
 // hands everyone their result. As on a GPU, threads that have ended are not waited for.
+#include <setjmp.h>
+#include <signal.h>
 #include <sys/mman.h>
 
 #include "runtime/emulator/fiber.h"
@@ -13,7 +15,7 @@ using namespace emulator;
 constexpr unsigned MAX_THREADS = 1024, WARP = 32;
 // The odd kilobyte spreads the stacks' tops over the cache's sets.
 constexpr size_t STACK_BYTES = 257 << 10;
-enum Failure { NONE, DEADLOCK, NO_STACKS, TRAPPED };
+enum Failure { NONE, DEADLOCK, NO_STACKS, TRAPPED, DIVIDED_BY_ZERO };
 enum class Waiting { NO, AT_BARRIER, IN_WARP, ENDED };
 
 struct Thread {
@@ -138,6 +140,24 @@ Failure run_block() {
   return NONE;
 }
 
+Failure run_grid() {
+  const uint3 grid = state.grid_size;
+  for (unsigned z = 0; z < grid.z; ++z) {
+    for (unsigned y = 0; y < grid.y; ++y) {
+      for (unsigned x = 0; x < grid.x; ++x) {
+        state.block = {x, y, z};
+        if (const Failure failure = run_block()) return failure;
+      }
+    }
+  }
+  return NONE;
+}
+
+sigjmp_buf before_launch;
+
+// A GPU goes on with some value. Here that would end the process.
+void on_division_fault(int) { siglongjmp(before_launch, 1); }
+
 }  // namespace
 
 // `geometry` is the grid's three sizes, then the block's.
@@ -155,13 +175,12 @@ EMULATOR_EXPORT int emulator_launch(Entry kernel, void** kernel_arguments, const
   thread_count = block.x * block.y * block.z;
   state = {{}, {}, block, grid, 0, shared, barrier, exchange, trap};
   trapped = false;
-  for (unsigned z = 0; z < grid.z; ++z) {
-    for (unsigned y = 0; y < grid.y; ++y) {
-      for (unsigned x = 0; x < grid.x; ++x) {
-        state.block = {x, y, z};
-        if (const Failure failure = run_block()) return failure;
-      }
-    }
-  }
-  return NONE;
+  struct sigaction ours = {}, theirs;
+  ours.sa_handler = on_division_fault;
+  ours.sa_flags = SA_NODEFER;
+  sigaction(SIGFPE, &ours, &theirs);
+  volatile Failure failure = DIVIDED_BY_ZERO;
+  if (!sigsetjmp(before_launch, 0)) failure = run_grid();
+  sigaction(SIGFPE, &theirs, nullptr);
+  return failure;
 }

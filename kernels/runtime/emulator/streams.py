@@ -42,7 +42,7 @@ class ImmediateStream(Stream):
             super().hold(things)
 
     @contextlib.contextmanager
-    def _as_current(self) -> Iterator[None]:
+    def as_current(self) -> Iterator[None]:
         state = self.device.thread_streams
         before, state.current = vars(state).get("current"), self
         try:

@@ -109,6 +109,16 @@ def test_emulate_reports_a_deadlock_and_carries_on():
     test_shared_memory_and_barriers(device, device.compile(SOURCE))
 
 
+def test_emulate_reports_a_division_by_zero_and_carries_on():
+    device = tailrace.device("emulate")
+    kernel = device.compile("__global__ void f(int* x) { x[0] /= x[1]; }").kernel("f")
+    for _ in range(2):
+        with pytest.raises(tailrace.TailraceError, match="divided an integer by zero"):
+            kernel.launch(np.int32([6, 0]), elements=1, block=1)
+    kernel.launch(x := np.int32([6, 3]), elements=1, block=1)
+    assert x[0] == 2
+
+
 @pytest.mark.skipif(find_gpus().visible > 0, reason="needs a machine with no GPU")
 def test_cuda_without_a_gpu_says_what_is_missing():
     with pytest.raises(tailrace.TailraceError, match=r"unavailable: .*(driver|CuPy|GPU)"):

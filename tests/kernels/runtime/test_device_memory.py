@@ -63,6 +63,41 @@ def test_registration_ends_with_its_view(device):
     assert device.locate(own) == ("host", None, None)
 
 
+def test_held_arrays_are_let_go_without_a_wait(device, double_up):
+    x = device.upload(VALUES)
+    double_up(x, stream=device.stream())
+    gone, deadline = weakref.ref(x), time.monotonic() + 60
+    del x
+    while gone() is not None and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert gone() is None
+
+
+def test_a_graph_keeps_its_registrations(device):
+    own, x = VALUES.copy(), device.empty(5000, np.int32)
+    view = device.register(own)
+    with device.capture() as graph:
+        device.copy_async(x, own)
+    del view
+    assert device.locate(own).space == "pinned"
+    graph.replay()
+    np.testing.assert_array_equal(device.download(x), VALUES)
+
+
+def test_an_array_from_another_stream_outlives_its_launch(device, double_up, linger):
+    stream = device.stream(independent=True)
+    with stream:
+        x = device.upload(VALUES)
+    device.current_stream().wait(stream)
+    linger()
+    double_up(x)
+    del x
+    with stream:
+        reused = device.upload(VALUES)
+    device.current_stream().wait(stream)
+    np.testing.assert_array_equal(device.download(reused), VALUES)
+
+
 def test_a_pointer_is_located_within_its_allocation(device):
     x = device.empty(1 << 20)
     space, start, nbytes = device.locate(device.address(x) + 1000)
@@ -88,9 +123,6 @@ def test_queued_work_keeps_its_arrays_until_it_has_run(device, double_up, linger
     stream.synchronize()
     np.testing.assert_array_equal(device.download(out), 2 * VALUES)
     assert not device.download(reused).any()
-    deadline = time.monotonic() + 60
-    while gone() is not None and time.monotonic() < deadline:
-        time.sleep(0.01)
     assert gone() is None
 
 

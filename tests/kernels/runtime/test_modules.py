@@ -91,9 +91,69 @@ def test_templates_take_dtypes_and_numbers(device, dtype):
     np.testing.assert_array_equal(device.download(x), (np.arange(8) * 1.5).astype(dtype))
 
 
-def test_symbols_are_the_kernels_variables_until_the_module_is_unloaded(device):
+def test_compile_keeps_variables_and_unloads_the_rest(device):
+    for source in (
+        "__device__ int n[(1)];",
+        "__device__ int* own() { static int n; return &n; }\n#define n own()",
+    ):
+        source += '\nextern "C" __global__ void fill(int* x) { *x = ++*n; }'
+        assert [filled(device, device.compile(source)) for _ in range(3)] == [1, 2, 3]
+    gone = weakref.ref(device.compile(FILL, (option for option in ["-DVALUE=11"])))
+    assert gone() is None
+
+
+ORDINARY = """
+#include <cassert>
+#include <cfloat>
+#include <cmath>
+#include <cstdint>
+#if 0
+namespace old { __global__ void absent() {}
+#else
+namespace now {
+#endif
+extern __shared__ int everywhere[];
+#define KERNEL(name) extern "C" void __global__ __launch_bounds__((2 * 32)) name(int* out)
+KERNEL(fill) {
+  extern volatile __shared__ int rows[][2];
+  static __shared__ T own;
+  const dim3 size = blockDim;
+  own = std::sqrt(T(49)), rows[1][0] = own * size.x;
+  assert(INFINITY > FLT_MAX && M_PI < INT32_MAX);
+  *out = everywhere[2] + U;
+}
+}
+"""
+
+
+def test_ordinary_source(device):
+    x = device.zeros(1, np.int32)
+    module = device.compile(ORDINARY, constants={"T": np.float32, "U": 10})
+    module.kernel("fill").launch(x, grid=1, block=1, shared=16)
+    assert device.download(x)[0] == 17
+
+
+def test_includes_follow_conditions_and_comments(device, tmp_path):
+    (tmp_path / "a.cuh").write_text(
+        "#pragma once // why\n/* so */\nconst int A = 5;\n#define VALUE A"
+    )
+    include = '#include "a.cuh"\n'
+    hidden = f"/*\n{include}*/\n#ifdef DEBUG\n{include}#endif\n#if 1\n{include}#endif\n"
+    (tmp_path / "b.cu").write_text(hidden + include + FILL)
+    assert filled(device, device.load(tmp_path / "b.cu")) == 5
+
+
+def test_a_header_that_the_compiler_reads_is_never_stale(device, tmp_path):
+    for value in (1, 2):
+        (tmp_path / "v.h").write_text(f"#define VALUE {value}")
+        assert filled(device, device.compile(f'#include "{tmp_path}/v.h"\n{FILL}')) == value
+
+
+def test_symbols_are_the_kernels_variables_until_the_module_is_unloaded(device, tmp_path):
+    (tmp_path / "counter.cu").write_text(COUNTER)
+
     def compiled():
-        return device.compile(COUNTER, instances=[("bump", 1)])
+        return device.load(tmp_path / "counter.cu", instances=[("bump", 1)])
 
     module, out = compiled(), device.empty(1, np.float64)
     device.copy(module.symbol("weights", np.float64), np.array([0.5, 1.5, 2.5]))
@@ -142,6 +202,7 @@ def test_constants_are_shared_while_they_are_held(device):
         (lambda d: d.compile(COUNTER).symbol("calls", np.int64), "4 bytes, which is no array"),
         (lambda d: d.compile(FILL, constants={"VALUE": "1; }"}), "no number"),
         (lambda d: d.compile(FILL, constants={"A=1 -DB": 1}), "C identifier"),
+        (lambda d: d.compile(FILL, None), "options must be a list"),
         (lambda d: d.load("absent.cu"), "No such file"),
     ],
 )
