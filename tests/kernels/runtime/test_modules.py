@@ -116,9 +116,9 @@ extern __shared__ int everywhere[];
 #define KERNEL(name) extern "C" void __global__ __launch_bounds__((2 * 32)) name(int* out)
 KERNEL(fill) {
   extern volatile __shared__ int rows[][2];
-  static __shared__ T own;
+  static __shared__ REAL own;
   const dim3 size = blockDim;
-  own = std::sqrt(T(49)), rows[1][0] = own * size.x;
+  own = std::sqrt(REAL(49)), rows[1][0] = own * size.x;
   assert(INFINITY > FLT_MAX && M_PI < INT32_MAX);
   *out = everywhere[2] + U;
 }
@@ -128,7 +128,7 @@ KERNEL(fill) {
 
 def test_ordinary_source(device):
     x = device.zeros(1, np.int32)
-    module = device.compile(ORDINARY, constants={"T": np.float32, "U": 10})
+    module = device.compile(ORDINARY, constants={"REAL": np.float32, "U": 10})
     module.kernel("fill").launch(x, grid=1, block=1, shared=16)
     assert device.download(x)[0] == 17
 
