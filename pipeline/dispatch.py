@@ -106,6 +106,11 @@ class Dispatcher:
                 return
             self._start(self.waiting.popleft())
 
+    def last_tables(self) -> list[Any]:
+        """The futures of what is running, if nothing else is left to start."""
+        is_all = not (self.waiting or self._suspects)
+        return [attempt.table for attempt in self._running.values()] if is_all else []
+
     def next(self) -> Done | Failed | Killed | Lost:
         while True:
             self.fill()

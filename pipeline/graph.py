@@ -6,6 +6,7 @@ In a job that aggregates it ends with a partial table instead, and a tree of mer
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 import uuid
@@ -76,11 +77,18 @@ class Graph:
         self._client, self._watch = connection.client, connection.watch()
         self._ending, self._progress, self._delivery = ending, progress, delivery
         self._skips = skips
+        # In a cycle, this would keep persisted inputs on their devices until a garbage collection.
+        weak = weakref.proxy(self)
         self._dispatcher = Dispatcher(
-            self._watch, len(connection.workers), self._submit, self._on_retry
+            self._watch,
+            len(connection.workers),
+            functools.partial(Graph._submit, weak),
+            functools.partial(Graph._on_retry, weak),
         )
         self._levels: dict[int, list[Partial]] = defaultdict(list)
         self._futures: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._anticipated: dict[frozenset[Any], Attempt] = {}
+        self._has_anticipated = False
         self._losses: Counter[int] = Counter()
         # Dask takes a key that it still holds for a result that it already has.
         self._token, self._serials = uuid.uuid4().hex[:8], itertools.count()
@@ -96,6 +104,8 @@ class Graph:
             self._add_partial(partial)
         try:
             while dispatcher or self._add_last_merge():
+                dispatcher.fill()
+                self._anticipate_last_merge()
                 if finished := self._follow(dispatcher.next()):
                     yield finished
                 del finished
@@ -175,6 +185,20 @@ class Graph:
             self._add_merge(partials, is_last=True)
         return bool(partials)
 
+    def _anticipate_last_merge(self) -> None:
+        """Submitted before its inputs exist, it saves a round trip of some 30 ms.
+
+        It is used only if the last merge turns out to have just those inputs.
+        """
+        if self._delivery or not self.work.aggregate or self._has_anticipated:
+            return
+        running = self._dispatcher.last_tables()
+        tables = [*running, *(item.table for level in self._levels.values() for item in level)]
+        if running and 1 < len(tables) <= MERGED_TOGETHER:
+            task = Task([], [Partial([], Tally(), table) for table in tables], is_last=True)
+            self._anticipated[_inputs_of(task)] = self._submit(task)
+            self._has_anticipated = True
+
     def _add_merge(self, partials: Sequence[Partial], is_last: bool) -> None:
         numbers = sorted(number for partial in partials for number in partial.numbers)
         self._dispatcher.waiting.appendleft(Task(numbers, partials, is_last))
@@ -203,6 +227,10 @@ class Graph:
         return f"{self.partitions[task.numbers[0]]}{more}"
 
     def _submit(self, task: Task) -> Attempt:
+        if task.is_last and self._anticipated:
+            inputs, attempt = self._anticipated.popitem()
+            if inputs == _inputs_of(task):
+                return attempt._replace(task=task)
         work, ending = self.work, self._ending
         if work.aggregate and not task.is_last:
             ending = self._delivery.saving if self._delivery else Ending()
@@ -238,3 +266,7 @@ class Graph:
             future = self._client.submit(function, *arguments, key=key, priority=priority)
         self._futures.add(future)
         return future
+
+
+def _inputs_of(task: Task) -> frozenset[Any]:
+    return frozenset(partial.table for partial in task.inputs)

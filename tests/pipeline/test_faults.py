@@ -140,6 +140,14 @@ def test_skipped_partitions_and_files_are_listed_and_can_be_tried_again(tmp_path
     assert (job.written(), [number for number, _ in job.calls()]) == (job.expected(), [3])
 
 
+@pytest.mark.parametrize("action", ["raise", "crash once"])
+def test_a_fault_in_the_last_partition_of_a_kept_aggregate(tmp_path, doomed_clients, action):
+    job = Job(tmp_path, 3, aggregates=True)
+    job.order(2, action)
+    result = tailrace.run(job.path, doomed_clients(False), overrides={"output": None, **SKIP})
+    assert result.to_arrow().to_pydict() == job.expected(without=[2] * (action == "raise"))
+
+
 def test_what_is_no_partitions_fault_is_not_skipped(tmp_path, cluster_clients):
     job, client = Job(tmp_path, 2, aggregates=True), cluster_clients(False)
     with pytest.raises(tailrace.TailraceError, match=r"^steps\.1\.aggregate: .*no column 'kk'"):

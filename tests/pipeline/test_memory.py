@@ -1,6 +1,7 @@
 """Too little device memory, and very many files."""
 
 import contextlib
+import gc
 import shutil
 import threading
 import time
@@ -111,6 +112,19 @@ def test_persisted_partitions_spill_and_come_back(write, kernel_backend):
         assert spilled >= 7
         assert_same(held.gather(), table)
         assert held.aggregate(total="sum(n)").to_arrow()["total"][0].as_py() == n.sum()
+
+
+def test_persisted_partitions_go_without_a_garbage_collection(cluster_clients):
+    client = cluster_clients(False)
+    held = tailrace.scan({"n": [1, 2]}, client=client, backend="cpu", partition_rows=1).persist()
+    keys = {future.key for future in held._source.futures()}
+    gc.disable()
+    try:
+        assert held.aggregate(total="sum(n)").to_arrow()["total"].to_pylist() == [3]
+        del held
+        wait_until(lambda: not keys & client.cluster.scheduler.tasks.keys(), 30)
+    finally:
+        gc.enable()
 
 
 def test_tasks_in_flight_are_bounded(write, tmp_path, cluster_clients):

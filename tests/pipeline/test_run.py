@@ -1,4 +1,5 @@
 import functools
+import gc
 import json
 import time
 
@@ -76,6 +77,8 @@ def test_an_earlier_output_is_replaced_only_on_request(write, tmp_path, cluster_
 
 
 def test_results_stay_on_the_workers_until_asked_for(write, client, backend):
+    gc.collect()  # what earlier tests' errors still hold
+
     def held_types(dask_worker):
         return {type(value).__name__ for value in dask_worker.data.values()}
 
