@@ -21,6 +21,7 @@ from tailrace.kernels.runtime.urls import is_url, without_secrets
 from tailrace.pipeline.yaml_text import Place, line_of, load_yaml
 
 JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+DEFAULT_TIMEOUT = 30.0
 _EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 
 
@@ -263,8 +264,8 @@ class Cluster(Section):
     workers: Annotated[Whole, Field(ge=1, le=1024)] | None = None
     dashboard_address: str | None = None
     scheduler: Annotated[str, Field(min_length=1)] | None = None
-    timeout: Annotated[Real, Field(gt=0, le=1e9)] | None = None
-    trace: bool | None = None
+    timeout: Annotated[Real, Field(gt=0, le=1e9)] = DEFAULT_TIMEOUT
+    trace: bool = True
     performance_report: PathText | None = None
     device_memory_limit: Annotated[Size, BeforeValidator(_number)] | None = None
     protocol: Literal["tcp", "tls", "ucx"] | None = None

@@ -23,8 +23,9 @@ from tailrace.kernels.runtime.backends import choose_backend, device_for
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.urls import without_secrets
 from tailrace.pipeline import cluster, config
+from tailrace.pipeline.config import DEFAULT_TIMEOUT
 from tailrace.pipeline.progress import announce
-from tailrace.pipeline.watch import DEFAULT_TIMEOUT, Watch
+from tailrace.pipeline.watch import Watch
 
 _PACKAGES = ("dask", "distributed", "dask-cuda", "numba", "numpy", "pyarrow", "vortex-data")
 _ATTEMPTS = 3
@@ -55,7 +56,7 @@ class Connection(NamedTuple):
 @contextlib.contextmanager
 def connected(settings: config.Cluster, client: Client | None, rows: int) -> Iterator[Connection]:
     """To `client`, or the scheduler of the settings, or else a new cluster fit for so many rows."""
-    timeout = settings.timeout or DEFAULT_TIMEOUT
+    timeout = settings.timeout
     if client is not None:
         yield _announced(connect(client, settings.backend, timeout))
     elif settings.scheduler:

@@ -141,7 +141,7 @@ class Run:
 
     def work(self, connection: Connection) -> Work:
         workers, plan = connection.workers, self.plan
-        options = connection.cores, self._memory_limit(workers), self.settings.trace is not False
+        options = connection.cores, self._memory_limit(workers), self.settings.trace
         return Work(workers[0].backend, plan.reading.schema, plan.steps, *options)
 
     def layout(self, workers: Sequence[WorkerInfo]) -> Layout:

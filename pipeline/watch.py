@@ -12,8 +12,8 @@ from typing import Any
 from distributed import Client, KilledWorker
 
 from tailrace.kernels.errors import ClusterError, TailraceError
+from tailrace.pipeline.config import DEFAULT_TIMEOUT
 
-DEFAULT_TIMEOUT = 30.0
 _CHECK_SECONDS = 1.0
 _POLL_SECONDS = 0.05
 
