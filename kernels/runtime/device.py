@@ -1,72 +1,54 @@
 """What every device offers. `cuda/` and `emulator/` implement it; docs/device.md is the manual.
 
-Work is ordered on the device's current stream unless a call names another. Memory is pooled in
-that order too, so an array may be dropped as soon as the last launch that uses it is queued.
+Work goes to the current stream unless a call names another. Arrays are in `memory.py`.
 """
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
-import math
-import operator
 import os
 import threading
 import weakref
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from tailrace.kernels.errors import DeviceMemoryError, UsageError
+from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime import tracing
 from tailrace.kernels.runtime.cache import Compiler
 from tailrace.kernels.runtime.launch import TensorMap
 from tailrace.kernels.runtime.limits import Limits
 from tailrace.kernels.runtime.loader import Instances, Loader
+from tailrace.kernels.runtime.memory import DeviceArray as DeviceArray
+from tailrace.kernels.runtime.memory import Memory
 from tailrace.kernels.runtime.modules import Image, Module
 from tailrace.kernels.runtime.staging import Staging
 from tailrace.kernels.runtime.streams import Graph, Stream, Timer
 
-DeviceArray: TypeAlias = Any  # a CuPy array on `cuda`, a NumPy array on `emulate`
 Ints: TypeAlias = NDArray[np.int64]
-Shape: TypeAlias = int | Sequence[int]
-
-# Below this, a copy from pageable memory is over before the staging threads have woken.
-STAGED_UPLOAD_BYTES = 1 << 20
-
-
-class Allocation(NamedTuple):
-    space: str  # device, managed, pinned (also if registered), or host
-    start: int | None = None  # nothing is known of the host's ordinary memory
-    nbytes: int | None = None
 
 
 class _ThreadState(threading.local):
     graph: Graph | None = None
 
 
-class Device(ABC):
+class Device(Memory):
     backend: str
-    name: str
     uuid: str | None = None
     compute_capability: tuple[int, int] | None = None
     multiprocessors: int
-    total_memory: int
-    arrays: ModuleType  # CuPy or NumPy
 
     def __init__(self, ordinal: int, compiler: Compiler) -> None:
+        super().__init__(Staging(self))
         self.ordinal = ordinal
-        self.staging = Staging(self)
         self._loader = Loader(compiler, self._load)
         self._constants: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
-        self._registered: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
-        self.holding_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
         self._thread, self._lock = _ThreadState(), threading.Lock()
 
     def __repr__(self) -> str:
@@ -161,123 +143,6 @@ class Device(ABC):
     def tensor_map(self, array: DeviceArray, box: Sequence[int], swizzle: int = 0) -> TensorMap:
         """For copying tiles of the shape `box` with the Tensor Memory Accelerator."""
 
-    # Memory
-
-    def empty(self, shape: Shape, dtype: DTypeLike = np.uint8) -> DeviceArray:
-        dimensions, kind, nbytes = _layout(shape, dtype)
-        while nbytes <= self.total_memory:
-            try:
-                return self._allocate(dimensions, kind)
-            except MemoryError:
-                if self._thread.graph or not sum(s.let_go() for s in list(self.holding_streams)):
-                    break
-        raise DeviceMemoryError(
-            f"{self.name} cannot allocate {nbytes:,} more bytes "
-            f"(it has {self.total_memory:,} in all); take fewer rows or columns at a time"
-        )
-
-    def zeros(self, shape: Shape, dtype: DTypeLike = np.uint8) -> DeviceArray:
-        array = self.empty(shape, dtype)
-        self._fill(array, 0, self.current_stream())
-        return array
-
-    def pinned(self, shape: Shape, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
-        """Page-locked host memory, with which copies run at the bus's speed and do not wait."""
-        dimensions, kind, nbytes = _layout(shape, dtype)
-        try:
-            return self._pin(nbytes).view(kind).reshape(dimensions)
-        except MemoryError:
-            raise DeviceMemoryError(f"{nbytes:,} bytes of host memory cannot be pinned") from None
-
-    def register(self, array: NDArray[Any]) -> NDArray[Any]:
-        """A view of a host array, whose memory is page-locked while the view lives."""
-        if not (isinstance(array, np.ndarray) and array.flags.carray and array.nbytes):
-            raise UsageError(
-                "only a writable, C-contiguous NumPy array with data can be registered"
-            )
-        _layout(array.shape, array.dtype)
-        if self.locate(array).space != "host":
-            raise UsageError("that memory is page-locked already")
-        locked = self._registered[array.ctypes.data] = self._register(array)
-        return np.asarray(locked).view(array.dtype).reshape(array.shape)
-
-    def upload(self, array: Any) -> DeviceArray:
-        """A C-contiguous array on the device: that one if it is, or else a copy.
-
-        A host array is free on return.
-        """
-        if (own := self._adopted(array)) is not None:
-            return own
-        self.refuse_in_capture("an upload")
-        host = np.asarray(array, order="C")
-        result = self.empty(host.shape, host.dtype)
-        data = host.reshape(-1).view(np.uint8)
-        if len(data) >= STAGED_UPLOAD_BYTES:
-            self.staging.upload(data, result)
-        elif len(data):
-            data = data.copy()  # the driver would read pinned memory only later
-            self.copy_bytes(self.address(result), data.ctypes.data, len(data))
-        return result
-
-    def download(self, array: DeviceArray) -> NDArray[Any]:
-        """A host copy of a device array, after the work queued on the current stream."""
-        self.refuse_in_capture("a download")
-        if not self.owns(array):
-            raise UsageError(f"download needs an array on this device; got {type(array).__name__}")
-        return self._download(array)
-
-    def copy(self, target: Any, source: Any, stream: Stream | None = None) -> None:
-        """As `copy_async`, and then wait for it."""
-        self.refuse_in_capture("a copy that waits")
-        self._copy(target, source, self.resolve(stream))
-        self.resolve(stream).synchronize()
-
-    def copy_async(self, target: Any, source: Any, stream: Stream | None = None) -> None:
-        """Queue a copy between arrays on the host or on any device. Both live until it has run."""
-        stream = self.resolve(stream)
-        self._copy(target, source, stream)
-        stream.hold((target, source))
-
-    def memset(self, array: DeviceArray, byte: int = 0, stream: Stream | None = None) -> None:
-        if not self.pointer(array):
-            problem = self.problem_with(array) or f"is a {type(array).__name__}"
-            raise UsageError(f"memset needs an array on this device; this one {problem}")
-        if not (isinstance(byte, int | np.integer) and 0 <= byte < 256):
-            raise UsageError(f"memset takes a byte, from 0 to 255; got {byte!r}")
-        stream = self.resolve(stream)
-        self._fill(array, int(byte), stream)
-        if stream.holds_arguments:
-            stream.hold(array)
-
-    def locate(self, memory: Any) -> Allocation:
-        """The allocation that an array or an address lies in. A pool's arrays share theirs."""
-        is_address = isinstance(memory, int | np.integer) and 0 <= memory < 2**64
-        return self._locate(int(memory) if is_address else self._start_of(memory, "it"))
-
-    @abstractmethod
-    def release_memory(self, beyond: int = 0) -> None:
-        """Give the pool's idle memory back to the driver, if the pool has more bytes than that."""
-
-    @abstractmethod
-    def owns(self, array: object) -> bool: ...
-
-    @abstractmethod
-    def address(self, array: DeviceArray) -> int: ...
-
-    @abstractmethod
-    def pointer(self, array: Any) -> bytes | None:
-        """Its address as an argument, if it is a contiguous array that kernels can reach."""
-
-    def problem_with(self, array: Any) -> str:
-        """Why an array has no `pointer`."""
-        if not self.owns(array) or array.flags.c_contiguous:
-            return ""
-        return "is not contiguous; pass the array that it is a view of, or device.upload's copy"
-
-    @abstractmethod
-    def copy_bytes(self, target: int, source: int, nbytes: int, stream: Any = None) -> None:
-        """Queue a copy between addresses. Pinned memory must stay unchanged until it has run."""
-
     # Streams and graphs
 
     def stream(self, priority: int = 0, independent: bool = False) -> Stream:
@@ -291,9 +156,6 @@ class Device(ABC):
                 f"priority is from {urgent}, the most urgent, to {least}; got {priority!r}"
             )
         return self._stream(int(priority), bool(independent))
-
-    @abstractmethod
-    def current_stream(self) -> Stream: ...
 
     def resolve(self, stream: Any) -> Stream:
         """The stream that a call's `stream` argument stands for."""
@@ -369,59 +231,8 @@ class Device(ABC):
     def decompress_zstd(self, sources: Ints, sizes: Ints, targets: Ints, decoded: Ints) -> int:
         """Decode sound Zstandard frames between device addresses. Returns the batches it took."""
 
-    def _copy(self, target: Any, source: Any, stream: Stream) -> None:
-        to, start = self._start_of(target, "the target"), self._start_of(source, "the source")
-        if (target.dtype, target.shape) != (source.dtype, source.shape):
-            raise UsageError(
-                f"a copy's arrays must be alike; the target is {target.dtype}{list(target.shape)} "
-                f"and the source {source.dtype}{list(source.shape)}"
-            )
-        _layout(target.shape, target.dtype)
-        if not (target.flags.c_contiguous and source.flags.c_contiguous):
-            raise UsageError("a copy's arrays must be C-contiguous")
-        if isinstance(target, np.ndarray) and not target.flags.writeable:
-            raise UsageError("the target of a copy is read-only")
-        if abs(to - start) < target.nbytes:
-            raise UsageError("a copy's arrays must not overlap")
-        if not target.nbytes:
-            return
-        for place in map(self._locate, (to, start)) if stream.graph else ():
-            if place.space == "host":
-                raise UsageError("a copy in a graph needs host memory that is pinned or registered")
-            stream.hold(self._registered.get(place.start))
-        self.copy_bytes(to, start, target.nbytes, stream)
-
-    def _start_of(self, array: Any, role: str) -> int:
-        if isinstance(array, np.ndarray):
-            return int(array.ctypes.data)
-        if not isinstance(array, self.arrays.ndarray):
-            raise UsageError(f"{role} must be a host or device array; got {type(array).__name__}")
-        return self.address(array)
-
     def _foreign_stream(self, stream: object) -> Stream | None:
         return None
-
-    @abstractmethod
-    def _adopted(self, array: Any) -> DeviceArray | None:
-        """As a C-contiguous array of this device; None for one on the host."""
-
-    @abstractmethod
-    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray: ...
-
-    @abstractmethod
-    def _download(self, array: DeviceArray) -> NDArray[Any]: ...
-
-    @abstractmethod
-    def _fill(self, array: DeviceArray, byte: int, stream: Any) -> None: ...
-
-    @abstractmethod
-    def _pin(self, nbytes: int) -> NDArray[np.uint8]: ...
-
-    @abstractmethod
-    def _register(self, array: NDArray[Any]) -> HostBytes: ...
-
-    @abstractmethod
-    def _locate(self, address: int) -> Allocation: ...
 
     @abstractmethod
     def _stream(self, priority: int, independent: bool) -> Stream: ...
@@ -433,27 +244,6 @@ class Device(ABC):
     def _load(self, binary: bytes, is_ours: bool) -> Image: ...
 
 
-class HostBytes:
-    """What NumPy makes an array of, and keeps alive with it; as this keeps its `owner`."""
-
-    def __init__(self, address: int, nbytes: int, owner: object = None) -> None:
-        self.owner = owner
-        self.__array_interface__ = {"shape": (nbytes,), "typestr": "|u1", "data": (address, False)}
-
-
 def struct(*words: int) -> np.void:
     """A kernel argument of 64-bit fields."""
     return np.void(np.array(words, np.int64).tobytes())
-
-
-def _layout(shape: Shape, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any], int]:
-    try:
-        kind = np.dtype(dtype)
-        sizes = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
-    except TypeError as error:
-        raise UsageError(f"no array has the shape {shape!r} and dtype {dtype!r}: {error}") from None
-    if kind.hasobject or kind.subdtype or not kind.isnative:
-        raise UsageError(f"an array of dtype {kind} cannot go to a device")
-    if min(sizes, default=0) < 0:
-        raise UsageError(f"no array has the shape {shape!r}")
-    return sizes, kind, math.prod(sizes) * kind.itemsize

@@ -22,9 +22,10 @@ from tailrace.kernels.runtime.cuda import nvcomp, tma
 from tailrace.kernels.runtime.cuda.driver import Context, Status, checked
 from tailrace.kernels.runtime.cuda.modules import CudaImage
 from tailrace.kernels.runtime.cuda.streams import CudaGraph, CudaStream
-from tailrace.kernels.runtime.device import Allocation, Device, DeviceArray, HostBytes, Ints
+from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 from tailrace.kernels.runtime.launch import TensorMap
 from tailrace.kernels.runtime.limits import Extent, Limits
+from tailrace.kernels.runtime.memory import Allocation, HostBytes
 from tailrace.kernels.runtime.modules import Image
 from tailrace.kernels.runtime.streams import Graph, Stream
 

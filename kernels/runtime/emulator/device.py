@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 from tailrace.kernels.errors import DeviceError, ZstdError
 from tailrace.kernels.runtime import sources
 from tailrace.kernels.runtime.cache import cached_binary
-from tailrace.kernels.runtime.device import Allocation, Device, DeviceArray, HostBytes, Ints
+from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 from tailrace.kernels.runtime.emulator import memory
 from tailrace.kernels.runtime.emulator.compiler import EmulatingCompiler, HostCompiler
 from tailrace.kernels.runtime.emulator.modules import EmulatedImage, open_library
 from tailrace.kernels.runtime.emulator.streams import ImmediateStream, RecordedGraph
 from tailrace.kernels.runtime.launch import TensorMap
 from tailrace.kernels.runtime.limits import Limits
+from tailrace.kernels.runtime.memory import Allocation, HostBytes
 from tailrace.kernels.runtime.modules import Image
 from tailrace.kernels.runtime.streams import Graph, Stream
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.kernels.runtime.device import Allocation, HostBytes
+from tailrace.kernels.runtime.memory import Allocation, HostBytes
 
 _ALIGNMENT = 256  # as cudaMalloc gives
 _POISON = 0xA5  # so that a value which no kernel wrote does not pass for a zero

@@ -106,6 +106,7 @@ ONE = {"grid": 1, "block": 1}
     ("arguments", "options", "message"),
     [
         (lambda x: (x, 3), ONE, "argument 1 .* is a int; pass .* NumPy scalar"),
+        (lambda x: (x, np.array((5,), [("n", ">i4")])[()]), ONE, "cannot go to a device"),
         (lambda x: (x,), ONE, "takes 2 arguments; got 1"),
         (
             lambda x: (x, np.int64(3)),
