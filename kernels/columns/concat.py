@@ -1,26 +1,23 @@
-"""Joining tables end to end, on their device."""
+"""Joining tables and columns end to end, on their device."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple, cast
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.columns import bitmaps, take
 from tailrace.kernels.columns.column import DeviceColumn
-from tailrace.kernels.columns.offsets import MAX_SMALL_OFFSET
+from tailrace.kernels.columns.offsets import width_for
 from tailrace.kernels.columns.table import ReadReport, Table
 from tailrace.kernels.columns.types import offset_width, storage_type
-from tailrace.kernels.runtime.device import Device, DeviceArray
+from tailrace.kernels.runtime.device import DeviceArray
 
-
-class _Head(NamedTuple):
-    """The first rows of a column. A list's child may have more than its rows use."""
-
-    column: DeviceColumn
-    length: int
+# The bytes or elements of a column's strings and lists, by their paths through its children.
+Items: TypeAlias = Counter[tuple[int, ...]]
 
 
 def concat_tables(tables: Sequence[Table], copy: bool = False) -> Table:
@@ -34,7 +31,7 @@ def concat_tables(tables: Sequence[Table], copy: bool = False) -> Table:
         joined = concat_arrow([table.to_arrow() for table in filled])
         return first.with_rows(Table.from_arrow(None, joined).columns, rows).with_report(report)
     parts = zip(*(cast(Sequence[DeviceColumn], table.columns) for table in filled), strict=True)
-    columns = [_concat([_Head(column, len(column)) for column in part]) for part in parts]
+    columns = list(map(_concat, parts))
     return first.with_rows(columns, rows).with_report(report)
 
 
@@ -46,75 +43,108 @@ def concat_arrow(tables: Sequence[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables, promote_options="none" if is_alike else "permissive")
 
 
-def _concat(heads: Sequence[_Head]) -> DeviceColumn:
-    heads = [_Head(take.spelt_out(column), length) for column, length in heads]
-    first, total = heads[0].column, sum(head.length for head in heads)
-    device, kind = first.device, storage_type(first.type)
-    if pa.types.is_null(kind):
-        return DeviceColumn(device, first.type, total, [])
-    for head in heads:
-        head.column.wait()
-    has_nulls = any(head.column.validity is not None for head in heads)
-    validity = _bits(device, heads, 0) if has_nulls else None
-    if offset_width(kind):
-        return _with_offsets(device, heads, validity)
-    if kind.num_buffers == 1:
-        size = getattr(kind, "list_size", 1)
-        children = [
-            _concat([_Head(column.children[k], length * size) for column, length in heads])
-            for k in range(kind.num_fields)
+def count_items(column: DeviceColumn) -> Items:
+    """Waits for the device, if it has any strings or lists."""
+    return Counter(dict(_items(column, len(column), ())))
+
+
+class Joiner:
+    """A column of known size, filled from parts that need not exist all at once."""
+
+    def __init__(
+        self, first: DeviceColumn, rows: int, items: Items, path: tuple[int, ...] = ()
+    ) -> None:
+        device = self._device = first.device
+        self._type, self._rows, self._path = first.type, rows, path
+        kind = self._kind = storage_type(first.type)
+        self._row = self._item = 0
+        self._validity: DeviceArray | None = None
+        self._width = offset_width(kind) and max(offset_width(kind), width_for(items[path]))
+        self._buffers: list[DeviceArray] = []
+        if self._width:
+            self._buffers.append(device.zeros((rows + 1) * self._width))
+        if self._width and not first.children:
+            self._buffers.append(device.empty(items[path]))
+        elif pa.types.is_boolean(kind):
+            self._buffers.append(bitmaps.allocate(device, rows))
+        elif kind.num_buffers == 2 and not self._width:
+            self._buffers.append(device.empty(rows * kind.byte_width))
+        child_rows = items[path] if self._width else rows * getattr(kind, "list_size", 1)
+        self._children = [
+            Joiner(child, child_rows, items, (*path, k)) for k, child in enumerate(first.children)
         ]
-        return take.nested(first, total, [validity], children)
-    if pa.types.is_boolean(kind):
-        data = _bits(device, heads, 1)
-    else:
-        data = _bytes(device, [(c.buffers[1], length * kind.byte_width) for c, length in heads])
-    return DeviceColumn(device, first.type, total, [validity, data])
 
+    def append(self, part: DeviceColumn, items: Items, length: int | None = None) -> None:
+        """A list's child may have more rows than the `length` that the list uses."""
+        device, kind, length = self._device, self._kind, len(part) if length is None else length
+        if pa.types.is_null(kind) or not length:
+            return
+        part.wait()
+        if part.validity is not None and self._validity is None:
+            self._validity = bitmaps.allocate(device, self._rows)
+            bitmaps.append(device, self._validity, 0, None, self._row)
+        if self._validity is not None:
+            bitmaps.append(device, self._validity, self._row, part.validity, length)
+        child_rows = items[self._path] if self._width else length * getattr(kind, "list_size", 1)
+        if self._width:
+            source = part.buffers[1], np.uint32(offset_width(part.type)), np.uint64(length + 1)
+            bounds = self._buffers[0][self._row * self._width :]
+            target = np.uint64(self._item), bounds, np.uint32(self._width)
+            take.launch(device, "shift_offsets", length + 1, *source, *target)
+            if not self._children:
+                self._copy(part.buffers[2], self._item, child_rows)
+            self._item += child_rows
+        elif pa.types.is_boolean(kind):
+            bitmaps.append(device, self._buffers[0], self._row, part.buffers[1], length)
+        elif self._buffers:
+            self._copy(part.buffers[1], self._row * kind.byte_width, length * kind.byte_width)
+        for joiner, child in zip(self._children, part.children, strict=True):
+            joiner.append(child, items, child_rows)
+        self._row += length
 
-def _bits(device: Device, heads: Sequence[_Head], buffer: int) -> DeviceArray:
-    out, at = bitmaps.allocate(device, sum(head.length for head in heads)), 0
-    for column, length in heads:
-        bitmaps.append(device, out, at, column.buffers[buffer], length)
-        at += length
-    return out
+    def column(self) -> DeviceColumn:
+        buffers = [] if pa.types.is_null(self._kind) else [self._validity, *self._buffers]
+        if self._children:
+            like = DeviceColumn(self._device, self._type, 0, [])
+            children = [joiner.column() for joiner in self._children]
+            return take.nested(like, self._rows, buffers, children, self._width)
+        arrow = take.with_offsets(self._type, self._width) if self._width else self._type
+        return DeviceColumn(self._device, arrow, self._rows, buffers)
 
-
-def _bytes(device: Device, pieces: Sequence[tuple[DeviceArray, int]]) -> DeviceArray:
-    out, at = device.empty(sum(nbytes for _, nbytes in pieces)), 0
-    for buffer, nbytes in pieces:
+    def _copy(self, source: DeviceArray, at: int, nbytes: int) -> None:
         if nbytes:
-            device.copy_bytes(device.address(out) + at, device.address(buffer), nbytes)
-        at += nbytes
-    return out
+            address = self._device.address
+            self._device.copy_bytes(address(self._buffers[-1]) + at, address(source), nbytes)
 
 
-def _with_offsets(
-    device: Device, heads: Sequence[_Head], validity: DeviceArray | None
-) -> DeviceColumn:
-    first, total = heads[0].column, sum(head.length for head in heads)
-    ends = [_items_in(head) for head in heads]
-    width = offset_width(first.type) if sum(ends) <= MAX_SMALL_OFFSET else 8
-    bounds, row, items = device.zeros((total + 1) * width), 0, 0
-    for (column, length), end in zip(heads, ends, strict=True):
-        source = column.buffers[1], np.uint32(offset_width(column.type)), np.uint64(length + 1)
-        target = np.uint64(items), bounds[row * width :], np.uint32(width)
-        take.launch(device, "shift_offsets", length and length + 1, *source, *target)
-        row, items = row + length, items + end
-    columns = zip((head.column for head in heads), ends, strict=True)
-    if first.children:
-        child = _concat([_Head(column.children[0], end) for column, end in columns])
-        return take.nested(first, total, [validity, bounds], [child], width)
-    data = _bytes(device, [(column.buffers[2], end) for column, end in columns])
-    return DeviceColumn(
-        device, take.with_offsets(first.type, width), total, [validity, bounds, data]
-    )
+def _concat(columns: Sequence[DeviceColumn]) -> DeviceColumn:
+    parts = list(map(_spelt_out, columns))
+    counts = list(map(count_items, parts))
+    joiner = Joiner(parts[0], sum(map(len, parts)), sum(counts, Counter()))
+    for part, items in zip(parts, counts, strict=True):
+        joiner.append(part, items)
+    return joiner.column()
 
 
-def _items_in(head: _Head) -> int:
-    column, length = head
-    bounds, width = column.buffers[1], offset_width(column.type)
-    if bounds is None or not length:
-        return 0
-    last = column.device.download(bounds[length * width : (length + 1) * width])
-    return int.from_bytes(last.tobytes(), "little")
+def _spelt_out(column: DeviceColumn) -> DeviceColumn:
+    column = take.spelt_out(column)
+    children = tuple(map(_spelt_out, column.children))
+    if children == column.children:
+        return column
+    column.wait()
+    return take.nested(column, len(column), column.buffers, children)
+
+
+def _items(
+    column: DeviceColumn, length: int, path: tuple[int, ...]
+) -> Iterator[tuple[tuple[int, ...], int]]:
+    kind = storage_type(column.type)
+    inner = length * getattr(kind, "list_size", 1)
+    if (width := offset_width(kind)) and length:
+        column.wait()
+        bounds = column.buffers[1]
+        assert bounds is not None
+        last = column.device.download(bounds[length * width : (length + 1) * width])
+        yield path, (inner := int.from_bytes(last.tobytes(), "little"))
+    for k, child in enumerate(column.children):
+        yield from _items(child, inner, (*path, k))

@@ -9,11 +9,9 @@ import numpy as np
 from tailrace.kernels.runtime import sources
 from tailrace.kernels.runtime.device import Device, DeviceArray
 
-LAUNCHES = 3
 MAX_SMALL_OFFSET = 2**31 - 1
 _BLOCK = 256
 _TILE = 4096
-OPTIONS = (f"-DBLOCK={_BLOCK}u", f"-DTILE={_TILE}u")
 
 
 class Offsets(NamedTuple):
@@ -24,14 +22,30 @@ class Offsets(NamedTuple):
 
 def from_lengths(device: Device, lengths: DeviceArray, count: int, width: int = 4) -> Offsets:
     """The `count + 1` offsets of uint32 lengths: `width` bytes each if that is enough, else 8."""
-    module = device.resident(sources.load("columns/offsets.cu"), OPTIONS)
     tiles = count // _TILE + 1
     sums = device.empty(tiles + 1, np.uint64)
-    module.kernel("sum_tiles").launch(lengths, np.uint64(count), sums, grid=tiles, block=_BLOCK)
-    module.kernel("scan_sums").launch(sums, np.uint64(tiles), grid=1, block=_BLOCK)
-    total = int(device.download(sums[tiles:])[0])
-    width = width if total <= MAX_SMALL_OFFSET else 8
+    _launch(device, "sum_tiles", tiles, lengths, np.uint64(count), sums)
+    total = scan_sums(device, sums)
+    width = max(width, width_for(total))
     buffer = device.empty((count + 1) * width)
-    write = module.kernel(f"write_offsets_{width}")
-    write.launch(lengths, np.uint64(count), sums, buffer, grid=tiles, block=_BLOCK)
+    _launch(device, f"write_offsets_{width}", tiles, lengths, np.uint64(count), sums, buffer)
     return Offsets(buffer, width, total)
+
+
+def scan_sums(device: Device, sums: DeviceArray) -> int:
+    """Replace each uint64 by the sum of those before it. Waits for the last, and returns it."""
+    _launch(device, "scan_sums", 1, sums, np.uint64(len(sums) - 1))
+    return int(device.download(sums[-1:])[0])
+
+
+def width_for(total: int) -> int:
+    return 4 if total <= MAX_SMALL_OFFSET else 8
+
+
+def _launch(device: Device, name: str, blocks: int, *arguments: object) -> None:
+    kernel = device.resident(*program()).kernel(name)
+    kernel.launch(*arguments, grid=blocks, block=_BLOCK)
+
+
+def program() -> tuple[str, tuple[str, ...]]:
+    return sources.load("columns/offsets.cu"), (f"-DBLOCK={_BLOCK}u", f"-DTILE={_TILE}u")

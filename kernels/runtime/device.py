@@ -6,15 +6,16 @@ Work goes to the current stream unless a call names another. Arrays are in `memo
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import threading
 import weakref
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,10 +29,21 @@ from tailrace.kernels.runtime.loader import Instances, Loader
 from tailrace.kernels.runtime.memory import DeviceArray as DeviceArray
 from tailrace.kernels.runtime.memory import Memory
 from tailrace.kernels.runtime.modules import Image, Module
-from tailrace.kernels.runtime.staging import Staging
 from tailrace.kernels.runtime.streams import Graph, Stream, Timer
 
+if TYPE_CHECKING:
+    from tailrace.kernels.runtime.staging import Staging
+
 Ints: TypeAlias = NDArray[np.int64]
+
+
+class Driver(NamedTuple):
+    """Functions of ctypes, as `native_io.serve` calls them. Each returns 0 or a status."""
+
+    copy: Any  # target, source, size, stream
+    record: Any  # event, stream
+    wait: Any  # event
+    enter: Callable[[], object]  # readies a new thread for them
 
 
 class _ThreadState(threading.local):
@@ -45,7 +57,7 @@ class Device(Memory):
     multiprocessors: int
 
     def __init__(self, ordinal: int, compiler: Compiler) -> None:
-        super().__init__(Staging(self))
+        super().__init__()
         self.ordinal = ordinal
         self._loader = Loader(compiler, self._load)
         self._constants: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
@@ -92,6 +104,17 @@ class Device(Memory):
     @abstractmethod
     def fault(self) -> str:
         """What has made the device unusable in this process, or nothing. Waits for it."""
+
+    # Staging
+
+    @functools.cached_property
+    def staging(self) -> Staging:
+        from tailrace.kernels.runtime.staging import Staging  # Numba is slow to import
+
+        return Staging(self)
+
+    @abstractmethod
+    def staging_driver(self) -> Driver: ...
 
     # Modules
 

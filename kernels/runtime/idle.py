@@ -13,6 +13,7 @@ from tailrace.kernels.runtime.cache import Compiler
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 from tailrace.kernels.runtime.emulator.device import EmulatedDevice
 from tailrace.kernels.runtime.emulator.streams import ImmediateStream
+from tailrace.kernels.runtime.limits import Limits
 from tailrace.kernels.runtime.modules import Module
 
 
@@ -31,12 +32,23 @@ class IdleDevice(EmulatedDevice):
 
     backend = name = "idle"
 
-    def __init__(self) -> None:
+    def __init__(self, like: Device | None = None) -> None:
+        """It has the limits of `like`, and lists the `programs` that it is asked for."""
+        self.programs: dict[tuple[str, tuple[str, ...]], None] = {}
+        self._like = like
         Device.__init__(self, 0, cast(Compiler, None))
         self.total_memory = sys.maxsize
         self.thread_streams, self._default_stream = threading.local(), ImmediateStream(self)
 
+    @property
+    def limits(self) -> Limits:
+        return self._like.limits if self._like else super().limits
+
+    def zstd_problem(self) -> str:
+        return self._like.zstd_problem() if self._like else ""
+
     def resident(self, source: str, options: Sequence[str] = ()) -> Module:
+        self.programs[source, tuple(options)] = None
         return cast(Module, _Nothing())
 
     def has_compiled(self, source: str, options: Sequence[str] = ()) -> bool:
@@ -55,7 +67,7 @@ class IdleDevice(EmulatedDevice):
         return 1
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        return np.broadcast_to(np.zeros((), dtype), shape)
+        return np.ndarray(shape, dtype, bytes(dtype.itemsize), strides=(0,) * len(shape))
 
     def _fill(self, array: DeviceArray, byte: int, stream: Any) -> None:
         pass

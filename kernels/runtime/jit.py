@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def compiled(signature: str | None = None, nogil: bool = False) -> Callable[[Function], Function]:
-    """Without a signature, a function is compiled again for each literal that it is called with.
+def compiled(nogil: bool = False, allocates: bool = False) -> Callable[[Function], Function]:
+    """For a function whose subroutines lie in its own file.
 
     `nogil` is for long calls: after a short one, winning the lock back costs more than the call.
     """
-    decorator = numba.njit(signature, cache=True, nogil=nogil, error_model="numpy")
+    options = {"_nrt": allocates, "no_cfunc_wrapper": True}
+    decorator = numba.njit(cache=True, nogil=nogil, error_model="numpy", **options)
     return cast(Callable[[Function], Function], decorator)
 
 
@@ -25,6 +27,12 @@ def subroutine(function: Function) -> Function:
     """For code that only compiled code calls, and that allocates nothing."""
     options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(error_model="numpy", forceinline=True, **options)(function))
+
+
+def shared_subroutine(function: Function) -> Function:
+    """As `subroutine`, but compiled once whatever literals it is called with."""
+    register_jitable(error_model="numpy", _nrt=False)(function)
+    return function
 
 
 def entry_point(folder: Path) -> Callable[[Function], Function]:

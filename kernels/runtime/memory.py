@@ -12,14 +12,16 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tailrace.kernels.errors import DeviceMemoryError, UsageError
-from tailrace.kernels.runtime.staging import Staging
 from tailrace.kernels.runtime.streams import Stream
+
+if TYPE_CHECKING:
+    from tailrace.kernels.runtime.staging import Staging
 
 DeviceArray: TypeAlias = Any  # a CuPy array on `cuda`, a NumPy array on `emulate`
 Shape: TypeAlias = int | Sequence[int]
@@ -39,8 +41,7 @@ class Memory(ABC):
     total_memory: int
     arrays: ModuleType  # CuPy or NumPy
 
-    def __init__(self, staging: Staging) -> None:
-        self.staging = staging
+    def __init__(self) -> None:
         self.holding_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
         self._registered: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
 
@@ -136,6 +137,10 @@ class Memory(ABC):
         """The allocation that an array or an address lies in. A pool's arrays share theirs."""
         is_address = isinstance(memory, int | np.integer) and 0 <= memory < 2**64
         return self._locate(int(memory) if is_address else self._start_of(memory, "it"))
+
+    @property
+    @abstractmethod
+    def staging(self) -> Staging: ...
 
     @abstractmethod
     def release_memory(self, beyond: int = 0) -> None:

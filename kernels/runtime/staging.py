@@ -1,114 +1,167 @@
-"""Host bytes to the device through reused pinned buffers.
+"""Bytes of a file or of host memory to the device, through reused pinned buffers.
 
 One core cannot fill pinned memory as fast as the bus drains it, so a pool of threads does. Each
-owns two buffers: it fills one while the other is on its way.
+owns two buffers: it fills one while the other is on its way. The threads live in `native_io.serve`,
+take pieces in order from a pipe, and signal each one's end through an eventfd.
 """
 
 from __future__ import annotations
 
-import functools
+import ctypes
+import os
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tailrace.kernels.errors import DeviceError
+from tailrace.kernels.runtime import native_io as native
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.kernels.runtime.native_io import Words
 
 if TYPE_CHECKING:
     from tailrace.kernels.runtime.device import Device, DeviceArray
-    from tailrace.kernels.runtime.streams import Event, Stream
+    from tailrace.kernels.runtime.streams import Stream
 
-PIECE_BYTES = 4 << 20
-MAX_THREADS = 16
-
-
-class Piece(NamedTuple):
-    """At most PIECE_BYTES bound for `offset` of a device array. `fill` writes them."""
-
-    offset: int
-    nbytes: int
-    fill: Callable[[NDArray[np.uint8]], None]
-
-
-class _Spent(NamedTuple):
-    filling: float
-    sending: float
+# Smaller pieces wait for the driver, and larger ones fall out of the processor's caches.
+PIECE_BYTES = 2 << 20
+MAX_THREADS = 15
+_ATOMIC_WORDS = 512  # a pipe does not interleave writes of up to 4 KiB
 
 
 class Transfer:
     """Pieces on their way. End it with `finish` or `abandon` before dropping the destination."""
 
-    def __init__(self, device: Device, stream: Stream, pieces: list[Future[_Spent]]) -> None:
-        self._device = device
-        self._stream = stream
-        self._pieces = pieces
+    def __init__(self, staging: Staging, stream: Stream, pieces: Words, in_use: object) -> None:
+        self._staging, self._stream, self._pieces, self._in_use = staging, stream, pieces, in_use
 
     def finish(self, filling: str = "read") -> None:
-        """Make the current stream wait for the bytes. Raises what a `fill` raised.
+        """Make the current stream wait for the bytes. A failed read raises OSError or EOFError.
 
         Filling and sending overlap, so the wait is shared between them as the threads' time was.
         """
-        pieces, self._pieces = self._pieces, []
-        if not pieces:
+        if self not in self._staging.unfinished:
             return
         with stopwatch.stage("upload"):
             started = time.perf_counter()
-            wait(pieces)
+            self._wait()
             waited = time.perf_counter() - started
-            self._device.current_stream().wait(self._stream)
-            filled, sent = map(sum, zip(*(piece.result() for piece in pieces), strict=True))
-            stopwatch.charge(filling, waited * filled / (filled + sent))
+            outcomes = self._pieces[:, native.OUTCOME]
+            for outcome in outcomes[outcomes.nonzero()].tolist():
+                native.require_whole(outcome)
+                raise DeviceError(f"work on the device failed: a copy ended with status {outcome}")
+            self._stream.device.current_stream().wait(self._stream)
+            self._end()
+            filled, sent = self._pieces[:, native.FILLING_TIME :].sum(axis=0).tolist()
+            stopwatch.charge(filling, waited * filled / (filled + sent + 1))
+
+    def is_done(self) -> bool:
+        return not np.count_nonzero(self._pieces[:, native.OUTCOME] == native.PENDING)
 
     def abandon(self) -> None:
-        pieces, self._pieces = self._pieces, []
-        if pieces:
-            wait([piece for piece in pieces if not piece.cancel()])
-            self._stream.synchronize()
+        if self in self._staging.unfinished:
+            self._pieces[:, native.IS_CANCELLED] = 1
+            self._wait()
+            try:
+                self._stream.synchronize()
+            finally:
+                self._end()
+
+    def _wait(self) -> None:
+        while not self.is_done():
+            os.eventfd_read(int(self._pieces[0, native.SIGNAL]))
+
+    def _end(self) -> None:
+        self._staging.unfinished.remove(self)
+        self._staging.signals.append(int(self._pieces[0, native.SIGNAL]))
+        self._in_use = None
 
 
 class Staging:
     def __init__(self, device: Device) -> None:
-        self._device = device
-        self._threads = ThreadPoolExecutor(min(usable_cores(), MAX_THREADS), "tailrace-staging")
-        self._local = threading.local()
+        # Held here, so that not even an interrupt frees what a thread is using.
+        self.unfinished: set[Transfer] = set()
+        # Never closed, since a thread signals just after its piece is seen to be done.
+        self.signals: list[int] = []
+        self._device, self._process = device, 0
+        self._lock, self._threads = threading.Lock(), 0
 
-    @functools.cached_property
-    def _stream(self) -> Stream:
-        return self._device.stream(independent=True)
+    def start(
+        self, destination: DeviceArray, descriptor: int, ranges: Words, source: object = None
+    ) -> Transfer:
+        """Each range is its place in the source, then where it begins and ends in the destination.
 
-    def start(self, destination: DeviceArray, pieces: Iterable[Piece]) -> Transfer:
-        stream = self._stream
+        They ascend. What lies between them is overwritten with anything.
+        """
+        device, ranges = self._device, np.ascontiguousarray(ranges, np.int64)
+        nbytes = int(ranges[-1, 2]) if len(ranges) else 0
+        begins = np.arange(0, nbytes, PIECE_BYTES)
+        pieces = np.zeros((len(begins), native.PIECE_WORDS), np.int64)
+        stream = device.stream(independent=True)
+        transfer = Transfer(self, stream, pieces, (destination, ranges, source))
+        if not nbytes:
+            return transfer
+        self._grow(len(pieces))
+        ends = np.minimum(begins + PIECE_BYTES, nbytes)
+        firsts = ranges[:, 2].searchsorted(begins, "right")
+        words = pieces.T
+        words[native.DESCRIPTOR], words[native.BEGIN], words[native.END] = descriptor, begins, ends
+        words[native.RANGES] = ranges.ctypes.data + ranges.strides[0] * firsts
+        words[native.RANGE_COUNT] = ranges[:, 1].searchsorted(ends) - firsts
+        words[native.TARGET], words[native.STREAM] = device.address(destination), _handle(stream)
+        words[native.SIGNAL], words[native.OUTCOME] = self._signal(), native.PENDING
         # The pool may have handed out memory that queued kernels are still using.
-        stream.wait(self._device.current_stream())
-        base = self._device.address(destination)
-        sent = [self._threads.submit(self._send, base, piece, stream) for piece in pieces]
-        return Transfer(self._device, stream, sent)
+        stream.wait(device.current_stream())
+        self.unfinished.add(transfer)
+        addresses = pieces.ctypes.data + pieces.strides[0] * np.arange(len(pieces))
+        for at in range(0, len(addresses), _ATOMIC_WORDS):
+            os.write(self._giving, addresses[at : at + _ATOMIC_WORDS].data)
+        return transfer
 
     def upload(self, data: NDArray[np.uint8], destination: DeviceArray) -> None:
-        parts = ((at, data[at : at + PIECE_BYTES]) for at in range(0, len(data), PIECE_BYTES))
-        pieces = (
-            Piece(at, len(part), functools.partial(np.copyto, src=part)) for at, part in parts
-        )
-        self.start(destination, pieces).finish("upload")
+        ranges = np.array([[data.ctypes.data, 0, len(data)]])
+        transfer = self.start(destination, native.FROM_MEMORY, ranges, data)
+        try:
+            transfer.finish("upload")
+        finally:
+            transfer.abandon()
 
-    def _send(self, base: int, piece: Piece, stream: Stream) -> _Spent:
-        started = time.perf_counter()
-        ring: deque[tuple[NDArray[np.uint8], Event]] = vars(self._local).setdefault("ring", deque())
-        if len(ring) < 2:
-            buffer = self._device.pinned(PIECE_BYTES)
-        else:
-            buffer, drained = ring.popleft()
-            drained.synchronize()
-        data = buffer[: piece.nbytes]
-        ready = time.perf_counter()
-        piece.fill(data)
-        filling = time.perf_counter() - ready
-        self._device.copy_bytes(base + piece.offset, data.ctypes.data, len(data), stream)
-        ring.append((buffer, stream.record()))
-        return _Spent(filling, time.perf_counter() - started - filling)
+    def _signal(self) -> int:
+        with self._lock:
+            return self.signals.pop() if self.signals else os.eventfd(0)
+
+    def _grow(self, wanted: int) -> None:
+        # One core is left for planning.
+        wanted = min(wanted, max(usable_cores() - 1, 2), MAX_THREADS)
+        with self._lock:
+            # A fork has no threads, and must not feed its parent's.
+            if self._process != os.getpid():
+                self._process, self._threads, self.signals = os.getpid(), 0, []
+                self._taking, self._giving = os.pipe()
+            while self._threads < wanted:
+                self._start_thread()
+                self._threads += 1
+
+    def _start_thread(self) -> None:
+        device, driver = self._device, self._device.staging_driver()
+        buffers = device.pinned((2, PIECE_BYTES))
+        events = [device.current_stream().record_for_sleeping() for _ in buffers]
+        words = np.zeros(native.THREAD_WORDS, np.int64)
+        functions = (ctypes.cast(function, ctypes.c_void_p).value or 0 for function in driver[:3])
+        words[: native.BUFFERS] = self._taking, *functions
+        words[native.BUFFERS : native.EVENTS] = [buffer.ctypes.data for buffer in buffers]
+        words[native.EVENTS : native.EVENTS + 2] = list(map(_handle, events))
+        native.serve(0)  # compiled here, where a failure is seen
+
+        def serve(_held: object = (buffers, events, driver)) -> None:
+            driver.enter()
+            native.serve(words.ctypes.data)
+
+        threading.Thread(target=serve, name="tailrace-staging", daemon=True).start()
+
+
+def _handle(stream_or_event: Any) -> int:
+    return getattr(stream_or_event, "ptr", 0)

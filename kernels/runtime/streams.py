@@ -74,6 +74,10 @@ class Stream(ABC):
         self._refuse_in_capture("an event")
         return self._record(timing, False)
 
+    def record_for_sleeping(self) -> Event:
+        """A thread that waits for this event leaves its core to others."""
+        return self._record(False, True)
+
     def wait(self, other: Stream | Event) -> None:
         """Later work on this stream follows the event, or all that the other has queued now."""
         self._refuse_in_capture("a wait")
@@ -88,7 +92,7 @@ class Stream(ABC):
     def when_drained(self, callback: Callable[[], Found]) -> Future[Found]:
         """Calls back, in order and on a thread of its own, once what is queued now has run."""
         self._refuse_in_capture("a callback")
-        event = self._record(False, True)
+        event = self.record_for_sleeping()
 
         def call() -> Found:
             event.synchronize()
@@ -136,7 +140,7 @@ class Stream(ABC):
 
     def _let_go_later(self) -> None:
         time.sleep(_HOLD_SECONDS)
-        self._release_after(lambda: self._record(False, True).synchronize())
+        self._release_after(lambda: self.record_for_sleeping().synchronize())
 
     def _release_after(self, wait: Callable[[], None]) -> None:
         """Whoever has waited frees what was held before, even if another is still waiting."""

@@ -16,6 +16,9 @@ constexpr u32 WHOLE_WARP = 0xFFFFFFFFu;
 template <typename T>
 __device__ inline T least(T a, T b) { return b < a ? b : a; }
 
+template <typename T>
+__device__ inline T greatest(T a, T b) { return a < b ? b : a; }
+
 __device__ inline bool bit_at(const u8* bits, u64 i) { return bits[i >> 3] >> (i & 7) & 1; }
 
 __device__ inline u64 global_thread() { return u64(blockIdx.x) * blockDim.x + threadIdx.x; }

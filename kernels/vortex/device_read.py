@@ -6,141 +6,163 @@ way, so the bus stays busy and only a bounded part of the file is on the device 
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.columns import bitmaps
 from tailrace.kernels.columns.column import DeviceColumn
+from tailrace.kernels.columns.concat import Items, Joiner, count_items
 from tailrace.kernels.columns.ranges import part_of
 from tailrace.kernels.columns.table import Fallback, ReadReport
-from tailrace.kernels.errors import DeviceError
+from tailrace.kernels.errors import DeviceError, TailraceError
+from tailrace.kernels.runtime import stopwatch
+from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.device import Device
-from tailrace.kernels.vortex import host
+from tailrace.kernels.runtime.idle import IdleDevice
+from tailrace.kernels.vortex import host, waves
 from tailrace.kernels.vortex.container import dtypes
 from tailrace.kernels.vortex.container.dtypes import Kind
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
-from tailrace.kernels.vortex.container.layouts import VALIDITY, Gap, Located, locate, stored_bytes
+from tailrace.kernels.vortex.container.layouts import VALIDITY, Gap, Located
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.decode import nested
 from tailrace.kernels.vortex.decode.decoder import CannotFuse, Decoder
 from tailrace.kernels.vortex.decode.queue import LaunchQueue
 from tailrace.kernels.vortex.encodings.node import Plan
-from tailrace.kernels.vortex.limits import naming
-from tailrace.kernels.vortex.plan import Planner, Shape, is_dictionary_coded
+from tailrace.kernels.vortex.limits import naming, require
+from tailrace.kernels.vortex.plan import Planner, Shape, is_dictionary_coded, no_values
 from tailrace.kernels.vortex.segments import SegmentUpload
+from tailrace.kernels.vortex.waves import Part, Purpose
 
-WAVE_BYTES = 384 << 20
-WAVES_AHEAD = 1
+
+class Request(NamedTuple):
+    file: VortexFile
+    columns: Sequence[FileColumn]
+    ranges: Sequence[range]
+    dispatch: str = "auto"
+    dictionaries: bool = False
+
+
+class _Wave(NamedTuple):
+    parts: Sequence[Part]
+    upload: SegmentUpload
+    plans: list[Plan]
 
 
 class DeviceRead:
-    def __init__(
-        self,
-        device: Device,
-        file: VortexFile,
-        columns: Sequence[FileColumn],
-        ranges: Sequence[range],
-        dispatch: str,
-        dictionaries: bool = False,
-    ) -> None:
-        self.shapes: list[Shape] = []
-        self._device = device
-        self._file = file
-        self._ranges = ranges
-        self._dispatch = dispatch
-        self._dictionaries = dictionaries
-        self._columns = list(columns)
+    def __init__(self, device: Device, request: Request) -> None:
+        self._device, self._request, self._file = device, request, request.file
+        columns = self._columns = list(request.columns)
         # A null row of a nullable root is null in every column.
-        self._masks_rows = bool(columns) and file.dtype.kind is Kind.STRUCT and file.dtype.nullable
+        root = self._file.dtype
+        self._masks_rows = bool(columns) and root.kind is Kind.STRUCT and root.nullable
         if self._masks_rows:
-            self._columns.append(FileColumn(columns[0].name, dtypes.BOOL, (VALIDITY,)))
-        self._queue = LaunchQueue(device, file.path, [column.name for column in self._columns])
-        self._located: list[Located] = []
+            columns.append(FileColumn(columns[0].name, dtypes.BOOL, (VALIDITY,)))
+        compile_all = functools.partial(_compile_all, device, request)
+        self._queue = LaunchQueue(device, self._file.path, [c.name for c in columns], compile_all)
         self._decoded: dict[int, DeviceColumn] = {}
+        self._joiners: dict[int, Joiner] = {}
+        self._measured: dict[int, deque[Items]] = defaultdict(deque)
         self._fallbacks: dict[Fallback, None] = {}
 
     def run(self) -> tuple[list[DeviceColumn], ReadReport]:
-        for column in self._columns:
-            with naming(self._file.path, column.name):
-                self._located.append(locate(self._file, column, self._ranges))
-        started: deque[tuple[list[int], SegmentUpload]] = deque()
+        file, request = self._file, self._request
+        wholes = waves.whole_columns(file, self._columns, request.ranges)
+        started: deque[_Wave] = deque()
         try:
-            for wave in self._waves():
-                segments = np.concatenate([self._located[k].segments() for k in wave])
-                started.append((wave, self._upload(segments)))
-                if len(started) > WAVES_AHEAD:
-                    self._decode(*started[0])
-                    started.popleft()
+            for parts in waves.waves(file, self._columns, wholes, request.dictionaries):
+                while started and _bytes_of(started, parts) > waves.BYTES_AT_ONCE:
+                    self._decode_first(started)
+                segments = np.concatenate([part.segments for part in parts])
+                started.append(_Wave(parts, self._upload(segments), []))
             while started:
-                self._decode(*started[0])
-                started.popleft()
+                self._decode_first(started)
         finally:
-            for _, upload in started:
-                upload.transfer.abandon()
+            for wave in started:
+                wave.upload.transfer.abandon()
+        self._decoded |= {index: joiner.column() for index, joiner in self._joiners.items()}
         columns = [self._decoded[k] for k in range(len(self._columns))]
         if self._masks_rows:
             columns = self._masked(columns[:-1], columns[-1])
+        nbytes = file.stored_bytes([part.segments for part in wholes])
         self._queue.raise_faults()
-        nbytes = stored_bytes(self._file, self._located)
         return columns, ReadReport(self._queue.launches, list(self._fallbacks), nbytes)
 
     def _upload(self, segments: Ints) -> SegmentUpload:
         return SegmentUpload(self._device, self._file, segments)
 
-    def _waves(self) -> list[list[int]]:
-        """Fixed-width columns first: their launches can wait for each other, and so be shared."""
-        order = sorted(range(len(self._columns)), key=lambda k: not self._columns[k].dtype.width)
-        waves: list[list[int]] = []
-        room = -1
-        for index in order:
-            size = int(self._file.segment_lengths[self._located[index].segments()].sum())
-            if size > room:
-                waves.append([])
-                room = max(WAVE_BYTES, size)
-            waves[-1].append(index)
-            room -= size
-        return waves
-
-    def _decode(self, wave: Sequence[int], upload: SegmentUpload) -> None:
-        plans = [self._plan(index, upload) for index in wave]
-        upload.transfer.finish()
-        decoder = Decoder(self._device, self._queue, self._dispatch)
-        for index, plan in zip(wave, plans, strict=True):
-            self._queue.column, column = index, self._columns[index]
-            try:
-                with naming(self._file.path, column.name):
-                    if self._dictionaries and is_dictionary_coded(plan):
-                        self._decoded[index] = nested.as_dictionary(decoder, plan)
-                    else:
-                        self._decoded[index] = decoder.column(plan)
-            except CannotFuse as error:
-                raise self._not_fused(column, str(error), "its tree is too large") from None
+    def _decode_first(self, started: deque[_Wave]) -> None:
+        """Until its bytes have arrived, the later waves are planned."""
+        wave = started[0]
+        for other in started:
+            if not other.plans and (other is wave or not wave.upload.transfer.is_done()):
+                other.plans.extend(self._plan(part, other.upload) for part in other.parts)
+        self._queue.awaited = wave.upload.transfer
+        decoder = Decoder(self._device, self._queue, self._request.dispatch)
+        pairs = zip(wave.parts, wave.plans, strict=True)
+        columns = [self._column(decoder, part.column, plan) for part, plan in pairs]
         self._queue.flush()
+        for part, column in zip(wave.parts, columns, strict=True):
+            self._place(part, column)
+        started.popleft()
 
-    def _plan(self, index: int, upload: SegmentUpload) -> Plan:
-        column = self._columns[index]
-        fall_back = functools.partial(self._fall_back, column)
-        planner = Planner(self._file, upload.addresses, fall_back, self._device.zstd_problem())
-        with naming(self._file.path, column.name):
-            plan = planner.plan(self._located[index])
-        self.shapes += planner.shapes
+    def _column(self, decoder: Decoder, index: int, plan: Plan) -> DeviceColumn:
+        self._queue.column, column = index, self._columns[index]
+        try:
+            with naming(self._file.path, column.name):
+                if self._request.dictionaries and is_dictionary_coded(plan):
+                    return nested.as_dictionary(decoder, plan)
+                return decoder.column(plan)
+        except CannotFuse as error:
+            raise self._not_fused(column, str(error), "its tree is too large") from None
+
+    def _place(self, part: Part, column: DeviceColumn) -> None:
+        index = part.column
+        if part.purpose is Purpose.KEEP:
+            self._decoded[index] = column
+            return
+        items, measured = count_items(column), self._measured[index]
+        if part.purpose is Purpose.MEASURE:
+            measured.append(items)
+            return
+        with naming(self._file.path, self._columns[index].name):
+            if index not in self._joiners:
+                rows = sum(map(len, self._request.ranges))
+                self._joiners[index] = Joiner(column, rows, sum(measured, Counter()))
+            is_alike = not measured or measured.popleft() == items
+            require(is_alike, "it decoded differently the second time; did the file change?")
+            self._joiners[index].append(column, items)
+
+    def _plan(self, part: Part, upload: SegmentUpload) -> Plan:
+        fall_back = functools.partial(self._fall_back, part)
+        planner = Planner(self._file, upload.addresses, fall_back, self._device.zstd_problem)
+        with naming(self._file.path, self._columns[part.column].name):
+            plan = planner.plan(part.located)
+        self._note(part, planner.shapes)
         return plan
 
-    def _fall_back(self, column: FileColumn, part: Located, gap: Gap) -> list[pa.Array]:
+    def _note(self, part: Part, shapes: Sequence[Shape]) -> None:
+        pass
+
+    def _fall_back(self, part: Part, field: Located, gap: Gap) -> list[pa.Array]:
         assert gap.cause is not None
-        if self._dispatch == "fused":
+        column = self._columns[part.column]
+        if self._request.dispatch == "fused":
             raise self._not_fused(column, gap.cause.encoding, gap.cause.reason)
         self._fallbacks[Fallback(column.name, gap.cause.encoding, gap.cause.reason)] = None
-        return self._decode_on_host(column, part, gap)
+        return self._decode_on_host(part, field, gap)
 
-    def _decode_on_host(self, column: FileColumn, part: Located, gap: Gap) -> list[pa.Array]:
-        (whole,) = self._file.select([column.name])
-        ranges = part_of(self._ranges, gap.out_row, gap.out_row + gap.length)
-        return host.read_part(self._file, whole, part.path, ranges)
+    def _decode_on_host(self, part: Part, field: Located, gap: Gap) -> list[pa.Array]:
+        (whole,) = self._file.select([self._columns[part.column].name])
+        ranges = part_of(part.ranges, gap.out_row, gap.out_row + gap.length)
+        return host.read_part(self._file, whole, field.path, ranges)
 
     def _not_fused(self, column: FileColumn, encoding: str, reason: str) -> DeviceError:
         return DeviceError(
@@ -156,3 +178,36 @@ class DeviceRead:
             )
             for column in columns
         ]
+
+
+class DryRead(DeviceRead):
+    """The real plan, on a device that does nothing. It keeps the shapes that it meets."""
+
+    def __init__(self, request: Request, like: Device | None = None) -> None:
+        self.device = IdleDevice(like)
+        self.shapes: list[Shape] = []
+        super().__init__(self.device, request)
+
+    def _upload(self, segments: Ints) -> SegmentUpload:
+        return SegmentUpload(self._device, self._file, segments, send=False)
+
+    def _note(self, part: Part, shapes: Sequence[Shape]) -> None:
+        if part.purpose is not Purpose.MEASURE:
+            self.shapes += shapes
+
+    def _decode_on_host(self, part: Part, field: Located, gap: Gap) -> list[pa.Array]:
+        return no_values(field, gap)
+
+
+def _compile_all(device: Device, request: Request) -> None:
+    """A dry run finds the kernels of all waves, so that they are compiled side by side."""
+    with stopwatch.stage("compile"):
+        dry = DryRead(request, device)
+        with contextlib.suppress(TailraceError):  # the real run will meet it too
+            dry.run()
+        with ThreadPoolExecutor(usable_cores(), "tailrace-compile") as threads:
+            list(threads.map(lambda program: device.resident(*program), dry.device.programs))
+
+
+def _bytes_of(started: Sequence[_Wave], parts: Sequence[Part]) -> int:
+    return sum(part.nbytes for wave in (*(wave.parts for wave in started), parts) for part in wave)

@@ -4,33 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.kernels.runtime.idle import IdleDevice
-from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
-from tailrace.kernels.vortex.container.layouts import SEGMENT, TAKE, Gap, Located
-from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.vortex.container.file import VortexFile
+from tailrace.kernels.vortex.container.layouts import SEGMENT, TAKE
 from tailrace.kernels.vortex.decode import fusion
-from tailrace.kernels.vortex.device_read import DeviceRead
+from tailrace.kernels.vortex.device_read import DryRead, Request
 from tailrace.kernels.vortex.encodings.literals import Literal
 from tailrace.kernels.vortex.encodings.nested import Nested
 from tailrace.kernels.vortex.encodings.node import Node
 from tailrace.kernels.vortex.limits import Unsupported
-from tailrace.kernels.vortex.plan import Shape, no_values
-from tailrace.kernels.vortex.segments import SegmentUpload
+from tailrace.kernels.vortex.plan import Shape
 
 _STRATEGIES = ("fused", "partly fused", "per encoding")
-
-
-class _DryRead(DeviceRead):
-    def _upload(self, segments: Ints) -> SegmentUpload:
-        return SegmentUpload(self._device, self._file, segments, send=False)
-
-    def _decode_on_host(self, column: FileColumn, part: Located, gap: Gap) -> list[Any]:
-        return no_values(part, gap)
 
 
 class ShapeSummary(NamedTuple):
@@ -60,14 +49,14 @@ def explain(path: str | os.PathLike[str], dispatch: str = "auto") -> Explanation
     with VortexFile(path) as file:
         columns, summaries = file.select(), []
         for column in columns:
-            read = _DryRead(IdleDevice(), file, [column], [range(file.num_rows)], dispatch)
+            read = DryRead(Request(file, [column], [range(file.num_rows)], dispatch))
             _, report = read.run()
             shapes = [_summarise(file, shape, dispatch) for shape in read.shapes]
             fallbacks = [f"{item.encoding}: {item.reason}" for item in report.fallbacks]
             summaries.append(
                 ColumnSummary(column.name, column.dtype.arrow, shapes, report.launches, fallbacks)
             )
-        _, report = _DryRead(IdleDevice(), file, columns, [range(file.num_rows)], dispatch).run()
+        _, report = DryRead(Request(file, columns, [range(file.num_rows)], dispatch)).run()
         return Explanation(file.num_rows, file.source.size, summaries, report.launches)
 
 

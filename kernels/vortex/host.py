@@ -30,7 +30,7 @@ class _Readable:
 
     def read_at(self, offset: int, length: int) -> memoryview:
         data = np.empty(length, np.uint8)
-        self._source.scatter(np.array([offset]), np.array([length]), np.array([0]), data)
+        self._source.read_into(np.array([offset]), np.array([length]), data)
         return data.data
 
 

@@ -16,6 +16,7 @@ MAX_FIELDS = 100_000
 MAX_ROWS = 2**40
 MAX_CHUNK_VALUES = 2**31 - 1
 MAX_SHAPES = 1024
+TOO_MANY_SHAPES = f"its chunks have more than {MAX_SHAPES:,} different encoding trees"
 MAX_METADATA_BYTES = 1 << 28
 MAX_SCALAR_VALUES = 1 << 20
 # A few bytes can claim any number of values. This many may be claimed beyond what rows can use.
@@ -35,8 +36,13 @@ class Unsupported(Exception):
         self.reason = reason
 
 
+def holds(condition: bool | np.bool_ | NDArray[np.bool_]) -> bool | np.bool_:
+    """Whether all are true. For short arrays this takes a tenth of the time of `all`."""
+    return 0 not in condition.tobytes() if isinstance(condition, np.ndarray) else condition
+
+
 def require(condition: bool | np.bool_ | NDArray[np.bool_], problem: str) -> None:
-    if not (condition.all() if isinstance(condition, np.ndarray) else condition):
+    if not holds(condition):
         raise Refused(problem)
 
 
@@ -46,7 +52,7 @@ def naming(path: str, column: str | None = None) -> Iterator[None]:
     where = path if column is None else f"{path}, column {column!r}"
     try:
         yield
-    except (Refused, ZstdError) as error:
+    except (Refused, ZstdError, EOFError) as error:
         raise FileError(f"{where}: {error}") from None
     except DeviceMemoryError as error:
         named = str(error).startswith(path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
@@ -25,7 +26,7 @@ from tailrace.kernels.vortex.container.layouts import (
     Located,
 )
 from tailrace.kernels.vortex.container.source import Ints
-from tailrace.kernels.vortex.container.trailers import TOO_MANY_SHAPES, Trailers
+from tailrace.kernels.vortex.container.trailers import Trailers
 from tailrace.kernels.vortex.encodings import ENCODINGS
 from tailrace.kernels.vortex.encodings.constant import Constant
 from tailrace.kernels.vortex.encodings.encoded import Encoded, Group, Split
@@ -33,7 +34,7 @@ from tailrace.kernels.vortex.encodings.nested import from_host
 from tailrace.kernels.vortex.encodings.node import Job, Node, Plan, one_chunk
 from tailrace.kernels.vortex.encodings.plain import Pooled
 from tailrace.kernels.vortex.encodings.selecting import Dict, Masked
-from tailrace.kernels.vortex.limits import MAX_SHAPES, Unsupported, require
+from tailrace.kernels.vortex.limits import MAX_SHAPES, TOO_MANY_SHAPES, Unsupported, require
 
 # Decodes the rows of a gap in a column, or in a part of one, on the CPU.
 HostDecoder: TypeAlias = Callable[[Located, Gap], list[pa.Array]]
@@ -54,21 +55,21 @@ class Planner:
         file: VortexFile,
         addresses: Ints,
         decode_on_host: HostDecoder,
-        zstd_problem: str = "",
+        zstd_problem: Callable[[], str] = str,
     ) -> None:
         """`addresses` says where on the device each segment will be."""
         self.shapes: list[Shape] = []
         self._file = file
         self._addresses = addresses
         self._decode_on_host = decode_on_host
-        self._encodings = {**ENCODINGS, "vortex.zstd": zstd_problem or ENCODINGS["vortex.zstd"]}
+        self._encoding = functools.partial(_encoding, zstd_problem)
 
     def plan(self, located: Located) -> Plan:
         if located.parts:
             parts = [self.plan(part) for part in located.parts]
             return Plan(located.dtype, located.length, [], parts)
         jobs, gaps = self._jobs(located)
-        for gap in _merged(gaps):
+        for gap in _merged(gaps) if gaps else ():
             if gap.cause is None:
                 node = Constant.of(dtypes.BOOL, one_chunk(gap.length), 1)
             else:
@@ -82,7 +83,7 @@ class Planner:
         gaps = list(located.gaps)
         pool, holes = self._dictionary(located.dictionary) if located.dictionary else (None, [])
         for content, tables in located.chunks.items():
-            chunks = np.concatenate(tables, axis=1)
+            chunks = np.concatenate(tables, axis=1) if len(tables) > 1 else tables[0]
             for hole in holes if content.is_codes else []:
                 starts, ends = chunks[VALUES_START], chunks[VALUES_START] + chunks[VALUES_LENGTH]
                 affected = (starts < hole.out_row + hole.length) & (hole.out_row < ends)
@@ -112,13 +113,14 @@ class Planner:
         if not chunks.size:
             return
         trailers = Trailers(self._file, chunks[SEGMENT])
-        addresses = self._addresses[chunks[SEGMENT]]
-        waiting = _grouped(np.arange(chunks.shape[1]), trailers.structures)
+        waiting = [np.arange(chunks.shape[1])]
+        if trailers.structure_count > 1:
+            waiting = _grouped(waiting[0], trailers.structures)
         for members in waiting:
             require(len(waiting) <= 2 * MAX_SHAPES, TOO_MANY_SHAPES)
-            places = trailers.roots[members], trailers.offsets[members], addresses[members]
-            encoded = Encoded(Group(self._encodings, trailers, *places))
-            table = chunks[:, members]
+            table = chunks if len(members) == chunks.shape[1] else chunks.take(members, 1)
+            addresses = self._addresses[table[SEGMENT]]
+            encoded = Encoded(Group(self._encoding, trailers, members, addresses))
             try:
                 node = _follow(encoded, content.dtype, content.path, table[LENGTH])
             except Split as split:
@@ -142,6 +144,12 @@ def is_dictionary_coded(plan: Plan) -> bool:
     return is_plain and any(isinstance(node, Dict) for node in values)
 
 
+def _encoding(zstd_problem: Callable[[], str], name: str) -> type[Node] | str:
+    """Its class, or why it has none. Asking about Zstandard loads a large library."""
+    problem = zstd_problem() if name == "vortex.zstd" else ""
+    return problem or ENCODINGS.get(name, "Tailrace has no kernel for this encoding")
+
+
 def _follow(encoded: Encoded, dtype: DType, path: tuple[int, ...], length: Ints) -> Node:
     """Parse the part of a segment's array that is the column."""
     if not path:
@@ -158,10 +166,7 @@ def _follow(encoded: Encoded, dtype: DType, path: tuple[int, ...], length: Ints)
 
 
 def _grouped(members: Ints, keys: Ints) -> list[Ints]:
-    if len(members) == 1:
-        return [members]
-    order = np.argsort(keys, kind="stable")
-    return np.split(members[order], np.flatnonzero(np.diff(keys[order])) + 1)
+    return [members[keys == key] for key in sorted(set(keys.tolist()))[: 2 * MAX_SHAPES + 1]]
 
 
 def _gaps(chunks: Ints, cause: Unsupported | None) -> list[Gap]:

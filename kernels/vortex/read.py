@@ -20,9 +20,9 @@ from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.vortex import host
 from tailrace.kernels.vortex.container.dtypes import Kind
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
-from tailrace.kernels.vortex.container.layouts import locate, stored_bytes
+from tailrace.kernels.vortex.container.layouts import locate
 from tailrace.kernels.vortex.decode.fusion import DISPATCH_MODES
-from tailrace.kernels.vortex.device_read import DeviceRead
+from tailrace.kernels.vortex.device_read import DeviceRead, Request
 from tailrace.kernels.vortex.limits import naming
 from tailrace.kernels.vortex.plan import Planner, is_dictionary_coded, no_values
 
@@ -77,7 +77,8 @@ def read_table(
     """The rows of the ranges, end to end."""
     columns: Sequence[Column]
     if device:
-        columns, report = DeviceRead(device, file, selected, ranges, dispatch, dictionaries).run()
+        request = Request(file, selected, ranges, dispatch, dictionaries)
+        columns, report = DeviceRead(device, request).run()
     else:
         columns, report = _read_on_host(file, selected, ranges, dictionaries)
     return Table(device, file.fields(selected), columns, sum(map(len, ranges)), report)
@@ -145,5 +146,5 @@ def _read_on_host(
             planner = Planner(file, file.segment_offsets, no_values)
             if is_dictionary_coded(planner.plan(column)):
                 arrays[index] = pa.chunked_array([one_array(arrays[index]).dictionary_encode()])
-    report = ReadReport(bytes_read=stored_bytes(file, located))
+    report = ReadReport(bytes_read=file.stored_bytes([column.segments() for column in located]))
     return [HostColumn(array) for array in arrays], report

@@ -17,7 +17,7 @@ from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zo
 from tailrace.kernels.vortex.container.dtypes import Kind
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.flatbuffer import FlatTable
-from tailrace.kernels.vortex.container.layouts import chunk_starts, locate, stored_bytes
+from tailrace.kernels.vortex.container.layouts import chunk_starts, locate
 from tailrace.kernels.vortex.container.zones import read_zones
 from tailrace.kernels.vortex.encodings import scalars
 from tailrace.kernels.vortex.limits import Refused
@@ -56,7 +56,7 @@ def pruned(
     is_read = np.logical_or.reduceat(is_wanted, np.searchsorted(edges, stripes))
     kept = intersection(ranges, flagged(stripes, is_read, file.num_rows))
     before, after = (
-        stored_bytes(file, [locate(file, c, r) for c in columns]) for r in (ranges, kept)
+        file.stored_bytes([locate(file, c, r).segments() for c in columns]) for r in (ranges, kept)
     )
     return kept, before - after
 

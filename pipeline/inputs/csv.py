@@ -286,7 +286,7 @@ def _delimiter(start: bytes, is_tabbed: bool, decimal_point: str) -> str:
     return (even or [choice for choice in (usual, *choices) if counts[choice][0]] or [usual])[0]
 
 
-@compiled(nogil=True)
+@compiled(nogil=True, allocates=True)
 def _row_ends(data: NDArray[np.uint8], delimiter: int) -> Ints:
     """0, where `data` starts a row, and then each row's end. The last byte ends none.
 

@@ -14,7 +14,7 @@ from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.runtime.urls import is_url
 from tailrace.kernels.vortex.container.file import VortexFile
-from tailrace.kernels.vortex.container.layouts import chunk_starts, locate, stored_bytes
+from tailrace.kernels.vortex.container.layouts import chunk_starts, locate
 from tailrace.kernels.vortex.limits import naming
 from tailrace.kernels.vortex.read import read_table
 from tailrace.kernels.vortex.statistics import pruned
@@ -45,7 +45,9 @@ class VortexInput(InputFile):
             if self._is_small and file.source.size == self._size:
                 return self._small_survey(schema, ranges, skipped)
             located, rows = [locate(file, c, ranges) for c in columns], sum(map(len, ranges))
-            varying = stored_bytes(file, [found for found in located if not found.dtype.width])
+            varying = file.stored_bytes(
+                [found.segments() for found in located if not found.dtype.width]
+            )
             row_bytes = estimated_row_bytes(schema, varying / max(rows, 1))
             return Survey(ranges, Extent(rows, row_bytes, *chunk_starts(located)), skipped)
 

@@ -25,6 +25,7 @@ from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.vortex.decode import codegen
 from tailrace.kernels.vortex.encodings import zstd
 from tailrace.kernels.vortex.encodings.node import Node
+from tailrace.kernels.vortex.encodings.strings import Slices
 from tailrace.kernels.vortex.explain import explain
 
 nvrtc = pytest.importorskip("tailrace.kernels.runtime.nvrtc", reason="needs a CUDA extra")
@@ -60,12 +61,13 @@ def decode_sources(tmp_path_factory):
     frame = hm.message({2: hm.message({1: 1, 2: 1})})
     frames = hm.Array("vortex.zstd", frame, [pa.compress(b"a", "zstd", True)], [hm.bools([1, 0])])
     hm.write_column(folder / "d.vortex", pa.uint8(), frames, 2)
+    hm.write_column(folder / "e.vortex", pa.bool_(), hm.Array("vortex.bool", b"\x08\1", [b"\2"]), 1)
     signatures, describe = {}, codegen.describe
 
     def recording(node, writer):
         signature, fields = describe(node, writer)
         signatures[signature] = {writer, *(type(item).__name__ for item in node.walk())}
-        if signature.tree.startswith("SpanLength<u32, Slices"):  # a dry run gathers no elements
+        if isinstance(node.children.get("spans"), Slices):  # a dry run gathers no elements
             recording(node.children["spans"], "write_positions")
         return signature, fields
 
@@ -92,7 +94,7 @@ def random_expressions_source():
 def test_every_kernel_compiles(architecture, decode_sources):
     programs = [
         (sources.load("columns/bitmaps.cu"), ()),
-        (sources.load("columns/offsets.cu"), offsets.OPTIONS),
+        offsets.program(),
         *((text, codegen.OPTIONS) for text in (sources.load(zstd.SOURCE), *decode_sources)),
         *(launch.sum_program(degree) for degree in (None, 0, 9, 24)),
         launch.expect_program(),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import threading
 import uuid
@@ -22,7 +23,7 @@ from tailrace.kernels.runtime.cuda import nvcomp, tma
 from tailrace.kernels.runtime.cuda.driver import Context, Status, checked
 from tailrace.kernels.runtime.cuda.modules import CudaImage
 from tailrace.kernels.runtime.cuda.streams import CudaGraph, CudaStream
-from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
+from tailrace.kernels.runtime.device import Device, DeviceArray, Driver, Ints
 from tailrace.kernels.runtime.launch import TensorMap
 from tailrace.kernels.runtime.limits import Extent, Limits
 from tailrace.kernels.runtime.memory import Allocation, HostBytes
@@ -155,6 +156,11 @@ class CudaDevice(Device):
     def copy_bytes(self, target: int, source: int, nbytes: int, stream: Any = None) -> None:
         handle = (stream or self.current_stream()).handle
         self.context.call(driver.cuMemcpyAsync, target, source, nbytes, handle)
+
+    def staging_driver(self) -> Driver:
+        library = ctypes.CDLL("libcuda.so.1")
+        functions = library.cuMemcpyHtoDAsync_v2, library.cuEventRecord, library.cuEventSynchronize
+        return Driver(*functions, functools.partial(driver.cuCtxSetCurrent, self.context.handle))
 
     def current_stream(self) -> CudaStream:
         native = cupy.cuda.get_current_stream(self.ordinal)

@@ -164,6 +164,8 @@ inline T atomicCAS(T* at, U expected, V desired) {
 
 template <typename T>
 inline T __ldg(const T* at) { return *at; }
+template <typename T>
+inline void __stwb(T* at, T value) { *at = value; }
 template <typename A, typename B>
 inline auto min(A a, B b) -> decltype(a + b) { return b < a || a != a ? b : a; }
 template <typename A, typename B>
@@ -173,6 +175,15 @@ inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  const unsigned long long bytes = (unsigned long long)high << 32 | low;
+  unsigned picked = 0;
+  for (int k = 0; k < 4; ++k) picked |= unsigned(bytes >> 8 * (selector >> 4 * k & 7) & 255) << 8 * k;
+  return picked;
+}
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return ((unsigned long long)high << 32 | low) >> shift % 32;
+}
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 

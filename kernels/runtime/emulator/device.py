@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tailrace.kernels.errors import DeviceError, ZstdError
 from tailrace.kernels.runtime import sources
 from tailrace.kernels.runtime.cache import cached_binary
-from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
+from tailrace.kernels.runtime.device import Device, DeviceArray, Driver, Ints
 from tailrace.kernels.runtime.emulator import memory
 from tailrace.kernels.runtime.emulator.compiler import EmulatingCompiler, HostCompiler
 from tailrace.kernels.runtime.emulator.modules import EmulatedImage, open_library
@@ -89,6 +89,14 @@ class EmulatedDevice(Device):
     def copy_bytes(self, target: int, source: int, nbytes: int, stream: Any = None) -> None:
         copy = functools.partial(ctypes.memmove, target, source, nbytes)
         (stream or self.current_stream()).run(copy)
+
+    def staging_driver(self) -> Driver:
+        def copy(target: int, source: int, nbytes: int, _: int) -> int:
+            ctypes.memmove(target, source, nbytes)
+            return 0
+
+        as_c = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_size_t] * 4)
+        return Driver(as_c(copy), as_c(lambda *_: 0), as_c(lambda *_: 0), lambda: None)
 
     def current_stream(self) -> ImmediateStream:
         return vars(self.thread_streams).get("current") or self._default_stream

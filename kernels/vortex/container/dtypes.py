@@ -40,11 +40,27 @@ class DType:
     names: tuple[str, ...] = ()
     list_size: int = 0
 
-    @property
+    @functools.cached_property
     def is_nested(self) -> bool:
         return self.kind in (Kind.LIST, Kind.FIXED_LIST, Kind.STRUCT)
 
-    @property
+    @functools.cached_property
+    def fixed_bits(self) -> int | None:
+        """Of each value, unless that varies."""
+        parts = [child.fixed_bits for child in self.children]
+        if self.kind in (Kind.BYTES, Kind.LIST) or None in parts:
+            return None
+        copies = self.list_size if self.kind is Kind.FIXED_LIST else 1
+        return 8 * self.width + (self.kind is Kind.BOOL) + copies * sum(filter(None, parts))
+
+    @functools.cached_property
+    def value_type(self) -> str:
+        """What a flat value is in a kernel."""
+        if self.kind in (Kind.BOOL, Kind.BYTES):
+            return "bool" if self.kind is Kind.BOOL else "Span"
+        return f"u{8 * self.width}" if self.width <= 8 else f"Wide<{self.width // 8}>"
+
+    @functools.cached_property
     def is_readable(self) -> bool:
         return self.kind is not Kind.UNKNOWN and all(c.is_readable for c in self.children)
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tailrace.kernels.columns.table import column_index
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.kernels.runtime.urls import is_url, local_path, without_secrets
-from tailrace.kernels.vortex.container import flatbuffer
+from tailrace.kernels.vortex.container import trees
 from tailrace.kernels.vortex.container.dtypes import DType, Kind, parse_dtype
 from tailrace.kernels.vortex.container.flatbuffer import FlatTable
 from tailrace.kernels.vortex.container.remote import RemoteSource
@@ -72,7 +72,7 @@ class VortexFile:
     def has_chunks(self) -> bool:
         """Whether any column is stored in more than one piece."""
         chunked = [k for k, name in enumerate(self.layout_ids) if name == "vortex.chunked"]
-        parents = self.layouts[self.layouts[:, flatbuffer.CHILD_COUNT] > 1, flatbuffer.ID]
+        parents = self.layouts[self.layouts[:, trees.CHILD_COUNT] > 1, trees.ID]
         return any((parents == k).any() for k in chunked)
 
     def select(self, names: Sequence[str] | None = None) -> list[FileColumn]:
@@ -97,6 +97,13 @@ class VortexFile:
         nullable_root = self.dtype.nullable
         return [pa.field(c.name, c.dtype.arrow, c.dtype.nullable or nullable_root) for c in columns]
 
+    def stored_bytes(self, segments: Sequence[Ints]) -> int:
+        """Each is counted once."""
+        is_used = np.zeros(len(self.segment_lengths), bool)
+        for some in segments:
+            is_used[some] = True
+        return int(self.segment_lengths[is_used].sum())
+
     def statistics(self) -> list[FlatTable]:
         """One table for each of `columns`; or none, if the file has none."""
         if self._postscript.table(2) is None:
@@ -120,10 +127,10 @@ class VortexFile:
         self.dtype = parse_dtype(self._located(postscript, 0, "schema"))
         self._read_footer(FlatTable(self._located(postscript, 3, "footer")))
         self.layout_bytes = np.frombuffer(self._located(postscript, 1, "layout"), np.uint8).copy()
-        self.layouts: Ints = flatbuffer.flatten_layouts(self.layout_bytes)
-        known = self.layouts[:, flatbuffer.ID] < len(self.layout_ids)
+        self.layouts: Ints = trees.flatten_layouts(self.layout_bytes)
+        known = self.layouts[:, trees.ID] < len(self.layout_ids)
         require(known, "a layout has an id that the footer does not list")
-        row_counts = self.layouts[:, flatbuffer.ROWS].view(np.uint64)
+        row_counts = self.layouts[:, trees.ROWS].view(np.uint64)
         require(row_counts <= MAX_ROWS, f"it claims more than {MAX_ROWS:,} rows")
         self.num_rows = int(row_counts[0])
 

@@ -12,7 +12,8 @@ import numpy as np
 from tailrace.kernels.vortex.container import dtypes, protobuf
 from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
-from tailrace.kernels.vortex.container.flatbuffer import (
+from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.vortex.container.trees import (
     CHILD_COUNT,
     FIRST_CHILD,
     ID,
@@ -21,7 +22,6 @@ from tailrace.kernels.vortex.container.flatbuffer import (
     METADATA_SIZE,
     ROWS,
 )
-from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.limits import (
     MAX_CHUNK_VALUES,
     MAX_DEPTH,
@@ -98,11 +98,6 @@ def locate(file: VortexFile, column: FileColumn, ranges: Sequence[range]) -> Loc
         found = [locate(file, part, ranges) for part in parts]
         return Located(column.dtype, column.path, located.length, parts=found)
     return located
-
-
-def stored_bytes(file: VortexFile, located: Sequence[Located]) -> int:
-    segments = np.concatenate([np.empty(0, np.int64), *(column.segments() for column in located)])
-    return int(file.segment_lengths[np.unique(segments)].sum())
 
 
 def chunk_starts(located: Sequence[Located]) -> tuple[Ints, Ints]:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.kernels.runtime.jit import compiled
+from tailrace.kernels.runtime.jit import compiled, shared_subroutine
 from tailrace.kernels.vortex.container.source import Bytes, Ints
 from tailrace.kernels.vortex.limits import MAX_CHUNK_VALUES, Refused, require
 
 _TAGS = 12
-_ABSENT = -1
+_EMPTY = -1  # the size of a field that is present but has no bytes
 _MALFORMED = "its metadata is damaged: a protobuf message is malformed"
 
 
@@ -21,39 +22,52 @@ class Messages:
 
     def __init__(self, data: Bytes, starts: Ints, sizes: Ints) -> None:
         self.data = data
-        self._starts, self._ends = starts, starts + sizes
-        self._values, self._sizes = _parse(data, starts, sizes)
+        self._starts, self._lengths = starts, sizes
+        # For each tag its values, and then for each its sizes.
+        self._table, largest = np.empty((2 * _TAGS, len(starts)), np.int64), np.zeros(_TAGS, "u8")
+        _parse(data, starts, sizes, self._table, largest)
+        self._largest: list[int] = largest.tolist()
 
     def __len__(self) -> int:
         return len(self._starts)
 
     def has(self, tag: int) -> NDArray[np.bool_]:
-        present: NDArray[np.bool_] = self._sizes[tag] != _ABSENT
+        present: NDArray[np.bool_] = self._table[_TAGS + tag].astype(bool)
         return present
 
     def value(self, tag: int) -> Ints:
         """A number's 64 bits, or where in `data` a string of bytes begins; 0 if absent."""
-        values: Ints = self._values[tag]
+        values: Ints = self._table[tag]
         return values
 
+    def largest(self, tag: int) -> int:
+        """Of its values, taken as unsigned."""
+        return self._largest[tag]
+
     def size(self, tag: int) -> Ints:
-        sizes: Ints = np.maximum(self._sizes[tag], 0)
+        sizes: Ints = np.maximum(self._table[_TAGS + tag], 0)
         return sizes
 
     def count(self, tag: int, most: int = MAX_CHUNK_VALUES) -> Ints:
-        values = self.value(tag)
-        if values.view(np.uint64).max() > most:
+        if self._largest[tag] > most:
             raise Refused(f"a count or width in a chunk's metadata is above its limit of {most:,}")
+        values: Ints = self._table[tag]
         return values
 
     def message(self, tag: int) -> Messages:
         return Messages(self.data, self.value(tag), self.size(tag))
 
+    def packed(self, tag: int, most: int) -> tuple[Ints, Ints]:
+        """A repeated number: by chunk its first `most` values, then zeros; and how many it has."""
+        values, counts = np.zeros((len(self), most), np.int64), np.zeros(len(self), np.int64)
+        _unpack(self.data, self.value(tag), self.size(tag), values, counts)
+        return values, counts
+
     def contents(self, tag: int) -> list[bytes]:
         return self._slices(self.value(tag), self.value(tag) + self.size(tag))
 
     def encoded(self) -> list[bytes]:
-        return self._slices(self._starts, self._ends)
+        return self._slices(self._starts, self._starts + self._lengths)
 
     def _slices(self, starts: Ints, ends: Ints) -> list[bytes]:
         return [self.data[a:b].tobytes() for a, b in zip(starts, ends, strict=True)]
@@ -82,14 +96,6 @@ def numbers(message: bytes | int) -> dict[int, int]:
     return {tag: value for tag, value in fields(message) if isinstance(value, int)}
 
 
-def packed(data: bytes) -> list[int]:
-    found, at = [], 0
-    while at < len(data):
-        number, at = _varint(data, at)
-        found.append(number)
-    return found
-
-
 def _varint(data: bytes, at: int) -> tuple[int, int]:
     value = 0
     for index, byte in enumerate(data[at : at + 10]):
@@ -99,10 +105,10 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
     raise Refused(_MALFORMED)
 
 
-@compiled()
+@shared_subroutine
 def _compiled_varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
     value = 0
-    for index in range(min(10, end - at)):
+    for index in range(10 if end - at > 10 else end - at):
         value |= (int(data[at + index]) & 127) << (7 * index)
         if data[at + index] < 128:
             return value, at + index + 1
@@ -110,12 +116,10 @@ def _compiled_varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
 
 
 @compiled()
-def _parse(data: Bytes, starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
-    values = np.empty((_TAGS, len(starts)), np.int64)
-    sizes = np.empty((_TAGS, len(starts)), np.int64)
+def _parse(data: Bytes, starts: Ints, lengths: Ints, table: Ints, largest: Any) -> None:
     for chunk in range(len(starts)):
-        for tag in range(_TAGS):
-            values[tag, chunk], sizes[tag, chunk] = 0, _ABSENT
+        for row in range(2 * _TAGS):
+            table[row, chunk] = 0
         at, end = starts[chunk], starts[chunk] + lengths[chunk]
         while at < end:
             key, at = _compiled_varint(data, at, end)
@@ -134,6 +138,20 @@ def _parse(data: Bytes, starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
                 for k in range(width):
                     value |= int(data[at + k]) << (8 * k)
                 at += width
-            if 0 <= key >> 3 < _TAGS:
-                values[key >> 3, chunk], sizes[key >> 3, chunk] = value, size
-    return values, sizes
+            tag = key >> 3
+            if 0 <= tag < _TAGS:
+                table[tag, chunk], table[_TAGS + tag, chunk] = value, size if size > 0 else _EMPTY
+        for tag in range(_TAGS):
+            if np.uint64(table[tag, chunk]) > largest[tag]:
+                largest[tag] = table[tag, chunk]
+
+
+@compiled()
+def _unpack(data: Bytes, starts: Ints, lengths: Ints, values: Ints, counts: Ints) -> None:
+    for chunk in range(len(starts)):
+        at, end = starts[chunk], starts[chunk] + lengths[chunk]
+        while at < end:
+            value, at = _compiled_varint(data, at, end)
+            if counts[chunk] < values.shape[1]:
+                values[chunk, counts[chunk]] = value
+            counts[chunk] += 1

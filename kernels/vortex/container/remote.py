@@ -25,13 +25,13 @@ class RemoteSource(Source):
         self._filesystem, self._path = filesystem(url, options)
         with storage_errors(url):
             self.size = self._filesystem.size(self._path)
-        self._descriptor = os.memfd_create("tailrace")
+        self.descriptor = os.memfd_create("tailrace")
         self._has_block = np.zeros(self.size // _BLOCK + 1, bool)
         self._lock = threading.Lock()
 
-    def scatter(self, offsets: Ints, lengths: Ints, places: Ints, into: Bytes) -> None:
+    def read_into(self, offsets: Ints, lengths: Ints, into: Bytes) -> None:
         self.prefetch(offsets, lengths)
-        super().scatter(offsets, lengths, places, into)
+        super().read_into(offsets, lengths, into)
 
     def prefetch(self, offsets: Ints, lengths: Ints) -> None:
         depth = np.zeros(len(self._has_block) + 1, np.int64)
@@ -44,6 +44,10 @@ class RemoteSource(Source):
                 self._fetch(blocks)
                 self._has_block[blocks] = True
 
+    def _read(self, offset: int, length: int) -> bytes:
+        self.prefetch(np.array([offset]), np.array([length]))
+        return super()._read(offset, length)
+
     def _fetch(self, blocks: Ints) -> None:
         is_break = (np.diff(blocks) > 1) | (blocks[1:] % _BLOCKS_PER_REQUEST == 0)
         runs = np.split(blocks, np.flatnonzero(is_break) + 1)
@@ -55,7 +59,7 @@ class RemoteSource(Source):
                 if isinstance(piece, Exception):
                     raise piece
         for start, end, piece in zip(starts, ends, pieces, strict=True):
-            is_whole = len(piece) == end - start == os.pwrite(self._descriptor, piece, start)
+            is_whole = len(piece) == end - start == os.pwrite(self.descriptor, piece, start)
             require(
                 is_whole, "the store gave other bytes than were asked for; did the file change?"
             )

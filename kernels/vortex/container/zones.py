@@ -18,7 +18,8 @@ import pyarrow as pa
 from tailrace.kernels.vortex.container import protobuf
 from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
-from tailrace.kernels.vortex.container.flatbuffer import (
+from tailrace.kernels.vortex.container.flatbuffer import FlatTable
+from tailrace.kernels.vortex.container.trees import (
     CHILD_COUNT,
     FIRST_CHILD,
     ID,
@@ -26,7 +27,6 @@ from tailrace.kernels.vortex.container.flatbuffer import (
     METADATA_AT,
     METADATA_SIZE,
     ROWS,
-    FlatTable,
 )
 
 _ALIGNMENT_BITS = 6

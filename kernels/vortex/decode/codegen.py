@@ -7,20 +7,26 @@ names and type widths: no text from a file or a user ever enters it.
 from __future__ import annotations
 
 import functools
-from typing import Literal, NamedTuple, TypeAlias
+from collections import defaultdict
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tailrace.kernels.runtime import sources
-from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.source import Ints
-from tailrace.kernels.vortex.encodings.node import Node
-from tailrace.kernels.vortex.encodings.strings import MAX_TOKEN_BYTES
+from tailrace.kernels.vortex.encodings.node import STRETCH, Node
+from tailrace.kernels.vortex.encodings.tokens import MAX_TOKEN_BYTES
 
-Writer: TypeAlias = Literal["write_values", "write_bytes", "write_positions", "write_tokens"]
+Writer: TypeAlias = Literal[
+    "write_values", "write_offsets", "write_bytes", "write_positions", "write_tokens"
+]
+# A node's class, the C++ type of its values, its flags, and its children's names and forms.
+Form: TypeAlias = tuple[Any, str, tuple[bool, ...], tuple[str, ...], tuple[Any, ...]]
 
 BLOCK = 128
 TILE = 1024
-TILES_PER_BLOCK = 4
-DESTINATION_WORDS = 9
+JOIN_BLOCK = 256
+JOIN_THREAD_BYTES = 128  # the most that a thread joins in a round
+JOIN_STAGED_BYTES = JOIN_BLOCK * JOIN_THREAD_BYTES + JOIN_BLOCK // 32 * 16
+DESTINATION_WORDS = 10
 
 # What a kernel can find wrong, in the order of the bits that report it.
 FAULTS = {
@@ -34,82 +40,99 @@ FAULTS = {
 OPTIONS = (
     f"-DBLOCK={BLOCK}u",
     f"-DTILE={TILE}u",
-    f"-DTILES_PER_BLOCK={TILES_PER_BLOCK}u",
+    f"-DSTRETCH={STRETCH}u",
+    f"-DJOIN_BLOCK={JOIN_BLOCK}u",
+    f"-DJOIN_THREAD_BYTES={JOIN_THREAD_BYTES}u",
     f"-DMAX_TOKEN_BYTES={MAX_TOKEN_BYTES}u",
     *(f"-D{name}={1 << bit}u" for bit, name in enumerate(FAULTS)),
 )
+_HEADERS: dict[Writer, str] = {
+    "write_values": "tiles",
+    "write_offsets": "offsets",
+    "write_bytes": "spans",
+    "write_positions": "spans",
+    "write_tokens": "join",
+}
+_HOOKS = {
+    "check": ("first", "stride"),
+    "enter_stretch": ("first_row", "count"),
+    "enter_tile": ("first_row", "count"),
+}
 
 
 class Signature(NamedTuple):
     """All that is compiled in: equal signatures share a kernel and a launch."""
 
     writer: Writer
-    tree: str
-    families: frozenset[str]
-    checks: tuple[str, ...]
-    tile_steps: tuple[str, ...]
+    tree: Form
     words: int
+
+    @property
+    def threads(self) -> int:
+        return JOIN_BLOCK if self.writer == "write_tokens" else BLOCK
 
 
 def describe(node: Node, writer: Writer) -> tuple[Signature, list[Ints | int]]:
     fields: list[Ints | int] = []
-    families: set[str] = set()
-    checks: list[str] = []
-    tile_steps: list[str] = []
-
-    def spell(node: Node, member: str, first_row: str | None) -> str:
-        """`first_row` is the C++ for where the tile begins in this node, unless read at random."""
-        fields.extend((node.length, *node.fields))
-        families.add(type(node).__module__.rpartition(".")[2])
-        arguments = [value_type(node.dtype), *("true" if flag else "false" for flag in node.flags)]
-        if node.checks:
-            checks.append(f"{member}.check(first, stride, faults);")
-        if node.uses_tile:
-            arguments.append(str(len(tile_steps)) if first_row else "NO_SLOT")
-            if first_row:
-                tile_steps.append(f"{member}.enter_tile({first_row}, count, faults);")
-        if first_row and node.row_shift:
-            first_row += f" + {member}.{node.row_shift}"
-        for name, child in node.children.items():
-            aligned = first_row if name in node.row_aligned else None
-            arguments.append(spell(child, f"{member}.{name}", aligned))
-        return f"{type(node).__name__}<{', '.join(arguments)}>"
-
-    tree = spell(node, "tree", "first_row")
-    hooks = tuple(checks), tuple(tile_steps)
-    return Signature(writer, tree, frozenset(families), *hooks, len(fields)), fields
+    return Signature(writer, _form(node, fields), len(fields)), fields
 
 
-def value_type(dtype: DType) -> str:
-    if dtype.kind is Kind.BOOL:
-        return "bool"
-    if dtype.kind is Kind.BYTES:
-        return "Span"
-    return f"u{8 * dtype.width}" if dtype.width <= 8 else f"Wide<{dtype.width // 8}>"
+def _form(node: Node, fields: list[Ints | int]) -> Form:
+    fields.append(node.length)
+    fields += node.fields
+    children = node.children
+    forms = tuple([_form(child, fields) for child in children.values()]) if children else ()
+    return type(node), node.dtype.value_type, node.flags, tuple(children), forms
 
 
 @functools.lru_cache(maxsize=4096)
 def source(signature: Signature) -> str:
-    includes = [f'#include "vortex/encodings/{name}.cuh"' for name in sorted(signature.families)]
-    barrier = ["__syncthreads();"] if signature.tile_steps else []
+    families: set[str] = set()
+    calls: dict[str, list[str]] = defaultdict(list)
+
+    def spell(form: Form, member: str, is_aligned: bool) -> str:
+        kind, value_type, flags, names, children = form
+        families.add(kind.__module__.rpartition(".")[2])
+        arguments = [value_type, *("true" if flag else "false" for flag in flags)]
+        if kind.checks:
+            calls["check"].append(member)
+        if kind.prepares and is_aligned:
+            calls[kind.prepares].append(member)
+        if kind.prepares:
+            arguments.append(str(len(calls[kind.prepares])) if is_aligned else "NO_SLOT")
+        for name, child in zip(names, children, strict=True):
+            child_is_aligned = is_aligned and name in kind.row_aligned
+            arguments.append(spell(child, f"{member}.{name}", child_is_aligned))
+        return f"{kind.__name__}<{', '.join(arguments)}>"
+
+    tree = spell(signature.tree, "tree", True)
     lines = [
         "// Generated by Tailrace for one shape of chunk.",
-        '#include "vortex/decode/spans.cuh"',
-        *includes,
+        f'#include "vortex/decode/{_HEADERS[signature.writer]}.cuh"',
+        *(f'#include "vortex/encodings/{name}.cuh"' for name in sorted(families)),
         "struct Shape {",
-        f"  {signature.tree} tree;",
-        "  __device__ void check(u32 first, u32 stride, Faults& faults) const {",
-        *(f"    {line}" for line in signature.checks),
-        "  }",
-        "  __device__ void enter_tile(u32 first_row, u32 count, Faults& faults) const {",
-        *(f"    {line}" for line in (*barrier, *signature.tile_steps, *barrier)),
-        "  }",
+        f"  {tree} tree;",
+        *(line for hook in _HOOKS for line in _hook(hook, calls[hook])),
         "};",
         f"static_assert(sizeof(Entry<Shape>) == {8 * (DESTINATION_WORDS + signature.words)},",
         '              "a node\'s Python fields do not match its C++ members");',
-        'extern "C" __global__ void __launch_bounds__(BLOCK)',
+        f'extern "C" __global__ void __launch_bounds__({signature.threads})',
         "decode(const Entry<Shape>* entries, u32 count) {",
-        f"  {signature.writer}(entries, count);",
+        "  with_entry(entries, count, [](const Shape& shape, const Destination& to, Faults& faults) {",
+        f"    {signature.writer}(shape, to, faults);",
+        "  });",
         "}",
     ]
     return sources.expand("\n".join(lines))
+
+
+def _hook(name: str, members: list[str]) -> list[str]:
+    first, second = _HOOKS[name]
+    body = [f"    {member}.{name}({first}, {second}, faults);" for member in members]
+    if body and name != "check":
+        body = ["    __syncthreads();", *body, "    __syncthreads();"]
+    return [
+        f"  __device__ void {name}(u32 {first}, u32 {second}, Faults& faults) const {{",
+        *body,
+        "  }",
+    ]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tailrace.kernels.columns import bitmaps, offsets
 from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.offsets import Offsets
@@ -14,12 +16,24 @@ from tailrace.kernels.vortex.container import dtypes
 from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.decode import fusion, nested
-from tailrace.kernels.vortex.decode.queue import LaunchQueue, Output
-from tailrace.kernels.vortex.encodings.node import Deferred, Job, Node, Plan, starts_of
+from tailrace.kernels.vortex.decode.codegen import JOIN_STAGED_BYTES
+from tailrace.kernels.vortex.decode.queue import LaunchQueue, Output, stretches
+from tailrace.kernels.vortex.encodings.node import (
+    Deferred,
+    Job,
+    Node,
+    Plan,
+    in_row_order,
+    starts_of,
+)
 from tailrace.kernels.vortex.encodings.plain import Bits, Plain
 from tailrace.kernels.vortex.encodings.selecting import masked
-from tailrace.kernels.vortex.encodings.strings import MAX_TOKEN_BYTES, TokenText, VarBin, lengths_of
+from tailrace.kernels.vortex.encodings.strings import VarBin, lengths_of
+from tailrace.kernels.vortex.encodings.tokens import MAX_TOKEN_BYTES, Tokens, TokenText
 from tailrace.kernels.vortex.limits import require
+
+# Enough to repay copying a dictionary to shared memory.
+_CODES_PER_BLOCK = 1 << 16
 
 
 class CannotFuse(DeviceError):
@@ -62,15 +76,28 @@ class Decoder:
     def offsets(
         self, lengths: Sequence[Job], count: int, validity: DeviceArray | None = None
     ) -> Offsets:
-        """Decode kernel jobs of uint32 lengths and sum them up. Waits for the device."""
-        decoded = self.device.empty(4 * count)
-        for job in lengths:
-            self.queue.add(job, "write_values", Output(decoded, validity))
+        """The offsets from kernel jobs of uint32 lengths, once queued. Waits for the device."""
+        if not count:
+            return Offsets(self.device.zeros(4), 4, 0)
+        buffer = self.device.empty(4 * (count + 1))  # first, to refuse vast counts quickly
+        blocks = [stretches(job) for job in lengths]
+        firsts, sum_count = in_row_order(lengths, blocks)
+        sums = self.device.empty(sum_count + 1, np.uint64)
+        passes = list(zip(lengths, blocks, firsts, strict=True))
+        for job, counts, first in passes:
+            self.queue.add(job, "write_offsets", Output(sums, validity), counts, 8 * first)
         self.queue.flush()
-        self.queue.launches += offsets.LAUNCHES
-        found = offsets.from_lengths(self.device, decoded, count)
+        self.queue.launches += 1
+        total = offsets.scan_sums(self.device, sums)
         # Damaged lengths must not decide the size of an allocation.
         self.queue.raise_faults()
+        found = Offsets(buffer, offsets.width_for(total), total)
+        if found.width == 8:
+            found = found._replace(buffer=self.device.empty(8 * (count + 1)))
+        output = Output(sums, None, found.buffer, found.width)
+        with self.queue.earlier():
+            for job, counts, first in passes:
+                self.queue.add(job, "write_offsets", output, counts, 8 * first)
         return found
 
     def pooled(self, pool: Plan, start: Ints, length: Ints) -> Node:
@@ -96,7 +123,7 @@ class Decoder:
         return masked(node, self.bits(column.validity, start, length))
 
     def bits(self, bitmap: DeviceArray, start: Ints, length: Ints) -> Node:
-        node = Bits(dtypes.BOOL, length, [self.device.address(bitmap) + start // 8, start % 8])
+        node = Bits.at(self.device.address(bitmap) + start // 8, start % 8, length)
         node.memory = bitmap
         return node
 
@@ -127,15 +154,25 @@ class Decoder:
         found = self.offsets(
             [job._replace(node=lengths_of(job.node)) for job in jobs], plan.length, validity
         )
-        if all(isinstance(job.node, TokenText) for job in jobs):
-            codes = sum(int(job.node.children["tokens"].length.sum()) for job in jobs)
+        texts = [job.node for job in jobs if isinstance(job.node, TokenText)]
+        if len(texts) == len(jobs):
+            codes = sum(int(text.tokens.length.sum()) for text in texts)
             require(found.total <= MAX_TOKEN_BYTES * codes, "string lengths exceed their codes")
         data = self.device.empty(found.total)
+        output = Output(data, None, found.buffer, found.width)
         for job in jobs:
             if isinstance(job.node, TokenText):
-                tokens = job._replace(node=job.node.children["tokens"])
-                self.queue.add(tokens, "write_tokens", Output(data, None, found))
+                self._join(job, job.node.tokens, output)
             else:
-                self.queue.add(job, "write_bytes", Output(data, None, found))
+                self.queue.add(job, "write_bytes", output)
         arrow = plan.dtype.arrow if found.width == 4 else with_large_offsets(plan.dtype.arrow)
         return DeviceColumn(self.device, arrow, plan.length, [validity, found.buffer, data])
+
+    def _join(self, job: Job, tokens: Tokens, output: Output) -> None:
+        """A block takes a number of codes, not of rows, since rows can be of any length."""
+        codes = tokens.length * job.take // np.maximum(job.node.length, 1)
+        blocks = np.minimum(codes // _CODES_PER_BLOCK + 1, job.take)
+        room = self.device.limits.shared_bytes_per_block - JOIN_STAGED_BYTES
+        node, taken = tokens.within(room)
+        shared = JOIN_STAGED_BYTES + taken
+        self.queue.add(job._replace(node=node), "write_tokens", output, blocks, None, shared)

@@ -3,45 +3,57 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tailrace.kernels.vortex.encodings.node import Deferred, Node
-from tailrace.kernels.vortex.encodings.strings import TokenText
 
 DISPATCH_MODES = ("auto", "fused", "standalone")
 
 # Past these a fused kernel would spill its registers or crowd out its neighbours.
 MAX_FUSED_NODES = 48
 MAX_FUSED_SHARED_BYTES = 24 << 10
+# From this many rows on, a launch that spares each row some work repays its cost.
+MANY_ROWS = 1 << 22
+_ROWS_PER_VALUE = 6
 
 
 def is_too_large(root: Node) -> bool:
-    nodes = list(root.walk())
-    shared = sum(node.shared_bytes for node in nodes)
+    nodes = root.walk()
+    shared = sum([node.shared_bytes for node in nodes if node.prepares])
     return len(nodes) > MAX_FUSED_NODES or shared > MAX_FUSED_SHARED_BYTES
 
 
 def cut(root: Node, per_encoding: bool, decode_first: Callable[[Node], Node]) -> Node:
     """The tree for one kernel. Subtrees that must be decoded before it are replaced."""
-    return _cut_below(root, True, per_encoding, decode_first)
+    has_many_rows = sum(root.length.tolist()) >= MANY_ROWS
+    return _Cutter(per_encoding, has_many_rows, decode_first).below(root, True)
 
 
-def _cut_below(
-    node: Node, at_tile: bool, per_encoding: bool, decode_first: Callable[[Node], Node]
-) -> Node:
+class _Cutter(NamedTuple):
     # Not a closure: a recursive one is a cycle, which would hold device memory until collected.
-    if isinstance(node, Deferred):
-        return decode_first(node)
-    children = {}
-    for name, child in node.children.items():
-        aligned = at_tile and name in node.row_aligned
-        is_apart = (
-            isinstance(child, TokenText)
-            or (child.needs_tile and not aligned)
-            or (per_encoding and child.encoding is not None)
-        )
-        children[name] = (
-            decode_first(child)
-            if is_apart
-            else _cut_below(child, aligned, per_encoding, decode_first)
-        )
-    return node.replacing(children) if children else node
+    per_encoding: bool
+    has_many_rows: bool
+    decode_first: Callable[[Node], Node]
+
+    def below(self, node: Node, is_aligned: bool) -> Node:
+        if isinstance(node, Deferred):
+            return self.decode_first(node)
+        changed = {}
+        for name, child in node.children.items():
+            aligned = is_aligned and name in node.row_aligned
+            is_apart = (
+                child.stands_alone
+                or (child.prepares == "enter_tile" and not aligned)
+                or (self.per_encoding and child.encoding is not None)
+                or (self.has_many_rows and name == node.looks_up and _is_reused(child, node))
+            )
+            found = self.decode_first(child) if is_apart else self.below(child, aligned)
+            if found is not child:
+                changed[name] = found
+        return node.replacing(changed) if changed else node
+
+
+def _is_reused(values: Node, parent: Node) -> bool:
+    """Whether many rows would each repeat the work for one of these values."""
+    is_slow = values.dtype.width > 0 and any(node.is_slow_at_random for node in values.walk())
+    return is_slow and bool(_ROWS_PER_VALUE * values.length.sum() <= parent.length.sum())

@@ -24,7 +24,7 @@ from tailrace.kernels.vortex.decode.queue import Output
 from tailrace.kernels.vortex.encodings import integers
 from tailrace.kernels.vortex.encodings.constant import Constant
 from tailrace.kernels.vortex.encodings.nested import List, Nested
-from tailrace.kernels.vortex.encodings.node import Job, Node, Plan, one_chunk
+from tailrace.kernels.vortex.encodings.node import Job, Node, Plan, in_row_order, one_chunk
 from tailrace.kernels.vortex.encodings.plain import Plain, Pooled
 from tailrace.kernels.vortex.encodings.selecting import Dict, Spread, masked
 from tailrace.kernels.vortex.encodings.strings import VarBin, lengths_of
@@ -87,19 +87,15 @@ def _stored_lists(
     decoder: Decoder, plan: Plan, pairs: Sequence[tuple[Job, Nested]]
 ) -> DeviceColumn:
     # Each chunk's elements go whole into a pool, in the order of the rows.
-    counts = np.concatenate([_FROM_START, *(node.parts[0].length for _, node in pairs)])[1:]
-    order = np.argsort(np.concatenate([_FROM_START, *(job.out_row for job in plan.jobs)])[1:])
-    starts = np.empty_like(counts)
-    starts[order] = np.cumsum(counts[order]) - counts[order]
+    starts, element_count = in_row_order(plan.jobs, [node.parts[0].length for _, node in pairs])
     element_jobs, range_jobs = [], []
-    for job, node in pairs:
-        start, starts = np.split(starts, [len(job.take)])
+    for (job, node), start in zip(pairs, starts, strict=True):
         element_jobs.append(Job.whole(node.parts[0])._replace(out_row=start))
         assert node.ranges is not None
         ranges = node.ranges.replacing({})
         ranges.fields = (start, *ranges.fields[1:])
         range_jobs.append(job._replace(node=masked(ranges, node.validity)))
-    elements = Plan(plan.dtype.children[0], int(counts.sum()), element_jobs)
+    elements = Plan(plan.dtype.children[0], element_count, element_jobs)
     is_whole = all((job.take == job.node.length).all() for job in plan.jobs)
 
     def decode_pool(used: int) -> DeviceColumn:
@@ -126,7 +122,9 @@ def _lists(
         count = one_chunk(found.total)
         positions = decoder.device.empty(4 * found.total)
         for job in jobs:
-            decoder.queue.add(job, "write_positions", Output(positions, None, found))
+            decoder.queue.add(
+                job, "write_positions", Output(positions, None, found.buffer, found.width)
+            )
         decoder.queue.flush()
         codes = Plain(dtypes.U32, count, [decoder.device.address(positions)])
         codes.memory = positions

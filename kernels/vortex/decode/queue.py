@@ -3,44 +3,66 @@
 from __future__ import annotations
 
 import contextlib
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailrace.kernels.columns.offsets import Offsets
 from tailrace.kernels.errors import FileError
-from tailrace.kernels.runtime import sources, stopwatch
-from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.kernels.runtime import sources
 from tailrace.kernels.runtime.device import Device, DeviceArray
+from tailrace.kernels.runtime.staging import Transfer
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.decode import codegen
 from tailrace.kernels.vortex.decode.codegen import Signature, Writer
-from tailrace.kernels.vortex.encodings.node import Job, starts_of
+from tailrace.kernels.vortex.encodings.node import STRETCH, Job
+from tailrace.kernels.vortex.limits import naming
 
 # Words of `Destination` in tiles.cuh.
-_TAKE, _ROW, _FIRST_BLOCK = 6, 7, 8
-_WARP = 32
+_BLOCKS, _FIRST_BLOCK = 8, 9
+_ONE, _STRETCH, _ALMOST_STRETCH = map(np.array, (1, STRETCH, STRETCH - 1))
 
 
 class Output(NamedTuple):
     values: DeviceArray
     validity: DeviceArray | None = None
-    offsets: Offsets | None = None
+    offsets: DeviceArray | None = None
+    offset_width: int = 0
+
+
+@dataclass
+class _Launch:
+    tables: list[Ints] = field(default_factory=list)
+    shared_bytes: int = 0
+
+
+def stretches(job: Job) -> Ints:
+    """How many of each chunk's stretches hold wanted rows."""
+    lead = np.minimum(job.take, _ONE) * (job.skip % _STRETCH)
+    counts: Ints = (lead + job.take + _ALMOST_STRETCH) // _STRETCH
+    return counts
 
 
 class LaunchQueue:
-    def __init__(self, device: Device, path: str, column_names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        device: Device,
+        path: str,
+        column_names: Sequence[str],
+        compile_all: Callable[[], None],
+    ) -> None:
+        """`compile_all` is called once, before the first kernel that is not loaded."""
         self.launches = 0
         self.column = 0  # the one that the next launches' faults are charged to
+        self.awaited: Transfer | None = None  # of the bytes that the next launches read
         self._device = device
         self._path = path
         self._column_names = column_names
+        self._compile_all: Callable[[], None] | None = compile_all
         self._faults = device.zeros(len(column_names), np.uint32)
         self._stage = 0
-        self._tables: dict[tuple[int, Signature], list[Ints]] = defaultdict(list)
+        self._waiting: dict[tuple[int, Signature], _Launch] = {}
         self._in_use: list[object] = []
 
     @contextlib.contextmanager
@@ -52,73 +74,93 @@ class LaunchQueue:
         finally:
             self._stage += 1
 
-    def add(self, job: Job, writer: Writer, output: Output) -> None:
-        wanted = job.take > 0
-        if not wanted.any():
+    def add(
+        self,
+        job: Job,
+        writer: Writer,
+        output: Output,
+        blocks: Ints | None = None,
+        value_shifts: Ints | None = None,
+        shared_bytes: int = 0,
+    ) -> None:
+        """By default a block takes a stretch. `value_shifts` are each chunk's bytes into values."""
+        blocks = stretches(job) if blocks is None else blocks
+        if not (wanted := np.count_nonzero(blocks)):
             return
         signature, fields = codegen.describe(job.node, writer)
-        offsets, offset_width, _ = output.offsets or (None, 0, 0)
-        arrays = output.values, output.validity, offsets
-        pointers = [0 if array is None else self._device.address(array) for array in arrays]
-        words = (*pointers, offset_width, self._fault_address, *job[1:], 0, *fields)
-        table = np.empty((len(wanted), len(words)), np.int64)
-        for index, word in enumerate(words):
-            table[:, index] = word
-        self._tables[self._stage, signature].append(table[wanted])
+        address = self._device.address
+        values, validity, offsets = (0 if at is None else address(at) for at in output[:3])
+        count = len(blocks)
+        common = np.array((values, validity, offsets, output.offset_width, self._fault_address))
+        # The second `blocks` stands in for the first block's number.
+        words: Any = common.repeat(count), *job[1:], blocks, blocks, *fields
+        try:
+            table = np.concatenate(words, dtype=np.int64).reshape(len(words) + 4, count)
+        except ValueError:  # some field is one number for all chunks
+            table = np.vstack(
+                [words[0].reshape(-1, count), *np.broadcast_arrays(*words[1:])], dtype=np.int64
+            )
+        if value_shifts is not None:
+            table[0] += value_shifts
+        launch = self._waiting.setdefault((self._stage, signature), _Launch())
+        launch.tables.append(table.T if wanted == len(blocks) else table.T[blocks > 0])
+        launch.shared_bytes = max(launch.shared_bytes, shared_bytes)
         self._in_use.append((job, output))
 
     def flush(self) -> None:
         """Launch everything that is waiting, with one upload for all the tables."""
-        if not self._tables:
+        if not self._waiting:
+            self._await_bytes()
             return
-        keys = sorted(self._tables, key=lambda key: key[0])
-        tables = [np.concatenate(self._tables[key]) for key in keys]
+        device, launches = self._device, sorted(self._waiting.items(), key=lambda item: item[0][0])
+        tables = [np.concatenate(launch.tables) for _, launch in launches]
         grids = [_assign_blocks(table) for table in tables]
-        texts = [codegen.source(signature) for _, signature in keys]
-        self._compile_in_parallel(texts)
-        uploaded = self._device.upload(np.concatenate(tables, axis=None))
-        address = self._device.address(uploaded)
-        for text, table, grid in zip(texts, tables, grids, strict=True):
-            kernel = self._device.resident(text, codegen.OPTIONS).kernel("decode")
-            kernel.launch(np.uint64(address), np.uint32(len(table)), grid=grid, block=codegen.BLOCK)
+        uploaded = device.upload(np.concatenate(tables, axis=None))
+        address = device.address(uploaded)
+        self._await_bytes()
+        for ((_, signature), launch), table, grid in zip(launches, tables, grids, strict=True):
+            text = codegen.source(signature)
+            if self._compile_all and not device.has_compiled(text, codegen.OPTIONS):
+                self._compile_all()
+                self._compile_all = None
+            kernel = device.resident(text, codegen.OPTIONS).kernel("decode")
+            arguments = np.uint64(address), np.uint32(len(table))
+            kernel.launch(
+                *arguments, grid=grid, block=signature.threads, shared=launch.shared_bytes
+            )
             address += table.nbytes
         self.launches += len(tables)
-        self._tables.clear()
+        self._waiting.clear()
         self._in_use.clear()
 
     def launch_serial(self, source_name: str, name: str, count: int, *arguments: object) -> None:
         """Launch `count` blocks of one thread now. The last parameter receives the faults."""
         kernel = self._device.resident(sources.load(source_name), codegen.OPTIONS).kernel(name)
+        self._await_bytes()
         kernel.launch(*arguments, np.uint64(self._fault_address), grid=count, block=1)
         self.launches += 1
 
     def raise_faults(self) -> None:
         """Wait for the launches so far, and report damage that they met."""
         faults = self._device.download(self._faults)
-        for column in np.flatnonzero(faults).tolist():
+        for column in faults.nonzero()[0].tolist():
             problems = enumerate(codegen.FAULTS.values())
             found = "; ".join(text for bit, text in problems if faults[column] >> bit & 1)
             name = self._column_names[column]
             raise FileError(f"{self._path}, column {name!r}: its data is damaged: {found}")
 
+    def _await_bytes(self) -> None:
+        if self.awaited:
+            with naming(self._path):  # a wave can have several columns
+                self.awaited.finish()
+            self.awaited = None
+
     @property
     def _fault_address(self) -> int:
         return self._device.address(self._faults) + 4 * self.column
 
-    def _compile_in_parallel(self, texts: Sequence[str]) -> None:
-        missing = {text for text in texts if not self._device.has_compiled(text, codegen.OPTIONS)}
-        if len(missing) > 1:
-            with (
-                stopwatch.stage("compile"),
-                ThreadPoolExecutor(usable_cores(), "tailrace-compile") as threads,
-            ):
-                list(
-                    threads.map(lambda text: self._device.resident(text, codegen.OPTIONS), missing)
-                )
-
 
 def _assign_blocks(table: Ints) -> int:
-    slots = table[:, _ROW] % _WARP + table[:, _TAKE]
-    blocks = -(-slots // (codegen.TILE * codegen.TILES_PER_BLOCK))
-    table[:, _FIRST_BLOCK] = starts_of(blocks)
-    return int(blocks.sum())
+    ends = table[:, _BLOCKS].cumsum()
+    table[:, _FIRST_BLOCK] = ends - table[:, _BLOCKS]
+    return int(ends[-1])

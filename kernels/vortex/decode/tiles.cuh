@@ -1,23 +1,24 @@
-// The loop that every generated kernel shares, and the one that writes fixed-width values.
+// The loops that generated kernels share, and the writer of fixed-width values.
 //
-// A launch covers all chunks of one shape, through a table with an entry per chunk. A block takes
-// TILES_PER_BLOCK tiles of one entry. Tiles start on a multiple of 32 output rows, so that a warp's
-// ballot is one word of a bitmap. A thread's rows are BLOCK apart: bit-packed values 128 apart lie in
-// the same lane, so most of the index arithmetic is shared between them.
+// A launch covers all chunks of one shape, through a table with an entry per chunk. A block takes one
+// stretch of a chunk, a tile at a time. Both are aligned within the chunk, and a thread's rows are
+// BLOCK apart, so the compiler can see that they lie in one lane of one bit-packed block.
 #pragma once
 #include "vortex/encodings/item.cuh"
 
 struct Destination {
   void* values;
-  u32* validity;        // null if the column has none
-  const void* offsets;  // finished offsets, when `values` are strings' bytes or lists' elements
+  u32* validity;  // null if the column has none
+  void* offsets;  // of strings or lists
   i64 offset_width;
   Faults* faults;
   i64 skip, take, row;
-  i64 first_block;
+  i64 blocks, first_block;
+
+  __device__ u32 block() const { return blockIdx.x - first_block; }
 
   __device__ u64 offset(u64 at) const {
-    return offset_width == 4 ? static_cast<const u32*>(offsets)[at] : static_cast<const u64*>(offsets)[at];
+    return offset_width == 4 ? load(static_cast<u32*>(offsets) + at) : load(static_cast<u64*>(offsets) + at);
   }
 };
 
@@ -27,14 +28,9 @@ struct Entry {
   Shape shape;
 };
 
-// Slot s, from `begin` to `end`, is row `out_row + s` of the column and `chunk_row + s` of the chunk.
-struct Tile {
-  u64 out_row;
-  u32 chunk_row, begin, end;
-};
-
+// Calls `body(shape, destination, faults)` for this block's entry.
 template <typename Shape, typename Body>
-__device__ inline void for_each_tile(const Entry<Shape>* entries, u32 count, Body body) {
+__device__ inline void with_entry(const Entry<Shape>* entries, u32 count, Body body) {
   u32 index = 0;
   for (u32 end = count; end - index > 1;) {
     const u32 middle = (index + end) / 2;
@@ -42,71 +38,105 @@ __device__ inline void for_each_tile(const Entry<Shape>* entries, u32 count, Bod
     else end = middle;
   }
   const Entry<Shape> entry = entries[index];
-  const Destination& to = entry.to;
-  const u32 lead = to.row % WARP, slots = lead + to.take, block = blockIdx.x - to.first_block;
-  constexpr u32 STRETCH = TILE * TILES_PER_BLOCK;
-
   Faults faults = 0;
-  entry.shape.check(block * BLOCK + threadIdx.x, (slots + STRETCH - 1) / STRETCH * BLOCK, faults);
-#pragma unroll 1
-  for (u32 at = block * STRETCH; at < least(slots, (block + 1) * STRETCH); at += TILE) {
-    const Tile tile{u64(to.row - lead + at), u32(to.skip) - lead + at, at ? 0 : lead, least(slots - at, TILE)};
-    entry.shape.enter_tile(tile.chunk_row + tile.begin, tile.end - tile.begin, faults);
-    body(entry.shape.tree, to, tile, faults);
-  }
-  if (faults) atomicOr(to.faults, faults);
+  entry.shape.check(entry.to.block() * blockDim.x + threadIdx.x, entry.to.blocks * blockDim.x, faults);
+  body(entry.shape, entry.to, faults);
+  if (faults) atomicOr(entry.to.faults, faults);
 }
 
+// Slot s, from `begin` to `end`, is row `out_row + s` of the column and `chunk_row(s)` of the chunk.
+struct Tile {
+  u64 out_row;
+  u32 number, begin, end;
+
+  __device__ u32 chunk_row(u32 slot) const { return number * TILE | slot % TILE; }
+  __device__ bool is_whole() const { return end - begin == TILE; }
+};
+
+template <typename Shape, typename Body>
+__device__ inline void for_each_tile(const Shape& shape, const Destination& to, Faults& faults, Body body) {
+  const u32 skip = to.skip, origin = (skip / STRETCH + to.block()) * STRETCH;
+  const u32 begin = greatest(origin, skip), end = least(origin + STRETCH, skip + u32(to.take));
+  shape.enter_stretch(begin, end - begin, faults);
+#pragma unroll 1
+  for (u32 number = begin / TILE; number * TILE < end; ++number) {
+    const u32 at = number * TILE;
+    const Tile tile{u64(to.row - skip + at), number, greatest(at, begin) - at, least(end - at, TILE)};
+    shape.enter_tile(at + tile.begin, tile.end - tile.begin, faults);
+    body(tile);
+  }
+}
+
+// Every thread calls `visit(slot, item, is_inside)` for each of its slots. Those outside are null.
+template <typename Tree, typename Visit>
+__device__ inline void for_each_slot(const Tree& tree, Tile tile, Faults& faults, Visit visit) {
+  using Value = decltype(tree.get(0, faults));
+  const u32 thread = threadIdx.x % BLOCK;
+  if (tile.is_whole()) {
+    Value items[TILE / BLOCK];
+#pragma unroll
+    for (u32 k = 0; k < TILE / BLOCK; ++k) items[k] = tree.get(tile.chunk_row(k * BLOCK | thread), faults);
+#pragma unroll
+    for (u32 k = 0; k < TILE / BLOCK; ++k) visit(k * BLOCK + thread, items[k], true);
+    return;
+  }
+#pragma unroll 1
+  for (u32 slot = thread; slot < TILE; slot += BLOCK) {
+    const bool is_inside = tile.begin <= slot && slot < tile.end;
+    visit(slot, is_inside ? tree.get(tile.chunk_row(slot), faults) : Value{}, is_inside);
+  }
+}
+
+// The intrinsic tells the compiler that the memory is global.
 template <typename T>
 __device__ inline void store(T* at, T value) {
   if constexpr (sizeof(T) <= 8) {
-    *at = value;
+    __stwb(at, value);
   } else {
-    struct alignas(16) Pair { u64 low, high; };
-    for (u32 k = 0; k < sizeof(T) / 16; ++k) {
-      reinterpret_cast<Pair*>(at)[k] = {value.words[2 * k], value.words[2 * k + 1]};
+    const u64* words = value.words;
+    for (u32 k = 0; k < sizeof(T) / 16; ++k, words += 2) {
+      __stwb(reinterpret_cast<uint4*>(at) + k, make_uint4(words[0], words[0] >> 32, words[1], words[1] >> 32));
     }
   }
 }
 
-// Bitmaps start cleared, because two chunks can share the word at a tile's edge.
-template <bool WHOLE>
-__device__ inline void store_bit(u32* bitmap, u64 row, bool bit) {
-  const u32 word = __ballot_sync(WHOLE_WARP, bit);
-  if (threadIdx.x % WARP) return;
-  if (WHOLE) bitmap[row / WARP] = word;
-  else if (word) atomicOr(bitmap + row / WARP, word);
-}
+// Collects a thread's bits of one tile, so that each of a warp's words is stored by one lane.
+struct TileBits {
+  u32 word = 0;
 
-// A null is stored as zero, so that the bytes do not depend on how the tree was split into kernels.
-template <bool WHOLE, typename T>
-__device__ inline void store_item(const Destination& to, u64 row, Item<T> item, bool inside) {
-  if constexpr (SAME<T, bool>) store_bit<WHOLE>(static_cast<u32*>(to.values), row, item.valid && item.value);
-  else if (inside) store(static_cast<T*>(to.values) + row, item.valid ? item.value : T{});
-  if (to.validity) store_bit<WHOLE>(to.validity, row, item.valid);
-}
+  __device__ void add(u32 slot, bool bit) {
+    const u32 ballot = __ballot_sync(WHOLE_WARP, bit);
+    if (slot / BLOCK == threadIdx.x % WARP) word = ballot;
+  }
 
-template <typename Shape>
-__device__ inline void write_values(const Entry<Shape>* entries, u32 count) {
-  for_each_tile(entries, count, [](const auto& tree, const Destination& to, Tile tile, Faults& faults) {
-    using Value = decltype(tree.get(0, faults));
-    if (tile.end - tile.begin == TILE) {
-      Value items[TILE / BLOCK];
-#pragma unroll
-      for (u32 k = 0; k < TILE / BLOCK; ++k) {
-        items[k] = tree.get(tile.chunk_row + threadIdx.x + k * BLOCK, faults);
-      }
-#pragma unroll
-      for (u32 k = 0; k < TILE / BLOCK; ++k) {
-        store_item<true>(to, tile.out_row + threadIdx.x + k * BLOCK, items[k], true);
-      }
+  // Bitmaps start cleared, because two tiles can share a word.
+  __device__ void store(u32* bitmap, Tile tile) const {
+    if (!word) return;
+    const u64 row = tile.out_row + threadIdx.x % WARP * BLOCK + threadIdx.x / WARP * WARP;
+    const u32 shift = row % WARP;
+    if (!shift && tile.is_whole()) {
+      bitmap[row / WARP] = word;
       return;
     }
-#pragma unroll 1
-    for (u32 slot = threadIdx.x; slot - threadIdx.x % WARP < tile.end; slot += BLOCK) {
-      const bool inside = tile.begin <= slot && slot < tile.end;
-      const Value item = inside ? tree.get(tile.chunk_row + slot, faults) : Value{};
-      store_item<false>(to, tile.out_row + slot, item, inside);
-    }
+    const u64 spread = u64(word) << shift;
+    if (u32(spread)) atomicOr(bitmap + row / WARP, u32(spread));
+    if (spread >> WARP) atomicOr(bitmap + (row + WARP) / WARP, u32(spread >> WARP));
+  }
+};
+
+// A null is stored as zero, so that the bytes do not depend on how the tree was split into kernels.
+template <typename Shape>
+__device__ inline void write_values(const Shape& shape, const Destination& to, Faults& faults) {
+  for_each_tile(shape, to, faults, [&](Tile tile) {
+    using T = decltype(shape.tree.get(0, faults).value);
+    T* const out = static_cast<T*>(to.values) + tile.out_row;
+    TileBits valid, values;
+    for_each_slot(shape.tree, tile, faults, [&](u32 slot, Item<T> item, bool is_inside) {
+      if constexpr (SAME<T, bool>) values.add(slot, item.valid && item.value);
+      else if (is_inside) store(out + slot, item.valid ? item.value : T{});
+      if (to.validity) valid.add(slot, item.valid);
+    });
+    values.store(static_cast<u32*>(to.values), tile);
+    valid.store(to.validity, tile);
   });
 }

@@ -9,6 +9,7 @@ from tailrace.kernels.vortex.encodings import (
     plain,
     selecting,
     strings,
+    tokens,
     zstd,
 )
 from tailrace.kernels.vortex.encodings.node import Node
@@ -31,13 +32,13 @@ ENCODINGS: dict[str, type[Node] | str] = {
     "vortex.dict": selecting.Dict,
     "vortex.ext": plain.Wrapper,
     "vortex.fixed_size_list": nested.FixedList,
-    "vortex.fsst": strings.Fsst,
+    "vortex.fsst": tokens.Fsst,
     "vortex.list": nested.List,
     "vortex.listview": nested.ListView,
     "vortex.map": plain.Wrapper,
     "vortex.masked": selecting.Masked,
     "vortex.null": plain.Nulls,
-    "vortex.onpair": strings.OnPair,
+    "vortex.onpair": tokens.OnPair,
     "vortex.pco": "Tailrace has no kernel for Pco, which only compact files use",
     "vortex.primitive": plain.Plain,
     "vortex.runend": selecting.RunEnd,

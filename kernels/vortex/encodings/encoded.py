@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,18 +10,10 @@ from numpy.typing import NDArray
 
 from tailrace.kernels.vortex.container import dtypes
 from tailrace.kernels.vortex.container.dtypes import DType, Kind
-from tailrace.kernels.vortex.container.flatbuffer import (
-    CHILD_COUNT,
-    FIRST_CHILD,
-    ID,
-    ITEM_COUNT,
-    ITEMS_AT,
-    METADATA_AT,
-    METADATA_SIZE,
-)
 from tailrace.kernels.vortex.container.protobuf import Messages
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.container.trailers import Trailers
+from tailrace.kernels.vortex.container.trees import METADATA_AT, METADATA_SIZE
 from tailrace.kernels.vortex.encodings.node import Node
 from tailrace.kernels.vortex.limits import (
     MAX_CHUNK_VALUES,
@@ -31,8 +21,10 @@ from tailrace.kernels.vortex.limits import (
     MAX_UNUSED_VALUES,
     Refused,
     Unsupported,
-    require,
+    holds,
 )
+
+_TOO_LONG = f"has more than {MAX_CHUNK_VALUES:,} values"
 
 
 class Split(Exception):
@@ -42,38 +34,50 @@ class Split(Exception):
         self.keys = keys
 
 
-@dataclass
 class Group:
     """Some chunks of one structure."""
 
-    encodings: Mapping[str, type[Node] | str]  # a class, or why the encoding has none
-    trailers: Trailers
-    roots: Ints
-    file_offsets: Ints
-    addresses: Ints  # of their segments on the device
+    def __init__(
+        self,
+        encoding: Callable[[str], type[Node] | str],
+        trailers: Trailers,
+        members: Ints,
+        addresses: Ints,
+    ) -> None:
+        """`encoding` gives a class, or why there is none. `addresses` are the members' segments'."""
+        self.encoding, self.trailers, self.members = encoding, trailers, members
+        self.ids = trailers.file.array_ids
+        self.nodes, self.buffers = trailers.tables(members)
+        self.first_tree: list[list[int]] = self.nodes[:, :, 0].tolist()
+        self.addresses = self.buffers[:, 0] + addresses  # by buffer by chunk
+        self.address_bits: list[int] = np.bitwise_or.reduce(self.addresses, 1).tolist()
 
 
 class Encoded:
+    """A small file has hundreds of nodes, and a NumPy call costs a microsecond; so they are few."""
+
+    _metadata: Messages | None = None
+    _length: Ints | None = None
+
     def __init__(self, group: Group, number: int = 0, depth: int = 0) -> None:
-        require(depth < MAX_DEPTH, f"its encodings are nested more than {MAX_DEPTH} deep")
-        self._group = group
-        self._depth = depth
-        self._rows = group.roots + number
-        first: list[int] = group.trailers.nodes[self._rows[0]].tolist()
-        ids = group.trailers.file.array_ids
-        require(first[ID] < len(ids), "an array has an id that the footer does not list")
-        self.name = ids[first[ID]]
-        self.child_count = first[CHILD_COUNT]
-        self.buffer_count = first[ITEM_COUNT]
-        self._first_child = first[FIRST_CHILD]
+        if depth >= MAX_DEPTH:
+            raise Refused(f"its encodings are nested more than {MAX_DEPTH} deep")
+        self._group, self._number, self._depth = group, number, depth
+        identity, _, _, _, self._first_child, self.child_count, *buffers = group.first_tree[number]
+        self._first_buffer, self.buffer_count = buffers
+        if identity >= len(group.ids):
+            raise Refused("an array has an id that the footer does not list")
+        self.name = group.ids[identity]
 
     def __str__(self) -> str:
         children = ", ".join(str(self.raw_child(k)) for k in range(self.child_count))
         return self.name.partition(".")[2] + (f"({children})" if children else "")
 
-    def parse(self, dtype: DType, length: Ints) -> Node:
-        self.require(length <= MAX_CHUNK_VALUES, f"has more than {MAX_CHUNK_VALUES:,} values")
-        encoding = self._group.encodings.get(self.name, "Tailrace has no kernel for this encoding")
+    def parse(self, dtype: DType, length: Ints, is_checked: bool = False) -> Node:
+        if not is_checked:
+            self.require(length <= MAX_CHUNK_VALUES, _TOO_LONG)
+        self._length = length
+        encoding = self._group.encoding(self.name)
         if isinstance(encoding, str):
             raise Unsupported(self.name, encoding)
         node = encoding.parse(self, dtype, length)
@@ -81,22 +85,24 @@ class Encoded:
         return node
 
     def require(self, condition: bool | np.bool_ | NDArray[np.bool_], problem: str) -> None:
-        if not (condition.all() if isinstance(condition, np.ndarray) else condition):
+        if condition is not True and not holds(condition):
             raise Refused(f"a {self.name} array {problem}")
 
     def expect(self, dtype: DType, *kinds: Kind) -> None:
         if dtype.kind not in kinds:
             raise Refused(f"a {self.name} array cannot hold {dtype.arrow}")
 
-    @functools.cached_property
+    @property
     def metadata(self) -> Messages:
-        trailers = self._group.trailers
-        starts, sizes = (trailers.nodes[self._rows, key] for key in (METADATA_AT, METADATA_SIZE))
-        return Messages(trailers.data, starts, sizes)
+        if self._metadata is None:
+            nodes, number = self._group.nodes, self._number
+            starts, sizes = nodes[number, METADATA_AT], nodes[number, METADATA_SIZE]
+            self._metadata = Messages(self._group.trailers.data, starts, sizes)
+        return self._metadata
 
     def same(self, values: NDArray[Any]) -> int:
         """A value that shapes the kernel, and so must be one for the whole group."""
-        if len(values) > 1 and (values != values[0]).any():
+        if len(values) > 1 and values.tobytes() != values[:1].tobytes() * len(values):
             raise Split(values)
         return int(values[0])
 
@@ -108,7 +114,9 @@ class Encoded:
     def side_count(self, tag: int, length: Ints) -> Ints:
         """The size of a child that the rows select from, such as a dictionary."""
         count = self.metadata.count(tag)
-        self.require(count <= length + MAX_UNUSED_VALUES, "claims far more values than it has rows")
+        if self.metadata.largest(tag) > MAX_UNUSED_VALUES:
+            problem = "claims far more values than it has rows"
+            self.require(count <= length + MAX_UNUSED_VALUES, problem)
         return count
 
     def raw_child(self, index: int) -> Encoded:
@@ -116,7 +124,7 @@ class Encoded:
         return Encoded(self._group, self._first_child + index, self._depth + 1)
 
     def child(self, index: int, dtype: DType, length: Ints) -> Node:
-        return self.raw_child(index).parse(dtype, length)
+        return self.raw_child(index).parse(dtype, length, length is self._length)
 
     def integers(self, index: int, tag: int, length: Ints) -> Node:
         """A child whose type is in the metadata's field `tag`."""
@@ -133,28 +141,31 @@ class Encoded:
         return self.child(0 if first else other_children, dtypes.BOOL, length)
 
     def buffer_size(self, index: int) -> Ints:
-        return self._buffer(index)[1]
+        sizes: Ints = self._group.buffers[self._buffer_row(index), 1]
+        return sizes
 
-    def buffer(self, index: int, needed: Ints | int = 0, alignment: int = 1) -> Ints:
+    def buffer(self, index: int, needed: Ints | None = None, alignment: int = 1) -> Ints:
         """A buffer's address on the device, once it is known to hold `needed` aligned bytes."""
-        offset, size = self._buffer(index)
-        self.require(size >= needed, "has a buffer that is too short for its values")
-        address = self._group.addresses + offset
-        if alignment > 1:
-            misalignment = address & (alignment - 1)
-            self.require(misalignment * size == 0, "has a misaligned buffer")
-            address -= misalignment
+        group, row = self._group, self._buffer_row(index)
+        address: Ints = group.addresses[row]
+        if needed is not None:
+            is_enough = group.buffers[row, 1] >= needed
+            self.require(is_enough, "has a buffer that is too short for its values")
+        if group.address_bits[row] % alignment:
+            misalignment = address % alignment
+            self.require(misalignment * group.buffers[row, 1] == 0, "has a misaligned buffer")
+            return address - misalignment
         return address
 
     def buffer_messages(self, index: int) -> tuple[Messages, Ints]:
         """A buffer's protobuf message, and what turns a position in it into a device address."""
-        offset, size = self._buffer(index)
-        source = self._group.trailers.file.source
-        data, starts = source.gather(self._group.file_offsets + offset, size)
-        return Messages(data, starts, size), self._group.addresses + offset - starts
+        group, row = self._group, self._buffer_row(index)
+        offsets = group.trailers.offsets[group.members] + group.buffers[row, 0]
+        sizes = group.buffers[row, 1]
+        data, ends = group.trailers.file.source.gather(offsets, sizes)
+        starts = ends - sizes
+        return Messages(data, starts, sizes), group.addresses[row] - starts
 
-    def _buffer(self, index: int) -> tuple[Ints, Ints]:
+    def _buffer_row(self, index: int) -> int:
         self.require(0 <= index < self.buffer_count, "lacks a buffer")
-        trailers = self._group.trailers
-        rows = trailers.nodes[self._rows, ITEMS_AT] + index
-        return trailers.buffers[rows, 0], trailers.buffers[rows, 1]
+        return self._first_buffer + index

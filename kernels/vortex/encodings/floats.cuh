@@ -21,17 +21,18 @@ struct Alp {
   }
 };
 
-// A dictionary of up to eight 16-bit values, held in two words.
+// A dictionary of up to eight 16-bit values, as a word of their low bytes and one of their high bytes.
 template <typename T, typename Codes>
 struct TinyDict {
   i64 length;
-  u64 size, first_four, last_four;
+  u64 size, low, high;
   Codes codes;
 
   __device__ Item<T> get(u32 i, Faults& faults) const {
     const auto code = codes.get(i, faults);
-    if (code.valid && code.value >= size) faults |= BAD_CODE;
-    return {T(u16((code.value & 4 ? last_four : first_four) >> 16 * (code.value & 3))), code.valid};
+    if (code.valid && code.value >= u32(size)) faults |= BAD_CODE;
+    const auto byte_of = [&](u64 word) { return __byte_perm(word, word >> 32, code.value); };
+    return {T(u16(__byte_perm(byte_of(low), byte_of(high), 0x40))), code.valid};
   }
 };
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tailrace.kernels.vortex.container import dtypes, protobuf
+from tailrace.kernels.vortex.container import dtypes
 from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.encodings.encoded import Encoded
@@ -55,15 +55,20 @@ class AlpRd(Node):
         _expect_wide_float(encoded, dtype)
         right_width = encoded.metadata.count(1, most=8 * dtype.width - 1)
         size = encoded.metadata.count(2, most=_TINY_DICT_SIZE)
-        entries = np.zeros((len(length), _TINY_DICT_SIZE), "<u2")
-        for chunk, contents in enumerate(encoded.metadata.contents(3)):
-            values = protobuf.packed(contents)[: size[chunk]]
-            is_sound = len(values) == size[chunk] and max(values, default=0) < 1 << 16
-            encoded.require(is_sound, "has a bad dictionary")
-            entries[chunk, : len(values)] = values
+        entries = _tiny_dictionaries(encoded, size)
         codes = encoded.integers(0, 4, length)
-        lookup = TinyDict(codes.dtype, length, [size, *entries.view("<i8").T], codes=codes)
+        low, high = (half.astype(np.uint8).view("<i8")[:, 0] for half in (entries, entries >> 8))
+        lookup = TinyDict(codes.dtype, length, [size, low, high], codes=codes)
         left, children = patched(lookup, encoded, 5, 2)
         encoded.expect_children(children)
         right = encoded.child(1, dtypes.integer(dtype.width), length)
         return cls(dtype, length, [right_width], left=left, right=right)
+
+
+def _tiny_dictionaries(encoded: Encoded, size: Ints) -> Ints:
+    """Each chunk's entries, and zeros after them."""
+    values, count = encoded.metadata.packed(3, _TINY_DICT_SIZE)
+    values *= np.arange(_TINY_DICT_SIZE) < size[:, None]
+    encoded.require(count >= size, "has a bad dictionary")
+    encoded.require(values >> 16 == 0, "has a bad dictionary")
+    return values

@@ -14,23 +14,40 @@ struct FastLanes {
   __device__ static u32 start(u32 lane) { return 64 * (lane % 16) + 8 * order(lane / 16); }
 };
 
-template <typename T>
+// IS_NARROW says that 64-bit values are packed to at most 32 bits.
+template <typename T, bool IS_NARROW, int SLOT>
 struct BitPacked {
   i64 length;
   const T* words;
-  i64 width, offset;
+  i64 width;
+
+  __device__ void enter_stretch(u32 first_row, u32 count, Faults&) const {
+#if defined(__CUDA_ARCH__) && !defined(NO_PREFETCH)
+    const u32 bits = width, lines = ((first_row + count - 1) / 1024 - first_row / 1024 + 1) * bits;
+    const u8* first = reinterpret_cast<const u8*>(words) + u64(first_row / 1024 * bits) * 128;
+    for (u32 line = threadIdx.x; line < lines; line += BLOCK) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(first + 128 * line));
+    }
+#endif
+  }
 
   __device__ Item<T> get(u32 i, Faults&) const {
     using Order = FastLanes<T>;
-    const u32 position = i + u32(offset), bits = width;
-    const u32 bit = Order::row(position) * bits, shift = bit % Order::BITS;
-    const u32 word = (position / 1024 * bits + bit / Order::BITS) * Order::LANES + Order::lane(position);
-    // Both loads always happen, so that a thread's loads can all be in flight together.
-    const T low = load(words + word);
-    const T high = load(words + (shift + bits > Order::BITS ? word + Order::LANES : word));
+    const u32 bits = width, bit = Order::row(i) * bits;
+    const T* word = words + ((i / 1024 * bits + bit / Order::BITS) * Order::LANES + Order::lane(i));
+    // The lane's next word may lie just past the buffer, but is then masked away.
+    const T low = load(word), *next = word + Order::LANES;
     const u64 mask = bits < 64 ? (1ull << bits) - 1 : ~0ull;
-    if constexpr (sizeof(T) == 8) return {(low >> shift | high << 1 << (63 - shift)) & mask, true};
-    else return {T(T((u64(high) << Order::BITS | low) >> shift) & T(mask)), true};
+    if constexpr (sizeof(T) < 4) {
+      return {T((u32(load(next)) << Order::BITS | low) >> bit % Order::BITS & u32(mask)), true};
+    } else if constexpr (sizeof(T) == 4) {
+      return {__funnelshift_r(low, load(next), bit) & u32(mask), true};
+    } else if constexpr (IS_NARROW) {
+      const u32 middle = low >> 32, high = load(reinterpret_cast<const u32*>(next));
+      return {__funnelshift_r(bit & 32 ? middle : u32(low), bit & 32 ? high : middle, bit) & u32(mask), true};
+    } else {
+      return {(low >> bit % 64 | load(next) << 1 << (63 - bit % 64)) & mask, true};
+    }
   }
 };
 

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.encodings.encoded import Encoded
 from tailrace.kernels.vortex.encodings.node import Node
 from tailrace.kernels.vortex.encodings.scalars import integer_bits
-from tailrace.kernels.vortex.encodings.selecting import masked, patched
+from tailrace.kernels.vortex.encodings.selecting import masked, patched, sliced
 
 _BLOCK_VALUES = 1024
+# Arrays, because NumPy takes as long to convert a Python integer as to add.
+_LAST_IN_BLOCK, _WHOLE_BLOCKS, _BYTE_BITS = map(np.array, (1023, -1024, 8))
 
 
 class BitPacked(Node):
+    is_slow_at_random = True
+    prepares = "enter_stretch"
+
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.INTEGER)
         width = encoded.metadata.count(1, most=8 * dtype.width)
         offset = encoded.metadata.count(2, most=_BLOCK_VALUES - 1)
-        blocks = -(-(offset + length) // _BLOCK_VALUES)
-        words = encoded.buffer(0, blocks * width * (_BLOCK_VALUES // 8), dtype.width)
-        node, children = patched(cls(dtype, length, [words, width, offset]), encoded, 3, 0)
+        padded = (offset + length + _LAST_IN_BLOCK) & _WHOLE_BLOCKS
+        words = encoded.buffer(0, padded * width // _BYTE_BITS, dtype.width)
+        is_narrow = dtype.width == 8 and encoded.metadata.largest(1) <= 32
+        unpacked = sliced(cls(dtype, length, [words, width], [is_narrow]), offset, length)
+        node, children = patched(unpacked, encoded, 3, 0)
         return masked(node, encoded.validity(children, length))
 
 
@@ -53,8 +62,7 @@ class Sequence(Node):
 
 
 class Delta(Node):
-    uses_tile = True
-    needs_tile = True
+    prepares = "enter_tile"
 
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:

@@ -29,7 +29,7 @@ struct Span {
 template <typename A, typename B> constexpr bool SAME = false;
 template <typename A> constexpr bool SAME<A, A> = true;
 
-// A node that is read at the tile's rows has a slot of shared memory; the others have this.
+// A node that is read at the block's own rows has a slot of shared memory; the others have this.
 constexpr int NO_SLOT = -1;
 
 template <typename T>

@@ -1,17 +1,17 @@
 """A node: one step of decoding, for all chunks of a shape at once.
 
 Each subclass has a C++ struct template of the same name in the `.cuh` file beside it. The template
-takes the value type, `flags`, a slot if `uses_tile`, then the children's types. The struct's
+takes the value type, `flags`, a slot if it `prepares`, then the children's types. The struct's
 members are `length`, `fields` and the children, in that order. A field is an array with one 64-bit
 entry per chunk; whatever is not a field is compiled into the kernel.
 """
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -23,18 +23,27 @@ if TYPE_CHECKING:
     from tailrace.kernels.vortex.decode.decoder import Decoder
     from tailrace.kernels.vortex.encodings.encoded import Encoded
 
+STRETCH = 8192  # the rows of a chunk that one block decodes
+
 
 class Node:
-    # Children that are read at the node's own row (plus the field `row_shift`), not at random.
+    # Children that are read at the node's own row, not at random.
     row_aligned: ClassVar[tuple[str, ...]] = ()
-    row_shift: ClassVar[str | None] = None
     # Children whose values pass through unchanged; such a node works for every type.
     selects_from: ClassVar[tuple[str, ...]] = ()
-    # It has `enter_tile` to prepare shared memory; with `needs_tile` it cannot be read otherwise.
-    uses_tile: ClassVar[bool] = False
-    needs_tile: ClassVar[bool] = False
+    # Its method that prepares shared memory. One with `enter_tile` cannot be read at random.
+    prepares: ClassVar[Literal["enter_stretch", "enter_tile"] | None] = None
+    # The child in which rows look their values up.
+    looks_up: ClassVar[str | None] = None
+    is_slow_at_random: ClassVar[bool] = False
+    # No other node can read it.
+    stands_alone: ClassVar[bool] = False
     # It has `check` to validate the whole chunk.
     checks: ClassVar[bool] = False
+
+    encoding: str | None = None  # set on the topmost node of each of the file's arrays
+    makes_nulls = False
+    memory: object = None  # what the fields point into, if not the file's bytes
 
     def __init__(
         self,
@@ -49,9 +58,6 @@ class Node:
         self.fields = tuple(fields)
         self.flags = tuple(flags)
         self.children = children
-        self.encoding: str | None = None  # set on the topmost node of each of the file's arrays
-        self.makes_nulls = False
-        self.memory: object = None  # what the fields point into, if not the file's bytes
 
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
@@ -60,19 +66,21 @@ class Node:
 
     @property
     def may_be_null(self) -> bool:
-        return self.makes_nulls or any(child.may_be_null for child in self.children.values())
+        return any([node.makes_nulls for node in self.walk()])  # noqa: C419 - a list is faster
 
     @property
     def shared_bytes(self) -> int:
         return 0
 
-    def walk(self) -> Iterator[Node]:
-        yield self
-        for child in self.children.values():
-            yield from child.walk()
+    def walk(self) -> list[Node]:
+        nodes: list[Node] = [self]
+        for node in nodes:
+            nodes += node.children.values()
+        return nodes
 
     def replacing(self, children: Mapping[str, Node]) -> Self:
-        node = copy.copy(self)
+        node = object.__new__(type(self))
+        vars(node).update(vars(self))
         node.children = {**self.children, **children}
         return node
 
@@ -109,7 +117,21 @@ class Plan:
 
 
 def starts_of(lengths: Ints) -> Ints:
-    return np.cumsum(lengths) - lengths
+    starts: Ints = lengths.cumsum() - lengths
+    return starts
+
+
+def in_row_order(jobs: Sequence[Job], sizes: Sequence[Ints]) -> tuple[list[Ints], int]:
+    """Lay something of each chunk of each job end to end. Returns the starts, and the total."""
+    if not jobs:
+        return [], 0
+    order = np.concatenate([job.out_row for job in jobs]).argsort()
+    starts = np.concatenate(sizes)
+    ordered = starts[order]
+    ends = ordered.cumsum()
+    starts[order] = ends - ordered
+    bounds = itertools.pairwise(itertools.accumulate(map(len, sizes), initial=0))
+    return [starts[a:b] for a, b in bounds], int(ends[-1])
 
 
 def one_chunk(length: int) -> Ints:

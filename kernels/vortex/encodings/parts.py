@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 
-import numpy as np
 import pyarrow as pa
 
-from tailrace.kernels.vortex.container import dtypes, protobuf
+from tailrace.kernels.vortex.container import dtypes
 from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.encodings.encoded import Encoded
 from tailrace.kernels.vortex.encodings.integers import Resize
 from tailrace.kernels.vortex.encodings.node import Node
 from tailrace.kernels.vortex.encodings.plain import Plain
+from tailrace.kernels.vortex.limits import holds
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _U64_PTYPE = 3
@@ -34,10 +34,10 @@ class DecimalParts(Node):
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.DECIMAL)
         encoded.require(encoded.child_count <= 4, "has more than 256 bits")
-        if encoded.child_count > 1 or np.any(encoded.metadata.size(2)):
-            expected = [_U64_PTYPE] * (encoded.child_count - 1)
-            listed = map(protobuf.packed, set(encoded.metadata.contents(2)))
-            encoded.require(all(p == expected for p in listed), "has parts other than 64-bit ones")
+        if encoded.child_count > 1 or encoded.metadata.largest(2):
+            ptypes, counts = encoded.metadata.packed(2, max(encoded.child_count - 1, 0))
+            are_wide = holds(counts == ptypes.shape[1]) and holds(ptypes == _U64_PTYPE)
+            encoded.require(are_wide, "has parts other than 64-bit ones")
         node = Resize.to(dtype, encoded.integers(0, 1, length))
         for index in range(1, encoded.child_count):
             node = cls(

@@ -14,11 +14,9 @@ template <typename T>
 struct Bits {
   i64 length;
   const u8* bytes;
-  i64 offset;  // under 8
 
   __device__ Item<bool> get(u32 i, Faults&) const {
-    const u32 bit = i + u32(offset);
-    return {bool(load(bytes + bit / 8) >> bit % 8 & 1), true};
+    return {bool(load(bytes + i / 8) >> i % 8 & 1), true};
   }
 };
 

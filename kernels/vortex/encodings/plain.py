@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from tailrace.kernels.vortex.container import dtypes
 from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.encodings.encoded import Encoded
 from tailrace.kernels.vortex.encodings.node import Deferred, Node, Plan
-from tailrace.kernels.vortex.encodings.selecting import masked
+from tailrace.kernels.vortex.encodings.selecting import masked, sliced
 
 if TYPE_CHECKING:
     from tailrace.kernels.vortex.decode.decoder import Decoder
@@ -32,7 +33,11 @@ class Bits(Node):
         encoded.expect(dtype, Kind.BOOL)
         offset = encoded.metadata.count(1, most=7)
         bits = encoded.buffer(0, (offset + length + 7) // 8)
-        return masked(cls(dtype, length, [bits, offset]), encoded.validity(0, length))
+        return masked(cls.at(bits, offset, length), encoded.validity(0, length))
+
+    @classmethod
+    def at(cls, address: Ints | int, offset: Ints, length: Ints) -> Node:
+        return sliced(cls(dtypes.BOOL, length, [address]), offset, length)
 
 
 class ByteBool(Node):

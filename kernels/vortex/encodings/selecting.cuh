@@ -18,7 +18,30 @@ struct Masked {
   }
 };
 
-template <typename T, typename Codes, typename Values>
+template <typename T, typename Values>
+struct Sliced {
+  i64 length, offset;
+  Values values;
+
+  __device__ Item<T> get(u32 i, Faults& faults) const { return values.get(i + u32(offset), faults); }
+};
+
+// A value if it is wanted, else a null. A branch here would make a thread's rows wait for each
+// other's loads, so when every chunk HAS_VALUES, the first stands in for an unwanted one.
+template <bool HAS_VALUES, typename Values>
+__device__ inline auto pick(const Values& values, u32 index, bool is_wanted, Faults& faults) {
+  using Value = decltype(values.get(0, faults));
+  if constexpr (!HAS_VALUES) {
+    return is_wanted ? values.get(index, faults) : Value{};
+  } else {
+    Faults of_value = 0;
+    const Value item = values.get(is_wanted ? index : 0, of_value);
+    if (is_wanted) faults |= of_value;
+    return is_wanted ? item : Value{};
+  }
+}
+
+template <typename T, bool HAS_VALUES, typename Codes, typename Values>
 struct Dict {
   i64 length;
   Codes codes;
@@ -26,10 +49,9 @@ struct Dict {
 
   __device__ Item<T> get(u32 i, Faults& faults) const {
     const auto code = codes.get(i, faults);
-    if (!code.valid) return {};
-    if (u64(code.value) < u64(values.length)) return values.get(code.value, faults);
-    faults |= BAD_CODE;
-    return {};
+    const bool is_known = code.value < u32(values.length);
+    if (code.valid && !is_known) faults |= BAD_CODE;
+    return pick<HAS_VALUES>(values, code.value, code.valid && is_known, faults);
   }
 };
 
@@ -40,38 +62,45 @@ struct Rank {
 
 // Strictly ascending rows (plus `offset`): where patches go, or where runs end.
 //
-// Read at random it takes a binary search. For a tile, the block finds the tile's positions once and
+// Read at random it takes a binary search. A block finds its stretch's positions once and
 // marks them in a bitmap, so that a row's rank is a population count.
 template <typename T, bool ARE_ENDS, int SLOT, typename Values>
 struct Positions {
   i64 length, offset, rows;
   Values values;
 
-  struct Marks {
-    u32 first_row, bits[TILE / WARP], before[TILE / WARP];
+  struct alignas(8) Marks {
+    u32 bits, before;
   };
-  static_assert(TILE / WARP == WARP, "one warp scans the bitmap");
+  static constexpr u32 WORDS = STRETCH / WARP, WORDS_PER_THREAD = WORDS / BLOCK, AT_ONCE = 4;
+  static constexpr Faults FAULT = ARE_ENDS ? BAD_RUN_END : BAD_PATCH;
 
-  __device__ static Marks& marks() {
-    __shared__ Marks shared;
-    return shared;
+  __device__ static Marks& marks(u32 word) {
+    __shared__ Marks shared[WORDS];
+    return shared[word % WORDS];
   }
 
+  // A warp takes 31 positions at a time, after the one that precedes them.
   __device__ void check(u32 first, u32 stride, Faults& faults) const {
     const u64 end = offset + rows;
-    for (u32 j = first; j < length; j += stride) {
-      const u64 position = index_at(values, j, faults);
-      bool good = j == 0 ? ARE_ENDS || position >= u64(offset)
-                         : position > index_at(values, j - 1, faults);
-      if (j == length - 1) good &= ARE_ENDS ? position >= end : position < end;
-      if (!good) faults |= ARE_ENDS ? BAD_RUN_END : BAD_PATCH;
+    const u32 lane = first % WARP, count = length;
+#pragma unroll 4
+    for (u32 at = first / WARP * (WARP - 1); at < count; at += stride / WARP * (WARP - 1)) {
+      const u32 j = least(at + lane, count - 1);
+      const auto position = values.get(j, faults).value;
+      const auto previous = __shfl_up_sync(WHOLE_WARP, +position, 1);
+      if (lane && at + lane < count && position <= previous) faults |= FAULT;
+    }
+    if (first == 0 && count) {
+      const u64 low = index_at(values, 0, faults), high = index_at(values, count - 1, faults);
+      if (ARE_ENDS ? high < end : low < u64(offset) || high >= end) faults |= FAULT;
     }
   }
 
-  __device__ void enter_tile(u32 first_row, u32 count, Faults& faults) const {
-    Marks& tile = marks();
+  __device__ void enter_stretch(u32 first_row, u32 count, Faults& faults) const {
     const u64 low = first_row + offset;
-    if (threadIdx.x < WARP) tile.bits[threadIdx.x] = 0;
+    for (u32 word = threadIdx.x; word < WORDS; word += BLOCK) marks(word).bits = 0;
+    __syncthreads();
     u32 earlier = 0;  // each round narrows the search to one BLOCK-th
     for (u32 remaining = length; remaining;) {
       const u32 step = (remaining + BLOCK - 1) / BLOCK, reach = (threadIdx.x + 1) * step;
@@ -80,23 +109,31 @@ struct Positions {
       earlier += passed;
       remaining = least(step - 1, remaining - passed);
     }
-    for (u32 j = earlier + threadIdx.x, round = 0; round < TILE / BLOCK; j += BLOCK, ++round) {
-      const u64 row = j < length ? index_at(values, j, faults) - low : count;
-      if (row < count) atomicOr(tile.bits + row / WARP, 1u << row % WARP);
-      if (!__syncthreads_and(row < count)) break;
+    const u32 end = least(earlier + count, u32(length));
+    for (u32 j = earlier + threadIdx.x; j < end; j += AT_ONCE * BLOCK) {
+      u64 rows[AT_ONCE];
+#pragma unroll
+      for (u32 k = 0; k < AT_ONCE; ++k) rows[k] = j + k * BLOCK < end ? index_at(values, j + k * BLOCK, faults) - low : count;
+#pragma unroll
+      for (const u64 row : rows) {
+        const u32 at = first_row + u32(row);
+        if (row < count) atomicOr(&marks(at / WARP).bits, 1u << at % WARP);
+      }
+      if (rows[AT_ONCE - 1] >= count) break;
     }
-    if (threadIdx.x < WARP) {
-      const u32 marked = __popc(tile.bits[threadIdx.x]);
-      tile.before[threadIdx.x] = earlier + warp_inclusive_sum(marked) - marked;
-      if (threadIdx.x == 0) tile.first_row = first_row;
-    }
+    __syncthreads();
+    Marks* mine = &marks(threadIdx.x * WORDS_PER_THREAD);
+    u32 marked = 0, total;
+    for (u32 k = 0; k < WORDS_PER_THREAD; ++k) marked += __popc(mine[k].bits);
+    earlier += block_exclusive_sum<BLOCK>(marked, total);
+    for (u32 k = 0; k < WORDS_PER_THREAD; earlier += __popc(mine[k++].bits)) mine[k].before = earlier;
   }
 
   __device__ Rank rank(u32 i, Faults& faults) const {
     if constexpr (SLOT != NO_SLOT) {
-      const Marks& tile = marks();
-      const u32 row = i - tile.first_row, through = tile.bits[row / WARP] << (WARP - 1 - row % WARP);
-      return {tile.before[row / WARP] + __popc(through), bool(through >> (WARP - 1))};
+      const Marks word = marks(i / WARP);
+      const u32 through = word.bits << (WARP - 1 - i % WARP);
+      return {word.before + __popc(through), bool(through >> (WARP - 1))};
     } else {
       Rank found{0, false};
       for (u32 end = length; found.count < end;) {
@@ -110,7 +147,7 @@ struct Positions {
   }
 };
 
-template <typename T, typename Ends, typename Values>
+template <typename T, bool HAS_VALUES, typename Ends, typename Values>
 struct RunEnd {
   i64 length;
   Ends ends;
@@ -118,7 +155,9 @@ struct RunEnd {
 
   __device__ Item<T> get(u32 i, Faults& faults) const {
     const u32 run = ends.rank(i, faults).count;
-    if (run < values.length) return values.get(run, faults);
+    // `check` reports ends that stop short.
+    if constexpr (HAS_VALUES) return values.get(least(run, u32(values.length) - 1), faults);
+    if (run < u32(values.length)) return values.get(run, faults);
     faults |= BAD_RUN_END;
     return {};
   }
@@ -136,12 +175,9 @@ struct Patched {
     Faults of_base = 0;
     const Item<T> item = base.get(i, of_base);
     const Rank patch = rows.rank(i, faults);
-    if (!patch.is_hit) {
-      faults |= of_base;
-      return item;
-    }
-    const Item<T> replacement = values.get(patch.count - 1, faults);
-    return {replacement.value, OWN_VALIDITY ? replacement.valid : item.valid};
+    const Item<T> other = patch.is_hit ? values.get(patch.count - 1, faults) : item;
+    if (!patch.is_hit) faults |= of_base;
+    return {other.value, OWN_VALIDITY ? other.valid : item.valid};
   }
 };
 
@@ -154,8 +190,8 @@ struct Rle {
   Starts starts;
 
   __device__ Item<T> get(u32 i, Faults& faults) const {
-    const u32 row = i + u32(offset), block = row / 1024;
-    const auto index = indices.get(row, faults);
+    const u32 block = (i + u32(offset)) / 1024;
+    const auto index = indices.get(i, faults);
     if (!index.valid) return {};
     const u64 origin = index_at(starts, 0, faults), total = values.length;
     const u64 begin = index_at(starts, block, faults) - origin;

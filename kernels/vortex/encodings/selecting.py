@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.protobuf import Messages
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.encodings.encoded import Encoded
-from tailrace.kernels.vortex.encodings.node import Node
+from tailrace.kernels.vortex.encodings.node import STRETCH, Node
 
 
 class Masked(Node):
     row_aligned = ("values", "validity")
+    makes_nulls = True
     selects_from = ("values",)
 
     @classmethod
@@ -21,13 +24,27 @@ class Masked(Node):
 def masked(values: Node, validity: Node | None) -> Node:
     if validity is None:
         return values
-    node = Masked(values.dtype, values.length, values=values, validity=validity)
-    node.makes_nulls = True
-    return node
+    return Masked(values.dtype, values.length, values=values, validity=validity)
+
+
+class Sliced(Node):
+    """Rows of its child, from an offset on."""
+
+
+def sliced(values: Node, offset: Ints, length: Ints) -> Node:
+    """Writers leave no offsets, and kernels are faster for knowing it."""
+    if not np.count_nonzero(offset):
+        return values
+    return Sliced(values.dtype, length, [offset], values=values)
+
+
+def _has_values(node: Node) -> bool:
+    return bool(np.count_nonzero(node.length) == len(node.length))
 
 
 class Dict(Node):
     row_aligned = ("codes",)
+    looks_up = "values"
     selects_from = ("values",)
 
     @classmethod
@@ -38,12 +55,15 @@ class Dict(Node):
 
     @classmethod
     def of(cls, codes: Node, values: Node) -> Node:
-        return cls(values.dtype, codes.length, codes=codes, values=values)
+        return cls(
+            values.dtype, codes.length, (), [_has_values(values)], codes=codes, values=values
+        )
 
 
 class Positions(Node):
-    uses_tile = True
+    prepares = "enter_stretch"
     checks = True
+    is_slow_at_random = True
 
     @classmethod
     def of(cls, values: Node, offset: Ints, rows: Ints, are_ends: bool) -> Node:
@@ -51,11 +71,12 @@ class Positions(Node):
 
     @property
     def shared_bytes(self) -> int:
-        return 272
+        return STRETCH // 4
 
 
 class RunEnd(Node):
     row_aligned = ("ends",)
+    looks_up = "values"
     selects_from = ("values",)
 
     @classmethod
@@ -63,7 +84,8 @@ class RunEnd(Node):
         encoded.expect_children(2)
         runs, offset = encoded.side_count(2, length), encoded.metadata.count(3)
         ends = Positions.of(encoded.integers(0, 1, runs), offset, length, are_ends=True)
-        return cls(dtype, length, ends=ends, values=encoded.child(1, dtype, runs))
+        values = encoded.child(1, dtype, runs)
+        return cls(dtype, length, (), [_has_values(values)], ends=ends, values=values)
 
 
 class Patched(Node):
@@ -94,7 +116,6 @@ def patched(base: Node, encoded: Encoded, tag: int, first_child: int) -> tuple[N
 
 class Rle(Node):
     row_aligned = ("indices",)
-    row_shift = "offset"
 
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
@@ -109,7 +130,7 @@ class Rle(Node):
             length,
             [offset],
             values=encoded.child(0, dtype, value_count),
-            indices=encoded.integers(1, 3, index_count),
+            indices=sliced(encoded.integers(1, 3, index_count), offset, length),
             starts=encoded.integers(2, 5, blocks),
         )
 
@@ -117,9 +138,7 @@ class Rle(Node):
 class ValidRank(Node):
     """Which of the valid rows a row is."""
 
-    @property
-    def may_be_null(self) -> bool:
-        return True
+    makes_nulls = True
 
 
 class Spread(Node):

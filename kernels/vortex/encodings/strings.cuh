@@ -1,4 +1,4 @@
-// Strings as spans of bytes that already exist, and as tokens that have to be joined.
+// Strings as spans of bytes that already exist.
 // With `data` counting elements instead of bytes, the spans are lists.
 #pragma once
 #include "vortex/encodings/item.cuh"
@@ -60,53 +60,5 @@ struct SpanLength {
   __device__ Item<T> get(u32 i, Faults& faults) const {
     const Item<Span> item = spans.get(i, faults);
     return {T(item.value.length), item.valid};
-  }
-};
-
-// Token nodes have `length` codes. Row i is codes offsets[i] to offsets[i + 1].
-//     token(k, floor)         the bytes of code k
-//     token_start(k, floor)   k, or the code before it if k only completes that one
-// `floor` is a code at or before k at which a token is known to start.
-
-template <typename T, typename Offsets>
-struct Fsst {
-  i64 length;
-  const u8 *codes, *symbols, *symbol_lengths;
-  i64 symbol_count;
-  Offsets offsets;
-
-  static constexpr u8 ESCAPE = 255;
-
-  // A byte is a literal exactly when an odd number of escapes precede it.
-  __device__ u32 token_start(u32 k, u32 floor) const {
-    u32 run = k;
-    while (run > floor && load(codes + run - 1) == ESCAPE) --run;
-    return k - (k - run) % 2;
-  }
-
-  __device__ Span token(u32 k, u32 floor, Faults& faults) const {
-    if (token_start(k, floor) != k) return {u64(codes + k), 1};
-    const u8 code = load(codes + k);
-    if (code == ESCAPE) return {};
-    const u32 size = code < symbol_count ? load(symbol_lengths + code) : 0;
-    if (1 <= size && size <= 8) return {u64(symbols + 8 * code), size};
-    faults |= BAD_CODE;
-    return {};
-  }
-};
-
-template <typename T, typename Offsets, typename Tokens>
-struct OnPair {
-  i64 length;
-  Offsets offsets;
-  Tokens tokens;
-
-  __device__ u32 token_start(u32 k, u32) const { return k; }
-
-  __device__ Span token(u32 k, u32, Faults& faults) const {
-    const Span found = tokens.get(k, faults).value;
-    if (found.length <= MAX_TOKEN_BYTES) return found;
-    faults |= BAD_OFFSET;
-    return {};
   }
 };

@@ -12,7 +12,7 @@ import vortex
 from support.compare import assert_same, read_with_vortex
 
 import tailrace
-from tailrace.kernels.vortex import device_read
+from tailrace.kernels.vortex import waves
 from tailrace.kernels.vortex.explain import explain
 from tailrace.pipeline import demo
 
@@ -73,7 +73,7 @@ def test_only_the_wanted_segments_are_read(files, kernel_backend):
 
 
 def test_many_waves_and_pieces(files, kernel_backend, monkeypatch):
-    monkeypatch.setattr(device_read, "WAVE_BYTES", 1)
+    monkeypatch.setattr(waves, "WAVE_BYTES", 1)
     table = tailrace.read(files["lineitem"], rows=slice(99_999, 270_001), backend=kernel_backend)
     assert_same(table, read_with_vortex(files["lineitem"])[99_999:270_001])
 

@@ -1,0 +1,140 @@
+"""Reading files and feeding the device in compiled code, which never takes the interpreter's lock.
+
+Threads that took the lock for each piece reached a quarter of the bus's speed.
+"""
+
+from __future__ import annotations
+
+import errno
+import time
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from tailrace.kernels.runtime.jit import compiled, shared_subroutine
+
+Words: TypeAlias = NDArray[np.int64]
+
+# How a read ended. A piece can also have the driver's status, which is positive.
+WHOLE, SHORT, FAILED, PENDING = 0, -1, -2, -3
+FROM_MEMORY = -1  # in place of a descriptor
+
+# The words of a piece. Its RANGES are triples, of which it takes what lies from BEGIN to END.
+DESCRIPTOR, RANGES, RANGE_COUNT, BEGIN, END, TARGET, STREAM, SIGNAL = range(8)
+IS_CANCELLED, OUTCOME, FILLING_TIME, SENDING_TIME = range(8, 12)
+PIECE_WORDS = 12
+# The words of a thread: its queue, the device's functions, two buffers and their events, and room.
+QUEUE, COPY, RECORD, WAIT, BUFFERS, EVENTS, _SCRATCH = 0, 1, 2, 3, 4, 6, 8
+THREAD_WORDS = 10
+
+_CLOCK = time.CLOCK_MONOTONIC
+_word = types.int64
+_pread = types.ExternalFunction("pread", _word(types.intc, _word, _word, _word))
+_read = types.ExternalFunction("read", _word(types.intc, _word, _word))
+_eventfd_write = types.ExternalFunction("eventfd_write", types.intc(types.intc, _word))
+_memcpy = types.ExternalFunction("memcpy", _word(_word, _word, _word))
+_clock_gettime = types.ExternalFunction("clock_gettime", types.intc(types.intc, _word))
+
+
+def _words_typing(_: Any, address: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], ir.IntType(64).as_pointer())
+
+    return types.CPointer(_word)(_word), generate
+
+
+def _call_typing(_: Any, function: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """A C function of up to four words, by its address. It ignores those that it lacks."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(32), [ir.IntType(64)] * 4)
+        return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
+
+    return types.int32(*[_word] * 5), generate
+
+
+_words_at: Any = intrinsic(_words_typing)
+_call: Any = intrinsic(_call_typing)
+
+
+@shared_subroutine
+def _fetch(descriptor: int, source: int, length: int, target: int) -> int:
+    if descriptor == FROM_MEMORY:
+        _memcpy(target, source, length)
+        return WHOLE
+    done = 0
+    while done < length:
+        count = _pread(descriptor, target + done, length - done, source + done)
+        if count <= 0:
+            return FAILED if count < 0 else SHORT
+        done += count
+    return WHOLE
+
+
+@compiled(nogil=True)
+def read_ranges(descriptor: int, offsets: Words, lengths: Words, into: NDArray[np.uint8]) -> int:
+    """End to end."""
+    place = 0
+    for k in range(len(offsets)):
+        if lengths[k] < 0 or place + lengths[k] > len(into):
+            return SHORT
+        outcome = _fetch(descriptor, offsets[k], lengths[k], int(np.int64(into.ctypes.data)) + place)
+        if outcome != WHOLE:
+            return outcome
+        place += lengths[k]
+    return WHOLE
+
+
+@shared_subroutine
+def _nanoseconds(scratch: int) -> int:
+    _clock_gettime(_CLOCK, scratch)
+    return _words_at(scratch)[0] * 1_000_000_000 + _words_at(scratch)[1]  # type: ignore[no-any-return]
+
+
+@compiled(nogil=True)
+def serve(address: int) -> None:
+    """Take the addresses of pieces from the queue, fill and send them, until it is closed."""
+    if address == 0:
+        return
+    thread, scratch, turn = _words_at(address), address + 8 * _SCRATCH, 0
+    while True:
+        count = _read(thread[QUEUE], scratch, 8)
+        if count == 0:
+            return
+        if count < 0:  # a signal
+            continue
+        piece, outcome = _words_at(thread[_SCRATCH]), WHOLE
+        if piece[IS_CANCELLED] == 0:
+            turn = 1 - turn
+            buffer, event = thread[BUFFERS + turn], thread[EVENTS + turn]
+            started = _nanoseconds(scratch)
+            outcome = _call(thread[WAIT], event, 0, 0, 0)
+            ready, ranges, k = _nanoseconds(scratch), _words_at(piece[RANGES]), 0
+            while outcome == WHOLE and k < 3 * piece[RANGE_COUNT]:
+                source, place, end = ranges[k], ranges[k + 1], ranges[k + 2]
+                begin = place if place > piece[BEGIN] else piece[BEGIN]
+                end = end if end < piece[END] else piece[END]
+                at = buffer + begin - piece[BEGIN]
+                outcome = _fetch(piece[DESCRIPTOR], source + begin - place, end - begin, at)
+                k += 3
+            piece[FILLING_TIME] = _nanoseconds(scratch) - ready
+            if outcome == WHOLE:
+                target, size = piece[TARGET] + piece[BEGIN], piece[END] - piece[BEGIN]
+                outcome = _call(thread[COPY], target, buffer, size, piece[STREAM])
+            if outcome == WHOLE:
+                outcome = _call(thread[RECORD], event, piece[STREAM], 0, 0)
+            piece[SENDING_TIME] = _nanoseconds(scratch) - started - piece[FILLING_TIME]
+        signal = piece[SIGNAL]
+        piece[OUTCOME] = outcome  # from here on, the piece may be gone
+        _eventfd_write(signal, 1)
+
+
+def require_whole(outcome: int) -> None:
+    if outcome == FAILED:
+        raise OSError(errno.EIO, "the file system failed a read")
+    if outcome == SHORT:
+        raise EOFError("the file ends early; did it change while it was open?")

@@ -1,0 +1,177 @@
+"""Layout and array trees, which have a node per chunk, flattened by compiled code.
+
+A flattened tree has a row of integers per node, in breadth-first order, so siblings are neighbours.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tailrace.kernels.runtime.jit import compiled, shared_subroutine
+from tailrace.kernels.vortex.container.flatbuffer import OUT_OF_RANGE
+from tailrace.kernels.vortex.container.source import Bytes, Ints
+from tailrace.kernels.vortex.limits import MAX_SHAPES, TOO_MANY_SHAPES, Refused
+
+# A layout's ITEMS_AT is its first segment. An array's is its first buffer among its chunk's.
+ID, ROWS, METADATA_AT, METADATA_SIZE, FIRST_CHILD, CHILD_COUNT, ITEMS_AT, ITEM_COUNT = range(8)
+NODE_COLUMNS = 8
+SMALLEST_NODE_BYTES = 8
+# The rows of what `flatten_arrays` says of each chunk. STRUCTURE is the first chunk that has the
+# same encodings, children and buffer counts.
+TREE_SIZE, FIRST_NODE, NODE_COUNT, FIRST_BUFFER, BUFFER_COUNT, STRUCTURE, _DISTINCT = range(7)
+CHUNK_ROWS = 7
+SIZE_BYTES = 4
+
+
+def flatten_layouts(data: Bytes) -> Ints:
+    nodes = np.empty((len(data) // SMALLEST_NODE_BYTES, NODE_COLUMNS), np.int64)
+    return nodes[: _flatten_layouts(data, nodes)]
+
+
+@shared_subroutine
+def _unsigned(data: Bytes, at: int, size: int) -> int:
+    if at < 0 or at + size > len(data):
+        raise Refused(OUT_OF_RANGE)
+    value = 0
+    for k in range(size):
+        value |= int(data[at + k]) << (8 * k)
+    return value
+
+
+@shared_subroutine
+def _field(data: Bytes, table: int, slot: int) -> int:
+    """Where a slot's value lies, or 0."""
+    vtable = table - (_unsigned(data, table, 4) << 32 >> 32)
+    if 4 + 2 * slot >= _unsigned(data, vtable, 2):
+        return 0
+    offset = _unsigned(data, vtable + 4 + 2 * slot, 2)
+    return table + offset if offset != 0 else 0
+
+
+@shared_subroutine
+def _vector(data: Bytes, table: int, slot: int, item_size: int) -> tuple[int, int]:
+    """Where a vector's items begin, and how many there are."""
+    at = _field(data, table, slot)
+    if at == 0:
+        return at, at
+    at += _unsigned(data, at, 4)
+    count = _unsigned(data, at, 4)
+    if at + 4 + count * item_size > len(data):
+        raise Refused(OUT_OF_RANGE)
+    return at + 4, count
+
+
+@shared_subroutine
+def _flatten(data: Bytes, root: int, shift: int, nodes: Ints, first: int) -> int:
+    """Write the tree at `root` from row `first` on, and return its size. A cycle runs out of room.
+
+    A layout's slots are an array's but for its row count, so its `shift` is 1.
+    """
+    room = len(data) // SMALLEST_NODE_BYTES
+    if room == 0:
+        raise Refused(OUT_OF_RANGE)
+    # Until a node's turn comes, its ID holds the position of its table.
+    nodes[first, ID] = root
+    count, row = 1, first
+    while row < first + count:
+        table = nodes[row, ID]
+        at = _field(data, table, 0)
+        nodes[row, ID] = _unsigned(data, at, 2) if at != 0 else 0
+        at = _field(data, table, 1) if shift != 0 else 0
+        nodes[row, ROWS] = _unsigned(data, at, 8) if at != 0 else 0
+        nodes[row, METADATA_AT], nodes[row, METADATA_SIZE] = _vector(data, table, 1 + shift, 1)
+        nodes[row, ITEMS_AT], nodes[row, ITEM_COUNT] = _vector(data, table, 3 + shift, 2 << shift)
+        at, children = _vector(data, table, 2 + shift, 4)
+        nodes[row, FIRST_CHILD], nodes[row, CHILD_COUNT] = count, children
+        if count + children > room:
+            raise Refused("its metadata is damaged: a tree has more nodes than its bytes can hold")
+        for k in range(children):
+            nodes[first + count + k, ID] = at + 4 * k + _unsigned(data, at + 4 * k, 4)
+        count += children
+        row += 1
+    return count
+
+
+@compiled()
+def _flatten_layouts(data: Bytes, nodes: Ints) -> int:
+    count = _flatten(data, _unsigned(data, 0, 4), 1, nodes, 0)
+    for k in range(count):
+        has_segment = nodes[k, ITEM_COUNT] != 0
+        nodes[k, ITEMS_AT] = _unsigned(data, nodes[k, ITEMS_AT], 4) if has_segment else -1
+    return count
+
+
+@compiled()
+def flatten_arrays(
+    data: Bytes, ends: Ints, lengths: Ints, chunks: Ints, nodes: Ints, buffers: Ints
+) -> int:
+    """The trees at the ends of segments of those lengths, whose last bytes lie in `data`.
+
+    A buffer is its offset into its segment, and its size; a third column is for scratch. Returns the
+    number of structures; or 0 if a tree is longer than what was read, with only TREE_SIZE filled.
+    """
+    is_whole = True
+    for chunk in range(len(ends)):
+        size = chunks[TREE_SIZE, chunk] = _unsigned(data, ends[chunk] - SIZE_BYTES, SIZE_BYTES)
+        if size + SIZE_BYTES > lengths[chunk]:
+            raise Refused("a segment's array tree is longer than the segment")
+        if size + SIZE_BYTES > ends[chunk] - (ends[chunk - 1] if chunk > 0 else 0):
+            is_whole = False
+    node_count = buffer_count = structures = 0
+    for chunk in range(len(ends) if is_whole else 0):
+        start = ends[chunk] - SIZE_BYTES - chunks[TREE_SIZE, chunk]
+        tree = data[start : ends[chunk] - SIZE_BYTES]
+        array = _unsigned(tree, 0, 4)
+        listed, listed_count = _vector(tree, array, 1, 8)
+        end = 0
+        for k in range(listed_count):
+            if tree[listed + 8 * k + 3] != 0:
+                raise Refused("a buffer is compressed as a whole, which Tailrace does not read")
+            buffers[k, 2] = end + _unsigned(tree, listed + 8 * k, 2)
+            end = buffers[k, 2] + _unsigned(tree, listed + 8 * k + 4, 4)
+        if end + len(tree) + SIZE_BYTES > lengths[chunk]:
+            raise Refused("a buffer lies past the end of its segment")
+        at = _field(tree, array, 0)
+        if at == 0:
+            raise Refused("a segment holds no array")
+        count = _flatten(tree, at + _unsigned(tree, at, 4), 0, nodes, node_count)
+        chunks[FIRST_NODE, chunk], chunks[FIRST_BUFFER, chunk] = node_count, buffer_count
+        for row in range(node_count, node_count + count):
+            nodes[row, METADATA_AT] += start
+            at = nodes[row, ITEMS_AT]
+            nodes[row, ITEMS_AT] = buffer_count - chunks[FIRST_BUFFER, chunk]
+            for item in range(nodes[row, ITEM_COUNT]):
+                k = _unsigned(tree, at + 2 * item, 2)
+                if k >= listed_count or buffer_count == len(buffers):
+                    raise Refused("an array refers to a buffer that its segment does not have")
+                buffers[buffer_count, 0] = buffers[k, 2]
+                buffers[buffer_count, 1] = _unsigned(tree, listed + 8 * k + 4, 4)
+                buffer_count += 1
+        chunks[NODE_COUNT, chunk] = count
+        chunks[BUFFER_COUNT, chunk] = buffer_count - chunks[FIRST_BUFFER, chunk]
+        structures = _number_structure(nodes, chunks, chunk, structures)
+        node_count += count
+    return structures
+
+
+@shared_subroutine
+def _number_structure(nodes: Ints, chunks: Ints, chunk: int, structures: int) -> int:
+    count = chunks[NODE_COUNT, chunk]
+    for k in range(structures):
+        known = chunks[_DISTINCT, k]
+        is_same, j = chunks[NODE_COUNT, known] == count, 0
+        while is_same and j < count:
+            a, b = chunks[FIRST_NODE, chunk] + j, chunks[FIRST_NODE, known] + j
+            is_same = (
+                (nodes[a, ID] == nodes[b, ID])
+                & (nodes[a, CHILD_COUNT] == nodes[b, CHILD_COUNT])
+                & (nodes[a, ITEM_COUNT] == nodes[b, ITEM_COUNT])
+            )
+            j += 1
+        if is_same:
+            chunks[STRUCTURE, chunk] = known
+            return structures
+    if structures == MAX_SHAPES:
+        raise Refused(TOO_MANY_SHAPES)
+    chunks[STRUCTURE, chunk] = chunks[_DISTINCT, structures] = chunk
+    return structures + 1
