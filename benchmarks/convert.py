@@ -1,13 +1,13 @@
-"""Peak memory of `tailrace convert` as its input grows, beside converting in one piece.
-
-python benchmarks/convert.py [SCALE...]
-"""
+"""Peak memory of `tailrace convert` as its input grows, beside converting in one piece."""
 
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from figures import Figure
+from tables import generate_lineitem
 
 WHOLE = """
 import sys, pyarrow.parquet, vortex
@@ -22,17 +22,12 @@ def peak_mebibytes(*arguments):
     return usage.ru_maxrss >> 10
 
 
-def main(scales):
-    generator = Path(sys.executable).with_name("tpchgen-cli")
-    for scale in scales:
+def measure(device, tables):
+    for scale in (1, 4):
         with tempfile.TemporaryDirectory() as folder:
-            options = ["-s", scale, "--tables=lineitem", "--output-dir", folder]
-            subprocess.run([generator, "parquet", *options], check=True, capture_output=True)
-            files = f"{folder}/lineitem.parquet", f"{folder}/lineitem.vortex"
-            ours = peak_mebibytes("-m", "tailrace", "convert", *files)
-            whole = peak_mebibytes("-c", WHOLE, *files)
-        print(f"SF{scale} lineitem: tailrace convert {ours:,} MiB; in one piece {whole:,} MiB")
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:] or ["1", "4"])
+            files = generate_lineitem(Path(folder), scale), f"{folder}/lineitem.vortex"
+            for by, program in {
+                "tailrace convert": ("-m", "tailrace", "convert"),
+                "in one piece": ("-c", WHOLE),
+            }.items():
+                yield Figure(f"SF{scale} lineitem", by, peak_mebibytes(*program, *files), "MiB")

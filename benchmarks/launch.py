@@ -5,6 +5,7 @@ import time
 
 import cupy
 import numpy as np
+from figures import Figure
 
 SOURCE = """extern "C" __global__ void axpy(float a, const float* x, float* y, int n) {
   if (threadIdx.x < n) y[threadIdx.x] += a * x[threadIdx.x];
@@ -14,7 +15,7 @@ LAUNCHES = 500
 ROUNDS = 101
 
 
-def measure(device):
+def measure(device, tables):
     x, y = device.upload(np.ones(32, np.float32)), device.zeros(32, np.float32)
     arguments = np.float32(1), x, y, np.int32(32)
     bare, kernel = cupy.RawKernel(SOURCE, "axpy"), device.compile(SOURCE).kernel("axpy")
@@ -54,4 +55,4 @@ def measure(device):
     medians = {name: statistics.median(found) for name, found in times.items()}
     for name, seconds in medians.items():
         ratio = seconds / medians["CuPy's RawKernel"]
-        yield "1,000 launches", name, 1000 * seconds, f"{ratio:.2f} of CuPy's"
+        yield Figure("one launch", name, 1e6 * seconds, "µs", f"{ratio:.2f} of CuPy's")

@@ -6,7 +6,7 @@ import baseline
 import cupy
 import numpy as np
 import pyarrow.csv
-from timing import median_seconds
+from figures import Figure, milliseconds
 
 import tailrace
 from tailrace.kernels.moments.inputs import CELL_COLUMNS
@@ -16,8 +16,8 @@ CHECKED_CELLS = 100_000
 HARD_FAMILIES = ("wide", "steep", "tail", "far_tail", "whole_line")
 
 
-def measure(device, count):
-    rng = np.random.default_rng(0)
+def measure(device, tables):
+    count, rng = tables.cells, np.random.default_rng(0)
     splines = example_spline(rng), example_spline(rng)
     rows = biobank_rows(count // 20)
     q, b = (device.upload(rows[name].to_numpy()) for name in "qb")
@@ -42,8 +42,7 @@ def measure(device, count):
     yield from compare(device, "slope 1e20", drawn(rng, needles, count // 256), 9)
 
     def timed(work, by, run, items, unit):
-        seconds = median_seconds(device, run, 5)
-        return work, by, seconds, f"{items / seconds / 1e6:,.1f} M {unit}/s"
+        return Figure(work, by, items / milliseconds(device, run, 5) / 1e3, f"M {unit}/s")
 
     moments, ones = tailrace.moments(typical), cupy.ones(10)
     for kind, cells in ("typical", typical), ("model mix", mix):
@@ -98,6 +97,5 @@ def compare(device, kind, cells, degree, on_cpu=False):
         if by.startswith("Tailrace") or kind == "typical":  # the baseline is wrong on hard cells
             found = cupy.asnumpy(run()[:CHECKED_CELLS, ::2])
             np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-300)
-        seconds = median_seconds(device, run, repeats)
-        rate = len(batch) / seconds / 1e6
-        yield f"{kind}, degree {degree}", by, seconds, f"{rate:,.{int(rate < 100)}f} M cells/s"
+        rate = len(batch) / milliseconds(device, run, repeats) / 1e3
+        yield Figure(f"{kind}, degree {degree}", by, rate, "M cells/s")

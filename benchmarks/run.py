@@ -1,51 +1,75 @@
-"""Tailrace beside its peers on one GPU, as one table.
-
-python benchmarks/run.py [--only moments] [--scale 10] [--cells 16777216] [--data FOLDER]
-"""
+"""Tailrace beside the floor and its peers on one GPU: a table, results.json and reads.png."""
 
 import argparse
+import importlib
+import importlib.metadata
+import json
 import tempfile
+import time
 from pathlib import Path
 
-import decode
-import jobs
-import launch
-import moments
+from tables import Tables
 
 import tailrace
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.pipeline.progress import announce
 from tailrace.pipeline.text import aligned
 
+FORMAT_VERSION = 1
+PARTS = ("reads", "decoders", "starts", "jobs", "launch")
+SLOW_PARTS = ("aggregates", "moments", "memory", "convert")
+# At scale 10 a part holds some 30 GB at once, beside a worker's 12.
+DEVICE_BYTES_PER_SCALE = 4 * 10**9
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", default="10", help="the TPC-H scale factor")
-    parser.add_argument("--cells", type=int, default=2**24)
+    parser.add_argument("--only", action="append", choices=[*PARTS, *SLOW_PARTS])
+    parser.add_argument("--scale", type=float, help="TPC-H's; by default 10, if the GPU has room")
+    parser.add_argument("--cells", type=int, default=2**24, help="for the moments")
     parser.add_argument("--data", type=Path, help="keep the generated files here, for another run")
-    parser.add_argument("--only", action="append", choices=["decode", "moments", "jobs", "launch"])
-    arguments = parser.parse_args()
-    device = tailrace.device("cuda")
+    parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
+    options = parser.parse_args()
+    names = options.only or PARTS
+    started, figures = time.perf_counter(), []
+    device = None if names == ["convert"] else tailrace.device("cuda")
+    room = device.total_memory // DEVICE_BYTES_PER_SCALE if device else 10
     with tempfile.TemporaryDirectory() as temporary:
-        folder = arguments.data or Path(temporary)
-        parts = {
-            "decode": decode.measure(device, folder, arguments.scale),
-            "moments": moments.measure(device, arguments.cells),
-            "launch": launch.measure(device),
-            "jobs": jobs.measure(device, folder, arguments.scale),
-        }
-        results = []
-        for result in (result for name in arguments.only or parts for result in parts[name]):
-            announce(f"{result[0]}, {result[1]}: {1000 * result[2]:,.2f} ms")
-            results.append(result)
-    print(
-        f"{device.name}, {usable_cores()} cores; medians after a warm-up, files in the page cache"
-    )
-    rows, previous = [("work", "by", "ms", "rate")], None
-    for work, by, seconds, rate in results:
-        rows.append((work if work != previous else "", by, f"{1000 * seconds:,.2f}", rate))
-        previous = work
-    print(aligned(rows, "<<>>"))
+        scale = options.scale or min(max(room, 1), 10)
+        tables = Tables(options.data or Path(temporary), scale, options.cells)
+        for name in names:
+            for figure in importlib.import_module(name).measure(device, tables):
+                announce(f"[{time.perf_counter() - started:3.0f} s] {figure}")
+                figures.append(figure)
+            if device:
+                device.release_memory()
+    report(device, figures, time.perf_counter() - started, options.out)
+
+
+def report(device, figures, seconds, folder):
+    machine = f"{device.name if device else 'no GPU'}, {usable_cores()} CPU cores"
+    rows = [("work", "by", "", "", "")]
+    for previous, figure in zip([None, *figures], figures, strict=False):
+        work = "" if previous and previous.work == figure.work else figure.work
+        rows.append((work, figure.by, figure.number, figure.unit, figure.note))
+    print(f"{machine}; measured in {seconds:.0f} s\n{aligned(rows, '<<><<')}")
+
+    versions = {name: importlib.metadata.version(name) for name in ("vortex-data", "pyarrow")}
+    results = {
+        "format_version": FORMAT_VERSION,
+        "machine": machine,
+        "versions": {
+            "tailrace": tailrace.__version__,
+            **versions,
+            **(device.versions() if device else {}),
+        },
+        "seconds": seconds,
+        "figures": [figure._asdict() for figure in figures],
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+    if any(figure.by == "the file" for figure in figures):
+        importlib.import_module("chart").draw(figures, machine, folder / "reads.png")
 
 
 if __name__ == "__main__":

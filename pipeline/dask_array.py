@@ -11,7 +11,7 @@ import numpy as np
 from dask.delayed import delayed
 
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.columns.take import slice_rows
+from tailrace.kernels.columns.take import shared_rows
 from tailrace.kernels.columns.tensors import element_layout
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.inputs.memory import HeldSource
@@ -47,7 +47,7 @@ def _library(backend: str) -> Any:
 
 
 def _chunk(table: Table, start: int, stop: int, matrix_dtype: Any) -> Any:
-    table, tensors = slice_rows(table, start, stop), []
+    table, tensors = shared_rows(table, start, stop), []
     for name in table:
         try:
             tensors.append(table[name].tensor())

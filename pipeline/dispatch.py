@@ -39,6 +39,7 @@ class Task:
     numbers: Sequence[int]  # of its partitions
     inputs: Sequence[Partial] = ()  # for a merge
     is_last: bool = False
+    is_joined: bool = False  # one read serves all its partitions
     deaths: int = 0
     has_lost_a_device: bool = False
 

@@ -13,7 +13,7 @@ import uuid
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from dask.base import annotate, get_annotations
 from distributed import span
@@ -95,11 +95,15 @@ class Graph:
         with span("tailrace", re.sub(r"[^\w.-]", "_", name)):
             self._annotations = get_annotations()
 
-    def run(self, groups: Sequence[Sequence[int]]) -> Generator[Finished, None, None]:
+    def run(
+        self, groups: Sequence[Sequence[int]], are_joined: bool = False
+    ) -> Generator[Finished, None, None]:
         """In the order of finishing. Each group of partitions is a task."""
         dispatcher, saved = self._dispatcher, self._delivery.partials if self._delivery else []
         is_whole = bool(self.work.aggregate) and len(groups) == 1 and not saved
-        dispatcher.waiting.extend(Task(group, is_last=is_whole) for group in groups)
+        dispatcher.waiting.extend(
+            Task(group, (), is_whole, are_joined and len(group) > 1) for group in groups
+        )
         for partial in saved:
             self._add_partial(partial)
         try:
@@ -141,6 +145,8 @@ class Graph:
             self._losses.update(task.numbers[:1])
             if self._losses[task.numbers[0]] >= GUILTY_DEATHS:
                 raise ClusterError("workers kept dying with the aggregate's partial results")
+            self._divide(task, 0)
+        elif isinstance(event, Failed) and task.is_joined:
             self._divide(task, 0)
         elif isinstance(event, Failed) and (not self._skips or isinstance(event.error, _FATAL)):
             raise event.error
@@ -242,7 +248,11 @@ class Graph:
             partitions = [self.partitions[number] for number in task.numbers]
             order = order._replace(pieces=[tasks.Piece(str(p), p.span) for p in partitions])
             words = ["decode", *(step.name for step in work.steps[: work.split + 1]), ending.name]
-            future = self._call(words, tasks.process, order, *map(self._sent, partitions))
+            if task.is_joined:
+                joined = functools.reduce(lambda a, b: cast(Partition, a.then(b)), partitions)
+                future = self._call(words, tasks.read_joined, order, joined)
+            else:
+                future = self._call(words, tasks.process, order, *map(self._sent, partitions))
         if ending.keeps:
             return Attempt(task, self._call(["summarise"], tasks.summarise, future), future)
         return Attempt(task, future, None)
@@ -262,7 +272,7 @@ class Graph:
         if self._client.status != "running":
             self._watch.check()
         with annotate(**self._annotations):
-            priority = int(function is not tasks.process)
+            priority = int(function in (tasks.merge, tasks.summarise))
             future = self._client.submit(function, *arguments, key=key, priority=priority)
         self._futures.add(future)
         return future

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ _GPU_PARTITION_BYTES = 1 << 30
 _GPU_PARTITION_SHARE = 16
 _LIMIT_SHARE = 8
 _CPU_PARTITION_BYTES = 256 << 20
+_JOINED_SHARE = 4
 _SHARED_BYTES = 32 << 20
 _SHARED_PARTITIONS = 128
 _LEAST_TASKS_PER_WORKER = 8
@@ -31,6 +32,7 @@ class Extent(NamedTuple):
     row_bytes: float  # decoded; an estimate
     chunk_starts: NDArray[np.int64]  # ascending
     chunks_starting: NDArray[np.int64]  # how many columns start a chunk at each
+    joinable_rows: int = 0  # the most that one read should take for several partitions
 
 
 class Sizing(NamedTuple):
@@ -67,6 +69,23 @@ def partition_bytes(gpu_memory: int | None, limit: int | None, aggregates: bool)
     size = gpu_memory // _GPU_PARTITION_SHARE if gpu_memory else _CPU_PARTITION_BYTES
     size = size if aggregates else min(size, _GPU_PARTITION_BYTES)
     return min(size, limit // _LIMIT_SHARE) if limit else size
+
+
+def joined_reads(partitions: Sequence[Partition], workers: int, memory: int) -> list[list[int]]:
+    """Their numbers, by task, for a job that only keeps what it reads.
+
+    If all fit easily, neighbours are read as one, and so planned once.
+    """
+    share = sum(partition.nbytes for partition in partitions) // workers + len(partitions)
+    groups: list[list[int]] = []
+    joined = None
+    for number, partition in enumerate(partitions):
+        joined = joined and joined.then(partition)
+        if not (joined and joined.nbytes <= share <= memory // _JOINED_SHARE):
+            groups.append([])
+            joined = partition
+        groups[-1].append(number)
+    return groups
 
 
 def shared_tasks(partitions: Mapping[int, Partition], sizing: Sizing) -> list[list[int]]:

@@ -33,7 +33,7 @@ from tailrace.pipeline.inputs.memory import Held, HeldSource, held_partitions
 from tailrace.pipeline.inputs.source import Partition
 from tailrace.pipeline.outputs.delivery import Delivery, stored_schema
 from tailrace.pipeline.outputs.folder import OutputFolder
-from tailrace.pipeline.partitions import Sizing, partition_bytes, shared_tasks
+from tailrace.pipeline.partitions import Sizing, joined_reads, partition_bytes, shared_tasks
 from tailrace.pipeline.plan import Plan
 from tailrace.pipeline.report import build_report
 from tailrace.pipeline.steps import build_step, moment_names
@@ -159,6 +159,15 @@ class Run:
         left = {k: partition for k, partition in enumerate(partitions) if k not in done}
         return Layout(partitions, shared_tasks(left, sizing))
 
+    def _joined_reads(
+        self, partitions: Sequence[Partition], workers: Sequence[WorkerInfo]
+    ) -> list[list[int]] | None:
+        if self.delivery or self.plan.steps or self.reading.partition_rows:
+            return None
+        memory = min(worker.device_memory or 0 for worker in workers)
+        groups = joined_reads(partitions, len(workers), self._memory_limit(workers) or memory)
+        return groups if memory and len(groups) < len(partitions) else None
+
     def _memory_limit(self, workers: Sequence[WorkerInfo]) -> int | None:
         limits = [self.settings.memory_limit(worker.device_memory) for worker in workers]
         limits += [worker.spill_limit for worker in workers if worker.backend == "cuda"]
@@ -173,6 +182,7 @@ class Run:
         work, delivery, reading = self.work(connection), self.delivery, self.plan.reading
         partitions, groups = self.layout(connection.workers)
         ending = Fetch(first_rows) if first_rows else Ending()
+        joined = None if first_rows else self._joined_reads(partitions, connection.workers)
         outcomes: dict[int, Outcome] = {}
         if delivery:
             cuts = [partition.cut() for partition in partitions]
@@ -187,7 +197,7 @@ class Run:
             graph = Graph(
                 connection, work, partitions, ending, shown, delivery, self.skips, self.name
             )
-            with contextlib.closing(graph.run(groups)) as finishing:
+            with contextlib.closing(graph.run(joined or groups, bool(joined))) as finishing:
                 for numbers, found, table in finishing:
                     # Partitions that disagree stop the run now, rather than at its end.
                     so_far = [*so_far, *((item.rows, item.schema) for item in found)]
@@ -195,7 +205,8 @@ class Run:
                     if delivery:
                         found = delivery.commit_parts(numbers, found, not work.aggregate)
                     elif table is not None:
-                        held += held_partitions(table, numbers, [item.rows for item in found])
+                        rows, size = [item.rows for item in found], partitions[numbers[0]].nbytes
+                        held += held_partitions(table, numbers, rows, size)
                     outcomes.update(zip(numbers, found, strict=True))
         if not outcomes:
             first = graph.skipped[min(graph.skipped)]

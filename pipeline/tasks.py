@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 from distributed.metrics import context_meter
 
 from tailrace.kernels.columns.table import Table
+from tailrace.kernels.errors import DataError
 from tailrace.kernels.runtime import stopwatch, tracing
 from tailrace.kernels.runtime.backends import device_for
 from tailrace.kernels.runtime.cores import limit_cores
 from tailrace.kernels.runtime.transient import patiently
-from tailrace.pipeline.endings import Ending, Summary, load_saved
+from tailrace.pipeline.endings import Ending, Outcome, Summary, load_saved
 from tailrace.pipeline.recovery import explained, in_parts, supervised
 from tailrace.pipeline.transport import Kept
 from tailrace.pipeline.usage import Tally, Usage
 from tailrace.pipeline.work import Made, Work, joined
+
+Found = TypeVar("Found")
 
 
 class Piece(NamedTuple):
@@ -43,6 +47,22 @@ def process(order: Order, *sources: Any) -> Summary | Kept:
             yield _partition(order, piece, source, usage)
 
     return _run(order, tables)
+
+
+def read_joined(order: Order, source: Any) -> Kept:
+    """The pieces as one table. If anything is amiss, the driver has them read one by one."""
+    work, usage = order.work, Usage(tasks=1)
+
+    def task() -> Kept:
+        with _measured(work, usage):
+            table = work.load(source, source.span)
+        if table.schema != work.schema:
+            raise DataError("together, the partitions need 64-bit offsets")
+        tallies = itertools.chain([Tally(table.report)], itertools.repeat(Tally()))
+        outcomes = [Outcome(len(piece.rows), work.schema, next(tallies)) for piece in order.pieces]
+        return Kept(table, Summary(outcomes, usage))
+
+    return _supervised(work, task)
 
 
 def merge(order: Order, *partials: Table | Path) -> Summary | Kept:
@@ -87,13 +107,17 @@ def _patiently(load: Callable[[], Table], usage: Usage) -> Table:
 
 def _run(order: Order, tables: Callable[[Usage], Iterable[Made]]) -> Summary | Kept:
     work, usage = order.work, Usage(tasks=1)
-    if work.cores:
-        limit_cores(work.cores)
 
     def task() -> Summary | Kept:
         with _measured(work, usage):
             return _deliver(order, tables(usage), usage)
 
+    return _supervised(work, task)
+
+
+def _supervised(work: Work, task: Callable[[], Found]) -> Found:
+    if work.cores:
+        limit_cores(work.cores)
     device = device_for(work.backend)
     result = supervised(device, task)
     if device and work.memory_limit:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tailrace.kernels.columns.concat import concat_tables
 from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import ReadReport, Table
-from tailrace.kernels.columns.take import slice_rows
+from tailrace.kernels.columns.take import shared_rows, slice_rows
 from tailrace.kernels.columns.types import common_column
 from tailrace.kernels.compute.aggregate import stages
 from tailrace.kernels.compute.aggregate.plan import Aggregation
@@ -60,7 +60,7 @@ class Work:
             if not isinstance(given, Table):
                 table: Table = given.load(device, self.schema, rows)
             elif given.device is device:
-                table = slice_rows(conformed(given, self.schema), rows.start, rows.stop)
+                table = shared_rows(conformed(given, self.schema), rows.start, rows.stop)
                 table = table.with_report(ReadReport())
             else:
                 part = slice_rows(given, rows.start, rows.stop)

@@ -18,6 +18,15 @@ def part_of(ranges: Sequence[range], start: int, stop: int) -> list[range]:
     return parts
 
 
+def merged(ranges: Sequence[range]) -> list[range]:
+    """With those that touch as one."""
+    found: list[range] = []
+    for rows in ranges:
+        touches = found and found[-1].stop == rows.start
+        found.append(range(found.pop().start, rows.stop) if touches else rows)
+    return found
+
+
 def intersection(a: Sequence[range], b: Sequence[range]) -> list[range]:
     overlaps = (range(max(x.start, y.start), min(x.stop, y.stop)) for x in a for y in b)
     return [rows for rows in overlaps if rows]

@@ -20,6 +20,7 @@ from tailrace.kernels.runtime import sources
 from tailrace.kernels.runtime.device import Device, DeviceArray, struct
 
 SOURCE = "columns/take.cu"
+_ALIGNMENT = 256  # as an allocation has
 
 
 class Rows(NamedTuple):
@@ -69,6 +70,28 @@ def slice_rows(table: Table, start: int, stop: int) -> Table:
         return take_rows(table, Rows(stop - start, start=start))
     columns = cast(Sequence[HostColumn], table.columns)
     return table.with_rows([HostColumn(c.chunks[start:stop]) for c in columns], stop - start)
+
+
+def shared_rows(table: Table, start: int, stop: int) -> Table:
+    """As `slice_rows`, but fixed-width values stay where they are, and so keep all the table's."""
+    if not table.device or (start, stop) == (0, len(table)):
+        return slice_rows(table, start, stop)
+    columns = cast(Sequence[DeviceColumn], table.columns)
+    rows = Rows(stop - start, start=start)
+    return table.with_rows([_shared(column, rows) for column in columns], rows.length)
+
+
+def _shared(column: DeviceColumn, rows: Rows) -> DeviceColumn:
+    kind = storage_type(column.type)
+    is_plain = kind.num_buffers == 2 and not (column.children or column.dictionary is not None)
+    width = kind.bit_width // 8 if is_plain else 0
+    if not (width and rows.length) or rows.start * width % _ALIGNMENT:
+        return take(column, rows)
+    column.wait()
+    device, values = column.device, cast(DeviceArray, column.buffers[1])
+    validity = None if column.validity is None else _take_bits(device, column.validity, rows)
+    values = values[rows.start * width :][: rows.length * width]
+    return DeviceColumn(device, column.type, rows.length, [validity, values])
 
 
 def take(column: DeviceColumn, rows: Rows) -> DeviceColumn:

@@ -28,6 +28,7 @@ Shape: TypeAlias = int | Sequence[int]
 
 # Below this, a copy from pageable memory is over before the staging threads have woken.
 STAGED_UPLOAD_BYTES = 1 << 20
+_BYTE = np.dtype(np.uint8)
 
 
 class Allocation(NamedTuple):
@@ -236,6 +237,8 @@ class HostBytes:
 
 
 def _layout(shape: Shape, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any], int]:
+    if type(shape) is int and shape >= 0 and dtype is np.uint8:  # most arrays
+        return (shape,), _BYTE, shape
     try:
         kind = np.dtype(dtype)
         sizes = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))

@@ -82,7 +82,9 @@ def read_ranges(descriptor: int, offsets: Words, lengths: Words, into: NDArray[n
     for k in range(len(offsets)):
         if lengths[k] < 0 or place + lengths[k] > len(into):
             return SHORT
-        outcome = _fetch(descriptor, offsets[k], lengths[k], int(np.int64(into.ctypes.data)) + place)
+        outcome = _fetch(
+            descriptor, offsets[k], lengths[k], int(np.int64(into.ctypes.data)) + place
+        )
         if outcome != WHOLE:
             return outcome
         place += lengths[k]

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 # Smaller pieces wait for the driver, and larger ones fall out of the processor's caches.
 PIECE_BYTES = 2 << 20
-MAX_THREADS = 15
+MAX_THREADS = 14
 _ATOMIC_WORDS = 512  # a pipe does not interleave writes of up to 4 KiB
 
 
@@ -72,7 +72,7 @@ class Transfer:
 
     def _wait(self) -> None:
         while not self.is_done():
-            os.eventfd_read(int(self._pieces[0, native.SIGNAL]))
+            os.read(int(self._pieces[0, native.SIGNAL]), 8)  # eventfd_read fails on a signal
 
     def _end(self) -> None:
         self._staging.unfinished.remove(self)
@@ -134,8 +134,8 @@ class Staging:
             return self.signals.pop() if self.signals else os.eventfd(0)
 
     def _grow(self, wanted: int) -> None:
-        # One core is left for planning.
-        wanted = min(wanted, max(usable_cores() - 1, 2), MAX_THREADS)
+        # Two cores are left for planning and for Dask.
+        wanted = min(wanted, max(usable_cores() - 2, 2), MAX_THREADS)
         with self._lock:
             # A fork has no threads, and must not feed its parent's.
             if self._process != os.getpid():

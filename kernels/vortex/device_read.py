@@ -78,7 +78,7 @@ class DeviceRead:
         started: deque[_Wave] = deque()
         try:
             for parts in waves.waves(file, self._columns, wholes, request.dictionaries):
-                while started and _bytes_of(started, parts) > waves.BYTES_AT_ONCE:
+                while not waves.has_room([*(wave.parts for wave in started), parts]):
                     self._decode_first(started)
                 segments = np.concatenate([part.segments for part in parts])
                 started.append(_Wave(parts, self._upload(segments), []))
@@ -108,12 +108,13 @@ class DeviceRead:
         decoder = Decoder(self._device, self._queue, self._request.dispatch)
         pairs = zip(wave.parts, wave.plans, strict=True)
         columns = [self._column(decoder, part.column, plan) for part, plan in pairs]
-        self._queue.flush()
+        self._queue.flush_all()
         for part, column in zip(wave.parts, columns, strict=True):
             self._place(part, column)
         started.popleft()
 
     def _column(self, decoder: Decoder, index: int, plan: Plan) -> DeviceColumn:
+        self._queue.set_aside()  # or each count of strings would wait for the last column's
         self._queue.column, column = index, self._columns[index]
         try:
             with naming(self._file.path, column.name):
@@ -207,7 +208,3 @@ def _compile_all(device: Device, request: Request) -> None:
             dry.run()
         with ThreadPoolExecutor(usable_cores(), "tailrace-compile") as threads:
             list(threads.map(lambda program: device.resident(*program), dry.device.programs))
-
-
-def _bytes_of(started: Sequence[_Wave], parts: Sequence[Part]) -> int:
-    return sum(part.nbytes for wave in (*(wave.parts for wave in started), parts) for part in wave)

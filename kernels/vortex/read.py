@@ -1,4 +1,4 @@
-"""`tailrace.read`: a Vortex file as a table, in this process."""
+"""A Vortex file as a table, in this process."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,11 +15,11 @@ from tailrace.kernels.columns.column import Column, HostColumn, one_array
 from tailrace.kernels.columns.table import Fallback, ReadReport, Table
 from tailrace.kernels.errors import UsageError, require_choice
 from tailrace.kernels.runtime import stopwatch
-from tailrace.kernels.runtime.backends import device_for
+from tailrace.kernels.runtime.backends import BACKENDS, device_for
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.vortex import host
 from tailrace.kernels.vortex.container.dtypes import Kind
-from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
+from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import locate
 from tailrace.kernels.vortex.decode.fusion import DISPATCH_MODES
 from tailrace.kernels.vortex.device_read import DeviceRead, Request
@@ -31,82 +31,60 @@ class FallbackWarning(RuntimeWarning):
     """The CPU decoded something that a device was asked to."""
 
 
-def read(
-    path: str | os.PathLike[str],
-    columns: Sequence[str] | None = None,
-    filter: str | None = None,
-    rows: slice | None = None,
-    backend: str = "auto",
-    dispatch: str = "auto",
-    *,
-    dictionaries: bool = False,
-    prune: bool = True,
-    storage_options: Mapping[str, Any] | None = None,
-) -> Table:
-    """Decode a Vortex file on one device, reading only the segments of those columns and rows.
+class Options(NamedTuple):
+    backend: str
+    dispatch: str
+    dictionaries: bool
+    prune: bool
+    storage_options: Mapping[str, Any] | None
 
-    `dispatch` is "auto", "fused" (raise rather than run a kernel per encoding or use the CPU) or
-    "standalone" (a kernel per encoding). With `dictionaries`, columns of strings that the file
-    stores through a dictionary stay Arrow dictionaries. `filter` is a SQL condition; with `prune`,
-    chunks whose statistics rule it out are not read. `storage_options` go to fsspec for a URL.
-    """
-    require_choice("dispatch", dispatch, DISPATCH_MODES)
-    device = device_for(backend)
-    with VortexFile(path, storage_options) as file, naming(file.path):
-        selected, ranges = file.select(columns), [_row_range(rows, file.num_rows)]
-        if filter is None:
-            table = read_table(device, file, selected, ranges, dispatch, dictionaries)
-        else:
-            table = _read_filtered(
-                device, file, selected, ranges, dispatch, dictionaries, filter, prune
-            )
+
+def read_file(
+    path: str | os.PathLike[str],
+    columns: Sequence[str] | None,
+    condition: str | None,
+    rows: slice | None,
+    options: Options,
+) -> Table:
+    require_choice("dispatch", options.dispatch, DISPATCH_MODES)
+    require_choice("backend", options.backend, BACKENDS)
+    with VortexFile(path, options.storage_options) as file:
+        device = device_for(options.backend)
+        with naming(file.path):
+            selected, ranges = file.select(columns), [_row_range(rows, file.num_rows)]
+            request = Request(file, selected, ranges, options.dispatch, options.dictionaries)
+            if condition is None:
+                table = read_table(device, request)
+            else:
+                table = _read_filtered(device, request, condition, options.prune)
     if table.report.fallbacks:
         message = f"{file.path}: {describe_fallbacks(table.report.fallbacks)}"
-        warnings.warn(message, FallbackWarning, stacklevel=2)
+        warnings.warn(message, FallbackWarning, stacklevel=3)
     return table
 
 
-def read_table(
-    device: Device | None,
-    file: VortexFile,
-    selected: Sequence[FileColumn],
-    ranges: Sequence[range],
-    dispatch: str = "auto",
-    dictionaries: bool = False,
-) -> Table:
+def read_table(device: Device | None, request: Request) -> Table:
     """The rows of the ranges, end to end."""
-    columns: Sequence[Column]
-    if device:
-        request = Request(file, selected, ranges, dispatch, dictionaries)
-        columns, report = DeviceRead(device, request).run()
-    else:
-        columns, report = _read_on_host(file, selected, ranges, dictionaries)
-    return Table(device, file.fields(selected), columns, sum(map(len, ranges)), report)
+    columns, report = DeviceRead(device, request).run() if device else _read_on_host(request)
+    fields, rows = request.file.fields(request.columns), sum(map(len, request.ranges))
+    return Table(device, fields, columns, rows, report)
 
 
-def _read_filtered(
-    device: Device | None,
-    file: VortexFile,
-    selected: Sequence[FileColumn],
-    ranges: Sequence[range],
-    dispatch: str,
-    dictionaries: bool,
-    condition: str,
-    prune: bool,
-) -> Table:
+def _read_filtered(device: Device | None, request: Request, condition: str, prune: bool) -> Table:
     # sqlglot is slow to import.
     from tailrace.kernels.compute.expressions.binder import condition_program
     from tailrace.kernels.compute.expressions.evaluate import filter_rows
     from tailrace.kernels.vortex.statistics import pruned
 
+    file, selected = request.file, request.columns
     try:
         program = condition_program(condition, pa.schema(file.fields(file.columns)))
     except UsageError as error:
         raise UsageError(f"{file.path}: filter: {error}") from None
     names = [column.name for column in selected]
     needed = [*selected, *file.select([name for name in program.columns if name not in names])]
-    ranges, skipped = pruned(file, needed, ranges, [program] if prune else [])
-    table = read_table(device, file, needed, ranges, dispatch, dictionaries)
+    ranges, skipped = pruned(file, needed, request.ranges, [program] if prune else [])
+    table = read_table(device, request._replace(columns=needed, ranges=ranges))
     table = filter_rows(program, table, None if len(needed) == len(names) else names)
     return table.with_report(dataclasses.replace(table.report, bytes_skipped=skipped))
 
@@ -131,9 +109,8 @@ def _row_range(rows: slice | None, count: int) -> range:
     raise UsageError(f"rows must be a slice without a step, such as slice(0, 1000); got {rows!r}")
 
 
-def _read_on_host(
-    file: VortexFile, columns: Sequence[FileColumn], ranges: Sequence[range], dictionaries: bool
-) -> tuple[list[Column], ReadReport]:
+def _read_on_host(request: Request) -> tuple[list[Column], ReadReport]:
+    file, columns, ranges, _, dictionaries = request
     # The walk checks the layouts, so that both kinds of backend refuse the same row counts.
     located = [locate(file, column, ranges) for column in columns]
     for column in located:

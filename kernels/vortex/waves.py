@@ -1,4 +1,4 @@
-"""The order in which a read's columns go to the device, so that little of the file is there at once."""
+"""The order in which a read's columns go to the device, a bounded part of the file at a time."""
 
 from __future__ import annotations
 
@@ -16,11 +16,15 @@ from tailrace.kernels.vortex.container.layouts import Located, chunk_starts, loc
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.limits import naming
 
-# Of the file's bytes: in a wave of several columns, in a column that goes whole, and on the device.
+# Of the file's bytes: in a wave of several columns, in a column that goes whole, on the device, and
+# waiting behind the wave that is being decoded.
 WAVE_BYTES = 128 << 20
-WHOLE_COLUMN_BYTES = 704 << 20
+WHOLE_COLUMN_BYTES = 768 << 20
 BYTES_AT_ONCE = 896 << 20
-_STRING_GROWTH = 4  # a guess, which only sizes the parts
+BYTES_AHEAD = 384 << 20
+# Of a part of a larger column, once decoded. The growth of strings and lists is a guess.
+PART_BYTES = 192 << 20
+_GROWTH = 3
 
 
 class Purpose(enum.Enum):
@@ -65,12 +69,21 @@ def waves(
         if not is_split:
             wave.append(part)
             continue
-        cuts = _cuts(part, max(size or _STRING_GROWTH * part.nbytes, part.nbytes))
+        cuts = _cuts(part, max(size or _GROWTH * part.nbytes, part.nbytes))
         pieces = [_part(file, columns, part.column, part_of(part.ranges, *ends)) for ends in cuts]
         for purpose in (Purpose.JOIN,) if size else (Purpose.MEASURE, Purpose.JOIN):
             yield from ([piece._replace(purpose=purpose)] for piece in pieces)
     if wave:
         yield wave
+
+
+def has_room(started: Sequence[Sequence[Part]]) -> bool:
+    """For the last of these waves. There always is for one."""
+    first, *behind = (sum(part.nbytes for part in wave) for wave in started)
+    # Parts have a decoded copy beside them, and leave holes in the pool.
+    ahead = BYTES_AHEAD if started[-1][0].purpose is Purpose.KEEP else BYTES_AHEAD // 2
+    is_near = len(behind) == 1 or sum(behind) <= ahead
+    return not behind or (is_near and first + sum(behind) <= BYTES_AT_ONCE)
 
 
 def _part(
@@ -89,8 +102,8 @@ def _decoded_bytes(part: Part) -> int:
 
 
 def _cuts(whole: Part, nbytes: int) -> Iterator[tuple[int, int]]:
-    """Where chunks start, into parts that have about WAVE_BYTES of those bytes."""
+    """Where chunks start, into parts that have about PART_BYTES of those bytes."""
     rows, (starts, _) = whole.located.length, chunk_starts([whole.located])
-    wanted = np.linspace(0, rows, min(-(-nbytes // WAVE_BYTES), len(starts)) + 1)[1:-1]
+    wanted = np.linspace(0, rows, min(-(-nbytes // PART_BYTES), len(starts)) + 1)[1:-1]
     found = starts[starts.searchsorted(wanted, "right") - 1]
     return itertools.pairwise(sorted({0, *found.tolist(), rows}))

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from tailrace.kernels.columns.conform import empty_table, repeated
-from tailrace.kernels.columns.ranges import part_of
+from tailrace.kernels.columns.ranges import merged, part_of
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import common_column
 from tailrace.kernels.compute.expressions.program import Instruction, Program
@@ -58,6 +58,7 @@ class FilePartition:
     number: int  # the file's
     ranges: Sequence[range] = ()
     row_bytes: float = 0
+    joinable_rows: int = 0
     home = None
 
     @property
@@ -74,6 +75,11 @@ class FilePartition:
 
     def __str__(self) -> str:
         return "rows {start:,} to {stop:,} of {path}".format(**self.place())
+
+    def then(self, following: FilePartition) -> FilePartition | None:
+        if following.file is not self.file or self.rows + following.rows > self.joinable_rows:
+            return None
+        return dataclasses.replace(self, ranges=merged([*self.ranges, *following.ranges]))
 
     def cut(self) -> list[Any]:
         return [self.number, [[int(rows.start), int(rows.stop)] for rows in self.ranges]]
@@ -139,8 +145,9 @@ class FileSource:
         surveys = self._for_each(functools.partial(_survey, schema, conditions), wholes, unreadable)
 
         def partition(number: int, ranges: Sequence[range]) -> FilePartition:
-            row_bytes = surveys[number].extent.row_bytes
-            return dataclasses.replace(wholes[number], ranges=ranges, row_bytes=row_bytes)
+            whole, extent = wholes[number], surveys[number].extent
+            sizes = extent.row_bytes, extent.joinable_rows
+            return FilePartition(whole.file, whole.constants, number, ranges, *sizes)
 
         def partitions(sizing: Sizing) -> list[FilePartition]:
             return [

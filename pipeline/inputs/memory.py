@@ -40,6 +40,9 @@ class Batch:
     def __str__(self) -> str:
         return f"rows {self.start:,} to {self.start + self.rows:,} of the table"
 
+    def then(self, following: object) -> None:
+        return None
+
     def cut(self) -> None:
         return None
 
@@ -82,7 +85,7 @@ class Held:
     future: Any
     number: int
     span: range
-    nbytes = 0  # only those that once shared a task can do so again
+    nbytes: int
 
     @property
     def rows(self) -> int:
@@ -90,7 +93,10 @@ class Held:
 
     @property
     def home(self) -> object:
-        return self.future.key
+        return self.future.key  # only those that once shared a task can do so again
+
+    def then(self, following: object) -> None:
+        return None
 
     def cut(self) -> None:
         return None
@@ -107,10 +113,12 @@ class Held:
         return self.future
 
 
-def held_partitions(future: Any, numbers: Sequence[int], rows: Sequence[int]) -> list[Held]:
-    """Those that a task's table holds, end to end."""
+def held_partitions(
+    future: Any, numbers: Sequence[int], rows: Sequence[int], nbytes: int
+) -> list[Held]:
+    """Those that a task's table holds, end to end. Each is taken to have `nbytes`."""
     spans = itertools.starmap(range, itertools.pairwise([0, *itertools.accumulate(rows)]))
-    return [Held(future, number, span) for number, span in zip(numbers, spans, strict=True)]
+    return [Held(future, number, span, nbytes) for number, span in zip(numbers, spans, strict=True)]
 
 
 @dataclass(frozen=True)

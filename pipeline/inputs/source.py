@@ -33,6 +33,9 @@ class Partition(Protocol):
     def home(self) -> object:
         """Partitions can share a task if theirs is the same."""
 
+    def then(self, following: Any) -> Partition | None:
+        """Both as one, if one read can serve them."""
+
     def cut(self) -> Any:
         """As JSON, for `Reading.restored`."""
 

@@ -15,6 +15,7 @@ from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.runtime.urls import is_url
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import chunk_starts, locate
+from tailrace.kernels.vortex.device_read import Request
 from tailrace.kernels.vortex.limits import naming
 from tailrace.kernels.vortex.read import read_table
 from tailrace.kernels.vortex.statistics import pruned
@@ -23,6 +24,8 @@ from tailrace.pipeline.partitions import Extent, Sizing
 
 _STREAMED_BYTES = 64 << 20
 _SMALL_BYTES = 1 << 20
+# Of one column of strings or lists, as stored. More would likely need 64-bit offsets.
+_JOINABLE_BYTES = 2**31 // 3
 
 
 class VortexInput(InputFile):
@@ -45,11 +48,15 @@ class VortexInput(InputFile):
             if self._is_small and file.source.size == self._size:
                 return self._small_survey(schema, ranges, skipped)
             located, rows = [locate(file, c, ranges) for c in columns], sum(map(len, ranges))
-            varying = file.stored_bytes(
-                [found.segments() for found in located if not found.dtype.width]
+            varying = [file.stored_bytes([x.segments()]) for x in located if not x.dtype.width]
+            row_bytes = estimated_row_bytes(schema, sum(varying) / max(rows, 1))
+            text = [
+                file.stored_bytes([x.segments()]) for x in located if x.dtype.fixed_bits is None
+            ]
+            joinable = rows * _JOINABLE_BYTES // max([1, *text])
+            return Survey(
+                ranges, Extent(rows, row_bytes, *chunk_starts(located), joinable), skipped
             )
-            row_bytes = estimated_row_bytes(schema, varying / max(rows, 1))
-            return Survey(ranges, Extent(rows, row_bytes, *chunk_starts(located)), skipped)
 
     def load(self, device: Device | None, schema: pa.Schema, ranges: Sequence[range]) -> Table:
         with self._open() as file:
@@ -58,7 +65,8 @@ class VortexInput(InputFile):
                 or pa.schema(file.fields(file.columns)) != self.schema
             ):
                 raise self.changed()
-            return conformed(read_table(device, file, file.select(schema.names), ranges), schema)
+            request = Request(file, file.select(schema.names), ranges)
+            return conformed(read_table(device, request), schema)
 
     def stream(self, schema: pa.Schema) -> Iterator[pa.Table]:
         extent = self.survey(schema, []).extent
@@ -72,7 +80,8 @@ class VortexInput(InputFile):
         """Among thousands of files, walking each one's layouts would take most of the time."""
         row_bytes = estimated_row_bytes(schema, self._size / max(self._rows, 1))
         nowhere = np.empty(0, np.int64)
-        return Survey(ranges, Extent(sum(map(len, ranges)), row_bytes, nowhere, nowhere), skipped)
+        rows = sum(map(len, ranges))
+        return Survey(ranges, Extent(rows, row_bytes, nowhere, nowhere, rows), skipped)
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[VortexFile]:

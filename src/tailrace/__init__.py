@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tailrace.kernels.moments.api import moments
     from tailrace.kernels.moments.model.api import calibrate, cells
     from tailrace.kernels.runtime.backends import device
-    from tailrace.kernels.vortex.read import read
+    from tailrace.kernels.vortex.api import read
     from tailrace.pipeline.dataset import scan
     from tailrace.pipeline.runner import run
 
@@ -25,7 +25,7 @@ _HOMES = {
     "cells": "tailrace.kernels.moments.model.api",
     "device": "tailrace.kernels.runtime.backends",
     "moments": "tailrace.kernels.moments.api",
-    "read": "tailrace.kernels.vortex.read",
+    "read": "tailrace.kernels.vortex.api",
     "run": "tailrace.pipeline.runner",
     "scan": "tailrace.pipeline.dataset",
 }

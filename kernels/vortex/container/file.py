@@ -147,6 +147,7 @@ class VortexFile:
         require(max(footer.count(0), footer.count(1)) <= _MAX_IDS, "its footer lists too many ids")
         self._footer = footer
         self.layout_ids = [table.string(0) for table in footer.tables(1)]
+        self.flat_id = [*self.layout_ids, "vortex.flat"].index("vortex.flat")
         segments = np.frombuffer(footer.raw(2, _SEGMENT.itemsize), _SEGMENT)
         size = self.source.size
         inside = (segments["offset"] <= size) & (segments["offset"] + segments["length"] <= size)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from tailrace.kernels.runtime.jit import compiled
 from tailrace.kernels.vortex.container import dtypes, protobuf
 from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
@@ -26,6 +27,7 @@ from tailrace.kernels.vortex.limits import (
     MAX_CHUNK_VALUES,
     MAX_DEPTH,
     MAX_UNUSED_VALUES,
+    Refused,
     Unsupported,
     require,
 )
@@ -37,6 +39,10 @@ VALIDITY = -1  # as the last step of a path: the struct's validity rather than a
 SEGMENT, LENGTH, SKIP, TAKE, OUT_ROW, VALUES_START, VALUES_LENGTH = range(7)
 
 _MISMATCH = "its layouts disagree about their row counts or children"
+_TOO_DEEP = f"its layouts are nested more than {MAX_DEPTH} deep"
+
+# Rows start to stop of a layout, and the row of the column where they go.
+Placing: TypeAlias = tuple[int, int, int]
 
 
 class Content(NamedTuple):
@@ -76,8 +82,8 @@ class Located:
             yield from self.dictionary.chunk_tables()
 
     def segments(self) -> Ints:
-        tables = (table[SEGMENT] for table in self.chunk_tables())
-        return np.concatenate([np.empty(0, np.int64), *tables])
+        found = [table[SEGMENT] for table in self.chunk_tables()]
+        return found[0] if len(found) == 1 else np.concatenate([np.empty(0, np.int64), *found])
 
 
 class _SplitStruct(Exception):
@@ -120,79 +126,114 @@ class _Walk:
         if start == stop:
             return
         self._depth += 1
-        require(self._depth <= MAX_DEPTH, f"its layouts are nested more than {MAX_DEPTH} deep")
-        name = self._file.layout_ids[self._nodes[node, ID]]
+        require(self._depth <= MAX_DEPTH, _TOO_DEEP)
+        layout: list[int] = self._nodes[node].tolist()
+        name, rows = self._file.layout_ids[layout[ID]], (start, stop, out_row)
         if name == "vortex.flat":
-            self._add(np.array([node]), content, *np.array([[start], [stop], [out_row]]))
+            self._chunks(node, 1, layout[ROWS], layout[ID], content, rows)
         elif name == "vortex.chunked":
-            self._chunked(node, content, start, stop, out_row)
+            children = layout[FIRST_CHILD], layout[CHILD_COUNT]
+            self._chunks(*children, layout[ROWS], self._file.flat_id, content, rows)
         elif name in ("vortex.zoned", "vortex.stats"):
-            self.visit(self._child(node, 0), content, start, stop, out_row)
+            self.visit(self._child(layout, 0), content, *rows)
         elif name == "vortex.struct":
-            self._struct(node, content, start, stop, out_row)
+            self._struct(layout, content, *rows)
         elif name == "vortex.dict" and not content.dtype.is_nested and not content.is_codes:
-            self._dict(node, content, start, stop, out_row)
+            self._dict(layout, content, *rows)
         else:
             cause = Unsupported(name, "Tailrace's reader does not know this use of the layout")
             self._located.gaps.append(Gap(out_row, stop - start, cause))
         self._depth -= 1
 
-    def _child(self, node: int, index: int, same_rows: bool = True) -> int:
-        require(index < self._nodes[node, CHILD_COUNT], _MISMATCH)
-        child = int(self._nodes[node, FIRST_CHILD]) + index
-        require(not same_rows or self._nodes[child, ROWS] == self._nodes[node, ROWS], _MISMATCH)
+    def _child(self, layout: list[int], index: int, same_rows: bool = True) -> int:
+        child = layout[FIRST_CHILD] + index
+        if index >= layout[CHILD_COUNT] or (same_rows and self._nodes[child, ROWS] != layout[ROWS]):
+            raise Refused(_MISMATCH)
         return child
 
-    def _chunked(self, node: int, content: Content, start: int, stop: int, out_row: int) -> None:
-        children = self._nodes[node, FIRST_CHILD] + np.arange(self._nodes[node, CHILD_COUNT])
-        lengths = self._nodes[children, ROWS]
-        require(lengths.sum(dtype=np.float64) == self._nodes[node, ROWS], _MISMATCH)
-        firsts = np.cumsum(lengths) - lengths
-        starts, stops = np.maximum(start - firsts, 0), np.minimum(stop - firsts, lengths)
-        table = np.array([children, starts, stops, out_row + firsts + starts - start])
-        children, starts, stops, out_rows = table = table[:, starts < stops]
-        ids = self._nodes[children, ID]
-        if self._file.layout_ids[ids[0]] == "vortex.flat" and (ids == ids[0]).all():
-            self._add(children, content, starts, stops, out_rows)
-        else:
-            for child, *rows in table.T.tolist():
-                self.visit(child, content, *rows)
+    def _chunks(
+        self, first: int, count: int, total: int, flat: int, content: Content, rows: Placing
+    ) -> None:
+        """Layouts that lie end to end. If all that are wanted have the id `flat`, they are done."""
+        table, segments = np.empty((7, count), np.int64), len(self._file.segment_offsets)
+        found = _fill_table(self._nodes, first, total, flat, segments, *rows, *self._values, table)
+        if found > 0:
+            self._located.chunks[content].append(
+                table[:, :found].copy() if found < count else table
+            )
+            return
+        for child, _, skip, take, out_row, *_ in table[:, :-found].T.tolist():
+            self.visit(child, content, skip, skip + take, out_row)
 
-    def _struct(self, node: int, content: Content, start: int, stop: int, out_row: int) -> None:
+    def _struct(
+        self, layout: list[int], content: Content, start: int, stop: int, out_row: int
+    ) -> None:
         require(content.dtype.kind is Kind.STRUCT, "a struct layout holds another type")
         if not content.path:
             raise _SplitStruct
         # The schema cannot tell: early writers left the validity of nullable structs out.
-        has_validity = self._nodes[node, CHILD_COUNT] - len(content.dtype.children)
+        has_validity = layout[CHILD_COUNT] - len(content.dtype.children)
         require(has_validity in (0, 1), _MISMATCH)
         step = content.path[0]
         if step == VALIDITY and not has_validity:
             self._located.gaps.append(Gap(out_row, stop - start, None))
             return
         dtype = dtypes.BOOL if step == VALIDITY else content.dtype.children[step]
-        child = self._child(node, step + int(has_validity))
+        child = self._child(layout, step + has_validity)
         self.visit(child, Content(dtype, content.path[1:]), start, stop, out_row)
 
-    def _dict(self, node: int, content: Content, start: int, stop: int, out_row: int) -> None:
-        at, size = self._nodes[node, [METADATA_AT, METADATA_SIZE]]
-        ptype = protobuf.numbers(self._file.layout_bytes[at : at + size].tobytes()).get(1, 0)
+    def _dict(self, layout: list[int], content: Content, *rows: int) -> None:
+        metadata = self._file.layout_bytes[layout[METADATA_AT] :][: layout[METADATA_SIZE]]
+        ptype = protobuf.numbers(metadata.tobytes()).get(1, 0)
         require(ptype < 8, "a dictionary's codes are not integers")
-        values = self._child(node, 0, same_rows=False)
+        values = self._child(layout, 0, same_rows=False)
         count = int(self._nodes[values, ROWS])
-        most = min(self._nodes[node, ROWS] + MAX_UNUSED_VALUES, MAX_CHUNK_VALUES)
+        most = min(layout[ROWS] + MAX_UNUSED_VALUES, MAX_CHUNK_VALUES)
         require(count <= most, "a dictionary claims far more values than it has rows")
         pool = self._located.dictionary = self._located.dictionary or Located(content.dtype, ())
         _Walk(self._file, pool, self._depth).visit(values, content, 0, count, pool.length)
         self._values = (pool.length, count)
         pool.length += count
-        codes = Content(dtypes.PTYPES[ptype], (), is_codes=True)
-        self.visit(self._child(node, 1), codes, start, stop, out_row)
+        self.visit(self._child(layout, 1), Content(dtypes.PTYPES[ptype], (), True), *rows)
 
-    def _add(self, nodes: Ints, content: Content, starts: Ints, stops: Ints, out: Ints) -> None:
-        table = np.empty((7, len(nodes)), np.int64)
-        table[SEGMENT], table[LENGTH] = self._nodes[nodes, ITEMS_AT], self._nodes[nodes, ROWS]
-        table[SKIP], table[TAKE], table[OUT_ROW] = starts, stops - starts, out
-        table[VALUES_START], table[VALUES_LENGTH] = self._values
-        listed = table[SEGMENT].view(np.uint64) < len(self._file.segment_offsets)
-        require(listed, "a layout refers to a segment that the footer does not list")
-        self._located.chunks[content].append(table)
+
+@compiled()
+def _fill_table(
+    nodes: Ints,
+    first: int,
+    total: int,
+    flat: int,
+    segments: int,
+    start: int,
+    stop: int,
+    out_row: int,
+    values_start: int,
+    values_length: int,
+    table: Ints,
+) -> int:
+    """A chunk table's columns for the wanted layouts, and how many they are.
+
+    Unless all are flat, that number is negative and they have their nodes in place of segments.
+    """
+    row, count, are_flat = 0, 0, True
+    for node in range(first, first + table.shape[1]):
+        length = nodes[node, ROWS]
+        skip = start - row if start > row else 0
+        take = (stop - row if stop - row < length else length) - skip
+        if take > 0:
+            table[SEGMENT, count], table[LENGTH, count] = node, length
+            table[SKIP, count], table[TAKE, count] = skip, take
+            table[OUT_ROW, count] = out_row + row + skip - start
+            table[VALUES_START, count], table[VALUES_LENGTH, count] = values_start, values_length
+            are_flat &= nodes[node, ID] == flat
+            count += 1
+        row += length
+        if row > total:
+            break
+    if row != total:
+        raise Refused(_MISMATCH)
+    for k in range(count if are_flat else 0):
+        segment = table[SEGMENT, k] = nodes[table[SEGMENT, k], ITEMS_AT]
+        if segment < 0 or segment >= segments:
+            raise Refused("a layout refers to a segment that the footer does not list")
+    return count if are_flat else -count

@@ -24,15 +24,21 @@ class Messages:
         self.data = data
         self._starts, self._lengths = starts, sizes
         # For each tag its values, and then for each its sizes.
-        self._table, largest = np.empty((2 * _TAGS, len(starts)), np.int64), np.zeros(_TAGS, "u8")
+        self._table, largest = (
+            np.empty((2 * _TAGS, len(starts)), np.int64),
+            np.zeros(_TAGS, np.uint64),
+        )
         _parse(data, starts, sizes, self._table, largest)
         self._largest: list[int] = largest.tolist()
 
     def __len__(self) -> int:
         return len(self._starts)
 
-    def has(self, tag: int) -> NDArray[np.bool_]:
-        present: NDArray[np.bool_] = self._table[_TAGS + tag].astype(bool)
+    def has(self, tag: int, *or_else: int) -> NDArray[np.bool_]:
+        sizes = self._table[_TAGS + tag]
+        for other in or_else:
+            sizes = sizes | self._table[_TAGS + other]
+        present: NDArray[np.bool_] = sizes.astype(bool)
         return present
 
     def value(self, tag: int) -> Ints:

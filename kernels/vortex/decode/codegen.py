@@ -72,12 +72,12 @@ class Signature(NamedTuple):
         return JOIN_BLOCK if self.writer == "write_tokens" else BLOCK
 
 
-def describe(node: Node, writer: Writer) -> tuple[Signature, list[Ints | int]]:
-    fields: list[Ints | int] = []
+def describe(node: Node, writer: Writer) -> tuple[Signature, list[Ints]]:
+    fields: list[Ints] = []
     return Signature(writer, _form(node, fields), len(fields)), fields
 
 
-def _form(node: Node, fields: list[Ints | int]) -> Form:
+def _form(node: Node, fields: list[Ints]) -> Form:
     fields.append(node.length)
     fields += node.fields
     children = node.children

@@ -23,6 +23,7 @@ from tailrace.kernels.vortex.encodings.node import (
     Job,
     Node,
     Plan,
+    each,
     in_row_order,
     starts_of,
 )
@@ -114,7 +115,9 @@ class Decoder:
         elif dtype.kind is Kind.BYTES:
             data = column.buffers[2]
             assert data is not None
-            node = VarBin.of(values, data.nbytes, self.bounds(column, start, length))
+            node = VarBin.of(
+                each(values, length), each(data.nbytes, length), self.bounds(column, start, length)
+            )
         else:
             node = Plain(dtype, length, [values + start * dtype.width])
         node.memory = column

@@ -24,7 +24,7 @@ from tailrace.kernels.vortex.decode.queue import Output
 from tailrace.kernels.vortex.encodings import integers
 from tailrace.kernels.vortex.encodings.constant import Constant
 from tailrace.kernels.vortex.encodings.nested import List, Nested
-from tailrace.kernels.vortex.encodings.node import Job, Node, Plan, in_row_order, one_chunk
+from tailrace.kernels.vortex.encodings.node import Job, Node, Plan, each, in_row_order, one_chunk
 from tailrace.kernels.vortex.encodings.plain import Plain, Pooled
 from tailrace.kernels.vortex.encodings.selecting import Dict, Spread, masked
 from tailrace.kernels.vortex.encodings.strings import VarBin, lengths_of
@@ -126,7 +126,7 @@ def _lists(
                 job, "write_positions", Output(positions, None, found.buffer, found.width)
             )
         decoder.queue.flush()
-        codes = Plain(dtypes.U32, count, [decoder.device.address(positions)])
+        codes = Plain(dtypes.U32, count, [each(decoder.device.address(positions), count)])
         codes.memory = positions
         elements = _take(decoder, pool, ranges.dtype.children[0], codes)
     buffers = [validity, found.buffer]
@@ -173,7 +173,7 @@ def _pool_and_positions(
         pool = decoder.column(pool_plan)
 
     def positions_of(leaf: Node) -> Node:
-        node = integers.Sequence(position_type, leaf.length, [starts[leaf], 1])
+        node = integers.Sequence(position_type, leaf.length, [starts[leaf], each(1, leaf.length)])
         if pool.validity is None:
             return node
         return masked(node, decoder.bits(pool.validity, starts[leaf], leaf.length))
@@ -196,7 +196,9 @@ def _take(decoder: Decoder, pool: DeviceColumn, dtype: DType, codes: Node) -> De
     if not dtype.is_nested:
         taken = decoder.column(selected(dtype, decoder.view(pool, dtype, *rows)))
     elif dtype.kind is Kind.LIST:
-        ranges = VarBin.of(0, len(pool.children[0]), decoder.bounds(pool, *rows))
+        ranges = VarBin.of(
+            _FROM_START, np.array([len(pool.children[0])]), decoder.bounds(pool, *rows)
+        )
         plan = selected(dtype, masked(ranges, flags))
         taken = _lists(decoder, plan, lambda _: pool.children[0], in_order=False)
     else:
@@ -207,7 +209,7 @@ def _take(decoder: Decoder, pool: DeviceColumn, dtype: DType, codes: Node) -> De
         inner = codes
         if dtype.kind is Kind.FIXED_LIST:
             count = one_chunk(length * dtype.list_size)
-            inner = Spread(dtypes.U32, count, [dtype.list_size], lists=codes)
+            inner = Spread(dtypes.U32, count, [each(dtype.list_size, count)], lists=codes)
         pools = pool.children or [_uuid_bytes(pool) for _ in dtype.children]
         pairs = zip(pools, dtype.children, strict=True)
         children = [_take(decoder, child, kind, inner) for child, kind in pairs]

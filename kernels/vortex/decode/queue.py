@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,6 +38,13 @@ class _Launch:
     tables: list[Ints] = field(default_factory=list)
     shared_bytes: int = 0
 
+    def add(self, tables: Sequence[Ints], shared_bytes: int) -> None:
+        self.tables += tables
+        self.shared_bytes = max(self.shared_bytes, shared_bytes)
+
+    def table(self) -> Ints:
+        return self.tables[0] if len(self.tables) == 1 else np.concatenate(self.tables)
+
 
 def stretches(job: Job) -> Ints:
     """How many of each chunk's stretches hold wanted rows."""
@@ -61,9 +70,11 @@ class LaunchQueue:
         self._column_names = column_names
         self._compile_all: Callable[[], None] | None = compile_all
         self._faults = device.zeros(len(column_names), np.uint32)
-        self._stage = 0
-        self._waiting: dict[tuple[int, Signature], _Launch] = {}
+        self._first_fault, self._stage = device.address(self._faults), 0
+        self._waiting: dict[tuple[int, Signature], _Launch] = defaultdict(_Launch)
+        self._aside = self._waiting.copy()
         self._in_use: list[object] = []
+        self._kept: list[object] = []
 
     @contextlib.contextmanager
     def earlier(self) -> Iterator[None]:
@@ -89,31 +100,39 @@ class LaunchQueue:
             return
         signature, fields = codegen.describe(job.node, writer)
         address = self._device.address
-        values, validity, offsets = (0 if at is None else address(at) for at in output[:3])
+        values, validity, offsets = [0 if at is None else address(at) for at in output[:3]]
         count = len(blocks)
         common = np.array((values, validity, offsets, output.offset_width, self._fault_address))
         # The second `blocks` stands in for the first block's number.
-        words: Any = common.repeat(count), *job[1:], blocks, blocks, *fields
-        try:
-            table = np.concatenate(words, dtype=np.int64).reshape(len(words) + 4, count)
-        except ValueError:  # some field is one number for all chunks
-            table = np.vstack(
-                [words[0].reshape(-1, count), *np.broadcast_arrays(*words[1:])], dtype=np.int64
-            )
+        words = common.repeat(count), *job[1:], blocks, blocks, *fields
+        table = np.concatenate(words, dtype=np.int64).reshape(len(common) - 1 + len(words), count)
         if value_shifts is not None:
             table[0] += value_shifts
-        launch = self._waiting.setdefault((self._stage, signature), _Launch())
-        launch.tables.append(table.T if wanted == len(blocks) else table.T[blocks > 0])
-        launch.shared_bytes = max(launch.shared_bytes, shared_bytes)
+        rows = table.T if wanted == count else table.T[blocks > 0]
+        self._waiting[self._stage, signature].add([rows], shared_bytes)
         self._in_use.append((job, output))
 
+    def set_aside(self) -> None:
+        """No later launch needs those that wait, so they can wait for `flush_all`."""
+        for key, launch in self._waiting.items():
+            self._aside[key].add(launch.tables, launch.shared_bytes)
+        self._kept += self._in_use
+        self._waiting.clear()
+        self._in_use.clear()
+
+    def flush_all(self) -> None:
+        self.set_aside()
+        self._waiting, self._aside = self._aside, self._waiting
+        self.flush()
+        self._kept.clear()
+
     def flush(self) -> None:
-        """Launch everything that is waiting, with one upload for all the tables."""
+        """Launch what is waiting and not set aside, with one upload for all the tables."""
         if not self._waiting:
             self._await_bytes()
             return
         device, launches = self._device, sorted(self._waiting.items(), key=lambda item: item[0][0])
-        tables = [np.concatenate(launch.tables) for _, launch in launches]
+        tables = [launch.table() for _, launch in launches]
         grids = [_assign_blocks(table) for table in tables]
         uploaded = device.upload(np.concatenate(tables, axis=None))
         address = device.address(uploaded)
@@ -157,10 +176,10 @@ class LaunchQueue:
 
     @property
     def _fault_address(self) -> int:
-        return self._device.address(self._faults) + 4 * self.column
+        return self._first_fault + 4 * self.column
 
 
 def _assign_blocks(table: Ints) -> int:
-    ends = table[:, _BLOCKS].cumsum()
-    table[:, _FIRST_BLOCK] = ends - table[:, _BLOCKS]
-    return int(ends[-1])
+    *firsts, total = itertools.accumulate(table[:, _BLOCKS].tolist(), initial=0)
+    table[:, _FIRST_BLOCK] = firsts
+    return total

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tailrace.kernels.vortex.container import dtypes
 from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.encodings import scalars
 from tailrace.kernels.vortex.encodings.encoded import Encoded
 from tailrace.kernels.vortex.encodings.nested import from_host
-from tailrace.kernels.vortex.encodings.node import Node
+from tailrace.kernels.vortex.encodings.node import Node, each
 from tailrace.kernels.vortex.encodings.plain import Nulls
 from tailrace.kernels.vortex.encodings.selecting import Dict, Patched
 
@@ -27,13 +29,13 @@ class Constant(Node):
         else:
             words = scalars.words(values, dtype)
         nulls = values.has(scalars.NULL)
-        node = cls(dtype, length, [1 - nulls, *words])
-        node.makes_nulls = bool(nulls.any())
+        node = cls(dtype, length, [(~nulls).astype(np.int64), *words])
+        node.makes_nulls = bool(np.count_nonzero(nulls))
         return node
 
     @classmethod
     def of(cls, dtype: DType, length: Ints, value: int) -> Node:
-        return cls(dtype, length, [1, value])
+        return cls(dtype, length, [each(1, length), each(value, length)])
 
     @classmethod
     def repeating(cls, encoded_scalars: list[bytes], dtype: DType, length: Ints) -> Node:

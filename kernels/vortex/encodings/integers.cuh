@@ -21,14 +21,12 @@ struct BitPacked {
   const T* words;
   i64 width;
 
+  // Otherwise each tile would wait for memory, and a patch's branch would make each row wait.
   __device__ void enter_stretch(u32 first_row, u32 count, Faults&) const {
-#if defined(__CUDA_ARCH__) && !defined(NO_PREFETCH)
-    const u32 bits = width, lines = ((first_row + count - 1) / 1024 - first_row / 1024 + 1) * bits;
-    const u8* first = reinterpret_cast<const u8*>(words) + u64(first_row / 1024 * bits) * 128;
-    for (u32 line = threadIdx.x; line < lines; line += BLOCK) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(first + 128 * line));
+    const u32 bits = width, first = first_row / 1024, blocks = (first_row + count - 1) / 1024 - first + 1;
+    for (u32 line = threadIdx.x; line < blocks * bits; line += BLOCK) {
+      prefetch(words + (first * bits + line) * FastLanes<T>::LANES);
     }
-#endif
   }
 
   __device__ Item<T> get(u32 i, Faults&) const {

@@ -55,6 +55,12 @@ __device__ inline T load(const T* at) {
   }
 }
 
+__device__ inline void prefetch(const void* line) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+#endif
+}
+
 template <typename T>
 __device__ inline i64 sign_extended(T value) {
   constexpr u32 SPARE = 64 - 8 * sizeof(T);

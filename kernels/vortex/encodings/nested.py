@@ -12,7 +12,7 @@ from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.encodings.encoded import Encoded
 from tailrace.kernels.vortex.encodings.literals import Literal
-from tailrace.kernels.vortex.encodings.node import Node
+from tailrace.kernels.vortex.encodings.node import Node, each
 from tailrace.kernels.vortex.encodings.plain import Nulls
 from tailrace.kernels.vortex.encodings.strings import Slices, VarBin
 
@@ -56,7 +56,7 @@ class List(Nested):
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.LIST)
         elements = encoded.child(0, dtype.children[0], encoded.metadata.count(1))
-        ranges = VarBin.of(0, elements.length, encoded.integers(1, 2, length + 1))
+        ranges = VarBin.of(each(0, length), elements.length, encoded.integers(1, 2, length + 1))
         return cls(dtype, length, [elements], encoded.validity(2, length), ranges)
 
 
@@ -66,7 +66,9 @@ class ListView(Nested):
         encoded.expect(dtype, Kind.LIST)
         elements = encoded.child(0, dtype.children[0], encoded.metadata.count(1))
         offsets, sizes = encoded.integers(1, 2, length), encoded.integers(2, 3, length)
-        ranges = Slices(dtypes.BINARY, length, [0, elements.length], offsets=offsets, sizes=sizes)
+        ranges = Slices(
+            dtypes.BINARY, length, [each(0, length), elements.length], offsets=offsets, sizes=sizes
+        )
         return cls(dtype, length, [elements], encoded.validity(3, length), ranges)
 
 
@@ -94,7 +96,9 @@ def from_host(dtype: DType, chunks: Sequence[pa.Array]) -> Node:
     bounds = [array.offsets.to_numpy().astype(np.int64) for array in arrays]
     items = [a.values.slice(b[0], b[-1] - b[0]) for a, b in zip(arrays, bounds, strict=True)]
     elements = from_host(dtype.children[0], items)
-    ranges = VarBin.of(0, elements.length, Literal.of_words([b - b[0] for b in bounds]))
+    ranges = VarBin.of(
+        each(0, length), elements.length, Literal.of_words([b - b[0] for b in bounds])
+    )
     return List(dtype, length, [elements], validity, ranges)
 
 

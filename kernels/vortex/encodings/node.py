@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tailrace.kernels.vortex.decode.decoder import Decoder
     from tailrace.kernels.vortex.encodings.encoded import Encoded
 
-STRETCH = 8192  # the rows of a chunk that one block decodes
+STRETCH = 4096  # the rows of a chunk that one block decodes
 
 
 class Node:
@@ -31,7 +31,7 @@ class Node:
     row_aligned: ClassVar[tuple[str, ...]] = ()
     # Children whose values pass through unchanged; such a node works for every type.
     selects_from: ClassVar[tuple[str, ...]] = ()
-    # Its method that prepares shared memory. One with `enter_tile` cannot be read at random.
+    # Its method that prepares a block's rows. One with `enter_tile` cannot be read at random.
     prepares: ClassVar[Literal["enter_stretch", "enter_tile"] | None] = None
     # The child in which rows look their values up.
     looks_up: ClassVar[str | None] = None
@@ -49,7 +49,7 @@ class Node:
         self,
         dtype: DType,
         length: Ints,
-        fields: Sequence[Ints | int] = (),
+        fields: Sequence[Ints] = (),
         flags: Sequence[bool] = (),
         **children: Node,
     ) -> None:
@@ -114,6 +114,11 @@ class Plan:
     length: int
     jobs: list[Job]
     parts: Sequence[Plan] = ()
+
+
+def each(value: int, length: Ints) -> Ints:
+    """A field that is the same for all chunks."""
+    return np.array([value]).repeat(len(length))
 
 
 def starts_of(lengths: Ints) -> Ints:

@@ -11,7 +11,7 @@ from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.encodings.encoded import Encoded
 from tailrace.kernels.vortex.encodings.integers import Resize
-from tailrace.kernels.vortex.encodings.node import Node
+from tailrace.kernels.vortex.encodings.node import Node, each
 from tailrace.kernels.vortex.encodings.plain import Plain
 from tailrace.kernels.vortex.limits import holds
 
@@ -57,4 +57,6 @@ class DateTimeParts(Node):
             Resize.to(dtype, encoded.integers(k, k + 1, length)) for k in range(3)
         )
         per_second = _TICKS_PER_SECOND[dtype.arrow.unit]
-        return cls(dtype, length, [per_second], days=days, seconds=seconds, ticks=ticks)
+        return cls(
+            dtype, length, [each(per_second, length)], days=days, seconds=seconds, ticks=ticks
+        )

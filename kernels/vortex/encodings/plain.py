@@ -36,7 +36,7 @@ class Bits(Node):
         return masked(cls.at(bits, offset, length), encoded.validity(0, length))
 
     @classmethod
-    def at(cls, address: Ints | int, offset: Ints, length: Ints) -> Node:
+    def at(cls, address: Ints, offset: Ints, length: Ints) -> Node:
         return sliced(cls(dtypes.BOOL, length, [address]), offset, length)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,7 @@ from tailrace.kernels.vortex.limits import MAX_SCALAR_VALUES, require
 NULL, BOOL, SIGNED, UNSIGNED, FLOAT32, FLOAT64, TEXT, BINARY, LIST, FLOAT16 = range(1, 11)
 NULL_SCALAR = b"\x08\x00"
 
+_ONE, _LOW_BITS = np.array(1), np.array(2**63 - 1)
 _MISMATCH = "a constant does not fit its type"
 # Early writers stored a float16's bits as an unsigned integer.
 _FLOAT_TAGS = {2: (FLOAT16, UNSIGNED), 4: (FLOAT32,), 8: (FLOAT64,)}
@@ -23,7 +25,7 @@ _FLOAT_TAGS = {2: (FLOAT16, UNSIGNED), 4: (FLOAT32,), 8: (FLOAT64,)}
 
 def integer_bits(scalars: Messages) -> Ints:
     """Integers that may not be null. Writers use either tag for either signedness."""
-    require(scalars.has(SIGNED) | scalars.has(UNSIGNED), _MISMATCH)
+    require(scalars.has(SIGNED, UNSIGNED), _MISMATCH)
     return _integer_bits(scalars)
 
 
@@ -40,7 +42,7 @@ def words(scalars: Messages, dtype: DType) -> list[Ints]:
         tags, found = (SIGNED, UNSIGNED), [_integer_bits(scalars)]
     else:
         tags = (BOOL,) if dtype.kind is Kind.BOOL else _FLOAT_TAGS[dtype.width]
-        found = [np.bitwise_or.reduce([scalars.value(tag) for tag in tags])]
+        found = [functools.reduce(np.bitwise_or, map(scalars.value, tags))]
     _require_one_of(scalars, tags)
     return found
 
@@ -99,9 +101,11 @@ def _items(message: bytes) -> list[bytes]:
 
 def _integer_bits(scalars: Messages) -> Ints:
     folded = scalars.value(SIGNED)
-    unfolded = (folded.view(np.uint64) >> 1).view(np.int64) ^ -(folded & 1)
+    if not scalars.largest(SIGNED):
+        return scalars.value(UNSIGNED)
+    unfolded: Ints = (folded >> _ONE & _LOW_BITS) ^ -(folded & _ONE)
     return unfolded | scalars.value(UNSIGNED)
 
 
 def _require_one_of(scalars: Messages, tags: Sequence[int]) -> None:
-    require(np.logical_or.reduce([scalars.has(tag) for tag in (NULL, *tags)]), _MISMATCH)
+    require(scalars.has(NULL, *tags), _MISMATCH)

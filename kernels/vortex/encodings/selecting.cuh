@@ -72,12 +72,13 @@ struct Positions {
   struct alignas(8) Marks {
     u32 bits, before;
   };
-  static constexpr u32 WORDS = STRETCH / WARP, WORDS_PER_THREAD = WORDS / BLOCK, AT_ONCE = 4;
+  static constexpr u32 AT_ONCE = 4;
+  static_assert(STRETCH / WARP == BLOCK, "a thread has a word of marks");
   static constexpr Faults FAULT = ARE_ENDS ? BAD_RUN_END : BAD_PATCH;
 
   __device__ static Marks& marks(u32 word) {
-    __shared__ Marks shared[WORDS];
-    return shared[word % WORDS];
+    __shared__ Marks shared[BLOCK];
+    return shared[word % BLOCK];
   }
 
   // A warp takes 31 positions at a time, after the one that precedes them.
@@ -99,7 +100,7 @@ struct Positions {
 
   __device__ void enter_stretch(u32 first_row, u32 count, Faults& faults) const {
     const u64 low = first_row + offset;
-    for (u32 word = threadIdx.x; word < WORDS; word += BLOCK) marks(word).bits = 0;
+    marks(threadIdx.x).bits = 0;
     __syncthreads();
     u32 earlier = 0;  // each round narrows the search to one BLOCK-th
     for (u32 remaining = length; remaining;) {
@@ -122,11 +123,8 @@ struct Positions {
       if (rows[AT_ONCE - 1] >= count) break;
     }
     __syncthreads();
-    Marks* mine = &marks(threadIdx.x * WORDS_PER_THREAD);
-    u32 marked = 0, total;
-    for (u32 k = 0; k < WORDS_PER_THREAD; ++k) marked += __popc(mine[k].bits);
-    earlier += block_exclusive_sum<BLOCK>(marked, total);
-    for (u32 k = 0; k < WORDS_PER_THREAD; earlier += __popc(mine[k++].bits)) mine[k].before = earlier;
+    u32 total;
+    marks(threadIdx.x).before = earlier + block_exclusive_sum<BLOCK>(u32(__popc(marks(threadIdx.x).bits)), total);
   }
 
   __device__ Rank rank(u32 i, Faults& faults) const {

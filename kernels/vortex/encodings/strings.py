@@ -24,7 +24,7 @@ class VarBin(Node):
         return masked(spans, encoded.validity(1, length))
 
     @classmethod
-    def of(cls, data: Ints | int, size: Ints | int, offsets: Node) -> Node:
+    def of(cls, data: Ints, size: Ints, offsets: Node) -> Node:
         return cls(dtypes.BINARY, offsets.length - 1, [data, size], offsets=offsets)
 
 

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import time
 import weakref
 
@@ -162,3 +164,29 @@ def test_peer_access():
     kernel.launch(x, grid=1, block=8)
     first.synchronize()
     np.testing.assert_array_equal(first.download(first.upload(x)), 2 * VALUES[:8])
+
+
+def test_a_forked_process_stages_its_own_uploads():
+    script = """if True:
+        import os, numpy, tailrace
+        device, data = tailrace.device("emulate"), numpy.arange(1 << 20)
+        device.upload(data)
+        child = os.fork()
+        is_same = (device.download(device.upload(data + child)) == data + child).all()
+        os._exit(not is_same or (child and os.waitpid(child, 0)[1] != 0))
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+def test_signals_do_not_disturb_an_upload():
+    script = """if True:
+        import signal, numpy, tailrace
+        device, data = tailrace.device("emulate"), numpy.arange(1 << 22)
+        device.upload(data)
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
+        is_same = all((device.upload(data) == data).all() for _ in range(5))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        assert is_same
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

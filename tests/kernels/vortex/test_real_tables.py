@@ -13,6 +13,7 @@ from support.compare import assert_same, read_with_vortex
 
 import tailrace
 from tailrace.kernels.vortex import waves
+from tailrace.kernels.vortex.decode import fusion
 from tailrace.kernels.vortex.explain import explain
 from tailrace.pipeline import demo
 
@@ -87,3 +88,12 @@ def test_dictionaries_can_be_kept(files, backend):
     assert table["tailnum"].null_count == expected["tailnum"].null_count > 0
     plain = pa.schema({"carrier": pa.string(), "tailnum": pa.string(), "month": pa.int64()})
     assert_same(table.to_arrow().cast(plain), expected)
+
+
+def test_values_that_many_rows_look_up_are_decoded_first(files, kernel_backend, monkeypatch):
+    names, path = ["dep_time", "sched_dep_time", "day"], files["flights"]
+    fused = tailrace.read(path, names, backend=kernel_backend)
+    monkeypatch.setattr(fusion, "MANY_ROWS", 1000)
+    table = tailrace.read(path, names, backend=kernel_backend, dispatch="fused")
+    assert_same(table, read_with_vortex(path).select(names))
+    assert table.report.launches > fused.report.launches

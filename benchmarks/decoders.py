@@ -1,0 +1,119 @@
+"""The decoding kernels alone, over the chunks of real files whose bytes are on the device."""
+
+import contextlib
+import statistics
+
+import numpy as np
+from figures import Figure
+from tables import check
+
+import tailrace
+from tailrace.kernels.vortex.container.dtypes import Kind
+from tailrace.kernels.vortex.container.file import VortexFile
+from tailrace.kernels.vortex.container.layouts import SEGMENT, locate
+from tailrace.kernels.vortex.decode.decoder import Decoder
+from tailrace.kernels.vortex.decode.queue import LaunchQueue
+from tailrace.kernels.vortex.encodings.node import Plan
+from tailrace.kernels.vortex.plan import Planner, no_values
+from tailrace.kernels.vortex.segments import SegmentUpload
+
+COPIED_BYTES = 1 << 30
+SWEPT_BYTES = 256 << 20
+REPEATS = 7
+# A shape with fewer of its column's rows is a remainder, too short a launch to time.
+LEAST_SHARE = 0.25
+
+
+def measure(device, tables):
+    for name in ("comments", "prices"):  # `reads` checks the other files
+        check(tailrace.read(tables.path(name)), tables.path(name))
+    yield from kernels(device, tables)
+
+
+def kernels(device, tables):
+    clock = Clock(device)
+    source, target = device.zeros(COPIED_BYTES), device.empty(COPIED_BYTES)
+
+    def copy():
+        with clock("copy", 0, device.current_stream()):
+            device.copy_async(target, source)
+
+    bandwidth = 2 * COPIED_BYTES / sum(clock.launches(copy))
+    yield Figure("copy bandwidth", "the device", bandwidth / 1e9, "GB/s", "read and written")
+    for name in (tables.lineitem, "comments", "prices", "weather", "embeddings"):
+        with VortexFile(tables.path(name)) as file:
+            for column in file.columns:
+                yield from Column(device, file, column, clock).figures(bandwidth)
+
+
+class Clock:
+    """A launch strategy. Sweeping the cache first also hides the host's time to launch."""
+
+    def __init__(self, device):
+        self._device, self._swept, self._timers = device, device.empty(SWEPT_BYTES), []
+
+    @contextlib.contextmanager
+    def __call__(self, name, length, stream):
+        for byte in range(3):
+            self._device.memset(self._swept, byte)
+        start = stream.record(timing=True)
+        yield
+        self._timers.append((start, stream.record(timing=True)))
+
+    def launches(self, work):
+        """The median seconds of each launch."""
+        runs = []
+        for _ in range(1 + REPEATS):
+            self._timers = []
+            with self._device.using(self):
+                work()
+            runs.append([stop.seconds_since(start) for start, stop in self._timers])
+        return [statistics.median(times) for times in zip(*runs[1:], strict=True)]
+
+
+class Column:
+    def __init__(self, device, file, column, clock):
+        self._device, self._file, self._column, self._clock = device, file, column, clock
+        located = locate(file, column, [range(file.num_rows)])
+        self._upload = SegmentUpload(device, file, located.segments())
+        self._upload.transfer.finish()
+        planner = Planner(file, self._upload.addresses, no_values)
+        self._plan = planner.plan(located)
+        self._shapes = planner.shapes[-len(self._plan.jobs) :]  # a dictionary's come first
+
+    def figures(self, bandwidth):
+        if self._column.dtype.kind is Kind.BYTES:
+            yield self._text()
+            return
+        for job, shape in zip(self._plan.jobs, self._shapes, strict=True):
+            if job.take.sum() >= LEAST_SHARE * self._plan.length:
+                yield self._fixed(job, shape, bandwidth)
+
+    def _text(self):
+        """All launches count: those for the offsets, and those for a dictionary."""
+        seconds = sum(self._clock.launches(lambda: self._decode(self._plan)))
+        rate = self._decode(self._plan).buffers[2].nbytes / seconds / 1e9
+        tree = self._tree(max(self._shapes, key=lambda shape: shape.chunks.size))
+        return Figure(self._column.name, tree, rate, "GB/s of text", f"{1000 * seconds:.2f} ms")
+
+    def _fixed(self, job, shape, bandwidth):
+        plan = Plan(self._plan.dtype, self._plan.length, [job])
+        fused, apart = (
+            self._clock.launches(lambda dispatch=dispatch: self._decode(plan, dispatch))
+            for dispatch in ("fused", "standalone")
+        )
+        written = self._decode(plan).nbytes * job.take.sum() / plan.length
+        read = np.sum(self._file.segment_lengths[shape.chunks[SEGMENT]])
+        share = (read + written) / sum(fused) / bandwidth
+        note = f"{1e6 * sum(fused):,.0f} µs; {sum(apart) / sum(fused):.1f} times standalone"
+        return Figure(self._column.name, self._tree(shape), 100 * share, "% of copy", note)
+
+    def _tree(self, shape):
+        return f"dictionary of {shape.encoded}" if shape.content.is_codes else str(shape.encoded)
+
+    def _decode(self, plan, dispatch="fused"):
+        queue = LaunchQueue(self._device, self._file.path, [self._column.name], lambda: None)
+        decoded = Decoder(self._device, queue, dispatch).column(plan)
+        queue.flush()
+        queue.raise_faults()
+        return decoded

@@ -1,0 +1,127 @@
+"""From a file to decoded columns, beside the floor and the peers. Opening and planning count."""
+
+import importlib.util
+import os
+import statistics
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import cupy
+import numpy as np
+import pyarrow.parquet as pq
+from figures import Figure, milliseconds
+from tables import check, with_vortex
+
+import tailrace
+from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.kernels.vortex.container.file import VortexFile
+from tailrace.kernels.vortex.device_read import DryRead, Request
+
+OURS, FLOOR = "Tailrace to the GPU", "the floor"
+PEERS = "vortex-data to the host", "vortex-data, then uploaded", "PyArrow's Parquet to the host"
+CUDF = "cuDF's Parquet to the GPU"
+PLAIN_PIECE_BYTES = 8 << 20
+
+
+def measure(device, tables):
+    yield bus(device)
+    for name in (tables.lineitem, tables.tenth, "weather", "embeddings", "flights"):
+        yield from compare(device, name, tables.path(name), tables.path(name, ".parquet"))
+        device.release_memory()
+
+
+def bus(device):
+    pinned, target = device.pinned(256 << 20), device.empty(256 << 20)
+    rate = pinned.nbytes / milliseconds(device, lambda: device.copy_async(target, pinned), 5) / 1e6
+    return Figure("pinned memory to the device", "the bus", rate, "GB/s")
+
+
+def compare(device, name, path, parquet):
+    table, gigabytes = tailrace.read(path, backend="cuda"), path.stat().st_size / 1e9
+    check(table, path)
+    size = f"{len(table):,} rows, {table.nbytes / 1e6:,.0f} MB decoded"
+    yield Figure(name, "the file", 1000 * gigabytes, "MB", size)
+    yield Figure(name, "launches", table.report.launches, "")
+    del table
+
+    # In turns, since the host's speed drifts.
+    works = (lambda: tailrace.read(path, backend="cuda")), (lambda: upload_only(device, path))
+    turns = [[milliseconds(device, work, 3) for work in works] for _ in range(7)]
+    ours, floor = map(statistics.median, zip(*turns, strict=True))
+    note = f"{ours / floor:.2f} of the floor, {ours / gigabytes:,.0f} ms/GB"
+    yield Figure(name, OURS, ours, "ms", note)
+    yield Figure(name, FLOOR, floor, "ms", f"{1000 * gigabytes / floor:.1f} GB/s")
+    with ThreadPoolExecutor(usable_cores()) as threads:
+        plain = PlainUpload(device, threads)
+        found = milliseconds(device, lambda: plain(path), 5, 2)
+    yield Figure(name, "undecoded, by Python's threads", found, "ms")
+
+    contenders = {
+        PEERS[0]: (lambda: with_vortex(path), 3, 1),
+        "Tailrace's cpu backend": (lambda: tailrace.read(path, backend="cpu"), 3, 1),
+        PEERS[1]: (lambda: uploaded(with_vortex(path)), *((1, 0) if gigabytes > 0.1 else (5, 1))),
+        PEERS[2]: (lambda: pq.read_table(parquet), 3, 0),
+    }
+    if importlib.util.find_spec("cudf"):
+        contenders[CUDF] = lambda: importlib.import_module("cudf").read_parquet(parquet), 3, 1
+    for by, (work, *rounds) in contenders.items():
+        found = milliseconds(device, work, *rounds)
+        yield Figure(name, by, found, "ms", f"{found / ours:,.1f} times Tailrace's")
+
+    planning = statistics.median(planning_milliseconds(path) for _ in range(7))
+    yield Figure(name, "planning, CPU time", planning, "ms", f"{planning / gigabytes:,.0f} ms/GB")
+    yield Figure(name, "device memory beyond the output", extra_memory(path) / 2**20, "MiB")
+
+
+def upload_only(device, path):
+    """The whole file in one sweep, as fast as we know how."""
+    with open(path, "rb") as file:
+        target = device.empty(os.fstat(file.fileno()).st_size)
+        device.staging.start(target, file.fileno(), np.array([[0, 0, len(target)]])).finish()
+    return target
+
+
+class PlainUpload:
+    """Each thread reads a piece into pinned memory, and uploads it."""
+
+    def __init__(self, device, threads):
+        self._device, self._threads, self._own = device, threads, threading.local()
+
+    def __call__(self, path):
+        device, own = self._device, self._own
+
+        def send(at):
+            if not vars(own):
+                own.buffer, own.stream = device.pinned(PLAIN_PIECE_BYTES), device.stream(0, True)
+            count = os.preadv(file.fileno(), [own.buffer], at)
+            device.copy_bytes(
+                device.address(target) + at, own.buffer.ctypes.data, count, own.stream
+            )
+            own.stream.synchronize()
+
+        with open(path, "rb") as file:
+            target = device.empty(os.fstat(file.fileno()).st_size)
+            list(self._threads.map(send, range(0, len(target), PLAIN_PIECE_BYTES)))
+        return target
+
+
+def uploaded(table):
+    buffers = (b for column in table.columns for chunk in column.chunks for b in chunk.buffers())
+    return [cupy.asarray(np.frombuffer(buffer, np.uint8)) for buffer in buffers if buffer]
+
+
+def planning_milliseconds(path):
+    """All of a read, from the tail to the launch tables, on a device that does nothing."""
+    start = time.thread_time()
+    with VortexFile(path) as file:
+        DryRead(Request(file, file.select(), [range(file.num_rows)])).run()
+    return 1000 * (time.thread_time() - start)
+
+
+def extra_memory(path):
+    """What a new pool has to take from the driver."""
+    pool = cupy.cuda.MemoryPool()
+    with cupy.cuda.using_allocator(pool.malloc):
+        table = tailrace.read(path, backend="cuda")
+    return pool.total_bytes() - table.nbytes

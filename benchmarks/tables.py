@@ -1,0 +1,114 @@
+"""The tables that are decoded, each written with vortex-data's and PyArrow's defaults."""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import vortex
+
+from tailrace.pipeline import demo
+
+WEATHER_COPIES_PER_SCALE = 200
+EMBEDDINGS_PER_SCALE = 50_000
+DIMENSIONS = 384
+FSST_EDITION = "core2025.10.0"  # the last without OnPair
+
+
+class Tables:
+    def __init__(self, folder, scale, cells=0):
+        """`scale` is TPC-H's scale factor, and sizes the other tables too."""
+        self.folder, self.scale, self.cells = folder / f"scale-{scale:g}", scale, cells
+        self.lineitem, self.tenth = f"SF{scale:g} lineitem", f"SF{scale / 10:g} lineitem"
+
+    def path(self, name, suffix=".vortex"):
+        """The first call writes them all."""
+        if not (self.folder / "done").exists():
+            self._write()
+        return self._path(name, suffix)
+
+    def _path(self, name, suffix=".vortex"):
+        return self.folder / (name + suffix)
+
+    def _write(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with ThreadPoolExecutor(8) as threads:
+            writes = [
+                threads.submit(write, name, table)
+                for name, table, writers in self._tables()
+                for write in writers
+            ]
+        for write in writes:
+            write.result()
+        pa.default_memory_pool().release_unused()
+        for path in self.folder.iterdir():  # or writing back would disturb the first timings
+            with open(path, "rb") as file:
+                os.fsync(file)
+        (self.folder / "done").touch()
+
+    def _tables(self):
+        both = self._as_vortex, self._as_parquet
+        copies = max(int(WEATHER_COPIES_PER_SCALE * self.scale), 1)
+        yield "weather", pa.concat_tables([demo.weather()] * copies).combine_chunks(), both
+        yield "embeddings", embeddings(int(EMBEDDINGS_PER_SCALE * self.scale)), both
+        yield "flights", demo.flights(), both
+        lineitem = self._generate(self.lineitem, self.scale)
+        yield self.lineitem, lineitem, [self._as_vortex]
+        yield "comments", lineitem.select(["l_comment"]), [self._with_fsst]
+        prices = lineitem["l_extendedprice"].cast(pa.float64()).to_numpy().round(2)
+        yield (
+            "prices",
+            pa.table({"price": prices, "price + 100,000": (prices + 1e5).round(2)}),
+            [self._as_vortex],
+        )
+        yield self.tenth, self._generate(self.tenth, self.scale / 10), [self._as_vortex]
+
+    def _generate(self, name, scale):
+        return pq.read_table(
+            generate_lineitem(self.folder, scale).replace(self._path(name, ".parquet"))
+        )
+
+    def _as_vortex(self, name, table):
+        vortex.io.write(table, str(self._path(name)))
+
+    def _with_fsst(self, name, table):
+        vortex.io.write(table, str(self._path(name)), edition=FSST_EDITION)
+
+    def _as_parquet(self, name, table):
+        pq.write_table(table, self._path(name, ".parquet"))
+
+
+def generate_lineitem(folder, scale):
+    generator = shutil.which("tpchgen-cli") or Path(sys.executable).with_name("tpchgen-cli")
+    options = ["-s", f"{scale:g}", "--tables=lineitem", "--output-dir", folder]
+    subprocess.run([generator, "parquet", *options], check=True, capture_output=True)
+    return folder / "lineitem.parquet"
+
+
+def embeddings(rows):
+    """Random unit vectors."""
+    vectors = np.random.default_rng(0).standard_normal((rows, DIMENSIONS), np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    lists = pa.FixedSizeListArray.from_arrays(vectors.reshape(-1), DIMENSIONS)
+    return pa.table({"id": np.arange(rows), "embedding": lists})
+
+
+def with_vortex(path, names=None):
+    return vortex.open(str(path)).to_arrow(names).read_all()
+
+
+def check(table, path):
+    """Every value of a table that Tailrace read, against vortex-data's."""
+    assert not table.report.fallbacks
+
+    def check_column(name):
+        found = pa.chunked_array([table[name].to_arrow()])
+        assert found.equals(with_vortex(path, [name])[name].cast(found.type)), (path, name)
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(check_column, table.schema.names))

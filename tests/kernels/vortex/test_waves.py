@@ -1,0 +1,133 @@
+"""Files that are not on the device all at once."""
+
+import os
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from support import handmade as hm
+from support.compare import assert_same, read_with_vortex
+
+import tailrace
+from tailrace.kernels.columns import offsets
+from tailrace.kernels.vortex import device_read, waves
+from tailrace.kernels.vortex.segments import SegmentUpload
+
+ROWS = 300_000
+
+
+@pytest.fixture
+def path(write):
+    n = np.arange(ROWS)
+    noise = np.random.default_rng(2).integers(0, 1 << 40, ROWS)
+    late_nulls = pa.array(noise, mask=(n > 200_000) & (n % 7 == 0))
+    text = pa.array(noise).cast(pa.string())
+    return write(
+        {
+            "late_nulls": late_nulls,
+            "text": text,
+            "vectors": pa.FixedSizeListArray.from_arrays(pa.array(noise.repeat(2)), 2),
+            "lists": pa.ListArray.from_arrays(
+                np.arange(ROWS + 1) // 2, text, mask=pa.array(n % 6 == 0)
+            ),
+            "pairs": pa.StructArray.from_arrays([late_nulls, pa.array(noise % 2 == 0)], "ab"),
+        }
+    )
+
+
+@pytest.fixture
+def uploads(monkeypatch):
+    """Limits of a few chunks. Gives the bytes of the file on the device as each upload starts."""
+    for name in ("WAVE_BYTES", "WHOLE_COLUMN_BYTES", "PART_BYTES"):
+        monkeypatch.setattr(waves, name, 1)
+    monkeypatch.setattr(waves, "BYTES_AT_ONCE", 1 << 20)
+    alive, totals = weakref.WeakKeyDictionary(), []
+
+    class Watched(SegmentUpload):
+        def __init__(self, device, file, segments, send=True):
+            super().__init__(device, file, segments, send)
+            if send:
+                alive[self] = file.stored_bytes([segments])
+                totals.append(sum(alive.values()))
+
+    monkeypatch.setattr(device_read, "SegmentUpload", Watched)
+    return totals
+
+
+@pytest.mark.parametrize("name", ["late_nulls", "text", "vectors", "lists", "pairs"])
+def test_a_large_column_is_read_in_parts(name, path, kernel_backend, uploads):
+    rows = slice(77, -5)
+    table = tailrace.read(path, [name], rows=rows, backend=kernel_backend)
+    assert_same(table, read_with_vortex(path).select([name]).cast(table.schema)[rows])
+    assert len(uploads) > 1
+    assert max(uploads) <= 1 << 20 < table.report.bytes_read
+
+
+def test_parts_that_together_need_wide_offsets(path, kernel_backend, uploads, monkeypatch):
+    monkeypatch.setattr(offsets, "MAX_SMALL_OFFSET", 2_000_000)
+    found = tailrace.read(path, ["text"], backend=kernel_backend)["text"].to_arrow()
+    assert found.equals(read_with_vortex(path)["text"].combine_chunks().cast(pa.large_string()))
+
+
+def test_strings_that_change_between_the_passes(tmp_path, kernel_backend, uploads, monkeypatch):
+    def write(last_offset):
+        chunk = hm.flat(hm.varbin(["ab", "cd"], [0, 2, last_offset]), 2)
+        return hm.write_column(tmp_path / "x.vortex", pa.string(), hm.chunked(chunk, chunk))
+
+    counted, count_items = [], device_read.count_items
+
+    def count_and_rewrite(column):
+        counted.append(count_items(column))
+        if len(counted) == 2:
+            write(4)
+        return counted[-1]
+
+    monkeypatch.setattr(waves, "BYTES_AT_ONCE", 1)
+    monkeypatch.setattr(device_read, "count_items", count_and_rewrite)
+    with pytest.raises(tailrace.TailraceError, match=r"column 'x'.*did the file change"):
+        tailrace.read(write(3), backend=kernel_backend)
+
+
+def test_a_file_cut_short_while_it_is_read(path, device, monkeypatch):
+    start = device.staging.start
+
+    def cut_and_start(destination, descriptor, ranges, *rest):
+        short = os.open(os.devnull, os.O_RDONLY)
+        try:
+            transfer = start(destination, short, ranges, *rest)
+            transfer._wait()
+        finally:
+            os.close(short)
+        return transfer
+
+    monkeypatch.setattr(device.staging, "start", cut_and_start)
+    with pytest.raises(tailrace.TailraceError, match=r"\.vortex.*the file ends early"):
+        tailrace.read(path, ["late_nulls"], backend=device.backend)
+    assert not device.staging.unfinished
+
+
+def test_reads_in_several_threads(path, kernel_backend):
+    names = ["late_nulls", "vectors"] * 3
+    with ThreadPoolExecutor(len(names)) as threads:
+        tables = threads.map(
+            lambda name: tailrace.read(path, [name], backend=kernel_backend), names
+        )
+    for name, table in zip(names, tables, strict=True):
+        assert_same(table, read_with_vortex(path).select([name]))
+
+
+def test_all_kernels_of_a_read_are_compiled_side_by_side(path, device, uploads, monkeypatch):
+    asked, resident = {}, device.resident
+
+    def recording(source, options=()):
+        asked.setdefault(source, threading.current_thread())
+        return resident(source, options)
+
+    monkeypatch.setattr(device, "resident", recording)
+    monkeypatch.setattr(device, "has_compiled", lambda source, _: source in asked)
+    tailrace.read(path, ["text", "late_nulls"], rows=slice(9), backend=device.backend)
+    assert len(asked) >= 4
+    assert threading.current_thread() not in asked.values()
