@@ -19,6 +19,7 @@ from tailrace.kernels.vortex.segments import SegmentUpload
 
 COPIED_BYTES = 1 << 30
 SWEPT_BYTES = 256 << 20
+SWEEPS = 16
 REPEATS = 7
 # A shape with fewer of its column's rows is a remainder, too short a launch to time.
 LEAST_SHARE = 0.25
@@ -38,7 +39,7 @@ def kernels(device, tables):
         with clock("copy", 0, device.current_stream()):
             device.copy_async(target, source)
 
-    bandwidth = 2 * COPIED_BYTES / sum(clock.launches(copy))
+    bandwidth = 2 * COPIED_BYTES / clock.seconds(copy)
     yield Figure("copy bandwidth", "the device", bandwidth / 1e9, "GB/s", "read and written")
     for name in (tables.lineitem, "comments", "prices", "weather", "embeddings"):
         with VortexFile(tables.path(name)) as file:
@@ -50,25 +51,30 @@ class Clock:
     """A launch strategy. Sweeping the cache first also hides the host's time to launch."""
 
     def __init__(self, device):
-        self._device, self._swept, self._timers = device, device.empty(SWEPT_BYTES), []
+        self._device, self._swept = device, device.empty(SWEPT_BYTES)
 
     @contextlib.contextmanager
     def __call__(self, name, length, stream):
-        for byte in range(3):
-            self._device.memset(self._swept, byte)
-        start = stream.record(timing=True)
+        if self._has_waits or not self._spans:
+            for byte in range(SWEEPS):
+                self._device.memset(self._swept, byte)
+            self._spans.append([stream.record(timing=True)])
         yield
-        self._timers.append((start, stream.record(timing=True)))
+        if self._has_waits:
+            self._spans[-1].append(stream.record(timing=True))
 
-    def launches(self, work):
-        """The median seconds of each launch."""
-        runs = []
+    def seconds(self, work, has_waits=False):
+        """From the first launch to the end of the last; or, if the host waits between them, their sum."""
+        times = []
         for _ in range(1 + REPEATS):
-            self._timers = []
+            self._spans, self._has_waits = [], has_waits
             with self._device.using(self):
-                work()
-            runs.append([stop.seconds_since(start) for start, stop in self._timers])
-        return [statistics.median(times) for times in zip(*runs[1:], strict=True)]
+                held = work()
+            if not has_waits:
+                self._spans[0].append(self._device.current_stream().record(timing=True))
+            times.append(sum(stop.seconds_since(start) for start, stop in self._spans))
+            del held
+        return statistics.median(times[1:])
 
 
 class Column:
@@ -91,7 +97,7 @@ class Column:
 
     def _text(self):
         """All launches count: those for the offsets, and those for a dictionary."""
-        seconds = sum(self._clock.launches(lambda: self._decode(self._plan)))
+        seconds = self._clock.seconds(lambda: self._decode(self._plan), has_waits=True)
         rate = self._decode(self._plan).buffers[2].nbytes / seconds / 1e9
         tree = self._tree(max(self._shapes, key=lambda shape: shape.chunks.size))
         return Figure(self._column.name, tree, rate, "GB/s of text", f"{1000 * seconds:.2f} ms")
@@ -99,13 +105,13 @@ class Column:
     def _fixed(self, job, shape, bandwidth):
         plan = Plan(self._plan.dtype, self._plan.length, [job])
         fused, apart = (
-            self._clock.launches(lambda dispatch=dispatch: self._decode(plan, dispatch))
+            self._clock.seconds(lambda dispatch=dispatch: self._decode(plan, dispatch))
             for dispatch in ("fused", "standalone")
         )
         written = self._decode(plan).nbytes * job.take.sum() / plan.length
         read = np.sum(self._file.segment_lengths[shape.chunks[SEGMENT]])
-        share = (read + written) / sum(fused) / bandwidth
-        note = f"{1e6 * sum(fused):,.0f} µs; {sum(apart) / sum(fused):.1f} times standalone"
+        share = (read + written) / fused / bandwidth
+        note = f"{1e6 * fused:,.0f} µs; {apart / fused:.1f} times standalone"
         return Figure(self._column.name, self._tree(shape), 100 * share, "% of copy", note)
 
     def _tree(self, shape):
@@ -115,5 +121,4 @@ class Column:
         queue = LaunchQueue(self._device, self._file.path, [self._column.name], lambda: None)
         decoded = Decoder(self._device, queue, dispatch).column(plan)
         queue.flush()
-        queue.raise_faults()
         return decoded

@@ -15,7 +15,7 @@ from tailrace.pipeline.cluster import local_client
 CONFIGS = Path(__file__).parents[1] / "configs"
 CPU_WORKERS = 8
 # For the worker to hear that the last result was dropped.
-PAUSE_SECONDS = 0.1
+PAUSE_SECONDS = 0.02
 
 
 @contextlib.contextmanager
@@ -27,8 +27,8 @@ def clients():
 
 def measure(device, tables):
     path = tables.path(tables.lineitem)
+    yield from persisting(device, tables.lineitem, path)
     with clients() as by_backend:
-        yield from persisting(device, tables.lineitem, path, by_backend["cuda"])
         for query in ("q6", "q1"):
             answers = []
             for backend, client in by_backend.items():
@@ -43,25 +43,27 @@ def measure(device, tables):
             assert answers[0] == answers[1]
 
 
-def persisting(device, name, path, client):
-    def persist():
-        return tailrace.scan(path, client=client, backend="cuda").persist()
+def persisting(device, name, path):
+    def median(work):
+        times = []
+        for _ in range(21):
+            time.sleep(PAUSE_SECONDS)
+            times.append(milliseconds(device, work, 1, 0))
+        return statistics.median(times)
 
-    def read():
-        return tailrace.read(path, backend="cuda")
-
-    def after_a_pause(work):
-        time.sleep(PAUSE_SECONDS)
-        return milliseconds(device, work, 1, 0)
-
-    check(persist().gather(), path)
+    # Before there is a cluster, whose scheduler would slow this process.
+    alone = milliseconds(device, lambda: tailrace.read(path, backend="cuda"), 21)
     device.release_memory()
-    turns = [[after_a_pause(work) for work in (persist, read)] for _ in range(22)][1:]
-    through, alone = map(statistics.median, zip(*turns, strict=True))
+    with local_client(True, 1) as client:
+
+        def persist():
+            return tailrace.scan(path, client=client, backend="cuda").persist()
+
+        check(persist().gather(), path)
+        through = median(persist)
+        task = median(lambda: client.submit(time.time, pure=False).result())
+    device.release_memory()
     work = f"{name}, kept on the device"
     yield Figure(work, "scan().persist()", through, "ms", f"{through / alone:.2f} of read")
     yield Figure(work, "read", alone, "ms")
-    task = statistics.median(
-        after_a_pause(lambda: client.submit(time.time, pure=False).result()) for _ in range(9)
-    )
     yield Figure(work, "an empty Dask task", task, "ms")

@@ -1,6 +1,6 @@
 """Reading files and feeding the device in compiled code, which never takes the interpreter's lock.
 
-Threads that took the lock for each piece reached a quarter of the bus's speed.
+Planning holds that lock while the bytes move, and would stall threads that needed it.
 """
 
 from __future__ import annotations

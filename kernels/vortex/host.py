@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,9 +16,11 @@ from tailrace.kernels.vortex.container.dtypes import Kind
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.layouts import VALIDITY
 from tailrace.kernels.vortex.container.remote import RemoteSource
-from tailrace.kernels.vortex.limits import Refused
+from tailrace.kernels.vortex.limits import Refused, require
 
-_MIN_PIECE_ROWS = 1 << 17
+# A piece has at least so many rows, or so many stored bytes of one column. Most chunks have no more.
+_PIECE_ROWS, _PIECE_BYTES = 1 << 17, 4 << 20
+SPLIT = True
 
 
 class _Readable:
@@ -35,19 +37,25 @@ class _Readable:
 
 
 def read_columns(
-    file: VortexFile, columns: Sequence[FileColumn], ranges: Sequence[range]
+    file: VortexFile, columns: Sequence[FileColumn], ranges: Sequence[range], most_bytes: int
 ) -> list[pa.ChunkedArray]:
+    """`most_bytes` are what the largest of them stores for those rows."""
     if not any(ranges) or not columns:
         return [pa.chunked_array([], column.dtype.arrow) for column in columns]
-    root = _scan(file, columns, ranges)
-    return list(root.flatten()) if file.dtype.kind is Kind.STRUCT else [root]
+    pieces = _pieces(ranges, most_bytes)
+    if file.dtype.kind is not Kind.STRUCT:
+        return _scan(file, [columns], pieces)
+    # A small file has too few pieces to keep the cores busy.
+    size = -(-len(columns) // max(usable_cores() // len(pieces) * SPLIT, 1))
+    groups = [columns[at : at + size] for at in range(0, len(columns), size)]
+    return [column for root in _scan(file, groups, pieces) for column in root.flatten()]
 
 
 def read_part(
     file: VortexFile, column: FileColumn, path: tuple[int, ...], ranges: Sequence[range]
 ) -> list[pa.Array]:
     """The chunks of the column, or of the field or validity in it that `path` leads to."""
-    chunks = _scan(file, [column], ranges).chunks
+    chunks = _scan(file, [[column]], _pieces(ranges, 0))[0].chunks
     # The scan keeps only this column, so it is the root's first field.
     steps = (0, *path[1:]) if path and path[0] != VALIDITY else path
     for step in steps:
@@ -56,14 +64,24 @@ def read_part(
 
 
 def _scan(
-    file: VortexFile, columns: Sequence[FileColumn], ranges: Sequence[range]
-) -> pa.ChunkedArray:
+    file: VortexFile, groups: Sequence[Sequence[FileColumn]], pieces: Sequence[tuple[int, int]]
+) -> list[pa.ChunkedArray]:
+    """The file's root with each group's columns alone."""
     import vortex
 
-    names, arrow_type = None, file.dtype.arrow
-    if file.dtype.kind is Kind.STRUCT:
-        names = [column.name for column in columns]
-        arrow_type = pa.struct([column.dtype.field(column.name) for column in columns])
+    def start(columns: Sequence[FileColumn]) -> tuple[pa.DataType, Iterator[list[pa.Array]]]:
+        names, arrow_type = None, file.dtype.arrow
+        if file.dtype.kind is Kind.STRUCT:
+            names = [column.name for column in columns]
+            arrow_type = pa.struct([column.dtype.field(column.name) for column in columns])
+        scan = opened.to_repeated_scan(names)
+
+        def convert(rows: tuple[int, int]) -> list[pa.Array]:
+            arrow = scan.execute(row_range=rows).to_arrow_array(arrow_type=arrow_type)
+            return list(getattr(arrow, "chunks", [arrow]))
+
+        return arrow_type, threads.map(convert, pieces)
+
     try:
         # An absolute path cannot be mistaken for a URL. The library's record batch readers are
         # avoided because a panic inside them aborts the process.
@@ -71,18 +89,12 @@ def _scan(
             opened = vortex.open_readable(_Readable(file.source), without_segment_cache=True)
         else:
             opened = vortex.open(os.path.abspath(file.path), without_segment_cache=True)
-        scan = opened.to_repeated_scan(names)
-
-        def convert(rows: tuple[int, int]) -> list[pa.Array]:
-            arrow = scan.execute(row_range=rows).to_arrow_array(arrow_type=arrow_type)
-            return list(getattr(arrow, "chunks", [arrow]))
-
         # One scan converts to Arrow on one thread only.
         with ThreadPoolExecutor(usable_cores(), "tailrace-vortex") as threads:
-            pieces = threads.map(
-                convert, [p for rows in ranges if rows for p in _pieces(rows.start, rows.stop)]
-            )
-            found = pa.chunked_array(itertools.chain.from_iterable(pieces), arrow_type)
+            roots = [
+                pa.chunked_array(itertools.chain.from_iterable(chunks), arrow_type)
+                for arrow_type, chunks in list(map(start, groups))
+            ]
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # a Rust panic is not an Exception
@@ -90,12 +102,18 @@ def _scan(
         if system := re.search(r"\(os error (\d+)\)", cause):
             raise OSError(int(system[1]), os.strerror(int(system[1]))) from None
         raise Refused(f"vortex-data could not decode it: {cause}") from None
-    if len(found) != (due := sum(map(len, ranges))):
-        raise Refused(f"vortex-data gave {len(found):,} rows where {due:,} were due")
-    return found
+    due = sum(stop - start for start, stop in pieces)
+    for root in roots:
+        require(len(root) == due, f"vortex-data gave {len(root):,} rows where {due:,} were due")
+    return roots
 
 
-def _pieces(start: int, stop: int) -> list[tuple[int, int]]:
-    """A few ranges per core. Chunks mostly hold a power of two of rows, so the ranges do too."""
-    size = max(1 << ((stop - start) // (8 * usable_cores())).bit_length(), _MIN_PIECE_ROWS)
-    return list(itertools.pairwise([start, *range((start // size + 1) * size, stop, size), stop]))
+def _pieces(ranges: Sequence[range], most_bytes: int) -> list[tuple[int, int]]:
+    """A few per core. Chunks mostly hold a power of two of rows, so the pieces do too."""
+    count, pieces = sum(map(len, ranges)), list[tuple[int, int]]()
+    least = min(_PIECE_ROWS - 1, _PIECE_BYTES * count // max(most_bytes, 1))
+    size = 1 << max(count // (8 * usable_cores()), least).bit_length()
+    for rows in filter(None, ranges):
+        cuts = range((rows.start // size + 1) * size, rows.stop, size)
+        pieces += itertools.pairwise([rows.start, *cuts, rows.stop])
+    return pieces

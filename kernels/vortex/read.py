@@ -113,15 +113,16 @@ def _read_on_host(request: Request) -> tuple[list[Column], ReadReport]:
     file, columns, ranges, _, dictionaries = request
     # The walk checks the layouts, so that both kinds of backend refuse the same row counts.
     located = [locate(file, column, ranges) for column in columns]
-    for column in located:
-        segments = column.segments()
-        with stopwatch.stage("read"):
+    stored = [column.segments() for column in located]
+    with stopwatch.stage("read"):
+        for segments in stored:
             file.source.prefetch(file.segment_offsets[segments], file.segment_lengths[segments])
-    arrays = host.read_columns(file, columns, ranges)
+    most = max((int(file.segment_lengths[segments].sum()) for segments in stored), default=0)
+    arrays = host.read_columns(file, columns, ranges, most)
     for index, column in enumerate(located):
         if dictionaries and column.dtype.kind is Kind.BYTES:
             planner = Planner(file, file.segment_offsets, no_values)
             if is_dictionary_coded(planner.plan(column)):
                 arrays[index] = pa.chunked_array([one_array(arrays[index]).dictionary_encode()])
-    report = ReadReport(bytes_read=file.stored_bytes([column.segments() for column in located]))
+    report = ReadReport(bytes_read=file.stored_bytes(stored))
     return [HostColumn(array) for array in arrays], report

@@ -18,7 +18,9 @@ class SegmentUpload:
     """Starts reading at once. Buffers keep the alignment that they have in the file."""
 
     def __init__(self, device: Device, file: VortexFile, segments: Ints, send: bool = True) -> None:
-        segments = segments[file.segment_offsets[segments].argsort()]
+        segments = segments[
+            file.segment_offsets[segments].argsort(kind="stable")
+        ]  # runs are sorted
         offsets = file.segment_offsets[segments]
         reached = np.maximum.accumulate(offsets + file.segment_lengths[segments])
         # A run is segments with only padding between them.

@@ -1,4 +1,4 @@
-"""The few small flatbuffers of a file's tail. Unlike the `flatbuffers` library, it checks bounds."""
+"""The few small flatbuffers of a file's tail. The `flatbuffers` library checks no bounds."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ class Messages:
         self._starts, self._lengths = starts, sizes
         # For each tag its values, and then for each its sizes.
         self._table, largest = (
-            np.empty((2 * _TAGS, len(starts)), np.int64),
+            np.zeros((2 * _TAGS, len(starts)), np.int64),
             np.zeros(_TAGS, np.uint64),
         )
         _parse(data, starts, sizes, self._table, largest)
@@ -47,7 +47,7 @@ class Messages:
         return values
 
     def largest(self, tag: int) -> int:
-        """Of its values, taken as unsigned."""
+        """Of its values, taken as unsigned. Those that a later one overrides count too."""
         return self._largest[tag]
 
     def size(self, tag: int) -> Ints:
@@ -124,8 +124,6 @@ def _compiled_varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
 @compiled()
 def _parse(data: Bytes, starts: Ints, lengths: Ints, table: Ints, largest: Any) -> None:
     for chunk in range(len(starts)):
-        for row in range(2 * _TAGS):
-            table[row, chunk] = 0
         at, end = starts[chunk], starts[chunk] + lengths[chunk]
         while at < end:
             key, at = _compiled_varint(data, at, end)
@@ -147,9 +145,8 @@ def _parse(data: Bytes, starts: Ints, lengths: Ints, table: Ints, largest: Any) 
             tag = key >> 3
             if 0 <= tag < _TAGS:
                 table[tag, chunk], table[_TAGS + tag, chunk] = value, size if size > 0 else _EMPTY
-        for tag in range(_TAGS):
-            if np.uint64(table[tag, chunk]) > largest[tag]:
-                largest[tag] = table[tag, chunk]
+                if np.uint64(value) > largest[tag]:
+                    largest[tag] = value
 
 
 @compiled()

@@ -53,4 +53,4 @@ class Trailers:
 
 
 def _by_chunk(table: Ints, firsts: Ints, count: int) -> Ints:
-    return table.take(np.arange(count)[:, None] + firsts, 0).transpose(0, 2, 1).copy()
+    return table.take(np.arange(count)[:, None] + firsts, 0).transpose(0, 2, 1)

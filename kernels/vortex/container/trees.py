@@ -107,7 +107,7 @@ def flatten_arrays(
 ) -> int:
     """The trees at the ends of segments of those lengths, whose last bytes lie in `data`.
 
-    A buffer is its offset into its segment, and its size; a third column is for scratch. Returns the
+    A buffer is its offset into its segment, and its size; a third column is scratch. Returns the
     number of structures; or 0 if a tree is longer than what was read, with only TREE_SIZE filled.
     """
     is_whole = True

@@ -41,6 +41,7 @@ OPTIONS = (
     f"-DBLOCK={BLOCK}u",
     f"-DTILE={TILE}u",
     f"-DSTRETCH={STRETCH}u",
+    "-DPOSITIONS_AT_ONCE=4",
     f"-DJOIN_BLOCK={JOIN_BLOCK}u",
     f"-DJOIN_THREAD_BYTES={JOIN_THREAD_BYTES}u",
     f"-DMAX_TOKEN_BYTES={MAX_TOKEN_BYTES}u",
@@ -118,7 +119,7 @@ def source(signature: Signature) -> str:
         '              "a node\'s Python fields do not match its C++ members");',
         f'extern "C" __global__ void __launch_bounds__({signature.threads})',
         "decode(const Entry<Shape>* entries, u32 count) {",
-        "  with_entry(entries, count, [](const Shape& shape, const Destination& to, Faults& faults) {",
+        "  with_entry(entries, count, [](const auto& shape, const auto& to, Faults& faults) {",
         f"    {signature.writer}(shape, to, faults);",
         "  });",
         "}",
@@ -129,7 +130,7 @@ def source(signature: Signature) -> str:
 def _hook(name: str, members: list[str]) -> list[str]:
     first, second = _HOOKS[name]
     body = [f"    {member}.{name}({first}, {second}, faults);" for member in members]
-    if body and name != "check":
+    if body and name == "enter_tile":
         body = ["    __syncthreads();", *body, "    __syncthreads();"]
     return [
         f"  __device__ void {name}(u32 {first}, u32 {second}, Faults& faults) const {{",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -180,6 +179,6 @@ class LaunchQueue:
 
 
 def _assign_blocks(table: Ints) -> int:
-    *firsts, total = itertools.accumulate(table[:, _BLOCKS].tolist(), initial=0)
-    table[:, _FIRST_BLOCK] = firsts
-    return total
+    ends = table[:, _BLOCKS].cumsum()
+    table[0, _FIRST_BLOCK], table[1:, _FIRST_BLOCK] = 0, ends[:-1]
+    return int(ends[-1])

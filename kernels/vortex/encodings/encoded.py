@@ -44,7 +44,7 @@ class Group:
         members: Ints,
         addresses: Ints,
     ) -> None:
-        """`encoding` gives a class, or why there is none. `addresses` are the members' segments'."""
+        """`encoding` gives a class, or why there is none. `addresses` are of their segments."""
         self.encoding, self.trailers, self.members = encoding, trailers, members
         self.ids = trailers.file.array_ids
         self.nodes, self.buffers = trailers.tables(members)
@@ -96,7 +96,7 @@ class Encoded:
     def metadata(self) -> Messages:
         if self._metadata is None:
             nodes, number = self._group.nodes, self._number
-            starts, sizes = nodes[number, METADATA_AT], nodes[number, METADATA_SIZE]
+            starts, sizes = nodes[number, METADATA_AT].copy(), nodes[number, METADATA_SIZE].copy()
             self._metadata = Messages(self._group.trailers.data, starts, sizes)
         return self._metadata
 
@@ -161,7 +161,7 @@ class Encoded:
         """A buffer's protobuf message, and what turns a position in it into a device address."""
         group, row = self._group, self._buffer_row(index)
         offsets = group.trailers.offsets[group.members] + group.buffers[row, 0]
-        sizes = group.buffers[row, 1]
+        sizes = group.buffers[row, 1].copy()
         data, ends = group.trailers.file.source.gather(offsets, sizes)
         starts = ends - sizes
         return Messages(data, starts, sizes), group.addresses[row] - starts

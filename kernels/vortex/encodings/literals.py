@@ -27,7 +27,9 @@ class Literal(Deferred):
 
     @classmethod
     def of_words(cls, rows: Sequence[Ints]) -> Literal:
-        return cls(dtypes.integer(8), [pa.array(row) for row in rows])
+        # `pa.array` would import pandas, which takes longer than most reads.
+        buffers = ((len(row), [None, pa.py_buffer(row.tobytes())]) for row in rows)
+        return cls(dtypes.integer(8), [pa.Array.from_buffers(pa.int64(), *b) for b in buffers])
 
     def resolve(self, decoder: Decoder) -> Node:
         column = upload_column(decoder.device, pa.chunked_array(self._arrays))

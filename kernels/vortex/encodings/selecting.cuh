@@ -72,7 +72,7 @@ struct Positions {
   struct alignas(8) Marks {
     u32 bits, before;
   };
-  static constexpr u32 AT_ONCE = 4;
+  static constexpr u32 AT_ONCE = POSITIONS_AT_ONCE;
   static_assert(STRETCH / WARP == BLOCK, "a thread has a word of marks");
   static constexpr Faults FAULT = ARE_ENDS ? BAD_RUN_END : BAD_PATCH;
 
@@ -101,30 +101,41 @@ struct Positions {
   __device__ void enter_stretch(u32 first_row, u32 count, Faults& faults) const {
     const u64 low = first_row + offset;
     marks(threadIdx.x).bits = 0;
-    __syncthreads();
-    u32 earlier = 0;  // each round narrows the search to one BLOCK-th
-    for (u32 remaining = length; remaining;) {
-      const u32 step = (remaining + BLOCK - 1) / BLOCK, reach = (threadIdx.x + 1) * step;
-      const bool is_earlier = reach <= remaining && index_at(values, earlier + reach - 1, faults) < low;
+    // The stretch's first position is among `near` from `earlier` on. A round leaves a BLOCK-th.
+    u32 earlier = 0, near = length;
+    while (near > 3 * BLOCK) {
+      const u32 step = (near + BLOCK - 1) / BLOCK, reach = (threadIdx.x + 1) * step;
+      const bool is_earlier = reach <= near && index_at(values, earlier + reach - 1, faults) < low;
       const u32 passed = __syncthreads_count(is_earlier) * step;
       earlier += passed;
-      remaining = least(step - 1, remaining - passed);
-    }
-    const u32 end = least(earlier + count, u32(length));
-    for (u32 j = earlier + threadIdx.x; j < end; j += AT_ONCE * BLOCK) {
-      u64 rows[AT_ONCE];
-#pragma unroll
-      for (u32 k = 0; k < AT_ONCE; ++k) rows[k] = j + k * BLOCK < end ? index_at(values, j + k * BLOCK, faults) - low : count;
-#pragma unroll
-      for (const u64 row : rows) {
-        const u32 at = first_row + u32(row);
-        if (row < count) atomicOr(&marks(at / WARP).bits, 1u << at % WARP);
-      }
-      if (rows[AT_ONCE - 1] >= count) break;
+      near = least(step - 1, near - passed);
     }
     __syncthreads();
-    u32 total;
-    marks(threadIdx.x).before = earlier + block_exclusive_sum<BLOCK>(u32(__popc(marks(threadIdx.x).bits)), total);
+    // From a multiple of BLOCK on, a thread stays in one lane of bit-packed positions.
+    const u32 first = earlier / BLOCK, end = least(earlier + near + count, u32(length));
+    u32 passed = 0;
+    bool is_past = false;
+#pragma unroll 1
+    for (u32 round = first; round * BLOCK < end && !is_past; round += AT_ONCE) {
+      u64 positions[AT_ONCE];
+#pragma unroll
+      for (u32 k = 0; k < AT_ONCE; ++k) {
+        const u32 j = (round + k) * BLOCK | threadIdx.x % BLOCK;
+        positions[k] = j < end ? index_at(values, j, faults) : low + count;
+      }
+#pragma unroll
+      for (const u64 position : positions) {
+        const u32 row = u32(position) - u32(offset);
+        is_past = position >= low + count;
+        if (position < low) ++passed;
+        else if (!is_past) atomicOr(&marks(row / WARP).bits, 1u << row % WARP);
+      }
+    }
+    __syncthreads();
+    u32 total;  // two sums in one: of the marks, and above them of the positions passed
+    const u32 sums = block_exclusive_sum<BLOCK>(passed << 16 | __popc(marks(threadIdx.x).bits), total);
+    marks(threadIdx.x).before = first * BLOCK + (total >> 16) + sums % (1 << 16);
+    __syncthreads();
   }
 
   __device__ Rank rank(u32 i, Faults& faults) const {
