@@ -17,8 +17,8 @@ import vortex
 from figures import Figure
 
 from tailrace.kernels.moments.inputs import CELL_COLUMNS
-from tailrace.pipeline.config import load_job
 from tailrace.pipeline.demo import typical_cells
+from tailrace.pipeline.loading import load_job
 from tailrace.pipeline.runner import prepare
 
 CELLS_PER_FILE = 8_000_000

@@ -65,8 +65,8 @@ def convert(
     inputs: tuple[str, ...], output: Path, settings: tuple[str, ...], overwrite: bool
 ) -> None:
     """Stream Parquet, Arrow, CSV or Vortex files, folders, globs or URLs into one Vortex file."""
-    from tailrace.pipeline.config import load_job
     from tailrace.pipeline.convert import convert as convert_files
+    from tailrace.pipeline.loading import load_job
 
     overrides = _overrides(settings)
     if others := [key for key in overrides if not key.startswith("input.")]:
@@ -127,7 +127,7 @@ def _run_job(
     resume: bool = False,
     dry_run: bool = False,
 ) -> None:
-    from tailrace.pipeline.config import load_job
+    from tailrace.pipeline.loading import load_job
 
     job, folder = load_job(path, overrides)
     from tailrace.pipeline import runner, summary  # Dask is slow to import; a bad job needs none

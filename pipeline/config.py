@@ -1,70 +1,34 @@
-"""A job's configuration: what it may say, and messages for when it says something else."""
+"""A job's configuration: what it may say."""
 
 from __future__ import annotations
 
 import codecs
-import difflib
-import os
 import re
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
-import numpy as np
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
-from pydantic_core import ErrorDetails
 
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.moments.model.splines import spline_parts
 from tailrace.kernels.runtime.urls import is_url, without_secrets
-from tailrace.pipeline.yaml_text import Place, line_of, load_yaml
+from tailrace.pipeline.config_values import (
+    Character,
+    Names,
+    PathText,
+    Real,
+    Scalar,
+    Sql,
+    Whole,
+    as_dtype_name,
+    as_list,
+    as_lists,
+    as_number,
+    distinct,
+)
 
-JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+Size: TypeAlias = int | float | str
 DEFAULT_TIMEOUT = 30.0
-_EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
-
-
-def _text(value: object) -> object:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _listed(value: object) -> object:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _unpacked(value: Any) -> object:
-    """Arrays and tuples as lists."""
-    if isinstance(value, list | tuple):
-        return [_unpacked(item) for item in value]
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
-def _number(value: object) -> object:
-    """YAML 1.1 takes 1e-05, which is how Python and JSON write it, for text."""
-    return float(value) if isinstance(value, str) and _EXPONENT_FORM.fullmatch(value) else value
-
-
-def _whole(value: object) -> object:
-    """1e6 is how people write a million."""
-    number = _number(value)
-    return int(number) if isinstance(number, float) and number.is_integer() else value
-
-
-def _dtype_name(value: Any) -> object:
-    return np.dtype(value).name if isinstance(value, type | np.dtype) else value
-
-
-def _scalar(value: Any) -> object:
-    number = _number(value.item() if isinstance(value, np.generic) else value)
-    if not isinstance(number, int | float):
-        raise ValueError(f"it must be a number or a truth value; got {value!r}")
-    return number
-
-
-def _sql(value: object) -> object:
-    """YAML has already read a bare number or truth value."""
-    return repr(value) if isinstance(value, int | float) else value
 
 
 def _size(value: Size) -> float:
@@ -81,23 +45,6 @@ def function_name(function: object) -> str:
         return function
     named = function if hasattr(function, "__qualname__") else type(function)
     return f"{named.__module__}:{getattr(named, '__qualname__', '')}"
-
-
-def _distinct(names: list[str]) -> list[str]:
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"{repeated[0]!r} is listed twice")
-    return names
-
-
-PathText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
-Real = Annotated[float, BeforeValidator(_number)]
-Whole = Annotated[int, BeforeValidator(_whole)]
-Scalar = Annotated[Any, BeforeValidator(_scalar)]
-Names = Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)]
-Character = Annotated[str, Field(pattern=r"^[\t -~]$")]
-Sql = Annotated[str, BeforeValidator(_sql)]
-Size: TypeAlias = int | float | str
-Model = TypeVar("Model", bound="Section")
 
 
 class Section(pydantic.BaseModel):
@@ -132,7 +79,7 @@ class Reading(Section):
 
 
 class Input(Reading):
-    path: Annotated[list[PathText], BeforeValidator(_listed), Field(min_length=1)]
+    path: Annotated[list[PathText], BeforeValidator(as_list), Field(min_length=1)]
     format: Literal["vortex", "parquet", "arrow", "csv"] | None = None
     prune: bool = True
     hive: bool = True
@@ -154,8 +101,8 @@ class MomentsOptions(Section):
 
 
 class SplineOptions(Section):
-    knots: Annotated[list[Real], BeforeValidator(_unpacked)]
-    coefficients: Annotated[list[list[Real]], BeforeValidator(_unpacked)]
+    knots: Annotated[list[Real], BeforeValidator(as_lists)]
+    coefficients: Annotated[list[list[Real]], BeforeValidator(as_lists)]
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -198,11 +145,11 @@ class MapOptions(Section):
 class KernelOptions(Section):
     source: PathText
     name: str
-    inputs: Annotated[list[str], BeforeValidator(_listed)] = []
-    arguments: Annotated[list[Scalar], BeforeValidator(_listed)] = []
+    inputs: Annotated[list[str], BeforeValidator(as_list)] = []
+    arguments: Annotated[list[Scalar], BeforeValidator(as_list)] = []
     outputs: Annotated[dict[str, str], Field(min_length=1)]
     template: Annotated[
-        list[Annotated[bool | int | str, BeforeValidator(_dtype_name)]], BeforeValidator(_listed)
+        list[Annotated[bool | int | str, BeforeValidator(as_dtype_name)]], BeforeValidator(as_list)
     ] = []
     constants: dict[str, Scalar] = {}
     block: Annotated[Whole, Field(ge=1, le=1024)] | None = None
@@ -210,7 +157,7 @@ class KernelOptions(Section):
 
 
 class AggregateOptions(Section):
-    by: Annotated[list[str], BeforeValidator(_listed), AfterValidator(_distinct)] = []
+    by: Annotated[list[str], BeforeValidator(as_list), AfterValidator(distinct)] = []
     values: dict[str, Sql] = {}
 
     @pydantic.model_validator(mode="after")
@@ -267,7 +214,7 @@ class Cluster(Section):
     timeout: Annotated[Real, Field(gt=0, le=1e9)] = DEFAULT_TIMEOUT
     trace: bool = True
     performance_report: PathText | None = None
-    device_memory_limit: Annotated[Size, BeforeValidator(_number)] | None = None
+    device_memory_limit: Annotated[Size, BeforeValidator(as_number)] | None = None
     protocol: Literal["tcp", "tls", "ucx"] | None = None
     # These go to dask-cuda as they are.
     rmm_pool_size: Size | None = None
@@ -318,83 +265,3 @@ class Job(Section):
     output: Output | None = None
     cluster: Cluster = Cluster()
     on_error: Literal["fail", "skip"] = "fail"
-
-
-def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> tuple[Job, Path]:
-    """The checked job, and the folder that its paths are relative to."""
-    data: Any
-    if isinstance(source, Mapping):
-        data, tree, name, folder = _copied(source), None, "the job", Path.cwd()
-    else:
-        path = Path(source).expanduser()
-        (data, tree), name, folder = load_yaml(path), str(path), path.absolute().parent
-    for key, value in (overrides or {}).items():
-        _override(data, key, value)
-
-    def line(place: Place) -> str:
-        key = "".join(f"{part}." for part in place)
-        is_set = any(f"{k}.".startswith(key) or key.startswith(f"{k}.") for k in overrides or ())
-        number = None if is_set else line_of(tree, place)
-        return f"line {number}: " if number else ""
-
-    return checked(Job, data, f"{name} is not a valid job", line), folder
-
-
-def checked(
-    model: type[Model], data: object, heading: str, line: Callable[[Place], str] = lambda _: ""
-) -> Model:
-    try:
-        return model.model_validate(data)
-    except pydantic.ValidationError as error:
-        problems = "".join(
-            f"\n  {line(detail['loc'])}{_explain(model, detail)}" for detail in error.errors()
-        )
-        raise UsageError(f"{heading}:{problems}") from None
-
-
-def _copied(data: Any) -> Any:
-    """The containers alone, which overrides may change."""
-    if isinstance(data, Mapping):
-        return {key: _copied(value) for key, value in data.items()}
-    return [_copied(item) for item in data] if isinstance(data, list) else data
-
-
-def _override(data: Any, key: str, value: object) -> None:
-    *parents, last = (int(part) if part.isdecimal() else part for part in key.split("."))
-    try:
-        for part in parents:
-            if isinstance(data, dict) and data.get(part) is None:
-                data[part] = {}
-            data = data[part]
-        data[last] = value
-    except (IndexError, TypeError):
-        raise UsageError(f"cannot set {key}: the job has no such place") from None
-
-
-def _explain(model: type[Section], detail: ErrorDetails) -> str:
-    place = detail["loc"]
-    key = ".".join(map(str, place)) or "the top level"
-    if detail["type"] == "extra_forbidden":
-        allowed = list(_section_at(model, place[:-1]).model_fields)
-        close = difflib.get_close_matches(str(place[-1]), allowed, n=1)
-        hint = f" (did you mean {close[0]}?)" if close else ""
-        return f"{key}: unknown key{hint}; allowed: {', '.join(allowed)}"
-    if detail["type"] == "missing":
-        return f"{key}: this key is required"
-    if detail["type"] == "value_error":
-        return f"{key}: {detail['ctx']['error']}"
-    problem = detail["msg"].replace("Input should", "it should")
-    if detail["type"] == "model_type":
-        keys = ", ".join(_section_at(model, place).model_fields)
-        problem = f"it should be a mapping with the keys {keys}"
-    shown = "" if "storage_options" in place else f"; got {repr(detail['input'])[:80]}"
-    return f"{key}: {problem}{shown}"
-
-
-def _section_at(section: type[Section], place: Place) -> type[Section]:
-    for part in place:
-        if isinstance(part, str):
-            annotation = section.model_fields[part].annotation
-            candidates = (annotation, *get_args(annotation))
-            section = next(c for c in candidates if isinstance(c, type(Section)))
-    return section

@@ -22,7 +22,7 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.backends import announce_cpu, choose_backend
-from tailrace.pipeline import cluster, config, runner
+from tailrace.pipeline import cluster, config, loading, runner
 from tailrace.pipeline.connection import Connection, connect, own_connection
 from tailrace.pipeline.endings import Ending
 from tailrace.pipeline.gather import gather
@@ -51,18 +51,18 @@ def scan(
     `options` are the keys of a job's `input`, such as `partition_rows`. Without a `client`, the
     first action starts a local cluster that lasts as long as this process.
     """
-    settings = config.checked(config.Cluster, {"backend": backend}, "scan got a bad argument")
+    settings = loading.checked(config.Cluster, {"backend": backend}, "scan got a bad argument")
     options["columns"] = list(columns) if isinstance(columns, tuple) else columns
     given = paths if isinstance(paths, list | tuple) else [paths]
     source: Source
     if all(isinstance(path, str | os.PathLike) for path in given):
         reading: config.Reading
-        reading = files = config.checked(
+        reading = files = loading.checked(
             config.Input, {"path": paths, **options}, "scan got a bad argument"
         )
         source = forgiving(FileSource(files, Path.cwd()), lambda found: found.schema)
     else:
-        reading = config.checked(config.Reading, options, "scan got a bad argument")
+        reading = loading.checked(config.Reading, options, "scan got a bad argument")
         source = MemorySource(paths, reading.columns)
     dataset = Dataset(source, reading, settings, client)
     return dataset if filter is None else dataset.filter(filter)
@@ -152,7 +152,7 @@ class Dataset:
     ) -> runner.Result:
         """Write a folder of parts, as a job's `output` does."""
         given = {"path": path, "format": format, "escape_formulas": escape_formulas}
-        settings = config.checked(config.Output, given, "write got a bad argument")
+        settings = loading.checked(config.Output, given, "write got a bad argument")
         prepared = self._prepare()
         prepared.write_to(settings, Path.cwd(), overwrite, resume)
         return self._execute(prepared, self._connecting(), 0)
@@ -202,7 +202,7 @@ class Dataset:
         return as_dask_array(held._cluster.backend, held._source, is_matrix)
 
     def _then(self, **given: object) -> Dataset:
-        configured = config.checked(config.Step, given, "it is not a valid step")
+        configured = loading.checked(config.Step, given, "it is not a valid step")
         steps = (*self._steps, build_step(configured, len(self._steps), Path.cwd()))
         source = forgiving(self._source, lambda found: schemas_through(steps, found.schema))
         return dataclasses.replace(

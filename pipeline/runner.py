@@ -23,7 +23,7 @@ from tailrace.kernels.columns.conform import conformed_arrow
 from tailrace.kernels.columns.table import Fallback
 from tailrace.kernels.errors import TailraceError, UsageError
 from tailrace.kernels.vortex.read import FallbackWarning, describe_fallbacks
-from tailrace.pipeline import config, performance, progress, tasks
+from tailrace.pipeline import config, loading, performance, progress, tasks
 from tailrace.pipeline.connection import Connection, WorkerInfo, connected
 from tailrace.pipeline.endings import Ending, Fetch, Outcome
 from tailrace.pipeline.fingerprint import fingerprint
@@ -59,7 +59,7 @@ class Layout(NamedTuple):
 
 
 def run(
-    job: config.JobSource,
+    job: loading.JobSource,
     client: Client | None = None,
     *,
     overrides: Mapping[str, Any] | None = None,
@@ -72,7 +72,7 @@ def run(
     an earlier output, and `resume` continues an unfinished one.
     """
     name = "job" if isinstance(job, Mapping) else Path(job).stem
-    return prepare(*config.load_job(job, overrides), overwrite, resume, name).execute(client)
+    return prepare(*loading.load_job(job, overrides), overwrite, resume, name).execute(client)
 
 
 def prepare(

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import enum
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import ModuleType
 
 import numpy as np
 
@@ -50,3 +52,20 @@ def spelt(value: object) -> str:
         return _TYPES[np.dtype(value).str[1:] if value is not None else ""]  # type: ignore[call-overload]
     except (KeyError, SyntaxError, TypeError, ValueError):
         raise UsageError(f"{value!r} is no number, truth value or numeric dtype") from None
+
+
+def constants(module: ModuleType) -> Iterator[str]:
+    """A module's public constants as C++, so that each is defined once."""
+    for name, value in vars(module).items():
+        if isinstance(value, enum.EnumType) and value.__module__ == module.__name__:
+            members: list[enum.Enum] = list(value)
+            yield from (f"constexpr int {member.name} = {member.value};" for member in members)
+        elif name.isupper() and not name.startswith("_"):
+            if isinstance(value, tuple):
+                yield f"__constant__ const double {name}[] = {braced(value)};"
+            else:
+                yield f"constexpr auto {name} = {value!r};"
+
+
+def braced(values: Iterable[float]) -> str:
+    return f"{{{', '.join(repr(float(value)) for value in values)}}}"

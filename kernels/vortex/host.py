@@ -20,7 +20,6 @@ from tailrace.kernels.vortex.limits import Refused, require
 
 # A piece has at least so many rows, or so many stored bytes of one column. Most chunks have no more.
 _PIECE_ROWS, _PIECE_BYTES = 1 << 17, 4 << 20
-SPLIT = True
 
 
 class _Readable:
@@ -46,7 +45,7 @@ def read_columns(
     if file.dtype.kind is not Kind.STRUCT:
         return _scan(file, [columns], pieces)
     # A small file has too few pieces to keep the cores busy.
-    size = -(-len(columns) // max(usable_cores() // len(pieces) * SPLIT, 1))
+    size = -(-len(columns) // max(usable_cores() // len(pieces), 1))
     groups = [columns[at : at + size] for at in range(0, len(columns), size)]
     return [column for root in _scan(file, groups, pieces) for column in root.flatten()]
 

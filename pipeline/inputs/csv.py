@@ -9,7 +9,6 @@ from __future__ import annotations
 import codecs
 import contextlib
 import copy
-import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -17,15 +16,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from numpy.typing import NDArray
 
 from tailrace.kernels.compute.expressions.sql import parse_type
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.runtime.jit import compiled
 from tailrace.kernels.runtime.urls import file_name
 from tailrace.pipeline.config import CsvOptions
-from tailrace.pipeline.inputs import csv_cells
+from tailrace.pipeline.inputs import csv_cells, csv_text
 from tailrace.pipeline.inputs.file import HostFile, Location
 
 SUFFIX = re.compile(r"\.([ct]sv|tab|txt)(?:\.(gz|bz2|zst|lz4))?$", re.IGNORECASE)
@@ -34,8 +31,6 @@ MAX_ROW_BYTES = 1 << 28
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
 _PARSED_TOGETHER = 1 << 20
 _TITLE_HINT = "input.csv.skip_rows skips a title or a header"
-_LINE = re.compile(rb"\r\n?|\n")
-_QUOTE, _LINE_FEED, _RETURN = b'"\n\r'
 
 
 class CsvInput(HostFile):
@@ -55,7 +50,7 @@ class CsvInput(HostFile):
         sizes, rows, found = list[int](), list[int](), dict[str, pa.DataType]()
         with self._open() as stream:
             first = stream.read(BLOCK_BYTES)
-            self._start = _first_row(first, options)
+            self._start = csv_text.first_row(first, options)
             header = (
                 None
                 if self._names
@@ -64,9 +59,9 @@ class CsvInput(HostFile):
             self._has_cells = header is not None
             self._start += header.offset if header else 0
             first = first[self._start :]
-            self._delimiter = (header.delimiter if header else options.delimiter) or _delimiter(
-                first, is_tabbed, options.decimal_point
-            )
+            self._delimiter = (
+                header.delimiter if header else options.delimiter
+            ) or csv_text.likely_delimiter(first, is_tabbed, options.decimal_point)
             given = self._given_types()
             for block in self._split(first, stream):
                 table = self._parse(block, not sizes, given, None, sum(rows))
@@ -167,7 +162,7 @@ class CsvInput(HostFile):
         yield data
 
     def _row_ends(self, data: bytes) -> Ints:
-        ends: Ints = _row_ends(np.frombuffer(data, np.uint8), ord(self._delimiter))
+        ends: Ints = csv_text.row_ends(np.frombuffer(data, np.uint8), ord(self._delimiter))
         return ends
 
     def _without_empty_rows(self, data: bytes) -> bytes:
@@ -265,41 +260,3 @@ def promoted(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
         if a in ladder and b in ladder:
             return max(a, b, key=ladder.index)
     return None
-
-
-def _first_row(start: bytes, options: CsvOptions) -> int:
-    """Past the byte-order mark, the lines to skip, and empty lines before a header."""
-    at = len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8)
-    for line in itertools.islice(_LINE.finditer(start, at), options.skip_rows):
-        at = line.end()
-    return at if options.column_names else len(start) - len(start[at:].lstrip(b"\r\n"))
-
-
-def _delimiter(start: bytes, is_tabbed: bool, decimal_point: str) -> str:
-    """One that the first lines all have equally often; commas are the likeliest to be in values."""
-    lines = re.sub(rb'"[^"]*"', b"", start[: 1 << 16]).splitlines()
-    lines = [line for line in lines[: -1 if len(start) > 1 << 16 else None][:20] if line] or lines
-    choices = [choice for choice in ("\t", ";", ",") if choice != decimal_point]
-    counts = {choice: [line.count(choice.encode()) for line in lines] or [0] for choice in choices}
-    usual = "\t" if is_tabbed else choices[-1]
-    even = [choice for choice, found in counts.items() if min(found) == max(found) > 0]
-    return (even or [choice for choice in (usual, *choices) if counts[choice][0]] or [usual])[0]
-
-
-@compiled(nogil=True, allocates=True)
-def _row_ends(data: NDArray[np.uint8], delimiter: int) -> Ints:
-    """0, where `data` starts a row, and then each row's end. The last byte ends none.
-
-    A quote opens a value only at its start, as it does for PyArrow.
-    """
-    ends, is_quoted, may_open = [0], False, True
-    for at in range(len(data) - 1):
-        byte = data[at]
-        if byte == _QUOTE and (is_quoted or may_open):
-            is_quoted, may_open = not is_quoted, is_quoted  # a doubled quote closes and reopens
-        elif not is_quoted:
-            is_end = byte == _LINE_FEED or (byte == _RETURN and data[at + 1] != _LINE_FEED)
-            may_open = is_end or byte == delimiter
-            if is_end:
-                ends.append(at + 1)
-    return np.array(ends)

@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from tailrace.kernels.columns.conform import empty_table, repeated
-from tailrace.kernels.columns.ranges import merged, part_of
+from tailrace.kernels.columns.ranges import part_of
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import common_column
 from tailrace.kernels.compute.expressions.program import Instruction, Program
 from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
 from tailrace.kernels.errors import FileError, UsageError
-from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.runtime.transient import patiently
-from tailrace.kernels.runtime.urls import file_name
 from tailrace.pipeline import config
-from tailrace.pipeline.inputs import arrow, csv
+from tailrace.pipeline.inputs import csv
 from tailrace.pipeline.inputs.discovery import (
     find_files,
     hive_columns,
@@ -33,76 +28,15 @@ from tailrace.pipeline.inputs.discovery import (
     warn_of_unfinished,
 )
 from tailrace.pipeline.inputs.file import InputFile, Location, Survey
+from tailrace.pipeline.inputs.file_partition import FilePartition
+from tailrace.pipeline.inputs.formats import open_input
 from tailrace.pipeline.inputs.parallel import in_parallel
-from tailrace.pipeline.inputs.parquet import ParquetInput
 from tailrace.pipeline.inputs.source import Reading, Source, selected
-from tailrace.pipeline.inputs.vortex import VortexInput
 from tailrace.pipeline.partitions import Sizing
 
 Found = TypeVar("Found")
 
-_MAGIC = {b"VTXF": "vortex", b"PAR1": "parquet", arrow.FILE_MAGIC: "arrow", b"\xff" * 4: "arrow"}
-_SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".arrow": "arrow", ".feather": "arrow"}
-_READERS: dict[str, Callable[[Location], InputFile]] = {
-    "vortex": VortexInput,
-    "parquet": ParquetInput,
-    "arrow": arrow.ArrowInput,
-}
 _NEVER = Program((Instruction("literal", pa.bool_(), detail=0),), (0,))
-
-
-@dataclass(frozen=True, eq=False)
-class FilePartition:
-    file: InputFile
-    constants: dict[str, pa.Array]  # the columns that come from the names of its folders
-    number: int  # the file's
-    ranges: Sequence[range] = ()
-    row_bytes: float = 0
-    joinable_rows: int = 0
-    home = None
-
-    @property
-    def rows(self) -> int:
-        return sum(map(len, self.ranges))
-
-    @property
-    def nbytes(self) -> int:
-        return int(self.rows * self.row_bytes)
-
-    @property
-    def span(self) -> range:
-        return range(self.rows)
-
-    def __str__(self) -> str:
-        return "rows {start:,} to {stop:,} of {path}".format(**self.place())
-
-    def then(self, following: FilePartition) -> FilePartition | None:
-        if following.file is not self.file or self.rows + following.rows > self.joinable_rows:
-            return None
-        return dataclasses.replace(self, ranges=merged([*self.ranges, *following.ranges]))
-
-    def cut(self) -> list[Any]:
-        return [self.number, [[int(rows.start), int(rows.stop)] for rows in self.ranges]]
-
-    def place(self) -> dict[str, Any]:
-        start, stop = (self.ranges[0].start, self.ranges[-1].stop) if self.ranges else (0, 0)
-        return {"path": str(self.file.location), "start": start, "stop": stop}
-
-    def sent(self, client: object) -> FilePartition:
-        return self
-
-    def load(self, device: Device | None, schema: pa.Schema, rows: range) -> Table:
-        if not (ranges := part_of(self.ranges, rows.start, rows.stop)):
-            return empty_table(device, schema)
-        return self.completed(self.file.load(device, self.stored(schema), ranges), schema)
-
-    def stored(self, schema: pa.Schema) -> pa.Schema:
-        return pa.schema(field for field in schema if field.name not in self.constants)
-
-    def completed(self, table: Table, schema: pa.Schema) -> Table:
-        fields = [field for field in schema if field.name in self.constants]
-        columns = [repeated(table.device, self.constants[f.name], len(table)) for f in fields]
-        return table.with_columns(fields, columns).select(schema.names)
 
 
 class FileSource:
@@ -125,7 +59,7 @@ class FileSource:
         warn_of_unfinished(self.paths)
         self._unreadable: dict[str, str] = {}
         opened = self._for_each(
-            functools.partial(_open, settings), self._locations(), self._unreadable
+            functools.partial(open_input, settings), self._locations(), self._unreadable
         )
         self._files = list(opened.values())
         self._hive = hive_columns([found[self.paths[k]] for k in opened]) if settings.hive else {}
@@ -309,29 +243,6 @@ def _conflict(
     hint = "; input.csv.types can say which it is" if is_guess else ""
     return UsageError(
         f"input.path: column {name!r} is {first} in {a.location} but {second} in {b.location}{hint}"
-    )
-
-
-def _open(settings: config.Input, location: Location) -> InputFile:
-    kind = settings.format or _format_of(location)
-    if kind == "csv":
-        return csv.CsvInput(location, settings.csv or config.CsvOptions())
-    return _READERS[kind](location)
-
-
-def _format_of(location: Location) -> str:
-    name = file_name(location.path).lower()
-    if name.endswith(".vortex"):
-        return "vortex"
-    with location.open() as stream:
-        start = stream.read(8)
-    found = next((kind for magic, kind in _MAGIC.items() if start.startswith(magic)), None)
-    if found != "vortex" and csv.SUFFIX.search(name):
-        return "csv"
-    if found := found or _SUFFIXES.get(Path(name).suffix):
-        return found
-    raise FileError(
-        f"{location}: it is not a Vortex file, nor Parquet or Arrow; if it is CSV, set input.format"
     )
 
 

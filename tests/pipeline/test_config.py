@@ -4,9 +4,9 @@ import pytest
 
 import tailrace
 from tailrace.pipeline import cluster
-from tailrace.pipeline.config import load_job
 from tailrace.pipeline.demo import subject_cells
 from tailrace.pipeline.inputs.discovery import find_files
+from tailrace.pipeline.loading import load_job
 
 INPUT = "input: {path: cells.vortex}\n"
 BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(

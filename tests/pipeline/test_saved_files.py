@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import tailrace
-from tailrace.pipeline.config import load_job
 from tailrace.pipeline.inputs import csv
 from tailrace.pipeline.inputs.discovery import find_files
+from tailrace.pipeline.loading import load_job
 
 HEADER = "subject,left,right,c0,c1,c2,c3\n"
 CLEAN = HEADER + "1,-inf,-1.5,0.25,1,0,0\n2,-1.5,2,0.5,-1,0.125,0\n3,2,inf,1,2.5e-3,0,0\n"

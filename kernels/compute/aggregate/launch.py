@@ -15,7 +15,7 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute import views
 from tailrace.kernels.compute.aggregate import state
 from tailrace.kernels.errors import DataError
-from tailrace.kernels.runtime import sources
+from tailrace.kernels.runtime import sources, spelling
 from tailrace.kernels.runtime.device import Device, DeviceArray, struct
 from tailrace.kernels.runtime.launch import DEFAULT_BLOCK, Kernel
 
@@ -29,9 +29,7 @@ _MERGED_PER_THREAD = 8
 
 @functools.cache
 def source(name: str) -> str:
-    constants = {key: value for key, value in vars(state).items() if key.isupper()}
-    lines = [f"constexpr auto {key} = {value};" for key, value in constants.items()]
-    return "\n".join([*lines, sources.load(f"compute/aggregate/{name}.cu")])
+    return "\n".join([*spelling.constants(state), sources.load(f"compute/aggregate/{name}.cu")])
 
 
 def _kernel(device: Device, file: str, name: str) -> Kernel:

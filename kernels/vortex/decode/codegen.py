@@ -41,7 +41,6 @@ OPTIONS = (
     f"-DBLOCK={BLOCK}u",
     f"-DTILE={TILE}u",
     f"-DSTRETCH={STRETCH}u",
-    "-DPOSITIONS_AT_ONCE=4",
     f"-DJOIN_BLOCK={JOIN_BLOCK}u",
     f"-DJOIN_THREAD_BYTES={JOIN_THREAD_BYTES}u",
     f"-DMAX_TOKEN_BYTES={MAX_TOKEN_BYTES}u",
@@ -55,6 +54,7 @@ _HEADERS: dict[Writer, str] = {
     "write_tokens": "join",
 }
 _HOOKS = {
+    "prefetch": ("block", "blocks"),
     "check": ("first", "stride"),
     "enter_stretch": ("first_row", "count"),
     "enter_tile": ("first_row", "count"),
@@ -95,6 +95,8 @@ def source(signature: Signature) -> str:
         kind, value_type, flags, names, children = form
         families.add(kind.__module__.rpartition(".")[2])
         arguments = [value_type, *("true" if flag else "false" for flag in flags)]
+        if kind.prefetches and signature.threads == BLOCK:  # joining has no waits to hide
+            calls["prefetch"].append(member)
         if kind.checks:
             calls["check"].append(member)
         if kind.prepares and is_aligned:

@@ -39,6 +39,7 @@ __device__ inline void with_entry(const Entry<Shape>* entries, u32 count, Body b
   }
   const Entry<Shape> entry = entries[index];
   Faults faults = 0;
+  entry.shape.prefetch(entry.to.block(), entry.to.blocks, faults);
   entry.shape.check(entry.to.block() * blockDim.x + threadIdx.x, entry.to.blocks * blockDim.x, faults);
   body(entry.shape, entry.to, faults);
   if (faults) atomicOr(entry.to.faults, faults);

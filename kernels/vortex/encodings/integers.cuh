@@ -15,18 +15,14 @@ struct FastLanes {
 };
 
 // IS_NARROW says that 64-bit values are packed to at most 32 bits.
-template <typename T, bool IS_NARROW, int SLOT>
+template <typename T, bool IS_NARROW>
 struct BitPacked {
   i64 length;
   const T* words;
   i64 width;
 
-  // Otherwise each tile would wait for memory, and a patch's branch would make each row wait.
-  __device__ void enter_stretch(u32 first_row, u32 count, Faults&) const {
-    const u32 bits = width, first = first_row / 1024, blocks = (first_row + count - 1) / 1024 - first + 1;
-    for (u32 line = threadIdx.x; line < blocks * bits; line += BLOCK) {
-      prefetch(words + (first * bits + line) * FastLanes<T>::LANES);
-    }
+  __device__ void prefetch(u32 block, u32 blocks, Faults&) const {
+    prefetch_share(words, (u32(length) + 1023) / 1024 * u32(width), block, blocks);
   }
 
   __device__ Item<T> get(u32 i, Faults&) const {

@@ -18,7 +18,7 @@ _LAST_IN_BLOCK, _WHOLE_BLOCKS, _BYTE_BITS = map(np.array, (1023, -1024, 8))
 
 class BitPacked(Node):
     is_slow_at_random = True
-    prepares = "enter_stretch"
+    prefetches = True
 
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:

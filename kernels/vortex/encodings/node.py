@@ -31,7 +31,7 @@ class Node:
     row_aligned: ClassVar[tuple[str, ...]] = ()
     # Children whose values pass through unchanged; such a node works for every type.
     selects_from: ClassVar[tuple[str, ...]] = ()
-    # Its method that prepares a block's rows. One with `enter_tile` cannot be read at random.
+    # Its method that prepares shared memory. One with `enter_tile` cannot be read at random.
     prepares: ClassVar[Literal["enter_stretch", "enter_tile"] | None] = None
     # The child in which rows look their values up.
     looks_up: ClassVar[str | None] = None
@@ -40,6 +40,8 @@ class Node:
     stands_alone: ClassVar[bool] = False
     # It has `check` to validate the whole chunk.
     checks: ClassVar[bool] = False
+    # It has `prefetch` to ask for a block's share of its bytes ahead of their use.
+    prefetches: ClassVar[bool] = False
 
     encoding: str | None = None  # set on the topmost node of each of the file's arrays
     makes_nulls = False

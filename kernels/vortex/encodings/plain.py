@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Plain(Node):
+    prefetches = True
+
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.INTEGER, Kind.FLOAT)
@@ -28,6 +30,8 @@ class Plain(Node):
 
 
 class Bits(Node):
+    prefetches = True
+
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.BOOL)

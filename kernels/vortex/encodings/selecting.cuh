@@ -72,7 +72,7 @@ struct Positions {
   struct alignas(8) Marks {
     u32 bits, before;
   };
-  static constexpr u32 AT_ONCE = POSITIONS_AT_ONCE;
+  static constexpr u32 AT_ONCE = 3;
   static_assert(STRETCH / WARP == BLOCK, "a thread has a word of marks");
   static constexpr Faults FAULT = ARE_ENDS ? BAD_RUN_END : BAD_PATCH;
 

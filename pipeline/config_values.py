@@ -1,0 +1,69 @@
+"""The values in a job, in the forms that YAML and people give them."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field
+
+_EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+
+
+def _text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def as_list(value: object) -> object:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def as_lists(value: Any) -> object:
+    """Arrays and tuples as lists."""
+    if isinstance(value, list | tuple):
+        return [as_lists(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def as_number(value: object) -> object:
+    """YAML 1.1 takes 1e-05, which is how Python and JSON write it, for text."""
+    return float(value) if isinstance(value, str) and _EXPONENT_FORM.fullmatch(value) else value
+
+
+def _whole(value: object) -> object:
+    """1e6 is how people write a million."""
+    number = as_number(value)
+    return int(number) if isinstance(number, float) and number.is_integer() else value
+
+
+def as_dtype_name(value: Any) -> object:
+    return np.dtype(value).name if isinstance(value, type | np.dtype) else value
+
+
+def _scalar(value: Any) -> object:
+    number = as_number(value.item() if isinstance(value, np.generic) else value)
+    if not isinstance(number, int | float):
+        raise ValueError(f"it must be a number or a truth value; got {value!r}")
+    return number
+
+
+def _sql(value: object) -> object:
+    """YAML has already read a bare number or truth value."""
+    return repr(value) if isinstance(value, int | float) else value
+
+
+def distinct(names: list[str]) -> list[str]:
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"{repeated[0]!r} is listed twice")
+    return names
+
+
+PathText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
+Real = Annotated[float, BeforeValidator(as_number)]
+Whole = Annotated[int, BeforeValidator(_whole)]
+Scalar = Annotated[Any, BeforeValidator(_scalar)]
+Names = Annotated[list[str], Field(min_length=1), AfterValidator(distinct)]
+Character = Annotated[str, Field(pattern=r"^[\t -~]$")]
+Sql = Annotated[str, BeforeValidator(_sql)]

@@ -1,0 +1,70 @@
+"""Some rows of one file, as a task gets them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.kernels.columns.conform import empty_table, repeated
+from tailrace.kernels.columns.ranges import merged, part_of
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.runtime.device import Device
+from tailrace.pipeline.inputs.file import InputFile
+
+
+@dataclass(frozen=True, eq=False)
+class FilePartition:
+    file: InputFile
+    constants: dict[str, pa.Array]  # the columns that come from the names of its folders
+    number: int  # the file's
+    ranges: Sequence[range] = ()
+    row_bytes: float = 0
+    joinable_rows: int = 0
+    home = None
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.ranges))
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.rows * self.row_bytes)
+
+    @property
+    def span(self) -> range:
+        return range(self.rows)
+
+    def __str__(self) -> str:
+        return "rows {start:,} to {stop:,} of {path}".format(**self.place())
+
+    def then(self, following: FilePartition) -> FilePartition | None:
+        if following.file is not self.file or self.rows + following.rows > self.joinable_rows:
+            return None
+        return dataclasses.replace(self, ranges=merged([*self.ranges, *following.ranges]))
+
+    def cut(self) -> list[Any]:
+        return [self.number, [[int(rows.start), int(rows.stop)] for rows in self.ranges]]
+
+    def place(self) -> dict[str, Any]:
+        start, stop = (self.ranges[0].start, self.ranges[-1].stop) if self.ranges else (0, 0)
+        return {"path": str(self.file.location), "start": start, "stop": stop}
+
+    def sent(self, client: object) -> FilePartition:
+        return self
+
+    def load(self, device: Device | None, schema: pa.Schema, rows: range) -> Table:
+        if not (ranges := part_of(self.ranges, rows.start, rows.stop)):
+            return empty_table(device, schema)
+        return self.completed(self.file.load(device, self.stored(schema), ranges), schema)
+
+    def stored(self, schema: pa.Schema) -> pa.Schema:
+        return pa.schema(field for field in schema if field.name not in self.constants)
+
+    def completed(self, table: Table, schema: pa.Schema) -> Table:
+        fields = [field for field in schema if field.name in self.constants]
+        columns = [repeated(table.device, self.constants[f.name], len(table)) for f in fields]
+        return table.with_columns(fields, columns).select(schema.names)
