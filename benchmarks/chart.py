@@ -9,7 +9,7 @@ PEER_COLOUR = "#7d8590"
 
 def draw(figures, title, path):
     shown = [reads.FLOOR, reads.OURS, *reads.PEERS, reads.CUDF]
-    sizes = {figure.work: figure.value for figure in figures if figure.by == "the file"}
+    sizes = {figure.work: figure.value for figure in figures if figure.by == reads.FILE}
     picture = Figure(figsize=(9, 0.6 + 1.55 * len(sizes)), layout="constrained")
     picture.suptitle(f"Milliseconds to read a whole file: {title}", x=0.01, ha="left", size=11)
     for axes, (work, size) in zip(picture.subplots(len(sizes)), sizes.items(), strict=True):

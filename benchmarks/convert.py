@@ -7,7 +7,8 @@ import tempfile
 from pathlib import Path
 
 from figures import Figure
-from tables import generate_lineitem
+
+from tailrace.pipeline.example_data import write_tpch
 
 WHOLE = """
 import sys, pyarrow.parquet, vortex
@@ -25,7 +26,7 @@ def peak_mebibytes(*arguments):
 def measure(device, tables):
     for scale in (1, 4):
         with tempfile.TemporaryDirectory() as folder:
-            files = generate_lineitem(Path(folder), scale), f"{folder}/lineitem.vortex"
+            files = write_tpch(Path(folder), str(scale)), f"{folder}/lineitem.vortex"
             for by, program in {
                 "tailrace convert": ("-m", "tailrace", "convert"),
                 "in one piece": ("-c", WHOLE),

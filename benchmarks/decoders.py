@@ -64,7 +64,7 @@ class Clock:
             self._spans[-1].append(stream.record(timing=True))
 
     def seconds(self, work, has_waits=False):
-        """From the first launch to the end of the last; or, if the host waits between them, their sum."""
+        """From the first launch to the last one's end; or their sum, if the host waits between."""
         times = []
         for _ in range(1 + REPEATS):
             self._spans, self._has_waits = [], has_waits
@@ -82,7 +82,7 @@ class Column:
         self._device, self._file, self._column, self._clock = device, file, column, clock
         located = locate(file, column, [range(file.num_rows)])
         self._upload = SegmentUpload(device, file, located.segments())
-        self._upload.transfer.finish()
+        self._upload.transfer.send().finish()
         planner = Planner(file, self._upload.addresses, no_values)
         self._plan = planner.plan(located)
         self._shapes = planner.shapes[-len(self._plan.jobs) :]  # a dictionary's come first

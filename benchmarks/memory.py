@@ -17,7 +17,7 @@ import vortex
 from figures import Figure
 
 from tailrace.kernels.moments.inputs import CELL_COLUMNS
-from tailrace.pipeline.demo import typical_cells
+from tailrace.pipeline.example_data import typical_cells
 from tailrace.pipeline.loading import load_job
 from tailrace.pipeline.runner import prepare
 

@@ -18,7 +18,7 @@ from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.device_read import DryRead, Request
 
-OURS, FLOOR = "Tailrace to the GPU", "the floor"
+OURS, FLOOR, FILE = "Tailrace to the GPU", "the floor", "the file"
 PEERS = "vortex-data to the host", "vortex-data, then uploaded", "PyArrow's Parquet to the host"
 CUDF = "cuDF's Parquet to the GPU"
 PLAIN_PIECE_BYTES = 8 << 20
@@ -41,7 +41,7 @@ def compare(device, name, path, parquet):
     table, gigabytes = tailrace.read(path, backend="cuda"), path.stat().st_size / 1e9
     check(table, path)
     size = f"{len(table):,} rows, {table.nbytes / 1e6:,.0f} MB decoded"
-    yield Figure(name, "the file", 1000 * gigabytes, "MB", size)
+    yield Figure(name, FILE, 1000 * gigabytes, "MB", size)
     yield Figure(name, "launches", table.report.launches, "")
     del table
 
@@ -78,7 +78,8 @@ def upload_only(device, path):
     """The whole file in one sweep, as fast as we know how."""
     with open(path, "rb") as file:
         target = device.empty(os.fstat(file.fileno()).st_size)
-        device.staging.start(target, file.fileno(), np.array([[0, 0, len(target)]])).finish()
+        ranges = np.array([[0, 0, len(target)]])
+        device.staging.prepare(target, file.fileno(), ranges).send().finish()
     return target
 
 

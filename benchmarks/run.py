@@ -43,10 +43,10 @@ def main():
                 figures.append(figure)
             if device:
                 device.release_memory()
-    report(device, figures, time.perf_counter() - started, options.out)
+    report(device, figures, time.perf_counter() - started, options.out, "reads" in names)
 
 
-def report(device, figures, seconds, folder):
+def report(device, figures, seconds, folder, has_reads):
     machine = f"{device.name if device else 'no GPU'}, {usable_cores()} CPU cores"
     rows = [("work", "by", "", "", "")]
     for previous, figure in zip([None, *figures], figures, strict=False):
@@ -68,7 +68,7 @@ def report(device, figures, seconds, folder):
     }
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "results.json").write_text(json.dumps(results, indent=1) + "\n")
-    if any(figure.by == "the file" for figure in figures):
+    if has_reads:
         importlib.import_module("chart").draw(figures, machine, folder / "reads.png")
 
 

@@ -1,18 +1,14 @@
 """The tables that are decoded, each written with vortex-data's and PyArrow's defaults."""
 
 import os
-import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import vortex
 
-from tailrace.pipeline import demo
+from tailrace.pipeline import example_data
 
 WEATHER_COPIES_PER_SCALE = 200
 EMBEDDINGS_PER_SCALE = 50_000
@@ -54,9 +50,9 @@ class Tables:
     def _tables(self):
         both = self._as_vortex, self._as_parquet
         copies = max(int(WEATHER_COPIES_PER_SCALE * self.scale), 1)
-        yield "weather", pa.concat_tables([demo.weather()] * copies).combine_chunks(), both
+        yield "weather", pa.concat_tables([example_data.weather()] * copies).combine_chunks(), both
         yield "embeddings", embeddings(int(EMBEDDINGS_PER_SCALE * self.scale)), both
-        yield "flights", demo.flights(), both
+        yield "flights", example_data.flights(), both
         lineitem = self._generate(self.lineitem, self.scale)
         yield self.lineitem, lineitem, [self._as_vortex]
         yield "comments", lineitem.select(["l_comment"]), [self._with_fsst]
@@ -70,7 +66,7 @@ class Tables:
 
     def _generate(self, name, scale):
         return pq.read_table(
-            generate_lineitem(self.folder, scale).replace(self._path(name, ".parquet"))
+            example_data.write_tpch(self.folder, f"{scale:g}").replace(self._path(name, ".parquet"))
         )
 
     def _as_vortex(self, name, table):
@@ -81,13 +77,6 @@ class Tables:
 
     def _as_parquet(self, name, table):
         pq.write_table(table, self._path(name, ".parquet"))
-
-
-def generate_lineitem(folder, scale):
-    generator = shutil.which("tpchgen-cli") or Path(sys.executable).with_name("tpchgen-cli")
-    options = ["-s", f"{scale:g}", "--tables=lineitem", "--output-dir", folder]
-    subprocess.run([generator, "parquet", *options], check=True, capture_output=True)
-    return folder / "lineitem.parquet"
 
 
 def embeddings(rows):

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.moments.model.splines import spline_parts
+from tailrace.kernels.moments.rule import MAX_DEGREE
 from tailrace.kernels.runtime.urls import is_url, without_secrets
 from tailrace.pipeline.config_values import (
     Character,
@@ -96,7 +97,7 @@ class Input(Reading):
 
 
 class MomentsOptions(Section):
-    max_degree: Whole = Field(9, ge=0, le=24)
+    max_degree: Whole = Field(9, ge=0, le=MAX_DEGREE)
     value: bool = False
 
 

@@ -33,7 +33,7 @@ def fingerprint(
             _relative(path, folder): [*stamp, without_secrets(path) not in plan.reading.unreadable]
             for path, stamp in plan.source.stamps().items()
         }
-    digests = [getattr(step, "digest", None) for step in plan.steps]
+    digests = [step.digest for step in plan.steps]
     return {
         "files": files,
         "input": _settings(reading, "path", "storage_options"),

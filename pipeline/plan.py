@@ -14,7 +14,7 @@ from tailrace.kernels.runtime.urls import without_secrets
 from tailrace.pipeline.inputs.file import estimated_row_bytes
 from tailrace.pipeline.inputs.files import FileSource, forgiving
 from tailrace.pipeline.inputs.source import Source
-from tailrace.pipeline.steps import Aggregate, Derive, Filter, Kernel, Select, Step, schemas_through
+from tailrace.pipeline.steps import Aggregate, Filter, Step, schemas_through
 
 
 class Plan:
@@ -24,7 +24,7 @@ class Plan:
 
     def _build(self, source: Source, steps: Sequence[Step], prune: bool) -> None:
         schemas = schemas_through(steps, source.schema)
-        keeps_all = not any(isinstance(s, Select | Aggregate) for s in steps[: len(schemas) - 1])
+        keeps_all = not any(step.picks_columns for step in steps[: len(schemas) - 1])
         if keeps_all and isinstance(source, FileSource):
             source.require_same_columns()
         self.steps, needed = _narrowed(steps, schemas)
@@ -68,9 +68,5 @@ def _conditions(steps: Sequence[Step], schemas: Sequence[pa.Schema]) -> list[Pro
                 for item in program.instructions
             )
             conditions.append(program._replace(instructions=instructions))
-        unchanged &= set(after.names)
-        if isinstance(step, Derive):
-            unchanged -= {name for name, _ in step.values}
-        if isinstance(step, Kernel):
-            unchanged -= {field.name for field in step.kernel.outputs}
+        unchanged = step.unchanged(unchanged) & set(after.names)
     return conditions

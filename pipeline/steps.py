@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 import pyarrow as pa
 
@@ -29,20 +30,40 @@ from tailrace.pipeline.inputs.source import selected
 from tailrace.pipeline.user_function import UserFunction
 
 
-class Step(Protocol):
+class Step(ABC):
     name: ClassVar[str]
+    # It names all its output's columns, so the input files' others may differ.
+    picks_columns: ClassVar[bool] = False
 
+    @abstractmethod
     def schema(self, given: pa.Schema) -> pa.Schema | None:
         """The output's schema, None if only running can tell, or a UsageError."""
 
+    @abstractmethod
     def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
         """The input columns that it takes to give the `wanted` ones. Other names do no harm."""
 
-    def apply(self, table: Table) -> Table: ...
+    @abstractmethod
+    def apply(self, table: Table) -> Table:
+        """To any part of the rows, on the table's device or, if that is None, on the CPU."""
+
+    def unchanged(self, names: set[str]) -> set[str]:
+        """Those of its input columns that a later filter can prune the input by."""
+        return set()
+
+    @property
+    def digest(self) -> str | None:
+        """Of any code that its options only name, so that a resume notices a change."""
+        return None
+
+
+class _KeepsValues(Step):
+    def unchanged(self, names: set[str]) -> set[str]:
+        return names
 
 
 @dataclass(frozen=True)
-class Filter:
+class Filter(_KeepsValues):
     name: ClassVar[str] = "filter"
     condition: str
     kept: tuple[str, ...] | None = None  # the columns that later steps use
@@ -59,7 +80,7 @@ class Filter:
 
 
 @dataclass(frozen=True)
-class Derive:
+class Derive(Step):
     name: ClassVar[str] = "derive"
     values: tuple[tuple[str, str], ...]
 
@@ -75,13 +96,16 @@ class Derive:
         columns = evaluate(values_program(self.values, table.schema), table)
         return table.with_columns(self._fields(table.schema), columns)
 
+    def unchanged(self, names: set[str]) -> set[str]:
+        return names - {name for name, _ in self.values}
+
     def _fields(self, given: pa.Schema) -> list[pa.Field]:
         types = result_types(values_program(self.values, given), given)
         return [pa.field(name, kind) for (name, _), kind in zip(self.values, types, strict=True)]
 
 
 @dataclass(frozen=True)
-class Moments:
+class Moments(_KeepsValues):
     name: ClassVar[str] = "moments"
     max_degree: int
     value: bool = False
@@ -97,7 +121,7 @@ class Moments:
 
 
 @dataclass(frozen=True, eq=False)
-class Calibrate:
+class Calibrate(_KeepsValues):
     name: ClassVar[str] = "calibrate"
     q: str
     b: str
@@ -115,7 +139,7 @@ class Calibrate:
 
 
 @dataclass(frozen=True)
-class Map:
+class Map(Step):
     name: ClassVar[str] = "map"
     function: UserFunction
 
@@ -134,7 +158,7 @@ class Map:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class Kernel(Step):
     name: ClassVar[str] = "kernel"
     kernel: UserKernel
 
@@ -151,10 +175,14 @@ class Kernel:
     def apply(self, table: Table) -> Table:
         return self.kernel.apply(table)
 
+    def unchanged(self, names: set[str]) -> set[str]:
+        return names - {field.name for field in self.kernel.outputs}
+
 
 @dataclass(frozen=True)
-class Select:
+class Select(_KeepsValues):
     name: ClassVar[str] = "select"
+    picks_columns: ClassVar[bool] = True
     columns: tuple[str, ...]
 
     def schema(self, given: pa.Schema) -> pa.Schema:
@@ -168,8 +196,9 @@ class Select:
 
 
 @dataclass(frozen=True)
-class Aggregate:
+class Aggregate(Step):
     name: ClassVar[str] = "aggregate"
+    picks_columns: ClassVar[bool] = True
     by: tuple[str, ...]
     values: tuple[tuple[str, str], ...]
 
@@ -224,7 +253,8 @@ def build_step(step: config.Step, number: int, folder: Path) -> Step:
         raise UsageError(f"{key}: {error}") from None
     if step.moments:
         return Moments(step.moments.max_degree, step.moments.value)
-    return Select(tuple(step.select or ()))
+    assert step.select, f"nothing builds {key}"
+    return Select(tuple(step.select))
 
 
 def _user_kernel(options: config.KernelOptions, folder: Path) -> UserKernel:

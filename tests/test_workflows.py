@@ -14,12 +14,12 @@ from support.sql import assert_like_duckdb, duck
 from support.workflows import load_workflow
 
 import tailrace
-from tailrace.pipeline import demo
+from tailrace.pipeline import example_data
 
 
 def test_flights(tmp_path, backend):
     workflow = load_workflow("flights")
-    assert_same(workflow.main(tmp_path, backend), demo.flights())
+    assert_same(workflow.main(tmp_path, backend), example_data.flights())
     report = json.loads((tmp_path / "out/flights/_report.json").read_text())
     assert (report["backend"], report["fallbacks"]) == (backend, [])
 
@@ -90,14 +90,16 @@ def test_tpch(tmp_path, backend):
 
 def test_flight_delays(tmp_path, backend):
     found = load_workflow("flight_delays").main(tmp_path, backend)
-    assert_answers(found, DELAYS, demo.flights(), "flight_delays.yaml", tmp_path)
+    assert_answers(found, DELAYS, example_data.flights(), "flight_delays.yaml", tmp_path)
     assert (tmp_path / "out/flight_delays/part-00000.csv").read_text().startswith('"carrier",')
 
 
 def test_subject_moments(tmp_path, backend):
     workflow = load_workflow("subject_moments")
     found = workflow.main(tmp_path, backend)
-    cells = tailrace.moments(demo.subject_cells(workflow.SUBJECTS), 2, backend=backend, value=True)
+    cells = tailrace.moments(
+        example_data.subject_cells(workflow.SUBJECTS), 2, backend=backend, value=True
+    )
     columns = np.column_stack([cells.to_host().values, cells.to_host().value])
     assert found["subject"].to_pylist() == list(range(workflow.SUBJECTS))
     for name, column in zip(("m0", "m1", "m2", "value"), columns.T, strict=True):
@@ -107,7 +109,7 @@ def test_subject_moments(tmp_path, backend):
 
 def test_wind_chill(tmp_path, backend):
     found = load_workflow("wind_chill").main(tmp_path, backend).to_pylist()
-    hours = demo.weather().select(["origin", "temp", "wind_speed"]).drop_null()
+    hours = example_data.weather().select(["origin", "temp", "wind_speed"]).drop_null()
     origin, t, v = (np.asarray(column) for column in hours.columns)
     chill = 35.74 + 0.6215 * t + (0.4275 * t - 35.75) * v**0.16
     assert [row["origin"] for row in found] == ["EWR", "JFK", "LGA"]
@@ -121,7 +123,7 @@ def test_wind_chill(tmp_path, backend):
 def test_train_torch(tmp_path, backend):
     pytest.importorskip("torch")
     weights = load_workflow("train_torch").main(tmp_path, backend)
-    rows = demo.flights().select(["dep_delay", "distance", "arr_delay"]).drop_null()
+    rows = example_data.flights().select(["dep_delay", "distance", "arr_delay"]).drop_null()
     departed, distance, arrived = (column.to_numpy() for column in rows.columns)
     design = np.column_stack([np.ones(len(rows)), departed / 60, np.log(distance / 1000)])
     np.testing.assert_allclose(weights, np.linalg.lstsq(design, arrived / 60)[0], atol=0.02)

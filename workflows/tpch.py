@@ -3,7 +3,6 @@
 python workflows/tpch.py DIR [BACKEND [SCALE]]        (needs the tpchgen-cli package)
 """
 
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,15 +10,12 @@ from pathlib import Path
 import pyarrow as pa
 
 import tailrace
-from tailrace.pipeline.demo import install_example
+from tailrace.pipeline.demo import install_example, write_tpch
 from tailrace.pipeline.text import format_rows
 
 
 def write_lineitem(data: Path, scale: str) -> None:
-    generator = shutil.which("tpchgen-cli") or Path(sys.executable).with_name("tpchgen-cli")
-    options = ["-s", scale, "--tables=lineitem", "--output-dir", str(data)]
-    subprocess.run([generator, "parquet", *options], check=True, capture_output=True)
-    files = data / "lineitem.parquet", data / "lineitem.vortex"
+    files = write_tpch(data, scale), data / "lineitem.vortex"
     subprocess.run([sys.executable, "-m", "tailrace", "convert", *files], check=True)
 
 

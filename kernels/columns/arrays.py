@@ -75,15 +75,11 @@ def _column(device: Device | None, name: str, values: Any) -> Column:
             return values
         values = values.to_arrow()
     try:
-        if getattr(values, "requires_grad", False):
-            values = values.detach()
-        if tensors.is_on_gpu(values):
-            import cupy
-
-            array = values if isinstance(values, cupy.ndarray) else cupy.from_dlpack(values)
-            if device and device.owns(array) and array.ndim:
-                return from_device_array(device, array.copy(order="C"))
-            values = array.get()
+        values, is_on_gpu = tensors.taken_in(values)
+        if is_on_gpu:
+            if device and device.owns(values) and values.ndim:
+                return from_device_array(device, values.copy(order="C"))
+            values = values.get()
         return _from_arrow(device, pa.table([_from_host(values)], [name])).columns[0]
     except _NOT_CONVERTIBLE as error:
         raise UsageError(f"column {name!r} cannot be made from it: {error}") from None

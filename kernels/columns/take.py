@@ -1,4 +1,4 @@
-"""Picking rows of a column of any type, on its device."""
+"""Columns made of other columns' rows, or of spans of bytes, on a device."""
 
 from __future__ import annotations
 

@@ -42,6 +42,17 @@ def is_on_gpu(values: Any) -> bool:
     return has_device and values.__dlpack_device__()[0] in _ON_GPU
 
 
+def taken_in(values: Any) -> tuple[Any, bool]:
+    """Without any gradient; and whether it is on a GPU, in which case it is a CuPy array."""
+    if getattr(values, "requires_grad", False):
+        values = values.detach()
+    if not is_on_gpu(values):
+        return values, False
+    import cupy
+
+    return values if isinstance(values, cupy.ndarray) else cupy.from_dlpack(values), True
+
+
 def refuse_nulls(null_count: int) -> None:
     if null_count:
         raise UsageError(

@@ -101,15 +101,11 @@ def _from_column(
 
 def as_array(device: Device | None, values: Any, name: str) -> Any:
     """What is on the right GPU already is used in place."""
-    if getattr(values, "requires_grad", False):
-        values = values.detach()
-    if tensors.is_on_gpu(values):
-        import cupy
-
-        array = values if isinstance(values, cupy.ndarray) else cupy.from_dlpack(values)
-        if device and device.owns(array) and array.dtype.kind in "fiu":
-            return array
-        values = array.get()
+    values, is_on_gpu = tensors.taken_in(values)
+    if is_on_gpu:
+        if device and device.owns(values) and values.dtype.kind in "fiu":
+            return values
+        values = values.get()
     try:
         array = np.asarray(values)
         if array.dtype.hasobject:  # None stands for null

@@ -25,8 +25,8 @@ FROM_MEMORY = -1  # in place of a descriptor
 
 # The words of a piece. Its RANGES are triples, of which it takes what lies from BEGIN to END.
 DESCRIPTOR, RANGES, RANGE_COUNT, BEGIN, END, TARGET, STREAM, SIGNAL = range(8)
-IS_CANCELLED, OUTCOME, FILLING_TIME, SENDING_TIME = range(8, 12)
-PIECE_WORDS = 12
+_ITSELF, IS_CANCELLED, OUTCOME, FILLING_TIME, SENDING_TIME = range(8, 13)
+PIECE_WORDS = 13
 # The words of a thread: its queue, the device's functions, two buffers and their events, and room.
 QUEUE, COPY, RECORD, WAIT, BUFFERS, EVENTS, _SCRATCH = 0, 1, 2, 3, 4, 6, 8
 THREAD_WORDS = 10
@@ -35,6 +35,7 @@ _CLOCK = time.CLOCK_MONOTONIC
 _word = types.int64
 _pread = types.ExternalFunction("pread", _word(types.intc, _word, _word, _word))
 _read = types.ExternalFunction("read", _word(types.intc, _word, _word))
+_write = types.ExternalFunction("write", _word(types.intc, _word, _word))
 _eventfd_write = types.ExternalFunction("eventfd_write", types.intc(types.intc, _word))
 _memcpy = types.ExternalFunction("memcpy", _word(_word, _word, _word))
 _clock_gettime = types.ExternalFunction("clock_gettime", types.intc(types.intc, _word))
@@ -95,6 +96,17 @@ def read_ranges(descriptor: int, offsets: Words, lengths: Words, into: NDArray[n
 def _nanoseconds(scratch: int) -> int:
     _clock_gettime(_CLOCK, scratch)
     return _words_at(scratch)[0] * 1_000_000_000 + _words_at(scratch)[1]  # type: ignore[no-any-return]
+
+
+@compiled(nogil=True)
+def enqueue(queue: int, address: int, count: int) -> None:
+    """Pieces that lie end to end. No interrupt can come between marking one and queueing it."""
+    for k in range(count):
+        at = address + 8 * PIECE_WORDS * k
+        piece = _words_at(at)
+        piece[OUTCOME], piece[_ITSELF] = PENDING, at
+        while _write(queue, at + 8 * _ITSELF, 8) < 0:  # a signal
+            pass
 
 
 @compiled(nogil=True)

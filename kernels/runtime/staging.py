@@ -29,14 +29,24 @@ if TYPE_CHECKING:
 # Smaller pieces wait for the driver, and larger ones fall out of the processor's caches.
 PIECE_BYTES = 2 << 20
 MAX_THREADS = 14
-_ATOMIC_WORDS = 512  # a pipe does not interleave writes of up to 4 KiB
 
 
 class Transfer:
-    """Pieces on their way. End it with `finish` or `abandon` before dropping the destination."""
+    """Whoever calls `send` must already hold it, to `finish` or `abandon` it whatever happens."""
 
     def __init__(self, staging: Staging, stream: Stream, pieces: Words, in_use: object) -> None:
         self._staging, self._stream, self._pieces, self._in_use = staging, stream, pieces, in_use
+
+    def send(self) -> Transfer:
+        staging, pieces = self._staging, self._pieces
+        if len(pieces):
+            queue = staging.queue_for(len(pieces))
+            # The pool may have handed out memory that queued kernels are still using.
+            self._stream.wait(self._stream.device.current_stream())
+            pieces[:, native.SIGNAL] = staging.signal()
+            staging.unfinished.add(self)
+            native.enqueue(queue, pieces.ctypes.data, len(pieces))
+        return self
 
     def finish(self, filling: str = "read") -> None:
         """Make the current stream wait for the bytes. A failed read raises OSError or EOFError.
@@ -89,7 +99,7 @@ class Staging:
         self._device, self._process = device, 0
         self._lock, self._threads = threading.Lock(), 0
 
-    def start(
+    def prepare(
         self, destination: DeviceArray, descriptor: int, ranges: Words, source: object = None
     ) -> Transfer:
         """Each range is its place in the source, then where it begins and ends in the destination.
@@ -101,10 +111,6 @@ class Staging:
         begins = np.arange(0, nbytes, PIECE_BYTES)
         pieces = np.zeros((len(begins), native.PIECE_WORDS), np.int64)
         stream = device.stream(independent=True)
-        transfer = Transfer(self, stream, pieces, (destination, ranges, source))
-        if not nbytes:
-            return transfer
-        self._grow(len(pieces))
         ends = np.minimum(begins + PIECE_BYTES, nbytes)
         firsts = ranges[:, 2].searchsorted(begins, "right")
         words = pieces.T
@@ -112,30 +118,24 @@ class Staging:
         words[native.RANGES] = ranges.ctypes.data + ranges.strides[0] * firsts
         words[native.RANGE_COUNT] = ranges[:, 1].searchsorted(ends) - firsts
         words[native.TARGET], words[native.STREAM] = device.address(destination), _handle(stream)
-        words[native.SIGNAL], words[native.OUTCOME] = self._signal(), native.PENDING
-        # The pool may have handed out memory that queued kernels are still using.
-        stream.wait(device.current_stream())
-        self.unfinished.add(transfer)
-        addresses = pieces.ctypes.data + pieces.strides[0] * np.arange(len(pieces))
-        for at in range(0, len(addresses), _ATOMIC_WORDS):
-            os.write(self._giving, addresses[at : at + _ATOMIC_WORDS].data)
-        return transfer
+        return Transfer(self, stream, pieces, (destination, ranges, source))
 
     def upload(self, data: NDArray[np.uint8], destination: DeviceArray) -> None:
         ranges = np.array([[data.ctypes.data, 0, len(data)]])
-        transfer = self.start(destination, native.FROM_MEMORY, ranges, data)
+        transfer = self.prepare(destination, native.FROM_MEMORY, ranges, data)
         try:
-            transfer.finish("upload")
+            transfer.send().finish("upload")
         finally:
             transfer.abandon()
 
-    def _signal(self) -> int:
+    def signal(self) -> int:
         with self._lock:
             return self.signals.pop() if self.signals else os.eventfd(0)
 
-    def _grow(self, wanted: int) -> None:
+    def queue_for(self, pieces: int) -> int:
+        """With enough threads behind it."""
         # Two cores are left for planning and for Dask.
-        wanted = min(wanted, max(usable_cores() - 2, 2), MAX_THREADS)
+        wanted = min(pieces, max(usable_cores() - 2, 2), MAX_THREADS)
         with self._lock:
             # A fork has no threads, and must not feed its parent's.
             if self._process != os.getpid():
@@ -144,6 +144,7 @@ class Staging:
             while self._threads < wanted:
                 self._start_thread()
                 self._threads += 1
+            return self._giving
 
     def _start_thread(self) -> None:
         device, driver = self._device, self._device.staging_driver()

@@ -82,6 +82,7 @@ class DeviceRead:
                     self._decode_first(started)
                 segments = np.concatenate([part.segments for part in parts])
                 started.append(_Wave(parts, self._upload(segments), []))
+                started[-1].upload.transfer.send()
             while started:
                 self._decode_first(started)
         finally:

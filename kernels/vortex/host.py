@@ -16,9 +16,9 @@ from tailrace.kernels.vortex.container.dtypes import Kind
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.layouts import VALIDITY
 from tailrace.kernels.vortex.container.remote import RemoteSource
-from tailrace.kernels.vortex.limits import Refused, require
+from tailrace.kernels.vortex.limits import Refused, library_errors, require
 
-# A piece has at least so many rows, or so many stored bytes of one column. Most chunks have no more.
+# A piece has at least so many rows, or stored bytes of one column. Most chunks have no more.
 _PIECE_ROWS, _PIECE_BYTES = 1 << 17, 4 << 20
 
 
@@ -81,7 +81,7 @@ def _scan(
 
         return arrow_type, threads.map(convert, pieces)
 
-    try:
+    with library_errors(_failure):
         # An absolute path cannot be mistaken for a URL. The library's record batch readers are
         # avoided because a panic inside them aborts the process.
         if isinstance(file.source, RemoteSource):
@@ -94,17 +94,16 @@ def _scan(
                 pa.chunked_array(itertools.chain.from_iterable(chunks), arrow_type)
                 for arrow_type, chunks in list(map(start, groups))
             ]
-    except (KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException as error:  # a Rust panic is not an Exception
-        cause = " ".join(str(error).partition("Backtrace:")[0].split())[:500]
-        if system := re.search(r"\(os error (\d+)\)", cause):
-            raise OSError(int(system[1]), os.strerror(int(system[1]))) from None
-        raise Refused(f"vortex-data could not decode it: {cause}") from None
     due = sum(stop - start for start, stop in pieces)
     for root in roots:
         require(len(root) == due, f"vortex-data gave {len(root):,} rows where {due:,} were due")
     return roots
+
+
+def _failure(cause: str) -> Exception:
+    if system := re.search(r"\(os error (\d+)\)", cause):
+        return OSError(int(system[1]), os.strerror(int(system[1])))
+    return Refused(f"vortex-data could not decode it: {cause}")
 
 
 def _pieces(ranges: Sequence[range], most_bytes: int) -> list[tuple[int, int]]:

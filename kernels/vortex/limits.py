@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,18 @@ def holds(condition: bool | np.bool_ | NDArray[np.bool_]) -> bool | np.bool_:
 def require(condition: bool | np.bool_ | NDArray[np.bool_], problem: str) -> None:
     if not holds(condition):
         raise Refused(problem)
+
+
+@contextlib.contextmanager
+def library_errors(as_ours: Callable[[str], Exception]) -> Iterator[None]:
+    """For calls into vortex-data, whose panics are no Exceptions. `as_ours` gets the cause."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:
+        cause = " ".join(str(error).partition("Backtrace:")[0].split())[:500]
+        raise as_ours(cause) from None
 
 
 @contextlib.contextmanager

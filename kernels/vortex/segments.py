@@ -15,7 +15,7 @@ _SLACK_BYTES = 256
 
 
 class SegmentUpload:
-    """Starts reading at once. Buffers keep the alignment that they have in the file."""
+    """Reading starts with `transfer.send()`. Buffers keep their alignment in the file."""
 
     def __init__(self, device: Device, file: VortexFile, segments: Ints, send: bool = True) -> None:
         segments = segments[
@@ -38,6 +38,6 @@ class SegmentUpload:
         if send:
             with stopwatch.stage("read"):
                 file.source.prefetch(starts, lengths)
-        self.transfer = device.staging.start(
+        self.transfer = device.staging.prepare(
             memory, file.source.descriptor, ranges if send else ranges[:0]
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import math
 import time
@@ -15,6 +14,7 @@ import pyarrow as pa
 from tailrace.kernels.columns.conform import conformed_arrow
 from tailrace.kernels.columns.types import map_children
 from tailrace.kernels.vortex.api import read
+from tailrace.kernels.vortex.limits import library_errors
 from tailrace.pipeline.outputs.formats import cannot_hold
 
 _WRITER_THREADS = 8
@@ -28,7 +28,7 @@ class Vortex:
         stored = pa.schema(map(_for_vortex, schema))
         for field in stored:
             try:
-                with _vortex_errors():
+                with library_errors(OSError):
                     empty = pa.Table.from_arrays(
                         [pa.nulls(0, field.type)], schema=pa.schema([field])
                     )
@@ -40,7 +40,7 @@ class Vortex:
     def write(self, table: pa.Table, path: Path) -> int:
         import vortex
 
-        with _vortex_errors():
+        with library_errors(OSError):
             vortex.io.write(
                 conformed_arrow(table, self.storable(table.schema)), str(path.absolute())
             )
@@ -61,7 +61,7 @@ class Vortex:
             except BaseException as error:
                 failures.append(error)
 
-        with _vortex_errors(), path.open("wb") as file:
+        with library_errors(OSError), path.open("wb") as file:
             # With fewer threads, compressing starves writing.
             vortex.set_worker_threads(max(threads, _WRITER_THREADS))
             try:
@@ -102,13 +102,3 @@ def _for_vortex(field: pa.Field) -> pa.Field:
     if pa.types.is_decimal(kind) and kind.byte_width < 16:
         return field.with_type(pa.decimal128(kind.precision, kind.scale))
     return field.with_type(map_children(kind, _for_vortex))
-
-
-@contextlib.contextmanager
-def _vortex_errors() -> Iterator[None]:
-    try:
-        yield
-    except (KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException as error:  # a Rust panic is not an Exception
-        raise OSError(" ".join(str(error).partition("Backtrace:")[0].split())[:300]) from None

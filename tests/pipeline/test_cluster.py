@@ -17,7 +17,7 @@ import tailrace.pipeline.transport
 from tailrace.kernels.runtime import backends
 from tailrace.pipeline import cluster
 from tailrace.pipeline.cluster import local_client
-from tailrace.pipeline.demo import subject_cells
+from tailrace.pipeline.example_data import subject_cells
 
 COLUMNS = {"x": np.arange(50_000), "text": [None if k % 7 == 0 else str(k) for k in range(50_000)]}
 

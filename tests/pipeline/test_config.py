@@ -4,7 +4,7 @@ import pytest
 
 import tailrace
 from tailrace.pipeline import cluster
-from tailrace.pipeline.demo import subject_cells
+from tailrace.pipeline.example_data import subject_cells
 from tailrace.pipeline.inputs.discovery import find_files
 from tailrace.pipeline.loading import load_job
 

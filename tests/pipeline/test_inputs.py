@@ -18,7 +18,7 @@ from support.compare import assert_same, read_with_vortex
 import tailrace
 from tailrace.pipeline import config
 from tailrace.pipeline.convert import convert
-from tailrace.pipeline.demo import subject_cells
+from tailrace.pipeline.example_data import subject_cells
 from tailrace.pipeline.inputs import csv
 
 ROWS = 2000

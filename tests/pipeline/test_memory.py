@@ -14,7 +14,7 @@ from support.jobs import wait_until
 
 import tailrace
 from tailrace.pipeline.cluster import local_client
-from tailrace.pipeline.demo import subject_cells
+from tailrace.pipeline.example_data import subject_cells
 from tailrace.pipeline.inputs.parallel import in_parallel
 
 MIB = 1 << 20

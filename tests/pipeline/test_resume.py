@@ -12,7 +12,7 @@ import vortex
 from support.jobs import Job, finished, wait_until
 
 import tailrace
-from tailrace.pipeline.demo import subject_cells
+from tailrace.pipeline.example_data import subject_cells
 from tailrace.pipeline.user_function import UserFunction
 
 STORED = Path(__file__).parent / "stored"

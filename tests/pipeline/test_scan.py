@@ -14,7 +14,7 @@ from support.sql import mixed_table
 
 import tailrace
 from tailrace.pipeline import gather
-from tailrace.pipeline.demo import biobank_rows, typical_cells
+from tailrace.pipeline.example_data import biobank_rows, typical_cells
 
 ROWS = 3000
 

@@ -6,6 +6,7 @@ a tail of its own, which makes it a small file in memory.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import struct
@@ -28,6 +29,7 @@ from tailrace.kernels.vortex.container.trees import (
     METADATA_SIZE,
     ROWS,
 )
+from tailrace.kernels.vortex.limits import Refused, library_errors
 
 _ALIGNMENT_BITS = 6
 _ALIGNMENT = 1 << _ALIGNMENT_BITS
@@ -116,16 +118,14 @@ def _stats_fields(metadata: bytes, dtype: DType) -> tuple[int, list[pa.Field]]:
 def _decode(data: bytes, rows: int, schema: pa.Schema, ids: tuple[str, ...]) -> pa.Table | None:
     import vortex
 
-    try:
+    # Without a table, the data is read without pruning.
+    with contextlib.suppress(Refused), library_errors(Refused):
         tail = _dtype(schema.serialize().to_pybytes()), _layout(rows), _footer(ids, len(data))
         opened = vortex.open_readable(pa.BufferReader(_file(data, tail)))
         return pa.Table.from_struct_array(
             opened.scan().to_arrow_array(arrow_type=pa.struct(schema))
         )
-    except (KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException:  # a Rust panic is not an Exception. The data is read without pruning.
-        return None
+    return None
 
 
 @functools.lru_cache(256)

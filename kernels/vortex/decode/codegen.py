@@ -26,7 +26,8 @@ TILE = 1024
 JOIN_BLOCK = 256
 JOIN_THREAD_BYTES = 128  # the most that a thread joins in a round
 JOIN_STAGED_BYTES = JOIN_BLOCK * JOIN_THREAD_BYTES + JOIN_BLOCK // 32 * 16
-DESTINATION_WORDS = 10
+# Of `Destination` in tiles.cuh.
+DESTINATION_WORDS, BLOCKS_WORD, FIRST_BLOCK_WORD = 10, 8, 9
 
 # What a kernel can find wrong, in the order of the bits that report it.
 FAULTS = {

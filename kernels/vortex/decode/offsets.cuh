@@ -16,9 +16,9 @@ __device__ inline void write_offsets(const Shape& shape, const Destination& to, 
   for_each_tile(shape, to, faults, [&](Tile tile) {
     TileBits valid;
     for_each_slot(shape.tree, tile, faults, [&](u32 slot, Item<u32> item, bool) {
-      const u32 length = item.valid ? item.value : 0;
-      if (to.offsets) staged[place(slot)] = length;
-      else running += length;
+      // A null row's length counts too, since its codes are joined with the rest.
+      if (to.offsets) staged[place(slot)] = item.value;
+      else running += item.value;
       if (to.validity) valid.add(slot, item.valid);
     });
     valid.store(to.validity, tile);

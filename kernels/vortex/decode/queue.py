@@ -16,12 +16,10 @@ from tailrace.kernels.runtime.device import Device, DeviceArray
 from tailrace.kernels.runtime.staging import Transfer
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.decode import codegen
-from tailrace.kernels.vortex.decode.codegen import Signature, Writer
+from tailrace.kernels.vortex.decode.codegen import BLOCKS_WORD, FIRST_BLOCK_WORD, Signature, Writer
 from tailrace.kernels.vortex.encodings.node import STRETCH, Job
 from tailrace.kernels.vortex.limits import naming
 
-# Words of `Destination` in tiles.cuh.
-_BLOCKS, _FIRST_BLOCK = 8, 9
 _ONE, _STRETCH, _ALMOST_STRETCH = map(np.array, (1, STRETCH, STRETCH - 1))
 
 
@@ -179,6 +177,6 @@ class LaunchQueue:
 
 
 def _assign_blocks(table: Ints) -> int:
-    ends = table[:, _BLOCKS].cumsum()
-    table[0, _FIRST_BLOCK], table[1:, _FIRST_BLOCK] = 0, ends[:-1]
+    ends = table[:, BLOCKS_WORD].cumsum()
+    table[0, FIRST_BLOCK_WORD], table[1:, FIRST_BLOCK_WORD] = 0, ends[:-1]
     return int(ends[-1])

@@ -34,12 +34,12 @@ __device__ inline void with_entry(const Entry<Shape>* entries, u32 count, Body b
   u32 index = 0;
   for (u32 end = count; end - index > 1;) {
     const u32 middle = (index + end) / 2;
-    if (load(&entries[middle].to.first_block) <= blockIdx.x) index = middle;
+    if (u32(load(&entries[middle].to.first_block)) <= blockIdx.x) index = middle;
     else end = middle;
   }
   const Entry<Shape> entry = entries[index];
   Faults faults = 0;
-  entry.shape.prefetch(entry.to.block(), entry.to.blocks, faults);
+  if (threadIdx.x / WARP == 1) entry.shape.prefetch(entry.to.block(), entry.to.blocks, faults);
   entry.shape.check(entry.to.block() * blockDim.x + threadIdx.x, entry.to.blocks * blockDim.x, faults);
   body(entry.shape, entry.to, faults);
   if (faults) atomicOr(entry.to.faults, faults);

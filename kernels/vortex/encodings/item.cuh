@@ -59,11 +59,12 @@ constexpr u32 LINE = 128;
 
 // A chunk's blocks run together, and each mostly reads its own part of every child. So between them
 // they bring all of it to the cache at once, where each step would otherwise wait for memory.
+// One warp of each block calls.
 __device__ inline void prefetch_share(const void* start, u32 lines, u32 block, u32 blocks) {
 #ifdef __CUDA_ARCH__
   const u32 share = u32(__fdividef(lines, blocks)) + 1, end = least((block + 1) * share, lines);
 #pragma unroll 1
-  for (u32 line = block * share + threadIdx.x; line < end; line += BLOCK) {
+  for (u32 line = block * share + threadIdx.x % WARP; line < end; line += WARP) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(u64(start) + u64(line) * LINE));
   }
 #endif

@@ -8,9 +8,7 @@ struct Plain {
   const T* values;
 
   __device__ void prefetch(u32 block, u32 blocks, Faults&) const {
-#ifndef NO_PLAIN
     prefetch_share(values, length * sizeof(T) / LINE, block, blocks);
-#endif
   }
 
   __device__ Item<T> get(u32 i, Faults&) const { return {load(values + i), true}; }

@@ -59,6 +59,6 @@ struct SpanLength {
 
   __device__ Item<T> get(u32 i, Faults& faults) const {
     const Item<Span> item = spans.get(i, faults);
-    return {T(item.value.length), item.valid};
+    return {item.valid ? T(item.value.length) : 0, item.valid};
   }
 };

@@ -51,6 +51,8 @@ def cases():
     patched[[0, 1017, 3992]] = [-1, -2, -3]
     packed = hm.bit_packed(SMALL, "i8", 5, 7, ([50, 1067, 4042], [-1, -2, -3], 50))
     yield "packed-patches", pa.int64(), packed, patched
+    folded = Array("vortex.zigzag", children=[primitive([0, 1, 2, 2**32 - 1], "u4")])
+    yield "zigzag", pa.int32(), folded, [0, -1, 1, -(2**31)]
     yield "bool", pa.bool_(), hm.bools(SMALL % 2, offset=5), SMALL % 2 == 1
     bytewise = Array("vortex.bytebool", b"", [bytes([0, 1, 1, 0])], [hm.bools([1, 1, 0, 1], 7)])
     yield "bytebool", pa.bool_(), bytewise, [False, True, None, False]

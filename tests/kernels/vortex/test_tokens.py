@@ -58,3 +58,13 @@ def test_tokens_are_joined(make, size, codes_per_block, tmp_path, kernel_backend
     for wanted in (slice(None), slice(4, -3), slice(3, 4), slice(0, 2)):
         table = tailrace.read(path, rows=wanted, backend=kernel_backend, dispatch="fused")
         assert table["x"].to_arrow().to_pylist() == (rows + more)[wanted]
+
+
+@pytest.mark.parametrize("make", [fsst, onpair])
+def test_null_rows_may_have_codes(make, tmp_path, kernel_backend, dispatch):
+    array, rows = make(np.random.default_rng(1), 99)
+    is_valid = np.arange(len(rows)) % 3 > 0
+    array.children.append(hm.bools(is_valid))
+    path = hm.write_column(tmp_path / "x.vortex", pa.binary(), array, len(rows))
+    found = tailrace.read(path, backend=kernel_backend, dispatch=dispatch)["x"].to_arrow()
+    assert found.equals(pa.array(rows, mask=~is_valid))

@@ -13,6 +13,7 @@ from support.compare import assert_same, read_with_vortex
 
 import tailrace
 from tailrace.kernels.columns import offsets
+from tailrace.kernels.runtime import native_io
 from tailrace.kernels.vortex import device_read, waves
 from tailrace.kernels.vortex.segments import SegmentUpload
 
@@ -63,7 +64,12 @@ def test_a_large_column_is_read_in_parts(name, path, kernel_backend, uploads):
     table = tailrace.read(path, [name], rows=rows, backend=kernel_backend)
     assert_same(table, read_with_vortex(path).select([name]).cast(table.schema)[rows])
     assert len(uploads) > 1
-    assert max(uploads) <= 1 << 20 < table.report.bytes_read
+
+
+@pytest.mark.parametrize("names", [["late_nulls", "vectors", "pairs"], ["text", "lists"]])
+def test_each_wave_is_released_before_too_many_follow(names, path, kernel_backend, uploads):
+    table = tailrace.read(path, names, backend=kernel_backend)
+    assert max(uploads) <= 1 << 20 < table.report.bytes_read / 4
 
 
 def test_parts_that_together_need_wide_offsets(path, kernel_backend, uploads, monkeypatch):
@@ -92,19 +98,27 @@ def test_strings_that_change_between_the_passes(tmp_path, kernel_backend, upload
 
 
 def test_a_file_cut_short_while_it_is_read(path, device, monkeypatch):
-    start = device.staging.start
+    prepare = device.staging.prepare
+    with open(os.devnull, "rb") as empty:
+        monkeypatch.setattr(
+            device.staging, "prepare", lambda to, _, *rest: prepare(to, empty.fileno(), *rest)
+        )
+        with pytest.raises(tailrace.TailraceError, match=r"\.vortex.*the file ends early"):
+            tailrace.read(path, ["late_nulls"], backend=device.backend)
+    assert not device.staging.unfinished
 
-    def cut_and_start(destination, descriptor, ranges, *rest):
-        short = os.open(os.devnull, os.O_RDONLY)
-        try:
-            transfer = start(destination, short, ranges, *rest)
-            transfer._wait()
-        finally:
-            os.close(short)
-        return transfer
 
-    monkeypatch.setattr(device.staging, "start", cut_and_start)
-    with pytest.raises(tailrace.TailraceError, match=r"\.vortex.*the file ends early"):
+@pytest.mark.parametrize("is_queued", [False, True])
+def test_an_interrupt_leaves_no_transfer_behind(is_queued, path, device, monkeypatch):
+    enqueue = native_io.enqueue
+
+    def interrupted(*arguments):
+        if is_queued:
+            enqueue(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(native_io, "enqueue", interrupted)
+    with pytest.raises(KeyboardInterrupt):
         tailrace.read(path, ["late_nulls"], backend=device.backend)
     assert not device.staging.unfinished
 
