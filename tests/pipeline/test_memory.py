@@ -134,16 +134,15 @@ def test_tasks_in_flight_are_bounded(write, tmp_path, cluster_clients):
     def count(table):
         from distributed import get_client
 
-        return {
-            "known": [
-                get_client().run_on_scheduler(
-                    lambda dask_scheduler: sum(
-                        task.state in ("processing", "waiting", "queued")
-                        for task in dask_scheduler.tasks.values()
-                    )
-                )
-            ]
-        }
+        def in_flight(dask_scheduler):
+            states = (task.state for task in dask_scheduler.tasks.values())
+            return sum(state in ("processing", "waiting", "queued") for state in states)
+
+        known, deadline = get_client().run_on_scheduler(in_flight), time.monotonic() + 30
+        # Quick tasks can all end before the driver has filled the window.
+        while np.asarray(table["n"])[0] == 0 and known < 4 and time.monotonic() < deadline:
+            known = get_client().run_on_scheduler(in_flight)
+        return {"known": [known]}
 
     rows = tailrace.scan(
         write({"n": np.arange(30)}), client=client, backend="cpu", partition_rows=1
