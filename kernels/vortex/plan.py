@@ -26,7 +26,7 @@ from tailrace.kernels.vortex.container.layouts import (
     Located,
 )
 from tailrace.kernels.vortex.container.source import Ints
-from tailrace.kernels.vortex.container.trailers import Trailers
+from tailrace.kernels.vortex.container.trailers import Tails, Trailers
 from tailrace.kernels.vortex.encodings import ENCODINGS
 from tailrace.kernels.vortex.encodings.constant import Constant
 from tailrace.kernels.vortex.encodings.encoded import Encoded, Group, Split
@@ -56,11 +56,12 @@ class Planner:
         addresses: Ints,
         decode_on_host: HostDecoder,
         zstd_problem: Callable[[], str] = str,
+        tails: Tails | None = None,
     ) -> None:
         """`addresses` says where on the device each segment will be."""
         self.shapes: list[Shape] = []
         self._file = file
-        self._addresses = addresses
+        self._addresses, self._tails = addresses, tails
         self._decode_on_host = decode_on_host
         self._encoding = functools.partial(_encoding, zstd_problem)
 
@@ -112,7 +113,7 @@ class Planner:
     def _parse(self, content: Content, chunks: Ints) -> Iterator[Shape]:
         if not chunks.size:
             return
-        trailers = Trailers(self._file, chunks[SEGMENT])
+        trailers = Trailers(self._file, chunks[SEGMENT], self._tails)
         waiting = [np.arange(chunks.shape[1])]
         if trailers.structure_count > 1:
             waiting = _grouped(waiting[0], trailers.structures)

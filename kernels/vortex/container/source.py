@@ -15,7 +15,7 @@ from tailrace.kernels.vortex.limits import MAX_METADATA_BYTES, Refused, require
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
-_TOO_LARGE = f"its metadata exceeds {MAX_METADATA_BYTES:,} bytes"
+TOO_LARGE = f"its metadata exceeds {MAX_METADATA_BYTES:,} bytes"
 
 
 class Source:
@@ -36,13 +36,13 @@ class Source:
 
     def read(self, offset: int, length: int) -> bytes:
         require(0 <= offset <= self.size - length, "its metadata points past the end of the file")
-        require(length <= MAX_METADATA_BYTES, _TOO_LARGE)
+        require(length <= MAX_METADATA_BYTES, TOO_LARGE)
         return self._read(offset, length)
 
     def gather(self, offsets: Ints, lengths: Ints) -> tuple[Bytes, Ints]:
         """Many small ranges of metadata end to end, and where each ends."""
         ends = lengths.cumsum()
-        require(int(ends[-1]) <= MAX_METADATA_BYTES, _TOO_LARGE)
+        require(int(ends[-1]) <= MAX_METADATA_BYTES, TOO_LARGE)
         data = np.empty(ends[-1], np.uint8)
         self.read_into(offsets, lengths, data)
         return data, ends

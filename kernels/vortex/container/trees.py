@@ -103,9 +103,9 @@ def _flatten_layouts(data: Bytes, nodes: Ints) -> int:
 
 @compiled()
 def flatten_arrays(
-    data: Bytes, ends: Ints, lengths: Ints, chunks: Ints, nodes: Ints, buffers: Ints
+    data: Bytes, ends: Ints, read: Ints, lengths: Ints, chunks: Ints, nodes: Ints, buffers: Ints
 ) -> int:
-    """The trees at the ends of segments of those lengths, whose last bytes lie in `data`.
+    """The trees at the ends of segments of those lengths, whose last `read` bytes are in `data`.
 
     A buffer is its offset into its segment, and its size; a third column is scratch. Returns the
     number of structures; or 0 if a tree is longer than what was read, with only TREE_SIZE filled.
@@ -115,7 +115,7 @@ def flatten_arrays(
         size = chunks[TREE_SIZE, chunk] = _unsigned(data, ends[chunk] - SIZE_BYTES, SIZE_BYTES)
         if size + SIZE_BYTES > lengths[chunk]:
             raise Refused("a segment's array tree is longer than the segment")
-        if size + SIZE_BYTES > ends[chunk] - (ends[chunk - 1] if chunk > 0 else 0):
+        if size + SIZE_BYTES > read[chunk]:
             is_whole = False
     node_count = buffer_count = structures = 0
     for chunk in range(len(ends) if is_whole else 0):

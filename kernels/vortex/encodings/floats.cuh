@@ -22,7 +22,8 @@ struct Alp {
 };
 
 // A dictionary of up to eight 16-bit values, as a word of their low bytes and one of their high bytes.
-template <typename T, typename Codes>
+// IS_FULL says that the codes have too few bits to miss it.
+template <typename T, bool IS_FULL, typename Codes>
 struct TinyDict {
   i64 length;
   u64 size, low, high;
@@ -30,7 +31,7 @@ struct TinyDict {
 
   __device__ Item<T> get(u32 i, Faults& faults) const {
     const auto code = codes.get(i, faults);
-    if (code.valid && code.value >= u32(size)) faults |= BAD_CODE;
+    if (!IS_FULL && code.valid && code.value >= u32(size)) faults |= BAD_CODE;
     const auto byte_of = [&](u64 word) { return __byte_perm(word, word >> 32, code.value); };
     return {T(u16(__byte_perm(byte_of(low), byte_of(high), 0x40))), code.valid};
   }

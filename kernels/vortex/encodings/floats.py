@@ -8,11 +8,15 @@ from tailrace.kernels.vortex.container import dtypes
 from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.encodings.encoded import Encoded
+from tailrace.kernels.vortex.encodings.integers import BitPacked
 from tailrace.kernels.vortex.encodings.node import Node
 from tailrace.kernels.vortex.encodings.selecting import patched
+from tailrace.kernels.vortex.limits import holds
 
 _MAX_EXPONENT = {4: 10, 8: 18}
 _TINY_DICT_SIZE = 8
+# By a dictionary's size, the widest codes that all lie in it.
+_CODE_BITS = np.array([size.bit_length() - 1 for size in range(_TINY_DICT_SIZE + 1)])
 
 
 def _power_bits(width: int, sign: str) -> Ints:
@@ -58,7 +62,8 @@ class AlpRd(Node):
         entries = _tiny_dictionaries(encoded, size)
         codes = encoded.integers(0, 4, length)
         low, high = (half.astype(np.uint8).view("<i8")[:, 0] for half in (entries, entries >> 8))
-        lookup = TinyDict(codes.dtype, length, [size, low, high], codes=codes)
+        is_full = isinstance(codes, BitPacked) and bool(holds(codes.width <= _CODE_BITS[size]))
+        lookup = TinyDict(codes.dtype, length, [size, low, high], [is_full], codes=codes)
         left, children = patched(lookup, encoded, 5, 2)
         encoded.expect_children(children)
         right = encoded.child(1, dtypes.integer(dtype.width), length)

@@ -32,6 +32,10 @@ class BitPacked(Node):
         node, children = patched(unpacked, encoded, 3, 0)
         return masked(node, encoded.validity(children, length))
 
+    @property
+    def width(self) -> Ints:
+        return self.fields[1]
+
 
 class FrameOfReference(Node):
     row_aligned = ("offsets",)

@@ -58,7 +58,14 @@ def rle(index):
     return Array("fastlanes.rle", message({1: 3, 2: 1024, 3: 1, 4: 1}), [], children)
 
 
+def alp_rd(codes, entries):
+    metadata = message({1: 24, 2: entries, 3: bytes(range(entries)), 4: 1})
+    children = [hm.bit_packed(codes, "u2", 3), primitive([0, 0, 0], "u4")]
+    return Array("vortex.alprd", metadata, [], children)
+
+
 DAMAGE = {
+    "alprd-code": (pa.float32(), alp_rd([0, 7, 1], 7), "outside its dictionary"),
     "code": (INTS, hm.dictionary([0, 3, 1], three(), 3), "outside its dictionary"),
     "code-negative": (INTS, hm.dictionary([0, -1, 1], three(), 3, "i8"), "outside its dictionary"),
     "code-of-nothing": (INTS, hm.dictionary([0, 0, 0], primitive([], "i4"), 0), "its dictionary"),
