@@ -96,6 +96,6 @@ def compare(device, kind, cells, degree, on_cpu=False):
     for by, (batch, run, repeats) in contenders.items():
         if by.startswith("Tailrace") or kind == "typical":  # the baseline is wrong on hard cells
             found = cupy.asnumpy(run()[:CHECKED_CELLS, ::2])
-            np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-300)
+            np.testing.assert_allclose(found, expected[: len(batch)], rtol=1e-10, atol=1e-300)
         rate = len(batch) / milliseconds(device, run, repeats) / 1e3
         yield Figure(f"{kind}, degree {degree}", by, rate, "M cells/s")

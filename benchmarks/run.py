@@ -18,7 +18,7 @@ from tailrace.pipeline.text import aligned
 FORMAT_VERSION = 1
 PARTS = ("reads", "decoders", "starts", "jobs", "launch")
 SLOW_PARTS = ("aggregates", "moments", "memory", "convert")
-# At scale 10 a part holds some 30 GB at once, beside a worker's 12.
+# For a few copies of a decoded table, in this process and a worker.
 DEVICE_BYTES_PER_SCALE = 4 * 10**9
 
 
