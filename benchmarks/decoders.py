@@ -14,7 +14,7 @@ from tailrace.kernels.vortex.container.layouts import SEGMENT, locate
 from tailrace.kernels.vortex.decode.decoder import Decoder
 from tailrace.kernels.vortex.decode.queue import LaunchQueue
 from tailrace.kernels.vortex.encodings.node import Plan
-from tailrace.kernels.vortex.plan import Planner, no_values
+from tailrace.kernels.vortex.plan import Planner
 from tailrace.kernels.vortex.segments import SegmentUpload
 
 COPIED_BYTES = 1 << 30
@@ -83,7 +83,7 @@ class Column:
         located = locate(file, column, [range(file.num_rows)])
         self._upload = SegmentUpload(device, file, located.segments())
         self._upload.transfer.send().finish()
-        planner = Planner(file, self._upload.addresses, no_values)
+        planner = Planner(file, located.segments(), self._upload.addresses)
         self._plan = planner.plan(located)
         self._shapes = planner.shapes[-len(self._plan.jobs) :]  # a dictionary's come first
 

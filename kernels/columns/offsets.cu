@@ -14,8 +14,8 @@ extern "C" __global__ void sum_tiles(const u32* lengths, u64 count, u64* sums) {
   if (threadIdx.x == 0) sums[blockIdx.x] = total;
 }
 
-// One block. Each sum becomes the sum of those before it, and sums[tiles] the total.
-extern "C" __global__ void scan_sums(u64* sums, u64 tiles) {
+// One block. Each sum becomes the sum of those before it, and `all` the total.
+extern "C" __global__ void scan_sums(u64* sums, u64 tiles, u64* all) {
   const u64 share = (tiles + BLOCK - 1) / BLOCK;
   const u64 first = threadIdx.x * share, end = least(first + share, tiles);
   u64 mine = 0, total;
@@ -26,7 +26,7 @@ extern "C" __global__ void scan_sums(u64* sums, u64 tiles) {
     sums[i] = running;
     running += sum;
   }
-  if (threadIdx.x == 0) sums[tiles] = total;
+  if (threadIdx.x == 0) *all = total;
 }
 
 // A thread sums ROUNDS neighbours; shared memory turns that into coalesced loads and stores.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,19 +24,23 @@ class Offsets(NamedTuple):
 def from_lengths(device: Device, lengths: DeviceArray, count: int, width: int = 4) -> Offsets:
     """The `count + 1` offsets of uint32 lengths: `width` bytes each if that is enough, else 8."""
     tiles = count // _TILE + 1
-    sums = device.empty(tiles + 1, np.uint64)
+    sums = device.empty(tiles, np.uint64)
     _launch(device, "sum_tiles", tiles, lengths, np.uint64(count), sums)
-    total = scan_sums(device, sums)
+    (total,) = scan_sums(device, [sums])
     width = max(width, width_for(total))
     buffer = device.empty((count + 1) * width)
     _launch(device, f"write_offsets_{width}", tiles, lengths, np.uint64(count), sums, buffer)
     return Offsets(buffer, width, total)
 
 
-def scan_sums(device: Device, sums: DeviceArray) -> int:
-    """Replace each uint64 by the sum of those before it. Waits for the last, and returns it."""
-    _launch(device, "scan_sums", 1, sums, np.uint64(len(sums) - 1))
-    return int(device.download(sums[-1:])[0])
+def scan_sums(device: Device, arrays: Sequence[DeviceArray]) -> list[int]:
+    """Replace each uint64 by the sum of those before it. Waits for each array's total."""
+    totals = device.empty(len(arrays), np.uint64)
+    for k, sums in enumerate(arrays):
+        total = np.uint64(device.address(totals) + 8 * k)
+        _launch(device, "scan_sums", 1, sums, np.uint64(len(sums)), total)
+    found: list[int] = device.download(totals).tolist()
+    return found
 
 
 def width_for(total: int) -> int:

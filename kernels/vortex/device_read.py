@@ -9,9 +9,9 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -26,14 +26,11 @@ from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.runtime.idle import IdleDevice
-from tailrace.kernels.runtime.staging import Transfer
 from tailrace.kernels.vortex import host, waves
 from tailrace.kernels.vortex.container import dtypes
 from tailrace.kernels.vortex.container.dtypes import Kind
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.layouts import VALIDITY, Gap, Located
-from tailrace.kernels.vortex.container.remote import RemoteSource
-from tailrace.kernels.vortex.container.trailers import Tails
 from tailrace.kernels.vortex.decode import nested
 from tailrace.kernels.vortex.decode.decoder import CannotFuse, Decoder
 from tailrace.kernels.vortex.decode.queue import LaunchQueue
@@ -43,8 +40,7 @@ from tailrace.kernels.vortex.plan import Planner, Shape, is_dictionary_coded, no
 from tailrace.kernels.vortex.segments import Block, SegmentUpload
 from tailrace.kernels.vortex.waves import Part, Purpose
 
-# For so many chunks. Fewer are not worth waking threads for, and more would take much memory.
-TAILS_READ_AHEAD = range(256, 1 << 17)
+Made = TypeVar("Made")
 
 
 class Request(NamedTuple):
@@ -74,7 +70,6 @@ class DeviceRead:
             columns.append(FileColumn(columns[0].name, dtypes.BOOL, (VALIDITY,)))
         compile_all = functools.partial(_compile_all, device, request)
         self._queue = LaunchQueue(device, self._file.path, [c.name for c in columns], compile_all)
-        self._tails: Tails | None = None
         self._decoded: dict[int, DeviceColumn] = {}
         self._joiners: dict[int, Joiner] = {}
         self._measured: dict[int, deque[Items]] = defaultdict(deque)
@@ -84,24 +79,22 @@ class DeviceRead:
         file, request = self._file, self._request
         wholes = waves.whole_columns(file, self._columns, request.ranges)
         ordered = list(waves.waves(file, self._columns, wholes, request.dictionaries))
-        tails, block = self._prepare_tails(wholes), self._block(ordered)
+        block = self._block(ordered)
         started: deque[_Wave] = deque()
         try:
-            if tails:
-                tails.send()
             for parts in ordered:
                 while not waves.has_room([*(wave.parts for wave in started), parts]):
-                    self._decode_first(started, tails)
+                    self._decode_first(started)
                 segments = np.concatenate([part.segments for part in parts])
                 upload = SegmentUpload(self._device, file, segments, self._sends, block)
                 started.append(_Wave(parts, upload, []))
                 upload.transfer.send()
                 del upload
             while started:
-                self._decode_first(started, tails)
+                self._decode_first(started)
         finally:
-            for transfer in filter(None, [tails, *(wave.upload.transfer for wave in started)]):
-                transfer.abandon()
+            for wave in started:
+                wave.upload.transfer.abandon()
         self._decoded |= {index: joiner.column() for index, joiner in self._joiners.items()}
         columns = [self._decoded[k] for k in range(len(self._columns))]
         if self._masks_rows:
@@ -110,47 +103,57 @@ class DeviceRead:
         self._queue.raise_faults()
         return columns, ReadReport(self._queue.launches, list(self._fallbacks), nbytes)
 
-    def _prepare_tails(self, wholes: Sequence[Part]) -> Transfer | None:
-        """Reading the chunks' trailers is half of planning, and the upload's threads share it."""
-        count, source = sum(len(part.segments) for part in wholes), self._file.source
-        if not (self._sends and count in TAILS_READ_AHEAD) or isinstance(source, RemoteSource):
-            return None
-        self._tails = Tails(self._file, np.concatenate([part.segments for part in wholes]))
-        gather = self._device.staging.prepare_gather
-        return gather(self._tails.data, source.descriptor, self._tails.ranges)
-
     def _block(self, ordered: Sequence[Sequence[Part]]) -> Block | None:
         parts = [part for wave in ordered for part in wave]
         nbytes, segments = sum(part.nbytes for part in parts), sum(len(p.segments) for p in parts)
         is_one = len(ordered) > 1 and nbytes <= waves.WHOLE_COLUMN_BYTES
         return Block(self._device, nbytes, segments, len(ordered)) if is_one else None
 
-    def _decode_first(self, started: deque[_Wave], tails: Transfer | None) -> None:
+    def _decode_first(self, started: deque[_Wave]) -> None:
         """Until its bytes have arrived, the later waves are planned."""
-        if tails:
-            with naming(self._file.path):
-                tails.finish()
         wave = started[0]
         for other in started:
             if not other.plans and (other is wave or not wave.upload.transfer.is_done()):
-                other.plans.extend(self._plan(part, other.upload) for part in other.parts)
+                other.plans.extend(self._plan(other))
         self._queue.awaited = wave.upload.transfer
         decoder = Decoder(self._device, self._queue, self._request.dispatch)
-        pairs = zip(wave.parts, wave.plans, strict=True)
-        columns = [self._column(decoder, part.column, plan) for part, plan in pairs]
+        pairs = [(part.column, plan) for part, plan in zip(wave.parts, wave.plans, strict=True)]
+        self._count_strings(decoder, pairs)
+        columns = [self._for_column(k, self._column, decoder, plan) for k, plan in pairs]
         self._queue.flush_all()
         for part, column in zip(wave.parts, columns, strict=True):
             self._place(part, column)
         started.popleft()
 
-    def _column(self, decoder: Decoder, index: int, plan: Plan) -> DeviceColumn:
-        self._queue.set_aside()  # or each count of strings would wait for the last column's
+    def _count_strings(self, decoder: Decoder, pairs: Sequence[tuple[int, Plan]]) -> None:
+        """With one wait for all their dictionaries, and one for the columns."""
+        texts = [
+            (index, plan)
+            for index, plan in pairs
+            if plan.dtype.kind is Kind.BYTES and not self._stays_coded(plan)
+        ]
+        pools = [(index, plan.dictionary) for index, plan in texts if plan.dictionary]
+        for index, plan in (*pools, *texts):
+            self._for_column(index, Decoder.count_ahead, decoder, plan)
+        decoder.counter.wait()
+
+    def _column(self, decoder: Decoder, plan: Plan) -> DeviceColumn:
+        self._queue.set_aside()  # or each count of lists would wait for the last column's
+        if self._stays_coded(plan):
+            return nested.as_dictionary(decoder, plan)
+        return decoder.column(plan)
+
+    def _stays_coded(self, plan: Plan) -> bool:
+        return self._request.dictionaries and is_dictionary_coded(plan)
+
+    def _for_column(
+        self, index: int, work: Callable[[Decoder, Plan], Made], decoder: Decoder, plan: Plan
+    ) -> Made:
+        """Whatever goes wrong, here or on the device, is blamed on that column."""
         self._queue.column, column = index, self._columns[index]
         try:
             with naming(self._file.path, column.name):
-                if self._request.dictionaries and is_dictionary_coded(plan):
-                    return nested.as_dictionary(decoder, plan)
-                return decoder.column(plan)
+                return work(decoder, plan)
         except CannotFuse as error:
             raise self._not_fused(column, str(error), "its tree is too large") from None
 
@@ -171,15 +174,16 @@ class DeviceRead:
             require(is_alike, "it decoded differently the second time; did the file change?")
             self._joiners[index].append(column, items)
 
-    def _plan(self, part: Part, upload: SegmentUpload) -> Plan:
-        fall_back = functools.partial(self._fall_back, part)
-        planner = Planner(
-            self._file, upload.addresses, fall_back, self._device.zstd_problem, self._tails
-        )
-        with naming(self._file.path, self._columns[part.column].name):
-            plan = planner.plan(part.located)
-        self._note(part, planner.shapes)
-        return plan
+    def _plan(self, wave: _Wave) -> Iterator[Plan]:
+        file, upload = self._file, wave.upload
+        with naming(file.path):
+            planner = Planner(file, upload.segments, upload.addresses, self._device.zstd_problem)
+        for part in wave.parts:
+            with naming(file.path, self._columns[part.column].name):
+                plan = planner.plan(part.located, functools.partial(self._fall_back, part))
+            self._note(part, planner.shapes)
+            planner.shapes = []
+            yield plan
 
     def _note(self, part: Part, shapes: Sequence[Shape]) -> None:
         pass

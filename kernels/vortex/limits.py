@@ -58,16 +58,22 @@ def library_errors(as_ours: Callable[[str], Exception]) -> Iterator[None]:
         raise as_ours(cause) from None
 
 
-@contextlib.contextmanager
-def naming(path: str, column: str | None = None) -> Iterator[None]:
+class naming:
     """Turn what goes wrong inside into an error that names the file and the column."""
-    where = path if column is None else f"{path}, column {column!r}"
-    try:
-        yield
-    except (Refused, ZstdError, EOFError) as error:
-        raise FileError(f"{where}: {error}") from None
-    except DeviceMemoryError as error:
-        named = str(error).startswith(path)
-        raise DeviceMemoryError(str(error) if named else f"{where}: {error}") from None
-    except OSError as error:
-        raise read_error(where, error) from None
+
+    def __init__(self, path: str, column: str | None = None) -> None:
+        self._path, self._column = path, column
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            return
+        where = self._path if self._column is None else f"{self._path}, column {self._column!r}"
+        if isinstance(error, Refused | ZstdError | EOFError):
+            raise FileError(f"{where}: {error}") from None
+        if isinstance(error, DeviceMemoryError) and not str(error).startswith(self._path):
+            raise DeviceMemoryError(f"{where}: {error}") from None
+        if isinstance(error, OSError):
+            raise read_error(where, error) from None

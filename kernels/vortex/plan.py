@@ -49,39 +49,41 @@ class Shape(NamedTuple):
     outcome: Node | Unsupported
 
 
+def no_values(located: Located, gap: Gap) -> list[pa.Array]:
+    """A `HostDecoder` for plans that are only looked at."""
+    return [pa.nulls(1, located.dtype.arrow)]
+
+
 class Planner:
     def __init__(
         self,
         file: VortexFile,
+        segments: Ints,
         addresses: Ints,
-        decode_on_host: HostDecoder,
         zstd_problem: Callable[[], str] = str,
-        tails: Tails | None = None,
     ) -> None:
-        """`addresses` says where on the device each segment will be."""
+        """For columns in those segments. `addresses` says where each will be on the device."""
         self.shapes: list[Shape] = []
         self._file = file
-        self._addresses, self._tails = addresses, tails
-        self._decode_on_host = decode_on_host
-        self._encoding = functools.partial(_encoding, zstd_problem)
+        self._addresses, self._tails = addresses, Tails(file, segments)
+        self._encoding = functools.cache(functools.partial(_encoding, file, zstd_problem))
 
-    def plan(self, located: Located) -> Plan:
+    def plan(self, located: Located, decode_on_host: HostDecoder = no_values) -> Plan:
         if located.parts:
-            parts = [self.plan(part) for part in located.parts]
+            parts = [self.plan(part, decode_on_host) for part in located.parts]
             return Plan(located.dtype, located.length, [], parts)
-        jobs, gaps = self._jobs(located)
+        plan, gaps = self._jobs(located)
         for gap in _merged(gaps) if gaps else ():
             if gap.cause is None:
                 node = Constant.of(dtypes.BOOL, one_chunk(gap.length), 1)
             else:
-                node = from_host(located.dtype, self._decode_on_host(located, gap))
-            jobs.append(Job.whole(node, gap.out_row))
-        return Plan(located.dtype, located.length, jobs)
+                node = from_host(located.dtype, decode_on_host(located, gap))
+            plan.jobs.append(Job.whole(node, gap.out_row))
+        return plan
 
-    def _jobs(self, located: Located) -> tuple[list[Job], list[Gap]]:
-        """The jobs for the rows that kernels can decode, and the rows that they cannot."""
-        jobs: list[Job] = []
-        gaps = list(located.gaps)
+    def _jobs(self, located: Located) -> tuple[Plan, list[Gap]]:
+        """A plan for the rows that kernels can decode, and the rows that they cannot."""
+        plan, gaps = Plan(located.dtype, located.length, []), list(located.gaps)
         pool, holes = self._dictionary(located.dictionary) if located.dictionary else (None, [])
         for content, tables in located.chunks.items():
             chunks = np.concatenate(tables, axis=1) if len(tables) > 1 else tables[0]
@@ -98,17 +100,18 @@ class Planner:
                     continue
                 if pool and content.is_codes:
                     node = Dict.of(node, Pooled(pool, table[VALUES_START], table[VALUES_LENGTH]))
-                jobs.append(Job(node, table[SKIP], table[TAKE], table[OUT_ROW]))
-        return jobs, gaps
+                    plan.dictionary = pool
+                plan.jobs.append(Job(node, table[SKIP], table[TAKE], table[OUT_ROW]))
+        return plan, gaps
 
     def _dictionary(self, values: Located) -> tuple[Plan, list[Gap]]:
         """The CPU decodes rows, not dictionaries, so those that we cannot decode stay null."""
-        jobs, holes = self._jobs(values)
+        pool, holes = self._jobs(values)
         for hole in holes:
             nulls = from_host(values.dtype, [pa.nulls(1, values.dtype.arrow)])
             filler = Dict.of(Constant.of(dtypes.U32, one_chunk(hole.length), 0), nulls)
-            jobs.append(Job.whole(filler, hole.out_row))
-        return Plan(values.dtype, values.length, jobs), holes
+            pool.jobs.append(Job.whole(filler, hole.out_row))
+        return pool, holes
 
     def _parse(self, content: Content, chunks: Ints) -> Iterator[Shape]:
         if not chunks.size:
@@ -120,8 +123,8 @@ class Planner:
         for members in waiting:
             require(len(waiting) <= 2 * MAX_SHAPES, TOO_MANY_SHAPES)
             table = chunks if len(members) == chunks.shape[1] else chunks.take(members, 1)
-            addresses = self._addresses[table[SEGMENT]]
-            encoded = Encoded(Group(self._encoding, trailers, members, addresses))
+            structure = trailers.structure(members, self._addresses)
+            encoded = Encoded(Group(self._encoding, trailers, structure))
             try:
                 node = _follow(encoded, content.dtype, content.path, table[LENGTH])
             except Split as split:
@@ -132,11 +135,6 @@ class Planner:
                 yield Shape(encoded, content, table, node)
 
 
-def no_values(located: Located, gap: Gap) -> list[pa.Array]:
-    """A `HostDecoder` for plans that are only looked at."""
-    return [pa.nulls(1, located.dtype.arrow)]
-
-
 def is_dictionary_coded(plan: Plan) -> bool:
     """Whether it is strings, at least some of which the file stores through a dictionary."""
     roots = (job.node for job in plan.jobs)
@@ -145,10 +143,13 @@ def is_dictionary_coded(plan: Plan) -> bool:
     return is_plain and any(isinstance(node, Dict) for node in values)
 
 
-def _encoding(zstd_problem: Callable[[], str], name: str) -> type[Node] | str:
-    """Its class, or why it has none. Asking about Zstandard loads a large library."""
+def _encoding(
+    file: VortexFile, zstd_problem: Callable[[], str], identity: int
+) -> tuple[str, type[Node] | str]:
+    """Asking about Zstandard loads a large library."""
+    name = file.array_id(identity)
     problem = zstd_problem() if name == "vortex.zstd" else ""
-    return problem or ENCODINGS.get(name, "Tailrace has no kernel for this encoding")
+    return name, problem or ENCODINGS.get(name, "Tailrace has no kernel for this encoding")
 
 
 def _follow(encoded: Encoded, dtype: DType, path: tuple[int, ...], length: Ints) -> Node:

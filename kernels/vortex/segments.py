@@ -42,7 +42,7 @@ class SegmentUpload:
         block: Block | None = None,
     ) -> None:
         # They are mostly in order, which the stable sort is quickest at.
-        segments = segments[file.segment_offsets[segments].argsort(kind="stable")]
+        segments = self.segments = segments[file.segment_offsets[segments].argsort(kind="stable")]
         offsets = file.segment_offsets[segments]
         reached = np.maximum.accumulate(offsets + file.segment_lengths[segments])
         # A run is segments with only padding between them.

@@ -59,15 +59,17 @@ def waves(
     """
     fixed = [_decoded_bytes(part) for part in wholes]
     wave: list[Part] = []
+    filled = 0
     for part in sorted(wholes, key=lambda part: (bool(fixed[part.column]), -part.nbytes)):
         size, is_bytes = fixed[part.column], part.located.dtype.kind is Kind.BYTES
         is_large = part.nbytes > WHOLE_COLUMN_BYTES + (0 if size else sum(fixed))
         is_split = is_large and not (dictionaries and is_bytes)
-        if wave and (is_split or sum(other.nbytes for other in (*wave, part)) > WAVE_BYTES):
+        if wave and (is_split or filled + part.nbytes > WAVE_BYTES):
             yield wave
-            wave = []
+            wave, filled = [], 0
         if not is_split:
             wave.append(part)
+            filled += part.nbytes
             continue
         cuts = _cuts(part, max(size or _GROWTH * part.nbytes, part.nbytes))
         pieces = [_part(file, columns, part.column, part_of(part.ranges, *ends)) for ends in cuts]
@@ -92,7 +94,7 @@ def _part(
     with naming(file.path, columns[index].name):
         located = locate(file, columns[index], ranges)
     segments = located.segments()
-    return Part(index, ranges, located, segments, int(file.segment_lengths[segments].sum()))
+    return Part(index, ranges, located, segments, sum(file.segment_lengths[segments].tolist()))
 
 
 def _decoded_bytes(part: Part) -> int:

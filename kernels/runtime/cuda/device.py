@@ -212,8 +212,10 @@ class CudaDevice(Device):
         return own
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+        if cupy.cuda.runtime.getDevice() == self.ordinal:  # entering it costs as much as the rest
+            return cupy.ndarray(shape, dtype)
         with cupy.cuda.Device(self.ordinal):
-            return cupy.empty(shape, dtype)
+            return cupy.ndarray(shape, dtype)
 
     def _download(self, array: DeviceArray) -> NDArray[Any]:
         try:

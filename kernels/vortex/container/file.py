@@ -65,8 +65,12 @@ class VortexFile:
         return [FileColumn(name, dtype, (k,)) for k, (name, dtype) in fields]
 
     @functools.cached_property
-    def array_ids(self) -> list[str]:
-        return [table.string(0) for table in self._footer.tables(0)]
+    def array_ids(self) -> tuple[str, ...]:
+        return tuple(map(self.array_id, range(self._footer.count(0))))
+
+    def array_id(self, number: int) -> str:
+        require(number < self._footer.count(0), "an array has an id that the footer does not list")
+        return self._footer.item(0, number).string(0)
 
     @property
     def has_chunks(self) -> bool:

@@ -37,6 +37,10 @@ class FlatTable:
     def tables(self, slot: int) -> list[FlatTable]:
         return [FlatTable(self._data, at) for at in self._targets(slot)]
 
+    def item(self, slot: int, index: int) -> FlatTable:
+        """One of `tables`."""
+        return FlatTable(self._data, self._follow(self._vector(slot, 4)[0] + 4 * index))
+
     def strings(self, slot: int) -> list[str]:
         return [self._text(at) for at in self._targets(slot)]
 

@@ -18,50 +18,63 @@ _MALFORMED = "its metadata is damaged: a protobuf message is malformed"
 
 
 class Messages:
-    """One message per chunk. Every accessor gives an array with an entry per chunk."""
+    """One message per chunk. Most accessors give an array with an entry per chunk.
 
-    def __init__(self, data: Bytes, starts: Ints, sizes: Ints) -> None:
-        self.data = data
-        self._starts, self._lengths = starts, sizes
-        # For each tag its values, and then for each its sizes.
-        self._table, largest = (
-            np.zeros((2 * _TAGS, len(starts)), np.int64),
-            np.zeros(_TAGS, np.uint64),
-        )
-        _parse(data, starts, sizes, self._table, largest)
+    The others answer for all chunks at once, which spares a small file hundreds of NumPy calls.
+    """
+
+    __slots__ = ("_differing", "_in_all", "_in_any", "_largest", "_places", "_table", "data")
+
+    def __init__(self, data: Bytes, places: Ints) -> None:
+        """`places` has their starts in `data`, and then their sizes."""
+        self.data, self._places = data, places
+        # For each tag its values and their sizes. The masks have a bit for each.
+        self._table = np.zeros((_TAGS, 2, places.shape[1]), np.int64)
+        largest = np.zeros(_TAGS, np.uint64)
+        self._in_any, self._in_all, self._differing = _parse(data, places, self._table, largest)
         self._largest: list[int] = largest.tolist()
 
     def __len__(self) -> int:
-        return len(self._starts)
+        return int(self._places.shape[1])
 
-    def has(self, tag: int, *or_else: int) -> NDArray[np.bool_]:
-        sizes = self._table[_TAGS + tag]
-        for other in or_else:
-            sizes = sizes | self._table[_TAGS + other]
-        present: NDArray[np.bool_] = sizes.astype(bool)
+    def has(self, tag: int) -> NDArray[np.bool_]:
+        present: NDArray[np.bool_] = self._table[tag, 1].astype(bool)
         return present
+
+    def any_has(self, tag: int) -> bool:
+        return self._in_any >> tag & 1 == 1
+
+    def each_has(self, *tags: int) -> bool:
+        """At least one of them."""
+        for tag in tags:
+            if self._in_all >> tag & 1:
+                return True
+        return len(tags) > 1 and bool(self._table[tags, 1].any(axis=0).all())
 
     def value(self, tag: int) -> Ints:
         """A number's 64 bits, or where in `data` a string of bytes begins; 0 if absent."""
-        values: Ints = self._table[tag]
+        values: Ints = self._table[tag, 0]
         return values
 
     def largest(self, tag: int) -> int:
-        """Of its values, taken as unsigned. Those that a later one overrides count too."""
+        """Of its values, taken as unsigned."""
         return self._largest[tag]
 
+    def differs(self, tag: int) -> bool:
+        return self._differing >> tag & 1 == 1
+
     def size(self, tag: int) -> Ints:
-        sizes: Ints = np.maximum(self._table[_TAGS + tag], 0)
+        sizes: Ints = np.maximum(self._table[tag, 1], 0)
         return sizes
 
     def count(self, tag: int, most: int = MAX_CHUNK_VALUES) -> Ints:
         if self._largest[tag] > most:
             raise Refused(f"a count or width in a chunk's metadata is above its limit of {most:,}")
-        values: Ints = self._table[tag]
+        values: Ints = self._table[tag, 0]
         return values
 
     def message(self, tag: int) -> Messages:
-        return Messages(self.data, self.value(tag), self.size(tag))
+        return Messages(self.data, self._table[tag])
 
     def packed(self, tag: int, most: int) -> tuple[Ints, Ints]:
         """A repeated number: by chunk its first `most` values, then zeros; and how many it has."""
@@ -73,7 +86,8 @@ class Messages:
         return self._slices(self.value(tag), self.value(tag) + self.size(tag))
 
     def encoded(self) -> list[bytes]:
-        return self._slices(self._starts, self._starts + self._lengths)
+        starts, sizes = self._places
+        return self._slices(starts, starts + np.maximum(sizes, 0))
 
     def _slices(self, starts: Ints, ends: Ints) -> list[bytes]:
         return [self.data[a:b].tobytes() for a, b in zip(starts, ends, strict=True)]
@@ -122,9 +136,10 @@ def _compiled_varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
 
 
 @compiled()
-def _parse(data: Bytes, starts: Ints, lengths: Ints, table: Ints, largest: Any) -> None:
-    for chunk in range(len(starts)):
-        at, end = starts[chunk], starts[chunk] + lengths[chunk]
+def _parse(data: Bytes, places: Ints, table: Ints, largest: Any) -> tuple[int, int, int]:
+    in_any, in_all, differing = 0, -1, 0
+    for chunk in range(places.shape[1]):
+        at, end, present = places[0, chunk], places[0, chunk] + places[1, chunk], 0
         while at < end:
             key, at = _compiled_varint(data, at, end)
             wire, value, size = key & 7, 0, 0
@@ -144,9 +159,16 @@ def _parse(data: Bytes, starts: Ints, lengths: Ints, table: Ints, largest: Any) 
                 at += width
             tag = key >> 3
             if 0 <= tag < _TAGS:
-                table[tag, chunk], table[_TAGS + tag, chunk] = value, size if size > 0 else _EMPTY
-                if np.uint64(value) > largest[tag]:
-                    largest[tag] = value
+                table[tag, 0, chunk], table[tag, 1, chunk] = value, size if size > 0 else _EMPTY
+                present |= 1 << tag
+        in_any, in_all = in_any | present, in_all & present
+        for tag in range(_TAGS):
+            if in_any >> tag & 1:
+                if table[tag, 0, chunk] != table[tag, 0, 0]:
+                    differing |= 1 << tag
+                if np.uint64(table[tag, 0, chunk]) > largest[tag]:
+                    largest[tag] = table[tag, 0, chunk]
+    return in_any, in_all, differing
 
 
 @compiled()

@@ -42,8 +42,9 @@ class Source:
     def gather(self, offsets: Ints, lengths: Ints) -> tuple[Bytes, Ints]:
         """Many small ranges of metadata end to end, and where each ends."""
         ends = lengths.cumsum()
-        require(int(ends[-1]) <= MAX_METADATA_BYTES, TOO_LARGE)
-        data = np.empty(ends[-1], np.uint8)
+        nbytes = ends.item(-1) if len(ends) else 0
+        require(nbytes <= MAX_METADATA_BYTES, TOO_LARGE)
+        data = np.empty(nbytes, np.uint8)
         self.read_into(offsets, lengths, data)
         return data, ends
 

@@ -21,6 +21,8 @@ SMALLEST_NODE_BYTES = 8
 TREE_SIZE, FIRST_NODE, NODE_COUNT, FIRST_BUFFER, BUFFER_COUNT, STRUCTURE, _DISTINCT = range(7)
 CHUNK_ROWS = 7
 SIZE_BYTES = 4
+# What `by_chunk` says of a buffer.
+ADDRESS, SIZE, FILE_OFFSET, BUFFER_ROWS = range(4)
 
 
 def flatten_layouts(data: Bytes) -> Ints:
@@ -103,24 +105,35 @@ def _flatten_layouts(data: Bytes, nodes: Ints) -> int:
 
 @compiled()
 def flatten_arrays(
-    data: Bytes, ends: Ints, read: Ints, lengths: Ints, chunks: Ints, nodes: Ints, buffers: Ints
+    data: Bytes,
+    ends: Ints,
+    read: Ints,
+    lengths: Ints,
+    segments: Ints,
+    chunks: Ints,
+    nodes: Ints,
+    buffers: Ints,
 ) -> int:
-    """The trees at the ends of segments of those lengths, whose last `read` bytes are in `data`.
+    """The trees at the ends of those segments. `ends`, `read` and `lengths` go by segment.
 
     A buffer is its offset into its segment, and its size; a third column is scratch. Returns the
     number of structures; or 0 if a tree is longer than what was read, with only TREE_SIZE filled.
     """
     is_whole = True
-    for chunk in range(len(ends)):
-        size = chunks[TREE_SIZE, chunk] = _unsigned(data, ends[chunk] - SIZE_BYTES, SIZE_BYTES)
-        if size + SIZE_BYTES > lengths[chunk]:
+    for chunk in range(len(segments)):
+        segment = segments[chunk]
+        if read[segment] < SIZE_BYTES:
+            raise Refused("a segment is too short to hold an array")
+        size = chunks[TREE_SIZE, chunk] = _unsigned(data, ends[segment] - SIZE_BYTES, SIZE_BYTES)
+        if size + SIZE_BYTES > lengths[segment]:
             raise Refused("a segment's array tree is longer than the segment")
-        if size + SIZE_BYTES > read[chunk]:
+        if size + SIZE_BYTES > read[segment]:
             is_whole = False
     node_count = buffer_count = structures = 0
-    for chunk in range(len(ends) if is_whole else 0):
-        start = ends[chunk] - SIZE_BYTES - chunks[TREE_SIZE, chunk]
-        tree = data[start : ends[chunk] - SIZE_BYTES]
+    for chunk in range(len(segments) if is_whole else 0):
+        segment = segments[chunk]
+        start = ends[segment] - SIZE_BYTES - chunks[TREE_SIZE, chunk]
+        tree = data[start : ends[segment] - SIZE_BYTES]
         array = _unsigned(tree, 0, 4)
         listed, listed_count = _vector(tree, array, 1, 8)
         end = 0
@@ -129,7 +142,7 @@ def flatten_arrays(
                 raise Refused("a buffer is compressed as a whole, which Tailrace does not read")
             buffers[k, 2] = end + _unsigned(tree, listed + 8 * k, 2)
             end = buffers[k, 2] + _unsigned(tree, listed + 8 * k + 4, 4)
-        if end + len(tree) + SIZE_BYTES > lengths[chunk]:
+        if end + len(tree) + SIZE_BYTES > lengths[segment]:
             raise Refused("a buffer lies past the end of its segment")
         at = _field(tree, array, 0)
         if at == 0:
@@ -152,6 +165,33 @@ def flatten_arrays(
         structures = _number_structure(nodes, chunks, chunk, structures)
         node_count += count
     return structures
+
+
+@compiled()
+def by_chunk(
+    chunks: Ints,
+    nodes: Ints,
+    buffers: Ints,
+    segments: Ints,
+    file_offsets: Ints,
+    addresses: Ints,
+    members: Ints,
+    metadata: Ints,
+    placed: Ints,
+    address_bits: Ints,
+) -> None:
+    """From flattened trees that are alike, fills the last three as a `Structure` has them."""
+    for k in range(len(members)):
+        chunk = members[k]
+        for node in range(len(metadata)):
+            metadata[node, 0, k] = nodes[chunks[FIRST_NODE, chunk] + node, METADATA_AT]
+            metadata[node, 1, k] = nodes[chunks[FIRST_NODE, chunk] + node, METADATA_SIZE]
+        for buffer in range(len(placed)):
+            row = chunks[FIRST_BUFFER, chunk] + buffer
+            placed[buffer, ADDRESS, k] = addresses[segments[chunk]] + buffers[row, 0]
+            placed[buffer, SIZE, k] = buffers[row, 1]
+            placed[buffer, FILE_OFFSET, k] = file_offsets[segments[chunk]] + buffers[row, 0]
+            address_bits[buffer] |= placed[buffer, ADDRESS, k]
 
 
 @shared_subroutine

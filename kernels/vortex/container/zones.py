@@ -64,7 +64,7 @@ def read_zones(file: VortexFile, column: FileColumn) -> Zones | None:
     if name(child) != "vortex.flat" or not 0 <= segment < len(file.segment_offsets):
         return None
     data = file.source.read(file.segment_offsets[segment], file.segment_lengths[segment])
-    table = _decode(data, count, pa.schema(fields), tuple(file.array_ids))
+    table = _decode(data, count, pa.schema(fields), file.array_ids)
     return None if table is None else Zones(length, table)
 
 

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tailrace.kernels.runtime import sources
 from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.vortex.decode.entries import DESTINATION_WORDS
 from tailrace.kernels.vortex.encodings.node import STRETCH, Node
 from tailrace.kernels.vortex.encodings.tokens import MAX_TOKEN_BYTES
 
@@ -26,8 +27,6 @@ TILE = 1024
 JOIN_BLOCK = 256
 JOIN_THREAD_BYTES = 128  # the most that a thread joins in a round
 JOIN_STAGED_BYTES = JOIN_BLOCK * JOIN_THREAD_BYTES + JOIN_BLOCK // 32 * 16
-# Of `Destination` in tiles.cuh.
-DESTINATION_WORDS, BLOCKS_WORD, FIRST_BLOCK_WORD = 10, 8, 9
 
 # What a kernel can find wrong, in the order of the bits that report it.
 FAULTS = {

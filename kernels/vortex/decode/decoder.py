@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.kernels.columns import bitmaps, offsets
+from tailrace.kernels.columns import bitmaps
 from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.offsets import Offsets
 from tailrace.kernels.columns.types import offset_width, with_large_offsets
@@ -17,14 +18,14 @@ from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.decode import fusion, nested
 from tailrace.kernels.vortex.decode.codegen import JOIN_STAGED_BYTES
-from tailrace.kernels.vortex.decode.queue import LaunchQueue, Output, stretches
+from tailrace.kernels.vortex.decode.counting import Count, Counter
+from tailrace.kernels.vortex.decode.queue import LaunchQueue, Output
 from tailrace.kernels.vortex.encodings.node import (
     Deferred,
     Job,
     Node,
     Plan,
     each,
-    in_row_order,
     starts_of,
 )
 from tailrace.kernels.vortex.encodings.plain import Bits, Plain
@@ -41,13 +42,21 @@ class CannotFuse(DeviceError):
     """Its one argument is the encoding at the top of the tree."""
 
 
+class _Strings(NamedTuple):
+    jobs: list[Job]
+    validity: DeviceArray | None
+    bytes: Count
+
+
 class Decoder:
     """A column's contents are ready only after `queue.flush()`."""
 
     def __init__(self, device: Device, queue: LaunchQueue, dispatch: str) -> None:
         self.device = device
         self.queue = queue
+        self.counter = Counter(device, queue)
         self._dispatch = dispatch
+        self._counted: dict[Plan, _Strings] = {}
         self._pools: dict[Plan, DeviceColumn] = {}
 
     def column(self, plan: Plan) -> DeviceColumn:
@@ -56,12 +65,9 @@ class Decoder:
             return DeviceColumn(self.device, dtype.arrow, plan.length, [])
         if dtype.is_nested:
             return nested.decode(self, plan)
-        jobs = self.kernel_jobs(plan.jobs)
-        validity = None
-        if any(job.node.may_be_null for job in jobs):
-            validity = bitmaps.allocate(self.device, plan.length)
         if dtype.kind is Kind.BYTES:
-            return self._strings(plan, jobs, validity)
+            return self._strings(plan)
+        jobs, validity = self.jobs_and_validity(plan)
         if dtype.kind is Kind.BOOL:
             values = bitmaps.allocate(self.device, plan.length)
         else:
@@ -70,36 +76,28 @@ class Decoder:
             self.queue.add(job, "write_values", Output(values, validity))
         return DeviceColumn(self.device, dtype.arrow, plan.length, [validity, values])
 
+    def count_ahead(self, strings: Plan) -> None:
+        """Start on a column that will be asked for, so that several share one wait."""
+        jobs, validity = self.jobs_and_validity(strings)
+        lengths = [Job(lengths_of(job.node), *job[1:]) for job in jobs]
+        count = self.counter.start(lengths, strings.length, validity)
+        self._counted[strings] = _Strings(jobs, validity, count)
+
+    def jobs_and_validity(self, plan: Plan) -> tuple[list[Job], DeviceArray | None]:
+        """Its kernel jobs, and a bitmap for them to fill if they can make nulls."""
+        jobs = self.kernel_jobs(plan.jobs)
+        has_nulls = any(job.node.may_be_null for job in jobs)
+        return jobs, bitmaps.allocate(self.device, plan.length) if has_nulls else None
+
     def kernel_jobs(self, jobs: Sequence[Job]) -> list[Job]:
         """The jobs with trees that one kernel can take. What they need is queued before them."""
-        return [job._replace(node=self._kernel_tree(job.node)) for job in jobs]
+        return [Job(self._kernel_tree(job.node), *job[1:]) for job in jobs]
 
     def offsets(
         self, lengths: Sequence[Job], count: int, validity: DeviceArray | None = None
     ) -> Offsets:
         """The offsets from kernel jobs of uint32 lengths, once queued. Waits for the device."""
-        if not count:
-            return Offsets(self.device.zeros(4), 4, 0)
-        buffer = self.device.empty(4 * (count + 1))  # first, to refuse vast counts quickly
-        blocks = [stretches(job) for job in lengths]
-        firsts, sum_count = in_row_order(lengths, blocks)
-        sums = self.device.empty(sum_count + 1, np.uint64)
-        passes = list(zip(lengths, blocks, firsts, strict=True))
-        for job, counts, first in passes:
-            self.queue.add(job, "write_offsets", Output(sums, validity), counts, 8 * first)
-        self.queue.flush()
-        self.queue.launches += 1
-        total = offsets.scan_sums(self.device, sums)
-        # Damaged lengths must not decide the size of an allocation.
-        self.queue.raise_faults()
-        found = Offsets(buffer, offsets.width_for(total), total)
-        if found.width == 8:
-            found = found._replace(buffer=self.device.empty(8 * (count + 1)))
-        output = Output(sums, None, found.buffer, found.width)
-        with self.queue.earlier():
-            for job, counts, first in passes:
-                self.queue.add(job, "write_offsets", output, counts, 8 * first)
-        return found
+        return self.counter.finish(self.counter.start(lengths, count, validity))
 
     def pooled(self, pool: Plan, start: Ints, length: Ints) -> Node:
         if pool not in self._pools:
@@ -139,10 +137,11 @@ class Decoder:
         return node
 
     def _kernel_tree(self, root: Node) -> Node:
-        too_large = fusion.is_too_large(root)
+        nodes = root.walk()
+        too_large = fusion.is_too_large(nodes)
         if too_large and self._dispatch == "fused":
-            raise CannotFuse(next(node.encoding for node in root.walk() if node.encoding))
-        return fusion.cut(root, too_large or self._dispatch == "standalone", self._decode_first)
+            raise CannotFuse(next(node.encoding for node in nodes if node.encoding))
+        return fusion.cut(nodes, too_large or self._dispatch == "standalone", self._decode_first)
 
     def _decode_first(self, node: Node) -> Node:
         with self.queue.earlier():
@@ -151,12 +150,11 @@ class Decoder:
             plan = Plan(node.dtype, int(node.length.sum()), [Job.whole(node)])
             return self.view(self.column(plan), node.dtype, starts_of(node.length), node.length)
 
-    def _strings(
-        self, plan: Plan, jobs: Sequence[Job], validity: DeviceArray | None
-    ) -> DeviceColumn:
-        found = self.offsets(
-            [job._replace(node=lengths_of(job.node)) for job in jobs], plan.length, validity
-        )
+    def _strings(self, plan: Plan) -> DeviceColumn:
+        if plan not in self._counted:
+            self.count_ahead(plan)
+        jobs, validity, count = self._counted.pop(plan)
+        found = self.counter.finish(count)
         texts = [job.node for job in jobs if isinstance(job.node, TokenText)]
         if len(texts) == len(jobs):
             codes = sum(int(text.tokens.length.sum()) for text in texts)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tailrace.kernels.vortex.encodings.node import Deferred, Node
@@ -17,16 +18,24 @@ MANY_ROWS = 1 << 22
 _ROWS_PER_VALUE = 6
 
 
-def is_too_large(root: Node) -> bool:
-    nodes = root.walk()
+def is_too_large(nodes: Sequence[Node]) -> bool:
+    """`nodes` are a tree's `walk`."""
     shared = sum([node.shared_bytes for node in nodes if node.prepares])
     return len(nodes) > MAX_FUSED_NODES or shared > MAX_FUSED_SHARED_BYTES
 
 
-def cut(root: Node, per_encoding: bool, decode_first: Callable[[Node], Node]) -> Node:
+def cut(nodes: Sequence[Node], per_encoding: bool, decode_first: Callable[[Node], Node]) -> Node:
     """The tree for one kernel. Subtrees that must be decoded before it are replaced."""
+    root = nodes[0]
     has_many_rows = sum(root.length.tolist()) >= MANY_ROWS
-    return _Cutter(per_encoding, has_many_rows, decode_first).below(root, True)
+    if per_encoding or has_many_rows or any(map(_may_be_apart, set(map(type, nodes)))):
+        return _Cutter(per_encoding, has_many_rows, decode_first).below(root, True)
+    return root
+
+
+@functools.cache
+def _may_be_apart(kind: type[Node]) -> bool:
+    return issubclass(kind, Deferred) or kind.stands_alone or kind.prepares == "enter_tile"
 
 
 class _Cutter(NamedTuple):

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import pyarrow as pa
 
-from tailrace.kernels.columns import bitmaps
 from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.runtime.device import DeviceArray
 from tailrace.kernels.vortex.container import dtypes
@@ -112,9 +111,7 @@ def _lists(
     decoder: Decoder, ranges: Plan, get_pool: Callable[[int], DeviceColumn], in_order: bool
 ) -> DeviceColumn:
     """Lists from ranges of a pool. Ranges in order that add up to the pool are the pool."""
-    jobs = decoder.kernel_jobs(ranges.jobs)
-    has_nulls = any(job.node.may_be_null for job in jobs)
-    validity = bitmaps.allocate(decoder.device, ranges.length) if has_nulls else None
+    jobs, validity = decoder.jobs_and_validity(ranges)
     lengths = [job._replace(node=lengths_of(job.node)) for job in jobs]
     found = decoder.offsets(lengths, ranges.length, validity)
     elements = pool = get_pool(found.total)

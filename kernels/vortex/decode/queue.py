@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +15,10 @@ from tailrace.kernels.runtime.device import Device, DeviceArray
 from tailrace.kernels.runtime.staging import Transfer
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.decode import codegen
-from tailrace.kernels.vortex.decode.codegen import BLOCKS_WORD, FIRST_BLOCK_WORD, Signature, Writer
-from tailrace.kernels.vortex.encodings.node import STRETCH, Job
+from tailrace.kernels.vortex.decode.codegen import Signature, Writer
+from tailrace.kernels.vortex.decode.entries import Entries, laid_out
+from tailrace.kernels.vortex.encodings.node import Job
 from tailrace.kernels.vortex.limits import naming
-
-_ONE, _STRETCH, _ALMOST_STRETCH = map(np.array, (1, STRETCH, STRETCH - 1))
 
 
 class Output(NamedTuple):
@@ -30,24 +28,20 @@ class Output(NamedTuple):
     offset_width: int = 0
 
 
-@dataclass
 class _Launch:
-    tables: list[Ints] = field(default_factory=list)
-    shared_bytes: int = 0
-
-    def add(self, tables: Sequence[Ints], shared_bytes: int) -> None:
-        self.tables += tables
-        self.shared_bytes = max(self.shared_bytes, shared_bytes)
-
-    def table(self) -> Ints:
-        return self.tables[0] if len(self.tables) == 1 else np.concatenate(self.tables)
+    def __init__(self) -> None:
+        self.jobs: list[Entries] = []
+        self.shared_bytes = 0
 
 
-def stretches(job: Job) -> Ints:
-    """How many of each chunk's stretches hold wanted rows."""
-    lead = np.minimum(job.take, _ONE) * (job.skip % _STRETCH)
-    counts: Ints = (lead + job.take + _ALMOST_STRETCH) // _STRETCH
-    return counts
+class _Earlier:
+    stage = 0
+
+    def __enter__(self) -> None:
+        self.stage -= 1
+
+    def __exit__(self, *_: object) -> None:
+        self.stage += 1
 
 
 class LaunchQueue:
@@ -67,20 +61,15 @@ class LaunchQueue:
         self._column_names = column_names
         self._compile_all: Callable[[], None] | None = compile_all
         self._faults = device.zeros(len(column_names), np.uint32)
-        self._first_fault, self._stage = device.address(self._faults), 0
+        self._first_fault, self._earlier = device.address(self._faults), _Earlier()
         self._waiting: dict[tuple[int, Signature], _Launch] = defaultdict(_Launch)
         self._aside = self._waiting.copy()
         self._in_use: list[object] = []
         self._kept: list[object] = []
 
-    @contextlib.contextmanager
-    def earlier(self) -> Iterator[None]:
+    def earlier(self) -> AbstractContextManager[None]:
         """What is added inside runs before what is added outside."""
-        self._stage -= 1
-        try:
-            yield
-        finally:
-            self._stage += 1
+        return self._earlier
 
     def add(
         self,
@@ -88,31 +77,31 @@ class LaunchQueue:
         writer: Writer,
         output: Output,
         blocks: Ints | None = None,
-        value_shifts: Ints | None = None,
+        first_sums: Ints | None = None,
         shared_bytes: int = 0,
     ) -> None:
-        """By default a block takes a stretch. `value_shifts` are each chunk's bytes into values."""
-        blocks = stretches(job) if blocks is None else blocks
-        if not (wanted := np.count_nonzero(blocks)):
-            return
         signature, fields = codegen.describe(job.node, writer)
-        address = self._device.address
-        values, validity, offsets = [0 if at is None else address(at) for at in output[:3]]
-        count = len(blocks)
-        common = np.array((values, validity, offsets, output.offset_width, self._fault_address))
-        # The second `blocks` stands in for the first block's number.
-        words = common.repeat(count), *job[1:], blocks, blocks, *fields
-        table = np.concatenate(words, dtype=np.int64).reshape(len(common) - 1 + len(words), count)
-        if value_shifts is not None:
-            table[0] += value_shifts
-        rows = table.T if wanted == count else table.T[blocks > 0]
-        self._waiting[self._stage, signature].add([rows], shared_bytes)
+        address, (values, validity, offsets, width) = self._device.address, output
+        shared_words = (
+            address(values),
+            0 if validity is None else address(validity),
+            0 if offsets is None else address(offsets),
+            width,
+            self._fault_address,
+        )
+        launch = self._waiting[self._earlier.stage, signature]
+        launch.jobs.append(Entries.of(job, shared_words, fields, blocks, first_sums))
+        if shared_bytes > launch.shared_bytes:
+            launch.shared_bytes = shared_bytes
         self._in_use.append((job, output))
 
     def set_aside(self) -> None:
         """No later launch needs those that wait, so they can wait for `flush_all`."""
         for key, launch in self._waiting.items():
-            self._aside[key].add(launch.tables, launch.shared_bytes)
+            aside = self._aside.setdefault(key, launch)
+            if aside is not launch:
+                aside.jobs += launch.jobs
+                aside.shared_bytes = max(aside.shared_bytes, launch.shared_bytes)
         self._kept += self._in_use
         self._waiting.clear()
         self._in_use.clear()
@@ -129,23 +118,23 @@ class LaunchQueue:
             self._await_bytes()
             return
         device, launches = self._device, sorted(self._waiting.items(), key=lambda item: item[0][0])
-        tables = [launch.table() for _, launch in launches]
-        grids = [_assign_blocks(table) for table in tables]
-        uploaded = device.upload(np.concatenate(tables, axis=None))
+        words, places = laid_out([launch.jobs for _, launch in launches])
+        uploaded = device.upload(words)
         address = device.address(uploaded)
         self._await_bytes()
-        for ((_, signature), launch), table, grid in zip(launches, tables, grids, strict=True):
+        for ((_, signature), launch), (at, count, grid) in zip(launches, places, strict=True):
+            if not grid:
+                continue
             text = codegen.source(signature)
             if self._compile_all and not device.has_compiled(text, codegen.OPTIONS):
                 self._compile_all()
                 self._compile_all = None
             kernel = device.resident(text, codegen.OPTIONS).kernel("decode")
-            arguments = np.uint64(address), np.uint32(len(table))
+            arguments = np.uint64(address + 8 * at), np.uint32(count)
             kernel.launch(
                 *arguments, grid=grid, block=signature.threads, shared=launch.shared_bytes
             )
-            address += table.nbytes
-        self.launches += len(tables)
+            self.launches += 1
         self._waiting.clear()
         self._in_use.clear()
 
@@ -174,9 +163,3 @@ class LaunchQueue:
     @property
     def _fault_address(self) -> int:
         return self._first_fault + 4 * self.column
-
-
-def _assign_blocks(table: Ints) -> int:
-    ends = table[:, BLOCKS_WORD].cumsum()
-    table[0, FIRST_BLOCK_WORD], table[1:, FIRST_BLOCK_WORD] = 0, ends[:-1]
-    return int(ends[-1])

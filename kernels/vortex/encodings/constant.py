@@ -10,7 +10,7 @@ from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.encodings import scalars
 from tailrace.kernels.vortex.encodings.encoded import Encoded
 from tailrace.kernels.vortex.encodings.nested import from_host
-from tailrace.kernels.vortex.encodings.node import Node, each
+from tailrace.kernels.vortex.encodings.node import Node, each, starts_of
 from tailrace.kernels.vortex.encodings.plain import Nulls
 from tailrace.kernels.vortex.encodings.selecting import Dict, Patched
 
@@ -20,17 +20,16 @@ class Constant(Node):
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         if dtype.kind is Kind.NULL:
             return Nulls(dtype, length)
-        values, to_address = encoded.buffer_messages(0)
+        values = encoded.buffer_messages(0)
         if dtype.is_nested:
             return cls.repeating(values.encoded(), dtype, length)
         if dtype.kind is Kind.BYTES:
             starts, sizes = scalars.byte_ranges(values)
-            words = [starts + to_address, sizes]
+            words = [encoded.buffer(0) + starts - starts_of(encoded.buffer_size(0)), sizes]
         else:
             words = scalars.words(values, dtype)
-        nulls = values.has(scalars.NULL)
-        node = cls(dtype, length, [(~nulls).astype(np.int64), *words])
-        node.makes_nulls = bool(np.count_nonzero(nulls))
+        node = cls(dtype, length, [(~values.has(scalars.NULL)).astype(np.int64), *words])
+        node.makes_nulls = values.any_has(scalars.NULL)
         return node
 
     @classmethod
@@ -47,6 +46,6 @@ class Constant(Node):
 class Sparse(Node):
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
-        encoded.require(encoded.metadata.has(1), "has no patches")
+        encoded.require(encoded.metadata.each_has(1), "has no patches")
         fill = Constant.parse(encoded, dtype, length)
         return Patched.over(fill, encoded, encoded.metadata.message(1), 0, own_validity=True)

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-import numpy as np
-
+from tailrace.kernels.runtime.jit import compiled
 from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.source import Ints
-from tailrace.kernels.vortex.encodings.encoded import Encoded
+from tailrace.kernels.vortex.encodings.encoded import TOO_SHORT, Encoded
 from tailrace.kernels.vortex.encodings.node import Node
 from tailrace.kernels.vortex.encodings.scalars import integer_bits
 from tailrace.kernels.vortex.encodings.selecting import masked, patched, sliced
 
 _BLOCK_VALUES = 1024
-# Arrays, because NumPy takes as long to convert a Python integer as to add.
-_LAST_IN_BLOCK, _WHOLE_BLOCKS, _BYTE_BITS = map(np.array, (1023, -1024, 8))
+
+
+@compiled()
+def _holds_blocks(sizes: Ints, offset: Ints, length: Ints, width: Ints) -> bool:
+    """Compiled, because most trees have several packed arrays, and this would take five ufuncs."""
+    for k in range(len(sizes)):
+        blocks = (offset[k] + length[k] + _BLOCK_VALUES - 1) // _BLOCK_VALUES
+        if sizes[k] < blocks * width[k] * (_BLOCK_VALUES // 8):
+            return False
+    return True
 
 
 class BitPacked(Node):
@@ -23,11 +30,11 @@ class BitPacked(Node):
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.INTEGER)
-        width = encoded.metadata.count(1, most=8 * dtype.width)
-        offset = encoded.metadata.count(2, most=_BLOCK_VALUES - 1)
-        padded = (offset + length + _LAST_IN_BLOCK) & _WHOLE_BLOCKS
-        words = encoded.buffer(0, padded * width // _BYTE_BITS, dtype.width)
-        is_narrow = dtype.width == 8 and encoded.metadata.largest(1) <= 32
+        metadata = encoded.metadata
+        width, offset = metadata.count(1, 8 * dtype.width), metadata.count(2, _BLOCK_VALUES - 1)
+        encoded.require(_holds_blocks(encoded.buffer_size(0), offset, length, width), TOO_SHORT)
+        words = encoded.buffer(0, None, dtype.width)
+        is_narrow = dtype.width == 8 and metadata.largest(1) <= 32
         unpacked = sliced(cls(dtype, length, [words, width], [is_narrow]), offset, length)
         node, children = patched(unpacked, encoded, 3, 0)
         return masked(node, encoded.validity(children, length))

@@ -116,6 +116,7 @@ class Plan:
     length: int
     jobs: list[Job]
     parts: Sequence[Plan] = ()
+    dictionary: Plan | None = None  # the values that some of its jobs look up
 
 
 def each(value: int, length: Ints) -> Ints:

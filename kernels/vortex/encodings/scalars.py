@@ -25,7 +25,7 @@ _FLOAT_TAGS = {2: (FLOAT16, UNSIGNED), 4: (FLOAT32,), 8: (FLOAT64,)}
 
 def integer_bits(scalars: Messages) -> Ints:
     """Integers that may not be null. Writers use either tag for either signedness."""
-    require(scalars.has(SIGNED, UNSIGNED), _MISMATCH)
+    require(scalars.each_has(SIGNED, UNSIGNED), _MISMATCH)
     return _integer_bits(scalars)
 
 
@@ -59,7 +59,7 @@ def to_arrow(encoded: Sequence[bytes], dtype: DType) -> pa.Array:
     """Scalars of any type as an array, in the form that `nested.from_host` takes."""
     sizes = np.array([len(item) for item in encoded], np.int64)
     data = np.frombuffer(b"".join(encoded), np.uint8).copy()
-    scalars = Messages(data, np.cumsum(sizes) - sizes, sizes)
+    scalars = Messages(data, np.array((np.cumsum(sizes) - sizes, sizes)))
     nulls = scalars.has(NULL)
     if dtype.kind is Kind.NULL:
         return pa.nulls(len(encoded))
@@ -108,4 +108,4 @@ def _integer_bits(scalars: Messages) -> Ints:
 
 
 def _require_one_of(scalars: Messages, tags: Sequence[int]) -> None:
-    require(scalars.has(NULL, *tags), _MISMATCH)
+    require(scalars.each_has(*tags, NULL), _MISMATCH)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.protobuf import Messages
 from tailrace.kernels.vortex.container.source import Ints
@@ -33,13 +31,13 @@ class Sliced(Node):
 
 def sliced(values: Node, offset: Ints, length: Ints) -> Node:
     """Writers leave no offsets, and kernels are faster for knowing it."""
-    if not np.count_nonzero(offset):
+    if not any(offset.tolist()):
         return values
     return Sliced(values.dtype, length, [offset], values=values)
 
 
 def _has_values(node: Node) -> bool:
-    return bool(np.count_nonzero(node.length) == len(node.length))
+    return 0 not in node.length.tolist()
 
 
 class Dict(Node):
@@ -98,7 +96,7 @@ class Patched(Node):
     ) -> Node:
         count, offset = patches.count(1), patches.count(2, most=2**62)
         encoded.require(count <= base.length, "has more patches than values")
-        indices = encoded.child(first_child, encoded.integer_type(patches.value(3)), count)
+        indices = encoded.child(first_child, encoded.integer_type(patches, 3), count)
         rows = Positions.of(indices, offset, base.length, are_ends=False)
         values = encoded.child(first_child + 1, base.dtype, count)
         return cls(base.dtype, base.length, (), [own_validity], base=base, rows=rows, values=values)
@@ -106,11 +104,11 @@ class Patched(Node):
 
 def patched(base: Node, encoded: Encoded, tag: int, first_child: int) -> tuple[Node, int]:
     """`base` with the patches that metadata field `tag` may describe, and the next child."""
-    if not encoded.same(encoded.metadata.has(tag)):
+    if not encoded.has_field(encoded.metadata, tag):
         return base, first_child
     patches = encoded.metadata.message(tag)
     # The third child indexes the patches by block. We search instead, and so need not trust it.
-    children = 2 + encoded.same(patches.has(5))
+    children = 2 + encoded.has_field(patches, 5)
     return Patched.over(base, encoded, patches, first_child, False), first_child + children
 
 
