@@ -9,7 +9,7 @@ import pkgutil
 import platform
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from tailrace.kernels.errors import ClusterError, DeviceError, TailraceError, Us
 from tailrace.kernels.runtime.backends import choose_backend, device_for
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.urls import without_secrets
-from tailrace.pipeline import cluster, config
+from tailrace.pipeline import cluster, config, post
 from tailrace.pipeline.config import DEFAULT_TIMEOUT
 from tailrace.pipeline.progress import announce
 from tailrace.pipeline.watch import Watch
@@ -32,6 +32,10 @@ _ATTEMPTS = 3
 _GRACE_SECONDS = 2
 
 _checked_schedulers: weakref.WeakSet[Client] = weakref.WeakSet()
+# For each client: who they were, and their answers.
+_checked_workers: MutableMapping[Client, tuple[object, list[WorkerInfo]]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class WorkerInfo(NamedTuple):
@@ -82,13 +86,18 @@ def connected(settings: config.Cluster, client: Client | None, rows: int) -> Ite
 def connect(
     client: Client, backend: str, timeout: float = DEFAULT_TIMEOUT, count: int = 1
 ) -> Connection:
-    """With every worker's backend built."""
+    """With every worker's backend built. The same workers are not asked twice."""
     if not isinstance(client, Client):
         raise UsageError(f"client must be a distributed.Client; got {type(client).__name__}")
     watch = Watch(client, timeout)
     if client not in _checked_schedulers or client.status != "running":
         watch.wait_for_workers(count)
         _check_scheduler(client)
+    # A worker's folder is new with each start.
+    present = watch.known_workers()
+    census = backend, [(address, found["local_directory"]) for address, found in present.items()]
+    if (last := _checked_workers.get(client)) and last[0] == census:
+        return Connection(client, last[1], None, timeout)
     answers = _started_workers(watch, backend)
     problems = {
         address: _diagnosis(client, address, answer)
@@ -104,6 +113,9 @@ def connect(
     if problems:
         lines = "".join(f"\n  {address}: {problem}" for address, problem in problems.items())
         raise ClusterError(f"{len(problems)} of {len(answers)} workers cannot run the job:{lines}")
+    # Without a nanny to restart it, a worker can be left with an unusable device.
+    if present.keys() == answers.keys() and all(found["nanny"] for found in present.values()):
+        _checked_workers[client] = census, list(answers.values())
     return Connection(client, list(answers.values()), None, timeout)
 
 
@@ -221,6 +233,7 @@ def _announced(connection: Connection) -> Connection:
 def _leave(connection: Connection) -> None:
     """Gives the pools' memory back to the cluster's other users."""
     client, backend = connection.client, connection.workers[0].backend
+    post.stop_listening(client)
     if backend == "cuda" and client.status == "running":
         with contextlib.suppress(OSError):
             client.run(_release_memory, on_error="ignore", callback_timeout=connection.timeout)

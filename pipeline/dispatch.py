@@ -18,6 +18,7 @@ from distributed import KilledWorker
 
 from tailrace.kernels.errors import DeviceLostError, TailraceError
 from tailrace.pipeline.endings import Summary
+from tailrace.pipeline.post import Slot
 from tailrace.pipeline.usage import Tally
 from tailrace.pipeline.watch import Watch, as_ours
 
@@ -50,9 +51,13 @@ class Task:
 
 class Attempt(NamedTuple):
     task: Task
-    summary: Any  # a future
-    table: Any  # the future of what it keeps, or None
+    future: Any  # of its summary; or, if that comes to a slot, of the table that it keeps
+    slot: Slot | None
     is_alone: bool = False
+
+    @property
+    def table(self) -> Any:
+        return self.future if self.slot else None
 
 
 class Done(NamedTuple):
@@ -129,12 +134,13 @@ class Dispatcher:
 
     def _start(self, task: Task, is_alone: bool = False) -> None:
         attempt = self._submit(task)._replace(is_alone=is_alone)
-        self._running[self._watch.fetch(attempt.summary)] = attempt
+        start = self._watch.ending if attempt.slot else self._watch.fetch
+        self._running[start(attempt.future)] = attempt
 
     def _settle(self, attempt: Attempt, found: Any) -> Done | Failed | Killed | Lost | None:
         task = attempt.task
-        if isinstance(found, Summary):
-            return Done(task, found, attempt.table)
+        if not isinstance(found, BaseException):
+            return Done(task, attempt.slot.summary() if attempt.slot else found, attempt.table)
         if isinstance(found, CancelledError | KilledWorker):
             return self._after_death(attempt, found)
         if isinstance(found, DeviceLostError) and found.restarting:
@@ -148,9 +154,9 @@ class Dispatcher:
         return Failed(task, as_ours(found))
 
     def _after_death(self, attempt: Attempt, error: Exception) -> Killed | Lost | None:
-        task, own = attempt.task, [future.key for future in attempt[1:3] if future]
+        task, own = attempt.task, attempt.future.key
         self._watch.check()  # losing the scheduler cancels futures too
-        if task.inputs and not (isinstance(error, KilledWorker) and error.task in own):
+        if task.inputs and not (isinstance(error, KilledWorker) and error.task == own):
             return Lost(task)
         task.deaths += error.allowed_failures + 1 if isinstance(error, KilledWorker) else 1
         if attempt.is_alone and task.deaths >= GUILTY_DEATHS:

@@ -25,7 +25,7 @@ from tailrace.kernels.errors import (
     UsageError,
     WriteError,
 )
-from tailrace.pipeline import tasks
+from tailrace.pipeline import post, tasks
 from tailrace.pipeline.dispatch import (
     GUILTY_DEATHS,
     Attempt,
@@ -241,21 +241,22 @@ class Graph:
         if work.aggregate and not task.is_last:
             ending = self._delivery.saving if self._delivery else Ending()
         order = tasks.Order(work, ending, task.is_last)
+        call: tuple[Any, ...]
         if task.inputs:
             words = ["merge", "all" * task.is_last, ending.name]
-            future = self._call(words, tasks.merge, order, *(item.table for item in task.inputs))
+            call = tasks.merge, order, *(item.table for item in task.inputs)
         else:
             partitions = [self.partitions[number] for number in task.numbers]
             order = order._replace(pieces=[tasks.Piece(str(p), p.span) for p in partitions])
             words = ["decode", *(step.name for step in work.steps[: work.split + 1]), ending.name]
             if task.is_joined:
                 joined = functools.reduce(lambda a, b: cast(Partition, a.then(b)), partitions)
-                future = self._call(words, tasks.read_joined, order, joined)
+                call = tasks.read_joined, order, joined
             else:
-                future = self._call(words, tasks.process, order, *map(self._sent, partitions))
-        if ending.keeps:
-            return Attempt(task, self._call(["summarise"], tasks.summarise, future), future)
-        return Attempt(task, future, None)
+                call = tasks.process, order, *map(self._sent, partitions)
+        key = self._key(words)
+        slot = post.expect(self._client, key) if ending.keeps else None
+        return Attempt(task, self._call(key, *call), slot)
 
     def _sent(self, partition: Partition) -> Any:
         for _ in range(GUILTY_DEATHS):
@@ -265,14 +266,16 @@ class Graph:
                 self._watch.wait_for_workers()
         raise ClusterError(f"no worker could be sent {partition}")
 
-    def _call(self, words: Sequence[str], function: Callable[..., Any], *arguments: object) -> Any:
+    def _key(self, words: Sequence[str]) -> tuple[str, int]:
         """The words name it on the dashboard."""
         label = "-".join(dict.fromkeys(filter(None, words)))
-        key = f"{label}-{self._token}", next(self._serials)
+        return f"{label}-{self._token}", next(self._serials)
+
+    def _call(self, key: object, function: Callable[..., Any], *arguments: object) -> Any:
         if self._client.status != "running":
             self._watch.check()
         with annotate(**self._annotations):
-            priority = int(function in (tasks.merge, tasks.summarise))
+            priority = int(function is tasks.merge)
             future = self._client.submit(function, *arguments, key=key, priority=priority)
         self._futures.add(future)
         return future

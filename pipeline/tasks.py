@@ -7,7 +7,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from distributed.metrics import context_meter
@@ -18,13 +18,12 @@ from tailrace.kernels.runtime import stopwatch, tracing
 from tailrace.kernels.runtime.backends import device_for
 from tailrace.kernels.runtime.cores import limit_cores
 from tailrace.kernels.runtime.transient import patiently
+from tailrace.pipeline import post
 from tailrace.pipeline.endings import Ending, Outcome, Summary, load_saved
 from tailrace.pipeline.recovery import explained, in_parts, supervised
 from tailrace.pipeline.transport import Kept
 from tailrace.pipeline.usage import Tally, Usage
 from tailrace.pipeline.work import Made, Work, joined
-
-Found = TypeVar("Found")
 
 
 class Piece(NamedTuple):
@@ -41,6 +40,11 @@ class Order(NamedTuple):
     pieces: Sequence[Piece] = ()
 
 
+class _Ended(NamedTuple):
+    summary: Summary
+    kept: Table | None
+
+
 def process(order: Order, *sources: Any) -> Summary | Kept:
     def tables(usage: Usage) -> Iterator[Made]:
         for piece, source in zip(order.pieces, sources, strict=True):
@@ -49,18 +53,18 @@ def process(order: Order, *sources: Any) -> Summary | Kept:
     return _run(order, tables)
 
 
-def read_joined(order: Order, source: Any) -> Kept:
+def read_joined(order: Order, source: Any) -> Summary | Kept:
     """The pieces as one table. If anything is amiss, the driver has them read one by one."""
     work, usage = order.work, Usage(tasks=1)
 
-    def task() -> Kept:
+    def task() -> _Ended:
         with _measured(work, usage):
             table = work.load(source, source.span)
         if table.schema != work.schema:
             raise DataError("together, the partitions need 64-bit offsets")
         tallies = itertools.chain([Tally(table.report)], itertools.repeat(Tally()))
         outcomes = [Outcome(len(piece.rows), work.schema, next(tallies)) for piece in order.pieces]
-        return Kept(table, Summary(outcomes, usage))
+        return _Ended(Summary(outcomes, usage), table)
 
     return _supervised(work, task)
 
@@ -74,10 +78,6 @@ def merge(order: Order, *partials: Table | Path) -> Summary | Kept:
             yield Made(partial, Tally())
 
     return _run(order, tables)
-
-
-def summarise(kept: Kept) -> Summary | None:
-    return kept.summary
 
 
 def to_host(table: Table) -> pa.Table:
@@ -108,24 +108,27 @@ def _patiently(load: Callable[[], Table], usage: Usage) -> Table:
 def _run(order: Order, tables: Callable[[Usage], Iterable[Made]]) -> Summary | Kept:
     work, usage = order.work, Usage(tasks=1)
 
-    def task() -> Summary | Kept:
+    def task() -> _Ended:
         with _measured(work, usage):
             return _deliver(order, tables(usage), usage)
 
     return _supervised(work, task)
 
 
-def _supervised(work: Work, task: Callable[[], Found]) -> Found:
+def _supervised(work: Work, task: Callable[[], _Ended]) -> Summary | Kept:
     if work.cores:
         limit_cores(work.cores)
     device = device_for(work.backend)
-    result = supervised(device, task)
+    summary, table = supervised(device, task)
     if device and work.memory_limit:
         device.release_memory(beyond=work.memory_limit)
-    return result
+    if table is None:
+        return summary
+    post.send(summary)
+    return Kept(table)
 
 
-def _deliver(order: Order, made: Iterable[Made], usage: Usage) -> Summary | Kept:
+def _deliver(order: Order, made: Iterable[Made], usage: Usage) -> _Ended:
     work, ending, is_last, pieces = order
     places = [f"(in {piece.description})" for piece in pieces]
     if work.aggregate:
@@ -137,7 +140,7 @@ def _deliver(order: Order, made: Iterable[Made], usage: Usage) -> Summary | Kept
             summary.outcomes.append(ending.deliver(table, tally))
         if ending.keeps:
             kept.append(table)
-    return Kept(joined(kept), summary) if kept else summary
+    return _Ended(summary, joined(kept) if kept else None)
 
 
 @contextlib.contextmanager

@@ -18,15 +18,13 @@ from distributed.protocol.serialize import dask_deserialize, dask_serialize
 from tailrace.kernels.columns.buffers import put_together, take_apart
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.runtime.backends import device, device_for
-from tailrace.pipeline.endings import Summary
 
 
 class Kept(Table):
     """A table on a worker. One that has just started meets this class, and so imports all this."""
 
-    def __init__(self, table: Table, summary: Summary | None = None) -> None:
+    def __init__(self, table: Table) -> None:
         super().__init__(table.device, list(table.schema), table.columns, len(table), table.report)
-        self.summary = summary  # of the task that made it
 
 
 def _size(table: Table) -> int:
@@ -37,14 +35,14 @@ def _serialize(table: Table) -> tuple[dict[str, Any], list[memoryview]]:
     host, sink = table.to_arrow(), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, host.schema) as writer:
         writer.write_table(host)
-    header = {"backend": table.backend, "report": pickle.dumps(table.report), **_summary(table)}
+    header = {"backend": table.backend, "report": pickle.dumps(table.report)}
     return header, [memoryview(sink.getvalue()).cast("B")]
 
 
 def _deserialize(header: dict[str, Any], frames: list[Any]) -> Table:
     host = pa.ipc.open_stream(pa.py_buffer(frames[0])).read_all()
-    table = Table.from_arrow(device_for(header["backend"]), host, pickle.loads(header["report"]))
-    return _with_summary(table, header)
+    report = pickle.loads(header["report"])
+    return Kept(Table.from_arrow(device_for(header["backend"]), host, report))
 
 
 def _serialize_on_device(table: Table) -> tuple[dict[str, Any], list[Any]]:
@@ -53,23 +51,14 @@ def _serialize_on_device(table: Table) -> tuple[dict[str, Any], list[Any]]:
         raise NotImplementedError  # Dask then tries its next serializer
     outline, buffers = take_apart(table)
     table.device.synchronize()
-    return {"outline": pickle.dumps(outline), **_summary(table)}, buffers
+    return {"outline": pickle.dumps(outline)}, buffers
 
 
 def _deserialize_on_device(header: dict[str, Any], frames: list[Any]) -> Table:
     import cupy
 
     buffers = (cupy.asarray(frame).view("u1") for frame in frames)
-    table = put_together(device("cuda"), pickle.loads(header["outline"]), buffers)
-    return _with_summary(table, header)
-
-
-def _summary(table: Table) -> dict[str, bytes]:
-    return {"summary": pickle.dumps(table.summary)} if isinstance(table, Kept) else {}
-
-
-def _with_summary(table: Table, header: dict[str, Any]) -> Table:
-    return Kept(table, pickle.loads(header["summary"])) if "summary" in header else table
+    return Kept(put_together(device("cuda"), pickle.loads(header["outline"]), buffers))
 
 
 def _is_on_device(table: Table) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Coroutine
 from concurrent.futures import CancelledError, Future
-from typing import Any
+from typing import Any, cast
 
 from distributed import Client, KilledWorker
 
@@ -36,8 +36,22 @@ class Watch:
             except Exception as error:
                 return error
 
-        loop: Any = self.client.loop
-        return asyncio.run_coroutine_threadsafe(gathered(), loop.asyncio_loop)
+        return self._started(gathered())
+
+    def ending(self, future: Any) -> Future[Any]:
+        """As `fetch`, but the value stays where it is, and the result is None or the error."""
+
+        async def ended() -> Exception | None:
+            try:
+                while future.status != "finished":
+                    error = await future.exception(asynchronous=True)
+                    if future.status in ("error", "cancelled"):
+                        return CancelledError() if error is None else cast(Exception, error)
+            except Exception as error:
+                return error
+            return None
+
+        return self._started(ended())
 
     def first(self, fetches: Collection[Future[Any]]) -> Future[Any]:
         while True:
@@ -81,6 +95,11 @@ class Watch:
             raise ClusterError(f"the connection to the scheduler was lost: {cause}") from None
         return dict(found["workers"])
 
+    def known_workers(self) -> dict[str, Any]:
+        """As `workers`, but with no round trip if the client's cluster keeps a list of them."""
+        listed = getattr(self.client.cluster, "scheduler_info", {}).get("workers")
+        return dict(listed) if listed else self.workers()
+
     def wait_for_workers(self, count: int = 1, without: Collection[str] = ()) -> None:
         """Until there are that many, and those addresses have left."""
         deadline = time.monotonic() + self.timeout
@@ -89,6 +108,10 @@ class Watch:
                 has = f"{len(found)} of {count} workers" if found else "no workers"
                 raise ClusterError(f"after {self.timeout:g} s, the cluster has {has}")
             time.sleep(_POLL_SECONDS)
+
+    def _started(self, work: Coroutine[Any, Any, Any]) -> Future[Any]:
+        loop: Any = self.client.loop
+        return asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
 
 
 def lost_partition() -> ClusterError:

@@ -1,0 +1,69 @@
+"""How the driver gets the summary of a task whose result stays on its worker.
+
+It travels as one of Dask's events, on the same streams as the news that the task has ended and just
+ahead of it. Fetching it would take another task and two more round trips.
+"""
+
+from __future__ import annotations
+
+import pickle
+import threading
+import weakref
+import zlib
+from collections.abc import Hashable
+from typing import Any
+
+from distributed import Client, get_worker
+
+from tailrace.kernels.errors import ClusterError
+from tailrace.pipeline.endings import Summary
+
+# One for all clients, since the scheduler keeps the last thousand events of each topic forever.
+_TOPIC = "tailrace-summaries"
+
+
+class Slot:
+    """It is filled for as long as someone holds it."""
+
+    packed: bytes | None = None
+
+    def summary(self) -> Summary:
+        if self.packed is None:
+            raise ClusterError("a task ended without its summary")
+        summary: Summary = pickle.loads(zlib.decompress(self.packed))
+        return summary
+
+
+_slots: weakref.WeakValueDictionary[str, Slot] = weakref.WeakValueDictionary()
+_listening: weakref.WeakSet[Client] = weakref.WeakSet()
+_lock = threading.Lock()
+
+
+def send(summary: Summary) -> None:
+    """From inside the task."""
+    worker, packed = get_worker(), zlib.compress(pickle.dumps(summary), 1)
+    worker.log_event(_TOPIC, (str(worker.get_current_task()), packed))
+
+
+def expect(client: Client, key: Hashable) -> Slot:
+    """Before the task is submitted."""
+    with _lock:
+        if client not in _listening:
+            client.subscribe_topic(_TOPIC, _receive)
+            _listening.add(client)
+        slot = _slots[str(key)] = Slot()
+    return slot
+
+
+def stop_listening(client: Client) -> None:
+    """The scheduler does not forget a listener that just leaves."""
+    with _lock:
+        if client in _listening and client.status == "running":
+            client.unsubscribe_topic(_TOPIC)
+        _listening.discard(client)
+
+
+def _receive(event: tuple[float, Any]) -> None:
+    _, (key, packed) = event
+    if slot := _slots.get(key):
+        slot.packed = packed
