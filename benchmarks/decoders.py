@@ -11,6 +11,7 @@ import tailrace
 from tailrace.kernels.vortex.container.dtypes import Kind
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import SEGMENT, locate
+from tailrace.kernels.vortex.container.trailers import Tails
 from tailrace.kernels.vortex.decode.decoder import Decoder
 from tailrace.kernels.vortex.decode.queue import LaunchQueue
 from tailrace.kernels.vortex.encodings.node import Plan
@@ -83,7 +84,7 @@ class Column:
         located = locate(file, column, [range(file.num_rows)])
         self._upload = SegmentUpload(device, file, located.segments())
         self._upload.transfer.send().finish()
-        planner = Planner(file, located.segments(), self._upload.addresses)
+        planner = Planner(file, Tails(file, located.segments()).read(), self._upload.addresses)
         self._plan = planner.plan(located)
         self._shapes = planner.shapes[-len(self._plan.jobs) :]  # a dictionary's come first
 

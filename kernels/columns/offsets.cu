@@ -14,8 +14,16 @@ extern "C" __global__ void sum_tiles(const u32* lengths, u64 count, u64* sums) {
   if (threadIdx.x == 0) sums[blockIdx.x] = total;
 }
 
-// One block. Each sum becomes the sum of those before it, and `all` the total.
-extern "C" __global__ void scan_sums(u64* sums, u64 tiles, u64* all) {
+struct Arrays {
+  struct {
+    u64* sums;
+    u64 tiles;
+  } each[ARRAYS];
+};
+
+// A block for each array. Each sum becomes the sum of those before it.
+extern "C" __global__ void scan_sums(Arrays arrays, u64* totals) {
+  const auto [sums, tiles] = arrays.each[blockIdx.x];
   const u64 share = (tiles + BLOCK - 1) / BLOCK;
   const u64 first = threadIdx.x * share, end = least(first + share, tiles);
   u64 mine = 0, total;
@@ -26,7 +34,7 @@ extern "C" __global__ void scan_sums(u64* sums, u64 tiles, u64* all) {
     sums[i] = running;
     running += sum;
   }
-  if (threadIdx.x == 0) *all = total;
+  if (threadIdx.x == 0) totals[blockIdx.x] = total;
 }
 
 // A thread sums ROUNDS neighbours; shared memory turns that into coalesced loads and stores.

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.kernels.runtime import sources
-from tailrace.kernels.runtime.device import Device, DeviceArray
+from tailrace.kernels.runtime.device import Device, DeviceArray, struct
 
+ARRAYS_PER_SCAN = 8
 MAX_SMALL_OFFSET = 2**31 - 1
 _BLOCK = 256
 _TILE = 4096
@@ -36,9 +37,11 @@ def from_lengths(device: Device, lengths: DeviceArray, count: int, width: int = 
 def scan_sums(device: Device, arrays: Sequence[DeviceArray]) -> list[int]:
     """Replace each uint64 by the sum of those before it. Waits for each array's total."""
     totals = device.empty(len(arrays), np.uint64)
-    for k, sums in enumerate(arrays):
-        total = np.uint64(device.address(totals) + 8 * k)
-        _launch(device, "scan_sums", 1, sums, np.uint64(len(sums)), total)
+    for at in range(0, len(arrays), ARRAYS_PER_SCAN):
+        some = arrays[at : at + ARRAYS_PER_SCAN]
+        words = [word for sums in some for word in (device.address(sums), len(sums))]
+        listed = struct(*words, *[0] * (2 * ARRAYS_PER_SCAN - len(words)))
+        _launch(device, "scan_sums", len(some), listed, np.uint64(device.address(totals) + 8 * at))
     found: list[int] = device.download(totals).tolist()
     return found
 
@@ -53,4 +56,5 @@ def _launch(device: Device, name: str, blocks: int, *arguments: object) -> None:
 
 
 def program() -> tuple[str, tuple[str, ...]]:
-    return sources.load("columns/offsets.cu"), (f"-DBLOCK={_BLOCK}u", f"-DTILE={_TILE}u")
+    options = f"-DBLOCK={_BLOCK}u", f"-DTILE={_TILE}u", f"-DARRAYS={ARRAYS_PER_SCAN}u"
+    return sources.load("columns/offsets.cu"), options

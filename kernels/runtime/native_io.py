@@ -22,6 +22,7 @@ Words: TypeAlias = NDArray[np.int64]
 # How a read ended. A piece can also have the driver's status, which is positive.
 WHOLE, SHORT, FAILED, PENDING = 0, -1, -2, -3
 FROM_MEMORY = -1  # in place of a descriptor
+TO_HOST = -1  # in place of a stream: the target is filled directly
 
 # The words of a piece. Its RANGES are triples, of which it takes what lies from BEGIN to END.
 DESCRIPTOR, RANGES, RANGE_COUNT, BEGIN, END, TARGET, STREAM, SIGNAL = range(8)
@@ -126,7 +127,11 @@ def serve(address: int) -> None:
             turn = 1 - turn
             buffer, event = thread[BUFFERS + turn], thread[EVENTS + turn]
             started = _nanoseconds(scratch)
-            outcome = _call(thread[WAIT], event, 0, 0, 0)
+            is_sent = piece[STREAM] != TO_HOST
+            if is_sent:
+                outcome = _call(thread[WAIT], event, 0, 0, 0)
+            else:
+                buffer = piece[TARGET] + piece[BEGIN]
             ready, ranges, k = _nanoseconds(scratch), _words_at(piece[RANGES]), 0
             while outcome == WHOLE and k < 3 * piece[RANGE_COUNT]:
                 source, place, end = ranges[k], ranges[k + 1], ranges[k + 2]
@@ -136,10 +141,10 @@ def serve(address: int) -> None:
                 outcome = _fetch(piece[DESCRIPTOR], source + begin - place, end - begin, at)
                 k += 3
             piece[FILLING_TIME] = _nanoseconds(scratch) - ready
-            if outcome == WHOLE:
+            if is_sent and outcome == WHOLE:
                 target, size = piece[TARGET] + piece[BEGIN], piece[END] - piece[BEGIN]
                 outcome = _call(thread[COPY], target, buffer, size, piece[STREAM])
-            if outcome == WHOLE:
+            if is_sent and outcome == WHOLE:
                 outcome = _call(thread[RECORD], event, piece[STREAM], 0, 0)
             piece[SENDING_TIME] = _nanoseconds(scratch) - started - piece[FILLING_TIME]
         signal = piece[SIGNAL]

@@ -29,20 +29,23 @@ if TYPE_CHECKING:
 # Smaller pieces wait for the driver, and larger ones fall out of the processor's caches.
 PIECE_BYTES = 2 << 20
 MAX_THREADS = 14
+_GATHERED_BYTES = 48 << 10
 
 
 class Transfer:
     """Whoever calls `send` must already hold it, to `finish` or `abandon` it whatever happens."""
 
-    def __init__(self, staging: Staging, stream: Stream, pieces: Words, in_use: object) -> None:
+    def __init__(
+        self, staging: Staging, stream: Stream | None, pieces: Words, in_use: object
+    ) -> None:
         self._staging, self._stream, self._pieces, self._in_use = staging, stream, pieces, in_use
 
     def send(self) -> Transfer:
         staging, pieces = self._staging, self._pieces
         if len(pieces):
             queue = staging.queue_for(len(pieces))
-            # The pool may have handed out memory that kernels are still using.
-            self._stream.wait(self._stream.device.current_stream())
+            if self._stream:  # the pool may have handed out memory that kernels are still using
+                self._stream.wait(self._stream.device.current_stream())
             pieces[:, native.SIGNAL] = staging.signal()
             staging.unfinished.add(self)
             native.enqueue(queue, pieces.ctypes.data, len(pieces))
@@ -63,7 +66,8 @@ class Transfer:
             for outcome in outcomes[outcomes.nonzero()].tolist():
                 native.require_whole(outcome)
                 raise DeviceError(f"work on the device failed: a copy ended with status {outcome}")
-            self._stream.device.current_stream().wait(self._stream)
+            if self._stream:
+                self._stream.device.current_stream().wait(self._stream)
             self._end()
             filled, sent = self._pieces[:, native.FILLING_TIME :].sum(axis=0).tolist()
             stopwatch.charge(filling, waited * filled / (filled + sent + 1))
@@ -76,7 +80,8 @@ class Transfer:
             self._pieces[:, native.IS_CANCELLED] = 1
             self._wait()
             try:
-                self._stream.synchronize()
+                if self._stream:
+                    self._stream.synchronize()
             finally:
                 self._end()
 
@@ -108,8 +113,14 @@ class Staging:
         """
         stream, ranges = self._device.stream(independent=True), np.ascontiguousarray(ranges)
         target = self._device.address(destination), _handle(stream)
-        pieces = _pieces(descriptor, ranges, *target)
+        pieces = _pieces(descriptor, ranges, PIECE_BYTES, *target)
         return Transfer(self, stream, pieces, (destination, ranges, source))
+
+    def prepare_gather(self, into: NDArray[np.uint8], descriptor: int, ranges: Words) -> Transfer:
+        """As `prepare`, for many small ranges that stay on the host."""
+        ranges = np.ascontiguousarray(ranges)
+        pieces = _pieces(descriptor, ranges, _GATHERED_BYTES, into.ctypes.data, native.TO_HOST)
+        return Transfer(self, None, pieces, (into, ranges))
 
     def upload(self, data: NDArray[np.uint8], destination: DeviceArray) -> None:
         ranges = np.array([[data.ctypes.data, 0, len(data)]])
@@ -155,11 +166,10 @@ class Staging:
         threading.Thread(target=serve, name="tailrace-staging", daemon=True).start()
 
 
-def _pieces(descriptor: int, ranges: Words, target: int, stream: int) -> Words:
+def _pieces(descriptor: int, ranges: Words, size: int, target: int, stream: int) -> Words:
     nbytes = int(ranges[-1, 2]) if len(ranges) else 0
-    begins = np.arange(0, nbytes, PIECE_BYTES)
-    ends = np.minimum(begins + PIECE_BYTES, nbytes)
-    firsts = ranges[:, 2].searchsorted(begins, "right")
+    begins = np.arange(0, nbytes, size)
+    ends, firsts = np.minimum(begins + size, nbytes), ranges[:, 2].searchsorted(begins, "right")
     pieces = np.zeros((len(begins), native.PIECE_WORDS), np.int64)
     words = pieces.T
     words[native.DESCRIPTOR], words[native.BEGIN], words[native.END] = descriptor, begins, ends

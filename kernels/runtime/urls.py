@@ -35,6 +35,8 @@ def file_name(path: str) -> str:
 
 def without_secrets(text: str) -> str:
     """Hides a URL's password, and a query string, which may be a signature."""
+    if "://" not in text:
+        return text
     return _QUERY.sub(r"\1***", _CREDENTIALS.sub("***", text))
 
 

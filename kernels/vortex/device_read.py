@@ -26,11 +26,14 @@ from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.runtime.idle import IdleDevice
+from tailrace.kernels.runtime.staging import Transfer
 from tailrace.kernels.vortex import host, waves
 from tailrace.kernels.vortex.container import dtypes
 from tailrace.kernels.vortex.container.dtypes import Kind
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.layouts import VALIDITY, Gap, Located
+from tailrace.kernels.vortex.container.remote import RemoteSource
+from tailrace.kernels.vortex.container.trailers import Tails
 from tailrace.kernels.vortex.decode import nested
 from tailrace.kernels.vortex.decode.decoder import CannotFuse, Decoder
 from tailrace.kernels.vortex.decode.queue import LaunchQueue
@@ -41,6 +44,9 @@ from tailrace.kernels.vortex.segments import Block, SegmentUpload
 from tailrace.kernels.vortex.waves import Part, Purpose
 
 Made = TypeVar("Made")
+
+# For so many chunks. Fewer are not worth waking threads for, and more would take much memory.
+TAILS_READ_AHEAD = range(256, 1 << 17)
 
 
 class Request(NamedTuple):
@@ -70,6 +76,7 @@ class DeviceRead:
             columns.append(FileColumn(columns[0].name, dtypes.BOOL, (VALIDITY,)))
         compile_all = functools.partial(_compile_all, device, request)
         self._queue = LaunchQueue(device, self._file.path, [c.name for c in columns], compile_all)
+        self._tails: Tails | None = None
         self._decoded: dict[int, DeviceColumn] = {}
         self._joiners: dict[int, Joiner] = {}
         self._measured: dict[int, deque[Items]] = defaultdict(deque)
@@ -79,22 +86,24 @@ class DeviceRead:
         file, request = self._file, self._request
         wholes = waves.whole_columns(file, self._columns, request.ranges)
         ordered = list(waves.waves(file, self._columns, wholes, request.dictionaries))
-        block = self._block(ordered)
+        tails, block = self._prepare_tails(wholes), self._block(ordered)
         started: deque[_Wave] = deque()
         try:
+            if tails:
+                tails.send()
             for parts in ordered:
                 while not waves.has_room([*(wave.parts for wave in started), parts]):
-                    self._decode_first(started)
+                    self._decode_first(started, tails)
                 segments = np.concatenate([part.segments for part in parts])
                 upload = SegmentUpload(self._device, file, segments, self._sends, block)
                 started.append(_Wave(parts, upload, []))
                 upload.transfer.send()
                 del upload
             while started:
-                self._decode_first(started)
+                self._decode_first(started, tails)
         finally:
-            for wave in started:
-                wave.upload.transfer.abandon()
+            for transfer in filter(None, [tails, *(wave.upload.transfer for wave in started)]):
+                transfer.abandon()
         self._decoded |= {index: joiner.column() for index, joiner in self._joiners.items()}
         columns = [self._decoded[k] for k in range(len(self._columns))]
         if self._masks_rows:
@@ -103,14 +112,26 @@ class DeviceRead:
         self._queue.raise_faults()
         return columns, ReadReport(self._queue.launches, list(self._fallbacks), nbytes)
 
+    def _prepare_tails(self, wholes: Sequence[Part]) -> Transfer | None:
+        """Reading the chunks' trailers is half of planning, and the upload's threads share it."""
+        count, source = sum(len(part.segments) for part in wholes), self._file.source
+        if not (self._sends and count in TAILS_READ_AHEAD) or isinstance(source, RemoteSource):
+            return None
+        self._tails = Tails(self._file, np.concatenate([part.segments for part in wholes]))
+        gather = self._device.staging.prepare_gather
+        return gather(self._tails.data, source.descriptor, self._tails.ranges)
+
     def _block(self, ordered: Sequence[Sequence[Part]]) -> Block | None:
         parts = [part for wave in ordered for part in wave]
         nbytes, segments = sum(part.nbytes for part in parts), sum(len(p.segments) for p in parts)
         is_one = len(ordered) > 1 and nbytes <= waves.WHOLE_COLUMN_BYTES
         return Block(self._device, nbytes, segments, len(ordered)) if is_one else None
 
-    def _decode_first(self, started: deque[_Wave]) -> None:
+    def _decode_first(self, started: deque[_Wave], tails: Transfer | None) -> None:
         """Until its bytes have arrived, the later waves are planned."""
+        if tails:
+            with naming(self._file.path):
+                tails.finish()
         wave = started[0]
         for other in started:
             if not other.plans and (other is wave or not wave.upload.transfer.is_done()):
@@ -177,7 +198,8 @@ class DeviceRead:
     def _plan(self, wave: _Wave) -> Iterator[Plan]:
         file, upload = self._file, wave.upload
         with naming(file.path):
-            planner = Planner(file, upload.segments, upload.addresses, self._device.zstd_problem)
+            tails = self._tails or Tails(file, upload.segments).read()
+        planner = Planner(file, tails, upload.addresses, self._device.zstd_problem)
         for part in wave.parts:
             with naming(file.path, self._columns[part.column].name):
                 plan = planner.plan(part.located, functools.partial(self._fall_back, part))

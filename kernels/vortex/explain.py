@@ -83,8 +83,8 @@ def _strategies(node: Node) -> Iterator[str]:
         apart.append(subtree)
         return subtree
 
-    fusion.cut(node.walk(), False, set_apart)
-    if fusion.is_too_large(node.walk()):
+    fusion.cut(node, False, set_apart)
+    if fusion.is_too_large(node):
         yield "per encoding"
     elif node.dtype.is_nested or any(not isinstance(subtree, Literal) for subtree in apart):
         yield "partly fused"

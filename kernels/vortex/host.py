@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -68,19 +70,22 @@ def _scan(
     """The file's root with each group's columns alone."""
     import vortex
 
-    def start(columns: Sequence[FileColumn]) -> tuple[pa.DataType, Iterator[list[pa.Array]]]:
+    def convert(scan: Any, rows: tuple[int, int], arrow_type: pa.DataType) -> list[pa.Array]:
+        arrow = scan.execute(row_range=rows).to_arrow_array(arrow_type=arrow_type)
+        return list(getattr(arrow, "chunks", [arrow]))
+
+    def start(columns: Sequence[FileColumn]) -> tuple[pa.DataType, list[Future[list[pa.Array]]]]:
         names, arrow_type = None, file.dtype.arrow
         if file.dtype.kind is Kind.STRUCT:
             names = [column.name for column in columns]
             arrow_type = pa.struct([column.dtype.field(column.name) for column in columns])
-        scan = opened.to_repeated_scan(names)
+        scan, first = opened.to_repeated_scan(names), len(started)
+        started.extend(threads.submit(convert, scan, rows, arrow_type) for rows in pieces)
+        return arrow_type, started[first:]
 
-        def convert(rows: tuple[int, int]) -> list[pa.Array]:
-            arrow = scan.execute(row_range=rows).to_arrow_array(arrow_type=arrow_type)
-            return list(getattr(arrow, "chunks", [arrow]))
-
-        return arrow_type, threads.map(convert, pieces)
-
+    started: list[Future[list[pa.Array]]] = []
+    # One scan converts to Arrow on one thread only.
+    threads = _threads(os.getpid(), usable_cores())
     with library_errors(_failure):
         # An absolute path cannot be mistaken for a URL. The library's record batch readers are
         # avoided because a panic inside them aborts the process.
@@ -88,16 +93,23 @@ def _scan(
             opened = vortex.open_readable(_Readable(file.source), without_segment_cache=True)
         else:
             opened = vortex.open(os.path.abspath(file.path), without_segment_cache=True)
-        # One scan converts to Arrow on one thread only.
-        with ThreadPoolExecutor(usable_cores(), "tailrace-vortex") as threads:
+        try:
             roots = [
-                pa.chunked_array(itertools.chain.from_iterable(chunks), arrow_type)
-                for arrow_type, chunks in list(map(start, groups))
+                pa.chunked_array([chunk for part in parts for chunk in part.result()], arrow_type)
+                for arrow_type, parts in list(map(start, groups))
             ]
+        finally:
+            wait([part for part in started if not part.cancel()])  # the file is about to be closed
     due = sum(stop - start for start, stop in pieces)
     for root in roots:
         require(len(root) == due, f"vortex-data gave {len(root):,} rows where {due:,} were due")
     return roots
+
+
+@functools.lru_cache(1)
+def _threads(process: int, count: int) -> ThreadPoolExecutor:
+    """New threads would add a fifth to every read. A fork has none, and so makes its own."""
+    return ThreadPoolExecutor(count, "tailrace-vortex")
 
 
 def _failure(cause: str) -> Exception:

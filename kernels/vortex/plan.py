@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
@@ -27,14 +28,14 @@ from tailrace.kernels.vortex.container.layouts import (
 )
 from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.container.trailers import Tails, Trailers
-from tailrace.kernels.vortex.encodings import ENCODINGS
+from tailrace.kernels.vortex.encodings import ENCODINGS, integers
 from tailrace.kernels.vortex.encodings.constant import Constant
 from tailrace.kernels.vortex.encodings.encoded import Encoded, Group, Split
 from tailrace.kernels.vortex.encodings.nested import from_host
 from tailrace.kernels.vortex.encodings.node import Job, Node, Plan, one_chunk
-from tailrace.kernels.vortex.encodings.plain import Pooled
+from tailrace.kernels.vortex.encodings.plain import Bits, Plain, Pooled
 from tailrace.kernels.vortex.encodings.selecting import Dict, Masked
-from tailrace.kernels.vortex.limits import MAX_SHAPES, TOO_MANY_SHAPES, Unsupported, require
+from tailrace.kernels.vortex.limits import MAX_SHAPES, TOO_MANY_SHAPES, Unsupported, holds, require
 
 # Decodes the rows of a gap in a column, or in a part of one, on the CPU.
 HostDecoder: TypeAlias = Callable[[Located, Gap], list[pa.Array]]
@@ -58,14 +59,14 @@ class Planner:
     def __init__(
         self,
         file: VortexFile,
-        segments: Ints,
+        tails: Tails,
         addresses: Ints,
         zstd_problem: Callable[[], str] = str,
     ) -> None:
-        """For columns in those segments. `addresses` says where each will be on the device."""
+        """For columns whose segments' `tails` are read. `addresses` are theirs on the device."""
         self.shapes: list[Shape] = []
         self._file = file
-        self._addresses, self._tails = addresses, Tails(file, segments)
+        self._addresses, self._tails = addresses, tails
         self._encoding = functools.cache(functools.partial(_encoding, file, zstd_problem))
 
     def plan(self, located: Located, decode_on_host: HostDecoder = no_values) -> Plan:
@@ -99,7 +100,7 @@ class Planner:
                     gaps += _gaps(table, node)
                     continue
                 if pool and content.is_codes:
-                    node = Dict.of(node, Pooled(pool, table[VALUES_START], table[VALUES_LENGTH]))
+                    node = Dict.of(node, _values(pool, table))
                     plan.dictionary = pool
                 plan.jobs.append(Job(node, table[SKIP], table[TAKE], table[OUT_ROW]))
         return plan, gaps
@@ -152,6 +153,19 @@ def _encoding(
     return name, problem or ENCODINGS.get(name, "Tailrace has no kernel for this encoding")
 
 
+def _values(pool: Plan, codes: Ints) -> Node:
+    """For each chunk of codes. One dictionary that is cheap to look into is not decoded first."""
+    if len(pool.jobs) == 1 and holds(codes[VALUES_LENGTH] == pool.length):
+        node = pool.jobs[0].node
+        if node.length.tolist() == [pool.length] and _is_direct(node):
+            return node.repeated(codes.shape[1])
+    return Pooled(pool, codes[VALUES_START], codes[VALUES_LENGTH])
+
+
+def _is_direct(root: Node) -> bool:
+    return all(type(node) in (Plain, Bits, Masked, integers.Sequence) for node in root.walk())
+
+
 def _follow(encoded: Encoded, dtype: DType, path: tuple[int, ...], length: Ints) -> Node:
     """Parse the part of a segment's array that is the column."""
     if not path:
@@ -168,7 +182,10 @@ def _follow(encoded: Encoded, dtype: DType, path: tuple[int, ...], length: Ints)
 
 
 def _grouped(members: Ints, keys: Ints) -> list[Ints]:
-    return [members[keys == key] for key in sorted(set(keys.tolist()))[: 2 * MAX_SHAPES + 1]]
+    groups = defaultdict(list)
+    for member, key in zip(members.tolist(), keys.tolist(), strict=True):
+        groups[key].append(member)
+    return [np.array(groups[key]) for key in sorted(groups)]
 
 
 def _gaps(chunks: Ints, cause: Unsupported | None) -> list[Gap]:

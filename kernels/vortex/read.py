@@ -21,6 +21,7 @@ from tailrace.kernels.vortex import host
 from tailrace.kernels.vortex.container.dtypes import Kind
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import locate
+from tailrace.kernels.vortex.container.trailers import Tails
 from tailrace.kernels.vortex.decode.fusion import DISPATCH_MODES
 from tailrace.kernels.vortex.device_read import DeviceRead, Request
 from tailrace.kernels.vortex.limits import naming
@@ -121,7 +122,7 @@ def _read_on_host(request: Request) -> tuple[list[Column], ReadReport]:
     arrays = host.read_columns(file, columns, ranges, most)
     for index, column in enumerate(located):
         if dictionaries and column.dtype.kind is Kind.BYTES:
-            planner = Planner(file, stored[index], file.segment_offsets)
+            planner = Planner(file, Tails(file, stored[index]).read(), file.segment_offsets)
             if is_dictionary_coded(planner.plan(column)):
                 arrays[index] = pa.chunked_array([one_array(arrays[index]).dictionary_encode()])
     report = ReadReport(bytes_read=file.stored_bytes(stored))

@@ -22,7 +22,7 @@ from tailrace.kernels.moments.model import launch as model_launch
 from tailrace.kernels.runtime import sources
 from tailrace.kernels.runtime.cache import cached_binary
 from tailrace.kernels.runtime.cores import usable_cores
-from tailrace.kernels.vortex.decode import codegen
+from tailrace.kernels.vortex.decode import codegen, fusion
 from tailrace.kernels.vortex.encodings import zstd
 from tailrace.kernels.vortex.encodings.node import Node
 from tailrace.kernels.vortex.encodings.strings import Slices
@@ -75,6 +75,9 @@ def decode_sources(tmp_path_factory):
         patch.setattr(codegen, "describe", recording)
         for path in sorted(folder.glob("*.vortex")):
             explain(path)
+        patch.setattr(fusion, "MANY_ROWS", 1)
+        runs = hm.run_end([2], hm.primitive([1], "u1"))
+        explain(hm.write_column(folder / "f.vortex", pa.uint8(), runs, 2))
     chosen, covered = [], set()
     for signature, used in signatures.items():
         if used - covered:

@@ -41,6 +41,7 @@ def state_of(client):
             sorted(dask_scheduler.tasks),
             sorted(dask_scheduler.plugins),
             len(dask_scheduler.clients),
+            len(dask_scheduler._broker._topics["tailrace-summaries"].subscribers),
         )
 
     def of_worker(dask_worker):

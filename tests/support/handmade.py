@@ -194,6 +194,10 @@ def _dtype(builder, kind, nullable=True):
         number, slots = 10, {0: item, 1: ("Uint32", kind.list_size), 2: flag}
     elif pa.types.is_decimal(kind):
         number, slots = 4, {0: ("Uint8", kind.precision), 1: ("Int8", kind.scale), 2: flag}
+    elif pa.types.is_timestamp(kind):
+        unit = builder.CreateByteVector(bytes([["ns", "us", "ms", "s"].index(kind.unit), 0, 0]))
+        name, storage = builder.CreateString("vortex.timestamp"), _dtype(builder, pa.int64())
+        number, slots = 9, {0: name, 1: storage, 2: unit}
     elif kind in (pa.bool_(), pa.string(), pa.binary()):
         number, slots = {pa.bool_(): 2, pa.string(): 5, pa.binary(): 6}[kind], {0: flag}
     else:

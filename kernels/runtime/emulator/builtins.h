@@ -166,6 +166,8 @@ template <typename T>
 inline T __ldg(const T* at) { return *at; }
 template <typename T>
 inline void __stwb(T* at, T value) { *at = value; }
+template <typename T>
+inline void __stcs(T* at, T value) { *at = value; }
 template <typename A, typename B>
 inline auto min(A a, B b) -> decltype(a + b) { return b < a || a != a ? b : a; }
 template <typename A, typename B>
@@ -220,6 +222,7 @@ EMULATOR_MATH(fma, EMULATOR_XYZ, x, y, z)
 EMULATOR_BINARY(hypot)
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+inline float __fdividef(float a, float b) { return a / b; }
 extern "C" int printf(const char* format, ...);
 extern "C" double ldexp(double x, int exponent);
 extern "C" int ilogb(double x);

@@ -18,6 +18,13 @@ Bytes: TypeAlias = NDArray[np.uint8]
 TOO_LARGE = f"its metadata exceeds {MAX_METADATA_BYTES:,} bytes"
 
 
+def room_for(ends: Ints) -> Bytes:
+    """For pieces of metadata that end there."""
+    nbytes = ends.item(-1) if len(ends) else 0
+    require(nbytes <= MAX_METADATA_BYTES, TOO_LARGE)
+    return np.empty(nbytes, np.uint8)
+
+
 class Source:
     def __init__(self, path: str) -> None:
         # Without O_NONBLOCK, opening a named pipe would wait for a writer.
@@ -42,9 +49,7 @@ class Source:
     def gather(self, offsets: Ints, lengths: Ints) -> tuple[Bytes, Ints]:
         """Many small ranges of metadata end to end, and where each ends."""
         ends = lengths.cumsum()
-        nbytes = ends.item(-1) if len(ends) else 0
-        require(nbytes <= MAX_METADATA_BYTES, TOO_LARGE)
-        data = np.empty(nbytes, np.uint8)
+        data = room_for(ends)
         self.read_into(offsets, lengths, data)
         return data, ends
 

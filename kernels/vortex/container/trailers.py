@@ -8,7 +8,7 @@ import numpy as np
 
 from tailrace.kernels.vortex.container import trees
 from tailrace.kernels.vortex.container.file import VortexFile
-from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.vortex.container.source import Ints, room_for
 from tailrace.kernels.vortex.limits import MAX_METADATA_BYTES, require
 
 # Most trees are shorter, and so are read together with their sizes.
@@ -16,19 +16,30 @@ _GUESSED_BYTES = 768
 
 
 class Tails:
-    """The last bytes of some segments: of each as many as are `wanted`, or as most trees need."""
+    """The last bytes of some segments: of each as many as are `wanted`, or as most trees need.
+
+    Its `data` are filled by `read`, or by whoever reads its `ranges`.
+    """
 
     def __init__(self, file: VortexFile, segments: Ints, wanted: Ints | None = None) -> None:
         lengths = file.segment_lengths[segments]
         if wanted is None:
             guess = min(_GUESSED_BYTES, MAX_METADATA_BYTES // max(len(segments), 1))
             wanted = np.minimum(lengths, max(guess, trees.SIZE_BYTES))
-        starts = file.segment_offsets[segments] + lengths - wanted
-        self.data, ends = file.source.gather(starts, wanted)
-        self.longest = int(wanted.max(initial=0))
+        self._source, self._wanted, self._places = file.source, wanted, wanted.cumsum()
+        self._starts = file.segment_offsets[segments] + lengths - wanted
+        self.data, self.longest = room_for(self._places), int(wanted.max(initial=0))
         # For each segment of the file.
         self.ends, self.sizes = np.zeros((2, len(file.segment_lengths)), np.int64)
-        self.ends[segments], self.sizes[segments] = ends, wanted
+        self.ends[segments], self.sizes[segments] = self._places, wanted
+
+    @property
+    def ranges(self) -> Ints:
+        return np.array([self._starts, self._places - self._wanted, self._places]).T
+
+    def read(self) -> Tails:
+        self._source.read_into(self._starts, self._wanted, self.data)
+        return self
 
 
 class Structure(NamedTuple):
@@ -45,7 +56,7 @@ class Trailers:
         self.file, self._segments = file, segments
         self._chunks = np.empty((trees.CHUNK_ROWS, len(segments)), np.int64)
         if not self._parse(tails, len(segments) * tails.longest):
-            whole = Tails(file, segments, self._chunks[trees.TREE_SIZE] + trees.SIZE_BYTES)
+            whole = Tails(file, segments, self._chunks[trees.TREE_SIZE] + trees.SIZE_BYTES).read()
             is_whole = self._parse(whole, len(whole.data))
             require(is_whole, "an array tree changed its size; did the file change?")
 

@@ -45,7 +45,7 @@ class Counter:
         if not started:
             return
         self._queue.flush()
-        self._queue.launches += len(started)
+        self._queue.launches += -(-len(started) // offsets.ARRAYS_PER_SCAN)
         totals = offsets.scan_sums(self._device, [count.sums for count in started])
         # Damaged lengths must not decide the size of an allocation.
         self._queue.raise_faults()

@@ -137,11 +137,10 @@ class Decoder:
         return node
 
     def _kernel_tree(self, root: Node) -> Node:
-        nodes = root.walk()
-        too_large = fusion.is_too_large(nodes)
+        too_large = fusion.is_too_large(root)
         if too_large and self._dispatch == "fused":
-            raise CannotFuse(next(node.encoding for node in nodes if node.encoding))
-        return fusion.cut(nodes, too_large or self._dispatch == "standalone", self._decode_first)
+            raise CannotFuse(next(node.encoding for node in root.walk() if node.encoding))
+        return fusion.cut(root, too_large or self._dispatch == "standalone", self._decode_first)
 
     def _decode_first(self, node: Node) -> Node:
         with self.queue.earlier():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -45,12 +46,13 @@ def laid_out(launches: Sequence[Sequence[Entries]]) -> tuple[Ints, list[list[int
     A chunk without blocks gets no entry.
     """
     jobs = [job for launch in launches for job in launch]
-    headers = np.array([word for job in jobs for word in job.header], np.int64)
-    columns = np.concatenate([column for job in jobs for column in job.columns], dtype=np.int64)
+    headers, columns = (list(itertools.chain(*part)) for part in zip(*jobs, strict=True))
     room = sum([header[_CHUNKS] * (DESTINATION_WORDS + header[_FIELDS]) for header, _ in jobs])
     words, places = np.empty(room, np.int64), np.zeros((len(launches), 3), np.int64)
     places[:, 0] = list(map(len, launches))
-    used = _lay_out(headers, columns, words, places)
+    used = _lay_out(
+        np.array(headers, np.int64), np.concatenate(columns, dtype=np.int64), words, places
+    )
     if used < 0:
         raise AssertionError("a node's fields do not each have one word for every chunk")
     return words[:used], places.tolist()
@@ -58,8 +60,8 @@ def laid_out(launches: Sequence[Sequence[Entries]]) -> tuple[Ints, list[list[int
 
 def stretches(job: Job) -> Ints:
     """How many of each chunk's stretches hold wanted rows."""
-    counts: Ints = (job.skip % STRETCH + job.take + (STRETCH - 1)) // STRETCH * (job.take > 0)
-    return counts
+    pairs = zip(job.skip.tolist(), job.take.tolist(), strict=True)
+    return np.array([take and (skip % STRETCH + take - 1) // STRETCH + 1 for skip, take in pairs])
 
 
 @compiled()

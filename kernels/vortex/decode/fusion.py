@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from tailrace.kernels.vortex.encodings.node import Deferred, Node
+from tailrace.kernels.vortex.encodings.selecting import StagedRuns
 
 DISPATCH_MODES = ("auto", "fused", "standalone")
 
@@ -18,19 +19,22 @@ MANY_ROWS = 1 << 22
 _ROWS_PER_VALUE = 6
 
 
-def is_too_large(nodes: Sequence[Node]) -> bool:
-    """`nodes` are a tree's `walk`."""
-    shared = sum([node.shared_bytes for node in nodes if node.prepares])
-    return len(nodes) > MAX_FUSED_NODES or shared > MAX_FUSED_SHARED_BYTES
+def is_too_large(root: Node) -> bool:
+    nodes = root.walk()
+    return len(nodes) > MAX_FUSED_NODES or _shared_bytes(nodes) > MAX_FUSED_SHARED_BYTES
 
 
-def cut(nodes: Sequence[Node], per_encoding: bool, decode_first: Callable[[Node], Node]) -> Node:
+def cut(root: Node, per_encoding: bool, decode_first: Callable[[Node], Node]) -> Node:
     """The tree for one kernel. Subtrees that must be decoded before it are replaced."""
-    root = nodes[0]
-    has_many_rows = sum(root.length.tolist()) >= MANY_ROWS
-    if per_encoding or has_many_rows or any(map(_may_be_apart, set(map(type, nodes)))):
-        return _Cutter(per_encoding, has_many_rows, decode_first).below(root, True)
-    return root
+    nodes, has_many_rows = root.walk(), sum(root.length.tolist()) >= MANY_ROWS
+    if not (per_encoding or has_many_rows or any(map(_may_be_apart, set(map(type, nodes))))):
+        return root
+    room = MAX_FUSED_SHARED_BYTES - _shared_bytes(nodes) if has_many_rows else 0
+    return _Cutter(per_encoding, has_many_rows, decode_first, room).below(root, True)
+
+
+def _shared_bytes(nodes: Sequence[Node]) -> int:
+    return sum([node.shared_bytes for node in nodes if node.prepares])
 
 
 @functools.cache
@@ -38,15 +42,20 @@ def _may_be_apart(kind: type[Node]) -> bool:
     return issubclass(kind, Deferred) or kind.stands_alone or kind.prepares == "enter_tile"
 
 
-class _Cutter(NamedTuple):
+@dataclass
+class _Cutter:
     # Not a closure: a recursive one is a cycle, which would hold device memory until collected.
     per_encoding: bool
     has_many_rows: bool
     decode_first: Callable[[Node], Node]
+    room: int  # in shared memory
 
     def below(self, node: Node, is_aligned: bool) -> Node:
         if isinstance(node, Deferred):
             return self.decode_first(node)
+        staged = StagedRuns.instead_of(node) if is_aligned and self.room > 0 else None
+        if staged and staged.shared_bytes <= self.room:
+            node, self.room = staged, self.room - staged.shared_bytes
         changed = {}
         for name, child in node.children.items():
             aligned = is_aligned and name in node.row_aligned

@@ -31,10 +31,17 @@ struct Entry {
 // Calls `body(shape, destination, faults)` for this block's entry.
 template <typename Shape, typename Body>
 __device__ inline void with_entry(const Entry<Shape>* entries, u32 count, Body body) {
-  u32 index = 0;
-  for (u32 end = count; end - index > 1;) {
+  const auto has_begun = [&](u32 index) { return u32(load(&entries[index].to.first_block)) <= blockIdx.x; };
+  u32 index = 0, end = count;
+  // Chunks are mostly of one size, so the entry is near its place in proportion.
+  const u32 guess = least(u32(__fdividef(blockIdx.x + 0.5f, gridDim.x) * count), count - 1);
+  const u32 low = guess - least(guess, 1u), high = least(guess + 2, count - 1);
+  const bool is_above_low = has_begun(low), is_above_high = has_begun(high);
+  if (is_above_low) index = is_above_high ? high : low;
+  if (!is_above_high) end = is_above_low ? high : low;
+  while (end - index > 1) {
     const u32 middle = (index + end) / 2;
-    if (u32(load(&entries[middle].to.first_block)) <= blockIdx.x) index = middle;
+    if (has_begun(middle)) index = middle;
     else end = middle;
   }
   const Entry<Shape> entry = entries[index];
@@ -88,15 +95,15 @@ __device__ inline void for_each_slot(const Tree& tree, Tile tile, Faults& faults
   }
 }
 
-// The intrinsic tells the compiler that the memory is global.
+// As a stream, so that the cache keeps what is still to be read.
 template <typename T>
 __device__ inline void store(T* at, T value) {
   if constexpr (sizeof(T) <= 8) {
-    __stwb(at, value);
+    __stcs(at, value);
   } else {
     const u64* words = value.words;
     for (u32 k = 0; k < sizeof(T) / 16; ++k, words += 2) {
-      __stwb(reinterpret_cast<uint4*>(at) + k, make_uint4(words[0], words[0] >> 32, words[1], words[1] >> 32));
+      __stcs(reinterpret_cast<uint4*>(at) + k, make_uint4(words[0], words[0] >> 32, words[1], words[1] >> 32));
     }
   }
 }

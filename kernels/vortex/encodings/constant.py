@@ -16,6 +16,8 @@ from tailrace.kernels.vortex.encodings.selecting import Dict, Patched
 
 
 class Constant(Node):
+    is_total = True
+
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         if dtype.kind is Kind.NULL:

@@ -34,7 +34,6 @@ from tailrace.kernels.vortex.limits import (
 )
 
 TOO_SHORT = "has a buffer that is too short for its values"
-_MOST_VALUES = np.array(MAX_CHUNK_VALUES)
 
 
 class Split(Exception):
@@ -72,7 +71,7 @@ class Encoded:
         return self.name.partition(".")[2] + (f"({children})" if children else "")
 
     def parse(self, dtype: DType, length: Ints, is_checked: bool = False) -> Node:
-        if not (is_checked or holds(length <= _MOST_VALUES)):
+        if not (is_checked or max(length.tolist()) <= MAX_CHUNK_VALUES):
             self._refuse(f"has more than {MAX_CHUNK_VALUES:,} values")
         self._length = length
         if isinstance(self._class, str):
@@ -86,7 +85,10 @@ class Encoded:
             self._refuse(problem)
 
     def expect(self, dtype: DType, *kinds: Kind) -> None:
-        if dtype.kind not in kinds:
+        self.require_type(dtype, dtype.kind in kinds)
+
+    def require_type(self, dtype: DType, fits: bool) -> None:
+        if not fits:
             self._refuse(f"cannot hold {dtype.arrow}")
 
     @property

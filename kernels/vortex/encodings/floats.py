@@ -30,7 +30,7 @@ _DOWN = {width: _power_bits(width, "-") for width in _MAX_EXPONENT}
 
 
 def _expect_wide_float(encoded: Encoded, dtype: DType) -> None:
-    encoded.require(dtype.kind is Kind.FLOAT and dtype.width > 2, f"cannot hold {dtype.arrow}")
+    encoded.require_type(dtype, dtype.kind is Kind.FLOAT and dtype.width > 2)
 
 
 class Alp(Node):

@@ -25,6 +25,7 @@ def _holds_blocks(sizes: Ints, offset: Ints, length: Ints, width: Ints) -> bool:
 
 class BitPacked(Node):
     is_slow_at_random = True
+    is_total = True
     prefetches = True
 
     @classmethod
@@ -46,6 +47,7 @@ class BitPacked(Node):
 
 class FrameOfReference(Node):
     row_aligned = ("offsets",)
+    is_total = True
 
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
@@ -57,6 +59,7 @@ class FrameOfReference(Node):
 
 class ZigZag(Node):
     row_aligned = ("folded",)
+    is_total = True
 
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
@@ -66,6 +69,8 @@ class ZigZag(Node):
 
 
 class Sequence(Node):
+    is_total = True
+
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.INTEGER)

@@ -36,6 +36,8 @@ class Node:
     # The child in which rows look their values up.
     looks_up: ClassVar[str | None] = None
     is_slow_at_random: ClassVar[bool] = False
+    # Whatever the data are, its `get` reports no fault of its own.
+    is_total: ClassVar[bool] = False
     # No other node can read it.
     stands_alone: ClassVar[bool] = False
     # It has `check` to validate the whole chunk.
@@ -59,7 +61,7 @@ class Node:
         self.length = length
         self.fields = tuple(fields)
         self.flags = tuple(flags)
-        self.children = children
+        self._adopt(children)
 
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
@@ -75,16 +77,29 @@ class Node:
         return 0
 
     def walk(self) -> list[Node]:
-        nodes: list[Node] = [self]
-        for node in nodes:
-            nodes += node.children.values()
-        return nodes
+        """Each node, and then those below it."""
+        return [self, *self._descendants]
 
     def replacing(self, children: Mapping[str, Node]) -> Self:
         node = object.__new__(type(self))
         vars(node).update(vars(self))
-        node.children = {**self.children, **children}
+        node._adopt({**self.children, **children})
         return node
+
+    def repeated(self, chunks: int) -> Self:
+        """A tree of one chunk, as so many."""
+        node = self.replacing({key: child.repeated(chunks) for key, child in self.children.items()})
+        node.length = self.length.repeat(chunks)
+        node.fields = tuple(field.repeat(chunks) for field in self.fields)
+        return node
+
+    def _adopt(self, children: dict[str, Node]) -> None:
+        self.children: Mapping[str, Node] = children
+        below: list[Node] = []
+        for child in children.values():
+            below.append(child)
+            below += child._descendants
+        self._descendants: list[Node] = below
 
 
 class Deferred(Node):

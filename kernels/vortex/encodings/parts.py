@@ -51,7 +51,7 @@ class DateTimeParts(Node):
 
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
-        encoded.require(pa.types.is_timestamp(dtype.arrow), f"cannot hold {dtype.arrow}")
+        encoded.require_type(dtype, pa.types.is_timestamp(dtype.arrow))
         encoded.expect_children(3)
         days, seconds, ticks = (
             Resize.to(dtype, encoded.integers(k, k + 1, length)) for k in range(3)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 
 class Plain(Node):
+    is_total = True
     prefetches = True
 
     @classmethod

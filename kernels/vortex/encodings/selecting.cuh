@@ -103,6 +103,13 @@ struct Positions {
     marks(threadIdx.x).bits = 0;
     // The stretch's first position is among `near` from `earlier` on. A round leaves a BLOCK-th.
     u32 earlier = 0, near = length;
+    if (near > 3 * BLOCK) {  // they are often spread evenly, so first try an eighth of them
+      const u32 step = near / (8 * BLOCK) + 1, guess = __fdividef(first_row, u32(rows)) * near;
+      const u32 from = least(guess - least(guess, BLOCK / 2 * step), near - BLOCK * step);
+      const u32 passed = __syncthreads_count(index_at(values, from + (threadIdx.x + 1) * step - 1, faults) < low);
+      if (passed) earlier = from + passed * step;
+      near = (passed < BLOCK ? from + (passed + 1) * step - 1 : near) - earlier;
+    }
     while (near > 3 * BLOCK) {
       const u32 step = (near + BLOCK - 1) / BLOCK, reach = (threadIdx.x + 1) * step;
       const bool is_earlier = reach <= near && index_at(values, earlier + reach - 1, faults) < low;
@@ -145,6 +152,8 @@ struct Positions {
       return {word.before + __popc(through), bool(through >> (WARP - 1))};
     } else {
       Rank found{0, false};
+      // Often the one patch of some run ends is the last of them.
+      if (!length || u64(i + offset) < index_at(values, 0, faults)) return found;
       for (u32 end = length; found.count < end;) {
         const u32 middle = (found.count + end) / 2;
         const u64 position = index_at(values, middle, faults);
@@ -170,6 +179,32 @@ struct RunEnd {
     faults |= BAD_RUN_END;
     return {};
   }
+};
+
+// As RunEnd, but a block first decodes its stretch's values, of which there are at most STRETCH.
+template <typename T, int SLOT, typename Ends, typename Values>
+struct StagedRuns {
+  i64 length;
+  Ends ends;
+  Values values;
+  static_assert(SLOT != NO_SLOT);
+
+  __device__ static T& staged(u32 run) {
+    __shared__ T shared[STRETCH];
+    return shared[run % STRETCH];
+  }
+
+  __device__ void enter_stretch(u32 first_row, u32 count, Faults& faults) const {
+    const u32 first = ends.rank(first_row, faults).count;
+    const u32 last = ends.rank(first_row + count - 1, faults).count;
+#pragma unroll 2
+    for (u32 run = first + threadIdx.x; run <= last; run += BLOCK) {
+      staged(run) = values.get(least(run, u32(values.length) - 1), faults).value;
+    }
+    __syncthreads();
+  }
+
+  __device__ Item<T> get(u32 i, Faults& faults) const { return {staged(ends.rank(i, faults).count), true}; }
 };
 
 // With OWN_VALIDITY a patch decides whether its row is null; otherwise the base does.

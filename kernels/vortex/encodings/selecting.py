@@ -28,6 +28,8 @@ def masked(values: Node, validity: Node | None) -> Node:
 class Sliced(Node):
     """Rows of its child, from an offset on."""
 
+    is_total = True
+
 
 def sliced(values: Node, offset: Ints, length: Ints) -> Node:
     """Writers leave no offsets, and kernels are faster for knowing it."""
@@ -61,6 +63,7 @@ class Dict(Node):
 class Positions(Node):
     prepares = "enter_stretch"
     checks = True
+    is_total = True
     is_slow_at_random = True
 
     @classmethod
@@ -86,7 +89,30 @@ class RunEnd(Node):
         return cls(dtype, length, (), [_has_values(values)], ends=ends, values=values)
 
 
+class StagedRuns(Node):
+    """Runs of narrow values, which a block decodes into shared memory before its rows."""
+
+    row_aligned = ("ends",)
+    prepares = "enter_stretch"
+
+    @classmethod
+    def instead_of(cls, node: Node) -> Node | None:
+        if not (isinstance(node, RunEnd) and 0 < node.dtype.width <= 2 and all(node.flags)):
+            return None
+        values = node.children["values"].walk()
+        if not all(part.is_total and not part.makes_nulls for part in values):
+            return None
+        staged = cls(node.dtype, node.length, (), (), **node.children)
+        staged.encoding = node.encoding
+        return staged
+
+    @property
+    def shared_bytes(self) -> int:
+        return STRETCH * self.dtype.width
+
+
 class Patched(Node):
+    is_total = True
     row_aligned = ("base", "rows")
     selects_from = ("base", "values")
 

@@ -13,7 +13,7 @@ from support.compare import assert_same, read_with_vortex
 
 import tailrace
 from tailrace.kernels.columns import offsets
-from tailrace.kernels.runtime import native_io
+from tailrace.kernels.runtime import native_io, staging
 from tailrace.kernels.vortex import device_read, waves
 from tailrace.kernels.vortex.container import trailers
 from tailrace.kernels.vortex.segments import SegmentUpload
@@ -46,6 +46,7 @@ def uploads(monkeypatch):
     for name in ("WAVE_BYTES", "WHOLE_COLUMN_BYTES", "PART_BYTES"):
         monkeypatch.setattr(waves, name, 1)
     monkeypatch.setattr(waves, "BYTES_AT_ONCE", 1 << 20)
+    monkeypatch.setattr(device_read, "TAILS_READ_AHEAD", range(1, 999))
     alive, totals = weakref.WeakKeyDictionary(), []
 
     class Watched(SegmentUpload):
@@ -73,8 +74,10 @@ def test_each_wave_is_released_before_too_many_follow(names, path, kernel_backen
     assert max(uploads) <= 1 << 20 < table.report.bytes_read / 4
 
 
-def test_waves_that_share_an_allocation_and_long_trailers(path, kernel_backend, monkeypatch):
+def test_waves_that_share_an_allocation_and_trailers_read_ahead(path, kernel_backend, monkeypatch):
     monkeypatch.setattr(waves, "WAVE_BYTES", 1)
+    monkeypatch.setattr(device_read, "TAILS_READ_AHEAD", range(1, 999))
+    monkeypatch.setattr(staging, "_GATHERED_BYTES", 1000)
     for guess in (768, 100):  # the second is too short for any tree
         monkeypatch.setattr(trailers, "_GUESSED_BYTES", guess)
         table = tailrace.read(path, rows=slice(99_000, 140_000), backend=kernel_backend)

@@ -1,0 +1,49 @@
+"""What a run need not ask its cluster."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pytest
+from distributed import Client
+from support.jobs import wait_until
+
+import tailrace
+from tailrace.kernels.runtime.backends import find_gpus
+from tailrace.pipeline import connection, post
+
+
+def persisted(client, rows):
+    table = pa.table({"n": range(rows)})
+    return tailrace.scan(table, client=client, backend="cpu", partition_rows=10).persist()
+
+
+def test_clients_of_one_cluster_get_their_own_summaries(cluster_clients):
+    first = cluster_clients(False)
+    with Client(first.scheduler.address, set_as_default=False) as second:
+        with ThreadPoolExecutor(4) as threads:
+            held = list(threads.map(persisted, [first, second] * 2, [11, 23, 35, 47]))
+        assert [dataset.report["rows"] for dataset in held] == [11, 23, 35, 47]
+        del held
+    wait_until(lambda: not post._slots)
+
+
+def test_only_new_workers_are_checked_again(cluster_clients, monkeypatch):
+    client, asked, ask = cluster_clients(False), [], connection._started_workers
+    persisted(client, 1)
+    monkeypatch.setattr(connection, "_started_workers", lambda *a: asked.append(1) or ask(*a))
+    persisted(client, 1)
+    assert not asked
+    old = min(client.nthreads())
+    client.restart_workers([old])
+    wait_until(
+        lambda: len(known := client.cluster.scheduler_info["workers"]) == 2 and old not in known
+    )
+    persisted(client, 1)
+    assert len(asked) == 1
+
+
+@pytest.mark.skipif(find_gpus().visible, reason="there is a GPU")
+def test_another_backend_is_checked_too(cluster_clients):
+    persisted(cluster_clients(False), 1)
+    with pytest.raises(tailrace.TailraceError, match="workers cannot run the job"):
+        connection.connect(cluster_clients(False), "cuda")
