@@ -6,10 +6,11 @@ runs alone, and only then can it be found guilty.
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, InvalidStateError
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -134,8 +135,10 @@ class Dispatcher:
 
     def _start(self, task: Task, is_alone: bool = False) -> None:
         attempt = self._submit(task)._replace(is_alone=is_alone)
-        start = self._watch.ending if attempt.slot else self._watch.fetch
-        self._running[start(attempt.future)] = attempt
+        watch, slot = self._watch, attempt.slot
+        ended = watch.ending(attempt.future) if slot else watch.fetch(attempt.future)
+        # A joined read fits its worker easily, so we need not wait for Dask to store it.
+        self._running[_first_of(ended, slot.filled) if slot and task.is_joined else ended] = attempt
 
     def _settle(self, attempt: Attempt, found: Any) -> Done | Failed | Killed | Lost | None:
         task = attempt.task
@@ -170,3 +173,15 @@ class Dispatcher:
         else:
             self._suspects.append(task)
         return None
+
+
+def _first_of(*futures: Future[Any]) -> Future[Any]:
+    first: Future[Any] = Future()
+
+    def settle(done: Future[Any]) -> None:
+        with contextlib.suppress(InvalidStateError):
+            first.set_result(CancelledError() if done.cancelled() else done.result())
+
+    for future in futures:
+        future.add_done_callback(settle)
+    return first

@@ -38,12 +38,15 @@ class Loan(NamedTuple):
 
 
 def gather(watch: Watch, backend: str, futures: Sequence[Any], schema: pa.Schema) -> Table:
-    """The futures are of finished tables."""
+    """The futures are of tasks that have run."""
     if backend != "cuda":
         return concat_tables([conformed(table, schema) for table in watch.gather(list(futures))])
     from tailrace.kernels.runtime.cuda import ipc
 
     client = watch.client
+    for future in futures:
+        if future.status != "finished":  # a summary can be ahead of its table
+            watch.first([watch.ending(future)])
     gpu, token, keys = device("cuda"), uuid.uuid4().hex, [future.key for future in futures]
     try:
         offers = client.run(_lend, keys, token, _host(), os.getpid(), on_error="ignore").values()

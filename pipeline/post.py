@@ -11,6 +11,7 @@ import threading
 import weakref
 import zlib
 from collections.abc import Hashable
+from concurrent.futures import Future
 from typing import Any
 
 from distributed import Client, get_worker
@@ -25,7 +26,9 @@ _TOPIC = "tailrace-summaries"
 class Slot:
     """It is filled for as long as someone holds it."""
 
-    packed: bytes | None = None
+    def __init__(self) -> None:
+        self.packed: bytes | None = None
+        self.filled: Future[None] = Future()
 
     def summary(self) -> Summary:
         if self.packed is None:
@@ -67,3 +70,5 @@ def _receive(event: tuple[float, Any]) -> None:
     _, (key, packed) = event
     if slot := _slots.get(key):
         slot.packed = packed
+        if not slot.filled.done():  # Dask may run a task twice
+            slot.filled.set_result(None)

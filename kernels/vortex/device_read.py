@@ -35,7 +35,7 @@ from tailrace.kernels.vortex.container.layouts import VALIDITY, Gap, Located
 from tailrace.kernels.vortex.container.remote import RemoteSource
 from tailrace.kernels.vortex.container.trailers import Tails
 from tailrace.kernels.vortex.decode import nested
-from tailrace.kernels.vortex.decode.decoder import CannotFuse, Decoder
+from tailrace.kernels.vortex.decode.decoder import CannotFuse, Decoder, room_for_dictionary
 from tailrace.kernels.vortex.decode.queue import LaunchQueue
 from tailrace.kernels.vortex.encodings.node import Plan
 from tailrace.kernels.vortex.limits import naming, require
@@ -147,13 +147,14 @@ class DeviceRead:
         started.popleft()
 
     def _count_strings(self, decoder: Decoder, pairs: Sequence[tuple[int, Plan]]) -> None:
-        """With one wait for all their dictionaries, and one for the columns."""
+        """With at most one wait for all their dictionaries, and one for the columns."""
         texts = [
             (index, plan)
             for index, plan in pairs
             if plan.dtype.kind is Kind.BYTES and not self._stays_coded(plan)
         ]
         pools = [(index, plan.dictionary) for index, plan in texts if plan.dictionary]
+        pools = [(index, pool) for index, pool in pools if not room_for_dictionary(pool)]
         for index, plan in (*pools, *texts):
             self._for_column(index, Decoder.count_ahead, decoder, plan)
         decoder.counter.wait()

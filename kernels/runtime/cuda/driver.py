@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,7 @@ class Context:
     def __init__(self, ordinal: int) -> None:
         checked(driver.cuInit(0), "starting CUDA")
         self.device = checked(driver.cuDeviceGet(ordinal), "finding the device")
+        self.idle_events: dict[int, list[Any]] = defaultdict(list)  # by their flags
 
     @functools.cached_property
     def handle(self) -> Any:

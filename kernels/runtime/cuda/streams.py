@@ -21,17 +21,23 @@ _SLEEPING = int(driver.CUevent_flags.CU_EVENT_BLOCKING_SYNC)
 
 
 class CudaEvent(Event):
+    """Handles are reused: during an upload, each call waits its turn for the driver."""
+
+    MOST_IDLE = 1024
     handle: Any = None
 
     def __init__(self, context: Context, timing: bool, sleeps: bool) -> None:
         self._context, self.is_timed, self._destroy = context, timing, driver.cuEventDestroy
-        self.handle = context.call(
-            driver.cuEventCreate, _UNTIMED * (not timing) | _SLEEPING * sleeps
-        )
+        flags = _UNTIMED * (not timing) | _SLEEPING * sleeps
+        self._idle = context.idle_events[flags]
+        try:
+            self.handle = self._idle.pop()
+        except IndexError:
+            self.handle = context.call(driver.cuEventCreate, flags)
 
     def __del__(self) -> None:
         if self.handle is not None:
-            self._destroy(self.handle)
+            (self._idle.append if len(self._idle) < self.MOST_IDLE else self._destroy)(self.handle)
 
     @property
     def ptr(self) -> int:

@@ -17,7 +17,12 @@ from tailrace.kernels.vortex.encodings.node import STRETCH, Node
 from tailrace.kernels.vortex.encodings.tokens import MAX_TOKEN_BYTES
 
 Writer: TypeAlias = Literal[
-    "write_values", "write_offsets", "write_bytes", "write_positions", "write_tokens"
+    "write_values",
+    "write_offsets",
+    "write_few_offsets",
+    "write_bytes",
+    "write_positions",
+    "write_tokens",
 ]
 # A node's class, the C++ type of its values, its flags, and then its children's names.
 Form: TypeAlias = tuple[Any, ...]
@@ -49,6 +54,7 @@ OPTIONS = (
 _HEADERS: dict[Writer, str] = {
     "write_values": "tiles",
     "write_offsets": "offsets",
+    "write_few_offsets": "offsets",
     "write_bytes": "spans",
     "write_positions": "spans",
     "write_tokens": "join",

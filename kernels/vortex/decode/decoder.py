@@ -21,6 +21,7 @@ from tailrace.kernels.vortex.decode.codegen import JOIN_STAGED_BYTES
 from tailrace.kernels.vortex.decode.counting import Count, Counter
 from tailrace.kernels.vortex.decode.queue import LaunchQueue, Output
 from tailrace.kernels.vortex.encodings.node import (
+    STRETCH,
     Deferred,
     Job,
     Node,
@@ -46,6 +47,15 @@ class _Strings(NamedTuple):
     jobs: list[Job]
     validity: DeviceArray | None
     bytes: Count
+
+
+def room_for_dictionary(values: Plan) -> int:
+    """The most that it can hold, if it is a few strings of tokens; or else 0."""
+    node = values.jobs[0].node if len(values.jobs) == 1 else None
+    if not (isinstance(node, TokenText) and node.length.tolist() == [values.length]):
+        return 0
+    codes: int = node.tokens.length.item()
+    return MAX_TOKEN_BYTES * codes if values.length <= STRETCH and codes < _CODES_PER_BLOCK else 0
 
 
 class Decoder:
@@ -101,7 +111,8 @@ class Decoder:
 
     def pooled(self, pool: Plan, start: Ints, length: Ints) -> Node:
         if pool not in self._pools:
-            self._pools[pool] = self.column(pool)
+            room = room_for_dictionary(pool)
+            self._pools[pool] = self._few_strings(pool, room) if room else self.column(pool)
         return self.view(self._pools[pool], pool.dtype, start, length)
 
     def view(self, column: DeviceColumn, dtype: DType, start: Ints, length: Ints) -> Node:
@@ -167,6 +178,17 @@ class Decoder:
                 self.queue.add(job, "write_bytes", output)
         arrow = plan.dtype.arrow if found.width == 4 else with_large_offsets(plan.dtype.arrow)
         return DeviceColumn(self.device, arrow, plan.length, [validity, found.buffer, data])
+
+    def _few_strings(self, plan: Plan, room: int) -> DeviceColumn:
+        """With no wait for their size, and so with bytes to spare."""
+        bounds, data = self.device.empty(4 * (plan.length + 1)), self.device.empty(room)
+        with self.queue.earlier():
+            (job,), validity = self.jobs_and_validity(plan)
+            lengths = Job(lengths_of(job.node), *job[1:])
+            self.queue.add(lengths, "write_few_offsets", Output(room, validity, bounds, 4))
+        assert isinstance(job.node, TokenText)
+        self._join(job, job.node.tokens, Output(data, None, bounds, 4))
+        return DeviceColumn(self.device, plan.dtype.arrow, plan.length, [validity, bounds, data])
 
     def _join(self, job: Job, tokens: Tokens, output: Output) -> None:
         """A block takes a number of codes, not of rows, since rows can be of any length."""

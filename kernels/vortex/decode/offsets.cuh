@@ -59,3 +59,26 @@ __device__ inline void write_offsets(const Shape& shape, const Destination& to, 
   block_exclusive_sum<BLOCK>(running, total);
   if (threadIdx.x == 0) *sum = total;
 }
+
+// Both passes, for one stretch whose contents have their room already. `values` is its size.
+template <typename Shape>
+__device__ inline void write_few_offsets(const Shape& shape, const Destination& to, Faults& faults) {
+  __shared__ u64 sum;
+  Destination pass = to;
+  pass.values = &sum;
+#pragma unroll 1
+  for (u32 number = 0; number < 2; ++number) {
+    pass.offsets = number ? to.offsets : nullptr;
+    pass.validity = number ? nullptr : to.validity;
+    write_offsets(shape, pass, faults);
+    __syncthreads();
+    const bool fits = sum <= u64(to.values);
+    __syncthreads();
+    if (threadIdx.x == 0) sum = 0;
+    __syncthreads();
+    if (fits) continue;
+    faults |= BAD_LENGTH;
+    for (u32 row = threadIdx.x; row <= to.take; row += BLOCK) static_cast<u32*>(to.offsets)[row] = 0;
+    return;
+  }
+}

@@ -22,7 +22,7 @@ from tailrace.kernels.vortex.limits import naming
 
 
 class Output(NamedTuple):
-    values: DeviceArray
+    values: DeviceArray | int
     validity: DeviceArray | None = None
     offsets: DeviceArray | None = None
     offset_width: int = 0
@@ -83,7 +83,7 @@ class LaunchQueue:
         signature, fields = codegen.describe(job.node, writer)
         address, (values, validity, offsets, width) = self._device.address, output
         shared_words = (
-            address(values),
+            values if isinstance(values, int) else address(values),
             0 if validity is None else address(validity),
             0 if offsets is None else address(offsets),
             width,

@@ -9,6 +9,7 @@ from support import handmade as hm
 from support.compare import assert_same
 
 import tailrace
+from tailrace.kernels.vortex.encodings.node import STRETCH
 
 NAMES = [f"c{k}" for k in range(11)]
 
@@ -53,6 +54,38 @@ def test_damage_is_blamed_on_its_own_column(damaged, cause, tmp_path, kernel_bac
     layouts[9] = damaged
     with pytest.raises(tailrace.TailraceError, match=f"column 'c9'.*{cause}"):
         tailrace.read(write_strings(tmp_path / "x.vortex", layouts), backend=kernel_backend)
+
+
+def tokens(lengths, codes):
+    """FSST with the one symbol "abc", whose code is 0."""
+    offsets = hm.primitive(np.cumsum([0, *codes]), "u4")
+    buffers = [b"abc".ljust(8, b"\0"), b"\3", bytes(sum(codes))]
+    metadata = hm.message({1: hm.ptype("u4"), 2: hm.ptype("u4")})
+    return hm.Array("vortex.fsst", metadata, buffers, [hm.primitive(lengths, "u4"), offsets])
+
+
+@pytest.mark.parametrize(("count", "launches"), [(2, 6), (STRETCH, 6), (STRETCH + 1, 8)])
+def test_a_small_dictionary_of_tokens_is_not_counted(count, launches, tmp_path, kernel_backend):
+    repeats, wanted = np.arange(count) % 5, np.arange(count)[::-1]
+    codes = hm.flat(hm.primitive(wanted, "u2"), count)
+    children = [hm.flat(tokens(3 * repeats, repeats), count), codes]
+    layout = hm.Layout("vortex.dict", count, children, metadata=hm.message({1: hm.ptype("u2")}))
+    path = hm.write_column(tmp_path / "x.vortex", pa.string(), layout)
+    table = tailrace.read(path, backend=kernel_backend)
+    assert table["x"].to_arrow().to_pylist() == ["abc" * k for k in repeats[wanted]]
+    assert table.report.launches == launches
+    assert_same(
+        tailrace.read(path, backend=kernel_backend, dispatch="standalone"), table.to_arrow()
+    )
+
+
+@pytest.mark.parametrize("lengths", [[3, 4], [2**30, 3], [2**32 - 1, 7]])
+def test_its_lengths_cannot_lead_outside_its_room(lengths, tmp_path, kernel_backend):
+    path = hm.write_column(
+        tmp_path / "x.vortex", pa.string(), coded(tokens(lengths, [1, 1]), 2, [1])
+    )
+    with pytest.raises(tailrace.TailraceError, match="string lengths disagree"):
+        tailrace.read(path, backend=kernel_backend)
 
 
 def test_a_plain_dictionary_is_read_where_it_lies(tmp_path, kernel_backend):
