@@ -51,9 +51,13 @@ def persisting(device, name, path):
             times.append(milliseconds(device, work, 1, 0))
         return statistics.median(times)
 
-    # Before there is a cluster, whose scheduler would slow this process.
-    alone = milliseconds(device, lambda: tailrace.read(path, backend="cuda"), 21)
-    device.release_memory()
+    def read():
+        found = milliseconds(device, lambda: tailrace.read(path, backend="cuda"), 11)
+        device.release_memory()
+        return found
+
+    # Before and after the cluster, whose scheduler would slow this process.
+    before = read()
     with local_client(True, 1) as client:
 
         def persist():
@@ -62,7 +66,7 @@ def persisting(device, name, path):
         check(persist().gather(), path)
         through = median(persist)
         task = median(lambda: client.submit(time.time, pure=False).result())
-    device.release_memory()
+    alone = (before + read()) / 2
     work = f"{name}, kept on the device"
     yield Figure(work, "scan().persist()", through, "ms", f"{through / alone:.2f} of read")
     yield Figure(work, "read", alone, "ms")

@@ -45,10 +45,8 @@ def compare(device, name, path, parquet):
     yield Figure(name, "launches", table.report.launches, "")
     del table
 
-    # In turns, since the host's speed drifts.
     works = (lambda: tailrace.read(path, backend="cuda")), (lambda: upload_only(device, path))
-    turns = [[milliseconds(device, work, 3) for work in works] for _ in range(7)]
-    ours, floor = map(statistics.median, zip(*turns, strict=True))
+    ours, floor = in_turns(device, works, 7, 3)
     note = f"{ours / floor:.2f} of the floor, {ours / gigabytes:,.0f} ms/GB"
     yield Figure(name, OURS, ours, "ms", note)
     yield Figure(name, FLOOR, floor, "ms", f"{1000 * gigabytes / floor:.1f} GB/s")
@@ -57,9 +55,12 @@ def compare(device, name, path, parquet):
         found = milliseconds(device, lambda: plain(path), 5, 2)
     yield Figure(name, "undecoded, by Python's threads", found, "ms")
 
+    on_host = (lambda: with_vortex(path)), (lambda: tailrace.read(path, backend="cpu"))
+    theirs, cpu = in_turns(device, on_host, 3 if gigabytes > 0.2 else 7, 1)
+    yield Figure(name, PEERS[0], theirs, "ms", f"{theirs / ours:,.1f} times Tailrace's")
+    yield Figure(name, "Tailrace's cpu backend", cpu, "ms", f"{cpu / theirs:.2f} of vortex-data's")
+
     contenders = {
-        PEERS[0]: (lambda: with_vortex(path), 3, 1),
-        "Tailrace's cpu backend": (lambda: tailrace.read(path, backend="cpu"), 3, 1),
         PEERS[1]: (lambda: uploaded(with_vortex(path)), *((1, 0) if gigabytes > 0.1 else (5, 1))),
         PEERS[2]: (lambda: pq.read_table(parquet), 3, 0),
     }
@@ -72,6 +73,12 @@ def compare(device, name, path, parquet):
     planning = statistics.median(planning_milliseconds(path) for _ in range(7))
     yield Figure(name, "planning, CPU time", planning, "ms", f"{planning / gigabytes:,.0f} ms/GB")
     yield Figure(name, "device memory beyond the output", extra_memory(path) / 2**20, "MiB")
+
+
+def in_turns(device, works, turns, repeats):
+    """Each one's median, since the host's speed drifts. Every turn starts with a warm-up."""
+    times = [[milliseconds(device, work, repeats) for work in works] for _ in range(turns)]
+    return map(statistics.median, zip(*times, strict=True))
 
 
 def upload_only(device, path):
