@@ -41,6 +41,7 @@ from tailrace.pipeline.endings import Ending, Outcome
 from tailrace.pipeline.inputs.source import Partition
 from tailrace.pipeline.progress import Progress
 from tailrace.pipeline.usage import Tally, Usage
+from tailrace.pipeline.watch import as_ours
 from tailrace.pipeline.work import Work
 
 if TYPE_CHECKING:
@@ -149,7 +150,7 @@ class Graph:
         elif isinstance(event, Failed) and task.is_joined:
             self._divide(task, 0)
         elif isinstance(event, Failed) and (not self._skips or isinstance(event.error, _FATAL)):
-            raise event.error
+            raise as_ours(event.error)  # a copy, or this frame would hold it in a cycle
         elif task.is_divisible:
             self._divide(task, min(task.deaths, 1))
         elif isinstance(event, Failed):
@@ -215,7 +216,7 @@ class Graph:
 
     def _skip(self, task: Task, error: TailraceError) -> None:
         if task.inputs or not self._skips:
-            raise error
+            raise as_ours(error)
         (number,) = task.numbers
         self.skipped[number] = str(error)
         first, *traceback = str(error).splitlines()
@@ -254,6 +255,8 @@ class Graph:
                 call = tasks.read_joined, order, joined
             else:
                 call = tasks.process, order, *map(self._sent, partitions)
+        if self._client.status != "running":
+            self._watch.check()
         key = self._key(words)
         slot = post.expect(self._client, key) if ending.keeps else None
         return Attempt(task, self._call(key, *call), slot)
@@ -272,8 +275,6 @@ class Graph:
         return f"{label}-{self._token}", next(self._serials)
 
     def _call(self, key: object, function: Callable[..., Any], *arguments: object) -> Any:
-        if self._client.status != "running":
-            self._watch.check()
         with annotate(**self._annotations):
             priority = int(function is tasks.merge)
             future = self._client.submit(function, *arguments, key=key, priority=priority)

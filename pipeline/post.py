@@ -38,7 +38,8 @@ class Slot:
 
 
 _slots: weakref.WeakValueDictionary[str, Slot] = weakref.WeakValueDictionary()
-_listening: weakref.WeakSet[Client] = weakref.WeakSet()
+# The clients' streams to their schedulers. After a reconnection, a client has a new one.
+_listening: weakref.WeakSet[Any] = weakref.WeakSet()
 _lock = threading.Lock()
 
 
@@ -51,9 +52,9 @@ def send(summary: Summary) -> None:
 def expect(client: Client, key: Hashable) -> Slot:
     """Before the task is submitted."""
     with _lock:
-        if client not in _listening:
+        if (stream := client.scheduler_comm) is not None and stream not in _listening:
             client.subscribe_topic(_TOPIC, _receive)
-            _listening.add(client)
+            _listening.add(stream)
         slot = _slots[str(key)] = Slot()
     return slot
 
@@ -61,9 +62,9 @@ def expect(client: Client, key: Hashable) -> Slot:
 def stop_listening(client: Client) -> None:
     """The scheduler does not forget a listener that just leaves."""
     with _lock:
-        if client in _listening and client.status == "running":
+        if client.status == "running" and client.scheduler_comm in _listening:
             client.unsubscribe_topic(_TOPIC)
-        _listening.discard(client)
+            _listening.discard(client.scheduler_comm)
 
 
 def _receive(event: tuple[float, Any]) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import os
 import re
+import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
@@ -22,6 +22,8 @@ from tailrace.kernels.vortex.limits import Refused, library_errors, require
 
 # A piece has at least so many rows, or stored bytes of one column. Most chunks have no more.
 _PIECE_ROWS, _PIECE_BYTES = 1 << 17, 4 << 20
+
+_callers = threading.local()
 
 
 class _Readable:
@@ -85,7 +87,7 @@ def _scan(
 
     started: list[Future[list[pa.Array]]] = []
     # One scan converts to Arrow on one thread only.
-    threads = _threads(os.getpid(), usable_cores())
+    threads = _threads()
     with library_errors(_failure):
         # An absolute path cannot be mistaken for a URL. The library's record batch readers are
         # avoided because a panic inside them aborts the process.
@@ -106,10 +108,13 @@ def _scan(
     return roots
 
 
-@functools.lru_cache(1)
-def _threads(process: int, count: int) -> ThreadPoolExecutor:
-    """New threads would add a fifth to every read. A fork has none, and so makes its own."""
-    return ThreadPoolExecutor(count, "tailrace-vortex")
+def _threads() -> ThreadPoolExecutor:
+    """New ones would add a fifth to a read. Each caller has its own, and so waits for no other."""
+    key = os.getpid(), usable_cores()  # a fork has no threads
+    if getattr(_callers, "key", None) != key:
+        _callers.key, _callers.threads = key, ThreadPoolExecutor(key[1], "tailrace-vortex")
+    threads: ThreadPoolExecutor = _callers.threads
+    return threads
 
 
 def _failure(cause: str) -> Exception:

@@ -1,5 +1,7 @@
-"""What a run need not ask its cluster."""
+"""What a run need not ask its cluster, and what it leaves there."""
 
+import contextlib
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -27,6 +29,20 @@ def test_clients_of_one_cluster_get_their_own_summaries(cluster_clients):
     wait_until(lambda: not post._slots)
 
 
+def test_a_client_that_reconnects_listens_again(cluster_clients):
+    def forget(dask_scheduler, name):  # as a scheduler that was started again has
+        dask_scheduler.unsubscribe_topic(post._TOPIC, name)
+
+    first = cluster_clients(False)
+    with Client(first.scheduler.address, set_as_default=False) as client:
+        persisted(client, 1)
+        stream = client.scheduler_comm
+        first.run_on_scheduler(forget, name=client.id)
+        client.loop.add_callback(stream.comm.abort)
+        wait_until(lambda: client.scheduler_comm is not stream and client.status == "running")
+        assert persisted(client, 7).report["rows"] == 7
+
+
 def test_only_new_workers_are_checked_again(cluster_clients, monkeypatch):
     client, asked, ask = cluster_clients(False), [], connection._started_workers
     persisted(client, 1)
@@ -47,3 +63,19 @@ def test_another_backend_is_checked_too(cluster_clients):
     persisted(cluster_clients(False), 1)
     with pytest.raises(tailrace.TailraceError, match="workers cannot run the job"):
         connection.connect(cluster_clients(False), "cuda")
+
+
+def test_a_failed_run_lets_go_of_its_input_at_once(cluster_clients):
+    def fail(table):
+        raise ValueError("no")
+
+    client = cluster_clients(False)
+    gc.collect()
+    before = set(client.futures)
+    gc.disable()
+    try:
+        with contextlib.suppress(tailrace.TailraceError):
+            persisted(client, 5).map(fail).persist()
+        wait_until(lambda: set(client.futures) <= before)
+    finally:
+        gc.enable()
