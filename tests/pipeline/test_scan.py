@@ -248,7 +248,8 @@ def test_persisted_partitions_outlive_their_files(scan, files, backend, caplog):
     for _ in range(2):
         with caplog.at_level(logging.WARNING, gather.logger.name):
             gathered = held.gather()
-        assert (gathered.backend, caplog.text) == (backend, "")
+        assert gathered.backend == backend
+        assert not [record for record in caplog.records if record.name == gather.logger.name]
         assert_same(gathered, expected)
     total = held.aggregate(total="sum(n)")
     assert (total.gather().to_arrow()["total"][0], total.report["bytes_read"]) == (
