@@ -13,7 +13,7 @@ run_with() {
   uv run --quiet --isolated --no-project --python 3.11 "${packages[@]}" python "$@"
 }
 
-for version in 0.36.1 0.56.0 0.73.0; do
+for version in 0.36.1 0.56.0 0.73.0 0.95.0; do
   # These releases refuse some of the tables by panicking, noisily.
   run_with "$version" "$here/corpus.py" "$folder/$version" >"$folder/$version.log" 2>&1 ||
     { tail "$folder/$version.log" >&2; exit 1; }

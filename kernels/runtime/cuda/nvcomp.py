@@ -23,10 +23,11 @@ class _Options(ctypes.Structure):
 def _library() -> ctypes.CDLL:
     from nvidia import libnvcomp
 
-    # The calls below follow this major version's headers.
-    if not libnvcomp.__version__.startswith("6."):
-        raise ImportError(f"version {libnvcomp.__version__} is installed, not 6")
-    return ctypes.CDLL(f"{libnvcomp.__path__[0]}/lib64/libnvcomp.so.6")
+    # The calls below follow these versions' headers. cuDF pins the first.
+    if not libnvcomp.__version__.startswith(("5.3.", "6.")):
+        raise ImportError(f"version {libnvcomp.__version__} is installed, not 5.3 or 6")
+    major = libnvcomp.__version__.partition(".")[0]
+    return ctypes.CDLL(f"{libnvcomp.__path__[0]}/lib64/libnvcomp.so.{major}")
 
 
 @functools.cache
@@ -51,17 +52,7 @@ def decompress_zstd(device: Device, stream: int, frames: Ints) -> int:
 def _decompress_batch(device: Device, stream: int, frames: Ints) -> None:
     size, pointer = ctypes.c_size_t, ctypes.c_void_p
     count, decoded = frames.shape[1], frames[2]
-    scratch_bytes = size()
-    _check(
-        _library().nvcompBatchedZstdDecompressGetTempSize(
-            size(count),
-            size(int(decoded.max())),
-            _Options(),
-            ctypes.byref(scratch_bytes),
-            size(int(decoded.sum())),
-            pointer(stream),
-        )
-    )
+    scratch_bytes = _scratch_bytes(decoded, stream)
     table, scratch = device.upload(frames), device.empty(scratch_bytes.value)
     written, statuses = device.zeros(count, np.int64), device.zeros(count, np.int32)
     sources, sizes, capacities, targets = (pointer(device.address(row)) for row in table)
@@ -75,6 +66,18 @@ def _decompress_batch(device: Device, stream: int, frames: Ints) -> None:
         )
     if device.download(statuses).any() or (device.download(written) != decoded).any():
         raise ZstdError("nvCOMP could not decode a Zstandard frame")
+
+
+def _scratch_bytes(decoded: Ints, stream: int) -> ctypes.c_size_t:
+    library, found = _library(), ctypes.c_size_t()
+    count, longest, total = map(ctypes.c_size_t, (len(decoded), decoded.max(), decoded.sum()))
+    arguments = count, longest, _Options(), ctypes.byref(found), total
+    # Version 6 renamed this call, and gave it a stream.
+    if hasattr(library, "nvcompBatchedZstdDecompressGetTempSize"):
+        _check(library.nvcompBatchedZstdDecompressGetTempSize(*arguments, ctypes.c_void_p(stream)))
+    else:
+        _check(library.nvcompBatchedZstdDecompressGetTempSizeAsync(*arguments))
+    return found
 
 
 def _check(status: int) -> None:
