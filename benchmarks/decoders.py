@@ -8,15 +8,15 @@ from figures import Figure
 from tables import check
 
 import tailrace
-from tailrace.kernels.vortex.container.dtypes import Kind
+from tailrace.kernels.decode.decoder import Decoder
+from tailrace.kernels.decode.dtypes import Kind
+from tailrace.kernels.decode.node import ColumnPlan
+from tailrace.kernels.decode.queue import LaunchQueue
+from tailrace.kernels.storage.upload import Upload
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import SEGMENT, locate
 from tailrace.kernels.vortex.container.trailers import Tails
-from tailrace.kernels.vortex.decode.decoder import Decoder
-from tailrace.kernels.vortex.decode.queue import LaunchQueue
-from tailrace.kernels.vortex.encodings.node import Plan
 from tailrace.kernels.vortex.plan import Planner
-from tailrace.kernels.vortex.segments import SegmentUpload
 
 COPIED_BYTES = 1 << 30
 SWEPT_BYTES = 256 << 20
@@ -82,19 +82,22 @@ class Column:
     def __init__(self, device, file, column, clock):
         self._device, self._file, self._column, self._clock = device, file, column, clock
         located = locate(file, column, [range(file.num_rows)])
-        self._upload = SegmentUpload(device, file, located.segments())
+        segments, addresses = located.segments(), np.zeros_like(file.segment_offsets)
+        ranges = file.segment_offsets[segments], file.segment_lengths[segments]
+        self._upload = Upload(device, file.source, *ranges)
         self._upload.transfer.send().finish()
-        planner = Planner(file, Tails(file, located.segments()).read(), self._upload.addresses)
+        addresses[segments] = self._upload.addresses
+        planner = Planner(file, Tails(file, segments).read(), addresses)
         self._plan = planner.plan(located)
-        self._shapes = planner.shapes[-len(self._plan.jobs) :]  # a dictionary's come first
+        self._shapes = planner.shapes[-len(self._plan.batches) :]  # a dictionary's come first
 
     def figures(self, bandwidth):
         if self._column.dtype.kind is Kind.BYTES:
             yield self._text()
             return
-        for job, shape in zip(self._plan.jobs, self._shapes, strict=True):
-            if job.take.sum() >= LEAST_SHARE * self._plan.length:
-                yield self._fixed(job, shape, bandwidth)
+        for batch, shape in zip(self._plan.batches, self._shapes, strict=True):
+            if batch.take.sum() >= LEAST_SHARE * self._plan.length:
+                yield self._fixed(batch, shape, bandwidth)
 
     def _text(self):
         """All launches count: those for the offsets, and those for a dictionary."""
@@ -103,13 +106,13 @@ class Column:
         tree = self._tree(max(self._shapes, key=lambda shape: shape.chunks.size))
         return Figure(self._column.name, tree, rate, "GB/s of text", f"{1000 * seconds:.2f} ms")
 
-    def _fixed(self, job, shape, bandwidth):
-        plan = Plan(self._plan.dtype, self._plan.length, [job])
+    def _fixed(self, batch, shape, bandwidth):
+        plan = ColumnPlan(self._plan.dtype, self._plan.length, [batch])
         fused, apart = (
             self._clock.seconds(lambda dispatch=dispatch: self._decode(plan, dispatch))
             for dispatch in ("fused", "standalone")
         )
-        written = self._decode(plan).nbytes * job.take.sum() / plan.length
+        written = self._decode(plan).nbytes * batch.take.sum() / plan.length
         read = np.sum(self._file.segment_lengths[shape.chunks[SEGMENT]])
         share = (read + written) / fused / bandwidth
         note = f"{1e6 * fused:,.0f} µs; {apart / fused:.1f} times standalone"

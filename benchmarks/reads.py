@@ -14,9 +14,10 @@ from figures import Figure, milliseconds
 from tables import check, with_vortex
 
 import tailrace
+from tailrace.kernels.decode.device_read import DecodeRequest, DryRead
 from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.kernels.vortex.chunks import VortexChunks
 from tailrace.kernels.vortex.container.file import VortexFile
-from tailrace.kernels.vortex.device_read import DryRead, Request
 
 OURS, FLOOR, FILE = "Tailrace to the GPU", "the floor", "the file"
 PEERS = "vortex-data to the host", "vortex-data, then uploaded", "PyArrow's Parquet to the host"
@@ -123,7 +124,7 @@ def planning_milliseconds(path):
     """All of a read, from the tail to the launch tables, on a device that does nothing."""
     start = time.thread_time()
     with VortexFile(path) as file:
-        DryRead(Request(file, file.select(), [range(file.num_rows)])).run()
+        DryRead(DecodeRequest(VortexChunks(file, file.select()), [range(file.num_rows)])).run()
     return 1000 * (time.thread_time() - start)
 
 

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.moments.model.splines import spline_parts
 from tailrace.kernels.moments.rule import MAX_DEGREE
-from tailrace.kernels.runtime.urls import is_url, without_secrets
+from tailrace.kernels.storage.urls import is_url, without_secrets
 from tailrace.pipeline.config_values import (
     Character,
     Names,

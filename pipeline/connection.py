@@ -21,7 +21,7 @@ import tailrace
 from tailrace.kernels.errors import ClusterError, DeviceError, TailraceError, UsageError
 from tailrace.kernels.runtime.backends import choose_backend, device_for
 from tailrace.kernels.runtime.cores import usable_cores
-from tailrace.kernels.runtime.urls import without_secrets
+from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline import cluster, config, post
 from tailrace.pipeline.config import DEFAULT_TIMEOUT
 from tailrace.pipeline.progress import announce

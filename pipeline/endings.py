@@ -16,7 +16,7 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.device import Device
-from tailrace.kernels.runtime.urls import storage_errors
+from tailrace.kernels.storage.urls import storage_errors
 from tailrace.pipeline.outputs.durable import checksum, flush, writing
 from tailrace.pipeline.outputs.folder import OutputFolder
 from tailrace.pipeline.usage import Tally, Usage

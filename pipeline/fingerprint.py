@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tailrace.kernels.runtime.urls import is_url, without_secrets
+from tailrace.kernels.storage.urls import is_url, without_secrets
 from tailrace.pipeline import config
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.plan import Plan

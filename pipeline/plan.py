@@ -10,7 +10,7 @@ import pyarrow as pa
 from tailrace.kernels.compute.expressions.binder import condition_program
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.errors import UsageError
-from tailrace.kernels.runtime.urls import without_secrets
+from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline.inputs.file import estimated_row_bytes
 from tailrace.pipeline.inputs.files import FileSource, forgiving
 from tailrace.pipeline.inputs.source import Source

@@ -24,7 +24,7 @@ from tailrace.kernels.moments.api import moment_fields, with_moments
 from tailrace.kernels.moments.inputs import CELL_COLUMNS, require_numbers
 from tailrace.kernels.moments.model.api import CALIBRATION_FIELDS, with_calibration
 from tailrace.kernels.moments.model.splines import Spline, as_spline
-from tailrace.kernels.runtime import sources, spelling
+from tailrace.kernels.runtime.compile import sources, spelling
 from tailrace.pipeline import config
 from tailrace.pipeline.inputs.source import selected
 from tailrace.pipeline.user_function import UserFunction

@@ -17,7 +17,7 @@ from tailrace.kernels.errors import DataError
 from tailrace.kernels.runtime import stopwatch, tracing
 from tailrace.kernels.runtime.backends import device_for
 from tailrace.kernels.runtime.cores import limit_cores
-from tailrace.kernels.runtime.transient import patiently
+from tailrace.kernels.storage.transient import with_retries
 from tailrace.pipeline import post
 from tailrace.pipeline.endings import Ending, Outcome, Summary, load_saved
 from tailrace.pipeline.recovery import explained, in_parts, supervised
@@ -74,7 +74,7 @@ def merge(order: Order, *partials: Table | Path) -> Summary | Kept:
         for partial in partials:
             if isinstance(partial, Path):
                 load = functools.partial(load_saved, device_for(order.work.backend), partial)
-                partial = _patiently(load, usage)
+                partial = _with_retries(load, usage)
             yield Made(partial, Tally())
 
     return _run(order, tables)
@@ -88,7 +88,7 @@ def _partition(order: Order, piece: Piece, source: Any, usage: Usage) -> Made:
     work = order.work
 
     def compute(rows: range) -> Made:
-        table, tally = work.apply(lambda: _patiently(lambda: work.load(source, rows), usage))
+        table, tally = work.apply(lambda: _with_retries(lambda: work.load(source, rows), usage))
         if rows != piece.rows and not (order.ending.keeps or work.aggregate):
             with stopwatch.stage("download"):  # it makes room for the next part
                 table = Table.from_arrow(None, table.to_arrow(), table.report)
@@ -98,11 +98,11 @@ def _partition(order: Order, piece: Piece, source: Any, usage: Usage) -> Made:
         return work.combine(in_parts(device_for(work.backend), piece.rows, compute, usage))
 
 
-def _patiently(load: Callable[[], Table], usage: Usage) -> Table:
+def _with_retries(load: Callable[[], Table], usage: Usage) -> Table:
     def count() -> None:
         usage.read_retries += 1
 
-    return patiently(load, count)
+    return with_retries(load, count)
 
 
 def _run(order: Order, tables: Callable[[Usage], Iterable[Made]]) -> Summary | Kept:

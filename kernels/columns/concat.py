@@ -118,7 +118,7 @@ class Joiner:
 
 
 def _concat(columns: Sequence[DeviceColumn]) -> DeviceColumn:
-    parts = list(map(_spelt_out, columns))
+    parts = list(map(_without_runs_or_views, columns))
     counts = list(map(count_items, parts))
     joiner = Joiner(parts[0], sum(map(len, parts)), sum(counts, Counter()))
     for part, items in zip(parts, counts, strict=True):
@@ -126,9 +126,9 @@ def _concat(columns: Sequence[DeviceColumn]) -> DeviceColumn:
     return joiner.column()
 
 
-def _spelt_out(column: DeviceColumn) -> DeviceColumn:
-    column = take.spelt_out(column)
-    children = tuple(map(_spelt_out, column.children))
+def _without_runs_or_views(column: DeviceColumn) -> DeviceColumn:
+    column = take.decoded_dictionary(column)
+    children = tuple(map(_without_runs_or_views, column.children))
     if children == column.children:
         return column
     column.wait()

@@ -79,7 +79,7 @@ def _retyped(column: DeviceColumn, kind: pa.DataType) -> DeviceColumn:
 def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     if column.type == kind:
         return column
-    chunks = [_spelt_out(chunk) for chunk in column.chunks]
+    chunks = [_without_runs_or_views(chunk) for chunk in column.chunks]
     try:
         return pa.chunked_array([_cast_chunk(chunk, kind) for chunk in chunks], kind)
     except pa.ArrowInvalid:
@@ -92,20 +92,22 @@ def _cast_chunk(chunk: pa.Array, kind: pa.DataType) -> pa.Array:
     return pa.nulls(len(chunk), kind) if pa.types.is_null(chunk.type) else chunk.cast(kind)
 
 
-def _spelt_out(array: pa.Array) -> pa.Array:
+def _without_runs_or_views(array: pa.Array) -> pa.Array:
     """PyArrow cannot cast runs, nor list views whose lists are out of order."""
     kind = array.type
     if pa.types.is_run_end_encoded(kind):
-        return _spelt_out(pc.run_end_decode(array))
+        return _without_runs_or_views(pc.run_end_decode(array))
     if pa.types.is_dictionary(kind):
         return array.dictionary.cast(plain_type(kind)).take(array.indices)
     if "list_view<" not in str(kind) and "run_end_encoded<" not in str(kind):
         return array
     nulls = array.is_null()
     if pa.types.is_struct(kind):
-        children = [_spelt_out(array.field(k)) for k in range(kind.num_fields)]
+        children = [_without_runs_or_views(array.field(k)) for k in range(kind.num_fields)]
         return pa.StructArray.from_arrays(children, kind.names, mask=nulls)
     if pa.types.is_map(kind):
         return pa.array(array.to_pylist(), plain_type(kind))
     ends = np.cumsum(np.asarray(pc.list_value_length(array).fill_null(0)), dtype=np.int64)
-    return pa.LargeListArray.from_arrays(np.r_[0, ends], _spelt_out(array.flatten()), mask=nulls)
+    return pa.LargeListArray.from_arrays(
+        np.r_[0, ends], _without_runs_or_views(array.flatten()), mask=nulls
+    )

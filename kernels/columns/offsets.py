@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.kernels.runtime import sources
+from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.device import Device, DeviceArray, struct
 
 ARRAYS_PER_SCAN = 8

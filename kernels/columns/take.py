@@ -16,7 +16,7 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import is_bytes, offset_width, storage_type, with_children
 from tailrace.kernels.columns.types import with_large_offsets as large
 from tailrace.kernels.errors import DataError
-from tailrace.kernels.runtime import sources
+from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.device import Device, DeviceArray, struct
 
 SOURCE = "columns/take.cu"
@@ -116,7 +116,7 @@ def take(column: DeviceColumn, rows: Rows) -> DeviceColumn:
     return DeviceColumn(device, column.type, count, [validity, data], dictionary=column.dictionary)
 
 
-def spelt_out(column: DeviceColumn) -> DeviceColumn:
+def decoded_dictionary(column: DeviceColumn) -> DeviceColumn:
     """A dictionary column's values, or any other column as it is."""
     if column.dictionary is None:
         return column

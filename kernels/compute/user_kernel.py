@@ -21,7 +21,8 @@ from tailrace.kernels.columns.column import Column, DeviceColumn, HostColumn
 from tailrace.kernels.columns.table import Table, column_index
 from tailrace.kernels.columns.tensors import element_layout, fill_value
 from tailrace.kernels.errors import DataError, UsageError
-from tailrace.kernels.runtime import backends, sources, spelling
+from tailrace.kernels.runtime import backends
+from tailrace.kernels.runtime.compile import sources, spelling
 from tailrace.kernels.runtime.device import Device, DeviceArray
 from tailrace.kernels.runtime.launch import Kernel
 

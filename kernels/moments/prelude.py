@@ -8,7 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from tailrace.kernels.moments import rule
-from tailrace.kernels.runtime import sources, spelling
+from tailrace.kernels.runtime.compile import sources, spelling
 
 BLOCK = 128
 OPTIONS = ("--fmad=false", f"-DBLOCK={BLOCK}u")

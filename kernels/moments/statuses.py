@@ -6,7 +6,7 @@ import numpy as np
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.moments.rule import Status
-from tailrace.kernels.runtime import sources
+from tailrace.kernels.runtime.compile import sources
 
 STATUSES = len(Status)  # calibration has as many
 _ROWS_PER_THREAD = 16

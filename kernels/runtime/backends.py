@@ -47,7 +47,7 @@ def find_gpus() -> Gpus:
     except (ImportError, RuntimeError) as error:
         return Gpus(0, f"CUDA found no usable GPU ({' '.join(str(error).split())})")
     try:
-        from tailrace.kernels.runtime import nvrtc
+        from tailrace.kernels.runtime.compile import nvrtc
 
         nvrtc.version()
     except (ImportError, RuntimeError) as error:

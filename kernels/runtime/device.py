@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime import tracing
-from tailrace.kernels.runtime.cache import Compiler
+from tailrace.kernels.runtime.compile.cache import Compiler
 from tailrace.kernels.runtime.launch import TensorMap
 from tailrace.kernels.runtime.limits import Limits
 from tailrace.kernels.runtime.loader import Instances, Loader

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from tailrace.kernels.runtime.cache import Compiler
+from tailrace.kernels.runtime.compile.cache import Compiler
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 from tailrace.kernels.runtime.emulator.device import EmulatedDevice
 from tailrace.kernels.runtime.emulator.streams import ImmediateStream

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from tailrace.kernels.errors import UsageError
-from tailrace.kernels.runtime import sources, spelling, stopwatch
-from tailrace.kernels.runtime.cache import Compiler, cached_binary
+from tailrace.kernels.runtime import stopwatch
+from tailrace.kernels.runtime.compile import sources, spelling
+from tailrace.kernels.runtime.compile.cache import Compiler, cached_binary
 from tailrace.kernels.runtime.modules import INSTANCE_OPTION, Image, Module
 
 Instances: TypeAlias = Sequence[Sequence[Any]]  # each a template's name, then its arguments

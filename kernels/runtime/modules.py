@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tailrace.kernels.errors import UsageError
-from tailrace.kernels.runtime import sources, spelling
+from tailrace.kernels.runtime.compile import sources, spelling
 from tailrace.kernels.runtime.launch import Kernel
 
 # A compiler that is given this option instantiates a template, and lists its symbol after the code.

@@ -1,6 +1,6 @@
-"""Vortex files to device columns.
+"""Vortex files to columns.
 
-`container/` reads the tail, the layouts and the chunks' trailers. `encodings/` turns each group of
-like-shaped chunks into a tree of nodes. `plan.py` joins the two, and `decode/` generates and
-launches the kernels for a plan. `waves.py` orders the uploads, and `device_read.py` drives it all.
+`container/` reads the tail, the layouts and the chunks' trailers. `encodings/` parses each group of
+like-shaped chunks into a tree of nodes, and `plan.py` joins the two. `chunks.py` offers all that to
+`kernels/decode/`, which does the rest. `host.py` decodes with vortex-data instead.
 """

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.kernels.vortex.container.file import VortexFile
+from tailrace.kernels.columns.table import ReadReport
+from tailrace.kernels.decode import fusion
+from tailrace.kernels.decode.chunked_file import ColumnSlice
+from tailrace.kernels.decode.device_read import DecodeRequest, DryRead
+from tailrace.kernels.decode.node import Node
+from tailrace.kernels.decode.nodes.literals import Literal
+from tailrace.kernels.decode.nodes.nested import Nested
+from tailrace.kernels.storage.refusals import Unsupported
+from tailrace.kernels.vortex.chunks import VortexChunks
+from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.layouts import SEGMENT, TAKE
-from tailrace.kernels.vortex.decode import fusion
-from tailrace.kernels.vortex.device_read import DryRead, Request
-from tailrace.kernels.vortex.encodings.literals import Literal
-from tailrace.kernels.vortex.encodings.nested import Nested
-from tailrace.kernels.vortex.encodings.node import Node
-from tailrace.kernels.vortex.limits import Unsupported
 from tailrace.kernels.vortex.plan import Shape
 
 _STRATEGIES = ("fused", "partly fused", "per encoding")
@@ -49,15 +52,33 @@ def explain(path: str | os.PathLike[str], dispatch: str = "auto") -> Explanation
     with VortexFile(path) as file:
         columns, summaries = file.select(), []
         for column in columns:
-            read = DryRead(Request(file, [column], [range(file.num_rows)], dispatch))
-            _, report = read.run()
-            shapes = [_summarise(file, shape, dispatch) for shape in read.shapes]
+            found, report = _dry_read(file, [column], dispatch)
+            shapes = [_summarise(file, shape, dispatch) for shape in found]
             fallbacks = [f"{item.encoding}: {item.reason}" for item in report.fallbacks]
             summaries.append(
                 ColumnSummary(column.name, column.dtype.arrow, shapes, report.launches, fallbacks)
             )
-        _, report = DryRead(Request(file, columns, [range(file.num_rows)], dispatch)).run()
+        _, report = _dry_read(file, columns, dispatch)
         return Explanation(file.num_rows, file.source.size, summaries, report.launches)
+
+
+class _ListedChunks(VortexChunks):
+    def __init__(self, file: VortexFile, columns: Sequence[FileColumn]) -> None:
+        super().__init__(file, columns)
+        # By slice, since a large column's slices can be planned twice.
+        self.shapes: dict[object, Sequence[Shape]] = {}
+
+    def note_shapes(self, piece: ColumnSlice, shapes: Sequence[Shape]) -> None:
+        self.shapes[piece.column, *piece.ranges] = shapes
+
+
+def _dry_read(
+    file: VortexFile, columns: Sequence[FileColumn], dispatch: str
+) -> tuple[list[Shape], ReadReport]:
+    chunks = _ListedChunks(file, columns)
+    read = DryRead(DecodeRequest(chunks, [range(file.num_rows)], dispatch))
+    _, report = chunks.masked(*read.run())
+    return [shape for shapes in chunks.shapes.values() for shape in shapes], report
 
 
 def _summarise(file: VortexFile, shape: Shape, dispatch: str) -> ShapeSummary:

@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tailrace.kernels.decode.dtypes import Kind
 from tailrace.kernels.runtime.cores import usable_cores
-from tailrace.kernels.vortex.container.dtypes import Kind
+from tailrace.kernels.storage.refusals import Refused, require
+from tailrace.kernels.storage.remote import RemoteSource
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.layouts import VALIDITY
-from tailrace.kernels.vortex.container.remote import RemoteSource
-from tailrace.kernels.vortex.limits import Refused, library_errors, require
+from tailrace.kernels.vortex.library import library_errors
 
 # A piece has at least so many rows, or stored bytes of one column. Most chunks have no more.
 _PIECE_ROWS, _PIECE_BYTES = 1 << 17, 4 << 20

@@ -1,4 +1,4 @@
-"""From a column's chunks to a plan with one job per shape. Needs no device."""
+"""From a column's chunks to a plan with one batch per shape. Needs no device."""
 
 from __future__ import annotations
 
@@ -10,8 +10,16 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tailrace.kernels.vortex.container import dtypes
-from tailrace.kernels.vortex.container.dtypes import DType
+from tailrace.kernels.decode import dtypes
+from tailrace.kernels.decode.dtypes import DType
+from tailrace.kernels.decode.node import ChunkBatch, ColumnPlan, Node, one_chunk
+from tailrace.kernels.decode.nodes.constant import Constant
+from tailrace.kernels.decode.nodes.integers import Sequence
+from tailrace.kernels.decode.nodes.nested import from_host
+from tailrace.kernels.decode.nodes.plain import Bits, Plain, Pooled
+from tailrace.kernels.decode.nodes.selecting import Dict, Masked
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.refusals import Unsupported, holds, require
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import (
     LENGTH,
@@ -26,16 +34,10 @@ from tailrace.kernels.vortex.container.layouts import (
     Gap,
     Located,
 )
-from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.container.trailers import Tails, Trailers
-from tailrace.kernels.vortex.encodings import ENCODINGS, integers
-from tailrace.kernels.vortex.encodings.constant import Constant
-from tailrace.kernels.vortex.encodings.encoded import Encoded, Group, Split
-from tailrace.kernels.vortex.encodings.nested import from_host
-from tailrace.kernels.vortex.encodings.node import Job, Node, Plan, one_chunk
-from tailrace.kernels.vortex.encodings.plain import Bits, Plain, Pooled
-from tailrace.kernels.vortex.encodings.selecting import Dict, Masked
-from tailrace.kernels.vortex.limits import MAX_SHAPES, TOO_MANY_SHAPES, Unsupported, holds, require
+from tailrace.kernels.vortex.encodings import ENCODINGS
+from tailrace.kernels.vortex.encodings.encoded import Encoded, Group, Parser, Split
+from tailrace.kernels.vortex.limits import MAX_SHAPES, TOO_MANY_SHAPES
 
 # Decodes the rows of a gap in a column, or in a part of one, on the CPU.
 HostDecoder: TypeAlias = Callable[[Located, Gap], list[pa.Array]]
@@ -56,6 +58,8 @@ def no_values(located: Located, gap: Gap) -> list[pa.Array]:
 
 
 class Planner:
+    """Groups a column's chunks by shape, and parses each shape once. `shapes` lists them."""
+
     def __init__(
         self,
         file: VortexFile,
@@ -69,22 +73,22 @@ class Planner:
         self._addresses, self._tails = addresses, tails
         self._encoding = functools.cache(functools.partial(_encoding, file, zstd_problem))
 
-    def plan(self, located: Located, decode_on_host: HostDecoder = no_values) -> Plan:
+    def plan(self, located: Located, decode_on_host: HostDecoder = no_values) -> ColumnPlan:
         if located.parts:
             parts = [self.plan(part, decode_on_host) for part in located.parts]
-            return Plan(located.dtype, located.length, [], parts)
-        plan, gaps = self._jobs(located)
+            return ColumnPlan(located.dtype, located.length, [], parts)
+        plan, gaps = self._batches(located)
         for gap in _merged(gaps) if gaps else ():
             if gap.cause is None:
                 node = Constant.of(dtypes.BOOL, one_chunk(gap.length), 1)
             else:
                 node = from_host(located.dtype, decode_on_host(located, gap))
-            plan.jobs.append(Job.whole(node, gap.out_row))
+            plan.batches.append(ChunkBatch.whole(node, gap.out_row))
         return plan
 
-    def _jobs(self, located: Located) -> tuple[Plan, list[Gap]]:
+    def _batches(self, located: Located) -> tuple[ColumnPlan, list[Gap]]:
         """A plan for the rows that kernels can decode, and the rows that they cannot."""
-        plan, gaps = Plan(located.dtype, located.length, []), list(located.gaps)
+        plan, gaps = ColumnPlan(located.dtype, located.length, []), list(located.gaps)
         pool, holes = self._dictionary(located.dictionary) if located.dictionary else (None, [])
         for content, tables in located.chunks.items():
             chunks = np.concatenate(tables, axis=1) if len(tables) > 1 else tables[0]
@@ -102,16 +106,16 @@ class Planner:
                 if pool and content.is_codes:
                     node = Dict.of(node, _values(pool, table))
                     plan.dictionary = pool
-                plan.jobs.append(Job(node, table[SKIP], table[TAKE], table[OUT_ROW]))
+                plan.batches.append(ChunkBatch(node, table[SKIP], table[TAKE], table[OUT_ROW]))
         return plan, gaps
 
-    def _dictionary(self, values: Located) -> tuple[Plan, list[Gap]]:
+    def _dictionary(self, values: Located) -> tuple[ColumnPlan, list[Gap]]:
         """The CPU decodes rows, not dictionaries, so those that we cannot decode stay null."""
-        pool, holes = self._jobs(values)
+        pool, holes = self._batches(values)
         for hole in holes:
             nulls = from_host(values.dtype, [pa.nulls(1, values.dtype.arrow)])
             filler = Dict.of(Constant.of(dtypes.U32, one_chunk(hole.length), 0), nulls)
-            pool.jobs.append(Job.whole(filler, hole.out_row))
+            pool.batches.append(ChunkBatch.whole(filler, hole.out_row))
         return pool, holes
 
     def _parse(self, content: Content, chunks: Ints) -> Iterator[Shape]:
@@ -136,34 +140,26 @@ class Planner:
                 yield Shape(encoded, content, table, node)
 
 
-def is_dictionary_coded(plan: Plan) -> bool:
-    """Whether it is strings, at least some of which the file stores through a dictionary."""
-    roots = (job.node for job in plan.jobs)
-    values = (node.children["values"] if isinstance(node, Masked) else node for node in roots)
-    is_plain = plan.dtype.arrow in (pa.string(), pa.binary())
-    return is_plain and any(isinstance(node, Dict) for node in values)
-
-
 def _encoding(
     file: VortexFile, zstd_problem: Callable[[], str], identity: int
-) -> tuple[str, type[Node] | str]:
+) -> tuple[str, Parser | str]:
     """Asking about Zstandard loads a large library."""
     name = file.array_id(identity)
     problem = zstd_problem() if name == "vortex.zstd" else ""
     return name, problem or ENCODINGS.get(name, "Tailrace has no kernel for this encoding")
 
 
-def _values(pool: Plan, codes: Ints) -> Node:
+def _values(pool: ColumnPlan, codes: Ints) -> Node:
     """For each chunk of codes. One dictionary that is cheap to look into is not decoded first."""
-    if len(pool.jobs) == 1 and holds(codes[VALUES_LENGTH] == pool.length):
-        node = pool.jobs[0].node
+    if len(pool.batches) == 1 and holds(codes[VALUES_LENGTH] == pool.length):
+        node = pool.batches[0].node
         if node.length.tolist() == [pool.length] and _is_direct(node):
             return node.repeated(codes.shape[1])
     return Pooled(pool, codes[VALUES_START], codes[VALUES_LENGTH])
 
 
 def _is_direct(root: Node) -> bool:
-    return all(type(node) in (Plain, Bits, Masked, integers.Sequence) for node in root.walk())
+    return all(type(node) in (Plain, Bits, Masked, Sequence) for node in root.walk())
 
 
 def _follow(encoded: Encoded, dtype: DType, path: tuple[int, ...], length: Ints) -> Node:

@@ -13,23 +13,35 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.column import Column, HostColumn, one_array
 from tailrace.kernels.columns.table import Fallback, ReadReport, Table
+from tailrace.kernels.decode.device_read import DecodeRequest, DeviceRead
+from tailrace.kernels.decode.dtypes import Kind
+from tailrace.kernels.decode.fusion import DISPATCH_MODES
+from tailrace.kernels.decode.nested import is_dictionary_coded
 from tailrace.kernels.errors import UsageError, require_choice
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.backends import BACKENDS, device_for
 from tailrace.kernels.runtime.device import Device
+from tailrace.kernels.storage.refusals import naming
 from tailrace.kernels.vortex import host
-from tailrace.kernels.vortex.container.dtypes import Kind
-from tailrace.kernels.vortex.container.file import VortexFile
+from tailrace.kernels.vortex.chunks import VortexChunks
+from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.layouts import locate
 from tailrace.kernels.vortex.container.trailers import Tails
-from tailrace.kernels.vortex.decode.fusion import DISPATCH_MODES
-from tailrace.kernels.vortex.device_read import DeviceRead, Request
-from tailrace.kernels.vortex.limits import naming
-from tailrace.kernels.vortex.plan import Planner, is_dictionary_coded
+from tailrace.kernels.vortex.plan import Planner
 
 
 class FallbackWarning(RuntimeWarning):
     """The CPU decoded something that a device was asked to."""
+
+
+class Request(NamedTuple):
+    """The columns and rows to read from an open file. `tailrace.read` explains the options."""
+
+    file: VortexFile
+    columns: Sequence[FileColumn]
+    ranges: Sequence[range]
+    dispatch: str = "auto"
+    dictionaries: bool = False
 
 
 class Options(NamedTuple):
@@ -66,7 +78,7 @@ def read_file(
 
 def read_table(device: Device | None, request: Request) -> Table:
     """The rows of the ranges, end to end."""
-    columns, report = DeviceRead(device, request).run() if device else _read_on_host(request)
+    columns, report = _read_on_device(device, request) if device else _read_on_host(request)
     fields, rows = request.file.fields(request.columns), sum(map(len, request.ranges))
     return Table(device, fields, columns, rows, report)
 
@@ -108,6 +120,13 @@ def _row_range(rows: slice | None, count: int) -> range:
     except TypeError:
         pass
     raise UsageError(f"rows must be a slice without a step, such as slice(0, 1000); got {rows!r}")
+
+
+def _read_on_device(device: Device, request: Request) -> tuple[Sequence[Column], ReadReport]:
+    file, columns, ranges, dispatch, dictionaries = request
+    chunks = VortexChunks(file, columns)
+    read = DeviceRead(device, DecodeRequest(chunks, ranges, dispatch, dictionaries))
+    return chunks.masked(*read.run())
 
 
 def _read_on_host(request: Request) -> tuple[list[Column], ReadReport]:

@@ -14,13 +14,13 @@ from tailrace.kernels.columns.ranges import flagged, intersection
 from tailrace.kernels.columns.types import storage_type
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
-from tailrace.kernels.vortex.container.dtypes import Kind
+from tailrace.kernels.decode.dtypes import Kind
+from tailrace.kernels.storage.refusals import Refused
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.flatbuffer import FlatTable
 from tailrace.kernels.vortex.container.layouts import chunk_starts, locate
 from tailrace.kernels.vortex.container.zones import read_zones
 from tailrace.kernels.vortex.encodings import scalars
-from tailrace.kernels.vortex.limits import Refused
 
 _MIN, _MAX, _NULL_COUNT, _NAN_COUNT = 0, 2, 8, 10  # slots of a file's statistics
 # Some writers cut strings to about 64 bytes and still call them exact.

@@ -20,7 +20,7 @@ import pyarrow.csv
 from tailrace.kernels.compute.expressions.sql import parse_type
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.runtime.urls import file_name
+from tailrace.kernels.storage.urls import file_name
 from tailrace.pipeline.config import CsvOptions
 from tailrace.pipeline.inputs import csv_cells, csv_text
 from tailrace.pipeline.inputs.file import HostFile, Location

@@ -17,8 +17,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tailrace.kernels.errors import UsageError
-from tailrace.kernels.runtime.transient import passing_cause, patiently
-from tailrace.kernels.runtime.urls import (
+from tailrace.kernels.storage.transient import passing_cause, with_retries
+from tailrace.kernels.storage.urls import (
     filesystem,
     is_url,
     local_path,
@@ -47,7 +47,7 @@ def find_files(
         if is_url(pattern):
             path, files = (
                 pattern,
-                patiently(functools.partial(_remote_files, pattern, storage_options)),
+                with_retries(functools.partial(_remote_files, pattern, storage_options)),
             )
         else:
             expanded = os.path.expanduser(pattern)

@@ -17,7 +17,7 @@ from tailrace.kernels.columns.types import common_column
 from tailrace.kernels.compute.expressions.program import Instruction, Program
 from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
 from tailrace.kernels.errors import FileError, UsageError
-from tailrace.kernels.runtime.transient import patiently
+from tailrace.kernels.storage.transient import with_retries
 from tailrace.pipeline import config
 from tailrace.pipeline.inputs import csv
 from tailrace.pipeline.inputs.discovery import (
@@ -164,7 +164,7 @@ class FileSource:
 
         def attempt(item: Location | FilePartition) -> Found | FileError:
             try:
-                return patiently(lambda: function(item))
+                return with_retries(lambda: function(item))
             except FileError as error:
                 if self._skips:
                     return error

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tailrace.kernels.errors import FileError
-from tailrace.kernels.runtime.urls import file_name
+from tailrace.kernels.storage.urls import file_name
 from tailrace.pipeline import config
 from tailrace.pipeline.inputs import arrow, csv
 from tailrace.pipeline.inputs.file import InputFile, Location

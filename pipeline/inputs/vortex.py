@@ -12,12 +12,11 @@ from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.runtime.device import Device
-from tailrace.kernels.runtime.urls import is_url
+from tailrace.kernels.storage.refusals import naming
+from tailrace.kernels.storage.urls import is_url
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import chunk_starts, locate
-from tailrace.kernels.vortex.device_read import Request
-from tailrace.kernels.vortex.limits import naming
-from tailrace.kernels.vortex.read import read_table
+from tailrace.kernels.vortex.read import Request, read_table
 from tailrace.kernels.vortex.statistics import pruned
 from tailrace.pipeline.inputs.file import InputFile, Location, Survey, estimated_row_bytes
 from tailrace.pipeline.partitions import Extent, Sizing

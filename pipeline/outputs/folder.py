@@ -15,7 +15,7 @@ from fsspec.utils import glob_translate
 
 from tailrace.kernels.columns.conform import empty_table
 from tailrace.kernels.errors import FileError, UsageError
-from tailrace.kernels.runtime.urls import storage_errors
+from tailrace.kernels.storage.urls import storage_errors
 from tailrace.pipeline.outputs import formats
 from tailrace.pipeline.outputs.csv import Csv
 from tailrace.pipeline.outputs.vortex import Vortex

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tailrace.kernels.columns.conform import conformed_arrow
 from tailrace.kernels.columns.types import map_children
 from tailrace.kernels.vortex.api import read
-from tailrace.kernels.vortex.limits import library_errors
+from tailrace.kernels.vortex.library import library_errors
 from tailrace.pipeline.outputs.formats import cannot_hold
 
 _WRITER_THREADS = 8

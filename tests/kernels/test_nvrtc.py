@@ -17,18 +17,18 @@ from tailrace.kernels.compute import user_kernel, views
 from tailrace.kernels.compute.aggregate import launch as aggregate_launch
 from tailrace.kernels.compute.expressions import codegen as expressions
 from tailrace.kernels.compute.expressions.binder import values_program
+from tailrace.kernels.decode import codegen, fusion
+from tailrace.kernels.decode.node import Node
+from tailrace.kernels.decode.nodes.strings import Slices
 from tailrace.kernels.moments import launch, statuses
 from tailrace.kernels.moments.model import launch as model_launch
-from tailrace.kernels.runtime import sources
-from tailrace.kernels.runtime.cache import cached_binary
+from tailrace.kernels.runtime.compile import sources
+from tailrace.kernels.runtime.compile.cache import cached_binary
 from tailrace.kernels.runtime.cores import usable_cores
-from tailrace.kernels.vortex.decode import codegen, fusion
 from tailrace.kernels.vortex.encodings import zstd
-from tailrace.kernels.vortex.encodings.node import Node
-from tailrace.kernels.vortex.encodings.strings import Slices
 from tailrace.kernels.vortex.explain import explain
 
-nvrtc = pytest.importorskip("tailrace.kernels.runtime.nvrtc", reason="needs a CUDA extra")
+nvrtc = pytest.importorskip("tailrace.kernels.runtime.compile.nvrtc", reason="needs a CUDA extra")
 
 
 WIND_CHILL = Path(__file__).parents[2] / "configs/wind_chill.cu"
@@ -40,7 +40,7 @@ def node_templates():
     def subclasses(base):
         return [found for kind in base.__subclasses__() for found in (kind, *subclasses(kind))]
 
-    headers = (Path(tailrace.kernels.__file__).parent / "vortex/encodings").glob("*.cuh")
+    headers = Path(tailrace.kernels.__file__).parent.rglob("*.cuh")
     text = "".join(header.read_text() for header in headers)
     return {kind.__name__ for kind in subclasses(Node) if f"\nstruct {kind.__name__} {{" in text}
 

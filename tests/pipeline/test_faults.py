@@ -14,7 +14,7 @@ import pytest
 from support.jobs import Job, finished, group_of, started, wait_until
 
 import tailrace
-from tailrace.kernels.runtime import transient
+from tailrace.kernels.storage import transient
 from tailrace.pipeline.cluster import local_client
 
 SKIP = {"on_error": "skip"}

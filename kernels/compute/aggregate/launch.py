@@ -15,7 +15,7 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute import views
 from tailrace.kernels.compute.aggregate import state
 from tailrace.kernels.errors import DataError
-from tailrace.kernels.runtime import sources, spelling
+from tailrace.kernels.runtime.compile import sources, spelling
 from tailrace.kernels.runtime.device import Device, DeviceArray, struct
 from tailrace.kernels.runtime.launch import DEFAULT_BLOCK, Kernel
 

@@ -20,7 +20,7 @@ from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.compute.expressions.kinds import COUNTED, Family
 from tailrace.kernels.compute.expressions.program import SATURATED, Instruction, Program
 from tailrace.kernels.compute.views import VIEW_WORDS
-from tailrace.kernels.runtime import sources
+from tailrace.kernels.runtime.compile import sources
 
 RESULT_WORDS = 3
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}

@@ -76,7 +76,7 @@ def _on_device(
     device: Device, program: Program, table: Table, with_validity: bool = True
 ) -> list[DeviceColumn]:
     rows = len(table)
-    inputs = [take.spelt_out(cast(DeviceColumn, table[name])) for name in program.columns]
+    inputs = [take.decoded_dictionary(cast(DeviceColumn, table[name])) for name in program.columns]
     has_nulls = with_validity and (
         any(column.validity is not None or not column.buffers for column in inputs)
         or any(item.operation == "literal" and item.detail is None for item in program.instructions)

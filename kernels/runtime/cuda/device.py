@@ -18,7 +18,7 @@ from cuda.bindings import driver
 from numpy.typing import NDArray
 
 from tailrace.kernels.errors import DeviceError
-from tailrace.kernels.runtime import nvrtc
+from tailrace.kernels.runtime.compile import nvrtc
 from tailrace.kernels.runtime.cuda import nvcomp, tma
 from tailrace.kernels.runtime.cuda.driver import Context, Status, checked
 from tailrace.kernels.runtime.cuda.modules import CudaImage

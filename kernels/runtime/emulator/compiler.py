@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 from tailrace.kernels.errors import CompileError, DeviceError
-from tailrace.kernels.runtime import sources
+from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.modules import split_options, with_symbols
 
 _FLAGS = (

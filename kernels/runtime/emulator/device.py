@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.kernels.errors import DeviceError, ZstdError
-from tailrace.kernels.runtime import sources
-from tailrace.kernels.runtime.cache import cached_binary
+from tailrace.kernels.runtime.compile import sources
+from tailrace.kernels.runtime.compile.cache import cached_binary
 from tailrace.kernels.runtime.device import Device, DeviceArray, Driver, Ints
 from tailrace.kernels.runtime.emulator import memory
 from tailrace.kernels.runtime.emulator.compiler import EmulatingCompiler, HostCompiler

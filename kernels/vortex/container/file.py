@@ -11,14 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.columns.table import column_index
+from tailrace.kernels.decode.dtypes import DType, Kind
 from tailrace.kernels.errors import FileError, UsageError
-from tailrace.kernels.runtime.urls import is_url, local_path, without_secrets
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.refusals import Refused, naming, require
+from tailrace.kernels.storage.remote import RemoteSource
+from tailrace.kernels.storage.source import ByteSource
+from tailrace.kernels.storage.urls import is_url, local_path, without_secrets
 from tailrace.kernels.vortex.container import trees
-from tailrace.kernels.vortex.container.dtypes import DType, Kind, parse_dtype
 from tailrace.kernels.vortex.container.flatbuffer import FlatTable
-from tailrace.kernels.vortex.container.remote import RemoteSource
-from tailrace.kernels.vortex.container.source import Ints, Source
-from tailrace.kernels.vortex.limits import MAX_ROWS, Refused, naming, require
+from tailrace.kernels.vortex.container.schema import parse_dtype
+from tailrace.kernels.vortex.limits import MAX_ROWS
 
 ROOT_COLUMN = "root"  # the one column of a file whose root is not a struct
 
@@ -44,7 +47,9 @@ class VortexFile:
         given = os.path.expanduser(local_path(os.fspath(path)))
         self.path = without_secrets(given)
         with naming(self.path):
-            self.source = RemoteSource(given, storage_options) if is_url(given) else Source(given)
+            self.source = (
+                RemoteSource(given, storage_options) if is_url(given) else ByteSource(given)
+            )
             try:
                 self._read_tail()
             except BaseException:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tailrace.kernels.vortex.limits import Refused
+from tailrace.kernels.storage.refusals import Refused
 
 OUT_OF_RANGE = "its metadata is damaged: a flatbuffer points outside itself"
 

@@ -9,11 +9,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from tailrace.kernels.decode import dtypes
+from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES, MAX_UNUSED_VALUES
+from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.jit import compiled
-from tailrace.kernels.vortex.container import dtypes, protobuf
-from tailrace.kernels.vortex.container.dtypes import DType, Kind
+from tailrace.kernels.storage.refusals import Refused, Unsupported, require
+from tailrace.kernels.vortex.container import protobuf
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
-from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.container.trees import (
     CHILD_COUNT,
     FIRST_CHILD,
@@ -23,14 +26,7 @@ from tailrace.kernels.vortex.container.trees import (
     METADATA_SIZE,
     ROWS,
 )
-from tailrace.kernels.vortex.limits import (
-    MAX_CHUNK_VALUES,
-    MAX_DEPTH,
-    MAX_UNUSED_VALUES,
-    Refused,
-    Unsupported,
-    require,
-)
+from tailrace.kernels.vortex.limits import MAX_DEPTH
 
 VALIDITY = -1  # as the last step of a path: the struct's validity rather than a field
 
@@ -80,6 +76,9 @@ class Located:
             yield from part.chunk_tables(with_dictionary)
         if with_dictionary and self.dictionary:
             yield from self.dictionary.chunk_tables()
+
+    def starts(self) -> Ints:
+        return chunk_starts([self])[0]
 
     def segments(self) -> Ints:
         found = [table[SEGMENT] for table in self.chunk_tables()]

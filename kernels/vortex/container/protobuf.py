@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES
+from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.jit import compiled, shared_subroutine
-from tailrace.kernels.vortex.container.source import Bytes, Ints
-from tailrace.kernels.vortex.limits import MAX_CHUNK_VALUES, Refused, require
+from tailrace.kernels.storage.refusals import Refused, require
+from tailrace.kernels.storage.source import Bytes
 
 _TAGS = 12
 _EMPTY = -1  # the size of a field that is present but has no bytes

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.refusals import require
+from tailrace.kernels.storage.source import MAX_METADATA_BYTES, room_for
 from tailrace.kernels.vortex.container import trees
 from tailrace.kernels.vortex.container.file import VortexFile
-from tailrace.kernels.vortex.container.source import Ints, room_for
-from tailrace.kernels.vortex.limits import MAX_METADATA_BYTES, require
 
 # Most trees are shorter, and so are read together with their sizes.
 _GUESSED_BYTES = 768

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.jit import compiled, shared_subroutine
+from tailrace.kernels.storage.refusals import Refused
+from tailrace.kernels.storage.source import Bytes
 from tailrace.kernels.vortex.container.flatbuffer import OUT_OF_RANGE
-from tailrace.kernels.vortex.container.source import Bytes, Ints
-from tailrace.kernels.vortex.limits import MAX_SHAPES, TOO_MANY_SHAPES, Refused
+from tailrace.kernels.vortex.limits import MAX_SHAPES, TOO_MANY_SHAPES
 
 # A layout's ITEMS_AT is its first segment. An array's is its first buffer among its chunk's.
 ID, ROWS, METADATA_AT, METADATA_SIZE, FIRST_CHILD, CHILD_COUNT, ITEMS_AT, ITEM_COUNT = range(8)

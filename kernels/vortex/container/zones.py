@@ -16,8 +16,9 @@ from typing import NamedTuple
 import flatbuffers
 import pyarrow as pa
 
+from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.storage.refusals import Refused
 from tailrace.kernels.vortex.container import protobuf
-from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.flatbuffer import FlatTable
 from tailrace.kernels.vortex.container.trees import (
@@ -29,7 +30,7 @@ from tailrace.kernels.vortex.container.trees import (
     METADATA_SIZE,
     ROWS,
 )
-from tailrace.kernels.vortex.limits import Refused, library_errors
+from tailrace.kernels.vortex.library import library_errors
 
 _ALIGNMENT_BITS = 6
 _ALIGNMENT = 1 << _ALIGNMENT_BITS

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.kernels.vortex.container import dtypes
-from tailrace.kernels.vortex.container.dtypes import DType, Kind
+from tailrace.kernels.decode import dtypes
+from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES, MAX_UNUSED_VALUES
+from tailrace.kernels.decode.node import Node
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.refusals import Refused, Unsupported, holds
 from tailrace.kernels.vortex.container.protobuf import Messages
-from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.container.trailers import Structure, Trailers
 from tailrace.kernels.vortex.container.trees import (
     ADDRESS,
@@ -23,15 +26,10 @@ from tailrace.kernels.vortex.container.trees import (
     ITEMS_AT,
     SIZE,
 )
-from tailrace.kernels.vortex.encodings.node import Node
-from tailrace.kernels.vortex.limits import (
-    MAX_CHUNK_VALUES,
-    MAX_DEPTH,
-    MAX_UNUSED_VALUES,
-    Refused,
-    Unsupported,
-    holds,
-)
+from tailrace.kernels.vortex.limits import MAX_DEPTH
+
+# Checks one of the file's arrays, so that no kernel can read outside it, and builds its node.
+Parser: TypeAlias = Callable[["Encoded", DType, Ints], Node]
 
 TOO_SHORT = "has a buffer that is too short for its values"
 
@@ -46,13 +44,16 @@ class Split(Exception):
 class Group(NamedTuple):
     """Some chunks of one structure."""
 
-    encoding: Callable[[int], tuple[str, type[Node] | str]]  # its name; its class, or why none
+    encoding: Callable[[int], tuple[str, Parser | str]]  # its name; its parser, or why none
     trailers: Trailers
     structure: Structure
 
 
 class Encoded:
-    """A small file has hundreds of nodes, and a NumPy call costs a microsecond; so they are few."""
+    """What a parser is given: an array's metadata, buffers and children, with an entry per chunk.
+
+    A small file has hundreds of these, and a NumPy call costs a microsecond, so it makes few.
+    """
 
     _metadata: Messages | None = None
     _length: Ints | None = None
@@ -64,7 +65,7 @@ class Encoded:
         node = group.structure.nodes[number]
         self._first_child, self.child_count = node[FIRST_CHILD], node[CHILD_COUNT]
         self._first_buffer, self.buffer_count = node[ITEMS_AT], node[ITEM_COUNT]
-        self.name, self._class = group.encoding(node[ID])
+        self.name, self._parser = group.encoding(node[ID])
 
     def __str__(self) -> str:
         children = ", ".join(str(self.raw_child(k)) for k in range(self.child_count))
@@ -74,9 +75,9 @@ class Encoded:
         if not (is_checked or max(length.tolist()) <= MAX_CHUNK_VALUES):
             self._refuse(f"has more than {MAX_CHUNK_VALUES:,} values")
         self._length = length
-        if isinstance(self._class, str):
-            raise Unsupported(self.name, self._class)
-        node = self._class.parse(self, dtype, length)
+        if isinstance(self._parser, str):
+            raise Unsupported(self.name, self._parser)
+        node = self._parser(self, dtype, length)
         node.encoding = node.encoding or self.name
         return node
 

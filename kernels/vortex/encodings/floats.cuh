@@ -1,6 +1,6 @@
 // Floats, as their bits.
 #pragma once
-#include "vortex/encodings/item.cuh"
+#include "decode/item.cuh"
 
 // Two products, each rounded in the float's own precision. Any other order gives other bits.
 template <typename T, typename Digits>

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from tailrace.kernels.vortex.container import dtypes
-from tailrace.kernels.vortex.container.dtypes import DType, Kind
-from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.decode import dtypes
+from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.decode.node import Node
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.refusals import holds
 from tailrace.kernels.vortex.encodings.encoded import Encoded
 from tailrace.kernels.vortex.encodings.integers import BitPacked
-from tailrace.kernels.vortex.encodings.node import Node
 from tailrace.kernels.vortex.encodings.selecting import patched
-from tailrace.kernels.vortex.limits import holds
 
 _MAX_EXPONENT = {4: 10, 8: 18}
 _TINY_DICT_SIZE = 8

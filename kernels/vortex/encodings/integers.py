@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.decode.node import Node
+from tailrace.kernels.decode.nodes.integers import Sequence
+from tailrace.kernels.decode.nodes.selecting import masked, sliced
+from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.jit import compiled
-from tailrace.kernels.vortex.container.dtypes import DType, Kind
-from tailrace.kernels.vortex.container.source import Ints
 from tailrace.kernels.vortex.encodings.encoded import TOO_SHORT, Encoded
-from tailrace.kernels.vortex.encodings.node import Node
 from tailrace.kernels.vortex.encodings.scalars import integer_bits
-from tailrace.kernels.vortex.encodings.selecting import masked, patched, sliced
+from tailrace.kernels.vortex.encodings.selecting import patched
 
 _BLOCK_VALUES = 1024
 
@@ -68,15 +70,6 @@ class ZigZag(Node):
         return cls(dtype, length, folded=encoded.child(0, dtype, length))
 
 
-class Sequence(Node):
-    is_total = True
-
-    @classmethod
-    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
-        encoded.expect(dtype, Kind.INTEGER)
-        return cls(dtype, length, [integer_bits(encoded.metadata.message(tag)) for tag in (1, 2)])
-
-
 class Delta(Node):
     prepares = "enter_tile"
 
@@ -99,11 +92,6 @@ class Delta(Node):
         return 2080 * self.dtype.width
 
 
-class Resize(Node):
-    row_aligned = ("values",)
-
-    @classmethod
-    def to(cls, dtype: DType, values: Node) -> Node:
-        if values.dtype.width == dtype.width:
-            return values
-        return cls(dtype, values.length, (), [values.dtype.signed], values=values)
+def parse_sequence(encoded: Encoded, dtype: DType, length: Ints) -> Node:
+    encoded.expect(dtype, Kind.INTEGER)
+    return Sequence(dtype, length, [integer_bits(encoded.metadata.message(tag)) for tag in (1, 2)])

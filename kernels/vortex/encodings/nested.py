@@ -1,108 +1,41 @@
-"""Structs and lists. They have no device functions: `decode/nested.py` takes them apart."""
+"""Structs and lists."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import numpy as np
-import pyarrow as pa
-
-from tailrace.kernels.vortex.container import dtypes
-from tailrace.kernels.vortex.container.dtypes import DType, Kind
-from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.decode import dtypes
+from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.decode.node import Node, each
+from tailrace.kernels.decode.nodes.nested import FixedList, List, ListView, Struct
+from tailrace.kernels.decode.nodes.strings import Slices, VarBin
+from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.vortex.encodings.encoded import Encoded
-from tailrace.kernels.vortex.encodings.literals import Literal
-from tailrace.kernels.vortex.encodings.node import Node, each
-from tailrace.kernels.vortex.encodings.plain import Nulls
-from tailrace.kernels.vortex.encodings.strings import Slices, VarBin
 
 
-class Nested(Node):
-    """Its `parts` match the type's children. A list also has `ranges` into its one part."""
-
-    def __init__(
-        self,
-        dtype: DType,
-        length: Ints,
-        parts: Sequence[Node],
-        validity: Node | None,
-        ranges: Node | None = None,
-    ) -> None:
-        super().__init__(dtype, length)
-        self.parts = parts
-        self.validity = validity
-        self.ranges = ranges
+def parse_struct(encoded: Encoded, dtype: DType, length: Ints) -> Node:
+    encoded.expect(dtype, Kind.STRUCT)
+    validity = encoded.validity(len(dtype.children), length, first=True)
+    fields = enumerate(dtype.children, validity is not None)
+    return Struct(dtype, length, [encoded.child(k, kind, length) for k, kind in fields], validity)
 
 
-class Struct(Nested):
-    @classmethod
-    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
-        encoded.expect(dtype, Kind.STRUCT)
-        validity = encoded.validity(len(dtype.children), length, first=True)
-        fields = enumerate(dtype.children, validity is not None)
-        return cls(dtype, length, [encoded.child(k, kind, length) for k, kind in fields], validity)
+def parse_fixed_list(encoded: Encoded, dtype: DType, length: Ints) -> Node:
+    encoded.expect(dtype, Kind.FIXED_LIST)
+    elements = encoded.child(0, dtype.children[0], length * dtype.list_size)
+    return FixedList(dtype, length, [elements], encoded.validity(1, length))
 
 
-class FixedList(Nested):
-    @classmethod
-    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
-        encoded.expect(dtype, Kind.FIXED_LIST)
-        elements = encoded.child(0, dtype.children[0], length * dtype.list_size)
-        return cls(dtype, length, [elements], encoded.validity(1, length))
+def parse_list(encoded: Encoded, dtype: DType, length: Ints) -> Node:
+    encoded.expect(dtype, Kind.LIST)
+    elements = encoded.child(0, dtype.children[0], encoded.metadata.count(1))
+    ranges = VarBin.of(each(0, length), elements.length, encoded.integers(1, 2, length + 1))
+    return List(dtype, length, [elements], encoded.validity(2, length), ranges)
 
 
-class List(Nested):
-    @classmethod
-    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
-        encoded.expect(dtype, Kind.LIST)
-        elements = encoded.child(0, dtype.children[0], encoded.metadata.count(1))
-        ranges = VarBin.of(each(0, length), elements.length, encoded.integers(1, 2, length + 1))
-        return cls(dtype, length, [elements], encoded.validity(2, length), ranges)
-
-
-class ListView(Nested):
-    @classmethod
-    def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
-        encoded.expect(dtype, Kind.LIST)
-        elements = encoded.child(0, dtype.children[0], encoded.metadata.count(1))
-        offsets, sizes = encoded.integers(1, 2, length), encoded.integers(2, 3, length)
-        ranges = Slices(
-            dtypes.BINARY, length, [each(0, length), elements.length], offsets=offsets, sizes=sizes
-        )
-        return cls(dtype, length, [elements], encoded.validity(3, length), ranges)
-
-
-def from_host(dtype: DType, chunks: Sequence[pa.Array]) -> Node:
-    """A node over PyArrow arrays, one per chunk, whose buffers are laid out as `dtype`'s are."""
-    arrays = [getattr(chunk, "storage", chunk) for chunk in chunks]
-    length = np.array([len(array) for array in arrays])
-    if dtype.kind is Kind.NULL:
-        return Nulls(dtype, length)
-    if not dtype.is_nested:
-        return Literal(dtype, arrays)
-    validity = None
-    if any(array.null_count for array in arrays):
-        validity = Literal(dtypes.BOOL, [array.is_valid() for array in arrays])
-    if dtype.kind is Kind.STRUCT:
-        fields = enumerate(dtype.children)
-        parts = [from_host(kind, [array.field(k) for array in arrays]) for k, kind in fields]
-        return Struct(dtype, length, parts, validity)
-    if dtype.kind is Kind.FIXED_LIST:
-        size = dtype.list_size
-        items = [
-            _fixed_items(array).slice(array.offset * size, len(array) * size) for array in arrays
-        ]
-        return FixedList(dtype, length, [from_host(dtype.children[0], items)], validity)
-    bounds = [array.offsets.to_numpy().astype(np.int64) for array in arrays]
-    items = [a.values.slice(b[0], b[-1] - b[0]) for a, b in zip(arrays, bounds, strict=True)]
-    elements = from_host(dtype.children[0], items)
-    ranges = VarBin.of(
-        each(0, length), elements.length, Literal.of_words([b - b[0] for b in bounds])
+def parse_list_view(encoded: Encoded, dtype: DType, length: Ints) -> Node:
+    encoded.expect(dtype, Kind.LIST)
+    elements = encoded.child(0, dtype.children[0], encoded.metadata.count(1))
+    offsets, sizes = encoded.integers(1, 2, length), encoded.integers(2, 3, length)
+    ranges = Slices(
+        dtypes.BINARY, length, [each(0, length), elements.length], offsets=offsets, sizes=sizes
     )
-    return List(dtype, length, [elements], validity, ranges)
-
-
-def _fixed_items(array: pa.Array) -> pa.Array:
-    if pa.types.is_fixed_size_binary(array.type):  # a UUID
-        return pa.array(np.frombuffer(array.buffers()[1] or b"", np.uint8))
-    return array.values
+    return ListView(dtype, length, [elements], encoded.validity(3, length), ranges)

@@ -1,6 +1,6 @@
 // Values that are stored as several integers.
 #pragma once
-#include "vortex/encodings/item.cuh"
+#include "decode/item.cuh"
 
 // high * 2^64 + low
 template <typename T, typename High, typename Low>

@@ -6,14 +6,14 @@ import dataclasses
 
 import pyarrow as pa
 
-from tailrace.kernels.vortex.container import dtypes
-from tailrace.kernels.vortex.container.dtypes import DType, Kind
-from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.decode import dtypes
+from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.decode.node import Node, each
+from tailrace.kernels.decode.nodes.integers import Resize
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.refusals import holds
 from tailrace.kernels.vortex.encodings.encoded import Encoded
-from tailrace.kernels.vortex.encodings.integers import Resize
-from tailrace.kernels.vortex.encodings.node import Node, each
-from tailrace.kernels.vortex.encodings.plain import Plain
-from tailrace.kernels.vortex.limits import holds
+from tailrace.kernels.vortex.encodings.plain import stored_values
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _U64_PTYPE = 3
@@ -24,7 +24,7 @@ class Decimal(Node):
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.DECIMAL)
         stored = dataclasses.replace(dtype, width=1 << encoded.same(encoded.metadata.count(1, 5)))
-        return Resize.to(dtype, Plain.stored(encoded, stored, length))
+        return Resize.to(dtype, stored_values(encoded, stored, length))
 
 
 class DecimalParts(Node):

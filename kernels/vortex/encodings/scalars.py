@@ -8,11 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.refusals import require
 from tailrace.kernels.vortex.container import protobuf
-from tailrace.kernels.vortex.container.dtypes import DType, Kind
 from tailrace.kernels.vortex.container.protobuf import Messages
-from tailrace.kernels.vortex.container.source import Ints
-from tailrace.kernels.vortex.limits import MAX_SCALAR_VALUES, require
+from tailrace.kernels.vortex.limits import MAX_SCALAR_VALUES
 
 NULL, BOOL, SIGNED, UNSIGNED, FLOAT32, FLOAT64, TEXT, BINARY, LIST, FLOAT16 = range(1, 11)
 NULL_SCALAR = b"\x08\x00"

@@ -2,44 +2,16 @@
 
 from __future__ import annotations
 
-from tailrace.kernels.vortex.container import dtypes
-from tailrace.kernels.vortex.container.dtypes import DType, Kind
-from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES
+from tailrace.kernels.decode.node import Node
+from tailrace.kernels.decode.nodes.tokens import Tokens, TokenText
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.refusals import Unsupported
 from tailrace.kernels.vortex.encodings.encoded import Encoded
-from tailrace.kernels.vortex.encodings.integers import Resize
-from tailrace.kernels.vortex.encodings.node import Node
-from tailrace.kernels.vortex.encodings.selecting import masked
-from tailrace.kernels.vortex.limits import MAX_CHUNK_VALUES, Unsupported
 
-MAX_TOKEN_BYTES = 16
 # A token's place has 24 bits. The format's 65,536 tokens need a sixteenth of this.
 _MAX_DICTIONARY_BYTES = (1 << 24) - 4
-
-
-class Tokens(Node):
-    """Its length counts codes."""
-
-    def within(self, shared_bytes: int) -> tuple[Node, int]:
-        """The node for a block that can spare that much shared memory, and how much it takes."""
-        raise NotImplementedError
-
-
-class TokenText(Node):
-    """Strings whose bytes exist nowhere yet, so no other node can select from them."""
-
-    row_aligned = ("lengths",)
-    stands_alone = True
-
-    @classmethod
-    def of(cls, tokens: Tokens, lengths: Node, validity: Node | None) -> Node:
-        lengths = masked(Resize.to(dtypes.U32, lengths), validity)
-        return cls(dtypes.BINARY, lengths.length, lengths=lengths, tokens=tokens)
-
-    @property
-    def tokens(self) -> Tokens:
-        tokens = self.children["tokens"]
-        assert isinstance(tokens, Tokens)
-        return tokens
 
 
 class Fsst(Tokens):

@@ -1,6 +1,6 @@
 // The work before and after nvCOMP. Each is serial within a frame, so a frame gets one thread, in a
 // block of its own so that frames do not wait for each other's branches.
-#include "vortex/encodings/item.cuh"
+#include "decode/item.cuh"
 #include "vortex/encodings/zstd_check.cuh"
 
 struct Frame {

@@ -6,19 +6,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tailrace.kernels.runtime.device import DeviceArray
-from tailrace.kernels.vortex.container import dtypes, protobuf
-from tailrace.kernels.vortex.container.dtypes import DType, Kind
-from tailrace.kernels.vortex.container.source import Ints
+from tailrace.kernels.decode import dtypes
+from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES
+from tailrace.kernels.decode.node import ChunkBatch, Deferred, Node, starts_of
+from tailrace.kernels.decode.nodes.integers import Resize
+from tailrace.kernels.decode.nodes.plain import Plain
+from tailrace.kernels.decode.nodes.selecting import Dict, ValidRank
+from tailrace.kernels.runtime.device import DeviceArray, Ints
+from tailrace.kernels.storage.refusals import Unsupported
+from tailrace.kernels.vortex.container import protobuf
 from tailrace.kernels.vortex.encodings.encoded import Encoded
-from tailrace.kernels.vortex.encodings.integers import Resize
-from tailrace.kernels.vortex.encodings.node import Deferred, Job, Node, starts_of
-from tailrace.kernels.vortex.encodings.plain import Plain
-from tailrace.kernels.vortex.encodings.selecting import Dict, ValidRank
-from tailrace.kernels.vortex.limits import MAX_CHUNK_VALUES, Unsupported
 
 if TYPE_CHECKING:
-    from tailrace.kernels.vortex.decode.decoder import Decoder
+    from tailrace.kernels.decode.decoder import Decoder
 
 SOURCE = "vortex/encodings/zstd.cu"
 _SPAN_BYTES = 16
@@ -65,8 +66,8 @@ class Zstd(Deferred):
         values.memory = memory
         if self._validity is None:
             return values
-        flags = Job.whole(Resize.to(dtypes.U32, self._validity))
-        running = decoder.offsets(decoder.kernel_jobs([flags]), int(self.length.sum()))
+        flags = ChunkBatch.whole(Resize.to(dtypes.U32, self._validity))
+        running = decoder.offsets(decoder.kernel_batches([flags]), int(self.length.sum()))
         start = decoder.device.address(running.buffer) + starts_of(self.length) * running.width
         valid_before = Plain(dtypes.integer(running.width), self.length + 1, [start])
         valid_before.memory = running

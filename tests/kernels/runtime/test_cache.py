@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tailrace.kernels.runtime.cache import cached_binary
+from tailrace.kernels.runtime.compile.cache import cached_binary
 
 
 class CountingCompiler:

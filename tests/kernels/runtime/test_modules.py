@@ -64,7 +64,7 @@ def test_includes_that_multiply_are_refused(tmp_path):
 
 @pytest.mark.gpu
 def test_ptx_and_cubins(tmp_path):
-    from tailrace.kernels.runtime.nvrtc import Nvrtc
+    from tailrace.kernels.runtime.compile.nvrtc import Nvrtc
 
     device = tailrace.device("cuda")
     cubin = Nvrtc("sm_{}{}".format(*device.compute_capability)).compile(FILL, ("-DVALUE=8",))

@@ -6,8 +6,7 @@ import vortex
 from support.compare import assert_same, read_with_vortex
 
 import tailrace
-from tailrace.kernels.vortex import waves
-from tailrace.kernels.vortex.decode import fusion
+from tailrace.kernels.decode import fusion, waves
 from tailrace.kernels.vortex.explain import explain
 from tailrace.pipeline import example_data
 

@@ -9,7 +9,7 @@ from support import handmade as hm
 from support.compare import assert_same
 
 import tailrace
-from tailrace.kernels.vortex.encodings.node import STRETCH
+from tailrace.kernels.decode.node import STRETCH
 
 NAMES = [f"c{k}" for k in range(11)]
 

@@ -7,8 +7,8 @@ from support import handmade as hm
 from support.handmade import primitive
 
 import tailrace
-from tailrace.kernels.vortex.decode import codegen, fusion
-from tailrace.kernels.vortex.encodings.node import STRETCH
+from tailrace.kernels.decode import codegen, fusion
+from tailrace.kernels.decode.node import STRETCH
 
 ROWS = 2 * STRETCH + 1500
 EDGES = [0, 31, 32, 1023, 1024, STRETCH - 1, STRETCH, 2 * STRETCH - 1, ROWS - 1]

@@ -7,7 +7,7 @@ from support import handmade as hm
 from support.handmade import Array, message, primitive
 
 import tailrace
-from tailrace.kernels.vortex.decode import decoder
+from tailrace.kernels.decode import decoder
 
 # Codes in each row: empty rows, short ones, and some that take several rounds of a warp.
 COUNTS = [0, 0, 1, 700, *np.random.default_rng(0).integers(0, 9, 1500), 0, 1300, 2, 0]

@@ -13,10 +13,11 @@ from support.compare import assert_same, read_with_vortex
 
 import tailrace
 from tailrace.kernels.columns import offsets
+from tailrace.kernels.decode import device_read, waves
 from tailrace.kernels.runtime import native_io, staging
-from tailrace.kernels.vortex import device_read, waves
+from tailrace.kernels.storage.upload import Upload
+from tailrace.kernels.vortex import chunks
 from tailrace.kernels.vortex.container import trailers
-from tailrace.kernels.vortex.segments import SegmentUpload
 
 ROWS = 300_000
 
@@ -43,20 +44,20 @@ def path(write):
 @pytest.fixture
 def uploads(monkeypatch):
     """Limits of a few chunks. Gives the bytes of the file on the device as each upload starts."""
-    for name in ("WAVE_BYTES", "WHOLE_COLUMN_BYTES", "PART_BYTES"):
+    for name in ("WAVE_BYTES", "WHOLE_COLUMN_BYTES", "SLICE_BYTES"):
         monkeypatch.setattr(waves, name, 1)
     monkeypatch.setattr(waves, "BYTES_AT_ONCE", 1 << 20)
-    monkeypatch.setattr(device_read, "TAILS_READ_AHEAD", range(1, 999))
+    monkeypatch.setattr(chunks, "TAILS_READ_AHEAD", range(1, 999))
     alive, totals = weakref.WeakKeyDictionary(), []
 
-    class Watched(SegmentUpload):
-        def __init__(self, device, file, segments, send, block):
-            super().__init__(device, file, segments, send, block)
+    class Watched(Upload):
+        def __init__(self, device, source, offsets, lengths, send, arena):
+            super().__init__(device, source, offsets, lengths, send, arena)
             if send:
-                alive[self] = file.stored_bytes([segments])
+                alive[self] = sum(dict(zip(offsets, lengths, strict=True)).values())
                 totals.append(sum(alive.values()))
 
-    monkeypatch.setattr(device_read, "SegmentUpload", Watched)
+    monkeypatch.setattr(device_read, "Upload", Watched)
     return totals
 
 
@@ -76,7 +77,7 @@ def test_each_wave_is_released_before_too_many_follow(names, path, kernel_backen
 
 def test_waves_that_share_an_allocation_and_trailers_read_ahead(path, kernel_backend, monkeypatch):
     monkeypatch.setattr(waves, "WAVE_BYTES", 1)
-    monkeypatch.setattr(device_read, "TAILS_READ_AHEAD", range(1, 999))
+    monkeypatch.setattr(chunks, "TAILS_READ_AHEAD", range(1, 999))
     monkeypatch.setattr(staging, "_GATHERED_BYTES", 1000)
     for guess in (768, 100):  # the second is too short for any tree
         monkeypatch.setattr(trailers, "_GUESSED_BYTES", guess)

@@ -8,9 +8,9 @@ from support.compare import assert_same
 from support.handmade import Array, message
 
 import tailrace
-from tailrace.kernels.runtime import sources
+from tailrace.kernels.decode import codegen
+from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.cuda import nvcomp
-from tailrace.kernels.vortex.decode import codegen
 from tailrace.kernels.vortex.encodings import zstd
 
 

@@ -1,0 +1,201 @@
+"""Turns plans into columns. Flat types are decoded here; `nested.py` reduces the rest to them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.kernels.columns import bitmaps
+from tailrace.kernels.columns.column import DeviceColumn
+from tailrace.kernels.columns.offsets import Offsets
+from tailrace.kernels.columns.types import offset_width, with_large_offsets
+from tailrace.kernels.decode import dtypes, fusion, nested
+from tailrace.kernels.decode.codegen import JOIN_STAGED_BYTES
+from tailrace.kernels.decode.counting import Count, Counter
+from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.decode.node import (
+    STRETCH,
+    ChunkBatch,
+    ColumnPlan,
+    Deferred,
+    Node,
+    each,
+    starts_of,
+)
+from tailrace.kernels.decode.nodes.plain import Bits, Plain
+from tailrace.kernels.decode.nodes.selecting import masked
+from tailrace.kernels.decode.nodes.strings import VarBin, lengths_of
+from tailrace.kernels.decode.nodes.tokens import MAX_TOKEN_BYTES, Tokens, TokenText
+from tailrace.kernels.decode.queue import LaunchQueue, Output
+from tailrace.kernels.errors import DeviceError
+from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
+from tailrace.kernels.storage.refusals import require
+
+# Enough to repay copying a dictionary to shared memory.
+_CODES_PER_BLOCK = 1 << 16
+
+
+class CannotFuse(DeviceError):
+    """Its one argument is the encoding at the top of the tree."""
+
+
+class _Strings(NamedTuple):
+    batches: list[ChunkBatch]
+    validity: DeviceArray | None
+    bytes: Count
+
+
+def room_for_dictionary(values: ColumnPlan) -> int:
+    """The most that it can hold, if it is a few strings of tokens; or else 0.
+
+    Knowing that spares a wait for the device, which is a twentieth of a small file's read.
+    """
+    node = values.batches[0].node if len(values.batches) == 1 else None
+    if not (isinstance(node, TokenText) and node.length.tolist() == [values.length]):
+        return 0
+    codes: int = node.tokens.length.item()
+    return MAX_TOKEN_BYTES * codes if values.length <= STRETCH and codes < _CODES_PER_BLOCK else 0
+
+
+class Decoder:
+    """A column's contents are ready only after `queue.flush()`."""
+
+    def __init__(self, device: Device, queue: LaunchQueue, dispatch: str) -> None:
+        self.device = device
+        self.queue = queue
+        self.counter = Counter(device, queue)
+        self._dispatch = dispatch
+        self._counted: dict[ColumnPlan, _Strings] = {}
+        self._pools: dict[ColumnPlan, DeviceColumn] = {}
+
+    def column(self, plan: ColumnPlan) -> DeviceColumn:
+        dtype = plan.dtype
+        if dtype.kind is Kind.NULL:
+            return DeviceColumn(self.device, dtype.arrow, plan.length, [])
+        if dtype.is_nested:
+            return nested.decode(self, plan)
+        if dtype.kind is Kind.BYTES:
+            return self._strings(plan)
+        batches, validity = self.batches_and_validity(plan)
+        if dtype.kind is Kind.BOOL:
+            values = bitmaps.allocate(self.device, plan.length)
+        else:
+            values = self.device.empty(plan.length * dtype.width)
+        for batch in batches:
+            self.queue.add(batch, "write_values", Output(values, validity))
+        return DeviceColumn(self.device, dtype.arrow, plan.length, [validity, values])
+
+    def count_ahead(self, strings: ColumnPlan) -> None:
+        """Start on a column that will be asked for, so that several share one wait."""
+        batches, validity = self.batches_and_validity(strings)
+        lengths = [ChunkBatch(lengths_of(batch.node), *batch[1:]) for batch in batches]
+        count = self.counter.start(lengths, strings.length, validity)
+        self._counted[strings] = _Strings(batches, validity, count)
+
+    def batches_and_validity(self, plan: ColumnPlan) -> tuple[list[ChunkBatch], DeviceArray | None]:
+        """Its kernel batches, and a bitmap for them to fill if they can make nulls."""
+        batches = self.kernel_batches(plan.batches)
+        has_nulls = any(batch.node.may_be_null for batch in batches)
+        return batches, bitmaps.allocate(self.device, plan.length) if has_nulls else None
+
+    def kernel_batches(self, batches: Sequence[ChunkBatch]) -> list[ChunkBatch]:
+        """The batches with trees that one kernel can take. What they need is queued before them."""
+        return [ChunkBatch(self._kernel_tree(batch.node), *batch[1:]) for batch in batches]
+
+    def offsets(
+        self, lengths: Sequence[ChunkBatch], count: int, validity: DeviceArray | None = None
+    ) -> Offsets:
+        """The offsets from kernel batches of uint32 lengths, once queued. Waits for the device."""
+        return self.counter.finish(self.counter.start(lengths, count, validity))
+
+    def pooled(self, pool: ColumnPlan, start: Ints, length: Ints) -> Node:
+        if pool not in self._pools:
+            room = room_for_dictionary(pool)
+            self._pools[pool] = self._few_strings(pool, room) if room else self.column(pool)
+        return self.view(self._pools[pool], pool.dtype, start, length)
+
+    def view(self, column: DeviceColumn, dtype: DType, start: Ints, length: Ints) -> Node:
+        """A node that reads stretches of a decoded flat column."""
+        values = self.device.address(column.buffers[-1])
+        node: Node
+        if dtype.kind is Kind.BOOL:
+            node = self.bits(column.buffers[1], start, length)
+        elif dtype.kind is Kind.BYTES:
+            data = column.buffers[2]
+            assert data is not None
+            node = VarBin.of(
+                each(values, length), each(data.nbytes, length), self.bounds(column, start, length)
+            )
+        else:
+            node = Plain(dtype, length, [values + start * dtype.width])
+        node.memory = column
+        if column.validity is None:
+            return node
+        return masked(node, self.bits(column.validity, start, length))
+
+    def bits(self, bitmap: DeviceArray, start: Ints, length: Ints) -> Node:
+        node = Bits.at(self.device.address(bitmap) + start // 8, start % 8, length)
+        node.memory = bitmap
+        return node
+
+    def bounds(self, column: DeviceColumn, start: Ints, length: Ints) -> Node:
+        """A node that reads the offsets of stretches of a column of strings or lists."""
+        width = offset_width(column.type)
+        first = self.device.address(column.buffers[1]) + start * width
+        node = Plain(dtypes.integer(width), length + 1, [first])
+        node.memory = column
+        return node
+
+    def _kernel_tree(self, root: Node) -> Node:
+        too_large = fusion.is_too_large(root)
+        if too_large and self._dispatch == "fused":
+            raise CannotFuse(next(node.encoding for node in root.walk() if node.encoding))
+        return fusion.cut(root, too_large or self._dispatch == "standalone", self._decode_first)
+
+    def _decode_first(self, node: Node) -> Node:
+        with self.queue.earlier():
+            if isinstance(node, Deferred):
+                return node.resolve(self)
+            plan = ColumnPlan(node.dtype, int(node.length.sum()), [ChunkBatch.whole(node)])
+            return self.view(self.column(plan), node.dtype, starts_of(node.length), node.length)
+
+    def _strings(self, plan: ColumnPlan) -> DeviceColumn:
+        if plan not in self._counted:
+            self.count_ahead(plan)
+        batches, validity, count = self._counted.pop(plan)
+        found = self.counter.finish(count)
+        texts = [batch.node for batch in batches if isinstance(batch.node, TokenText)]
+        if len(texts) == len(batches):
+            codes = sum(int(text.tokens.length.sum()) for text in texts)
+            require(found.total <= MAX_TOKEN_BYTES * codes, "string lengths exceed their codes")
+        data = self.device.empty(found.total)
+        output = Output(data, None, found.buffer, found.width)
+        for batch in batches:
+            if isinstance(batch.node, TokenText):
+                self._join(batch, batch.node.tokens, output)
+            else:
+                self.queue.add(batch, "write_bytes", output)
+        arrow = plan.dtype.arrow if found.width == 4 else with_large_offsets(plan.dtype.arrow)
+        return DeviceColumn(self.device, arrow, plan.length, [validity, found.buffer, data])
+
+    def _few_strings(self, plan: ColumnPlan, room: int) -> DeviceColumn:
+        """With no wait for their size, and so with bytes to spare."""
+        bounds, data = self.device.empty(4 * (plan.length + 1)), self.device.empty(room)
+        with self.queue.earlier():
+            (batch,), validity = self.batches_and_validity(plan)
+            lengths = ChunkBatch(lengths_of(batch.node), *batch[1:])
+            self.queue.add(lengths, "write_few_offsets", Output(room, validity, bounds, 4))
+        assert isinstance(batch.node, TokenText)
+        self._join(batch, batch.node.tokens, Output(data, None, bounds, 4))
+        return DeviceColumn(self.device, plan.dtype.arrow, plan.length, [validity, bounds, data])
+
+    def _join(self, batch: ChunkBatch, tokens: Tokens, output: Output) -> None:
+        """A block takes a number of codes, not of rows, since rows can be of any length."""
+        codes = tokens.length * batch.take // np.maximum(batch.node.length, 1)
+        blocks = np.minimum(codes // _CODES_PER_BLOCK + 1, batch.take)
+        room = self.device.limits.shared_bytes_per_block - JOIN_STAGED_BYTES
+        node, taken = tokens.within(room)
+        shared = JOIN_STAGED_BYTES + taken
+        self.queue.add(batch._replace(node=node), "write_tokens", output, blocks, None, shared)

@@ -1,0 +1,101 @@
+"""The tables that drive launches: an entry for each chunk, laid out as `Entry` in tiles.cuh."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tailrace.kernels.decode.node import STRETCH, ChunkBatch
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.runtime.jit import compiled, shared_subroutine
+
+# The words of `Destination`.
+_VALUES, _SKIP, _TAKE, _ROW, _BLOCKS, _FIRST_BLOCK, DESTINATION_WORDS = 0, 5, 6, 7, 8, 9, 10
+# A batch's header has those that its chunks share, and then these.
+_CHUNKS, _FIELDS, _HAS_BLOCKS, _HAS_SUMS = range(_SKIP, _SKIP + 4)
+_HEADER_WORDS = _HAS_SUMS + 1
+
+
+class Entries(NamedTuple):
+    """One batch's, before they are laid out."""
+
+    header: tuple[int, ...]
+    columns: tuple[Ints, ...]  # each has a word for every chunk
+
+    @classmethod
+    def of(
+        cls,
+        batch: ChunkBatch,
+        shared_words: tuple[int, int, int, int, int],
+        fields: Sequence[Ints],
+        blocks: Ints | None,
+        first_sums: Ints | None,
+    ) -> Entries:
+        """By default a block takes a stretch. `first_sums` are each chunk's words into values."""
+        sizes = len(batch.take), len(fields), blocks is not None, first_sums is not None
+        optional = [words for words in (blocks, first_sums) if words is not None]
+        return cls(shared_words + sizes, (*batch[1:], *fields, *optional))
+
+
+def laid_out(launches: Sequence[Sequence[Entries]]) -> tuple[Ints, list[list[int]]]:
+    """All their tables end to end; and for each its first word, its entries and its blocks.
+
+    A chunk without blocks gets no entry.
+    """
+    batches = [batch for launch in launches for batch in launch]
+    headers, columns = (list(itertools.chain(*part)) for part in zip(*batches, strict=True))
+    room = sum([header[_CHUNKS] * (DESTINATION_WORDS + header[_FIELDS]) for header, _ in batches])
+    words, places = np.empty(room, np.int64), np.zeros((len(launches), 3), np.int64)
+    places[:, 0] = list(map(len, launches))
+    used = _lay_out(
+        np.array(headers, np.int64), np.concatenate(columns, dtype=np.int64), words, places
+    )
+    if used < 0:
+        raise AssertionError("a node's fields do not each have one word for every chunk")
+    return words[:used], places.tolist()
+
+
+@shared_subroutine
+def stretches(skip: Any, take: Any) -> Any:
+    """How many of a chunk's stretches hold wanted rows. It takes numbers, or arrays of them."""
+    return (skip % STRETCH + take + STRETCH - 1) // STRETCH * (take > 0)
+
+
+@compiled()
+def _lay_out(headers: Ints, columns: Ints, words: Ints, places: Ints) -> int:
+    """A row of `places` starts with the number of its launch's batches."""
+    header = source = at = 0
+    for launch in range(len(places)):
+        batches, places[launch, 0] = places[launch, 0], at
+        for _ in range(batches):
+            chunks, fields = headers[header + _CHUNKS], headers[header + _FIELDS]
+            blocks_at = source + (3 + fields) * chunks
+            sums_at = blocks_at + headers[header + _HAS_BLOCKS] * chunks
+            end = sums_at + headers[header + _HAS_SUMS] * chunks
+            if end > len(columns):
+                return -1
+            for chunk in range(chunks):
+                skip, take = columns[source + chunk], columns[source + chunks + chunk]
+                blocks = stretches(skip, take)
+                if sums_at > blocks_at:
+                    blocks = columns[blocks_at + chunk]
+                if blocks == 0:
+                    continue
+                for k in range(_SKIP):
+                    words[at + k] = headers[header + k]
+                if end > sums_at:
+                    words[at + _VALUES] += 8 * columns[sums_at + chunk]
+                words[at + _SKIP], words[at + _TAKE] = skip, take
+                words[at + _ROW] = columns[source + 2 * chunks + chunk]
+                words[at + _BLOCKS], words[at + _FIRST_BLOCK] = blocks, places[launch, 2]
+                at += DESTINATION_WORDS
+                for k in range(3, 3 + fields):
+                    words[at] = columns[source + k * chunks + chunk]
+                    at += 1
+                places[launch, 1] += 1
+                places[launch, 2] += blocks
+            header, source = header + _HEADER_WORDS, end
+    return at if source == len(columns) else -1

@@ -1,0 +1,77 @@
+"""Where a tree is cut into kernels."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tailrace.kernels.decode.node import Deferred, Node
+from tailrace.kernels.decode.nodes.selecting import StagedRuns
+
+DISPATCH_MODES = ("auto", "fused", "standalone")
+
+# Past these a fused kernel would spill its registers or crowd out its neighbours.
+MAX_FUSED_NODES = 48
+MAX_FUSED_SHARED_BYTES = 24 << 10
+# From this many rows on, a launch that spares each row some work repays its cost.
+MANY_ROWS = 1 << 22
+_ROWS_PER_VALUE = 6
+
+
+def is_too_large(root: Node) -> bool:
+    nodes = root.walk()
+    return len(nodes) > MAX_FUSED_NODES or _shared_bytes(nodes) > MAX_FUSED_SHARED_BYTES
+
+
+def cut(root: Node, per_encoding: bool, decode_first: Callable[[Node], Node]) -> Node:
+    """The tree for one kernel. Subtrees that must be decoded before it are replaced."""
+    nodes, has_many_rows = root.walk(), sum(root.length.tolist()) >= MANY_ROWS
+    if not (per_encoding or has_many_rows or any(map(_may_be_apart, set(map(type, nodes))))):
+        return root
+    room = MAX_FUSED_SHARED_BYTES - _shared_bytes(nodes) if has_many_rows else 0
+    return _Cutter(per_encoding, has_many_rows, decode_first, room).below(root, True)
+
+
+def _shared_bytes(nodes: Sequence[Node]) -> int:
+    return sum([node.shared_bytes for node in nodes if node.prepares])
+
+
+@functools.cache
+def _may_be_apart(kind: type[Node]) -> bool:
+    return issubclass(kind, Deferred) or kind.stands_alone or kind.prepares == "enter_tile"
+
+
+@dataclass
+class _Cutter:
+    # Not a closure: a recursive one is a cycle, which would hold device memory until collected.
+    per_encoding: bool
+    has_many_rows: bool
+    decode_first: Callable[[Node], Node]
+    room: int  # in shared memory
+
+    def below(self, node: Node, is_aligned: bool) -> Node:
+        if isinstance(node, Deferred):
+            return self.decode_first(node)
+        staged = StagedRuns.instead_of(node) if is_aligned and self.room > 0 else None
+        if staged and staged.shared_bytes <= self.room:
+            node, self.room = staged, self.room - staged.shared_bytes
+        changed = {}
+        for name, child in node.children.items():
+            aligned = is_aligned and name in node.row_aligned
+            is_apart = (
+                child.stands_alone
+                or (child.prepares == "enter_tile" and not aligned)
+                or (self.per_encoding and child.encoding is not None)
+                or (self.has_many_rows and name == node.looks_up and _is_reused(child, node))
+            )
+            found = self.decode_first(child) if is_apart else self.below(child, aligned)
+            if found is not child:
+                changed[name] = found
+        return node.replacing(changed) if changed else node
+
+
+def _is_reused(values: Node, parent: Node) -> bool:
+    """Whether many rows would each repeat the work for one of these values."""
+    is_slow = values.dtype.width > 0 and any(node.is_slow_at_random for node in values.walk())
+    return is_slow and bool(_ROWS_PER_VALUE * values.length.sum() <= parent.length.sum())

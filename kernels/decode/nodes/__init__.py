@@ -1,0 +1,1 @@
+"""The nodes that any format may build its trees from. `node.py` states their contract."""

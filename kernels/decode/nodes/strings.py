@@ -1,0 +1,34 @@
+"""Strings and binary: spans of bytes that the file holds as they are."""
+
+from __future__ import annotations
+
+from tailrace.kernels.decode import dtypes
+from tailrace.kernels.decode.node import Node
+from tailrace.kernels.decode.nodes.tokens import TokenText
+from tailrace.kernels.runtime.device import Ints
+
+
+class VarBin(Node):
+    """Spans that lie end to end, given by their offsets as in Arrow."""
+
+    @classmethod
+    def of(cls, data: Ints, size: Ints, offsets: Node) -> Node:
+        return cls(dtypes.BINARY, offsets.length - 1, [data, size], offsets=offsets)
+
+
+class Slices(Node):
+    """Spans in any order, each given by an offset and a size."""
+
+    row_aligned = ("offsets", "sizes")
+
+
+class SpanLength(Node):
+    """The lengths of its `spans`."""
+
+    row_aligned = ("spans",)
+
+
+def lengths_of(strings_or_ranges: Node) -> Node:
+    if isinstance(strings_or_ranges, TokenText):
+        return strings_or_ranges.children["lengths"]
+    return SpanLength(dtypes.U32, strings_or_ranges.length, spans=strings_or_ranges)

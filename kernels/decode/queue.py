@@ -1,0 +1,168 @@
+"""Launches wait here, so that all chunks of a shape share one, whichever columns they are in."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.kernels.decode import codegen
+from tailrace.kernels.decode.codegen import Signature, Writer
+from tailrace.kernels.decode.entries import Entries, laid_out
+from tailrace.kernels.decode.node import ChunkBatch
+from tailrace.kernels.errors import FileError
+from tailrace.kernels.runtime.compile import sources
+from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
+from tailrace.kernels.runtime.staging import Transfer
+from tailrace.kernels.storage.refusals import naming
+
+
+class Output(NamedTuple):
+    """The buffers that a launch writes to."""
+
+    values: DeviceArray | int
+    validity: DeviceArray | None = None
+    offsets: DeviceArray | None = None
+    offset_width: int = 0
+
+
+class _Launch:
+    def __init__(self) -> None:
+        self.batches: list[Entries] = []
+        self.shared_bytes = 0
+
+
+class _Earlier:
+    stage = 0
+
+    def __enter__(self) -> None:
+        self.stage -= 1
+
+    def __exit__(self, *_: object) -> None:
+        self.stage += 1
+
+
+class LaunchQueue:
+    """Collects batches by the kernel that decodes them, and launches each kernel once."""
+
+    def __init__(
+        self,
+        device: Device,
+        path: str,
+        column_names: Sequence[str],
+        compile_all: Callable[[], None],
+    ) -> None:
+        """`compile_all` is called once, before the first kernel that is not loaded."""
+        self.launches = 0
+        self.column = 0  # the one that the next launches' faults are charged to
+        self.awaited: Transfer | None = None  # of the bytes that the next launches read
+        self._device = device
+        self._path = path
+        self._column_names = column_names
+        self._compile_all: Callable[[], None] | None = compile_all
+        self._faults = device.zeros(len(column_names), np.uint32)
+        self._first_fault, self._earlier = device.address(self._faults), _Earlier()
+        self._waiting: dict[tuple[int, Signature], _Launch] = defaultdict(_Launch)
+        self._aside = self._waiting.copy()
+        self._in_use: list[object] = []
+        self._kept: list[object] = []
+
+    def earlier(self) -> AbstractContextManager[None]:
+        """What is added inside runs before what is added outside."""
+        return self._earlier
+
+    def add(
+        self,
+        batch: ChunkBatch,
+        writer: Writer,
+        output: Output,
+        blocks: Ints | None = None,
+        first_sums: Ints | None = None,
+        shared_bytes: int = 0,
+    ) -> None:
+        signature, fields = codegen.describe(batch.node, writer)
+        address, (values, validity, offsets, width) = self._device.address, output
+        shared_words = (
+            values if isinstance(values, int) else address(values),
+            0 if validity is None else address(validity),
+            0 if offsets is None else address(offsets),
+            width,
+            self._fault_address,
+        )
+        launch = self._waiting[self._earlier.stage, signature]
+        launch.batches.append(Entries.of(batch, shared_words, fields, blocks, first_sums))
+        if shared_bytes > launch.shared_bytes:
+            launch.shared_bytes = shared_bytes
+        self._in_use.append((batch, output))
+
+    def set_aside(self) -> None:
+        """No later launch needs those that wait, so they can wait for `flush_all`."""
+        for key, launch in self._waiting.items():
+            aside = self._aside.setdefault(key, launch)
+            if aside is not launch:
+                aside.batches += launch.batches
+                aside.shared_bytes = max(aside.shared_bytes, launch.shared_bytes)
+        self._kept += self._in_use
+        self._waiting.clear()
+        self._in_use.clear()
+
+    def flush_all(self) -> None:
+        self.set_aside()
+        self._waiting, self._aside = self._aside, self._waiting
+        self.flush()
+        self._kept.clear()
+
+    def flush(self) -> None:
+        """Launch what is waiting and not set aside, with one upload for all the tables."""
+        if not self._waiting:
+            self._await_bytes()
+            return
+        device, launches = self._device, sorted(self._waiting.items(), key=lambda item: item[0][0])
+        words, places = laid_out([launch.batches for _, launch in launches])
+        uploaded = device.upload(words)
+        address = device.address(uploaded)
+        self._await_bytes()
+        for ((_, signature), launch), (at, count, grid) in zip(launches, places, strict=True):
+            if not grid:
+                continue
+            text = codegen.source(signature)
+            if self._compile_all and not device.has_compiled(text, codegen.OPTIONS):
+                self._compile_all()
+                self._compile_all = None
+            kernel = device.resident(text, codegen.OPTIONS).kernel("decode")
+            arguments = np.uint64(address + 8 * at), np.uint32(count)
+            kernel.launch(
+                *arguments, grid=grid, block=signature.threads, shared=launch.shared_bytes
+            )
+            self.launches += 1
+        self._waiting.clear()
+        self._in_use.clear()
+
+    def launch_serial(self, source_name: str, name: str, count: int, *arguments: object) -> None:
+        """Launch `count` blocks of one thread now. The last parameter receives the faults."""
+        kernel = self._device.resident(sources.load(source_name), codegen.OPTIONS).kernel(name)
+        self._await_bytes()
+        kernel.launch(*arguments, np.uint64(self._fault_address), grid=count, block=1)
+        self.launches += 1
+
+    def raise_faults(self) -> None:
+        """Wait for the launches so far, and report damage that they met."""
+        faults = self._device.download(self._faults)
+        for column in faults.nonzero()[0].tolist():
+            problems = enumerate(codegen.FAULTS.values())
+            found = "; ".join(text for bit, text in problems if faults[column] >> bit & 1)
+            name = self._column_names[column]
+            raise FileError(f"{self._path}, column {name!r}: its data is damaged: {found}")
+
+    def _await_bytes(self) -> None:
+        if self.awaited:
+            with naming(self._path):  # a wave can have several columns
+                self.awaited.finish()
+            self.awaited = None
+
+    @property
+    def _fault_address(self) -> int:
+        return self._first_fault + 4 * self.column

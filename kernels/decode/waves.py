@@ -1,0 +1,103 @@
+"""The order in which a read's columns go to the device, a bounded part of the file at a time."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.kernels.columns.ranges import part_of
+from tailrace.kernels.decode.chunked_file import ChunkedFile, ColumnSlice
+from tailrace.kernels.decode.dtypes import Kind
+from tailrace.kernels.storage.refusals import naming
+
+# The most stored bytes: in a wave of several columns; in a column that goes whole; on the device at
+# once; and waiting behind the wave that is being decoded.
+WAVE_BYTES = 128 << 20
+WHOLE_COLUMN_BYTES = 768 << 20
+BYTES_AT_ONCE = 896 << 20
+BYTES_AHEAD = 384 << 20
+# The size of a slice of a larger column, once decoded. The growth of strings and lists is a guess.
+SLICE_BYTES = 192 << 20
+_GROWTH = 3
+
+
+class Purpose(enum.Enum):
+    """What a wave's columns are decoded for."""
+
+    KEEP = enum.auto()  # they are whole
+    MEASURE = enum.auto()  # a column cannot be allocated until its strings and lists are counted
+    JOIN = enum.auto()  # it is a slice, to be copied into its column
+
+
+class Wave(NamedTuple):
+    """Slices that are uploaded together, and then decoded together."""
+
+    slices: Sequence[ColumnSlice]
+    purpose: Purpose = Purpose.KEEP
+
+    @property
+    def nbytes(self) -> int:
+        return sum(piece.nbytes for piece in self.slices)
+
+
+def locate_slice(file: ChunkedFile, column: int, ranges: Sequence[range]) -> ColumnSlice:
+    with naming(file.path, file.column_names[column]):
+        chunks = file.locate(column, ranges)
+    segments = chunks.segments()
+    return ColumnSlice(
+        column, ranges, chunks, segments, sum(file.segment_lengths[segments].tolist())
+    )
+
+
+def waves(file: ChunkedFile, wholes: Sequence[ColumnSlice], dictionaries: bool) -> Iterator[Wave]:
+    """Strings and lists go first, and may borrow the room of the columns that are yet to come.
+
+    Then the largest go first, so that the last bytes to arrive leave little to do.
+    """
+    fixed = [_decoded_bytes(whole) for whole in wholes]
+    together: list[ColumnSlice] = []
+    filled = 0
+    for whole in sorted(wholes, key=lambda whole: (bool(fixed[whole.column]), -whole.nbytes)):
+        size, is_bytes = fixed[whole.column], whole.chunks.dtype.kind is Kind.BYTES
+        is_large = whole.nbytes > WHOLE_COLUMN_BYTES + (0 if size else sum(fixed))
+        is_split = is_large and not (dictionaries and is_bytes)
+        if together and (is_split or filled + whole.nbytes > WAVE_BYTES):
+            yield Wave(together)
+            together, filled = [], 0
+        if not is_split:
+            together.append(whole)
+            filled += whole.nbytes
+            continue
+        cuts = _cuts(whole, max(size or _GROWTH * whole.nbytes, whole.nbytes))
+        slices = [locate_slice(file, whole.column, part_of(whole.ranges, *ends)) for ends in cuts]
+        for purpose in (Purpose.JOIN,) if size else (Purpose.MEASURE, Purpose.JOIN):
+            yield from (Wave([piece], purpose) for piece in slices)
+    if together:
+        yield Wave(together)
+
+
+def has_room(started: Sequence[Wave]) -> bool:
+    """For the last of these waves. There always is for one."""
+    first, *behind = (wave.nbytes for wave in started)
+    # Slices have a decoded copy beside them, and leave holes in the pool.
+    ahead = BYTES_AHEAD if started[-1].purpose is Purpose.KEEP else BYTES_AHEAD // 2
+    is_near = len(behind) == 1 or sum(behind) <= ahead
+    return not behind or (is_near and first + sum(behind) <= BYTES_AT_ONCE)
+
+
+def _decoded_bytes(whole: ColumnSlice) -> int:
+    """0 if that depends on the data."""
+    bits = whole.chunks.dtype.fixed_bits
+    return 0 if bits is None else bits * whole.chunks.length // 8 + 1
+
+
+def _cuts(whole: ColumnSlice, nbytes: int) -> Iterator[tuple[int, int]]:
+    """Where chunks start, into slices that have about SLICE_BYTES of those bytes."""
+    rows, starts = whole.chunks.length, whole.chunks.starts()
+    wanted = np.linspace(0, rows, min(-(-nbytes // SLICE_BYTES), len(starts)) + 1)[1:-1]
+    found = starts[starts.searchsorted(wanted, "right") - 1]
+    return itertools.pairwise(sorted({0, *found.tolist(), rows}))

@@ -1,0 +1,56 @@
+"""Telling a failed read that may succeed next time from one that will not."""
+
+from __future__ import annotations
+
+import errno
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from tailrace.kernels.errors import FileError, TransientError
+
+Found = TypeVar("Found")
+
+PAUSES = (0.2, 1.0, 4.0)
+_NUMBERS = {
+    *(errno.EAGAIN, errno.EBUSY, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.EINTR, errno.EIO),
+    *(errno.ENETDOWN, errno.ENETUNREACH, errno.EREMOTEIO, errno.ESTALE, errno.ETIMEDOUT),
+}
+_HTTP_STATUSES = {408, 429, 500, 502, 503, 504}
+# Python's, aiohttp's, botocore's and requests', by name, since the last three are optional.
+_CLASSES = {
+    *("ConnectionError", "TimeoutError", "ClientConnectionError", "ClientPayloadError"),
+    *("HTTPClientError", "IncompleteReadError", "ChunkedEncodingError"),
+}
+
+
+def passing_cause(error: BaseException) -> BaseException | None:
+    """fsspec reports many failures as a missing file, with the true one as the cause."""
+    for link in _chain(error):
+        if (
+            getattr(link, "errno", None) in _NUMBERS
+            or getattr(link, "status", None) in _HTTP_STATUSES
+            or any(kind.__name__ in _CLASSES for kind in type(link).__mro__)
+        ):
+            return link
+    return None
+
+
+def with_retries(read: Callable[[], Found], on_retry: Callable[[], None] = lambda: None) -> Found:
+    """Calls `read` again, after a growing pause, for as long as its failure may pass."""
+    for pause in PAUSES:
+        try:
+            return read()
+        except TransientError:
+            on_retry()
+        time.sleep(pause)
+    try:
+        return read()
+    except TransientError as error:
+        raise FileError(f"{error} (tried {len(PAUSES) + 1} times)") from None
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__

@@ -1,0 +1,73 @@
+"""Files behind fsspec URLs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+from tailrace.kernels.errors import FileError, TailraceError, TransientError, UsageError
+from tailrace.kernels.storage.transient import passing_cause
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*(?=@)")
+_QUERY = re.compile(r"(https?://[^?\s]*\?)\S*=\S*")
+
+
+def is_url(path: str) -> bool:
+    return bool(re.match(r"[\w+]+(::[\w+]+)*://", path))
+
+
+def local_path(path: str) -> str:
+    """A URL of the local file system as a plain path; anything else as it is."""
+    protocol, is_local, rest = path.partition("://")
+    if not is_local or protocol not in ("file", "local"):
+        return path
+    return rest if os.path.exists(rest) else unquote(rest)
+
+
+def file_name(path: str) -> str:
+    """Without a URL's query, or the stores that it is chained to."""
+    return re.split(r"\?|::", path.split("://", 1)[1])[0] if is_url(path) else path
+
+
+def without_secrets(text: str) -> str:
+    """Hides a URL's password, and a query string, which may be a signature."""
+    if "://" not in text:
+        return text
+    return _QUERY.sub(r"\1***", _CREDENTIALS.sub("***", text))
+
+
+def filesystem(url: str, options: Mapping[str, Any] | None) -> tuple[Any, str]:
+    """The file system, and the path within it."""
+    import fsspec
+
+    try:
+        # A listing or a size that fsspec remembered could be out of date.
+        found, path = fsspec.core.url_to_fs(url, **(options or {}))
+        found.invalidate_cache()
+    except (ImportError, TypeError, ValueError) as error:
+        raise UsageError(without_secrets(f"{url}: {error}")) from None
+    return found, path
+
+
+@contextlib.contextmanager
+def storage_errors(path: str) -> Iterator[None]:
+    """Each store's client raises errors of its own."""
+    try:
+        yield
+    except (TailraceError, MemoryError):
+        raise
+    except Exception as error:
+        raise read_error(path, error) from None
+
+
+def read_error(where: str, error: BaseException) -> FileError:
+    passing = passing_cause(error)
+    if isinstance(error, FileNotFoundError) and not passing:
+        return FileError(without_secrets(f"{where}: No such file or directory"))
+    error = passing or error
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return (TransientError if passing else FileError)(without_secrets(f"{where}: {cause}"))

@@ -1,0 +1,99 @@
+"""A Vortex file as the decoder sees it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.kernels.columns import bitmaps
+from tailrace.kernels.columns.column import DeviceColumn
+from tailrace.kernels.columns.ranges import part_of
+from tailrace.kernels.columns.table import ReadReport
+from tailrace.kernels.decode import dtypes
+from tailrace.kernels.decode.chunked_file import ChunkedFile, ColumnSlice, FallBack, SlicePlanner
+from tailrace.kernels.decode.dtypes import Kind
+from tailrace.kernels.decode.node import ColumnPlan
+from tailrace.kernels.runtime.device import Device, Ints
+from tailrace.kernels.runtime.staging import Transfer
+from tailrace.kernels.storage.remote import RemoteSource
+from tailrace.kernels.vortex import host
+from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
+from tailrace.kernels.vortex.container.layouts import VALIDITY, Gap, Located, locate
+from tailrace.kernels.vortex.container.trailers import Tails
+from tailrace.kernels.vortex.plan import Planner, Shape, no_values
+
+# Trailers are read ahead for so many chunks. Fewer are not worth waking threads for, and more would
+# take much memory.
+TAILS_READ_AHEAD = range(256, 1 << 17)
+
+
+class VortexChunks(ChunkedFile):
+    """Some columns of a file, for one read.
+
+    A null row of a nullable root is null in every column. The root's validity is then decoded as
+    one more column, which `masked` applies to the others.
+    """
+
+    def __init__(self, file: VortexFile, columns: Sequence[FileColumn]) -> None:
+        self._file, self._columns = file, list(columns)
+        self._masks_rows = bool(columns) and file.dtype.kind is Kind.STRUCT and file.dtype.nullable
+        if self._masks_rows:
+            self._columns.append(FileColumn(columns[0].name, dtypes.BOOL, (VALIDITY,)))
+        self.path, self.source = file.path, file.source
+        self.column_names = [column.name for column in self._columns]
+        self.segment_offsets, self.segment_lengths = file.segment_offsets, file.segment_lengths
+        self._tails: Tails | None = None
+
+    def locate(self, column: int, ranges: Sequence[range]) -> Located:
+        return locate(self._file, self._columns[column], ranges)
+
+    def read_ahead(self, device: Device, segments: Ints) -> Transfer | None:
+        """Reading the chunks' trailers is half of planning, and the upload's threads share it."""
+        if len(segments) not in TAILS_READ_AHEAD or isinstance(self.source, RemoteSource):
+            return None
+        tails = self._tails = Tails(self._file, segments)
+        return device.staging.prepare_gather(tails.data, self.source.descriptor, tails.ranges)
+
+    def planner(self, device: Device, segments: Ints, addresses: Ints) -> SlicePlanner:
+        by_segment = np.zeros(len(self.segment_offsets), np.int64)
+        by_segment[segments] = addresses
+        tails = self._tails or Tails(self._file, segments).read()
+        planner = Planner(self._file, tails, by_segment, device.zstd_problem)
+
+        def plan_slice(piece: ColumnSlice, fall_back: FallBack) -> ColumnPlan:
+            def decode_on_host(field: Located, gap: Gap) -> list[pa.Array]:
+                assert gap.cause is not None
+                if not fall_back(gap.cause):
+                    return no_values(field, gap)
+                (whole,) = self._file.select([self.column_names[piece.column]])
+                ranges = part_of(piece.ranges, gap.out_row, gap.out_row + gap.length)
+                return host.read_part(self._file, whole, field.path, ranges)
+
+            plan = planner.plan(cast(Located, piece.chunks), decode_on_host)
+            self.note_shapes(piece, planner.shapes)
+            planner.shapes = []
+            return plan
+
+        return plan_slice
+
+    def note_shapes(self, piece: ColumnSlice, shapes: Sequence[Shape]) -> None:
+        """`tailrace explain` overrides this to list them."""
+
+    def masked(
+        self, columns: list[DeviceColumn], report: ReadReport
+    ) -> tuple[list[DeviceColumn], ReadReport]:
+        """The wanted columns, from what the decoder made."""
+        if not self._masks_rows:
+            return columns, report
+        *wanted, valid = columns
+        masked = [
+            column.with_validity(
+                bitmaps.intersect(column.device, len(column), column.validity, valid.buffers[1], 1)
+            )
+            for column in wanted
+        ]
+        return masked, dataclasses.replace(report, launches=report.launches + len(wanted))

@@ -1,1 +1,0 @@
-"""From planned trees to kernel launches."""
