@@ -13,7 +13,7 @@ from typing import ClassVar
 import pyarrow as pa
 
 from tailrace.kernels.columns.table import Table, column_index
-from tailrace.kernels.compute.aggregate import stages
+from tailrace.kernels.compute.aggregate import phases
 from tailrace.kernels.compute.aggregate.plan import Aggregation, parse_value, plan_aggregation
 from tailrace.kernels.compute.expressions import sql
 from tailrace.kernels.compute.expressions.binder import condition_program, values_program
@@ -213,7 +213,7 @@ class Aggregate(Step):
 
     def apply(self, table: Table) -> Table:
         plan = self.plan(table.schema)
-        return stages.result(plan, stages.partial(plan, table))
+        return phases.result(plan, phases.partial(plan, table))
 
 
 def _extended(given: pa.Schema, numbers: Sequence[str], added: Sequence[pa.Field]) -> pa.Schema:

@@ -15,7 +15,7 @@ from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import ReadReport, Table
 from tailrace.kernels.columns.take import shared_rows, slice_rows
 from tailrace.kernels.columns.types import common_column
-from tailrace.kernels.compute.aggregate import stages
+from tailrace.kernels.compute.aggregate import phases
 from tailrace.kernels.compute.aggregate.plan import Aggregation
 from tailrace.kernels.errors import FunctionError
 from tailrace.kernels.moments.statuses import count_statuses
@@ -77,7 +77,7 @@ class Work:
             with self._running(self.split, table):
                 plan = self.aggregate.plan(table.schema)
                 made_from = table.select(list(dict.fromkeys(plan.columns))).schema
-                table = _marked(stages.partial(plan, table), made_from, bool(len(table)))
+                table = _marked(phases.partial(plan, table), made_from, bool(len(table)))
         return Made(table, tally)
 
     def combine(self, parts: Sequence[Made]) -> Made:
@@ -93,7 +93,7 @@ class Work:
     def finish(self, partial: Made) -> Made:
         """The aggregate's result, through the steps that follow it."""
         with self._running(self.split, partial.table):
-            table = stages.result(*self._merged([partial.table]))
+            table = phases.result(*self._merged([partial.table]))
         return self._apply(range(self.split + 1, len(self.steps)), table, partial.tally)
 
     def _apply(self, numbers: range, table: Table, tally: Tally | None = None) -> Made:
@@ -128,7 +128,7 @@ class Work:
         if len(marks) > 1:
             schema = functools.reduce(_common_schema, (partial.schema for partial in partials))
             partials = [conformed(partial, schema) for partial in partials]
-        merged = _marked(stages.merge(plan, partials), made_from, bool(filled))
+        merged = _marked(phases.merge(plan, partials), made_from, bool(filled))
         return plan, merged.with_report(report)
 
 

@@ -46,11 +46,12 @@ struct View {
 
   __device__ double real(u64 i) const { return width == 8 ? as<double>(i) : width == 4 ? as<float>(i) : from_half(as<u16>(i)); }
 
-  // Of two valid rows. Floats are ordered by their bits, so that -0 comes before 0.
-  __device__ int order(u64 i, u64 j) const {
-    if (kind == 's') return compare(text(i), text(j));
+  // Compares row i with row j of `other`, which has the same type. Both must be valid.
+  // Floats are ordered by their bits, so that -0 comes before 0.
+  __device__ int order(u64 i, const View& other, u64 j) const {
+    if (kind == 's') return compare(text(i), other.text(j));
     for (u32 which = words(); which--;) {
-      u64 a = word(i, which), b = word(j, which);
+      u64 a = word(i, which), b = other.word(j, which);
       if (kind == 'f') {
         const u64 sign = 1ull << (8 * width - 1);
         a = a & sign ? ~a & (sign - 1) : a | sign;

@@ -17,6 +17,7 @@ from tailrace.kernels.compute import user_kernel, views
 from tailrace.kernels.compute.aggregate import launch as aggregate_launch
 from tailrace.kernels.compute.expressions import codegen as expressions
 from tailrace.kernels.compute.expressions.binder import values_program
+from tailrace.kernels.compute.keys import launch as keys_launch
 from tailrace.kernels.decode import codegen, fusion
 from tailrace.kernels.decode.node import Node
 from tailrace.kernels.decode.nodes.strings import Slices
@@ -103,7 +104,8 @@ def test_every_kernel_compiles(architecture, decode_sources):
         launch.expect_program(),
         statuses.program(),
         (sources.load(take.SOURCE), ()),
-        *((aggregate_launch.source(name), views.OPTIONS) for name in ("groups", "sums")),
+        *((aggregate_launch.source(name), views.OPTIONS) for name in ("extremes", "sums")),
+        (sources.load(keys_launch.SOURCE), views.OPTIONS),
         (random_expressions_source(), views.OPTIONS),
         *map(model_launch.program, ("cells", "calibrate")),
     ]

@@ -1,4 +1,4 @@
-"""Aggregates in three stages: a partial table from each input, merges of those, and the result.
+"""Aggregates in three phases: a partial table from each input, merges of those, and the result.
 
-Every stage gives the same bits in whatever order or parts the rows arrive.
+Every phase gives the same bits in whatever order or parts the rows arrive.
 """

@@ -1,8 +1,7 @@
-"""Aggregates on the `cpu` backend: PyArrow groups and orders, and Numba sums."""
+"""Aggregates on the `cpu` backend: Numba sums, and NumPy finds extremes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -10,35 +9,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.kernels.columns.column import Column, HostColumn
-from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import is_bytes
 from tailrace.kernels.compute.aggregate import cpu_sums, state
 from tailrace.kernels.compute.expressions import kinds, vectors
+from tailrace.kernels.compute.keys.cpu import comparable
+from tailrace.kernels.compute.keys.keys import Groups
 from tailrace.kernels.runtime.device import Ints
 
 _SIGN = np.int64(-(2**63))
 
 
-class CpuGroups:
-    def __init__(self, keys: Sequence[Column], rows: int) -> None:
-        self._groups, self.count = np.zeros(rows, np.int64), 1
-        for key in keys:
-            codes, count = _codes(_comparable(key.to_arrow()))
-            self._groups, self.count = self._groups * count + codes, self.count * count
-            if self.count > rows:
-                self._groups, self.count = _codes(pa.array(self._groups))
-        leaders = np.full(self.count, -1)
-        leaders[self._groups] = np.arange(rows)
-        if keys and (leaders < 0).any():
-            self._groups = (np.cumsum(leaders >= 0) - 1)[self._groups]
-            leaders = leaders[leaders >= 0]
-        self.count = len(leaders)
-        self.keys: Sequence[Column] = [_column(key.to_arrow().take(leaders)) for key in keys]
+class CpuAccumulator:
+    def __init__(self, groups: Groups, rows: int) -> None:
+        self._size = groups.size
+        self._groups = np.zeros(rows, np.int64) if groups.of_rows is None else groups.of_rows
 
     def sums(self, values: Column | None, what: int, words: int, are_floats: bool) -> Column:
-        states, start = np.zeros((self.count, words), np.int64), 0
+        states, start = np.zeros((self._size, words), np.int64), 0
         if values is None:
-            states[:, state.COUNT] = np.bincount(self._groups, minlength=self.count)
+            states[:, state.COUNT] = np.bincount(self._groups, minlength=self._size)
         for chunk in [] if values is None else cast(HostColumn, values).chunks.chunks:
             groups, start = self._groups[start : start + len(chunk)], start + len(chunk)
             if chunk.null_count:
@@ -46,23 +35,20 @@ class CpuGroups:
             if len(chunk):
                 _add(groups, chunk, what, states)
         buffers = [None, pa.py_buffer(states.reshape(-1))]
-        return _column(pa.Array.from_buffers(pa.binary(8 * words), self.count, buffers))
+        return _column(pa.Array.from_buffers(pa.binary(8 * words), self._size, buffers))
 
     def extremes(self, values: Column, is_least: bool) -> Column:
         array = values.to_arrow()
         (rows,) = np.nonzero(np.asarray(array.is_valid()))
         ranks, groups = _ranks(array.drop_null(), is_least), self._groups[rows]
-        least, best = np.full(self.count, ~_SIGN), np.full(self.count, -1)
+        least, best = np.full(self._size, ~_SIGN), np.full(self._size, -1)
         np.minimum.at(least, groups, ranks)
         is_best = ranks == least[groups]
         best[groups[is_best]] = rows[is_best]
         return _column(array.take(pa.array(best, mask=best < 0)))
 
 
-class OnCpu:
-    def group(self, keys: Sequence[Column], rows: int) -> CpuGroups:
-        return CpuGroups(keys, rows)
-
+class CpuFinisher:
     def counts(self, states: Column) -> Column:
         return _column(states.to_arrow().view(pa.int64()))
 
@@ -90,30 +76,9 @@ class OnCpu:
         fault = state.TOO_MANY if (counts > state.MAX_COUNT).any() else state.OVERFLOW * (not fits)
         return _column(pa.Array.from_buffers(kind, len(words), buffers)), fault
 
-    def sorted_by(self, table: Table, keys: int) -> Table:
-        columns = {str(k): _comparable(c.to_arrow()) for k, c in enumerate(table.columns[:keys])}
-        order = pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns])
-        return table.with_rows(
-            [_column(c.to_arrow().take(order)) for c in table.columns], len(table)
-        )
-
 
 def _column(array: pa.Array) -> HostColumn:
     return HostColumn(pa.chunked_array([array]))
-
-
-def _comparable(array: pa.Array) -> pa.Array:
-    """In a type that PyArrow can hash and sort."""
-    array = getattr(array, "storage", array)
-    if pa.types.is_null(array.type):
-        return array.cast(pa.int8())
-    is_narrow = pa.types.is_decimal(array.type) and array.type.byte_width <= 8
-    return array.view(f"int{array.type.bit_width}") if is_narrow else array
-
-
-def _codes(array: pa.Array) -> tuple[Ints, int]:
-    encoded = array.dictionary_encode(null_encoding="encode")
-    return encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary)
 
 
 def _add(groups: Ints, values: pa.Array, what: int, states: Ints) -> None:
@@ -147,5 +112,5 @@ def _ranks(values: pa.Array, is_least: bool) -> Any:
     is_narrow = not is_bytes(kind) and kinds.family(kind) in kinds.COUNTED and kind.bit_width > 1
     low, high = vectors.words(values) if is_narrow else (None, None)
     if low is None or (high is not None and (high != low >> 63).any()):
-        low = pc.rank(_comparable(values), tiebreaker="dense").to_numpy().astype(np.int64)
+        low = pc.rank(comparable(values), tiebreaker="dense").to_numpy().astype(np.int64)
     return low if is_least else ~low

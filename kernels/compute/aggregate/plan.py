@@ -9,38 +9,35 @@ import pyarrow as pa
 from sqlglot import exp
 
 from tailrace.kernels.columns.table import column_index
-from tailrace.kernels.compute.expressions import kinds, sql
+from tailrace.kernels.compute.aggregate.functions import AGGREGATES, Accumulate
+from tailrace.kernels.compute.expressions import sql
 from tailrace.kernels.compute.expressions.binder import Binder
 from tailrace.kernels.compute.expressions.evaluate import result_types
-from tailrace.kernels.compute.expressions.kinds import Family
 from tailrace.kernels.compute.expressions.program import Program
+from tailrace.kernels.compute.keys.keys import can_be_key
 from tailrace.kernels.errors import UsageError
-
-_FUNCTIONS: dict[type, str] = {
-    exp.Count: "count",
-    exp.Sum: "sum",
-    exp.Avg: "avg",
-    exp.Min: "min",
-    exp.Max: "max",
-}
 
 
 class Measure(NamedTuple):
     """One column of a partial table. A sum's state serves its average too."""
 
-    function: str  # count, sum, min or max
+    accumulate: Accumulate
     argument: int | None  # a result of the program; None for count(*)
     type: pa.DataType  # of the argument
 
 
 class Output(NamedTuple):
+    """One value of the result."""
+
     field: pa.Field
     function: str
     measure: int
-    origin: str
+    origin: str  # its SQL, for messages
 
 
 class Aggregation(NamedTuple):
+    """An aggregate step for one schema. `arguments` computes what its functions are given."""
+
     keys: tuple[pa.Field, ...]
     arguments: Program
     measures: tuple[Measure, ...]
@@ -59,18 +56,19 @@ def parse_value(text: str) -> tuple[str, exp.Expr | None]:
     """The function, and its argument unless that is *."""
     tree = sql.parse(text).unnest()
     arguments = list(tree.iter_expressions())
-    if type(tree) not in _FUNCTIONS:
+    if not isinstance(tree, exp.AggFunc) or tree.key not in AGGREGATES:
         what = f"{tree.sql_name()} is not supported" if isinstance(tree, exp.AggFunc) else "got"
+        *others, last = AGGREGATES
         raise UsageError(
-            f"a value is one call of count, sum, min, max or avg, and a later derive step can "
+            f"a value is one call of {', '.join(others)} or {last}, and a later derive step can "
             f"combine them; {what}: `{sql.shortened(text)}`"
         )
-    function = _FUNCTIONS[type(tree)]
+    function = tree.key
     if len(arguments) != 1:
         raise UsageError(f"{function} takes one argument; got `{sql.shortened(text)}`")
     if isinstance(arguments[0], exp.Distinct):
         raise UsageError(f"DISTINCT is not supported; got `{sql.shortened(text)}`")
-    is_every_row = function == "count" and arguments[0] == exp.Star()
+    is_every_row = AGGREGATES[function].counts_rows and arguments[0] == exp.Star()
     return function, None if is_every_row else arguments[0]
 
 
@@ -94,40 +92,21 @@ def plan_aggregation(
     for name, function, term, text in calls:
         argument = None if term is None else terms.index(term)
         kind = pa.null() if argument is None else types[argument]
-        measure = Measure("sum" if function == "avg" else function, argument, kind)
+        row = AGGREGATES[function]
+        if (result_type := row.result_type(kind)) is None:
+            raise UsageError(f"{name}: {function} cannot take values of {kind}")
+        measure = Measure(row.accumulate, argument, kind)
         if measure not in measures:
             measures.append(measure)
-        field = pa.field(name, _result_type(name, function, kind), nullable=function != "count")
+        field = pa.field(name, result_type, nullable=not row.counts_rows)
         outputs.append(Output(field, function, measures.index(measure), sql.shortened(text)))
     return Aggregation(keys, program, tuple(measures), tuple(outputs))
 
 
 def _key(name: str, schema: pa.Schema) -> pa.Field:
     key = schema.field(column_index(schema.names, name, "its input"))
-    if not _has_order(key.type) or pa.types.is_floating(key.type):
+    if not can_be_key(key.type):
         raise UsageError(
             f"by: {name!r} is {key.type}, which cannot be a key; derive an integer or a decimal"
         )
     return key
-
-
-def _has_order(kind: pa.DataType) -> bool:
-    stored = getattr(kind, "storage_type", kind)
-    is_wide = pa.types.is_decimal(stored) or pa.types.is_fixed_size_binary(stored)
-    return is_wide or kinds.family(kind) is not Family.OTHER
-
-
-def _result_type(name: str, function: str, kind: pa.DataType) -> pa.DataType:
-    family = kinds.family(kind)
-    if function == "count":
-        return pa.int64()
-    if function in ("min", "max"):
-        if _has_order(kind):
-            return kind
-    elif family in (Family.NULL, Family.BOOL, *kinds.NUMBERS):
-        if function == "avg" or family is Family.FLOAT:
-            return pa.float64()
-        if pa.types.is_decimal(kind):
-            return pa.decimal128(kinds.MAX_DIGITS, kind.scale)
-        return kind if kind == pa.uint64() else pa.int64()
-    raise UsageError(f"{name}: {function} cannot take values of {kind}")

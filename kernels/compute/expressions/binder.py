@@ -107,7 +107,7 @@ class Binder:
         return self._function(node)
 
     def _not(self, term: int) -> int:
-        return self.builder.emit("not", BOOL, self.builder.truth(term))
+        return self.builder.emit("not", self.builder.truth(term))
 
     def _column(self, node: exp.Column) -> int:
         if node.table or not isinstance(node.this, exp.Identifier):
@@ -126,7 +126,7 @@ class Binder:
         if self._schema.names.count(name) > 1:
             raise UsageError(f"its input has several columns called {name!r}")
         kind = kinds.computed_type(self._schema.field(name).type)
-        return self.builder.emit("column", kind, detail=name)
+        return self.builder.emit("column", detail=name, to=kind)
 
     def _is(self, node: exp.Is) -> int:
         b, term = self.builder, self.bind(node.this)
@@ -157,7 +157,7 @@ class Binder:
         text = self._literal(exp.Literal.string(prefix))
         if not is_open or b.family(term) is Family.NULL:
             return b.compare("eq", term, text)
-        return b.emit("starts_with", BOOL, term, detail=b.value(text))
+        return b.emit("starts_with", term, detail=b.value(text))
 
     def _case(self, node: exp.Expr) -> int:
         b, is_if = self.builder, isinstance(node, exp.If)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tailrace.kernels.compute.expressions import cpu, kinds, literals
 from tailrace.kernels.compute.expressions.kinds import COUNTED, NUMBERS, Family
+from tailrace.kernels.compute.expressions.operations import OPERATIONS
 from tailrace.kernels.compute.expressions.program import SATURATED, Instruction, Program, Scaling
 from tailrace.kernels.errors import UsageError
 
@@ -20,6 +21,8 @@ _WIDEST = pa.decimal128(kinds.MAX_DIGITS)
 
 
 class Builder:
+    """It checks and converts types, folds constants, and computes a repeated term once."""
+
     def __init__(self) -> None:
         self.origin = ""  # the SQL that is being built
         self._instructions: list[Instruction] = []
@@ -38,7 +41,15 @@ class Builder:
         moved = (item._replace(arguments=tuple(places[a] for a in item.arguments)) for item in kept)
         return Program(tuple(moved), tuple(places[term] for term in results))
 
-    def emit(self, operation: str, kind: pa.DataType, *terms: int, detail: Any = None) -> int:
+    def emit(
+        self, operation: str, *terms: int, detail: Any = None, to: pa.DataType | None = None
+    ) -> int:
+        """The result has the type `to` or else the one that its operation's rule gives."""
+        kind = to
+        if kind is None:
+            type_rule = OPERATIONS[operation].type_rule
+            assert type_rule, f"{operation} must be told its type"
+            kind = type_rule([self.type(term) for term in terms])
         instruction = Instruction(operation, kind, terms, detail, self.origin)
         if terms and all(map(self.is_literal, terms)):
             instruction = cpu.folded(instruction, [self._instructions[term] for term in terms])
@@ -53,7 +64,7 @@ class Builder:
         return self._known[key]
 
     def literal(self, value: Any, kind: pa.DataType) -> int:
-        return self.emit("literal", kind, detail=value)
+        return self.emit("literal", detail=value, to=kind)
 
     def type(self, term: int) -> pa.DataType:
         return self._instructions[term].type
@@ -95,16 +106,16 @@ class Builder:
                 return self.literal(value, target)
             return self.cast(self.literal(*literals.from_text(value.decode(), target)), target)
         if source is Family.TEXT and target == pa.binary():
-            return self.emit("if", target, self.literal(1, BOOL), term, term)
+            return self.emit("if", self.literal(1, BOOL), term, term, to=target)
         if source in NUMBERS and goal is Family.BOOL:
-            return self.emit("not", BOOL, self.compare("eq", term, self.literal(0, pa.int8())))
+            return self.emit("not", self.compare("eq", term, self.literal(0, pa.int8())))
         if source is Family.EXACT and goal is Family.FLOAT and value is not None:
             nearest = self.literal(float(Fraction(value, 10 ** kinds.scale(kind))), DOUBLE)
             return self.cast(nearest, target)
         if source in (Family.BOOL, *NUMBERS) and goal is Family.FLOAT:
-            return self.emit("to_float", target, term)
+            return self.emit("to_float", term, to=target)
         if source is Family.FLOAT and goal is Family.EXACT:
-            return self.emit("from_float", target, term)
+            return self.emit("from_float", term, to=target)
         if source in COUNTED and goal is (Family.EXACT if source is Family.BOOL else source):
             return self.rescale(term, target, "nearest" if goal is Family.EXACT else "floor")
         raise self.refuse(f"{kind} cannot be cast to {target}")
@@ -113,7 +124,9 @@ class Builder:
         self, term: int, target: pa.DataType, rounding: Literal["nearest", "floor", "ceil", "trunc"]
     ) -> int:
         ratio = Fraction(kinds.unit(self.type(term)), kinds.unit(target))
-        return self.emit("scale", target, term, detail=Scaling(*ratio.as_integer_ratio(), rounding))
+        return self.emit(
+            "scale", term, detail=Scaling(*ratio.as_integer_ratio(), rounding), to=target
+        )
 
     def common_type(self, terms: Sequence[int]) -> pa.DataType:
         """A literal takes the type of the others if it fits, or if it is text and they are not."""
@@ -168,28 +181,28 @@ class Builder:
         ratio = kinds.unit(self.type(term)) // kinds.unit(common)
         if ratio == 1:
             return term
-        return self.emit("scale", _WIDEST, term, detail=Scaling(ratio, saturates=True))
+        return self.emit("scale", term, detail=Scaling(ratio, saturates=True), to=_WIDEST)
 
     def compare(self, operation: str, a: int, b: int) -> int:
-        return self.emit(operation, BOOL, *self.comparable([a, b]))
+        return self.emit(operation, *self.comparable([a, b]))
 
     def is_in(self, term: int, items: Sequence[int]) -> int:
         subject, *items = self.comparable([term, *items])
-        tests = [self.emit("eq", BOOL, subject, item) for item in items if self.value(item) is None]
+        tests = [self.emit("eq", subject, item) for item in items if self.value(item) is None]
         if values := {self.value(item) for item in items} - {None}:
             if self.family(subject) is Family.FLOAT:
                 values = {value for value in values if not math.isnan(value)}
-            tests.append(self.emit("in", BOOL, subject, detail=tuple(sorted(values))))
+            tests.append(self.emit("in", subject, detail=tuple(sorted(values))))
         return self.join("or", tests or [self.literal(0, BOOL)])
 
     def join(self, operation: str, terms: Sequence[int]) -> int:
         result, *others = map(self.truth, terms)
         for other in others:
-            result = self.emit(operation, BOOL, result, other)
+            result = self.emit(operation, result, other)
         return result
 
     def is_null(self, term: int) -> int:
-        return self.emit("is_null", BOOL, term)
+        return self.emit("is_null", term)
 
     def choose(self, conditions: Sequence[int], values: Sequence[int]) -> int:
         """The value of the first true condition, or else the last value."""
@@ -198,7 +211,7 @@ class Builder:
             raise self.refuse(f"values of {common} cannot be chosen between")
         *earlier, result = (self.cast(value, common) for value in values)
         for condition, value in reversed(list(zip(conditions, earlier, strict=True))):
-            result = self.emit("if", common, self.truth(condition), value, result)
+            result = self.emit("if", self.truth(condition), value, result)
         return result
 
     def arithmetic(self, operation: str, a: int, b: int) -> int:
@@ -211,17 +224,15 @@ class Builder:
         if operation == "div" and not pa.types.is_floating(common):
             common = DOUBLE
         if not pa.types.is_decimal(common):
-            return self.emit(operation, common, self.cast(a, common), self.cast(b, common))
+            return self.emit(operation, self.cast(a, common), self.cast(b, common))
         a, b = (self.cast(t, common) if self.family(t) is Family.NULL else t for t in (a, b))
         x, y = self.type(a), self.type(b)
         if operation == "mul":
             fraction = kinds.scale(x) + kinds.scale(y)
             if fraction > kinds.MAX_DIGITS:
                 raise self.refuse(f"the product has over {kinds.MAX_DIGITS} decimal places")
-            whole = kinds.whole_digits(x) + kinds.whole_digits(y)
-            return self.emit("mul", kinds.decimal(whole, fraction), a, b)
-        result = kinds.decimal(kinds.whole_digits(common) + (operation != "mod"), common.scale)
-        return self.emit(operation, result, self.cast(a, common), self.cast(b, common))
+            return self.emit("mul", a, b)
+        return self.emit(operation, self.cast(a, common), self.cast(b, common))
 
     def _days(self, operation: str, a: int, b: int) -> int:
         if Family.NULL in (self.family(a), self.family(b)) and operation in ("add", "sub"):
@@ -229,7 +240,7 @@ class Builder:
         dates = [self.type(term) == pa.date32() for term in (a, b)]
         counts = [pa.types.is_integer(self.type(term)) for term in (a, b)]
         if operation == "sub" and all(dates):
-            return self.emit("sub", pa.int64(), a, b)
+            return self.emit("sub", a, b)
         if (operation == "add" and any(counts)) or (operation == "sub" and counts[1]):
-            return self.emit(operation, pa.date32(), a, b)
+            return self.emit(operation, a, b)
         raise self.refuse("a date can only gain or lose whole days, or lose another date")

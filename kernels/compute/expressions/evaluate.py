@@ -15,6 +15,7 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import is_bytes, with_large_offsets
 from tailrace.kernels.compute import views
 from tailrace.kernels.compute.expressions import codegen, cpu
+from tailrace.kernels.compute.expressions.operations import raise_fault
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.device import Device, DeviceArray
@@ -90,7 +91,7 @@ def _on_device(
     source = codegen.source(program, [column.type for column in inputs])
     kernel = device.resident(source, views.OPTIONS).kernel("evaluate")
     kernel.launch(arguments, np.uint64(rows), fault, elements=rows)
-    program.raise_fault(int(device.download(fault)[0]))
+    raise_fault(program, int(device.download(fault)[0]))
     return [
         take.bytes_from_spans(device, kind, data, lengths, validity)
         if is_bytes(kind)

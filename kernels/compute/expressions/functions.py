@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 
 from tailrace.kernels.compute.expressions import kinds
-from tailrace.kernels.compute.expressions.builder import BOOL, DOUBLE, Builder
+from tailrace.kernels.compute.expressions.builder import DOUBLE, Builder
 from tailrace.kernels.compute.expressions.kinds import NUMBERS, Family
 from tailrace.kernels.compute.expressions.program import SATURATED, Scaling
 
@@ -22,7 +22,7 @@ class Function(NamedTuple):
 
 def _math(name: str, arguments: int = 1) -> Function:
     def build(b: Builder, *terms: int) -> int:
-        return b.emit("math", DOUBLE, *map(b.real, terms), detail=name)
+        return b.emit("math", *map(b.real, terms), detail=name)
 
     return Function(build, arguments, arguments)
 
@@ -31,9 +31,9 @@ def _log(b: Builder, first: int, second: int | None = None) -> int:
     base = 10.0 if second is None else b.value(b.real(first))
     x = b.real(first if second is None else second)
     if base in (2.0, 10.0):
-        return b.emit("math", DOUBLE, x, detail=f"log{base:.0f}")
-    logs = (b.emit("math", DOUBLE, term, detail="log") for term in (x, b.real(first)))
-    return b.emit("div", DOUBLE, *logs)
+        return b.emit("math", x, detail=f"log{base:.0f}")
+    logs = (b.emit("math", term, detail="log") for term in (x, b.real(first)))
+    return b.emit("div", *logs)
 
 
 def _number(b: Builder, term: int) -> int:
@@ -43,14 +43,14 @@ def _number(b: Builder, term: int) -> int:
 
 def _on_float(b: Builder, name: str, term: int) -> int:
     """A function whose result the argument's type holds exactly."""
-    return b.cast(b.emit("math", DOUBLE, b.real(term), detail=name), b.type(term))
+    return b.cast(b.emit("math", b.real(term), detail=name), b.type(term))
 
 
 def negated(b: Builder, term: int) -> int:
     term = _number(b, term)
     if b.family(term) is Family.FLOAT:
-        return b.emit("mul", b.type(term), term, b.literal(-1.0, b.type(term)))
-    return b.emit("sub", b.type(term), b.literal(0, b.type(term)), term)
+        return b.emit("mul", term, b.literal(-1.0, b.type(term)))
+    return b.emit("sub", b.literal(0, b.type(term)), term, to=b.type(term))
 
 
 def _is_negative(b: Builder, term: int) -> int:
@@ -66,7 +66,7 @@ def _abs(b: Builder, term: int) -> int:
 
 def _sign(b: Builder, term: int) -> int:
     above = b.compare("lt", b.literal(0, pa.int8()), _number(b, term))
-    return b.emit("sub", pa.int8(), above, _is_negative(b, term))
+    return b.emit("sub", above, _is_negative(b, term), to=pa.int8())
 
 
 def _rounded(rounding: Literal["nearest", "floor", "ceil", "trunc"]) -> Function:
@@ -82,8 +82,8 @@ def _rounded(rounding: Literal["nearest", "floor", "ceil", "trunc"]) -> Function
         if b.family(term) is Family.FLOAT:
             there, back = ("mul", "div") if places >= 0 else ("div", "mul")
             power = b.literal(10.0 ** abs(places), DOUBLE)
-            whole = _on_float(b, name, b.emit(there, DOUBLE, b.real(term), power))
-            result = b.cast(b.emit(back, DOUBLE, whole, power), kind)
+            whole = _on_float(b, name, b.emit(there, b.real(term), power))
+            result = b.cast(b.emit(back, whole, power), kind)
             return b.choose([_is_finite(b, result)], [result, term])
         if places >= kinds.scale(kind):
             return term
@@ -91,17 +91,17 @@ def _rounded(rounding: Literal["nearest", "floor", "ceil", "trunc"]) -> Function
         dropped = kinds.scale(kind) - places
         everything = Scaling(1, SATURATED, "trunc")
         scaling = Scaling(1, 10**dropped, rounding) if dropped <= kinds.MAX_DIGITS else everything
-        result = b.emit("scale", target, term, detail=scaling)
+        result = b.emit("scale", term, detail=scaling, to=target)
         if places >= 0:
             return result
         target = kind if pa.types.is_integer(kind) else target
-        return b.emit("scale", target, result, detail=Scaling(10**-places))
+        return b.emit("scale", result, detail=Scaling(10**-places), to=target)
 
     return Function(build, 1, 2 if rounding in ("nearest", "trunc") else 1)
 
 
 def _is_nan(b: Builder, term: int) -> int:
-    return b.emit("not", BOOL, b.compare("eq", _number(b, term), term))
+    return b.emit("not", b.compare("eq", _number(b, term), term))
 
 
 def _is_finite(b: Builder, term: int) -> int:
@@ -113,7 +113,7 @@ def _is_infinite(b: Builder, term: int) -> int:
 
 
 def _coalesce(b: Builder, *terms: int) -> int:
-    return b.choose([b.emit("not", BOOL, b.is_null(term)) for term in terms[:-1]], terms)
+    return b.choose([b.emit("not", b.is_null(term)) for term in terms[:-1]], terms)
 
 
 def _null_if(b: Builder, term: int, other: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -142,3 +143,16 @@ def _stored(x: Any, width: int) -> Any:
     if width <= 8:
         return low.astype(f"i{width}")
     return np.column_stack([low, (x >> (64 if x.dtype == object else 63)).astype(np.int64)])
+
+
+def on_text(function: Callable[..., Any], *arrays: pa.Array) -> pa.Array:
+    """Arrays of one value stand for every row."""
+    if all(len(array) == 1 for array in arrays):
+        return function(*arrays)
+    return function(*(array[0] if len(array) == 1 else array for array in arrays))
+
+
+def rounded(x: Any) -> Any:
+    """A half goes away from 0, as in C."""
+    whole = np.trunc(x)
+    return np.where(abs(x - whole) >= 0.5, whole + np.copysign(1, x), whole)

@@ -10,7 +10,7 @@ from support.sql import assert_like_duckdb, decimals, duck, mixed_table
 
 import tailrace
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.compute.aggregate import stages
+from tailrace.kernels.compute.aggregate import phases
 from tailrace.kernels.compute.aggregate.plan import plan_aggregation
 from tailrace.kernels.runtime.backends import device_for
 
@@ -27,9 +27,9 @@ def aggregated(table, by, texts, backend, cuts=()):
     table, named = pa.table(table), tuple((f"v{k}", text) for k, text in enumerate(texts))
     plan, device = plan_aggregation(tuple(by), named, table.schema), device_for(backend)
     parts = (table[a:b] for a, b in itertools.pairwise([0, *cuts, len(table)]))
-    first, *rest = (stages.partial(plan, Table.from_arrow(device, part)) for part in parts)
-    merged = stages.merge(plan, [stages.merge(plan, rest), first]) if rest else first
-    return stages.result(plan, merged).to_arrow()
+    first, *rest = (phases.partial(plan, Table.from_arrow(device, part)) for part in parts)
+    merged = phases.merge(plan, [phases.merge(plan, rest), first]) if rest else first
+    return phases.result(plan, merged).to_arrow()
 
 
 def only_row(table, texts, backend, cuts=()):

@@ -1,4 +1,4 @@
-// Grouping rows by their keys, finding each group's extreme, and putting groups in order.
+// A hash table of rows by their keys, and a merge sort of them.
 #include "compute/view.cuh"
 
 constexpr u32 NONE = 0xFFFFFFFF;
@@ -28,15 +28,24 @@ struct Keys {
     return mixed(hash, hash >> 32);
   }
 
-  // Nulls come last.
-  __device__ int order(u64 i, u64 j) const {
-    for (const View* key = views; key < views + count; ++key) {
-      const bool a = key->is_valid(i), b = key->is_valid(j);
-      const int order = a && b ? key->order(i, j) : b - a;
+  __device__ bool has_null(u64 i) const {
+    for (u64 k = 0; k < count; ++k) {
+      if (!views[k].is_valid(i)) return true;
+    }
+    return false;
+  }
+
+  // Compares row i with row j of `other`, whose keys have the same types. Nulls come last.
+  __device__ int order(u64 i, const Keys& other, u64 j) const {
+    for (u64 k = 0; k < count; ++k) {
+      const bool a = views[k].is_valid(i), b = other.views[k].is_valid(j);
+      const int order = a && b ? views[k].order(i, other.views[k], j) : b - a;
       if (order) return order;
     }
     return 0;
   }
+
+  __device__ int order(u64 i, u64 j) const { return order(i, *this, j); }
 };
 
 // The first row to claim a slot of the hash table leads its group. A slot holds its leader plus 1.
@@ -62,29 +71,18 @@ extern "C" __global__ void number_groups(u32* leaders, u64 rows, const u32* is_l
   leaders[global_thread()] = before[leader / WARP] + __popc(is_leader[leader / WARP] & ((1u << leader % WARP) - 1));
 }
 
-// Any number beats a NaN. `direction` is -1 for the least, and 1 for the greatest.
-__device__ inline bool beats(const View& values, int direction, u32 i, u32 j) {
-  if (values.kind == 'f' && isnan(values.real(i)) != isnan(values.real(j))) return isnan(values.real(j));
-  return values.order(i, j) == direction;
-}
-
-// Each group has `copies` places in `best`, so that few threads meet at one. A place holds a row plus 1.
-// `candidates`, if given, is an earlier such array, whose rows are the ones to look at.
-extern "C" __global__ void find_extremes(View values, i32 direction, const u32* groups, const u32* candidates, u64 count,
-                                         u32* best, u32 copies) {
-  if (global_thread() >= count) return;
-  const u32 i = candidates ? candidates[global_thread()] - 1 : global_thread();
-  if (i == NONE || !values.is_valid(i)) return;
-  u32* place = best + u64(groups ? groups[i] : 0) * copies + global_thread() % copies;
-  for (u32 held = *place; !held || beats(values, direction, i, held - 1);) {
-    const u32 expected = held;
-    held = atomicCAS(place, expected, i + 1);
-    if (held == expected) break;
+// Each row's group among the `built` keys, or NONE. As in SQL, a key with a null matches nothing.
+// `slots` and `groups` are as find_leaders and number_groups left them, so some slot is always empty.
+extern "C" __global__ void probe(Keys keys, u64 rows, Keys built, const u32* slots, u64 slot_mask, const u32* groups,
+                                 u32* found) {
+  const u64 i = global_thread();
+  if (i >= rows) return;
+  u32 held = 0;
+  if (!keys.has_null(i)) {
+    u64 slot = keys.hash(i);
+    while ((held = slots[slot & slot_mask]) && keys.order(i, built, held - 1) != 0) ++slot;
   }
-}
-
-extern "C" __global__ void decrement(u32* rows, u64 count) {
-  if (global_thread() < count) --rows[global_thread()];
+  found[i] = held ? groups[held - 1] : NONE;
 }
 
 // One pass of a merge sort: sorted runs of `run` rows become runs of twice that. Without `in`, they are the

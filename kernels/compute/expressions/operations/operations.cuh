@@ -1,4 +1,4 @@
-// What generated kernels are made of. `program.py` says what the operations mean.
+// What generated kernels are made of. The Python modules beside it say what the operations mean.
 #pragma once
 #include "compute/view.cuh"
 

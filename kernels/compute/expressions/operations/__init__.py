@@ -1,0 +1,34 @@
+"""The table of primitive operations. Each row has all that the backends and pruning need of one.
+
+A new primitive is a row in one of these modules. The only instruction that has no row is "column",
+whose detail is a column's name.
+"""
+
+from __future__ import annotations
+
+from tailrace.kernels.compute.expressions.operations import (
+    arithmetic,
+    comparisons,
+    conversions,
+    logic,
+)
+from tailrace.kernels.compute.expressions.operations.operation import Operation
+from tailrace.kernels.compute.expressions.program import Program
+from tailrace.kernels.errors import DataError
+
+OPERATIONS: dict[str, Operation] = {
+    **logic.OPERATIONS,
+    **comparisons.OPERATIONS,
+    **arithmetic.OPERATIONS,
+    **conversions.OPERATIONS,
+}
+
+
+def raise_fault(program: Program, fault: int) -> None:
+    """A fault is 1 more than the number of the instruction at which it arose; 0 is none."""
+    if not fault:
+        return
+    operation, kind, _, _, origin = program.instructions[fault - 1]
+    too_long = "has a value with more digits than {type} allows"
+    problem = too_long if operation == "column" else OPERATIONS[operation].fault
+    raise DataError(f"{origin} {problem.format(type=kind)}")

@@ -1,0 +1,80 @@
+"""What every backend offers for the key columns of a table."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from tailrace.kernels.columns.column import Column
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.columns.types import with_large_offsets
+from tailrace.kernels.compute.expressions import kinds
+from tailrace.kernels.errors import UsageError
+
+NO_MATCH = -1
+
+
+class Groups(NamedTuple):
+    """The distinct keys, numbered in no particular order. Two nulls count as equal."""
+
+    size: int
+    keys: Sequence[Column]  # with a row for each group
+    of_rows: Any  # each row's group, in an array of the backend; None if there is no key
+
+
+class KeyIndex(NamedTuple):
+    """Groups that another table's rows can be looked up in."""
+
+    groups: Groups
+    find: Callable[[Any], Any]
+
+    def probe(self, other: Keys) -> Any:
+        """For each of those rows its group, or NO_MATCH, in an int32 array of the backend.
+
+        As in SQL, a key with a null matches nothing.
+        """
+        ours, theirs = ([key.type for key in keys] for keys in (self.groups.keys, other.columns))
+        if list(map(with_large_offsets, ours)) != list(map(with_large_offsets, theirs)):
+            listed = (", ".join(map(str, types)) for types in (theirs, ours))
+            raise UsageError("keys of {} cannot be looked up among keys of {}".format(*listed))
+        return self.find(other)
+
+
+class Keys(ABC):
+    """Columns of one length, whose values in a row make that row's key."""
+
+    def __init__(self, columns: Sequence[Column], rows: int) -> None:
+        self.columns, self.rows = columns, rows
+
+    @abstractmethod
+    def group(self) -> Groups:
+        """With no column there is one group, even of no rows."""
+
+    @abstractmethod
+    def build(self) -> KeyIndex:
+        """Groups them, and keeps what it takes to probe. It needs at least one column."""
+
+    @abstractmethod
+    def argsort(self) -> Any:
+        """The rows' numbers by ascending key, in an array of the backend.
+
+        Nulls come last, and equal keys keep their order.
+        """
+
+    @abstractmethod
+    def in_order(self, table: Table) -> Table:
+        """A table that has a row for each of these, sorted by them."""
+
+
+def has_order(kind: pa.DataType) -> bool:
+    stored = getattr(kind, "storage_type", kind)
+    is_wide = pa.types.is_decimal(stored) or pa.types.is_fixed_size_binary(stored)
+    return is_wide or kinds.family(kind) is not kinds.Family.OTHER
+
+
+def can_be_key(kind: pa.DataType) -> bool:
+    """Floats cannot, since equal ones can differ in their bits."""
+    return has_order(kind) and not pa.types.is_floating(kind)

@@ -1,0 +1,69 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from support.sql import duck, mixed_table
+
+import tailrace
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.compute.keys import keys_of
+from tailrace.kernels.compute.keys.keys import NO_MATCH
+from tailrace.kernels.runtime.backends import device_for
+
+KEYS = [["i"], ["s", "flag"], ["tiny", "two words", "at"], ["vast"], ["price", "small"]]
+
+
+def keys(table, backend):
+    on_device = Table.from_arrow(device_for(backend), table)
+    return keys_of(on_device.device, on_device.columns, len(table))
+
+
+def on_host(array):
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
+def rows_of(columns):
+    return list(zip(*(column.to_arrow().to_pylist() for column in columns), strict=True))
+
+
+def numbered(table):
+    return table.append_column("n", pa.array(np.arange(len(table))))
+
+
+@pytest.mark.parametrize("names", KEYS, ids=str)
+def test_each_row_is_in_the_one_group_of_its_key(names, backend):
+    found = keys(mixed_table(1025).select(names), backend)
+    groups, rows = found.group(), rows_of(found.columns)
+    distinct = rows_of(groups.keys)
+    assert groups.size == len(distinct) == len(set(rows))
+    assert [distinct[group] for group in on_host(groups.of_rows)] == rows
+
+
+@pytest.mark.parametrize("rows", [0, 1, 257])
+@pytest.mark.parametrize("names", KEYS, ids=str)
+def test_probing_finds_what_a_join_does(names, rows, backend):
+    built, probing = mixed_table(700)[:rows].select(names), mixed_table(700).select(names)
+    index = keys(built, backend).build()
+    found, distinct = on_host(index.probe(keys(probing, backend))), rows_of(index.groups.keys)
+    quoted = ", ".join(f'"{name}"' for name in names)
+    query = f"select n from a semi join b using ({quoted}) order by n"
+    matched = duck(query, a=numbered(probing), b=built)["n"].to_pylist()
+    assert np.flatnonzero(found != NO_MATCH).tolist() == matched
+    wanted = [tuple(row.values()) for row in probing.take(pa.array(matched, "i8")).to_pylist()]
+    assert [distinct[group] for group in found[matched]] == wanted
+    assert not len(index.probe(keys(probing[:0], backend)))
+
+
+def test_probing_takes_wider_offsets_but_no_other_type(backend):
+    index = keys(pa.table({"k": ["a"]}), backend).build()
+    wide = pa.table({"k": pa.array(["b", "a"], pa.large_string())})
+    assert on_host(index.probe(keys(wide, backend))).tolist() == [NO_MATCH, 0]
+    with pytest.raises(tailrace.TailraceError, match=r"keys of int64 cannot .* keys of string"):
+        index.probe(keys(pa.table({"k": [1]}), backend))
+
+
+@pytest.mark.parametrize("rows", [0, 1, 1025])
+@pytest.mark.parametrize("names", KEYS, ids=str)
+def test_sorting_is_stable_with_nulls_last(names, rows, backend):
+    table, quoted = mixed_table(1025)[:rows].select(names), ", ".join(f'"{n}"' for n in names)
+    expected = duck(f"select n from t order by {quoted}, n", t=numbered(table))["n"]
+    assert on_host(keys(table, backend).argsort()).tolist() == expected.to_pylist()

@@ -1,0 +1,103 @@
+"""Every row of the tables of operations and of aggregates, against DuckDB."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from support.sql import assert_like_duckdb, duck, mixed_table
+
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.compute.aggregate import phases
+from tailrace.kernels.compute.aggregate.functions import AGGREGATES
+from tailrace.kernels.compute.aggregate.plan import plan_aggregation
+from tailrace.kernels.compute.expressions.binder import condition_program, values_program
+from tailrace.kernels.compute.expressions.evaluate import evaluate
+from tailrace.kernels.compute.expressions.operations import OPERATIONS
+from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
+from tailrace.kernels.runtime.backends import device_for
+
+# SQL that uses each operation. A new row of the table fails here until it has some.
+VALUES = {
+    "literal": ["7", "'é'", "2.50", "date '1969-12-31'"],
+    "and": ["flag and i > 0"],
+    "or": ["flag or i > 0"],
+    "not": ["not flag"],
+    "is_null": ["s is null", "price is not null"],
+    "if": ["case when flag then s else 'no' end", "coalesce(price, rate)"],
+    "lt": ["i < big", "price < rate", "x < y", "s < 'b'", 'day < "at"'],
+    "le": ["tiny <= small", 's <= "two words"', "x <= 1"],
+    "eq": ["tiny = whole", "s = ''", "x = y"],
+    "in": ["tiny in (1, -2)", "s in ('', '日本')", "x in (0.5, 1)", "vast in (7, 1)"],
+    "starts_with": ["s like 'a%'"],
+    "add": ["i + big", "price + rate", "x + y", "day + tiny"],
+    "sub": ["i - big", "vast - price", "x - y", "day - date '1997-01-01'"],
+    "mul": ["i * big", "price * rate", "price * tiny", "x * y"],
+    "div": ["i / 7", "x / 3"],
+    "mod": ["big % 7", "price % 1.5", "x % 2"],
+    "math": ["sqrt(abs(x))", "floor(x)"],
+    "scale": ["price::int", "i::decimal(12, 3)", '"at"::date'],
+    "to_float": ["big::double", "price::double", "y::double"],
+    "from_float": ["x::int", "y::decimal(9, 2)"],
+}
+# Conditions on a column n that holds 0 to 99, in zones of ten.
+CONDITIONS = {
+    "literal": "false",
+    "and": "n > 20 and n < 45",
+    "or": "n < 5 or n > 94",
+    "not": "not n > 30",
+    "is_null": "n is null",
+    "lt": "n < 30",
+    "le": "n <= 30",
+    "eq": "n = 55",
+    "in": "n in (3, 77)",
+    "starts_with": "digits like '4%'",
+    "scale": "n::decimal(9, 2) > 80.5",
+    "to_float": "n::double > 80.5e0",
+}
+
+
+def operations_of(program):
+    return {instruction.operation for instruction in program.instructions}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_an_operation_gives_duckdbs_values(name, backend):
+    table, texts = mixed_table(), VALUES[name]
+    programs = [values_program((("r", text),), table.schema) for text in texts]
+    assert all(name in operations_of(program) for program in programs)
+    together = values_program(tuple((text, text) for text in texts), table.schema)
+    found = evaluate(together, Table.from_arrow(device_for(backend), table))
+    expected = duck(f"select {', '.join(texts)} from t", t=table)
+    for text, ours, theirs in zip(texts, found, expected.columns, strict=True):
+        assert ours.to_arrow().to_pylist() == theirs.to_pylist(), text
+
+
+@pytest.mark.parametrize("name", [name for name, row in OPERATIONS.items() if row.range_rule])
+def test_a_range_rule_leaves_just_the_zones_in_which_duckdb_finds_rows(name):
+    table = pa.table({"n": np.arange(100), "digits": [f"{n:02}" for n in range(100)]})
+    starts, no, yes = np.arange(0, 100, 10), np.zeros(10, bool), np.ones(10, bool)
+    statistics = {
+        key: Statistics(starts, column.take(starts), column.take(starts + 9), no, yes, no)
+        for key, column in zip(table.column_names, table.columns, strict=True)
+    }
+    program = condition_program(CONDITIONS[name], table.schema)
+    assert name in operations_of(program)
+    _, is_possible = possible_zones([program], statistics)
+    zones = duck(f"select distinct n // 10 from t where {CONDITIONS[name]}", t=table)[0]
+    assert set(np.flatnonzero(is_possible)) == set(zones.to_pylist())
+
+
+@pytest.mark.parametrize("name", AGGREGATES)
+def test_an_aggregate_gives_duckdbs_values_for_every_type_that_it_takes(name, backend):
+    table, device = mixed_table(), device_for(backend)
+    taken = [f.name for f in table.schema if AGGREGATES[name].result_type(f.type) is not None]
+    assert {"i", "price", "x"} <= set(taken)
+    arguments = {column: f'"{column}"' for column in taken}
+    values = tuple((f"{name} of {column}", f"{name}({text})") for column, text in arguments.items())
+    plan = plan_aggregation(("tiny",), values, table.schema)
+    parts = (table[:100], table[:0], table[100:])
+    partials = [phases.partial(plan, Table.from_arrow(device, part)) for part in parts]
+    found = phases.result(plan, phases.merge(plan, partials)).to_arrow()
+    if name == "avg":  # DuckDB has none for truth values
+        arguments["flag"] += "::int"
+    calls = ", ".join(f"{name}({text})" for text in arguments.values())
+    assert_like_duckdb(found, duck(f"select tiny, {calls} from t group by 1 order by 1", t=table))
