@@ -8,7 +8,7 @@ from pathlib import Path
 
 from figures import Figure
 
-from tailrace.pipeline.example_data import write_tpch
+from tailrace.pipeline.cli.example_data import write_tpch
 
 WHOLE = """
 import sys, pyarrow.parquet, vortex

@@ -10,7 +10,7 @@ from tables import check
 
 import tailrace
 from tailrace.kernels.runtime.cores import limit_cores, usable_cores
-from tailrace.pipeline.cluster import local_client
+from tailrace.pipeline.cluster.launch import local_client
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 CPU_WORKERS = 8

@@ -17,8 +17,8 @@ import vortex
 from figures import Figure
 
 from tailrace.kernels.moments.inputs import CELL_COLUMNS
-from tailrace.pipeline.example_data import typical_cells
-from tailrace.pipeline.loading import load_job
+from tailrace.pipeline.cli.example_data import typical_cells
+from tailrace.pipeline.job.loading import load_job
 from tailrace.pipeline.runner import prepare
 
 CELLS_PER_FILE = 8_000_000
@@ -33,7 +33,7 @@ def pooled():
     return __import__("cupy").get_default_memory_pool().total_bytes()
 """
 JOB = """
-from tailrace.pipeline.cluster import local_client
+from tailrace.pipeline.cluster.launch import local_client
 def watch():
     import builtins, threading, time
     builtins.peak = 0

@@ -10,7 +10,7 @@ from figures import Figure, milliseconds
 
 import tailrace
 from tailrace.kernels.moments.inputs import CELL_COLUMNS
-from tailrace.pipeline.example_data import biobank_rows, example_spline, typical_cells
+from tailrace.pipeline.cli.example_data import biobank_rows, example_spline, typical_cells
 
 CHECKED_CELLS = 100_000
 HARD_FAMILIES = ("wide", "steep", "tail", "far_tail", "whole_line")

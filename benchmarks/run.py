@@ -12,8 +12,8 @@ from tables import Tables
 
 import tailrace
 from tailrace.kernels.runtime.cores import usable_cores
-from tailrace.pipeline.progress import announce
-from tailrace.pipeline.text import aligned
+from tailrace.pipeline.cli.text import aligned
+from tailrace.pipeline.job.progress import announce
 
 FORMAT_VERSION = 1
 PARTS = ("reads", "decoders", "starts", "jobs", "launch")

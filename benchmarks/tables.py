@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import vortex
 
-from tailrace.pipeline import example_data
+from tailrace.pipeline.cli import example_data
 
 WEATHER_COPIES_PER_SCALE = 200
 EMBEDDINGS_PER_SCALE = 50_000

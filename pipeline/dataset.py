@@ -22,19 +22,21 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.backends import announce_cpu, choose_backend
-from tailrace.pipeline import cluster, config, loading, runner
-from tailrace.pipeline.connection import Connection, connect, own_connection
-from tailrace.pipeline.endings import Ending
-from tailrace.pipeline.gather import gather
-from tailrace.pipeline.graph import Graph
-from tailrace.pipeline.inputs.files import FileSource, forgiving
+from tailrace.pipeline import runner
+from tailrace.pipeline.cluster import launch
+from tailrace.pipeline.cluster.connection import Connection, connect, own_connection
+from tailrace.pipeline.cluster.gather import gather
+from tailrace.pipeline.cluster.watch import Watch
+from tailrace.pipeline.execute.schedule import Graph
+from tailrace.pipeline.inputs.files import FileSource, with_csv_repairs
 from tailrace.pipeline.inputs.memory import HeldSource, MemorySource
 from tailrace.pipeline.inputs.source import Source
-from tailrace.pipeline.plan import Plan
-from tailrace.pipeline.progress import Progress
-from tailrace.pipeline.steps import Step, build_step, schemas_through
-from tailrace.pipeline.watch import Watch
-from tailrace.pipeline.work import result_schema
+from tailrace.pipeline.job import config, loading
+from tailrace.pipeline.job.progress import Progress
+from tailrace.pipeline.outputs.sinks import Ending
+from tailrace.pipeline.plan.plan import Plan
+from tailrace.pipeline.plan.stage import result_schema
+from tailrace.pipeline.plan.steps import Step, build_step, schemas_through
 
 
 def scan(
@@ -60,7 +62,7 @@ def scan(
         reading = files = loading.checked(
             config.Input, {"path": paths, **options}, "scan got a bad argument"
         )
-        source = forgiving(FileSource(files, Path.cwd()), lambda found: found.schema)
+        source = with_csv_repairs(FileSource(files, Path.cwd()), lambda found: found.schema)
     else:
         reading = loading.checked(config.Reading, options, "scan got a bad argument")
         source = MemorySource(paths, reading.columns)
@@ -76,7 +78,7 @@ class Dataset:
     _reading: config.Reading
     _cluster: config.Cluster
     _client: Client | None
-    _configured: tuple[config.Step, ...] = ()
+    _configured: tuple[config.StepOptions, ...] = ()
     _steps: tuple[Step, ...] = ()
     _reports: list[dict[str, Any]] = field(default_factory=list)
 
@@ -194,7 +196,7 @@ class Dataset:
 
         One name gives that column's shape. A list, or by default every column, gives a matrix.
         """
-        from tailrace.pipeline.dask_array import as_dask_array
+        from tailrace.pipeline.cluster.dask_array import as_dask_array
 
         held = (self if columns is None else self.select(columns)).persist()
         assert isinstance(held._source, HeldSource)
@@ -202,9 +204,9 @@ class Dataset:
         return as_dask_array(held._cluster.backend, held._source, is_matrix)
 
     def _then(self, **given: object) -> Dataset:
-        configured = loading.checked(config.Step, given, "it is not a valid step")
+        configured = loading.checked(config.StepOptions, given, "it is not a valid step")
         steps = (*self._steps, build_step(configured, len(self._steps), Path.cwd()))
-        source = forgiving(self._source, lambda found: schemas_through(steps, found.schema))
+        source = with_csv_repairs(self._source, lambda found: schemas_through(steps, found.schema))
         return dataclasses.replace(
             self,
             _source=source,
@@ -220,9 +222,9 @@ class Dataset:
 
     def _connect(self) -> Connection:
         requested = self._cluster.backend
-        if self._client is None or cluster.is_shared(self._client):
+        if self._client is None or launch.is_shared(self._client):
             backend, reason = choose_backend(requested)
-            return own_connection(cluster.shared_client(backend, reason), backend, reason)
+            return own_connection(launch.shared_client(backend, reason), backend, reason)
         connection = connect(self._client, requested)
         if requested == "auto" and connection.workers[0].backend == "cpu":
             announce_cpu(connection.workers[0].reason)

@@ -23,21 +23,23 @@ from tailrace.kernels.columns.conform import conformed_arrow
 from tailrace.kernels.columns.table import Fallback
 from tailrace.kernels.errors import TailraceError, UsageError
 from tailrace.kernels.vortex.read import FallbackWarning, describe_fallbacks
-from tailrace.pipeline import config, loading, performance, progress, tasks
-from tailrace.pipeline.connection import Connection, WorkerInfo, connected
-from tailrace.pipeline.endings import Ending, Fetch, Outcome
-from tailrace.pipeline.fingerprint import fingerprint
-from tailrace.pipeline.graph import Graph
+from tailrace.pipeline.cluster import performance
+from tailrace.pipeline.cluster.connection import Connection, WorkerInfo, connected
+from tailrace.pipeline.execute import tasks
+from tailrace.pipeline.execute.report import build_report
+from tailrace.pipeline.execute.schedule import Graph
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.memory import Held, HeldSource, held_partitions
+from tailrace.pipeline.inputs.partitions import Sizing, joined_reads, partition_bytes, shared_tasks
 from tailrace.pipeline.inputs.source import Partition
+from tailrace.pipeline.job import config, loading, progress
 from tailrace.pipeline.outputs.delivery import Delivery, stored_schema
 from tailrace.pipeline.outputs.folder import OutputFolder
-from tailrace.pipeline.partitions import Sizing, joined_reads, partition_bytes, shared_tasks
-from tailrace.pipeline.plan import Plan
-from tailrace.pipeline.report import build_report
-from tailrace.pipeline.steps import build_step, moment_names
-from tailrace.pipeline.work import Work, result_schema
+from tailrace.pipeline.outputs.sinks import Ending, Fetch, Outcome
+from tailrace.pipeline.plan.fingerprint import fingerprint
+from tailrace.pipeline.plan.plan import Plan
+from tailrace.pipeline.plan.stage import Work, result_schema
+from tailrace.pipeline.plan.steps import build_step, moment_names
 
 ALL_ROWS = sys.maxsize
 
@@ -102,7 +104,7 @@ def warn_of_fallbacks(fallbacks: Sequence[Fallback]) -> None:
 class Run:
     plan: Plan
     reading: config.Reading
-    steps: Sequence[config.Step]
+    steps: Sequence[config.StepOptions]
     settings: config.Cluster
     started: float
     skips: bool = False

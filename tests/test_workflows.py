@@ -14,7 +14,7 @@ from support.sql import assert_like_duckdb, duck
 from support.workflows import load_workflow
 
 import tailrace
-from tailrace.pipeline import example_data
+from tailrace.pipeline.cli import example_data
 
 
 def test_flights(tmp_path, backend):

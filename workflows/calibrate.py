@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import tailrace
-from tailrace.pipeline.demo import biobank_rows, install_example
+from tailrace.pipeline.cli.demo import biobank_rows, install_example
 
 
 def main(folder: str, backend: str = "auto", subjects: int = 500_000) -> pa.Table:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import tailrace
-from tailrace.pipeline.demo import install_example, subject_cells
+from tailrace.pipeline.cli.demo import install_example, subject_cells
 
 SUBJECTS = 10_000
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 
 import tailrace
-from tailrace.pipeline.demo import flights, install_example
-from tailrace.pipeline.text import format_rows
+from tailrace.pipeline.cli.demo import flights, install_example
+from tailrace.pipeline.cli.text import format_rows
 
 
 def main(folder: str, backend: str = "auto") -> pa.Table:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 import tailrace
-from tailrace.pipeline import demo
+from tailrace.pipeline.cli import demo
 
 
 def main(folder: str, backend: str = "auto") -> pa.Table:

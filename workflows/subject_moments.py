@@ -9,8 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 
 import tailrace
-from tailrace.pipeline.demo import install_example, subject_cells
-from tailrace.pipeline.text import format_rows
+from tailrace.pipeline.cli.demo import install_example, subject_cells
+from tailrace.pipeline.cli.text import format_rows
 
 SUBJECTS = 2_000
 

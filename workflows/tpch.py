@@ -10,8 +10,8 @@ from pathlib import Path
 import pyarrow as pa
 
 import tailrace
-from tailrace.pipeline.demo import install_example, write_tpch
-from tailrace.pipeline.text import format_rows
+from tailrace.pipeline.cli.demo import install_example, write_tpch
+from tailrace.pipeline.cli.text import format_rows
 
 
 def write_lineitem(data: Path, scale: str) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 import tailrace
-from tailrace.pipeline.demo import flights, install_example
+from tailrace.pipeline.cli.demo import flights, install_example
 
 EPOCHS = 8
 BATCH_ROWS = 8192

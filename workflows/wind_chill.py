@@ -9,8 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 
 import tailrace
-from tailrace.pipeline.demo import install_example, weather
-from tailrace.pipeline.text import format_rows
+from tailrace.pipeline.cli.demo import install_example, weather
+from tailrace.pipeline.cli.text import format_rows
 
 
 def main(folder: str, backend: str = "auto") -> pa.Table:

@@ -21,9 +21,9 @@ from tailrace.kernels.compute.expressions.sql import parse_type
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.urls import file_name
-from tailrace.pipeline.config import CsvOptions
 from tailrace.pipeline.inputs import csv_cells, csv_text
 from tailrace.pipeline.inputs.file import HostFile, Location
+from tailrace.pipeline.job.config import CsvOptions
 
 SUFFIX = re.compile(r"\.([ct]sv|tab|txt)(?:\.(gz|bz2|zst|lz4))?$", re.IGNORECASE)
 BLOCK_BYTES = 16 << 20

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.jit import compiled
-from tailrace.pipeline.config import CsvOptions
+from tailrace.pipeline.job.config import CsvOptions
 
 _LINE = re.compile(rb"\r\n?|\n")
 _QUOTE, _LINE_FEED, _RETURN = b'"\n\r'

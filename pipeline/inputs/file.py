@@ -22,7 +22,7 @@ from tailrace.kernels.errors import FileError
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.urls import filesystem, is_url, storage_errors, without_secrets
-from tailrace.pipeline.partitions import Extent
+from tailrace.pipeline.inputs.partitions import Extent
 
 # Nothing in a file's metadata says how large its strings and lists are when decoded.
 _ASSUMED_COMPRESSION = 4

@@ -18,7 +18,6 @@ from tailrace.kernels.compute.expressions.program import Instruction, Program
 from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.kernels.storage.transient import with_retries
-from tailrace.pipeline import config
 from tailrace.pipeline.inputs import csv
 from tailrace.pipeline.inputs.discovery import (
     find_files,
@@ -31,8 +30,9 @@ from tailrace.pipeline.inputs.file import InputFile, Location, Survey
 from tailrace.pipeline.inputs.file_partition import FilePartition
 from tailrace.pipeline.inputs.formats import open_input
 from tailrace.pipeline.inputs.parallel import in_parallel
+from tailrace.pipeline.inputs.partitions import Sizing
 from tailrace.pipeline.inputs.source import Reading, Source, selected
-from tailrace.pipeline.partitions import Sizing
+from tailrace.pipeline.job import config
 
 Found = TypeVar("Found")
 
@@ -198,7 +198,7 @@ class FileSource:
         return field
 
 
-def forgiving(source: Source, check: Callable[[Source], object]) -> Source:
+def with_csv_repairs(source: Source, check: Callable[[Source], object]) -> Source:
     """The source as it is, if it passes; or else tidied. So no job that works ever changes."""
     try:
         check(source)

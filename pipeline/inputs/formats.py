@@ -7,11 +7,11 @@ from pathlib import Path
 
 from tailrace.kernels.errors import FileError
 from tailrace.kernels.storage.urls import file_name
-from tailrace.pipeline import config
 from tailrace.pipeline.inputs import arrow, csv
 from tailrace.pipeline.inputs.file import InputFile, Location
 from tailrace.pipeline.inputs.parquet import ParquetInput
 from tailrace.pipeline.inputs.vortex import VortexInput
+from tailrace.pipeline.job import config
 
 _MAGIC = {b"VTXF": "vortex", b"PAR1": "parquet", arrow.FILE_MAGIC: "arrow", b"\xff" * 4: "arrow"}
 _SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".arrow": "arrow", ".feather": "arrow"}

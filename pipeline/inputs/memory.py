@@ -16,10 +16,10 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.moments.inputs import CELL_COLUMNS, cell_inputs
+from tailrace.pipeline.cluster.transport import Kept
+from tailrace.pipeline.cluster.watch import lost_partition
+from tailrace.pipeline.inputs.partitions import Extent, Sizing
 from tailrace.pipeline.inputs.source import Reading, selected
-from tailrace.pipeline.partitions import Extent, Sizing
-from tailrace.pipeline.transport import Kept
-from tailrace.pipeline.watch import lost_partition
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.table import column_index
 from tailrace.kernels.compute.expressions.program import Program
-from tailrace.pipeline.partitions import Sizing
+from tailrace.pipeline.inputs.partitions import Sizing
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -19,7 +19,7 @@ from tailrace.kernels.vortex.container.layouts import chunk_starts, locate
 from tailrace.kernels.vortex.read import Request, read_table
 from tailrace.kernels.vortex.statistics import pruned
 from tailrace.pipeline.inputs.file import InputFile, Location, Survey, estimated_row_bytes
-from tailrace.pipeline.partitions import Extent, Sizing
+from tailrace.pipeline.inputs.partitions import Extent, Sizing
 
 _STREAMED_BYTES = 64 << 20
 _SMALL_BYTES = 1 << 20

@@ -19,14 +19,14 @@ from typing import Any
 import pyarrow as pa
 
 from tailrace.kernels.errors import UsageError
-from tailrace.pipeline.dispatch import Partial
-from tailrace.pipeline.endings import Outcome, Save, Write
-from tailrace.pipeline.fingerprint import differences
+from tailrace.pipeline.execute.dispatch import Partial
+from tailrace.pipeline.job.usage import Tally
 from tailrace.pipeline.outputs import lock
 from tailrace.pipeline.outputs.durable import atomically, checksum, flush, writing
 from tailrace.pipeline.outputs.folder import DRAFT, PART, REPORT_NAME, OutputFolder
 from tailrace.pipeline.outputs.journal import Journal
-from tailrace.pipeline.usage import Tally
+from tailrace.pipeline.outputs.sinks import Outcome, Save, Write
+from tailrace.pipeline.plan.fingerprint import differences
 
 
 class Delivery:

@@ -1,4 +1,4 @@
-from tailrace.pipeline.cli import main
+from tailrace.pipeline.cli.commands import main
 
 if __name__ == "__main__":
     main()

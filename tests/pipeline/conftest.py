@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from tailrace.pipeline.cluster import local_client
+from tailrace.pipeline.cluster.launch import local_client
 
 
 @pytest.fixture(scope="session")

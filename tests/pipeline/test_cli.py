@@ -16,7 +16,7 @@ def tailrace(*arguments, folder=None):
 
 def test_import_and_help_load_nothing_heavy():
     script = """
-import sys, tailrace, tailrace.pipeline.cli as cli
+import sys, tailrace, tailrace.pipeline.cli.commands as cli
 cli.commands(["--help"], standalone_mode=False)
 print(sorted({"cuda", "cupy", "dask", "numba", "numpy", "pyarrow", "vortex"} & set(sys.modules)))
 """

@@ -13,11 +13,11 @@ from distributed.protocol import deserialize, serialize
 from support.compare import assert_same
 
 import tailrace
-import tailrace.pipeline.transport
+import tailrace.pipeline.cluster.transport
 from tailrace.kernels.runtime import backends
-from tailrace.pipeline import cluster
-from tailrace.pipeline.cluster import local_client
-from tailrace.pipeline.example_data import subject_cells
+from tailrace.pipeline.cli.example_data import subject_cells
+from tailrace.pipeline.cluster import launch
+from tailrace.pipeline.cluster.launch import local_client
 
 COLUMNS = {"x": np.arange(50_000), "text": [None if k % 7 == 0 else str(k) for k in range(50_000)]}
 
@@ -74,7 +74,7 @@ def test_dask_sizes_and_spills_a_table(write, tmp_path, kernel_backend):
 
 def test_a_table_moves_between_workers(write, cluster_clients, backend):
     client, path = cluster_clients(False), write(COLUMNS)
-    client.run(lambda: __import__("tailrace.pipeline.transport") and None)
+    client.run(lambda: __import__("tailrace.pipeline.cluster.transport") and None)
     first, second = client.nthreads()
     table = client.submit(tailrace.read, path, backend=backend, workers=[first], pure=False)
     moved = client.submit(lambda t: (t.backend, t.to_arrow()), table, workers=[second])
@@ -95,7 +95,7 @@ def test_ucx_and_rmm_options_go_on_to_dask_cuda(write, monkeypatch):
     options = {"protocol": "ucx", "rmm_pool_size": "1GB", "rmm_async": True}
     assert options.keys() <= inspect.signature(dask_cuda.LocalCUDACluster).parameters.keys()
     job = {"input": {"path": write(COLUMNS)}, "cluster": options}
-    for module in (backends, cluster):
+    for module in (backends, launch):
         monkeypatch.setattr(module, "find_gpus", lambda: backends.Gpus(1))
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name == "dask_cuda" or None)
     with pytest.raises(tailrace.TailraceError, match=r"cluster\.protocol: .*distributed-ucxx-cu12"):

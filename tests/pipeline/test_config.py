@@ -3,10 +3,10 @@
 import pytest
 
 import tailrace
-from tailrace.pipeline import cluster
-from tailrace.pipeline.example_data import subject_cells
+from tailrace.pipeline.cli.example_data import subject_cells
+from tailrace.pipeline.cluster import launch
 from tailrace.pipeline.inputs.discovery import find_files
-from tailrace.pipeline.loading import load_job
+from tailrace.pipeline.job.loading import load_job
 
 INPUT = "input: {path: cells.vortex}\n"
 BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
@@ -65,7 +65,7 @@ MISTAKES = {
 
 @pytest.mark.parametrize(("text", "message"), MISTAKES.items(), ids=range(len(MISTAKES)))
 def test_a_mistake_is_named(text, message, write, tmp_path, monkeypatch):
-    monkeypatch.delattr(cluster, "local_client")
+    monkeypatch.delattr(launch, "local_client")
     write(subject_cells(1), "cells.vortex")
     write({"subject": ["a"]}, "other.vortex")
     (tmp_path / "job.yaml").write_text(text)

@@ -15,7 +15,7 @@ from support.jobs import Job, finished, group_of, started, wait_until
 
 import tailrace
 from tailrace.kernels.storage import transient
-from tailrace.pipeline.cluster import local_client
+from tailrace.pipeline.cluster.launch import local_client
 
 SKIP = {"on_error": "skip"}
 

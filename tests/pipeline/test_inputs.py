@@ -16,10 +16,10 @@ import vortex
 from support.compare import assert_same, read_with_vortex
 
 import tailrace
-from tailrace.pipeline import config
-from tailrace.pipeline.convert import convert
-from tailrace.pipeline.example_data import subject_cells
+from tailrace.pipeline.cli.convert import convert
+from tailrace.pipeline.cli.example_data import subject_cells
 from tailrace.pipeline.inputs import csv
+from tailrace.pipeline.job import config
 
 ROWS = 2000
 TABLE = pa.table(

@@ -13,8 +13,8 @@ from support.compare import assert_same
 from support.jobs import wait_until
 
 import tailrace
-from tailrace.pipeline.cluster import local_client
-from tailrace.pipeline.example_data import subject_cells
+from tailrace.pipeline.cli.example_data import subject_cells
+from tailrace.pipeline.cluster.launch import local_client
 from tailrace.pipeline.inputs.parallel import in_parallel
 
 MIB = 1 << 20

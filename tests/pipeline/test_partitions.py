@@ -5,8 +5,8 @@ import pytest
 import vortex
 
 from tailrace.pipeline.inputs.file import Location
+from tailrace.pipeline.inputs.partitions import Sizing
 from tailrace.pipeline.inputs.vortex import VortexInput
-from tailrace.pipeline.partitions import Sizing
 
 ROWS = 1_200_000
 

@@ -12,8 +12,8 @@ import vortex
 from support.jobs import Job, finished, wait_until
 
 import tailrace
-from tailrace.pipeline.example_data import subject_cells
-from tailrace.pipeline.user_function import UserFunction
+from tailrace.pipeline.cli.example_data import subject_cells
+from tailrace.pipeline.plan.user_function import UserFunction
 
 STORED = Path(__file__).parent / "stored"
 

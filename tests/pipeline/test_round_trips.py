@@ -11,7 +11,7 @@ from support.jobs import wait_until
 
 import tailrace
 from tailrace.kernels.runtime.backends import find_gpus
-from tailrace.pipeline import connection, post
+from tailrace.pipeline.cluster import connection, summaries
 
 
 def persisted(client, rows):
@@ -26,12 +26,12 @@ def test_clients_of_one_cluster_get_their_own_summaries(cluster_clients):
             held = list(threads.map(persisted, [first, second] * 2, [11, 23, 35, 47]))
         assert [dataset.report["rows"] for dataset in held] == [11, 23, 35, 47]
         del held
-    wait_until(lambda: not post._slots)
+    wait_until(lambda: not summaries._slots)
 
 
 def test_a_client_that_reconnects_listens_again(cluster_clients):
     def forget(dask_scheduler, name):  # as a scheduler that was started again has
-        dask_scheduler.unsubscribe_topic(post._TOPIC, name)
+        dask_scheduler.unsubscribe_topic(summaries._TOPIC, name)
 
     first = cluster_clients(False)
     with Client(first.scheduler.address, set_as_default=False) as client:

@@ -12,7 +12,7 @@ from support import model
 from support.compare import assert_same
 
 import tailrace
-from tailrace.pipeline.example_data import biobank_rows, subject_cells
+from tailrace.pipeline.cli.example_data import biobank_rows, subject_cells
 
 
 def job(path, backend, **sections):

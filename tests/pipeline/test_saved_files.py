@@ -8,7 +8,7 @@ import pytest
 import tailrace
 from tailrace.pipeline.inputs import csv
 from tailrace.pipeline.inputs.discovery import find_files
-from tailrace.pipeline.loading import load_job
+from tailrace.pipeline.job.loading import load_job
 
 HEADER = "subject,left,right,c0,c1,c2,c3\n"
 CLEAN = HEADER + "1,-inf,-1.5,0.25,1,0,0\n2,-1.5,2,0.5,-1,0.125,0\n3,2,inf,1,2.5e-3,0,0\n"

@@ -13,8 +13,8 @@ from support.compare import assert_same
 from support.sql import mixed_table
 
 import tailrace
-from tailrace.pipeline import gather
-from tailrace.pipeline.example_data import biobank_rows, typical_cells
+from tailrace.pipeline.cli.example_data import biobank_rows, typical_cells
+from tailrace.pipeline.cluster import gather
 
 ROWS = 3000
 

@@ -11,7 +11,7 @@ import pytest
 from support.jobs import Job, started, wait_until
 
 import tailrace
-from tailrace.pipeline.example_data import subject_cells
+from tailrace.pipeline.cli.example_data import subject_cells
 
 
 def test_the_report_and_the_dashboard_say_where_the_time_went(write, tmp_path, client, backend):

@@ -15,7 +15,7 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions import codegen
 from tailrace.kernels.compute.expressions.binder import condition_program, values_program
 from tailrace.kernels.runtime.backends import device_for
-from tailrace.pipeline.steps import Derive
+from tailrace.pipeline.plan.steps import Derive
 
 NAN, INF = math.nan, math.inf
 

@@ -8,7 +8,7 @@ from support.compare import assert_same, read_with_vortex
 import tailrace
 from tailrace.kernels.decode import fusion, waves
 from tailrace.kernels.vortex.explain import explain
-from tailrace.pipeline import example_data
+from tailrace.pipeline.cli import example_data
 
 TABLES = ["lineitem", "orders", "flights", "weather"]
 

@@ -18,12 +18,12 @@ from tailrace.kernels.runtime import stopwatch, tracing
 from tailrace.kernels.runtime.backends import device_for
 from tailrace.kernels.runtime.cores import limit_cores
 from tailrace.kernels.storage.transient import with_retries
-from tailrace.pipeline import post
-from tailrace.pipeline.endings import Ending, Outcome, Summary, load_saved
-from tailrace.pipeline.recovery import explained, in_parts, supervised
-from tailrace.pipeline.transport import Kept
-from tailrace.pipeline.usage import Tally, Usage
-from tailrace.pipeline.work import Made, Work, joined
+from tailrace.pipeline.cluster import summaries
+from tailrace.pipeline.cluster.transport import Kept
+from tailrace.pipeline.execute.recovery import explained, in_parts, supervised
+from tailrace.pipeline.job.usage import Tally, Usage
+from tailrace.pipeline.outputs.sinks import Ending, Outcome, Summary, load_saved
+from tailrace.pipeline.plan.stage import StageOutput, Work, joined
 
 
 class Piece(NamedTuple):
@@ -33,7 +33,7 @@ class Piece(NamedTuple):
     rows: range
 
 
-class Order(NamedTuple):
+class TaskSpec(NamedTuple):
     work: Work
     ending: Ending
     is_last: bool  # it finishes the aggregate
@@ -45,15 +45,15 @@ class _Ended(NamedTuple):
     kept: Table | None
 
 
-def process(order: Order, *sources: Any) -> Summary | Kept:
-    def tables(usage: Usage) -> Iterator[Made]:
+def process(order: TaskSpec, *sources: Any) -> Summary | Kept:
+    def tables(usage: Usage) -> Iterator[StageOutput]:
         for piece, source in zip(order.pieces, sources, strict=True):
             yield _partition(order, piece, source, usage)
 
     return _run(order, tables)
 
 
-def read_joined(order: Order, source: Any) -> Summary | Kept:
+def read_joined(order: TaskSpec, source: Any) -> Summary | Kept:
     """The pieces as one table. If anything is amiss, the driver has them read one by one."""
     work, usage = order.work, Usage(tasks=1)
 
@@ -69,13 +69,13 @@ def read_joined(order: Order, source: Any) -> Summary | Kept:
     return _supervised(work, task)
 
 
-def merge(order: Order, *partials: Table | Path) -> Summary | Kept:
-    def tables(usage: Usage) -> Iterator[Made]:
+def merge(order: TaskSpec, *partials: Table | Path) -> Summary | Kept:
+    def tables(usage: Usage) -> Iterator[StageOutput]:
         for partial in partials:
             if isinstance(partial, Path):
                 load = functools.partial(load_saved, device_for(order.work.backend), partial)
                 partial = _with_retries(load, usage)
-            yield Made(partial, Tally())
+            yield StageOutput(partial, Tally())
 
     return _run(order, tables)
 
@@ -84,15 +84,15 @@ def to_host(table: Table) -> pa.Table:
     return table.to_arrow()
 
 
-def _partition(order: Order, piece: Piece, source: Any, usage: Usage) -> Made:
+def _partition(order: TaskSpec, piece: Piece, source: Any, usage: Usage) -> StageOutput:
     work = order.work
 
-    def compute(rows: range) -> Made:
+    def compute(rows: range) -> StageOutput:
         table, tally = work.apply(lambda: _with_retries(lambda: work.load(source, rows), usage))
         if rows != piece.rows and not (order.ending.keeps or work.aggregate):
             with stopwatch.stage("download"):  # it makes room for the next part
                 table = Table.from_arrow(None, table.to_arrow(), table.report)
-        return Made(table, tally)
+        return StageOutput(table, tally)
 
     with explained(after=f"(in {piece.description})"):
         return work.combine(in_parts(device_for(work.backend), piece.rows, compute, usage))
@@ -105,7 +105,7 @@ def _with_retries(load: Callable[[], Table], usage: Usage) -> Table:
     return with_retries(load, count)
 
 
-def _run(order: Order, tables: Callable[[Usage], Iterable[Made]]) -> Summary | Kept:
+def _run(order: TaskSpec, tables: Callable[[Usage], Iterable[StageOutput]]) -> Summary | Kept:
     work, usage = order.work, Usage(tasks=1)
 
     def task() -> _Ended:
@@ -124,11 +124,11 @@ def _supervised(work: Work, task: Callable[[], _Ended]) -> Summary | Kept:
         device.release_memory(beyond=work.memory_limit)
     if table is None:
         return summary
-    post.send(summary)
+    summaries.send(summary)
     return Kept(table)
 
 
-def _deliver(order: Order, made: Iterable[Made], usage: Usage) -> _Ended:
+def _deliver(order: TaskSpec, made: Iterable[StageOutput], usage: Usage) -> _Ended:
     work, ending, is_last, pieces = order
     places = [f"(in {piece.description})" for piece in pieces]
     if work.aggregate:

@@ -17,7 +17,7 @@ from typing import Any
 from distributed import Client, get_worker
 
 from tailrace.kernels.errors import ClusterError
-from tailrace.pipeline.endings import Summary
+from tailrace.pipeline.outputs.sinks import Summary
 
 # One for all clients, since the scheduler keeps the last thousand events of each topic forever.
 _TOPIC = "tailrace-summaries"

@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tailrace.pipeline.job.printable import printable
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from tailrace.kernels.vortex.explain import Explanation
 
 _MAX_CELL_CHARACTERS = 40
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def aligned(rows: Iterable[Sequence[str]], alignments: str) -> str:

@@ -12,7 +12,13 @@ import pyarrow.csv
 import vortex
 
 from tailrace.kernels.errors import FileError, UsageError
-from tailrace.pipeline.example_data import biobank_rows, flights, subject_cells, weather, write_tpch
+from tailrace.pipeline.cli.example_data import (
+    biobank_rows,
+    flights,
+    subject_cells,
+    weather,
+    write_tpch,
+)
 
 # Workflows take their data from here too.
 __all__ = [

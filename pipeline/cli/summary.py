@@ -8,10 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from tailrace.pipeline.connection import expected_workers
-from tailrace.pipeline.progress import rates
+from tailrace.pipeline.cli.text import aligned
+from tailrace.pipeline.cluster.connection import expected_workers
+from tailrace.pipeline.job.printable import printable
+from tailrace.pipeline.job.progress import rates
 from tailrace.pipeline.runner import Run
-from tailrace.pipeline.text import aligned, printable
 
 _SHOWN_PARTITIONS = 40
 

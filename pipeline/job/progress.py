@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 import rich.progress
 from rich.console import Console
 
-from tailrace.pipeline.text import printable
+from tailrace.pipeline.job.printable import printable
 
 _LINE_SECONDS = 5
 

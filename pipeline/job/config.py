@@ -13,7 +13,7 @@ from tailrace.kernels.errors import UsageError
 from tailrace.kernels.moments.model.splines import spline_parts
 from tailrace.kernels.moments.rule import MAX_DEGREE
 from tailrace.kernels.storage.urls import is_url, without_secrets
-from tailrace.pipeline.config_values import (
+from tailrace.pipeline.job.config_values import (
     Character,
     Names,
     PathText,
@@ -168,7 +168,7 @@ class AggregateOptions(Section):
         return self
 
 
-class Step(Section):
+class StepOptions(Section):
     filter: Sql | None = None
     derive: Annotated[dict[str, Sql], Field(min_length=1)] | None = None
     moments: MomentsOptions | None = None
@@ -189,7 +189,7 @@ class Step(Section):
     def _exactly_one(self) -> Self:
         if sum(value is not None for _, value in self) != 1:
             raise ValueError(
-                f"a step is exactly one of {', '.join(Step.model_fields)}, with a value"
+                f"a step is exactly one of {', '.join(StepOptions.model_fields)}, with a value"
             )
         return self
 
@@ -262,7 +262,7 @@ class Cluster(Section):
 
 class Job(Section):
     input: Input
-    steps: list[Step] = []
+    steps: list[StepOptions] = []
     output: Output | None = None
     cluster: Cluster = Cluster()
     on_error: Literal["fail", "skip"] = "fail"

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tailrace
-from tailrace.pipeline.connection import WorkerInfo
-from tailrace.pipeline.endings import Outcome
-from tailrace.pipeline.graph import Graph
+from tailrace.pipeline.cluster.connection import WorkerInfo
+from tailrace.pipeline.execute.schedule import Graph
 from tailrace.pipeline.inputs.source import Reading
-from tailrace.pipeline.usage import Tally
+from tailrace.pipeline.job.usage import Tally
+from tailrace.pipeline.outputs.sinks import Outcome
 
 FORMAT_VERSION = 1
 

@@ -22,10 +22,11 @@ from tailrace.kernels.errors import ClusterError, DeviceError, TailraceError, Us
 from tailrace.kernels.runtime.backends import choose_backend, device_for
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.storage.urls import without_secrets
-from tailrace.pipeline import cluster, config, post
-from tailrace.pipeline.config import DEFAULT_TIMEOUT
-from tailrace.pipeline.progress import announce
-from tailrace.pipeline.watch import Watch
+from tailrace.pipeline.cluster import launch, summaries
+from tailrace.pipeline.cluster.watch import Watch
+from tailrace.pipeline.job import config
+from tailrace.pipeline.job.config import DEFAULT_TIMEOUT
+from tailrace.pipeline.job.progress import announce
 
 _PACKAGES = ("dask", "distributed", "dask-cuda", "numba", "numpy", "pyarrow", "vortex-data")
 _ATTEMPTS = 3
@@ -72,11 +73,11 @@ def connected(settings: config.Cluster, client: Client | None, rows: int) -> Ite
                 _leave(connection)
     else:
         backend, reason = choose_backend(settings.backend)
-        count = cluster.worker_count(backend, settings.workers, rows)
+        count = launch.worker_count(backend, settings.workers, rows)
         announce(f"Backend: {backend} ({reason}), {count} worker{'s' * (count > 1)}")
-        options = cluster.local_options(settings, backend)
+        options = launch.local_options(settings, backend)
         address = settings.dashboard_address
-        with cluster.local_client(
+        with launch.local_client(
             backend == "cuda", count, address, for_one_run=True, **options
         ) as own:
             announce(f"Dashboard: {own.dashboard_link}")
@@ -138,7 +139,7 @@ def expected_workers(settings: config.Cluster, rows: int) -> Sequence[WorkerInfo
     backend, reason = choose_backend(settings.backend)
     device = device_for(backend) if backend == "cuda" else None
     name, memory = (device.name, device.total_memory) if device else ("CPU", None)
-    count = cluster.worker_count(backend, settings.workers, rows)
+    count = launch.worker_count(backend, settings.workers, rows)
     return [WorkerInfo(backend, reason, name, memory)] * count
 
 
@@ -233,7 +234,7 @@ def _announced(connection: Connection) -> Connection:
 def _leave(connection: Connection) -> None:
     """Gives the pools' memory back to the cluster's other users."""
     client, backend = connection.client, connection.workers[0].backend
-    post.stop_listening(client)
+    summaries.stop_listening(client)
     if backend == "cuda" and client.status == "running":
         with contextlib.suppress(OSError):
             client.run(_release_memory, on_error="ignore", callback_timeout=connection.timeout)

@@ -25,8 +25,10 @@ from tailrace.kernels.errors import (
     UsageError,
     WriteError,
 )
-from tailrace.pipeline import post, tasks
-from tailrace.pipeline.dispatch import (
+from tailrace.pipeline.cluster import summaries
+from tailrace.pipeline.cluster.watch import as_ours
+from tailrace.pipeline.execute import tasks
+from tailrace.pipeline.execute.dispatch import (
     GUILTY_DEATHS,
     Attempt,
     Dispatcher,
@@ -37,15 +39,14 @@ from tailrace.pipeline.dispatch import (
     Partial,
     Task,
 )
-from tailrace.pipeline.endings import Ending, Outcome
 from tailrace.pipeline.inputs.source import Partition
-from tailrace.pipeline.progress import Progress
-from tailrace.pipeline.usage import Tally, Usage
-from tailrace.pipeline.watch import as_ours
-from tailrace.pipeline.work import Work
+from tailrace.pipeline.job.progress import Progress
+from tailrace.pipeline.job.usage import Tally, Usage
+from tailrace.pipeline.outputs.sinks import Ending, Outcome
+from tailrace.pipeline.plan.stage import Work
 
 if TYPE_CHECKING:
-    from tailrace.pipeline.connection import Connection
+    from tailrace.pipeline.cluster.connection import Connection
     from tailrace.pipeline.outputs.delivery import Delivery
 
 MERGED_TOGETHER = 8
@@ -241,7 +242,7 @@ class Graph:
         work, ending = self.work, self._ending
         if work.aggregate and not task.is_last:
             ending = self._delivery.saving if self._delivery else Ending()
-        order = tasks.Order(work, ending, task.is_last)
+        order = tasks.TaskSpec(work, ending, task.is_last)
         call: tuple[Any, ...]
         if task.inputs:
             words = ["merge", "all" * task.is_last, ending.name]
@@ -258,7 +259,7 @@ class Graph:
         if self._client.status != "running":
             self._watch.check()
         key = self._key(words)
-        slot = post.expect(self._client, key) if ending.keeps else None
+        slot = summaries.expect(self._client, key) if ending.keeps else None
         return Attempt(task, self._call(key, *call), slot)
 
     def _sent(self, partition: Partition) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, cast
 from distributed import Client, KilledWorker
 
 from tailrace.kernels.errors import ClusterError, TailraceError
-from tailrace.pipeline.config import DEFAULT_TIMEOUT
+from tailrace.pipeline.job.config import DEFAULT_TIMEOUT
 
 _CHECK_SECONDS = 1.0
 _POLL_SECONDS = 0.05

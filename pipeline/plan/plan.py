@@ -12,15 +12,15 @@ from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline.inputs.file import estimated_row_bytes
-from tailrace.pipeline.inputs.files import FileSource, forgiving
+from tailrace.pipeline.inputs.files import FileSource, with_csv_repairs
 from tailrace.pipeline.inputs.source import Source
-from tailrace.pipeline.steps import Aggregate, Filter, Step, schemas_through
+from tailrace.pipeline.plan.steps import Aggregate, Filter, Step, schemas_through
 
 
 class Plan:
     def __init__(self, source: Source, steps: Sequence[Step], prune: bool = True) -> None:
         self.aggregates = any(isinstance(step, Aggregate) for step in steps)
-        self.source = forgiving(source, lambda found: self._build(found, steps, prune))
+        self.source = with_csv_repairs(source, lambda found: self._build(found, steps, prune))
 
     def _build(self, source: Source, steps: Sequence[Step], prune: bool) -> None:
         schemas = schemas_through(steps, source.schema)

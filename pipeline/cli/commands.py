@@ -14,7 +14,8 @@ import click
 
 import tailrace
 from tailrace.kernels.errors import TailraceError, UsageError
-from tailrace.pipeline import text
+from tailrace.pipeline.cli import text
+from tailrace.pipeline.job.printable import printable
 
 _FIRST_ROWS = 10
 _EXIT_FAILED = 1
@@ -65,22 +66,22 @@ def convert(
     inputs: tuple[str, ...], output: Path, settings: tuple[str, ...], overwrite: bool
 ) -> None:
     """Stream Parquet, Arrow, CSV or Vortex files, folders, globs or URLs into one Vortex file."""
-    from tailrace.pipeline.convert import convert as convert_files
-    from tailrace.pipeline.loading import load_job
+    from tailrace.pipeline.cli.convert import convert as convert_files
+    from tailrace.pipeline.job.loading import load_job
 
     overrides = _overrides(settings)
     if others := [key for key in overrides if not key.startswith("input.")]:
         raise UsageError(f"convert takes only settings that start with `input.`; got {others[0]}")
     job, folder = load_job({"input": {"path": list(inputs)}}, overrides)
     rows = convert_files(job.input, folder, output, overwrite)
-    click.echo(f"{rows:,} rows written to {text.printable(str(output))}", err=True)
+    click.echo(f"{rows:,} rows written to {printable(str(output))}", err=True)
 
 
 @commands.command()
 @click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), default="tailrace-demo")
 def demo(folder: Path) -> None:
     """Write example data and a job into DIR (tailrace-demo), and run it."""
-    from tailrace.pipeline.demo import install_demo
+    from tailrace.pipeline.cli.demo import install_demo
 
     job = install_demo(folder)
     click.echo(f"Running {job} on synthetic cells", err=True)
@@ -108,7 +109,7 @@ def devices(as_json: bool) -> None:
 
 
 def _overrides(settings: tuple[str, ...]) -> dict[str, Any]:
-    from tailrace.pipeline.yaml_text import parse_yaml
+    from tailrace.pipeline.job.yaml_text import parse_yaml
 
     overrides = {}
     for setting in settings:
@@ -127,10 +128,11 @@ def _run_job(
     resume: bool = False,
     dry_run: bool = False,
 ) -> None:
-    from tailrace.pipeline.loading import load_job
+    from tailrace.pipeline.job.loading import load_job
 
     job, folder = load_job(path, overrides)
-    from tailrace.pipeline import runner, summary  # Dask is slow to import; a bad job needs none
+    from tailrace.pipeline import runner
+    from tailrace.pipeline.cli import summary
 
     # A run explains its failures itself; Dask's tracebacks of the same would bury that.
     for name in ("distributed", "distributed.client", "tornado"):
@@ -152,7 +154,7 @@ def _run_job(
     else:
         where = f"written to {delivery.output.folder}" if delivery else "the first of them below"
         lines = list(summary.closing(result.report, where))
-    click.echo("\n".join(map(text.printable, lines)), err=True)
+    click.echo("\n".join(map(printable, lines)), err=True)
     if not delivery:
         click.echo(text.format_rows(result.to_arrow()))
     if result.report["skipped"]:
@@ -160,7 +162,7 @@ def _run_job(
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"warning: {text.printable(str(message))}", err=True)
+    click.echo(f"warning: {printable(str(message))}", err=True)
 
 
 def _stop(number: int, _: object) -> None:
@@ -171,7 +173,7 @@ def _stop(number: int, _: object) -> None:
 
 def _explain(message: str, error: BaseException) -> None:
     lines = [*message.splitlines(), *getattr(error, "__notes__", ())]
-    click.echo("\n".join(map(text.printable, lines)), err=True)
+    click.echo("\n".join(map(printable, lines)), err=True)
 
 
 def main() -> None:

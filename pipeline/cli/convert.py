@@ -9,8 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from tailrace.kernels.errors import UsageError
-from tailrace.pipeline import config
 from tailrace.pipeline.inputs.files import FileSource
+from tailrace.pipeline.job import config
 from tailrace.pipeline.outputs.durable import atomically
 from tailrace.pipeline.outputs.vortex import Vortex
 

@@ -12,8 +12,8 @@ import pydantic
 from pydantic_core import ErrorDetails
 
 from tailrace.kernels.errors import UsageError
-from tailrace.pipeline.config import Job, Section
-from tailrace.pipeline.yaml_text import Place, line_of, load_yaml
+from tailrace.pipeline.job.config import Job, Section
+from tailrace.pipeline.job.yaml_text import Place, line_of, load_yaml
 
 JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 Model = TypeVar("Model", bound=Section)

@@ -16,7 +16,7 @@ from distributed import get_worker
 
 from tailrace.kernels.errors import DeviceLostError, DeviceMemoryError, TailraceError
 from tailrace.kernels.runtime.device import Device
-from tailrace.pipeline.usage import Usage
+from tailrace.pipeline.job.usage import Usage
 
 Found = TypeVar("Found")
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.kernels.storage.urls import is_url, without_secrets
-from tailrace.pipeline import config
 from tailrace.pipeline.inputs.files import FileSource
-from tailrace.pipeline.plan import Plan
+from tailrace.pipeline.job import config
+from tailrace.pipeline.plan.plan import Plan
 
 _SHOWN_CHANGES = 8
 
@@ -19,7 +19,7 @@ _SHOWN_CHANGES = 8
 def fingerprint(
     plan: Plan,
     reading: config.Reading,
-    steps: Sequence[config.Step],
+    steps: Sequence[config.StepOptions],
     output: config.Output,
     folder: Path,
 ) -> dict[str, Any]:

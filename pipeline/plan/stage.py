@@ -21,15 +21,15 @@ from tailrace.kernels.errors import FunctionError
 from tailrace.kernels.moments.statuses import count_statuses
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.backends import device_for
-from tailrace.pipeline.recovery import explained
-from tailrace.pipeline.steps import Aggregate, Calibrate, Moments, Step
-from tailrace.pipeline.usage import Tally
+from tailrace.pipeline.execute.recovery import explained
+from tailrace.pipeline.job.usage import Tally
+from tailrace.pipeline.plan.steps import Aggregate, Calibrate, Moments, Step
 
 # A partial table remembers the columns that it was made from, since after a map no plan knows them.
 _MADE_FROM, _HAS_ROWS = b"made from", b"has rows"
 
 
-class Made(NamedTuple):
+class StageOutput(NamedTuple):
     table: Table
     tally: Tally
 
@@ -69,7 +69,7 @@ class Work:
                 device.synchronize()
         return table
 
-    def apply(self, load: Callable[[], Table]) -> Made:
+    def apply(self, load: Callable[[], Table]) -> StageOutput:
         """A partition's result or, for a job that aggregates, its partial result."""
         # Nothing here holds on to the input, so each step can free its own.
         table, tally = self._apply(range(self.split), load())
@@ -78,25 +78,25 @@ class Work:
                 plan = self.aggregate.plan(table.schema)
                 made_from = table.select(list(dict.fromkeys(plan.columns))).schema
                 table = _marked(phases.partial(plan, table), made_from, bool(len(table)))
-        return Made(table, tally)
+        return StageOutput(table, tally)
 
-    def combine(self, parts: Sequence[Made]) -> Made:
+    def combine(self, parts: Sequence[StageOutput]) -> StageOutput:
         """What `apply` would have given for all their rows."""
         if len(parts) == 1:
             return parts[0]
         tables, tally = [part.table for part in parts], Tally.total(part.tally for part in parts)
         if not self.aggregate:
-            return Made(joined(tables), tally)
+            return StageOutput(joined(tables), tally)
         with self._running(self.split, tables[0]):
-            return Made(self._merged(tables)[1], tally)
+            return StageOutput(self._merged(tables)[1], tally)
 
-    def finish(self, partial: Made) -> Made:
+    def finish(self, partial: StageOutput) -> StageOutput:
         """The aggregate's result, through the steps that follow it."""
         with self._running(self.split, partial.table):
             table = phases.result(*self._merged([partial.table]))
         return self._apply(range(self.split + 1, len(self.steps)), table, partial.tally)
 
-    def _apply(self, numbers: range, table: Table, tally: Tally | None = None) -> Made:
+    def _apply(self, numbers: range, table: Table, tally: Tally | None = None) -> StageOutput:
         tally = tally or Tally(table.report)
         statuses = dict(tally.statuses)
         for number in numbers:
@@ -106,7 +106,7 @@ class Work:
                 table = step.apply(table)
                 if isinstance(step, Moments | Calibrate):
                     statuses[f"steps.{number}.{step.name}"] = count_statuses(table)
-        return Made(table, Tally(tally.read, statuses))
+        return StageOutput(table, Tally(tally.read, statuses))
 
     @contextlib.contextmanager
     def _running(self, number: int, table: Table) -> Iterator[None]:

@@ -25,9 +25,9 @@ from tailrace.kernels.moments.inputs import CELL_COLUMNS, require_numbers
 from tailrace.kernels.moments.model.api import CALIBRATION_FIELDS, with_calibration
 from tailrace.kernels.moments.model.splines import Spline, as_spline
 from tailrace.kernels.runtime.compile import sources, spelling
-from tailrace.pipeline import config
 from tailrace.pipeline.inputs.source import selected
-from tailrace.pipeline.user_function import UserFunction
+from tailrace.pipeline.job import config
+from tailrace.pipeline.plan.user_function import UserFunction
 
 
 class Step(ABC):
@@ -226,7 +226,7 @@ def _extended(given: pa.Schema, numbers: Sequence[str], added: Sequence[pa.Field
     return pa.schema([*given, *added])
 
 
-def build_step(step: config.Step, number: int, folder: Path) -> Step:
+def build_step(step: config.StepOptions, number: int, folder: Path) -> Step:
     """Checks what needs no schema. `folder` is where a user's file is looked for."""
     key = f"steps.{number}.{next(name for name, value in step if value is not None)}"
     if step.calibrate:

@@ -21,7 +21,7 @@ from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import DeviceError, DeviceMemoryError
 from tailrace.kernels.runtime.backends import device
-from tailrace.pipeline.watch import Watch
+from tailrace.pipeline.cluster.watch import Watch
 
 if TYPE_CHECKING:
     from tailrace.kernels.runtime.cuda.ipc import Shared

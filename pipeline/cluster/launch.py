@@ -22,9 +22,10 @@ from distributed import Client, LocalCluster, Status, default_client
 from tailrace.kernels.errors import ClusterError, DeviceError, UsageError
 from tailrace.kernels.runtime.backends import INSTALL_HINT, device, find_gpus
 from tailrace.kernels.runtime.cores import usable_cores
-from tailrace.pipeline import config, worker_setup
-from tailrace.pipeline.partitions import MIN_SPREAD_ROWS
-from tailrace.pipeline.progress import announce
+from tailrace.pipeline.cluster import worker_setup
+from tailrace.pipeline.inputs.partitions import MIN_SPREAD_ROWS
+from tailrace.pipeline.job import config
+from tailrace.pipeline.job.progress import announce
 
 _LOOPBACK = "127.0.0.1"
 _DASHBOARD_PORT = 8787

@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 from distributed import KilledWorker
 
 from tailrace.kernels.errors import DeviceLostError, TailraceError
-from tailrace.pipeline.endings import Summary
-from tailrace.pipeline.post import Slot
-from tailrace.pipeline.usage import Tally
-from tailrace.pipeline.watch import Watch, as_ours
+from tailrace.pipeline.cluster.summaries import Slot
+from tailrace.pipeline.cluster.watch import Watch, as_ours
+from tailrace.pipeline.job.usage import Tally
+from tailrace.pipeline.outputs.sinks import Summary
 
 _TASKS_PER_WORKER = 2
 GUILTY_DEATHS = 3

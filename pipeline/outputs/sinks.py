@@ -17,9 +17,9 @@ from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.storage.urls import storage_errors
+from tailrace.pipeline.job.usage import Tally, Usage
 from tailrace.pipeline.outputs.durable import checksum, flush, writing
 from tailrace.pipeline.outputs.folder import OutputFolder
-from tailrace.pipeline.usage import Tally, Usage
 
 
 class Outcome(NamedTuple):

@@ -22,9 +22,9 @@ import cloudpickle
 from tailrace.kernels.columns.arrays import as_table
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import DeviceMemoryError, FunctionError, UsageError
-from tailrace.pipeline.config import function_name
-from tailrace.pipeline.imports import imported_files
-from tailrace.pipeline.recovery import is_out_of_memory
+from tailrace.pipeline.execute.recovery import is_out_of_memory
+from tailrace.pipeline.job.config import function_name
+from tailrace.pipeline.plan.imports import imported_files
 
 _importing = threading.RLock()
 

@@ -1,0 +1,5 @@
+"""The `tailrace` command, and the examples that it installs."""
+
+from tailrace.pipeline.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""Running a plan as tasks, on any `Executor`. It imports no Dask."""

@@ -1,0 +1,1 @@
+"""What a job computes: steps, checked and arranged in stages. It imports no Dask."""
