@@ -1,40 +1,41 @@
 """Grouping persisted rows, and gathering them."""
 
+import duckdb_peer
 import numpy as np
 import pyarrow as pa
 from distributed import Client, LocalCluster
 from figures import Figure, milliseconds
-from jobs import clients
 
 import tailrace
+from tailrace.pipeline.cluster.launch import local_client
 
 GATHERED_BYTES = 4 * 10**9
 
 
 def measure(device, tables):
     path = tables.path(tables.lineitem)
-    with clients() as by_backend:
+    with local_client(True, 1) as client:
         for groups in (4, 10**7):
-            yield from grouping(device, path, groups, by_backend)
+            yield from grouping(device, path, groups, client)
     yield gathering(device)
 
 
-def grouping(device, path, groups, by_backend):
-    answers = []
-    for backend, client in by_backend.items():
-        rows = tailrace.scan(path, client=client, backend=backend)
-        keyed = rows.derive(k=f"(l_orderkey * 7 + l_linenumber) % {groups}", x="l_tax::double")
-        held = keyed.select("k", "x").persist()
-        sums, results = held.aggregate("k", total="sum(x)", top="max(x)"), []
-        held.aggregate(total="sum(x)").persist()  # compiles the CPU's sums
-        # The CPU is slow enough to be timed once.
-        found = milliseconds(device, lambda s=sums, r=results: r.append(s.persist()), 1, 0)
-        answers.append(results.pop().gather().to_arrow())
-        if backend == "cuda":
-            found = milliseconds(device, sums.persist, 5)
-        work = f"sum and max, persisted, {len(answers[0]):,} groups"
-        yield Figure(work, f"the {backend} backend", found, "ms")
-    assert answers[0] == answers[1]
+def grouping(device, path, groups, client):
+    rows = tailrace.scan(path, client=client, backend="cuda")
+    keyed = rows.derive(k=f"(l_orderkey * 7 + l_linenumber) % {groups}", x="l_tax::double")
+    held, duckdb = keyed.select("k", "x").persist(), duckdb_peer.connect()
+    duckdb.from_arrow(held.to_arrow()).create("held")
+    sums = held.aggregate("k", total="sum(x)", top="max(x)")
+    query = "CREATE OR REPLACE TABLE sums AS SELECT k, sum(x), max(x) FROM held GROUP BY k"
+    times = (
+        milliseconds(device, sums.persist, 5),
+        milliseconds(device, lambda: duckdb.sql(query), 3),
+    )
+    found, expected = sums.gather().to_arrow(), duckdb.sql("FROM sums ORDER BY k").to_arrow_table()
+    for ours, theirs in zip(found.columns, expected.columns, strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-9)  # DuckDB's sums round at each step
+    for by, spent in zip(("Tailrace", "DuckDB"), times, strict=True):
+        yield Figure(f"sum and max, persisted, {len(found):,} groups", by, spent, "ms")
 
 
 def gathering(device):

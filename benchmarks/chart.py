@@ -8,7 +8,7 @@ PEER_COLOUR = "#7d8590"
 
 
 def draw(figures, title, path):
-    shown = [reads.FLOOR, reads.OURS, *reads.PEERS, reads.CUDF]
+    shown = [reads.FLOOR, reads.OURS, *reads.PEERS]
     sizes = {figure.work: figure.value for figure in figures if figure.by == reads.FILE}
     picture = Figure(figsize=(9, 0.6 + 1.55 * len(sizes)), layout="constrained")
     picture.suptitle(f"Milliseconds to read a whole file: {title}", x=0.01, ha="left", size=11)

@@ -1,73 +1,147 @@
-"""Whole jobs through a warm cluster, from the call to the answer in this process."""
+"""Whole jobs, warm, from the call to the answer, beside DuckDB, cuDF and vortex-data."""
 
-import contextlib
+import shutil
 import statistics
 import time
+import warnings
+from decimal import Decimal
 from pathlib import Path
 
+import cudf_peer
+import duckdb_peer
+import pyarrow.parquet as pq
 from figures import Figure, milliseconds
-from tables import check
+from tables import check, with_vortex
 
 import tailrace
-from tailrace.kernels.runtime.cores import limit_cores, usable_cores
 from tailrace.pipeline.cluster.launch import local_client
 
 CONFIGS = Path(__file__).parents[1] / "configs"
-CPU_WORKERS = 8
+CLUSTER, LOCAL = "Tailrace, through a cluster", "Tailrace, local"
 # For the worker to hear that the last result was dropped.
 PAUSE_SECONDS = 0.02
-
-
-@contextlib.contextmanager
-def clients():
-    with local_client(True, 1) as on_gpu, local_client(False, CPU_WORKERS) as on_cpu:
-        on_cpu.run(limit_cores, max(usable_cores() // CPU_WORKERS, 1))
-        yield {"cuda": on_gpu, "cpu": on_cpu}
+# A job that takes longer than this is not repeated.
+SLOW_MILLISECONDS = 2000
 
 
 def measure(device, tables):
-    path = tables.path(tables.lineitem)
-    yield from persisting(device, tables.lineitem, path)
-    with clients() as by_backend:
-        for query in ("q6", "q1"):
-            answers = []
-            for backend, client in by_backend.items():
-
-                def run(job=CONFIGS / f"tpch_{query}.yaml", backend=backend, client=client):
-                    overrides = {"input.path": path, "cluster.backend": backend}
-                    return tailrace.run(job, client, overrides=overrides).to_arrow()
-
-                answers.append(run())
-                found = milliseconds(device, run, 15 if backend == "cuda" else 2, 0)
-                yield Figure(f"TPC-H {query.upper()}", f"the {backend} backend", found, "ms")
-            assert answers[0] == answers[1]
-
-
-def persisting(device, name, path):
-    def median(work):
-        times = []
-        for _ in range(21):
-            time.sleep(PAUSE_SECONDS)
-            times.append(milliseconds(device, work, 1, 0))
-        return statistics.median(times)
-
-    def read():
-        found = milliseconds(device, lambda: tailrace.read(path, backend="cuda"), 11)
-        device.release_memory()
-        return found
-
-    # Before and after the cluster, whose scheduler would slow this process.
-    before = read()
+    vortex, parquet = tables.path(tables.lineitem), tables.path(tables.lineitem, ".parquet")
+    many_vortex, many_parquet = tables.small_files()
     with local_client(True, 1) as client:
+        jobs = Jobs(device, client, tables)
+        yield from jobs.reading("Vortex to the device", vortex)
+        yield from jobs.query("q6", {"Vortex": vortex, "Parquet": parquet}, parquet, "revenue")
+        yield from jobs.query("q1", {"Vortex": vortex}, parquet, "sum_charge")
+        yield from jobs.reading_parquet(parquet)
+        yield from jobs.writing(vortex, parquet)
+        yield from jobs.moments(tables.cell_files())
+        yield from jobs.summing(many_vortex, many_parquet)
+        yield from jobs.reading_compact(tables.compact())
 
-        def persist():
-            return tailrace.scan(path, client=client, backend="cuda").persist()
 
-        check(persist().gather(), path)
-        through = median(persist)
-        task = median(lambda: client.submit(time.time, pure=False).result())
-    alone = (before + read()) / 2
-    work = f"{name}, kept on the device"
-    yield Figure(work, "scan().persist()", through, "ms", f"{through / alone:.2f} of read")
-    yield Figure(work, "read", alone, "ms")
-    yield Figure(work, "an empty Dask task", task, "ms")
+class Jobs:
+    def __init__(self, device, client, tables):
+        self._device, self._client, self._duckdb = device, client, duckdb_peer.connect()
+        self._out = tables.folder / "out"
+        self._cudf = tables.cudf_python if cudf_peer.is_installed(tables.cudf_python) else None
+
+    def reading(self, work, path):
+        check(self._scan(path).gather(), path)
+        yield self._timed(work, "tailrace.read", lambda: tailrace.read(path, backend="cuda"))
+        self._device.release_memory()
+        yield self._timed(work, CLUSTER, lambda: self._scan(path).persist())
+        yield self._timed(work, "vortex-data, to the host", lambda: with_vortex(path), 3)
+        task = lambda: self._client.submit(time.time, pure=False).result()  # noqa: E731
+        yield self._timed(work, "an empty Dask task", task)
+
+    def query(self, name, paths, parquet, compared):
+        work, text = f"TPC-H {name.upper()}", getattr(duckdb_peer, name.upper())
+        expected = duckdb_peer.query(self._duckdb, text, parquet)[compared].to_pylist()
+
+        def run(path, executor):
+            overrides = {"input.path": path, "cluster": {"backend": "cuda", "executor": executor}}
+            client = self._client if executor == "dask" else None
+            answer = tailrace.run(CONFIGS / f"tpch_{name}.yaml", client, overrides=overrides)
+            assert answer.to_arrow()[compared].to_pylist() == expected
+
+        for kind, path in paths.items():
+            for executor, by in (("dask", CLUSTER), ("local", LOCAL)):
+                yield self._timed(work, f"{by}, on {kind}", lambda p=path, e=executor: run(p, e))
+        yield self._timed(work, "DuckDB", lambda: duckdb_peer.query(self._duckdb, text, parquet), 7)
+        yield from self._by_cudf(work, expected[0], 5, name, parquet)
+
+    def reading_parquet(self, path):
+        work, rows = "Parquet to the device", pq.read_metadata(path).num_rows
+        yield self._timed(work, CLUSTER, lambda: self._scan(path).persist())
+        yield from self._by_cudf(work, rows, 5, "read", path)
+
+    def writing(self, vortex, parquet):
+        work, rows = "The table written as Parquet", pq.read_metadata(parquet).num_rows
+        yield self._timed(work, f"{CLUSTER}, from Vortex", lambda: self._write(self._scan(vortex)))
+        assert sum(pq.read_metadata(part).num_rows for part in self._out.glob("part-*")) == rows
+        shutil.rmtree(self._out)
+        yield self._timed(
+            work, "DuckDB", lambda: duckdb_peer.rewrite(self._duckdb, parquet, self._out)
+        )
+        yield from self._by_cudf(work, rows, 1, "rewrite", parquet, self._out / "cudf.parquet")
+        shutil.rmtree(self._out)
+
+    def moments(self, folder):
+        def moments():
+            return self._scan(folder).moments(9)
+
+        def summed():
+            return moments().aggregate(**{f"m{k}": f"sum(m{k})" for k in range(10)}).to_arrow()
+
+        work = f"Moments of {moments().aggregate(n='count(*)').to_arrow()['n'][0].as_py():,} cells"
+        yield self._timed(work, "summed", summed, 5)
+        yield self._timed(work, "written as Parquet", lambda: self._write(moments()))
+        shutil.rmtree(self._out)
+
+    def summing(self, vortex, parquet):
+        work = f"A sum over {len(list(vortex.iterdir()))} files"
+
+        def theirs():
+            return duckdb_peer.query(self._duckdb, duckdb_peer.SUM, parquet / "*")["total"][
+                0
+            ].as_py()
+
+        def ours():
+            found = self._scan(vortex).aggregate(total="sum(l_quantity)").to_arrow()
+            assert found["total"][0].as_py() == expected
+
+        expected = theirs()
+        yield self._timed(work, f"{CLUSTER}, on Vortex", ours, 3)
+        yield self._timed(work, "DuckDB", theirs)
+        yield from self._by_cudf(work, expected, 5, "total", parquet)
+
+    def reading_compact(self, path):
+        work = "Compact Vortex to the device"
+        with warnings.catch_warnings(action="ignore"):  # of the fallback to the CPU
+            found = tailrace.read(path, backend="cuda").to_arrow()
+            assert found.equals(with_vortex(path).cast(found.schema))
+            yield self._timed(work, "tailrace.read", lambda: tailrace.read(path, backend="cuda"), 3)
+        yield self._timed(work, "vortex-data, to the host", lambda: with_vortex(path), 3)
+
+    def _scan(self, path):
+        return tailrace.scan(path, client=self._client, backend="cuda")
+
+    def _write(self, dataset):
+        return dataset.write(self._out, overwrite=True)
+
+    def _timed(self, work, by, action, repeats=15):
+        times = [milliseconds(self._device, action, 1, 0)]
+        if times[0] > 5 * SLOW_MILLISECONDS:  # compiling is no great part of that
+            return Figure(work, by, times[0], "ms", "timed once")
+        while len(times) <= repeats and (len(times) == 1 or times[-1] < SLOW_MILLISECONDS):
+            time.sleep(PAUSE_SECONDS)
+            times.append(milliseconds(self._device, action, 1, 0))
+        return Figure(
+            work, by, statistics.median(times[1:]), "ms", "timed once" * (len(times) == 2)
+        )
+
+    def _by_cudf(self, work, expected, *arguments):
+        if self._cudf:
+            found, answer = cudf_peer.timed(self._cudf, *arguments)
+            assert Decimal(answer) == expected, (answer, expected)
+            yield Figure(work, "cuDF", found, "ms")

@@ -1,6 +1,5 @@
 """From a file to decoded columns, beside the floor and the peers. Opening and planning count."""
 
-import importlib.util
 import os
 import statistics
 import threading
@@ -21,7 +20,6 @@ from tailrace.kernels.vortex.container.file import VortexFile
 
 OURS, FLOOR, FILE = "Tailrace to the GPU", "the floor", "the file"
 PEERS = "vortex-data to the host", "vortex-data, then uploaded", "PyArrow's Parquet to the host"
-CUDF = "cuDF's Parquet to the GPU"
 PLAIN_PIECE_BYTES = 8 << 20
 
 
@@ -65,8 +63,6 @@ def compare(device, name, path, parquet):
         PEERS[1]: (lambda: uploaded(with_vortex(path)), *((1, 0) if gigabytes > 0.1 else (5, 1))),
         PEERS[2]: (lambda: pq.read_table(parquet), 3, 0),
     }
-    if importlib.util.find_spec("cudf"):
-        contenders[CUDF] = lambda: importlib.import_module("cudf").read_parquet(parquet), 3, 1
     for by, (work, *rounds) in contenders.items():
         found = milliseconds(device, work, *rounds)
         yield Figure(name, by, found, "ms", f"{found / ours:,.1f} times Tailrace's")

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import importlib.metadata
 import json
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,8 +17,9 @@ from tailrace.pipeline.cli.text import aligned
 from tailrace.pipeline.job.progress import announce
 
 FORMAT_VERSION = 1
-PARTS = ("reads", "decoders", "starts", "jobs", "launch")
+PARTS = ("jobs", "processes", "reads", "decoders", "starts", "launch")
 SLOW_PARTS = ("aggregates", "moments", "memory", "convert")
+PEERS = ("duckdb", "pyarrow", "vortex-data")
 # For a few copies of a decoded table, in this process and a worker.
 DEVICE_BYTES_PER_SCALE = 4 * 10**9
 
@@ -29,6 +31,7 @@ def main():
     parser.add_argument("--cells", type=int, default=2**24, help="for the moments")
     parser.add_argument("--data", type=Path, help="keep the generated files here, for another run")
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
+    parser.add_argument("--cudf-python", default=sys.executable, help="an interpreter with cuDF")
     options = parser.parse_args()
     names = options.only or PARTS
     started, figures = time.perf_counter(), []
@@ -36,7 +39,7 @@ def main():
     room = device.total_memory // DEVICE_BYTES_PER_SCALE if device else 10
     with tempfile.TemporaryDirectory() as temporary:
         scale = options.scale or min(max(room, 1), 10)
-        tables = Tables(options.data or Path(temporary), scale, options.cells)
+        tables = Tables(options.data or Path(temporary), scale, options.cells, options.cudf_python)
         for name in names:
             for figure in importlib.import_module(name).measure(device, tables):
                 announce(f"[{time.perf_counter() - started:3.0f} s] {figure}")
@@ -54,7 +57,7 @@ def report(device, figures, seconds, folder, has_reads):
         rows.append((work, figure.by, figure.number, figure.unit, figure.note))
     print(f"{machine}; measured in {seconds:.0f} s\n{aligned(rows, '<<><<')}")
 
-    versions = {name: importlib.metadata.version(name) for name in ("vortex-data", "pyarrow")}
+    versions = {name: importlib.metadata.version(name) for name in PEERS}
     results = {
         "format_version": FORMAT_VERSION,
         "machine": machine,

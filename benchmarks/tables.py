@@ -1,6 +1,7 @@
 """The tables that are decoded, each written with vortex-data's and PyArrow's defaults."""
 
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,18 +9,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import vortex
 
+from tailrace.kernels.moments.inputs import CELL_COLUMNS
 from tailrace.pipeline.cli import example_data
 
 WEATHER_COPIES_PER_SCALE = 200
 EMBEDDINGS_PER_SCALE = 50_000
 DIMENSIONS = 384
+SMALL_FILES_PER_SCALE, SMALL_FILE_ROWS = 50, 20_000
+CELL_FILES, CELLS_PER_SCALE = 4, 3_200_000
 FSST_EDITION = "core2025.10.0"  # the last without OnPair
 
 
 class Tables:
-    def __init__(self, folder, scale, cells=0):
+    def __init__(self, folder, scale, cells=0, cudf_python=sys.executable):
         """`scale` is TPC-H's scale factor, and sizes the other tables too."""
         self.folder, self.scale, self.cells = folder / f"scale-{scale:g}", scale, cells
+        self.cudf_python = cudf_python
         self.lineitem, self.tenth = f"SF{scale:g} lineitem", f"SF{scale / 10:g} lineitem"
 
     def path(self, name, suffix=".vortex"):
@@ -27,6 +32,46 @@ class Tables:
         if not (self.folder / "done").exists():
             self._write()
         return self._path(name, suffix)
+
+    def small_files(self):
+        """A folder of Vortex files, and one of the same as Parquet: the start of `lineitem`."""
+        count = max(int(SMALL_FILES_PER_SCALE * self.scale), 1)
+        batches = pq.ParquetFile(self.path(self.lineitem, ".parquet")).iter_batches(SMALL_FILE_ROWS)
+
+        def write(number, batch):
+            self._as_vortex(f"small-vortex/{number:04}", pa.table(batch))
+            self._as_parquet(f"small-parquet/{number:04}", pa.table(batch))
+
+        return self._folders(["small-vortex", "small-parquet"], write, range(count), batches)
+
+    def cell_files(self):
+        def write(number):
+            count = int(CELLS_PER_SCALE * self.scale) // CELL_FILES
+            cells = example_data.typical_cells(np.random.default_rng(number), count)
+            self._as_vortex(f"cells/{number}", pa.table(list(cells.T), names=CELL_COLUMNS))
+
+        return self._folders(["cells"], write, range(CELL_FILES))[0]
+
+    def compact(self):
+        """A tenth of `lineitem`, in vortex-data's compact mode."""
+
+        def write(name):
+            table = pq.read_table(self.path(self.tenth, ".parquet"))
+            vortex.io.VortexWriteOptions.compact().write(table, str(self._path(name)))
+
+        self._folders(["compact"], write, ["compact/lineitem"])
+        return self._path("compact/lineitem")
+
+    def _folders(self, names, write, *arguments):
+        """Fills them by calls of `write`, unless an earlier run has."""
+        folders, done = [self.folder / name for name in names], self.folder / f"{names[0]}.done"
+        if not done.exists():
+            for folder in folders:
+                folder.mkdir(parents=True, exist_ok=True)
+            with ThreadPoolExecutor(8) as threads:
+                list(threads.map(write, *arguments))
+            done.touch()
+        return folders
 
     def _path(self, name, suffix=".vortex"):
         return self.folder / (name + suffix)

@@ -48,11 +48,13 @@ class ZstdError(DeviceError):
 class DeviceLostError(DeviceError):
     """A fault has left the device unusable until its process ends."""
 
-    restarting = ""  # the address of the worker that is about to end for it
-
 
 class DeviceMemoryError(DeviceError, MemoryError):
     """An allocation does not fit on the device."""
+
+
+class Stopped(SystemExit):
+    """A signal asked the command to stop. Unlike KeyboardInterrupt, click lets this pass."""
 
 
 def require_choice(name: str, value: object, allowed: tuple[str, ...]) -> None:

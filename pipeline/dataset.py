@@ -11,32 +11,28 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-from distributed import Client
 
 from tailrace.kernels.columns.concat import concat_tables
 from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.errors import UsageError
-from tailrace.kernels.runtime.backends import announce_cpu, choose_backend
-from tailrace.pipeline import runner
-from tailrace.pipeline.cluster import launch
-from tailrace.pipeline.cluster.connection import Connection, connect, own_connection
-from tailrace.pipeline.cluster.gather import gather
-from tailrace.pipeline.cluster.watch import Watch
-from tailrace.pipeline.execute.schedule import Graph
+from tailrace.pipeline import executors, runner
+from tailrace.pipeline.execute.executor import Executor
 from tailrace.pipeline.inputs.files import FileSource, with_csv_repairs
-from tailrace.pipeline.inputs.memory import HeldSource, MemorySource
+from tailrace.pipeline.inputs.held import HeldSource
+from tailrace.pipeline.inputs.memory import MemorySource
 from tailrace.pipeline.inputs.source import Source
 from tailrace.pipeline.job import config, loading
-from tailrace.pipeline.job.progress import Progress
-from tailrace.pipeline.outputs.sinks import Ending
 from tailrace.pipeline.plan.plan import Plan
-from tailrace.pipeline.plan.stage import result_schema
-from tailrace.pipeline.plan.steps import Step, build_step, schemas_through
+from tailrace.pipeline.plan.step import Step, schemas_through
+from tailrace.pipeline.plan.steps import build_step
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def scan(
@@ -46,14 +42,18 @@ def scan(
     client: Client | None = None,
     *,
     backend: str = "auto",
+    executor: str = "dask",
     **options: Any,
 ) -> Dataset:
     """A lazy data set over files, or over a table, a mapping of arrays or an array of cells.
 
     `options` are the keys of a job's `input`, such as `partition_rows`. Without a `client`, the
-    first action starts a local cluster that lasts as long as this process.
+    first action starts a local cluster that lasts as long as this process. With
+    `executor="local"` there is no cluster: actions run in this process, on one device.
     """
-    settings = loading.checked(config.Cluster, {"backend": backend}, "scan got a bad argument")
+    chosen = {"backend": backend, "executor": executor}
+    settings = loading.checked(config.Cluster, chosen, "scan got a bad argument")
+    executors.require_no_client_if_local(settings, client)
     options["columns"] = list(columns) if isinstance(columns, tuple) else columns
     given = paths if isinstance(paths, list | tuple) else [paths]
     source: Source
@@ -84,13 +84,13 @@ class Dataset:
 
     @property
     def schema(self) -> pa.Schema | None:
-        """None after a map step, until the data set is persisted."""
+        """The PyArrow schema of its rows. It is None after a map step, until it is persisted."""
         schemas = schemas_through(self._steps, self._source.schema)
         return schemas[-1] if len(schemas) > len(self._steps) else None
 
     @property
     def report(self) -> dict[str, Any] | None:
-        """That of the last run of this data set, as in `_report.json`."""
+        """The report of its last action, with the keys of `_report.json`; None before any."""
         return self._reports[-1] if self._reports else None
 
     def __repr__(self) -> str:
@@ -99,21 +99,41 @@ class Dataset:
         return f"<tailrace Dataset: {steps}{fields}>"
 
     def filter(self, condition: str) -> Dataset:
+        """The rows in which a SQL condition is true, such as "price > 0 AND day >= '2024-01-01'".
+
+        Parts of files whose statistics rule the condition out are not read.
+        """
         return self._then(filter=condition)
 
     def derive(self, values: Mapping[str, str] | None = None, /, **named: str) -> Dataset:
+        """Adds or replaces columns, each given as SQL: `derive(cost="price * count")`.
+
+        An expression can use an earlier one's name. Columns that nothing uses are never computed.
+        """
         return self._then(derive=_joined(values, named))
 
     def moments(self, max_degree: int = 9, value: bool = False) -> Dataset:
+        """Adds `m0` to `m<max_degree>` and `status`, for the cell in each row.
+
+        It reads the columns `left`, `right` and `c0` to `c3`. With `value`, it adds that too.
+        """
         return self._then(moments={"max_degree": max_degree, "value": value})
 
     def calibrate(
         self, q: str = "q", b: str = "b", score_warp: Any = None, link_deviation: Any = None
     ) -> Dataset:
+        """Adds `intercept`, `da_dq`, `da_db` and `status`, from the columns named `q` and `b`.
+
+        The splines are as for `tailrace.calibrate`.
+        """
         splines = {"score_warp": score_warp, "link_deviation": link_deviation}
         return self._then(calibrate={"q": q, "b": b, **splines})
 
     def map(self, function: str | Callable[[Table], Any]) -> Dataset:
+        """Gives each partition to a function, or to one named as "module:function".
+
+        It gets a table on its worker's device, and returns a table or a mapping of arrays.
+        """
         return self._then(map={"function": function})
 
     def kernel(
@@ -124,11 +144,15 @@ class Dataset:
         outputs: Mapping[str, str],
         **options: Any,
     ) -> Dataset:
-        """`options` are the step's other keys, such as `arguments`."""
+        """Adds the `outputs`, by name and type, that a CUDA kernel in the file `source` writes.
+
+        `options` are the step's other keys, such as `arguments`.
+        """
         given = {"source": source, "name": name, "inputs": inputs, "outputs": outputs}
         return self._then(kernel=given | options)
 
     def select(self, columns: str | Sequence[str], *more: str) -> Dataset:
+        """Only those columns, in that order. The others are not read, unless a step needs them."""
         return self._then(select=[*_names(columns), *more])
 
     def aggregate(
@@ -137,11 +161,15 @@ class Dataset:
         values: Mapping[str, str] | None = None,
         **named: str,
     ) -> Dataset:
+        """A row for each value of the `by` columns, in their order, or one row without them.
+
+        Each value is one SQL call: `aggregate("shop", total="sum(cost)")`.
+        """
         return self._then(aggregate={"by": _names(by), "values": _joined(values, named)})
 
     def to_arrow(self) -> pa.Table:
         """All rows in input order, in host memory."""
-        return self._execute(self._prepare(), self._connecting(), runner.ALL_ROWS).to_arrow()
+        return self._execute(self._prepare(), self._opening(), runner.ALL_ROWS).to_arrow()
 
     def write(
         self,
@@ -157,27 +185,25 @@ class Dataset:
         settings = loading.checked(config.Output, given, "write got a bad argument")
         prepared = self._prepare()
         prepared.write_to(settings, Path.cwd(), overwrite, resume)
-        return self._execute(prepared, self._connecting(), 0)
+        return self._execute(prepared, self._opening(), 0)
 
     def persist(self) -> Dataset:
         """Run the steps, and keep the partitions on their devices while the result lives."""
         if isinstance(self._source, HeldSource) and not self._steps:
             return self
-        prepared, connection = self._prepare(), self._connect()
-        result = self._execute(prepared, contextlib.nullcontext(connection), 0)
+        prepared = self._prepare()
+        executor, client = executors.for_scan(self._cluster, self._client)
+        result = self._execute(prepared, contextlib.nullcontext(executor), 0)
         assert result._held is not None
-        settings = config.Cluster.model_validate({"backend": connection.workers[0].backend})
-        return Dataset(
-            result._held, config.Reading(), settings, connection.client, _reports=[result.report]
-        )
+        settings = self._cluster.model_copy(update={"backend": executor.workers[0].backend})
+        return Dataset(result._held, config.Reading(), settings, client, _reports=[result.report])
 
     def gather(self) -> Table:
         """One table, in input order, on this process's device."""
         held = self.persist()
         assert isinstance(held._source, HeldSource)
-        assert held._client is not None
-        source = held._source
-        return gather(Watch(held._client), held._cluster.backend, source.futures(), source.schema)
+        with held._opening() as executor:
+            return executor.fetch(held._source.handles(), held._source.schema)
 
     def iter_batches(self, batch_size: int | None = None, prefetch: int = 2) -> Iterator[Table]:
         """Tables on this process's device, in input order: of `batch_size` rows, or the partitions.
@@ -220,40 +246,24 @@ class Dataset:
         plan = Plan(self._source, self._steps, getattr(reading, "prune", False))
         return runner.Run(plan, reading, self._configured, self._cluster, started)
 
-    def _connect(self) -> Connection:
-        requested = self._cluster.backend
-        if self._client is None or launch.is_shared(self._client):
-            backend, reason = choose_backend(requested)
-            return own_connection(launch.shared_client(backend, reason), backend, reason)
-        connection = connect(self._client, requested)
-        if requested == "auto" and connection.workers[0].backend == "cpu":
-            announce_cpu(connection.workers[0].reason)
-        return connection
-
     @contextlib.contextmanager
-    def _connecting(self) -> Iterator[Connection]:
-        yield self._connect()
+    def _opening(self) -> Iterator[Executor]:
+        """Nothing is started until this is entered, which a complete output never needs."""
+        yield executors.for_scan(self._cluster, self._client)[0]
 
     def _execute(
-        self, prepared: runner.Run, connecting: AbstractContextManager[Connection], first_rows: int
+        self, prepared: runner.Run, opening: AbstractContextManager[Executor], first_rows: int
     ) -> runner.Result:
-        result = prepared.execute_on(connecting, first_rows, quiet=True)
-        self._reports[:] = [result.report]
+        result = prepared.execute_on(opening, first_rows)
+        self._keep_report(result.report)
         return result
 
     def _tables(self, prepared: runner.Run, prefetch: int) -> Iterator[Table]:
-        connection, warned, so_far = self._connect(), set(), list[tuple[int, pa.Schema]]()
-        work, partitions = prepared.work(connection), prepared.layout(connection.workers).partitions
-        graph = Graph(connection, work, partitions, Ending(), Progress())
-        with contextlib.closing(graph.run_in_order(prefetch)) as run:
-            for _, (outcome,), future in run:
-                fallbacks = outcome.tally.read.fallbacks
-                runner.warn_of_fallbacks([item for item in fallbacks if item not in warned])
-                warned.update(fallbacks)
-                if outcome.rows:
-                    schema = result_schema([*so_far, (outcome.rows, outcome.schema)])
-                    so_far = [(outcome.rows, schema)]
-                    yield gather(connection.watch(), work.backend, [future], schema)
+        with self._opening() as executor:
+            yield from prepared.stream(executor, prefetch, self._keep_report)
+
+    def _keep_report(self, report: dict[str, Any]) -> None:
+        self._reports[:] = [report]
 
 
 def _names(given: Any) -> list[Any]:

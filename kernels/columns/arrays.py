@@ -77,8 +77,9 @@ def _column(device: Device | None, name: str, values: Any) -> Column:
     try:
         values, is_on_gpu = tensors.taken_in(values)
         if is_on_gpu:
-            if device and device.owns(values) and values.ndim:
-                return from_device_array(device, values.copy(order="C"))
+            if device and device.backend == "cuda" and values.ndim:
+                own = values.copy(order="C") if device.owns(values) else device.upload(values)
+                return from_device_array(device, own)
             values = values.get()
         return _from_arrow(device, pa.table([_from_host(values)], [name])).columns[0]
     except _NOT_CONVERTIBLE as error:

@@ -14,9 +14,8 @@ from tailrace.kernels.columns.column import numeric_column
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.moments import launch
-from tailrace.kernels.moments.inputs import Numbers, as_array, cell_inputs
+from tailrace.kernels.moments.inputs import Numbers, as_array, cell_inputs, device_near
 from tailrace.kernels.moments.rule import MAX_DEGREE
-from tailrace.kernels.runtime.backends import device_for
 from tailrace.kernels.runtime.device import Device
 
 
@@ -72,7 +71,7 @@ def moments(
 
     `cells` is an [n, 6] array, or a table or mapping with the columns left, right and c0 to c3.
     `branches`, if given, is the branch that the caller expects of each cell.
-    `value` adds the integral of phi(z) Phi(eta(z)).
+    `value` adds the integral of phi(z) Phi(eta(z)). Cells on a GPU are integrated on that GPU.
     """
     is_integer = isinstance(max_degree, numbers.Integral) and not isinstance(max_degree, bool)
     if not is_integer or not 0 <= max_degree <= MAX_DEGREE:
@@ -81,7 +80,7 @@ def moments(
         )
     if not isinstance(value, bool | np.bool_):
         raise UsageError(f"value must be True or False; got {value!r}")
-    device = device_for(backend)
+    device = device_near(backend, cells)
     inputs = cell_inputs(device, cells, branches)
     values, status = _integrate(device, inputs, int(max_degree), by_column=False)
     return Moments(values, status, _value(device, inputs) if value else None, device)

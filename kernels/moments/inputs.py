@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,9 @@ import pyarrow as pa
 
 from tailrace.kernels.columns import tensors
 from tailrace.kernels.columns.column import Column, DeviceColumn
-from tailrace.kernels.columns.table import column_index
+from tailrace.kernels.columns.table import Table, column_index
 from tailrace.kernels.errors import UsageError
+from tailrace.kernels.runtime.backends import device_for
 from tailrace.kernels.runtime.device import Device, DeviceArray
 
 CELL_COLUMNS = ("left", "right", "c0", "c1", "c2", "c3")
@@ -30,6 +32,20 @@ class Numbers(NamedTuple):
         bitmap = 0 if self.validity is None else device.address(self.validity)
         stride = array.strides[0] if array.ndim else 0
         return [device.address(array), stride, bitmap, ord(array.dtype.kind), array.itemsize]
+
+
+def device_near(backend: str, *inputs: Any) -> Device | None:
+    """The backend's device. On `cuda` it is the GPU of the first input that is on one."""
+    return device_for(backend, next((k for k in map(_gpu_of, inputs) if k is not None), 0))
+
+
+def _gpu_of(given: Any) -> int | None:
+    if isinstance(given, Mapping):
+        found = (_gpu_of(given[name]) for name in CELL_COLUMNS if name in given)
+        return next((ordinal for ordinal in found if ordinal is not None), None)
+    if isinstance(given, Column | Table):
+        return given.device.ordinal if given.device and given.device.backend == "cuda" else None
+    return int(given.__dlpack_device__()[1]) if tensors.is_on_gpu(given) else None
 
 
 def cell_inputs(device: Device | None, cells: Any, branches: Any) -> list[Numbers]:
@@ -88,9 +104,15 @@ def _from_column(
 ) -> Numbers:
     if isinstance(values, Column | pa.Array | pa.ChunkedArray):
         require_numbers(values.type, name)
-        if isinstance(values, DeviceColumn) and values.device is device and values.buffers:
+        if device and isinstance(values, DeviceColumn) and values.buffers:
             values.wait()
-            return Numbers(values.with_validity(None).tensor(), values.validity)
+            array, validity = values.with_validity(None).tensor(), values.validity
+            if values.device is device:
+                return Numbers(array, validity)
+            if values.device.backend == device.backend:  # another GPU
+                return Numbers(
+                    device.upload(array), validity if validity is None else device.upload(validity)
+                )
         arrow = values.to_arrow() if isinstance(values, Column) else values
         values = arrow.to_numpy(zero_copy_only=False)  # nulls become NaN
     array = as_array(device, values, name)
@@ -100,11 +122,11 @@ def _from_column(
 
 
 def as_array(device: Device | None, values: Any, name: str) -> Any:
-    """What is on the right GPU already is used in place."""
+    """What is on the right GPU is used in place, and what is on another is copied directly."""
     values, is_on_gpu = tensors.taken_in(values)
     if is_on_gpu:
-        if device and device.owns(values) and values.dtype.kind in "fiu":
-            return values
+        if device and device.backend == "cuda" and values.dtype.kind in "fiu":
+            return values if device.owns(values) else device.upload(values)
         values = values.get()
     try:
         array = np.asarray(values)

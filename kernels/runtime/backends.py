@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 import logging
+import os
 import threading
 from typing import Any, NamedTuple
 
@@ -52,7 +53,19 @@ def find_gpus() -> Gpus:
         nvrtc.version()
     except (ImportError, RuntimeError) as error:
         return Gpus(0, f"NVRTC did not load ({error}); {INSTALL_HINT}")
-    return Gpus(count) if count else Gpus(0, "no GPU is visible")
+    problems = []
+    for ordinal in range(count):
+        found = cupy.cuda.runtime.getDeviceProperties(ordinal)
+        problems.append(nvrtc.problem_with(found["name"].decode(), found["major"], found["minor"]))
+        if not problems[-1]:
+            return Gpus(count)
+    return Gpus(0, problems[0] if problems else "no GPU is visible")
+
+
+def listed_mig_instances() -> int:
+    """How many MIG instances CUDA_VISIBLE_DEVICES names. CUDA shows a process only the first."""
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return len(set(names)) if all(name.startswith("MIG-") for name in names) else 0
 
 
 def choose_backend(requested: str) -> Choice:
@@ -67,11 +80,11 @@ def choose_backend(requested: str) -> Choice:
     return Choice("cpu", problem)
 
 
-def device_for(requested: str) -> Device | None:
-    """The device of a backend; None stands for `cpu`."""
+def device_for(requested: str, gpu: int = 0) -> Device | None:
+    """The device of a backend, which on `cuda` is that GPU. None stands for `cpu`."""
     backend, reason = choose_backend(requested)
     if backend != "cpu":
-        return device(backend)
+        return device(backend, gpu if backend == "cuda" else 0)
     if requested == "auto":
         announce_cpu(reason)
     return None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -20,7 +21,9 @@ def compiled(nogil: bool = False, allocates: bool = False) -> Callable[[Function
     """
     options = {"_nrt": allocates, "no_cfunc_wrapper": True}
     decorator = numba.njit(cache=True, nogil=nogil, error_model="numpy", **options)
-    return cast(Callable[[Function], Function], decorator)
+    if allocates:
+        return cast(Callable[[Function], Function], decorator)
+    return lambda function: _quick(decorator, function)
 
 
 def subroutine(function: Function) -> Function:
@@ -43,6 +46,23 @@ def entry_point(folder: Path) -> Callable[[Function], Function]:
         # Numba checks only the function's own file, but it files its cache by qualified name.
         function.__qualname__ += f"_{hashlib.sha256(sources).hexdigest()[:12]}"
         decorator = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
-        return cast(Function, decorator(function))
+        return _quick(decorator, function)
 
     return decorate
+
+
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Loads machine code without readying Numba's compiler first, which takes a third of a second.
+
+    That is only sound for code without Numba's memory manager, which the readying starts too.
+    """
+
+    def load_overload(self, signature: object, context: object) -> object:
+        return self._load_overload(signature, context)
+
+
+def _quick(decorator: Callable[[Function], Any], function: Function) -> Function:
+    dispatcher = decorator(function)
+    if hasattr(FunctionCache, "_load_overload"):  # it is not part of Numba's public interface
+        dispatcher._cache = _QuickCache(function)
+    return cast(Function, dispatcher)

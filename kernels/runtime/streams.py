@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import functools
 import logging
@@ -105,6 +104,8 @@ class Stream(ABC):
         return self._waiter.submit(call)
 
     def drained(self) -> Awaitable[None]:
+        import asyncio  # it is slow to import, and whoever calls this has done so
+
         return asyncio.wrap_future(self.when_drained(lambda: None))
 
     def hold(self, things: object) -> None:

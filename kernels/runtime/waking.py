@@ -1,4 +1,8 @@
-"""Starting CUDA takes seconds, which a new process can spend on its imports. So this has few."""
+"""Starting CUDA in the background, while a new process does its imports.
+
+This module imports almost nothing, so that it can run first. Whoever then needs CUDA waits for it,
+and meets any error itself.
+"""
 
 from __future__ import annotations
 
@@ -12,16 +16,24 @@ import threading
 
 @functools.cache
 def wake_first_gpu() -> None:
-    """Make its context in the background. Whoever then needs it waits, and meets any error."""
-    if "tailrace.kernels.runtime.cuda.device" not in sys.modules and importlib.util.find_spec(
-        "cupy"
-    ):
-        threading.Thread(target=_make_context, name="tailrace-waking").start()
+    """Makes its context."""
+    _start(makes_context=True)
 
 
-def _make_context() -> None:
+def wake_driver() -> None:
+    """For a process that only counts the GPUs."""
+    _start(makes_context=False)
+
+
+def _start(makes_context: bool) -> None:
+    is_awake = "tailrace.kernels.runtime.cuda.device" in sys.modules
+    if not is_awake and importlib.util.find_spec("cupy"):
+        threading.Thread(target=_wake, args=(makes_context,), name="tailrace-waking").start()
+
+
+def _wake(makes_context: bool) -> None:
     with contextlib.suppress(OSError):
         driver = ctypes.CDLL("libcuda.so.1")
         first, context = ctypes.c_int(), ctypes.c_void_p()
-        if not (driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(first), 0)):
+        if not (driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(first), 0)) and makes_context:
             driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), first)

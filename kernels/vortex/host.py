@@ -19,7 +19,7 @@ from tailrace.kernels.storage.refusals import Refused, require
 from tailrace.kernels.storage.remote import RemoteSource
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.layouts import VALIDITY
-from tailrace.kernels.vortex.library import library_errors
+from tailrace.kernels.vortex.library import library_errors, vortex_library
 
 # A piece has at least so many rows, or stored bytes of one column. Most chunks have no more.
 _PIECE_ROWS, _PIECE_BYTES = 1 << 17, 4 << 20
@@ -71,7 +71,7 @@ def _scan(
     file: VortexFile, groups: Sequence[Sequence[FileColumn]], pieces: Sequence[tuple[int, int]]
 ) -> list[pa.ChunkedArray]:
     """The file's root with each group's columns alone."""
-    import vortex
+    vortex = vortex_library()
 
     def convert(scan: Any, rows: tuple[int, int], arrow_type: pa.DataType) -> list[pa.Array]:
         arrow = scan.execute(row_range=rows).to_arrow_array(arrow_type=arrow_type)

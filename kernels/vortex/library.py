@@ -3,7 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
+from typing import Any
+
+from tailrace.kernels.runtime.cores import usable_cores
+
+_threads_for: int | None = None  # the cores that the library's threads were last sized for
+
+
+def vortex_library() -> Any:
+    """The `vortex` module, with threads for this process's share of the cores.
+
+    It is imported only here, because a read on the device seldom needs it.
+    """
+    import vortex
+
+    global _threads_for
+    cores = usable_cores()
+    # Left alone in a process that has the whole machine, whose user may have chosen a number.
+    if cores != (_threads_for or len(os.sched_getaffinity(0))):
+        vortex.set_worker_threads(cores - 1)  # the calling thread works too
+        _threads_for = cores
+    return vortex
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 import tailrace
-from tailrace.kernels.errors import TailraceError, UsageError
+from tailrace.kernels.errors import Stopped, TailraceError, UsageError
 from tailrace.pipeline.cli import text
 from tailrace.pipeline.job.printable import printable
 
@@ -22,10 +22,6 @@ _EXIT_FAILED = 1
 _EXIT_BAD_USAGE = 2
 _EXIT_SKIPPED = 3
 _EXIT_SIGNALLED = 128
-
-
-class _Stopped(SystemExit):
-    """Raised by a signal. Unlike KeyboardInterrupt, click lets it pass."""
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -46,9 +42,13 @@ def commands() -> None:
 @click.option("--overwrite", is_flag=True, help="Replace an earlier output.")
 @click.option("--resume", is_flag=True, help="Do only what an unfinished output still lacks.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, the schema and the partitions.")
-def run(job: Path, settings: tuple[str, ...], overwrite: bool, resume: bool, dry_run: bool) -> None:
+@click.option("--local", is_flag=True, help="Run in this process, on one device, without Dask.")
+def run(
+    job: Path, settings: tuple[str, ...], overwrite: bool, resume: bool, dry_run: bool, local: bool
+) -> None:
     """Run the job that a YAML file describes."""
-    _run_job(job, _overrides(settings), overwrite, resume, dry_run)
+    overrides = _overrides(settings) | ({"cluster.executor": "local"} if local else {})
+    _run_job(job, overrides, overwrite, resume, dry_run)
 
 
 @commands.command()
@@ -128,9 +128,15 @@ def _run_job(
     resume: bool = False,
     dry_run: bool = False,
 ) -> None:
-    from tailrace.pipeline.job.loading import load_job
+    from tailrace.pipeline.cli import startup
+    from tailrace.pipeline.job.document import read_job
 
-    job, folder = load_job(path, overrides)
+    document = read_job(path, overrides)
+    if not dry_run:
+        startup.begin_slow_work(document)
+    from tailrace.pipeline.job.loading import checked_job
+
+    job, folder = checked_job(document), document.folder
     from tailrace.pipeline import runner
     from tailrace.pipeline.cli import summary
 
@@ -141,24 +147,24 @@ def _run_job(
     if dry_run:
         click.echo(summary.dry_run(prepared))
         return
-    delivery = prepared.delivery
+    sink = prepared.folder_sink
     try:
         result = prepared.execute(first_rows=_FIRST_ROWS)
-    except (TailraceError, _Stopped) as error:
-        if delivery and delivery.can_resume() and not isinstance(error, UsageError):
+    except (TailraceError, Stopped) as error:
+        if sink and sink.can_resume() and not isinstance(error, UsageError):
             error.add_note("The finished work is kept for --resume")
         raise
-    if delivery and delivery.complete_report:
-        lines = [f"{delivery.output.folder} is complete; there is nothing to do"]
+    if sink and sink.earlier.complete_report:
+        lines = [f"{sink.output.folder} is complete; there is nothing to do"]
         lines += [f"Skipped: {item['cause']}" for item in result.report["skipped"]]
     else:
-        where = f"written to {delivery.output.folder}" if delivery else "the first of them below"
+        where = f"written to {sink.output.folder}" if sink else "the first of them below"
         lines = list(summary.closing(result.report, where))
     click.echo("\n".join(map(printable, lines)), err=True)
-    if not delivery:
+    if not sink:
         click.echo(text.format_rows(result.to_arrow()))
-    if result.report["skipped"]:
-        sys.exit(_EXIT_SKIPPED)
+    status = _EXIT_SKIPPED if result.report["skipped"] else 0
+    (sys.exit if startup.calls_users_python(document) else startup.exit_at_once)(status)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -168,7 +174,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def _stop(number: int, _: object) -> None:
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, signal.SIG_DFL)  # a second one does not wait
-    raise _Stopped(_EXIT_SIGNALLED + number)
+    raise Stopped(_EXIT_SIGNALLED + number)
 
 
 def _explain(message: str, error: BaseException) -> None:
@@ -186,6 +192,6 @@ def main() -> None:
     except TailraceError as error:
         _explain(f"error: {error}", error)
         sys.exit(_EXIT_BAD_USAGE if isinstance(error, UsageError) else _EXIT_FAILED)
-    except _Stopped as stopped:
+    except Stopped as stopped:
         _explain("Stopped by a signal", stopped)
         raise

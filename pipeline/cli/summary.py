@@ -9,22 +9,24 @@ from typing import Any
 import pyarrow as pa
 
 from tailrace.pipeline.cli.text import aligned
-from tailrace.pipeline.cluster.connection import expected_workers
+from tailrace.pipeline.execute.layout import lay_out
+from tailrace.pipeline.executors import expected_workers
 from tailrace.pipeline.job.printable import printable
 from tailrace.pipeline.job.progress import rates
+from tailrace.pipeline.outputs.sinks import Fetch
 from tailrace.pipeline.runner import Run
 
 _SHOWN_PARTITIONS = 40
 
 
 def dry_run(run: Run) -> str:
-    plan, delivery = run.plan, run.delivery
-    if delivery:
-        delivery.inspect()
-        if delivery.complete_report:
-            return printable(f"{delivery.output.folder} is complete; there is nothing to do")
-    workers = expected_workers(run.settings, plan.reading.rows)
-    partitions, groups = run.layout(workers)
+    plan, sink = run.plan, run.folder_sink
+    if sink:
+        sink.inspect()
+        if sink.earlier.complete_report:
+            return printable(f"{sink.output.folder} is complete; there is nothing to do")
+    workers, spread = expected_workers(run.settings, plan.selection.rows)
+    partitions, groups, _ = lay_out(plan.stages[-1], sink or Fetch(1), run.options, workers, spread)
     tasks = {number: str(task) for task, group in enumerate(groups) for number in group}
     listed = [("partition", "task", "rows", "decoded MB", "")] + [
         (str(k), tasks.get(k, "done"), f"{item.rows:,}", f"{item.nbytes / 1e6:,.1f}", str(item))
@@ -33,7 +35,7 @@ def dry_run(run: Run) -> str:
     hidden = len(partitions) - _SHOWN_PARTITIONS
     blocks = [
         "Plan\n" + "\n".join(f"  {printable(line)}" for line in _plan_lines(run)),
-        f"Input schema\n{_schema(plan.reading.schema)}",
+        f"Input schema\n{_schema(plan.selection.schema)}",
         f"Result schema\n{_schema(plan.schema)}",
         f"{_count(len(partitions), 'partition')} in {_count(len(groups), 'task')}, for "
         f"{_count(len(workers), 'worker')} on the {workers[0].backend} backend\n"
@@ -68,16 +70,16 @@ def closing(report: Mapping[str, Any], where: str) -> Iterator[str]:
 
 
 def _plan_lines(run: Run) -> Iterator[str]:
-    reading = run.plan.reading
-    ruled_out = f"; statistics rule out {reading.bytes_skipped:,} bytes"
-    columns = _count(len(reading.schema), "column")
-    yield f"read {reading.rows:,} rows of {columns}{ruled_out * bool(reading.bytes_skipped)}"
-    yield from (f"skip {cause}" for cause in reading.unreadable.values())
+    selection = run.plan.selection
+    ruled_out = f"; statistics rule out {selection.bytes_skipped:,} bytes"
+    columns = _count(len(selection.schema), "column")
+    yield f"read {selection.rows:,} rows of {columns}{ruled_out * bool(selection.bytes_skipped)}"
+    yield from (f"skip {cause}" for cause in selection.unreadable.values())
     for step in run.steps:
         ((name, options),) = step.model_dump(mode="json", exclude_none=True).items()
         yield f"{name} {json.dumps(options, ensure_ascii=False)}"
-    if run.delivery:
-        yield f"write {run.delivery.output.suffix} to {run.delivery.output.folder}"
+    if run.folder_sink:
+        yield f"write {run.folder_sink.output.suffix} to {run.folder_sink.output.folder}"
 
 
 def _schema(schema: pa.Schema | None) -> str:

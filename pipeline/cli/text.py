@@ -32,7 +32,9 @@ def format_rows(table: pa.Table) -> str:
 
 def _format_value(scalar: pa.Scalar) -> str:
     try:
-        value = scalar.as_py()
+        # Python's own types end at microseconds.
+        is_finer = getattr(scalar.type, "unit", "") == "ns" and "duration" not in str(scalar.type)
+        value = (scalar.cast("string") if is_finer else scalar).as_py()
     except (ArithmeticError, ValueError):  # a time that Python's types cannot hold
         value = getattr(scalar, "value", "?")
     text = "null" if value is None else f"{value:.9g}" if isinstance(value, float) else str(value)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import importlib.metadata
+import os
 import pkgutil
-import platform
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
@@ -20,42 +18,54 @@ from distributed import Client
 import tailrace
 from tailrace.kernels.errors import ClusterError, DeviceError, TailraceError, UsageError
 from tailrace.kernels.runtime.backends import choose_backend, device_for
-from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.kernels.runtime.cores import Allowance, fair_shares, own_allowance
 from tailrace.kernels.storage.urls import without_secrets
-from tailrace.pipeline.cluster import launch, summaries
+from tailrace.pipeline.cluster import internals, launch, summaries
 from tailrace.pipeline.cluster.watch import Watch
+from tailrace.pipeline.execute.workers import WorkerInfo, describe_worker
 from tailrace.pipeline.job import config
 from tailrace.pipeline.job.config import DEFAULT_TIMEOUT
 from tailrace.pipeline.job.progress import announce
 
-_PACKAGES = ("dask", "distributed", "dask-cuda", "numba", "numpy", "pyarrow", "vortex-data")
 _ATTEMPTS = 3
 _GRACE_SECONDS = 2
 
 _checked_schedulers: weakref.WeakSet[Client] = weakref.WeakSet()
-# For each client: who they were, and their answers.
-_checked_workers: MutableMapping[Client, tuple[object, list[WorkerInfo]]] = (
+# For each client: which workers it had when they were last asked, and their answers.
+_checked_workers: MutableMapping[Client, tuple[object, dict[str, Answer]]] = (
     weakref.WeakKeyDictionary()
 )
 
 
-class WorkerInfo(NamedTuple):
-    backend: str
-    reason: str
-    device: str
-    device_memory: int | None
-    spill_limit: int | None = None  # of the results that dask-cuda keeps on the device
-    versions: Mapping[str, str] = {}
+class Answer(NamedTuple):
+    """What a worker says when it is checked."""
+
+    info: WorkerInfo
+    allowance: Allowance
+    process: tuple[str, int]  # several workers can be threads of one
 
 
 class Connection(NamedTuple):
+    """A client whose workers are all fit for a run."""
+
     client: Client
-    workers: Sequence[WorkerInfo]
-    cores: int | None = None  # each one's share of its machine, if we know it
+    answers: Mapping[str, Answer]  # by address
     timeout: float = DEFAULT_TIMEOUT
+    reason: str = ""  # for the backend, if this process chose it
+
+    @property
+    def workers(self) -> list[WorkerInfo]:
+        infos = (answer.info for answer in self.answers.values())
+        return [info._replace(reason=self.reason or info.reason) for info in infos]
+
+    @property
+    def shares(self) -> dict[Allowance, int]:
+        """How many cores each worker should use."""
+        by_process = {answer.process: answer.allowance for answer in self.answers.values()}
+        return fair_shares(by_process.values())
 
     def watch(self) -> Watch:
-        return Watch(self.client, self.timeout)
+        return Watch(self.client, self.timeout, self.answers)
 
 
 @contextlib.contextmanager
@@ -81,13 +91,13 @@ def connected(settings: config.Cluster, client: Client | None, rows: int) -> Ite
             backend == "cuda", count, address, for_one_run=True, **options
         ) as own:
             announce(f"Dashboard: {own.dashboard_link}")
-            yield own_connection(own, backend, reason, timeout)
+            yield _own_connection(own, backend, reason, timeout)
 
 
 def connect(
     client: Client, backend: str, timeout: float = DEFAULT_TIMEOUT, count: int = 1
 ) -> Connection:
-    """With every worker's backend built. The same workers are not asked twice."""
+    """Builds every worker's backend. The same workers are not asked twice."""
     if not isinstance(client, Client):
         raise UsageError(f"client must be a distributed.Client; got {type(client).__name__}")
     watch = Watch(client, timeout)
@@ -95,40 +105,24 @@ def connect(
         watch.wait_for_workers(count)
         _check_scheduler(client)
     # A worker's folder is new with each start.
-    present = watch.known_workers()
+    present = internals.listed_workers(client) or watch.workers()
     census = backend, [(address, found["local_directory"]) for address, found in present.items()]
     if (last := _checked_workers.get(client)) and last[0] == census:
-        return Connection(client, last[1], None, timeout)
+        return Connection(client, last[1], timeout)
     answers = _started_workers(watch, backend)
-    problems = {
-        address: _diagnosis(client, address, answer)
-        for address, answer in answers.items()
-        if not isinstance(answer, WorkerInfo)
-    }
-    if not problems and len({worker.backend for worker in answers.values()}) > 1:
-        problems = {
-            address: f"it has no usable GPU, but others have ({worker.reason})"
-            for address, worker in answers.items()
-            if worker.backend == "cpu"
-        }
-    if problems:
+    if problems := _problems(client, answers):
         lines = "".join(f"\n  {address}: {problem}" for address, problem in problems.items())
         raise ClusterError(f"{len(problems)} of {len(answers)} workers cannot run the job:{lines}")
     # Without a nanny to restart it, a worker can be left with an unusable device.
     if present.keys() == answers.keys() and all(found["nanny"] for found in present.values()):
-        _checked_workers[client] = census, list(answers.values())
-    return Connection(client, list(answers.values()), None, timeout)
+        _checked_workers[client] = census, answers
+    return Connection(client, answers, timeout)
 
 
-def own_connection(
-    client: Client, backend: str, reason: str, timeout: float = DEFAULT_TIMEOUT
-) -> Connection:
-    """To a cluster that we started on this machine."""
-    _checked_schedulers.add(client)
-    workers = [info._replace(reason=reason) for info in connect(client, backend, timeout).workers]
-    # dask-cuda binds each worker to the cores near its GPU.
-    cores = None if backend == "cuda" else max(usable_cores() // len(workers), 1)
-    return Connection(client, workers, cores, timeout)
+def shared_connection(requested: str) -> Connection:
+    """To the cluster that lasts as long as this process, which is started if need be."""
+    backend, reason = choose_backend(requested)
+    return _own_connection(launch.shared_client(backend, reason), backend, reason)
 
 
 def expected_workers(settings: config.Cluster, rows: int) -> Sequence[WorkerInfo]:
@@ -143,19 +137,41 @@ def expected_workers(settings: config.Cluster, rows: int) -> Sequence[WorkerInfo
     return [WorkerInfo(backend, reason, name, memory)] * count
 
 
-def start_backend(requested: str, version: str, dask_worker: Any) -> WorkerInfo:
-    """Builds the worker's device, which later tasks find in the process's cache."""
+def start_backend(requested: str, version: str, dask_worker: Any) -> Answer:
+    """Runs on each worker."""
     if version != tailrace.__version__:
         raise ClusterError("its version differs")
-    backend, reason = choose_backend(requested)
-    device = device_for(backend)
-    if device is None:
-        return WorkerInfo(backend, reason, "CPU", None, None, _versions())
-    if not dask_worker.nanny and (fault := device.fault()):  # with one, its first task restarts it
-        raise DeviceError(f"its device is unusable ({fault}); restart it")
-    limit = getattr(getattr(dask_worker.data, "device_buffer", None), "n", None)
-    versions = _versions() | device.versions()
-    return WorkerInfo(backend, reason, device.name, device.total_memory, limit, versions)
+    info = describe_worker(*choose_backend(requested))
+    if device := device_for(info.backend):
+        # A worker with a nanny is restarted by its first task.
+        if not internals.has_nanny(dask_worker) and (fault := device.fault()):
+            raise DeviceError(f"its device is unusable ({fault}); restart it")
+        info = info._replace(spill_limit=internals.spill_limit(dask_worker))
+    return Answer(info, own_allowance(), (os.uname().nodename, os.getpid()))
+
+
+def _own_connection(
+    client: Client, backend: str, reason: str, timeout: float = DEFAULT_TIMEOUT
+) -> Connection:
+    """To a cluster that we started on this machine, whose scheduler needs no check."""
+    _checked_schedulers.add(client)
+    return connect(client, backend, timeout)._replace(reason=reason)
+
+
+def _problems(client: Client, answers: Mapping[str, Any]) -> dict[str, str]:
+    """Why each unfit worker is so."""
+    problems = {
+        address: _diagnosis(client, address, answer)
+        for address, answer in answers.items()
+        if not isinstance(answer, Answer)
+    }
+    if problems or len({answer.info.backend for answer in answers.values()}) == 1:
+        return problems
+    return {
+        address: f"it has no usable GPU, but others have ({answer.info.reason})"
+        for address, answer in answers.items()
+        if answer.info.backend == "cpu"
+    }
 
 
 def _started_workers(watch: Watch, backend: str) -> dict[str, Any]:
@@ -242,12 +258,3 @@ def _leave(connection: Connection) -> None:
 
 def _release_memory() -> None:
     tailrace.device("cuda").release_memory()
-
-
-@functools.cache
-def _versions() -> dict[str, str]:
-    found = {"tailrace": tailrace.__version__, "python": platform.python_version()}
-    for name in _PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            found[name] = importlib.metadata.version(name)
-    return found

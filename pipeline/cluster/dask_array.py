@@ -14,7 +14,7 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import shared_rows
 from tailrace.kernels.columns.tensors import element_layout
 from tailrace.kernels.errors import UsageError
-from tailrace.pipeline.inputs.memory import HeldSource
+from tailrace.pipeline.inputs.held import HeldSource
 
 
 def as_dask_array(backend: str, source: HeldSource, is_matrix: bool) -> Any:
@@ -32,12 +32,12 @@ def as_dask_array(backend: str, source: HeldSource, is_matrix: bool) -> Any:
     chunks = [
         dask.array.from_delayed(
             delayed(_chunk)(
-                table.future, table.span.start, table.span.stop, dtype if is_matrix else None
+                table.handle, table.span.start, table.span.stop, dtype if is_matrix else None
             ),
             (table.rows, *shape),
             meta=meta,
         )
-        for table in [table for table in source.tables if table.rows] or source.tables[:1]
+        for table in [table for table in source.partitions if table.rows] or source.partitions[:1]
     ]
     return dask.array.concatenate(chunks)
 

@@ -10,7 +10,6 @@ import logging
 import os
 import uuid
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
@@ -21,6 +20,8 @@ from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import DeviceError, DeviceMemoryError
 from tailrace.kernels.runtime.backends import device
+from tailrace.kernels.runtime.cores import machine_identity
+from tailrace.pipeline.cluster import internals
 from tailrace.pipeline.cluster.watch import Watch
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ _on_loan: dict[str, list[Table]] = {}
 
 
 class Loan(NamedTuple):
+    """A table in another process's device memory, which this one can open."""
+
     outline: Outline
     buffers: list[Shared]
 
@@ -46,7 +49,7 @@ def gather(watch: Watch, backend: str, futures: Sequence[Any], schema: pa.Schema
     client = watch.client
     for future in futures:
         if future.status != "finished":  # a summary can be ahead of its table
-            watch.first([watch.ending(future)])
+            watch.result(watch.ending(future))
     gpu, token, keys = device("cuda"), uuid.uuid4().hex, [future.key for future in futures]
     try:
         offers = client.run(_lend, keys, token, _host(), os.getpid(), on_error="ignore").values()
@@ -78,8 +81,9 @@ def _lend(
     if _host() != host or os.getpid() == process:
         return {}
     gpu, loans = device("cuda"), dict[Any, Loan | DeviceError]()
-    for key in (key for key in keys if key in dask_worker.data):
-        table = dask_worker.data[key]
+    for key in keys:
+        if (table := internals.held_table(dask_worker, key)) is None:
+            continue
         _on_loan.setdefault(token, []).append(table)
         outline, buffers = take_apart(table)
         try:
@@ -97,7 +101,7 @@ def _take_back(token: str) -> None:
 
 @functools.cache
 def _host() -> str:
-    return os.uname().nodename + Path("/proc/sys/kernel/random/boot_id").read_text()
+    return os.uname().nodename + machine_identity()
 
 
 @functools.cache

@@ -6,32 +6,29 @@ import atexit
 import contextlib
 import importlib.util
 import logging
-import multiprocessing.resource_tracker
 import os
-import signal
 import socket
 import sys
 import threading
 from collections.abc import Iterator
-from importlib.machinery import ModuleSpec
 from typing import Any
 
 import dask.config
-from distributed import Client, LocalCluster, Status, default_client
+from distributed import Client, LocalCluster, default_client
 
 from tailrace.kernels.errors import ClusterError, DeviceError, UsageError
-from tailrace.kernels.runtime.backends import INSTALL_HINT, device, find_gpus
-from tailrace.kernels.runtime.cores import usable_cores
-from tailrace.pipeline.cluster import worker_setup
-from tailrace.pipeline.inputs.partitions import MIN_SPREAD_ROWS
+from tailrace.kernels.runtime.backends import INSTALL_HINT, device, find_gpus, listed_mig_instances
+from tailrace.pipeline.cluster import internals, prefork, spawning, worker_setup
+from tailrace.pipeline.execute.workers import default_worker_count
 from tailrace.pipeline.job import config
 from tailrace.pipeline.job.progress import announce
 
 _LOOPBACK = "127.0.0.1"
 _DASHBOARD_PORT = 8787
-_MAX_CPU_WORKERS = 8
 _CLOSE_SECONDS = 10
 _UUID_LENGTH = 40
+_START_METHOD = "distributed.worker.multiprocessing-method"
+_SPILL_FRACTION = 0.8  # dask-cuda's default
 # Otherwise a worker that is restarting 15 s after a death is never started again...
 _SETTINGS = {"distributed.deploy.lost-worker-timeout": "1h"}
 # ...and with no worker left, the tasks of a Dask array wait forever.
@@ -39,14 +36,12 @@ _SHARED_SETTINGS = {"distributed.scheduler.no-workers-timeout": "60s"}
 
 _shared: dict[bool, Client] = {}
 _shared_lock = threading.Lock()
-_hidden_specs: list[ModuleSpec | None] = []
-_hiding_lock = threading.Lock()
 
 
 def worker_count(backend: str, requested: int | None, rows: int) -> int:
     if backend != "cuda":
-        return requested or max(1, min(usable_cores(), _MAX_CPU_WORKERS, rows // MIN_SPREAD_ROWS))
-    gpus = find_gpus().visible
+        return requested or default_worker_count(backend, rows)
+    gpus = default_worker_count(backend, rows)
     if requested and requested > gpus:
         raise UsageError(f"cluster.workers: it can be 1 to {gpus}, one per GPU; got {requested}")
     if importlib.util.find_spec("dask_cuda") is None:
@@ -63,34 +58,47 @@ def local_client(
     for_one_run: bool = False,
     **options: Any,
 ) -> Iterator[Client]:
-    """A run retries its own tasks, so on a cluster for one run Dask leaves that to it."""
+    """Starts a cluster, and closes it at the end. `options` go to its class.
+
+    A run retries its own tasks, so on a cluster for one run Dask leaves that to it.
+    """
     _spell_out_uuids()
     kind: Any = LocalCluster
+    settings: dict[str, Any] = _SETTINGS | ({} if for_one_run else _SHARED_SETTINGS)
     if on_gpus:
         from dask_cuda import LocalCUDACluster
 
         kind = LocalCUDACluster
-    if for_one_run:
-        options["scheduler_kwargs"] = {"allowed_failures": 0}
-    with dask.config.set(_SETTINGS | ({} if for_one_run else _SHARED_SETTINGS)):
-        with _main_script_hidden(), _interrupts_blocked(), _start_errors():
+        # dask-cuda sets this in our environment, which a restarted worker will find restored.
+        settings[f"{spawning.ENVIRONMENT_KEY}.RAPIDS_NO_INITIALIZE"] = "True"
+    is_forked = prefork.serves(spawning.worker_environment(), dask.config.get(_START_METHOD))
+    if is_forked:
+        internals.keep_fork_server_imports()
+        settings[_START_METHOD] = "forkserver"
+    with dask.config.set(settings):
+        with spawning.starting_workers(), spawning.interrupts_blocked(), _start_errors():
             cluster = kind(
                 n_workers=workers,
                 threads_per_worker=1,
                 host=_LOOPBACK,
                 # Dask's own default listens on every interface.
                 dashboard_address=dashboard_address or f"{_LOOPBACK}:{_free_dashboard_port()}",
+                scheduler_kwargs={
+                    "dashboard": False,
+                    **({"allowed_failures": 0} if for_one_run else {}),
+                },
                 silence_logs=logging.CRITICAL,  # a task's error is raised, so need not be logged
                 preload=[*dask.config.get("distributed.worker.preload"), worker_setup.__name__],
                 **options,
             )
+        internals.load_dashboard_on_first_visit(cluster.scheduler)
         for nanny in cluster.workers.values():
-            _hide_main_script_at_restarts(nanny)
+            internals.around_restarts(nanny, spawning.starting_workers)
         try:
             with Client(cluster, set_as_default=is_default, direct_to_workers=True) as client:
                 yield client
         finally:
-            _close(cluster)
+            _close(cluster, at_once=is_forked)
 
 
 def shared_client(backend: str, reason: str) -> Client:
@@ -103,7 +111,8 @@ def shared_client(backend: str, reason: str) -> Client:
             count, stack = worker_count(backend, None, sys.maxsize), contextlib.ExitStack()
             announce(f"Backend: {backend} ({reason}), {count} worker{'s' * (count > 1)}")
             # A Dask array of persisted partitions computes on Dask's default client.
-            started = local_client(on_gpus, count, is_default=not _has_default_client())
+            options = local_options(config.Cluster(), backend)
+            started = local_client(on_gpus, count, is_default=not _has_default_client(), **options)
             _shared[on_gpus] = stack.enter_context(started)
             announce(f"Dashboard: {_shared[on_gpus].dashboard_link}")
             atexit.register(stack.close)
@@ -115,7 +124,7 @@ def is_shared(client: Client) -> bool:
 
 
 def local_options(settings: config.Cluster, backend: str) -> dict[str, Any]:
-    """What goes on to Dask or dask-cuda."""
+    """The settings that go on to Dask or dask-cuda."""
     options = settings.cuda_options
     if backend != "cuda":
         if unused := [key for key, value in options.items() if value not in ("tcp", "tls")]:
@@ -129,47 +138,14 @@ def local_options(settings: config.Cluster, backend: str) -> dict[str, Any]:
             raise UsageError(
                 f"cluster.{key}: it needs the {package}-cu12 or {package}-cu13 package"
             )
+    if settings.rmm_pool_size or settings.rmm_async or settings.rmm_managed_memory:
+        # Our own arrays follow RMM by themselves; this is for those of a map step.
+        options["rmm_allocator_external_lib_list"] = ["cupy"]
     if settings.device_memory_limit is not None:
         options["device_memory_limit"] = settings.memory_limit(device("cuda").total_memory)
+    elif listed_mig_instances():  # dask-cuda would take its share of the whole GPU
+        options["device_memory_limit"] = int(_SPILL_FRACTION * device("cuda").total_memory)
     return options
-
-
-@contextlib.contextmanager
-def _main_script_hidden() -> Iterator[None]:
-    """Otherwise each new worker imports the user's script, and an unguarded one runs again.
-
-    A spawned process imports no main module that is called "__main__" itself.
-    """
-    main = vars(sys.modules["__main__"])
-    with _hiding_lock:
-        _hidden_specs.append(main.get("__spec__"))
-        main["__spec__"] = ModuleSpec("__main__", None)
-    try:
-        yield
-    finally:
-        with _hiding_lock:
-            main["__spec__"] = _hidden_specs.pop()
-
-
-def _hide_main_script_at_restarts(nanny: Any) -> None:
-    instantiate = nanny.instantiate
-
-    async def hiding(*arguments: Any, **options: Any) -> Any:
-        with _main_script_hidden():
-            return await instantiate(*arguments, **options)
-
-    nanny.instantiate = hiding
-
-
-@contextlib.contextmanager
-def _interrupts_blocked() -> Iterator[None]:
-    """Workers inherit this mask, and keep it until they have a handler."""
-    multiprocessing.resource_tracker.ensure_running()  # starting it would clear the mask
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextlib.contextmanager
@@ -188,26 +164,21 @@ def _spell_out_uuids() -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(str(gpu.uuid) for gpu in gpus)
 
 
-def _close(cluster: Any) -> None:
-    """A nanny whose worker was killed while it started never finishes closing."""
+def _close(cluster: Any, at_once: bool) -> None:
+    """`at_once` is for workers that ran no code of the user's, and so have nothing to finish."""
     nannies = list(cluster.workers.values())
+    if at_once:
+        internals.kill_workers(cluster, nannies)
+        return
     try:
         cluster.close(timeout=_CLOSE_SECONDS)
     except TimeoutError:
-        for nanny in nannies:
-            nanny.status = Status.closed  # so that it starts no other
-            if nanny.is_alive():
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(nanny.pid, signal.SIGKILL)
-        cluster.status = Status.closed
+        internals.kill_workers(cluster, nannies)
 
 
 def _has_workers(client: Client) -> bool:
-    """Or will have again."""
-    ended = Status.closing, Status.closed, Status.failed
-    own: Any = client.cluster
-    nannies = list(own.workers.values()) if client.status == "running" else []
-    return any(nanny.status not in ended for nanny in nannies)
+    """A worker that its nanny is starting again counts as one."""
+    return client.status == "running" and internals.has_open_nannies(client.cluster)
 
 
 def _has_default_client() -> bool:

@@ -10,21 +10,21 @@ from pathlib import Path
 
 from distributed import Client, performance_report
 
-from tailrace.kernels.errors import UsageError
+from tailrace.pipeline.cluster import internals
+from tailrace.pipeline.job.lean_imports import show_all_libraries
 from tailrace.pipeline.outputs.durable import atomically
 
 # Workers send their metrics with their next heartbeat.
 _HEARTBEAT_SECONDS = 0.6
 
 
-def check_place(path: Path) -> None:
-    if path.suffix != ".html" or path.is_dir():
-        raise UsageError(f"cluster.performance_report: it must be a .html file; got {path}")
-
-
 @contextlib.contextmanager
-def recorded(client: Client, path: Path) -> Iterator[None]:
+def recorded(client: Client, path: Path | None) -> Iterator[None]:
     """The job matters more than its report, so failing to write one only warns."""
+    if path is None:
+        yield
+        return
+    show_all_libraries()
     recording = performance_report(mode="inline")  # it then opens without a network
     with client.as_current():
         recording.__enter__()
@@ -33,7 +33,6 @@ def recorded(client: Client, path: Path) -> Iterator[None]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomically(path) as draft, client.as_current():
-            recording.filename = str(draft)
-            client.sync(recording.__aexit__, None, None, None, code="")
+            internals.write_performance_report(recording, client, str(draft))
     except Exception as error:
         warnings.warn(f"the performance report was not written: {error}", stacklevel=2)

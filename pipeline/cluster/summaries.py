@@ -17,14 +17,15 @@ from typing import Any
 from distributed import Client, get_worker
 
 from tailrace.kernels.errors import ClusterError
-from tailrace.pipeline.outputs.sinks import Summary
+from tailrace.pipeline.cluster import internals
+from tailrace.pipeline.execute.tasks import Summary
 
 # One for all clients, since the scheduler keeps the last thousand events of each topic forever.
 _TOPIC = "tailrace-summaries"
 
 
 class Slot:
-    """It is filled for as long as someone holds it."""
+    """Where one task's summary arrives. Once nobody holds the slot, the summary is dropped."""
 
     def __init__(self) -> None:
         self.packed: bytes | None = None
@@ -44,15 +45,15 @@ _lock = threading.Lock()
 
 
 def send(summary: Summary) -> None:
-    """From inside the task."""
+    """Call it on the worker, from inside the task."""
     worker, packed = get_worker(), zlib.compress(pickle.dumps(summary), 1)
     worker.log_event(_TOPIC, (str(worker.get_current_task()), packed))
 
 
 def expect(client: Client, key: Hashable) -> Slot:
-    """Before the task is submitted."""
+    """Call it before the task is submitted, or the summary may come first."""
     with _lock:
-        if (stream := client.scheduler_comm) is not None and stream not in _listening:
+        if (stream := internals.scheduler_stream(client)) is not None and stream not in _listening:
             client.subscribe_topic(_TOPIC, _receive)
             _listening.add(stream)
         slot = _slots[str(key)] = Slot()
@@ -62,9 +63,9 @@ def expect(client: Client, key: Hashable) -> Slot:
 def stop_listening(client: Client) -> None:
     """The scheduler does not forget a listener that just leaves."""
     with _lock:
-        if client.status == "running" and client.scheduler_comm in _listening:
+        if client.status == "running" and internals.scheduler_stream(client) in _listening:
             client.unsubscribe_topic(_TOPIC)
-            _listening.discard(client.scheduler_comm)
+            _listening.discard(internals.scheduler_stream(client))
 
 
 def _receive(event: tuple[float, Any]) -> None:

@@ -16,12 +16,13 @@ from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
 from distributed.protocol.serialize import dask_deserialize, dask_serialize
 
 from tailrace.kernels.columns.buffers import put_together, take_apart
+from tailrace.kernels.columns.ipc import write_stream
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.runtime.backends import device, device_for
 
 
 class Kept(Table):
-    """A table on a worker. One that has just started meets this class, and so imports all this."""
+    """A table on a worker. Unpickling one makes a new worker import this module."""
 
     def __init__(self, table: Table) -> None:
         super().__init__(table.device, list(table.schema), table.columns, len(table), table.report)
@@ -32,9 +33,8 @@ def _size(table: Table) -> int:
 
 
 def _serialize(table: Table) -> tuple[dict[str, Any], list[memoryview]]:
-    host, sink = table.to_arrow(), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, host.schema) as writer:
-        writer.write_table(host)
+    sink = pa.BufferOutputStream()
+    write_stream(table.to_arrow(), sink)
     header = {"backend": table.backend, "report": pickle.dumps(table.report)}
     return header, [memoryview(sink.getvalue()).cast("B")]
 

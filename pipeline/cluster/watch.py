@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import asyncio
 import concurrent.futures
 import time
-from collections.abc import Collection, Coroutine
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from typing import Any, cast
 
 from distributed import Client, KilledWorker
 
 from tailrace.kernels.errors import ClusterError, TailraceError
+from tailrace.pipeline.cluster import internals
 from tailrace.pipeline.job.config import DEFAULT_TIMEOUT
 
 _CHECK_SECONDS = 1.0
@@ -19,9 +19,14 @@ _POLL_SECONDS = 0.05
 
 
 class Watch:
-    def __init__(self, client: Client, timeout: float = DEFAULT_TIMEOUT) -> None:
+    """Looks at the workers about once a second while it waits, and gives up after `timeout`."""
+
+    def __init__(
+        self, client: Client, timeout: float = DEFAULT_TIMEOUT, addresses: Iterable[str] = ()
+    ) -> None:
         self.client, self.timeout = client, timeout
-        self.worker_count: int | None = None  # at the last check
+        # The workers at the last look, and those of them that were not paused.
+        self.present = self.serving = frozenset(addresses)
         self._checked_at = self._served_at = time.monotonic()
 
     def fetch(self, futures: Any, direct: bool | None = None) -> Future[Any]:
@@ -36,69 +41,78 @@ class Watch:
             except Exception as error:
                 return error
 
-        return self._started(gathered())
+        return internals.on_event_loop(self.client, gathered())
 
-    def ending(self, future: Any) -> Future[Any]:
+    def ending(self, future: Any, unpins: bool = False) -> Future[Any]:
         """As `fetch`, but the value stays where it is, and the result is None or the error."""
 
         async def ended() -> Exception | None:
             try:
-                while future.status != "finished":
+                while True:
                     error = await future.exception(asynchronous=True)
                     if future.status in ("error", "cancelled"):
                         return CancelledError() if error is None else cast(Exception, error)
+                    if unpins and future.status == "finished":
+                        await internals.lift_restriction(self.client, future.key)
+                    if future.status == "finished":  # unless its worker has died meanwhile
+                        return None
             except Exception as error:
                 return error
-            return None
 
-        return self._started(ended())
+        return internals.on_event_loop(self.client, ended())
 
-    def first(self, fetches: Collection[Future[Any]]) -> Future[Any]:
-        while True:
-            if time.monotonic() - self._checked_at >= _CHECK_SECONDS:
-                self.check()
-            done, _ = concurrent.futures.wait(fetches, _CHECK_SECONDS, "FIRST_COMPLETED")
-            if done:
-                return next(fetch for fetch in fetches if fetch in done)
+    def wait(self, fetches: Collection[Future[Any]]) -> Future[Any] | None:
+        """The first that is done, or None if a second has passed."""
+        self.check_if_due()
+        done, _ = concurrent.futures.wait(fetches, _CHECK_SECONDS, "FIRST_COMPLETED")
+        return next((fetch for fetch in fetches if fetch in done), None)
+
+    def result(self, fetch: Future[Any]) -> Any:
+        while not self.wait([fetch]):
+            pass
+        return fetch.result()
 
     def gather(self, futures: Any) -> Any:
-        """Persisted tables, or what is made of them."""
-        found = self.first([self.fetch(futures, direct=True)]).result()
+        """The values of persisted tables."""
+        found = self.result(self.fetch(futures, direct=True))
         if isinstance(found, CancelledError | KilledWorker):
             self.check()
-            raise lost_partition()
+            raise _lost_partition()
         if isinstance(found, Exception):
             raise as_ours(found)
         return found
 
+    def holders(self, futures: Sequence[Any]) -> Mapping[Any, Sequence[str]]:
+        """The workers that have each one's key."""
+        try:
+            return internals.ask_for_holders(self.client, [f.key for f in futures], self.timeout)
+        except (OSError, RuntimeError) as error:
+            raise self._disconnected(error) from None
+
+    def check_if_due(self) -> None:
+        if time.monotonic() - self._checked_at >= _CHECK_SECONDS:
+            self.check()
+
     def check(self) -> None:
-        workers, now = self.workers().values(), time.monotonic()
+        workers, now = self.workers(), time.monotonic()
         if now - self._checked_at > 2 * _CHECK_SECONDS + self.timeout:
             self._served_at = now  # nobody was looking
-        self._checked_at, self.worker_count = now, len(workers)
-        if any(map(_is_serving, workers)):
+        self._checked_at = now
+        if self.serving:
             self._served_at = now
         elif now - self._served_at > self.timeout:
             state = "only workers paused for lack of memory" if workers else "no workers"
             raise ClusterError(f"the cluster has had {state} for {self.timeout:g} s")
 
     def workers(self) -> dict[str, Any]:
-        client = self.client
+        """What the scheduler knows of each, by address."""
         try:
-            if client.status != "running" or client.scheduler is None:
-                raise OSError("it has stopped, or the client was closed")
-            found = client.sync(
-                client.scheduler.identity, n_workers=-1, callback_timeout=self.timeout
-            )
+            found = internals.ask_for_workers(self.client, self.timeout)
         except (OSError, RuntimeError) as error:
-            cause = str(error) or f"no answer for {self.timeout:g} s"
-            raise ClusterError(f"the connection to the scheduler was lost: {cause}") from None
-        return dict(found["workers"])
-
-    def known_workers(self) -> dict[str, Any]:
-        """As `workers`, but with no round trip if the client's cluster keeps a list of them."""
-        listed = getattr(self.client.cluster, "scheduler_info", {}).get("workers")
-        return dict(listed) if listed else self.workers()
+            raise self._disconnected(error) from None
+        self.present = frozenset(found)
+        self.serving = frozenset(address for address in found if _is_serving(found[address]))
+        return found
 
     def wait_for_workers(self, count: int = 1, without: Collection[str] = ()) -> None:
         """Until there are that many, and those addresses have left."""
@@ -109,22 +123,27 @@ class Watch:
                 raise ClusterError(f"after {self.timeout:g} s, the cluster has {has}")
             time.sleep(_POLL_SECONDS)
 
-    def _started(self, work: Coroutine[Any, Any, Any]) -> Future[Any]:
-        loop: Any = self.client.loop
-        return asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
+    def _disconnected(self, error: Exception) -> ClusterError:
+        cause = str(error) or f"no answer for {self.timeout:g} s"
+        return ClusterError(f"the connection to the scheduler was lost: {cause}")
 
 
-def lost_partition() -> ClusterError:
-    return ClusterError(
-        "a persisted partition was lost with its worker and cannot be made again; persist anew"
-    )
+def require_held(futures: Iterable[Any]) -> None:
+    if any(future.status in ("cancelled", "error") for future in futures):
+        raise _lost_partition()
 
 
 def as_ours(error: BaseException) -> TailraceError:
-    """Without the worker's frames."""
+    """The same error, without the worker's frames."""
     if isinstance(error, TailraceError):
         return type(error)(str(error))
     return ClusterError(f"Dask could not run a task: {type(error).__name__}: {error}")
+
+
+def _lost_partition() -> ClusterError:
+    return ClusterError(
+        "a persisted partition was lost with its worker and cannot be made again; persist anew"
+    )
 
 
 def _is_serving(worker: dict[str, Any]) -> bool:

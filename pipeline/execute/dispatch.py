@@ -1,47 +1,43 @@
-"""Keeping a few tasks in flight, and trying them again when workers die.
+"""Keeping a few tasks in flight on each worker, and trying them again when workers die.
 
-Dask blames a death on every task that was queued on the worker. So a task that has seen two deaths
+A death is blamed on every task that was queued on the worker. So a task that has seen two deaths
 runs alone, and only then can it be found guilty.
 """
 
 from __future__ import annotations
 
-import contextlib
 import sys
-from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Future, InvalidStateError
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from distributed import KilledWorker
-
-from tailrace.kernels.errors import DeviceLostError, TailraceError
-from tailrace.pipeline.cluster.summaries import Slot
-from tailrace.pipeline.cluster.watch import Watch, as_ours
-from tailrace.pipeline.job.usage import Tally
-from tailrace.pipeline.outputs.sinks import Summary
+from tailrace.kernels.errors import DeviceError, TailraceError
+from tailrace.pipeline.execute.executor import (
+    Call,
+    Ending,
+    Executor,
+    Interrupted,
+    Restarted,
+    Submitted,
+)
+from tailrace.pipeline.execute.tasks import Summary
+from tailrace.pipeline.inputs.source import Handle
+from tailrace.pipeline.outputs.sinks import Partial
 
 _TASKS_PER_WORKER = 2
 GUILTY_DEATHS = 3
 
 
-class Partial(NamedTuple):
-    """An aggregate of some partitions."""
-
-    numbers: Sequence[int]
-    tally: Tally
-    table: Path | Any  # where it is saved, or its future
-    level: int = 0  # in the tree of merges
-
-
 @dataclass(eq=False)
 class Task:
+    """Some partitions to process, or partial tables to merge; and how its attempts have gone."""
+
     numbers: Sequence[int]  # of its partitions
     inputs: Sequence[Partial] = ()  # for a merge
-    is_last: bool = False
+    is_last: bool = False  # it finishes the reduction
     is_joined: bool = False  # one read serves all its partitions
+    holder: Hashable = None  # the worker that has its partitions, if they are persisted
     deaths: int = 0
     has_lost_a_device: bool = False
 
@@ -50,21 +46,10 @@ class Task:
         return len(self.numbers) > 1 and not self.inputs
 
 
-class Attempt(NamedTuple):
-    task: Task
-    future: Any  # of its summary; or, if that comes to a slot, of the table that it keeps
-    slot: Slot | None
-    is_alone: bool = False
-
-    @property
-    def table(self) -> Any:
-        return self.future if self.slot else None
-
-
 class Done(NamedTuple):
     task: Task
     summary: Summary
-    table: Any
+    table: Handle | None
 
 
 class Failed(NamedTuple):
@@ -73,7 +58,7 @@ class Failed(NamedTuple):
 
 
 class Killed(NamedTuple):
-    """It keeps killing workers; or, if it is divisible, one of its partitions may have."""
+    """The task keeps killing workers; or, if it is divisible, one of its partitions may have."""
 
     task: Task
 
@@ -84,41 +69,46 @@ class Lost(NamedTuple):
     task: Task
 
 
+Event = Done | Failed | Killed | Lost
+
+
 class Dispatcher:
+    """Its length is the number of tasks that have not ended."""
+
     def __init__(
         self,
-        watch: Watch,
-        workers: int,
-        submit: Callable[[Task], Attempt],
+        executor: Executor,
+        call_of: Callable[[Task], Call],
         on_retry: Callable[[Task, str], None],
     ) -> None:
-        self.waiting: deque[Task] = deque()
         self.horizon = sys.maxsize  # no later partition is started
-        self.window: int | None = None
-        self._watch, self._workers = watch, workers
-        self._submit, self._on_retry = submit, on_retry
-        self._running: dict[Future[Any], Attempt] = {}
+        self.window: int | None = None  # how many may be in flight, in place of two per worker
+        self._executor, self._call_of, self._on_retry = executor, call_of, on_retry
+        # A queue for each holder, so that one worker's backlog leaves no other idle.
+        self._waiting: dict[Hashable, deque[Task]] = defaultdict(deque)
+        self._running: dict[Submitted, Task] = {}
         self._suspects: list[Task] = []
+        self._alone: Task | None = None
         self._has_found_a_cause = False
 
     def __len__(self) -> int:
-        return len(self.waiting) + len(self._running) + len(self._suspects)
+        return sum(map(len, self._waiting.values())) + len(self._running) + len(self._suspects)
+
+    def add(self, task: Task) -> None:
+        self._waiting[task.holder].append(task)
+
+    def add_first(self, task: Task) -> None:
+        self._waiting[task.holder].appendleft(task)
 
     def fill(self) -> None:
-        if self._suspects or any(attempt.is_alone for attempt in self._running.values()):
+        """Submits what there is room for."""
+        if self._suspects or self._alone:
             return
-        workers = self._watch.worker_count or self._workers
-        while self.waiting and len(self._running) < (self.window or workers * _TASKS_PER_WORKER):
-            if self.waiting[0].numbers[0] > self.horizon:
-                return
-            self._start(self.waiting.popleft())
+        room = self.window or self._executor.worker_count * _TASKS_PER_WORKER
+        while len(self._running) < room and (task := self._take_next()):
+            self._start(task)
 
-    def last_tables(self) -> list[Any]:
-        """The futures of what is running, if nothing else is left to start."""
-        is_all = not (self.waiting or self._suspects)
-        return [attempt.table for attempt in self._running.values()] if is_all else []
-
-    def next(self) -> Done | Failed | Killed | Lost:
+    def next(self) -> Event:
         while True:
             self.fill()
             if not self._running:
@@ -128,60 +118,54 @@ class Dispatcher:
                 if task.deaths >= GUILTY_DEATHS and not (self._suspects or self._has_found_a_cause):
                     self._has_found_a_cause = True
                     return Killed(task)
-                self._start(task, is_alone=True)
-            fetch = self._watch.first(self._running)
-            if event := self._settle(self._running.pop(fetch), fetch.result()):
+                self._alone = task
+                self._start(task)
+            submitted, ending = self._executor.first(self._running)
+            event = self._settle(self._running.pop(submitted), ending, submitted.table)
+            self._alone = None
+            if event:
                 return event
 
-    def _start(self, task: Task, is_alone: bool = False) -> None:
-        attempt = self._submit(task)._replace(is_alone=is_alone)
-        watch, slot = self._watch, attempt.slot
-        ended = watch.ending(attempt.future) if slot else watch.fetch(attempt.future)
-        # A joined read fits its worker easily, so we need not wait for Dask to store it.
-        self._running[_first_of(ended, slot.filled) if slot and task.is_joined else ended] = attempt
+    def _take_next(self) -> Task | None:
+        loads = Counter(task.holder for task in self._running.values())
+        ready = [
+            queue
+            for holder, queue in self._waiting.items()
+            if queue and queue[0].numbers[0] <= self.horizon
+            if holder is None or loads[holder] < _TASKS_PER_WORKER
+        ]
+        return min(ready, key=lambda queue: queue[0].numbers[0]).popleft() if ready else None
 
-    def _settle(self, attempt: Attempt, found: Any) -> Done | Failed | Killed | Lost | None:
-        task = attempt.task
-        if not isinstance(found, BaseException):
-            return Done(task, attempt.slot.summary() if attempt.slot else found, attempt.table)
-        if isinstance(found, CancelledError | KilledWorker):
-            return self._after_death(attempt, found)
-        if isinstance(found, DeviceLostError) and found.restarting:
-            self._has_found_a_cause = True
-            self._watch.wait_for_workers(without=[found.restarting])
-            if not task.has_lost_a_device:
-                task.has_lost_a_device = True
-                self._on_retry(task, "a device fault restarted a worker")
-                self.waiting.appendleft(task)
-                return None
-        return Failed(task, as_ours(found))
+    def _start(self, task: Task) -> None:
+        self._running[self._executor.submit(self._call_of(task))] = task
 
-    def _after_death(self, attempt: Attempt, error: Exception) -> Killed | Lost | None:
-        task, own = attempt.task, attempt.future.key
-        self._watch.check()  # losing the scheduler cancels futures too
-        if task.inputs and not (isinstance(error, KilledWorker) and error.task == own):
+    def _settle(self, task: Task, ending: Ending, table: Handle | None) -> Event | None:
+        if isinstance(ending, Summary):
+            return Done(task, ending, table)
+        if isinstance(ending, Interrupted):
+            return self._after_interruption(task, ending)
+        if not isinstance(ending, Restarted):
+            return Failed(task, ending)
+        self._has_found_a_cause = True
+        if task.has_lost_a_device:
+            return Failed(task, DeviceError(ending.message))
+        task.has_lost_a_device = True
+        self._on_retry(task, "a device fault restarted a worker")
+        self.add_first(task)
+        return None
+
+    def _after_interruption(self, task: Task, ending: Interrupted) -> Killed | Lost | None:
+        if task.inputs and not ending.may_have_run:
             return Lost(task)
-        task.deaths += error.allowed_failures + 1 if isinstance(error, KilledWorker) else 1
-        if attempt.is_alone and task.deaths >= GUILTY_DEATHS:
+        task.deaths += ending.deaths
+        if task is self._alone and task.deaths >= GUILTY_DEATHS:
             self._has_found_a_cause = True
             return Killed(task)
-        self._on_retry(task, "a worker died")
-        if task.is_divisible:
+        self._on_retry(task, ending.cause)
+        if task.is_divisible and ending.deaths:
             return Killed(task)
-        if task.deaths == 1:
-            self.waiting.appendleft(task)
+        if task.deaths <= 1:
+            self.add_first(task)
         else:
             self._suspects.append(task)
         return None
-
-
-def _first_of(*futures: Future[Any]) -> Future[Any]:
-    first: Future[Any] = Future()
-
-    def settle(done: Future[Any]) -> None:
-        with contextlib.suppress(InvalidStateError):
-            first.set_result(CancelledError() if done.cancelled() else done.result())
-
-    for future in futures:
-        future.add_done_callback(settle)
-    return first

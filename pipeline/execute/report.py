@@ -3,31 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tailrace
-from tailrace.pipeline.cluster.connection import WorkerInfo
-from tailrace.pipeline.execute.schedule import Graph
-from tailrace.pipeline.inputs.source import Reading
+from tailrace.pipeline.execute.execution import Execution
 from tailrace.pipeline.job.usage import Tally
-from tailrace.pipeline.outputs.sinks import Outcome
 
 FORMAT_VERSION = 1
 
 
-def build_report(
-    job: dict[str, Any],
-    workers: Sequence[WorkerInfo],
-    reading: Reading,
-    graph: Graph,
-    outcomes: Mapping[int, Outcome],
-    seconds: float,
-) -> dict[str, Any]:
-    """`outcomes` are by the number of the result's table, in order."""
-    usage, own = graph.usage, {} if graph.work.aggregate else outcomes
+def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[str, Any]:
+    """For a run that has ended. `job` is its configuration."""
+    workers, selection, outcomes = run.executor.workers, run.stage.selection, run.outcomes
+    usage, own = run.usage, {} if run.is_reduced else outcomes
     parts = {number: found.file.name for number, found in outcomes.items() if found.file}
-    partitions = list(enumerate(graph.partitions))
+    partitions = list(enumerate(run.layout.partitions))
     return {
         "format_version": FORMAT_VERSION,
         "tailrace_version": tailrace.__version__,
@@ -36,11 +26,11 @@ def build_report(
         "backend": workers[0].backend,
         "backend_reason": workers[0].reason,
         "devices": [worker.device for worker in workers],
-        "input_rows": sum(item.rows for k, item in partitions if k not in graph.skipped),
+        "input_rows": sum(item.rows for k, item in partitions if k not in run.skipped),
         "rows": sum(outcome.rows for outcome in outcomes.values()),
         "seconds": seconds,
         **Tally.total(outcome.tally for outcome in outcomes.values()).to_json(),
-        "bytes_skipped": reading.bytes_skipped,
+        "bytes_skipped": selection.bytes_skipped,
         "bytes_written": sum(outcome.file_bytes for outcome in outcomes.values()),
         "escaped_cells": sum(outcome.escaped_cells for outcome in outcomes.values()),
         "stage_seconds": dict(sorted(usage.stages.items(), key=lambda item: -item[1])),
@@ -57,11 +47,11 @@ def build_report(
         "skipped": [
             *(
                 {"path": path, "start": None, "stop": None, "cause": cause}
-                for path, cause in reading.unreadable.items()
+                for path, cause in selection.unreadable.items()
             ),
             *(
-                {**graph.partitions[number].place(), "cause": cause}
-                for number, cause in sorted(graph.skipped.items())
+                {**run.layout.partitions[number].place(), "cause": cause}
+                for number, cause in sorted(run.skipped.items())
             ),
         ],
         "parts": list(parts.values()),

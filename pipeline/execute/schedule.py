@@ -1,135 +1,94 @@
-"""A run's tasks: which there are, and what follows when one ends.
+"""A stage's tasks: which there are, and what follows when one ends.
 
-A task reads one partition, or several small ones, applies the steps and ends as its `Ending` says.
-In a job that aggregates it ends with a partial table instead, and a tree of merges makes those one.
+A task reads one partition, or several small ones, applies the steps and gives its tables to the
+sink. If the stage has a reduction it gives a partial table, and a tree of merges makes those one.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
-import re
-import uuid
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Generator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
-
-from dask.base import annotate, get_annotations
-from distributed import span
+from collections.abc import Generator, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, cast
 
 from tailrace.kernels.errors import (
     ClusterError,
     CompileError,
+    DeviceLostError,
     TailraceError,
     UsageError,
     WriteError,
 )
-from tailrace.pipeline.cluster import summaries
-from tailrace.pipeline.cluster.watch import as_ours
 from tailrace.pipeline.execute import tasks
 from tailrace.pipeline.execute.dispatch import (
     GUILTY_DEATHS,
-    Attempt,
     Dispatcher,
     Done,
+    Event,
     Failed,
-    Killed,
     Lost,
-    Partial,
     Task,
 )
-from tailrace.pipeline.inputs.source import Partition
+from tailrace.pipeline.execute.executor import Call, Executor
+from tailrace.pipeline.execute.layout import MERGED_TOGETHER, Layout
+from tailrace.pipeline.inputs.source import Handle, Partition
 from tailrace.pipeline.job.progress import Progress
 from tailrace.pipeline.job.usage import Tally, Usage
-from tailrace.pipeline.outputs.sinks import Ending, Outcome
-from tailrace.pipeline.plan.stage import Work
+from tailrace.pipeline.outputs.sinks import Outcome, Partial
 
-if TYPE_CHECKING:
-    from tailrace.pipeline.cluster.connection import Connection
-    from tailrace.pipeline.outputs.delivery import Delivery
-
-MERGED_TOGETHER = 8
 # These are no partition's fault, so skipping one would not help.
-_FATAL = (ClusterError, CompileError, UsageError, WriteError)
+_FATAL = (ClusterError, CompileError, DeviceLostError, UsageError, WriteError)
 
 
 class Finished(NamedTuple):
-    """Tables of the result."""
+    """The tables of the result that one task made."""
 
-    numbers: Sequence[int]
-    outcomes: Sequence[Outcome]
-    table: Any  # if they were kept, the future of them end to end; they live as long as it does
+    outcomes: dict[int, Outcome]  # by their numbers, in order
+    table: Handle | None  # all of them end to end, if they were kept
 
 
-class Graph:
+class Schedule:
+    """Runs one chain of stages. `spec` is what all its tasks have in common."""
+
     def __init__(
         self,
-        connection: Connection,
-        work: Work,
-        partitions: Sequence[Partition],
-        ending: Ending,
+        executor: Executor,
+        spec: tasks.TaskSpec,
+        layout: Layout,
+        sides: Mapping[str, Handle],
         progress: Progress,
-        delivery: Delivery | None = None,
-        skips: bool = False,
-        name: str = "scan",
+        skips: bool,
     ) -> None:
-        self.work, self.partitions = work, partitions
         self.usage, self.skipped = Usage(), dict[int, str]()
-        self._client, self._watch = connection.client, connection.watch()
-        self._ending, self._progress, self._delivery = ending, progress, delivery
-        self._skips = skips
+        self._executor, self._layout, self._sides = executor, layout, sides
+        self._spec = spec._replace(side_names=list(sides))
+        self._progress, self._skips = progress, skips
         # In a cycle, this would keep persisted inputs on their devices until a garbage collection.
         weak = weakref.proxy(self)
         self._dispatcher = Dispatcher(
-            self._watch,
-            len(connection.workers),
-            functools.partial(Graph._submit, weak),
-            functools.partial(Graph._on_retry, weak),
+            executor,
+            functools.partial(Schedule._call_of, weak),
+            functools.partial(Schedule._on_retry, weak),
         )
         self._levels: dict[int, list[Partial]] = defaultdict(list)
-        self._futures: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._anticipated: dict[frozenset[Any], Attempt] = {}
-        self._has_anticipated = False
         self._losses: Counter[int] = Counter()
-        # Dask takes a key that it still holds for a result that it already has.
-        self._token, self._serials = uuid.uuid4().hex[:8], itertools.count()
-        with span("tailrace", re.sub(r"[^\w.-]", "_", name)):
-            self._annotations = get_annotations()
 
-    def run(
-        self, groups: Sequence[Sequence[int]], are_joined: bool = False
-    ) -> Generator[Finished, None, None]:
-        """In the order of finishing. Each group of partitions is a task."""
-        dispatcher, saved = self._dispatcher, self._delivery.partials if self._delivery else []
-        is_whole = bool(self.work.aggregate) and len(groups) == 1 and not saved
-        dispatcher.waiting.extend(
-            Task(group, (), is_whole, are_joined and len(group) > 1) for group in groups
-        )
-        for partial in saved:
-            self._add_partial(partial)
-        try:
-            while dispatcher or self._add_last_merge():
-                dispatcher.fill()
-                self._anticipate_last_merge()
-                if finished := self._follow(dispatcher.next()):
-                    yield finished
-                del finished
-        except BaseException:
-            # Whoever keeps the error keeps these frames, and so would keep the workers' memory.
-            for future in list(self._futures):
-                future.release()
-            raise
+    def run(self) -> Generator[Finished, None, None]:
+        """Gives the result's tables as their tasks end."""
+        return self._run(self._layout.groups, self._layout.are_joined)
 
     def run_in_order(self, prefetch: int) -> Generator[Finished, None, None]:
-        """A partition at a time, with at most `prefetch` started beyond the one last given."""
+        """Gives one table at a time, with at most `prefetch` started beyond the last one given."""
+        if self._spec.work.reduction:
+            yield from self.run()
+            return
         dispatcher, early, due = self._dispatcher, dict[int, Finished](), 0
-        if not self.work.aggregate:
-            dispatcher.horizon, dispatcher.window = prefetch, prefetch + 1
-        running = self.run([[number] for number in range(len(self.partitions))])
+        dispatcher.horizon, dispatcher.window = prefetch, prefetch + 1
+        running = self._run([[number] for number in range(len(self._layout.partitions))], False)
         try:
             for finished in running:
-                early[finished.numbers[0]] = finished
+                early[min(finished.outcomes)] = finished
                 del finished
                 while due in early:
                     yield early.pop(due)
@@ -139,7 +98,26 @@ class Graph:
         finally:
             running.close()
 
-    def _follow(self, event: Done | Failed | Killed | Lost) -> Finished | None:
+    def _run(
+        self, groups: Sequence[Sequence[int]], are_joined: bool
+    ) -> Generator[Finished, None, None]:
+        dispatcher, saved = self._dispatcher, self._spec.sink.earlier.partials
+        is_last = bool(self._spec.work.reduction) and len(groups) == 1 and not saved
+        for group, holder in zip(groups, self._holders(group[0] for group in groups), strict=True):
+            dispatcher.add(Task(group, (), is_last, are_joined and len(group) > 1, holder))
+        for partial in saved:
+            self._add_partial(partial)
+        while dispatcher or self._add_last_merge():
+            if finished := self._follow(dispatcher.next()):
+                yield finished
+            del finished
+
+    def _holders(self, numbers: Iterable[int]) -> Sequence[Hashable]:
+        handles = [self._layout.partitions[number].handle for number in numbers]
+        are_held = handles and handles[0] is not None
+        return self._executor.holders(handles) if are_held else [None] * len(handles)
+
+    def _follow(self, event: Event) -> Finished | None:
         task = event.task
         if isinstance(event, Done):
             return self._done(event)
@@ -151,7 +129,7 @@ class Graph:
         elif isinstance(event, Failed) and task.is_joined:
             self._divide(task, 0)
         elif isinstance(event, Failed) and (not self._skips or isinstance(event.error, _FATAL)):
-            raise as_ours(event.error)  # a copy, or this frame would hold it in a cycle
+            raise _copy(event.error)
         elif task.is_divisible:
             self._divide(task, min(task.deaths, 1))
         elif isinstance(event, Failed):
@@ -163,21 +141,22 @@ class Graph:
 
     def _done(self, done: Done) -> Finished | None:
         task, (outcomes, usage), table = done
+        sink = self._spec.sink
         self.usage.add(usage)
         if not task.inputs:
             stored = sum(outcome.tally.read.bytes_read for outcome in outcomes)
-            self._progress.advance({k: self.partitions[k].rows for k in task.numbers}, stored)
-        if not self.work.aggregate:
-            return Finished(task.numbers, outcomes, table)
+            self._progress.advance(
+                {k: self._layout.partitions[k].rows for k in task.numbers}, stored
+            )
+        if not self._spec.work.reduction:
+            return Finished(dict(zip(task.numbers, outcomes, strict=True)), table)
         tally = Tally.total([*(partial.tally for partial in task.inputs), outcomes[0].tally])
         outcome = outcomes[0]._replace(tally=tally)
         if task.is_last:
-            return Finished([0], [outcome], table)
+            return Finished({0: outcome}, table)
         level = max((partial.level + 1 for partial in task.inputs), default=0)
-        partial = Partial(task.numbers, tally, table, level)
-        if self._delivery:
-            partial = self._delivery.commit_partial(partial, outcome, task.inputs)
-        self._add_partial(partial)
+        partial = Partial(task.numbers, tally, table, level, outcome.origin)
+        self._add_partial(sink.commit_partial(partial, outcome, task.inputs))
         return None
 
     def _add_partial(self, partial: Partial) -> None:
@@ -193,36 +172,24 @@ class Graph:
             self._add_merge(partials, is_last=True)
         return bool(partials)
 
-    def _anticipate_last_merge(self) -> None:
-        """Submitted before its inputs exist, it saves a round trip of some 30 ms.
-
-        It is used only if the last merge turns out to have just those inputs.
-        """
-        if self._delivery or not self.work.aggregate or self._has_anticipated:
-            return
-        running = self._dispatcher.last_tables()
-        tables = [*running, *(item.table for level in self._levels.values() for item in level)]
-        if running and 1 < len(tables) <= MERGED_TOGETHER:
-            task = Task([], [Partial([], Tally(), table) for table in tables], is_last=True)
-            self._anticipated[_inputs_of(task)] = self._submit(task)
-            self._has_anticipated = True
-
     def _add_merge(self, partials: Sequence[Partial], is_last: bool) -> None:
         numbers = sorted(number for partial in partials for number in partial.numbers)
-        self._dispatcher.waiting.appendleft(Task(numbers, partials, is_last))
+        self._dispatcher.add_first(Task(numbers, partials, is_last))
 
     def _divide(self, task: Task, deaths: int) -> None:
-        singles = [Task([number], deaths=deaths) for number in task.numbers]
-        self._dispatcher.waiting.extendleft(reversed(singles))
+        """Each of its partitions gets a task of its own."""
+        numbers = task.numbers[::-1]
+        for number, holder in zip(numbers, self._holders(numbers), strict=True):
+            self._dispatcher.add_first(Task([number], holder=holder, deaths=deaths))
 
     def _skip(self, task: Task, error: TailraceError) -> None:
         if task.inputs or not self._skips:
-            raise as_ours(error)
+            raise _copy(error)
         (number,) = task.numbers
         self.skipped[number] = str(error)
         first, *traceback = str(error).splitlines()
         self._progress.note(" ".join(["Skipped:", first, *traceback[-1:]]))
-        self._progress.advance({number: self.partitions[number].rows}, 0)
+        self._progress.advance({number: self._layout.partitions[number].rows}, 0)
 
     def _on_retry(self, task: Task, reason: str) -> None:
         self.usage.task_retries += 1
@@ -232,56 +199,34 @@ class Graph:
         if task.inputs:
             return "a merge of the aggregate"
         more = f" and {len(task.numbers) - 1} more partitions" * task.is_divisible
-        return f"{self.partitions[task.numbers[0]]}{more}"
+        return f"{self._layout.partitions[task.numbers[0]]}{more}"
 
-    def _submit(self, task: Task) -> Attempt:
-        if task.is_last and self._anticipated:
-            inputs, attempt = self._anticipated.popitem()
-            if inputs == _inputs_of(task):
-                return attempt._replace(task=task)
-        work, ending = self.work, self._ending
-        if work.aggregate and not task.is_last:
-            ending = self._delivery.saving if self._delivery else Ending()
-        order = tasks.TaskSpec(work, ending, task.is_last)
-        call: tuple[Any, ...]
+    def _call_of(self, task: Task) -> Call:
+        spec, sides = self._spec._replace(is_last=task.is_last), list(self._sides.values())
+        work = spec.work
+        if work.reduction and not task.is_last:
+            spec = spec._replace(sink=spec.sink.for_partials)
         if task.inputs:
-            words = ["merge", "all" * task.is_last, ending.name]
-            call = tasks.merge, order, *(item.table for item in task.inputs)
-        else:
-            partitions = [self.partitions[number] for number in task.numbers]
-            order = order._replace(pieces=[tasks.Piece(str(p), p.span) for p in partitions])
-            words = ["decode", *(step.name for step in work.steps[: work.split + 1]), ending.name]
-            if task.is_joined:
-                joined = functools.reduce(lambda a, b: cast(Partition, a.then(b)), partitions)
-                call = tasks.read_joined, order, joined
-            else:
-                call = tasks.process, order, *map(self._sent, partitions)
-        if self._client.status != "running":
-            self._watch.check()
-        key = self._key(words)
-        slot = summaries.expect(self._client, key) if ending.keeps else None
-        return Attempt(task, self._call(key, *call), slot)
-
-    def _sent(self, partition: Partition) -> Any:
-        for _ in range(GUILTY_DEATHS):
-            try:
-                return partition.sent(self._client)
-            except OSError:  # its worker died meanwhile
-                self._watch.wait_for_workers()
-        raise ClusterError(f"no worker could be sent {partition}")
-
-    def _key(self, words: Sequence[str]) -> tuple[str, int]:
-        """The words name it on the dashboard."""
-        label = "-".join(dict.fromkeys(filter(None, words)))
-        return f"{label}-{self._token}", next(self._serials)
-
-    def _call(self, key: object, function: Callable[..., Any], *arguments: object) -> Any:
-        with annotate(**self._annotations):
-            priority = int(function is tasks.merge)
-            future = self._client.submit(function, *arguments, key=key, priority=priority)
-        self._futures.add(future)
-        return future
+            spec = spec._replace(origins=[partial.origin for partial in task.inputs])
+            tables = [partial.table for partial in task.inputs]
+            label = _label("merge", "all" * task.is_last, spec.sink.name)
+            return Call(tasks.merge, spec, [*sides, *tables], label, is_urgent=True)
+        partitions = [self._layout.partitions[number] for number in task.numbers]
+        spec = spec._replace(pieces=[tasks.Piece(str(item), item.span) for item in partitions])
+        names = [step.name for step in (*work.steps, work.reduction) if step]
+        label = _label("decode", *names, spec.sink.name)
+        if task.is_joined:
+            joined = functools.reduce(lambda a, b: cast(Partition, a.then(b)), partitions)
+            return Call(tasks.read_joined, spec, [joined], label, is_light=True)
+        sent = [partition.sent(self._executor.put) for partition in partitions]
+        near = None if sent[0] is partitions[0] else sent[0]
+        return Call(tasks.process, spec, [*sides, *sent], label, near)
 
 
-def _inputs_of(task: Task) -> frozenset[Any]:
-    return frozenset(partial.table for partial in task.inputs)
+def _label(*words: str) -> str:
+    return "-".join(dict.fromkeys(filter(None, words)))
+
+
+def _copy(error: TailraceError) -> TailraceError:
+    """Raising the error itself would put it in a cycle with the frames that refer to it."""
+    return type(error)(str(error))

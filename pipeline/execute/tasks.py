@@ -1,29 +1,28 @@
-"""The functions that Dask runs. Every one is safe to repeat."""
+"""The functions that workers run. Every one is safe to repeat."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import pyarrow as pa
-from distributed.metrics import context_meter
+from typing import Any, NamedTuple, TypeVar
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import DataError
 from tailrace.kernels.runtime import stopwatch, tracing
 from tailrace.kernels.runtime.backends import device_for
-from tailrace.kernels.runtime.cores import limit_cores
 from tailrace.kernels.storage.transient import with_retries
-from tailrace.pipeline.cluster import summaries
-from tailrace.pipeline.cluster.transport import Kept
-from tailrace.pipeline.execute.recovery import explained, in_parts, supervised
+from tailrace.pipeline.execute.recovery import in_parts, supervised
 from tailrace.pipeline.job.usage import Tally, Usage
-from tailrace.pipeline.outputs.sinks import Ending, Outcome, Summary, load_saved
-from tailrace.pipeline.plan.stage import StageOutput, Work, joined
+from tailrace.pipeline.outputs.partials import load_partial
+from tailrace.pipeline.outputs.sinks import Outcome, Sink
+from tailrace.pipeline.plan.agreement import joined
+from tailrace.pipeline.plan.faults import explained
+from tailrace.pipeline.plan.work import Origin, StageOutput, Work
+
+Found = TypeVar("Found")
 
 
 class Piece(NamedTuple):
@@ -34,128 +33,133 @@ class Piece(NamedTuple):
 
 
 class TaskSpec(NamedTuple):
+    """What a task is to do. Its other arguments are its side tables, and then its inputs."""
+
     work: Work
-    ending: Ending
-    is_last: bool  # it finishes the aggregate
-    pieces: Sequence[Piece] = ()
+    sink: Sink
+    is_last: bool = False  # it finishes the reduction
+    pieces: Sequence[Piece] = ()  # one for each input that is a partition
+    origins: Sequence[Origin | None] = ()  # one for each input of a merge
+    side_names: Sequence[str] = ()
+    memory_limit: int | None = None  # a pool that has grown beyond it is freed afterwards
+    traces: bool = True  # its kernels are timed
 
 
-class _Ended(NamedTuple):
+class Summary(NamedTuple):
+    """What one task sends back to the driver."""
+
+    outcomes: list[Outcome]
+    usage: Usage
+
+
+class TaskResult(NamedTuple):
     summary: Summary
-    kept: Table | None
+    kept: Table | None  # its tables end to end, if its sink leaves them on the worker
 
 
-def process(order: TaskSpec, *sources: Any) -> Summary | Kept:
-    def tables(usage: Usage) -> Iterator[StageOutput]:
-        for piece, source in zip(order.pieces, sources, strict=True):
-            yield _partition(order, piece, source, usage)
+def process(spec: TaskSpec, *arguments: Any) -> TaskResult:
+    """Loads each partition and takes it through the steps."""
+    spec, sources = _with_sides(spec, arguments)
 
-    return _run(order, tables)
+    def task(usage: Usage) -> tuple[list[Outcome], Table | None]:
+        pairs = zip(spec.pieces, sources, strict=True)
+        return _deliver(spec, (_partition(spec, piece, source, usage) for piece, source in pairs))
+
+    return _run(spec, task)
 
 
-def read_joined(order: TaskSpec, source: Any) -> Summary | Kept:
-    """The pieces as one table. If anything is amiss, the driver has them read one by one."""
-    work, usage = order.work, Usage(tasks=1)
+def read_joined(spec: TaskSpec, source: Any) -> TaskResult:
+    """Keeps the pieces, read as one table. If that fails, the driver has them read one by one."""
+    work = spec.work
 
-    def task() -> _Ended:
-        with _measured(work, usage):
-            table = work.load(source, source.span)
+    def task(usage: Usage) -> tuple[list[Outcome], Table | None]:
+        table = work.load(source, source.span)
         if table.schema != work.schema:
             raise DataError("together, the partitions need 64-bit offsets")
         tallies = itertools.chain([Tally(table.report)], itertools.repeat(Tally()))
-        outcomes = [Outcome(len(piece.rows), work.schema, next(tallies)) for piece in order.pieces]
-        return _Ended(Summary(outcomes, usage), table)
+        return [
+            Outcome(len(piece.rows), work.schema, next(tallies)) for piece in spec.pieces
+        ], table
 
-    return _supervised(work, task)
-
-
-def merge(order: TaskSpec, *partials: Table | Path) -> Summary | Kept:
-    def tables(usage: Usage) -> Iterator[StageOutput]:
-        for partial in partials:
-            if isinstance(partial, Path):
-                load = functools.partial(load_saved, device_for(order.work.backend), partial)
-                partial = _with_retries(load, usage)
-            yield StageOutput(partial, Tally())
-
-    return _run(order, tables)
+    return _run(spec, task)
 
 
-def to_host(table: Table) -> pa.Table:
-    return table.to_arrow()
+def merge(spec: TaskSpec, *arguments: Table | Path) -> TaskResult:
+    """Makes one table of several: a reduction's partial tables, or the parts of a side."""
+    spec, tables = _with_sides(spec, arguments)
+
+    def loaded(table: Table | Path, origin: Origin | None, usage: Usage) -> StageOutput:
+        if isinstance(table, Table):
+            return StageOutput(table, Tally(), origin)
+        return _retried(
+            functools.partial(load_partial, device_for(spec.work.backend), table), usage
+        )
+
+    def task(usage: Usage) -> tuple[list[Outcome], Table | None]:
+        parts = [loaded(*pair, usage) for pair in zip(tables, spec.origins, strict=True)]
+        return _deliver(spec, parts if spec.work.reduction else [spec.work.combine(parts)])
+
+    return _run(spec, task)
 
 
-def _partition(order: TaskSpec, piece: Piece, source: Any, usage: Usage) -> StageOutput:
-    work = order.work
+def _with_sides(spec: TaskSpec, arguments: Sequence[Any]) -> tuple[TaskSpec, Sequence[Any]]:
+    """The spec with its steps' sides at hand, and the other arguments."""
+    if not (names := spec.side_names):
+        return spec, arguments
+    work = spec.work.with_sides(dict(zip(names, arguments, strict=False)))
+    return spec._replace(work=work), arguments[len(names) :]
+
+
+def _partition(spec: TaskSpec, piece: Piece, source: Any, usage: Usage) -> StageOutput:
+    work = spec.work
 
     def compute(rows: range) -> StageOutput:
-        table, tally = work.apply(lambda: _with_retries(lambda: work.load(source, rows), usage))
-        if rows != piece.rows and not (order.ending.keeps or work.aggregate):
-            with stopwatch.stage("download"):  # it makes room for the next part
-                table = Table.from_arrow(None, table.to_arrow(), table.report)
-        return StageOutput(table, tally)
+        output = work.apply(lambda: _retried(lambda: work.load(source, rows), usage))
+        if rows == piece.rows or spec.sink.keeps or work.reduction:
+            return output
+        with stopwatch.stage("download"):  # it makes room for the next part
+            table = output.table
+            return output._replace(table=Table.from_arrow(None, table.to_arrow(), table.report))
 
     with explained(after=f"(in {piece.description})"):
         return work.combine(in_parts(device_for(work.backend), piece.rows, compute, usage))
 
 
-def _with_retries(load: Callable[[], Table], usage: Usage) -> Table:
+def _retried(load: Callable[[], Found], usage: Usage) -> Found:
     def count() -> None:
         usage.read_retries += 1
 
     return with_retries(load, count)
 
 
-def _run(order: TaskSpec, tables: Callable[[Usage], Iterable[StageOutput]]) -> Summary | Kept:
-    work, usage = order.work, Usage(tasks=1)
-
-    def task() -> _Ended:
-        with _measured(work, usage):
-            return _deliver(order, tables(usage), usage)
-
-    return _supervised(work, task)
-
-
-def _supervised(work: Work, task: Callable[[], _Ended]) -> Summary | Kept:
-    if work.cores:
-        limit_cores(work.cores)
-    device = device_for(work.backend)
-    summary, table = supervised(device, task)
-    if device and work.memory_limit:
-        device.release_memory(beyond=work.memory_limit)
-    if table is None:
-        return summary
-    summaries.send(summary)
-    return Kept(table)
+def _deliver(spec: TaskSpec, outputs: Iterable[StageOutput]) -> tuple[list[Outcome], Table | None]:
+    work, places = spec.work, (f"(in {piece.description})" for piece in spec.pieces)
+    if work.reduction:
+        partial = work.combine(list(outputs))
+        outputs = [work.finish(partial) if spec.is_last else partial]
+    outcomes, kept = [], []
+    for output in outputs:
+        with explained(after="" if work.reduction else next(places, "")):
+            outcomes.append(spec.sink.deliver(output))
+        if spec.sink.keeps:
+            kept.append(output.table)
+        del output  # or it would take memory while the next is made
+    return outcomes, joined(kept) if kept else None
 
 
-def _deliver(order: TaskSpec, made: Iterable[StageOutput], usage: Usage) -> _Ended:
-    work, ending, is_last, pieces = order
-    places = [f"(in {piece.description})" for piece in pieces]
-    if work.aggregate:
-        partial = work.combine(list(made))
-        made, places = [work.finish(partial) if is_last else partial], [""]
-    summary, kept = Summary([], usage), []
-    for place, (table, tally) in zip(places, made, strict=True):
-        with explained(after=place):
-            summary.outcomes.append(ending.deliver(table, tally))
-        if ending.keeps:
-            kept.append(table)
-    return _Ended(summary, joined(kept) if kept else None)
+def _run(spec: TaskSpec, task: Callable[[Usage], tuple[list[Outcome], Table | None]]) -> TaskResult:
+    device, usage = device_for(spec.work.backend), Usage(tasks=1)
+    outcomes, kept = supervised(device, lambda: _measured(lambda: task(usage), spec.traces, usage))
+    if device and spec.memory_limit:
+        device.release_memory(beyond=spec.memory_limit)
+    return TaskResult(Summary(outcomes, usage), kept)
 
 
-@contextlib.contextmanager
-def _measured(work: Work, usage: Usage) -> Iterator[None]:
-    """For the report, and for the dashboard's fine performance metrics."""
+def _measured(task: Callable[[], Found], traces: bool, usage: Usage) -> Found:
     trace = tracing.Trace()
-    traced = tracing.using(trace) if work.traces else contextlib.nullcontext()
-    with stopwatch.timing() as watch, traced:
-        yield
+    with stopwatch.timing() as watch, tracing.using(trace) if traces else contextlib.nullcontext():
+        found = task()
     usage.stages.update(watch.seconds)
     for launch in trace.launches:
         usage.kernels[launch.stage or "other", launch.name].add(1, launch.length, launch.seconds)
-    for stage, seconds in usage.stages.items():
-        if stage != "other":  # Dask has names of its own for the rest
-            context_meter.digest_metric(stage, seconds, "seconds")
-    for (stage, name), spent in usage.kernels.items():
-        context_meter.digest_metric(f"{stage}: {name}", spent.seconds, "kernel seconds")
-        context_meter.digest_metric(f"{stage}: {name}", spent.length, "kernel length")
+    return found

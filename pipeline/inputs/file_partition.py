@@ -24,7 +24,7 @@ class FilePartition:
     ranges: Sequence[range] = ()
     row_bytes: float = 0
     joinable_rows: int = 0
-    home = None
+    handle = None
 
     @property
     def rows(self) -> int:
@@ -41,6 +41,9 @@ class FilePartition:
     def __str__(self) -> str:
         return "rows {start:,} to {stop:,} of {path}".format(**self.place())
 
+    def can_share_task(self, other: object) -> bool:
+        return True
+
     def then(self, following: FilePartition) -> FilePartition | None:
         if following.file is not self.file or self.rows + following.rows > self.joinable_rows:
             return None
@@ -53,7 +56,7 @@ class FilePartition:
         start, stop = (self.ranges[0].start, self.ranges[-1].stop) if self.ranges else (0, 0)
         return {"path": str(self.file.location), "start": start, "stop": stop}
 
-    def sent(self, client: object) -> FilePartition:
+    def sent(self, put: object) -> FilePartition:
         return self
 
     def load(self, device: Device | None, schema: pa.Schema, rows: range) -> Table:

@@ -31,7 +31,7 @@ from tailrace.pipeline.inputs.file_partition import FilePartition
 from tailrace.pipeline.inputs.formats import open_input
 from tailrace.pipeline.inputs.parallel import in_parallel
 from tailrace.pipeline.inputs.partitions import Sizing
-from tailrace.pipeline.inputs.source import Reading, Source, selected
+from tailrace.pipeline.inputs.source import Selection, Source, selected
 from tailrace.pipeline.job import config
 
 Found = TypeVar("Found")
@@ -73,7 +73,7 @@ class FileSource:
         fields += [pa.field(name, column.type) for name, column in self._keys.items()]
         return selected(pa.schema(fields), self._settings.columns, str(first.location))
 
-    def reading(self, names: Sequence[str], conditions: Sequence[Program]) -> Reading:
+    def select(self, names: Sequence[str], conditions: Sequence[Program]) -> Selection:
         schema, unreadable = self.common_schema(names), dict(self._unreadable)
         wholes = [self._whole(number) for number in range(len(self._files))]
         surveys = self._for_each(functools.partial(_survey, schema, conditions), wholes, unreadable)
@@ -95,7 +95,7 @@ class FileSource:
 
         rows = sum(survey.extent.rows for survey in surveys.values())
         skipped = sum(survey.bytes_skipped for survey in surveys.values())
-        return Reading(schema, rows, skipped, partitions, restored, unreadable)
+        return Selection(schema, rows, skipped, partitions, restored, unreadable)
 
     def stamps(self) -> dict[str, list[object]]:
         """What changes when a file does, or the folders that give it columns."""

@@ -1,16 +1,13 @@
-"""Cutting inputs into partitions, and sharing tasks among small ones."""
+"""Cutting inputs into partitions."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    from tailrace.pipeline.inputs.source import Partition
 
 # A task costs milliseconds of overhead, so spreading the work stops at this size.
 MIN_SPREAD_ROWS = 1 << 16
@@ -19,10 +16,6 @@ _GPU_PARTITION_BYTES = 1 << 30
 _GPU_PARTITION_SHARE = 16
 _LIMIT_SHARE = 8
 _CPU_PARTITION_BYTES = 256 << 20
-_JOINED_SHARE = 4
-_SHARED_BYTES = 32 << 20
-_SHARED_PARTITIONS = 128
-_LEAST_TASKS_PER_WORKER = 8
 
 
 class Extent(NamedTuple):
@@ -69,39 +62,3 @@ def partition_bytes(gpu_memory: int | None, limit: int | None, aggregates: bool)
     size = gpu_memory // _GPU_PARTITION_SHARE if gpu_memory else _CPU_PARTITION_BYTES
     size = size if aggregates else min(size, _GPU_PARTITION_BYTES)
     return min(size, limit // _LIMIT_SHARE) if limit else size
-
-
-def joined_reads(partitions: Sequence[Partition], workers: int, memory: int) -> list[list[int]]:
-    """Their numbers, by task, for a job that only keeps what it reads.
-
-    If all fit easily, neighbours are read as one, and so planned once.
-    """
-    share = sum(partition.nbytes for partition in partitions) // workers + len(partitions)
-    groups: list[list[int]] = []
-    joined = None
-    for number, partition in enumerate(partitions):
-        joined = joined and joined.then(partition)
-        if not (joined and joined.nbytes <= share <= memory // _JOINED_SHARE):
-            groups.append([])
-            joined = partition
-        groups[-1].append(number)
-    return groups
-
-
-def shared_tasks(partitions: Mapping[int, Partition], sizing: Sizing) -> list[list[int]]:
-    """Their numbers, by task. Small neighbours share one, if there are plenty for every worker."""
-    most = min(len(partitions) // (sizing.workers * _LEAST_TASKS_PER_WORKER), _SHARED_PARTITIONS)
-    groups: list[list[int]] = []
-    room = -1
-    for number, partition in partitions.items():
-        size = partition.nbytes + partition.rows * sizing.added_row_bytes
-        if (
-            size > room
-            or len(groups[-1]) >= most
-            or partitions[groups[-1][0]].home != partition.home
-        ):
-            groups.append([])
-            room = min(sizing.max_bytes, _SHARED_BYTES)
-        groups[-1].append(number)
-        room -= size
-    return groups

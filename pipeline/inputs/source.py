@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import pyarrow as pa
 
-from tailrace.kernels.columns.table import column_index
+from tailrace.kernels.columns.table import Table, column_index
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.pipeline.inputs.partitions import Sizing
 
-if TYPE_CHECKING:
-    from distributed import Client
+# An executor's reference to a table on a worker. The table lives for as long as its handle does.
+Handle: TypeAlias = Any
 
 
 class Partition(Protocol):
-    """Its `str` names it in messages."""
+    """Some consecutive rows of an input, which a task loads whole. Its `str` names it in errors."""
 
     @property
     def rows(self) -> int: ...
@@ -27,40 +27,48 @@ class Partition(Protocol):
 
     @property
     def span(self) -> range:
-        """Its rows within what is sent."""
+        """Its rows within what `sent` gives."""
 
     @property
-    def home(self) -> object:
-        """Partitions can share a task if theirs is the same."""
+    def handle(self) -> Handle | None:
+        """The table that has its rows, if a worker holds one already."""
+
+    def can_share_task(self, other: Any) -> bool:
+        """Whether one task may load both without taking data from another worker."""
 
     def then(self, following: Any) -> Partition | None:
         """Both as one, if one read can serve them."""
 
     def cut(self) -> Any:
-        """As JSON, for `Reading.restored`."""
+        """Its place as JSON, which `Selection.restored` takes."""
 
     def place(self) -> dict[str, Any]:
         """The report's path, start and stop."""
 
-    def sent(self, client: Client) -> Any:
-        """A task's argument: something with a `load` method, or the future of a table."""
+    def sent(self, put: Callable[[Table], Handle]) -> Any:
+        """A task's argument: something with a `load` method, or the handle of a table."""
 
 
-class Reading(NamedTuple):
+class Selection(NamedTuple):
+    """The columns and rows of a source that a job reads, before they are cut into partitions."""
+
     schema: pa.Schema
     rows: int
     bytes_skipped: int
     # There is always at least one partition, which carries the schema.
     partitions: Callable[[Sizing], Sequence[Partition]]
-    restored: Callable[[Sequence[Any]], Sequence[Partition]] = lambda cuts: ()  # files only
+    # The partitions of an earlier run, from their cuts. Only files can be resumed.
+    restored: Callable[[Sequence[Any]], Sequence[Partition]] = lambda cuts: ()
     unreadable: Mapping[str, str] = {}  # the files that were skipped, and why
 
 
 class Source(Protocol):
+    """Files, a table in this process, or partitions that workers hold."""
+
     @property
     def schema(self) -> pa.Schema: ...
 
-    def reading(self, names: Sequence[str], conditions: Sequence[Program]) -> Reading:
+    def select(self, names: Sequence[str], conditions: Sequence[Program]) -> Selection:
         """Those columns, leaving out any rows in which a condition cannot be true."""
 
 

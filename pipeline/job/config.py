@@ -26,6 +26,7 @@ from tailrace.pipeline.job.config_values import (
     as_lists,
     as_number,
     distinct,
+    parse_bytes,
 )
 
 Size: TypeAlias = int | float | str
@@ -33,12 +34,7 @@ DEFAULT_TIMEOUT = 30.0
 
 
 def _size(value: Size) -> float:
-    from dask.utils import parse_bytes
-
-    try:
-        return parse_bytes(value) if isinstance(value, str) else value
-    except ValueError:
-        return 0
+    return parse_bytes(value) if isinstance(value, str) else value
 
 
 def function_name(function: object) -> str:
@@ -73,7 +69,7 @@ class CsvOptions(Section):
 
 
 class Reading(Section):
-    """What applies to tables in memory too."""
+    """The keys of `input` that apply to tables in memory too."""
 
     columns: Names | None = None
     partition_rows: Annotated[Whole, Field(ge=1)] | None = None
@@ -209,6 +205,7 @@ class Output(Section):
 
 class Cluster(Section):
     backend: Literal["auto", "cuda", "cpu", "emulate"] = "auto"
+    executor: Literal["dask", "local"] = "dask"
     workers: Annotated[Whole, Field(ge=1, le=1024)] | None = None
     dashboard_address: str | None = None
     scheduler: Annotated[str, Field(min_length=1)] | None = None
@@ -228,6 +225,13 @@ class Cluster(Section):
     def cuda_options(self) -> dict[str, Any]:
         names = {name for name in Cluster.model_fields if name.startswith("rmm_")}
         return self.model_dump(include=names | {"protocol"}, exclude_none=True)
+
+    @property
+    def dask_keys(self) -> list[str]:
+        """The keys that are set, among those that only a Dask cluster acts on."""
+        own = {"backend", "executor", "workers", "trace", "device_memory_limit"}
+        defaults = Cluster()
+        return [key for key, value in self if key not in own and value != getattr(defaults, key)]
 
     def memory_limit(self, device_memory: int | None) -> int | None:
         """In bytes. A fraction needs a device."""

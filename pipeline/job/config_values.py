@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
 _EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+_SIZE = re.compile(r"(.*?)(?:([kmgtp])(i?))?b?")
 
 
 def _text(value: object) -> object:
@@ -52,6 +53,22 @@ def _scalar(value: Any) -> object:
 def _sql(value: object) -> object:
     """YAML has already read a bare number or truth value."""
     return repr(value) if isinstance(value, int | float) else value
+
+
+def parse_bytes(text: str) -> int:
+    """A size as Dask spells it, such as "20GB" or "1.5 GiB"; 0 if it is none.
+
+    Dask's own function is not used, because a local run would pay for importing it.
+    """
+    match = _SIZE.fullmatch(text.replace(" ", "").lower())
+    if not match:
+        return 0
+    number, prefix, is_binary = match.groups("")
+    unit: int = (1024 if is_binary else 1000) ** ("kmgtp".index(prefix) + 1 if prefix else 0)
+    try:
+        return int(float(number or 1) * unit)
+    except (OverflowError, ValueError):
+        return 0
 
 
 def distinct(names: list[str]) -> list[str]:

@@ -3,40 +3,29 @@
 from __future__ import annotations
 
 import difflib
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import pydantic
 from pydantic_core import ErrorDetails
 
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.job.config import Job, Section
-from tailrace.pipeline.job.yaml_text import Place, line_of, load_yaml
+from tailrace.pipeline.job.document import Document, JobSource, read_job
+from tailrace.pipeline.job.yaml_text import Place
 
-JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 Model = TypeVar("Model", bound=Section)
 
 
 def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> tuple[Job, Path]:
     """The checked job, and the folder that its paths are relative to."""
-    data: Any
-    if isinstance(source, Mapping):
-        data, tree, name, folder = _copied(source), None, "the job", Path.cwd()
-    else:
-        path = Path(source).expanduser()
-        (data, tree), name, folder = load_yaml(path), str(path), path.absolute().parent
-    for key, value in (overrides or {}).items():
-        _override(data, key, value)
+    document = read_job(source, overrides or {})
+    return checked_job(document), document.folder
 
-    def line(place: Place) -> str:
-        key = "".join(f"{part}." for part in place)
-        is_set = any(f"{k}.".startswith(key) or key.startswith(f"{k}.") for k in overrides or ())
-        number = None if is_set else line_of(tree, place)
-        return f"line {number}: " if number else ""
 
-    return checked(Job, data, f"{name} is not a valid job", line), folder
+def checked_job(document: Document) -> Job:
+    return checked(Job, document.data, f"{document.name} is not a valid job", document.line)
 
 
 def checked(
@@ -49,25 +38,6 @@ def checked(
             f"\n  {line(detail['loc'])}{_explain(model, detail)}" for detail in error.errors()
         )
         raise UsageError(f"{heading}:{problems}") from None
-
-
-def _copied(data: Any) -> Any:
-    """The containers alone, which overrides may change."""
-    if isinstance(data, Mapping):
-        return {key: _copied(value) for key, value in data.items()}
-    return [_copied(item) for item in data] if isinstance(data, list) else data
-
-
-def _override(data: Any, key: str, value: object) -> None:
-    *parents, last = (int(part) if part.isdecimal() else part for part in key.split("."))
-    try:
-        for part in parents:
-            if isinstance(data, dict) and data.get(part) is None:
-                data[part] = {}
-            data = data[part]
-        data[last] = value
-    except (IndexError, TypeError):
-        raise UsageError(f"cannot set {key}: the job has no such place") from None
 
 
 def _explain(model: type[Section], detail: ErrorDetails) -> str:

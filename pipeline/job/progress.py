@@ -8,9 +8,6 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 
-import rich.progress
-from rich.console import Console
-
 from tailrace.pipeline.job.printable import printable
 
 _LINE_SECONDS = 5
@@ -62,8 +59,12 @@ class _Lines(Progress):
 
 
 class _Bar(Progress):
-    def __init__(self, total: int, resumed: int, console: Console) -> None:
+    def __init__(self, total: int, resumed: int) -> None:
+        import rich.progress  # a run that writes to a log does not pay for this import
+        from rich.console import Console
+
         super().__init__(total, resumed)
+        console = Console(stderr=True)
         text = rich.progress.TextColumn("{task.fields[progress]}")
         self.bar = rich.progress.Progress(rich.progress.BarColumn(None), text, console=console)
         self._task = self.bar.add_task("", total=total, completed=resumed, progress=self)
@@ -82,8 +83,8 @@ def rates(rows: int, bytes_read: int, seconds: float) -> str:
 def showing(total: int, resumed: int, quiet: bool) -> Iterator[Progress]:
     if quiet:
         yield Progress(total, resumed)
-    elif (console := Console(stderr=True)).is_terminal:
-        shown = _Bar(total, resumed, console)
+    elif sys.stderr.isatty():
+        shown = _Bar(total, resumed)
         with shown.bar:
             yield shown
     else:

@@ -75,6 +75,7 @@ class Usage:
         self.tasks += other.tasks
         self.read_retries += other.read_retries
         self.splits += other.splits
+        self.task_retries += other.task_retries
         for stage, seconds in other.stages.items():
             self.stages[stage] += seconds
         for key, spent in other.kernels.items():

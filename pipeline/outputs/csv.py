@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tailrace.kernels.columns.conform import conformed_arrow
+from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import storage_type
 from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.errors import DataError
-from tailrace.pipeline.outputs.formats import cannot_hold
+from tailrace.pipeline.outputs.formats import cannot_hold, downloaded
 
 # What a spreadsheet would run, after any apostrophes; and what it would only take for a number.
 _FORMULA = r"^'*[=+\-@\t\r]"
@@ -33,11 +34,11 @@ class Csv:
                 raise cannot_hold("CSV", field, "it holds only single values that can be text")
         return pa.schema(pa.field(field.name, _for_csv(field.type)) for field in schema)
 
-    def write(self, table: pa.Table, path: Path) -> int:
-        table, count = conformed_arrow(table, self.storable(table.schema)), 0
-        for field, column in zip(table.schema, table.columns, strict=True):
+    def write(self, table: Table, path: Path) -> int:
+        host, count = conformed_arrow(downloaded(table), self.storable(table.schema)), 0
+        for field, column in zip(host.schema, host.columns, strict=True):
             _require_four_digit_years(field, column)
-        columns, names = table.columns, pa.array(table.column_names)
+        columns, names = host.columns, pa.array(host.column_names)
         if self._escapes_formulas:
             pairs = [_escaped(texts) for texts in (names, *columns)]
             (names, *columns), count = (texts for texts, _ in pairs), sum(n for _, n in pairs)

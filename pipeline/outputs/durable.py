@@ -9,6 +9,7 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -58,3 +59,23 @@ def atomically(path: Path, drafts: Path | None = None) -> Iterator[Path]:
             flush(path.parent)
         finally:
             draft.unlink(missing_ok=True)
+
+
+class Drafts(NamedTuple):
+    """The folder in which a run's workers write files, until the driver renames them."""
+
+    folder: Path
+    output: Path  # what errors name
+
+    @contextlib.contextmanager
+    def new(self) -> Iterator[Path]:
+        # A task may run twice, so each attempt has a draft of its own.
+        draft = self.folder / f"{uuid.uuid4().hex}.tmp"
+        with writing(self.output):
+            if not self.folder.is_dir():
+                raise OSError("a worker cannot see it; all must share this file system")
+            try:
+                yield draft
+            except BaseException:
+                draft.unlink(missing_ok=True)
+                raise

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from fsspec.utils import glob_translate
 
 from tailrace.kernels.columns.conform import empty_table
 from tailrace.kernels.errors import FileError, UsageError
@@ -67,7 +66,7 @@ class OutputFolder:
         reached = [part] if is_harmless else [part, *part.parents]
         for source in (
             *(folder for folder in searched if folder in reached),
-            *(g for g in globs if any(re.match(glob_translate(g), str(p)) for p in reached)),
+            *(g for g in globs if any(_matches(g, path) for path in reached)),
         ):
             raise UsageError(
                 f"output.path: it is inside the input {source}, so the next run would read it"
@@ -84,3 +83,9 @@ class OutputFolder:
             with storage_errors(str(self.folder / name)):
                 parts.append(self.format.read(self.folder / name, schema))
         return parts or [empty_table(None, schema).to_arrow()]
+
+
+def _matches(glob: str, path: Path) -> bool:
+    from fsspec.utils import glob_translate  # most runs need nothing of fsspec
+
+    return bool(re.match(glob_translate(glob), str(path)))

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import base64
+import functools
 import json
 import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.outputs.durable import atomically
@@ -74,3 +78,13 @@ class Journal:
 
     def _lines(self) -> list[bytes]:
         return [line for line in self._records.read_bytes().split(b"\n")[:-1] if line]
+
+
+def schema_text(schema: pa.Schema) -> str:
+    """A schema as the journal and the report store it."""
+    return base64.b64encode(schema.serialize().to_pybytes()).decode()
+
+
+@functools.lru_cache(16)
+def stored_schema(text: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))

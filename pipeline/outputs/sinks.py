@@ -1,122 +1,119 @@
-"""What becomes of a task's tables. Only a small summary goes back to the driver."""
+"""What becomes of a run's tables. Only a small outcome of each goes back to the driver."""
 
 from __future__ import annotations
 
 import contextlib
-import uuid
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.runtime import stopwatch
-from tailrace.kernels.runtime.device import Device
-from tailrace.kernels.storage.urls import storage_errors
-from tailrace.pipeline.job.usage import Tally, Usage
-from tailrace.pipeline.outputs.durable import checksum, flush, writing
-from tailrace.pipeline.outputs.folder import OutputFolder
+from tailrace.pipeline.inputs.source import Handle
+from tailrace.pipeline.job.usage import Tally
+from tailrace.pipeline.plan.work import Origin, StageOutput
 
 
 class Outcome(NamedTuple):
-    """Of one table."""
+    """What the driver learns of one table that a sink was given."""
 
     rows: int
     schema: pa.Schema
     tally: Tally
+    origin: Origin | None = None  # of a partial table
     first_rows: pa.Table | None = None
     escaped_cells: int = 0
     file: Path | None = None  # a draft, until the driver commits it
     file_bytes: int = 0
-    checksum: int | None = None  # of a partial aggregate
+    checksum: int | None = None  # of a saved partial table
 
 
-class Summary(NamedTuple):
-    """Of one task."""
+class Partial(NamedTuple):
+    """A reduction's partial table for some partitions, as the driver knows it."""
 
-    outcomes: list[Outcome]
-    usage: Usage
+    numbers: Sequence[int]
+    tally: Tally
+    table: Path | Handle  # where it is saved, or kept
+    level: int = 0  # in the tree of merges
+    origin: Origin | None = None  # a saved one has it in its file
 
 
-class Ending:
-    """By itself, it keeps the tables."""
+@dataclass
+class Earlier:
+    """What a run takes over from an unfinished one."""
 
-    name = ""
-    keeps = True
+    cuts: Sequence[Any] | None = None  # its partitions, which this run must use too
+    parts: dict[int, Outcome] = field(default_factory=dict)
+    partials: list[Partial] = field(default_factory=list)
+    backends: set[str] = field(default_factory=set)
+    complete_report: dict[str, Any] | None = None  # if it was finished after all
 
-    def deliver(self, table: Table, tally: Tally) -> Outcome:
-        return Outcome(len(table), table.schema, tally)
+    @property
+    def numbers(self) -> set[int]:
+        """The partitions that are done."""
+        return {*self.parts, *(number for partial in self.partials for number in partial.numbers)}
+
+
+class Sink:
+    """Where a run's tables go. This base class leaves them on their workers.
+
+    The driver holds `claimed` throughout. It calls `begin`, then `commit` as each task ends, and
+    at last `complete`. Each task takes a copy of the sink to its worker, and calls `deliver` there.
+    """
+
+    name = ""  # for the dashboard's task names
+    keeps = True  # the task's result is its table
+
+    @property
+    def earlier(self) -> Earlier:
+        return Earlier()
+
+    @property
+    def for_partials(self) -> Sink:
+        """The sink of a reduction's partial tables."""
+        return Sink()
+
+    def claimed(self) -> AbstractContextManager[None]:
+        """Shuts out other runs, and cleans up after a failure."""
+        return contextlib.nullcontext()
+
+    def begin(self, cuts: Sequence[Any], table_count: int, backend: str) -> None:
+        """Before any task, with the partitions' cuts and the number of tables in the result."""
+
+    def deliver(self, output: StageOutput) -> Outcome:
+        """On a worker. It may be repeated, so nothing that it does is final."""
+        return Outcome(len(output.table), output.table.schema, output.tally, output.origin)
+
+    def commit(self, outcomes: Mapping[int, Outcome], are_partitions: bool) -> dict[int, Outcome]:
+        """Makes tables of the result final. They are its partitions, or a reduction's one table."""
+        return dict(outcomes)
+
+    def commit_partial(
+        self, partial: Partial, outcome: Outcome, replaced: Sequence[Partial]
+    ) -> Partial:
+        """Makes a partial table final, in place of those that it was merged from."""
+        return partial
+
+    def complete(self, report: dict[str, Any], schema: pa.Schema, is_resumable: bool) -> None:
+        """After the last task. It may add to the report. A resumable run has skipped partitions."""
 
 
 @dataclass(frozen=True)
-class Fetch(Ending):
+class Fetch(Sink):
+    """Sends the start of each table to the driver, in host memory."""
+
     first_rows: int
     keeps = False
 
-    def deliver(self, table: Table, tally: Tally) -> Outcome:
+    def deliver(self, output: StageOutput) -> Outcome:
+        table = output.table
         with stopwatch.stage("download"):
             head = slice_rows(table, 0, min(self.first_rows, len(table))).to_arrow()
         if len(head) < len(table) and not table.device:
             head = head.take(np.arange(len(head)))  # a slice would travel with all its buffers
-        return super().deliver(table, tally)._replace(first_rows=head)
-
-
-@dataclass(frozen=True)
-class Write(Ending):
-    output: OutputFolder
-    drafts: Path
-    name = "write"
-    keeps = False
-
-    def deliver(self, table: Table, tally: Tally) -> Outcome:
-        with stopwatch.stage("download"):
-            host = table.to_arrow()
-        with stopwatch.stage("write"), self._draft() as draft:
-            escaped = self._write(host, draft)
-            size = flush(draft)
-        return Outcome(len(table), table.schema, tally, None, escaped, draft, size)
-
-    def _write(self, table: pa.Table, path: Path) -> int:
-        return self.output.format.write(table, path)
-
-    @contextlib.contextmanager
-    def _draft(self) -> Iterator[Path]:
-        # Dask may run a task twice, so each attempt has a draft of its own.
-        draft = self.drafts / f"{uuid.uuid4().hex}.tmp"
-        with writing(self.output.folder):
-            if not self.drafts.is_dir():
-                raise OSError("a worker cannot see it; all must share this file system")
-            try:
-                yield draft
-            except BaseException:
-                draft.unlink(missing_ok=True)
-                raise
-
-
-class Save(Write):
-    """A partial aggregate, as Arrow IPC."""
-
-    name = "save"
-
-    def deliver(self, table: Table, tally: Tally) -> Outcome:
-        outcome = super().deliver(table, tally)
-        assert outcome.file
-        with stopwatch.stage("write"), writing(self.output.folder):
-            return outcome._replace(checksum=checksum(outcome.file))
-
-    def _write(self, table: pa.Table, path: Path) -> int:
-        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, table.schema) as stream:
-            stream.write_table(table)
-        return 0
-
-
-def load_saved(device: Device | None, path: Path) -> Table:
-    with stopwatch.stage("read"), storage_errors(str(path)), pa.OSFile(str(path)) as file:
-        host = pa.ipc.open_stream(file).read_all()
-        host.validate(full=True)
-    with stopwatch.stage("upload"):
-        return Table.from_arrow(device, host)
+        return super().deliver(output)._replace(first_rows=head)

@@ -12,10 +12,11 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from tailrace.kernels.columns.conform import conformed_arrow
+from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import map_children
 from tailrace.kernels.vortex.api import read
-from tailrace.kernels.vortex.library import library_errors
-from tailrace.pipeline.outputs.formats import cannot_hold
+from tailrace.kernels.vortex.library import library_errors, vortex_library
+from tailrace.pipeline.outputs.formats import cannot_hold, downloaded
 
 _WRITER_THREADS = 8
 _QUIET_SECONDS = 0.002
@@ -23,8 +24,7 @@ _QUIET_SECONDS = 0.002
 
 class Vortex:
     def storable(self, schema: pa.Schema) -> pa.Schema:
-        import vortex
-
+        vortex = vortex_library()
         stored = pa.schema(map(_for_vortex, schema))
         for field in stored:
             try:
@@ -37,19 +37,16 @@ class Vortex:
                 raise cannot_hold("Vortex", field, str(error)) from None
         return stored
 
-    def write(self, table: pa.Table, path: Path) -> int:
-        import vortex
-
+    def write(self, table: Table, path: Path) -> int:
+        vortex = vortex_library()
+        host, stored = downloaded(table), self.storable(table.schema)
         with library_errors(OSError):
-            vortex.io.write(
-                conformed_arrow(table, self.storable(table.schema)), str(path.absolute())
-            )
+            vortex.io.write(conformed_arrow(host, stored), str(path.absolute()))
         return 0
 
     def write_stream(self, schema: pa.Schema, tables: Iterable[pa.Table], path: Path) -> None:
         """The library queues compressed data without limit, so it is fed at the disk's pace."""
-        import vortex
-
+        vortex = vortex_library()
         stored, failures, threads = self.storable(schema), [], vortex.worker_threads()
 
         def batches(sink: _Sink) -> Iterator[pa.RecordBatch]:

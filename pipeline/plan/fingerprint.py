@@ -30,7 +30,10 @@ def fingerprint(
     files = None
     if isinstance(plan.source, FileSource):
         files = {
-            _relative(path, folder): [*stamp, without_secrets(path) not in plan.reading.unreadable]
+            _relative(path, folder): [
+                *stamp,
+                without_secrets(path) not in plan.selection.unreadable,
+            ]
             for path, stamp in plan.source.stamps().items()
         }
     digests = [step.digest for step in plan.steps]

@@ -1,9 +1,8 @@
-"""What a job reads and does, checked and narrowed. Needs no cluster."""
+"""A job's steps, checked against its input and arranged in stages. Planning reads no rows."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
@@ -11,53 +10,71 @@ from tailrace.kernels.compute.expressions.binder import condition_program
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.storage.urls import without_secrets
-from tailrace.pipeline.inputs.file import estimated_row_bytes
 from tailrace.pipeline.inputs.files import FileSource, with_csv_repairs
-from tailrace.pipeline.inputs.source import Source
-from tailrace.pipeline.plan.steps import Aggregate, Filter, Step, schemas_through
+from tailrace.pipeline.inputs.source import Selection, Source
+from tailrace.pipeline.plan.stage import Stage
+from tailrace.pipeline.plan.step import Reduction, Step, schemas_through, without_unused_columns
+from tailrace.pipeline.plan.steps import Filter
 
 
 class Plan:
-    def __init__(self, source: Source, steps: Sequence[Step], prune: bool = True) -> None:
-        self.aggregates = any(isinstance(step, Aggregate) for step in steps)
-        self.source = with_csv_repairs(source, lambda found: self._build(found, steps, prune))
+    """A list of stages, each after those that it depends on. The last one gives the result.
 
-    def _build(self, source: Source, steps: Sequence[Step], prune: bool) -> None:
-        schemas = schemas_through(steps, source.schema)
-        keeps_all = not any(step.picks_columns for step in steps[: len(schemas) - 1])
+    With `prune`, filters rule out parts of files by their statistics. `sides` has a plan for each
+    of the steps' `side_names`.
+    """
+
+    stages: list[Stage]
+    schema: pa.Schema | None  # the result's, unless a map step hides it
+
+    def __init__(
+        self,
+        source: Source,
+        steps: Sequence[Step],
+        prune: bool = True,
+        sides: Mapping[str, Plan] | None = None,
+    ) -> None:
+        self.steps, self._prunes, self._sides = steps, prune, sides or {}
+        self.source = with_csv_repairs(source, self._build)
+
+    @property
+    def selection(self) -> Selection:
+        """What it reads of its source."""
+        return self.stages[-1].selection
+
+    def _build(self, source: Source) -> None:
+        schemas = schemas_through(self.steps, source.schema)
+        keeps_all = not any(step.picks_columns for step in self.steps[: len(schemas) - 1])
         if keeps_all and isinstance(source, FileSource):
             source.require_same_columns()
-        self.steps, needed = _narrowed(steps, schemas)
+        steps, needed = without_unused_columns(self.steps, source.schema)
         names = [name for name in source.schema.names if name in needed]
-        self.reading = source.reading(names, _conditions(steps, schemas) if prune else [])
-        schemas = schemas_through(self.steps, self.reading.schema)
+        selection = source.select(names, _conditions(self.steps, schemas) if self._prunes else [])
+        schemas = schemas_through(steps, selection.schema)
         self.schema = schemas[-1] if len(schemas) > len(steps) else None
         if self.schema is not None and not self.schema.names:
             first = source.paths[0] if isinstance(source, FileSource) else "it"
             raise UsageError(f"input.path: {without_secrets(first)} has no columns")
-        added = {f.name: f for schema in schemas for f in schema if f.name not in names}
-        self.added_row_bytes = round(estimated_row_bytes(pa.schema(added.values()), 0))
+        self.stages = [stage for side in self._sides.values() for stage in side.stages]
+        self._add_stages(selection, steps)
 
-
-def _narrowed(
-    steps: Sequence[Step], schemas: Sequence[pa.Schema]
-) -> tuple[tuple[Step, ...], set[str]]:
-    """The steps with filters that copy only what is used later, and the columns to read."""
-    narrowed, wanted = list(steps), set(schemas[-1].names)
-    for number in reversed(range(len(schemas) - 1)):
-        step, given = steps[number], schemas[number]
-        if isinstance(step, Filter):
-            kept = tuple(name for name in given.names if name in wanted)
-            narrowed[number] = dataclasses.replace(step, kept=kept)
-        wanted = step.needs(given, wanted) & set(given.names)
-    return tuple(narrowed), wanted
+    def _add_stages(self, source: Selection | Stage, steps: Sequence[Step]) -> None:
+        """Each reduction ends a stage, whose result is the source of the next."""
+        ends = [place + 1 for place, step in enumerate(steps) if isinstance(step, Reduction)]
+        start = 0
+        for end in dict.fromkeys([*ends, len(steps)]):
+            own, start = list(steps[start:end]), end
+            sides = {name: self._sides[name].stages[-1] for step in own for name in step.side_names}
+            reduction = own[-1] if own and isinstance(own[-1], Reduction) else None
+            source = Stage(source, tuple(own[:-1] if reduction else own), reduction, sides)
+            self.stages.append(source)
 
 
 def _conditions(steps: Sequence[Step], schemas: Sequence[pa.Schema]) -> list[Program]:
     """The filters that apply to the input's rows. Columns that steps made count as unknown."""
     conditions, unchanged = [], set(schemas[0].names)
     for step, given, after in zip(steps, schemas, schemas[1:], strict=False):
-        if isinstance(step, Aggregate):
+        if isinstance(step, Reduction):
             break
         if isinstance(step, Filter):
             program = condition_program(step.condition, given)

@@ -1,14 +1,14 @@
-"""The steps of a job. Each is checked before any data is read, if its input's schema is known."""
+"""The steps that a job can name. Each builds itself from its options."""
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import pyarrow as pa
 
@@ -27,34 +27,8 @@ from tailrace.kernels.moments.model.splines import Spline, as_spline
 from tailrace.kernels.runtime.compile import sources, spelling
 from tailrace.pipeline.inputs.source import selected
 from tailrace.pipeline.job import config
+from tailrace.pipeline.plan.step import Reduction, Step
 from tailrace.pipeline.plan.user_function import UserFunction
-
-
-class Step(ABC):
-    name: ClassVar[str]
-    # It names all its output's columns, so the input files' others may differ.
-    picks_columns: ClassVar[bool] = False
-
-    @abstractmethod
-    def schema(self, given: pa.Schema) -> pa.Schema | None:
-        """The output's schema, None if only running can tell, or a UsageError."""
-
-    @abstractmethod
-    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
-        """The input columns that it takes to give the `wanted` ones. Other names do no harm."""
-
-    @abstractmethod
-    def apply(self, table: Table) -> Table:
-        """To any part of the rows, on the table's device or, if that is None, on the CPU."""
-
-    def unchanged(self, names: set[str]) -> set[str]:
-        """Those of its input columns that a later filter can prune the input by."""
-        return set()
-
-    @property
-    def digest(self) -> str | None:
-        """Of any code that its options only name, so that a resume notices a change."""
-        return None
 
 
 class _KeepsValues(Step):
@@ -62,11 +36,16 @@ class _KeepsValues(Step):
         return names
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Filter(_KeepsValues):
     name: ClassVar[str] = "filter"
     condition: str
     kept: tuple[str, ...] | None = None  # the columns that later steps use
+
+    @classmethod
+    def from_options(cls, options: str, folder: Path) -> Self:
+        sql.parse(options)
+        return cls(options)
 
     def schema(self, given: pa.Schema) -> pa.Schema:
         condition_program(self.condition, given)
@@ -75,14 +54,23 @@ class Filter(_KeepsValues):
     def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
         return wanted | set(condition_program(self.condition, given).columns)
 
+    def narrowed(self, given: pa.Schema, wanted: set[str]) -> Self:
+        return dataclasses.replace(self, kept=tuple(n for n in given.names if n in wanted))
+
     def apply(self, table: Table) -> Table:
         return filter_rows(condition_program(self.condition, table.schema), table, self.kept)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Derive(Step):
     name: ClassVar[str] = "derive"
-    values: tuple[tuple[str, str], ...]
+    values: tuple[tuple[str, str], ...]  # each column's name and SQL
+
+    @classmethod
+    def from_options(cls, options: dict[str, str], folder: Path) -> Self:
+        for text in options.values():
+            sql.parse(text)
+        return cls(tuple(options.items()))
 
     def schema(self, given: pa.Schema) -> pa.Schema:
         fields = {field.name: field for field in (*given, *self._fields(given))}
@@ -92,7 +80,18 @@ class Derive(Step):
         # A column that is replaced stays wanted, since the new one takes its place.
         return wanted | set(values_program(self.values, given).columns)
 
+    def narrowed(self, given: pa.Schema, wanted: set[str]) -> Self:
+        kept, mentioned = [], set[str]()
+        for name, text in reversed(self.values):
+            # An entry can use an earlier one's name, in any case.
+            if name in wanted or name.lower() in mentioned:
+                kept.append((name, text))
+                mentioned |= {other.lower() for other in sql.column_names(text)}
+        return dataclasses.replace(self, values=tuple(reversed(kept)))
+
     def apply(self, table: Table) -> Table:
+        if not self.values:
+            return table
         columns = evaluate(values_program(self.values, table.schema), table)
         return table.with_columns(self._fields(table.schema), columns)
 
@@ -104,11 +103,16 @@ class Derive(Step):
         return [pa.field(name, kind) for (name, _), kind in zip(self.values, types, strict=True)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Moments(_KeepsValues):
     name: ClassVar[str] = "moments"
+    has_statuses: ClassVar[bool] = True
     max_degree: int
     value: bool = False
+
+    @classmethod
+    def from_options(cls, options: config.MomentsOptions, folder: Path) -> Self:
+        return cls(options.max_degree, options.value)
 
     def schema(self, given: pa.Schema) -> pa.Schema:
         return _extended(given, CELL_COLUMNS, moment_fields(self.max_degree, self.value))
@@ -123,10 +127,17 @@ class Moments(_KeepsValues):
 @dataclass(frozen=True, eq=False)
 class Calibrate(_KeepsValues):
     name: ClassVar[str] = "calibrate"
+    has_statuses: ClassVar[bool] = True
     q: str
     b: str
     score_warp: Spline
     link_deviation: Spline
+
+    @classmethod
+    def from_options(cls, options: config.CalibrateOptions, folder: Path) -> Self:
+        given = options.model_dump()
+        warp, link = (as_spline(given[name], name) for name in ("score_warp", "link_deviation"))
+        return cls(options.q, options.b, warp, link)
 
     def schema(self, given: pa.Schema) -> pa.Schema:
         return _extended(given, (self.q, self.b), CALIBRATION_FIELDS)
@@ -138,10 +149,14 @@ class Calibrate(_KeepsValues):
         return with_calibration(table, self.q, self.b, self.score_warp, self.link_deviation)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Map(Step):
     name: ClassVar[str] = "map"
     function: UserFunction
+
+    @classmethod
+    def from_options(cls, options: config.MapOptions, folder: Path) -> Self:
+        return cls(UserFunction(options.function, folder))
 
     @property
     def digest(self) -> str:
@@ -157,10 +172,25 @@ class Map(Step):
         return self.function(table)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel(Step):
     name: ClassVar[str] = "kernel"
     kernel: UserKernel
+
+    @classmethod
+    def from_options(cls, options: config.KernelOptions, folder: Path) -> Self:
+        source = sources.load_users(folder / os.path.expanduser(options.source))
+        kernel = UserKernel(
+            spelling.with_constants(source, options.constants),
+            options.name,
+            tuple(options.template),
+            tuple(options.inputs),
+            tuple(options.arguments),
+            tuple(pa.field(name, output_type(text)) for name, text in options.outputs.items()),
+            options.block,
+            options.shared,
+        )
+        return cls(kernel)
 
     @property
     def digest(self) -> str:
@@ -179,11 +209,15 @@ class Kernel(Step):
         return names - {field.name for field in self.kernel.outputs}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Select(_KeepsValues):
     name: ClassVar[str] = "select"
     picks_columns: ClassVar[bool] = True
     columns: tuple[str, ...]
+
+    @classmethod
+    def from_options(cls, options: list[str], folder: Path) -> Self:
+        return cls(tuple(options))
 
     def schema(self, given: pa.Schema) -> pa.Schema:
         return selected(given, self.columns, "its input")
@@ -191,29 +225,61 @@ class Select(_KeepsValues):
     def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
         return set(self.columns)
 
+    def narrowed(self, given: pa.Schema, wanted: set[str]) -> Self:
+        return dataclasses.replace(self, columns=tuple(n for n in self.columns if n in wanted))
+
     def apply(self, table: Table) -> Table:
         return table.select(self.columns)
 
 
-@dataclass(frozen=True)
-class Aggregate(Step):
+@dataclass(frozen=True, eq=False)
+class Aggregate(Reduction):
     name: ClassVar[str] = "aggregate"
     picks_columns: ClassVar[bool] = True
     by: tuple[str, ...]
-    values: tuple[tuple[str, str], ...]
+    values: tuple[tuple[str, str], ...]  # each column's name and SQL
 
-    def plan(self, given: pa.Schema) -> Aggregation:
-        return plan_aggregation(self.by, self.values, given)
+    @classmethod
+    def from_options(cls, options: config.AggregateOptions, folder: Path) -> Self:
+        for text in options.values.values():
+            parse_value(text)
+        return cls(tuple(options.by), tuple(options.values.items()))
 
     def schema(self, given: pa.Schema) -> pa.Schema:
-        return self.plan(given).schema
+        return self._plan(given).schema
 
-    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
-        return set(self.plan(given).columns)
+    def columns(self, given: pa.Schema) -> list[str]:
+        return list(dict.fromkeys(self._plan(given).columns))
 
-    def apply(self, table: Table) -> Table:
-        plan = self.plan(table.schema)
-        return phases.result(plan, phases.partial(plan, table))
+    def partial(self, table: Table) -> Table:
+        return phases.partial(self._plan(table.schema), table)
+
+    def merge(self, given: pa.Schema, partials: Sequence[Table]) -> Table:
+        return phases.merge(self._plan(given), partials)
+
+    def finish(self, given: pa.Schema, merged: Table) -> Table:
+        return phases.result(self._plan(given), merged)
+
+    def _plan(self, given: pa.Schema) -> Aggregation:
+        return plan_aggregation(self.by, self.values, given)
+
+
+_KINDS: tuple[type[Step], ...] = Filter, Derive, Moments, Calibrate, Map, Kernel, Select, Aggregate
+STEPS = {kind.name: kind for kind in _KINDS}
+
+
+def build_step(configured: config.StepOptions, number: int, folder: Path) -> Step:
+    name, options = next(entry for entry in configured if entry[1] is not None)
+    try:
+        return dataclasses.replace(STEPS[name].from_options(options, folder), number=number)
+    except UsageError as error:
+        raise UsageError(f"steps.{number}.{name}: {error}") from None
+
+
+def moment_names(steps: Sequence[Step]) -> set[str]:
+    """The columns that moments steps add, and that their input must therefore lack."""
+    found = (step for step in steps if isinstance(step, Moments))
+    return {field.name for step in found for field in moment_fields(step.max_degree, step.value)}
 
 
 def _extended(given: pa.Schema, numbers: Sequence[str], added: Sequence[pa.Field]) -> pa.Schema:
@@ -224,68 +290,3 @@ def _extended(given: pa.Schema, numbers: Sequence[str], added: Sequence[pa.Field
             f"its input already has a column {taken[0]!r}; leave it out with a select step"
         )
     return pa.schema([*given, *added])
-
-
-def build_step(step: config.StepOptions, number: int, folder: Path) -> Step:
-    """Checks what needs no schema. `folder` is where a user's file is looked for."""
-    key = f"steps.{number}.{next(name for name, value in step if value is not None)}"
-    if step.calibrate:
-        options = step.calibrate.model_dump()
-        warp, link = (as_spline(options[n], f"{key}.{n}") for n in ("score_warp", "link_deviation"))
-        return Calibrate(step.calibrate.q, step.calibrate.b, warp, link)
-    try:
-        if step.filter is not None:
-            sql.parse(step.filter)
-            return Filter(step.filter)
-        if step.derive:
-            for text in step.derive.values():
-                sql.parse(text)
-            return Derive(tuple(step.derive.items()))
-        if step.aggregate:
-            for text in step.aggregate.values.values():
-                parse_value(text)
-            return Aggregate(tuple(step.aggregate.by), tuple(step.aggregate.values.items()))
-        if step.kernel:
-            return Kernel(_user_kernel(step.kernel, folder))
-        if step.map:
-            return Map(UserFunction(step.map.function, folder))
-    except UsageError as error:
-        raise UsageError(f"{key}: {error}") from None
-    if step.moments:
-        return Moments(step.moments.max_degree, step.moments.value)
-    assert step.select, f"nothing builds {key}"
-    return Select(tuple(step.select))
-
-
-def _user_kernel(options: config.KernelOptions, folder: Path) -> UserKernel:
-    source = sources.load_users(folder / os.path.expanduser(options.source))
-    return UserKernel(
-        spelling.with_constants(source, options.constants),
-        options.name,
-        tuple(options.template),
-        tuple(options.inputs),
-        tuple(options.arguments),
-        tuple(pa.field(name, output_type(text)) for name, text in options.outputs.items()),
-        options.block,
-        options.shared,
-    )
-
-
-def moment_names(steps: Sequence[Step]) -> set[str]:
-    """The columns that moments steps add, and that their input must therefore lack."""
-    found = (step for step in steps if isinstance(step, Moments))
-    return {field.name for step in found for field in moment_fields(step.max_degree, step.value)}
-
-
-def schemas_through(steps: Sequence[Step], schema: pa.Schema) -> list[pa.Schema]:
-    """The input's schema and then each step's, as far as they can be known."""
-    schemas = [schema]
-    for number, step in enumerate(steps):
-        try:
-            found = step.schema(schemas[-1])
-        except UsageError as error:
-            raise UsageError(f"steps.{number}.{step.name}: {error}") from None
-        if found is None:
-            break
-        schemas.append(found)
-    return schemas

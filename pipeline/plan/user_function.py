@@ -21,9 +21,9 @@ import cloudpickle
 
 from tailrace.kernels.columns.arrays import as_table
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.errors import DeviceMemoryError, FunctionError, UsageError
-from tailrace.pipeline.execute.recovery import is_out_of_memory
+from tailrace.kernels.errors import DeviceMemoryError, FunctionError, Stopped, UsageError
 from tailrace.pipeline.job.config import function_name
+from tailrace.pipeline.plan.faults import is_out_of_memory
 from tailrace.pipeline.plan.imports import imported_files
 
 _importing = threading.RLock()
@@ -61,6 +61,8 @@ class UserFunction:
             try:
                 returned = function(table)
             except BaseException as error:  # such as a Rust panic, or sys.exit
+                if _is_from_a_signal(error):
+                    raise
                 if is_out_of_memory(error):
                     raise DeviceMemoryError(f"{self.name} ran out of memory: {error}") from None
                 raise FunctionError(f"{self.name} raised an error:\n{_traceback(error)}") from None
@@ -95,6 +97,8 @@ class UserFunction:
                 return unpickled
             function: object = self._run_file() if self._file else importlib.import_module(home)
         except (Exception, SystemExit) as error:
+            if _is_from_a_signal(error):
+                raise
             if self._pickled:
                 raise UsageError(f"a worker cannot load {self.name}: {error}") from None
             if isinstance(error, ModuleNotFoundError) and f"{home}.".startswith(f"{error.name}."):
@@ -146,6 +150,12 @@ class _Loaded:
 def _loaded(job: str) -> _Loaded:
     """What this process has loaded for a step."""
     return _Loaded()
+
+
+def _is_from_a_signal(error: BaseException) -> bool:
+    """Signals reach only the main thread, which is where the local executor runs its tasks."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_main and isinstance(error, KeyboardInterrupt | Stopped)
 
 
 def _contents(file: Path) -> bytes:

@@ -23,3 +23,14 @@ def cluster_clients():
 @pytest.fixture
 def client(cluster_clients, backend):
     return cluster_clients(backend == "cuda")
+
+
+@pytest.fixture(params=["dask", "local"])
+def executor(request):
+    return request.param
+
+
+@pytest.fixture
+def executor_client(cluster_clients, executor, backend):
+    """The client that goes with `executor`."""
+    return cluster_clients(backend == "cuda") if executor == "dask" else None

@@ -18,6 +18,7 @@ from tailrace.kernels.runtime import backends
 from tailrace.pipeline.cli.example_data import subject_cells
 from tailrace.pipeline.cluster import launch
 from tailrace.pipeline.cluster.launch import local_client
+from tailrace.pipeline.execute import workers
 
 COLUMNS = {"x": np.arange(50_000), "text": [None if k % 7 == 0 else str(k) for k in range(50_000)]}
 
@@ -95,7 +96,7 @@ def test_ucx_and_rmm_options_go_on_to_dask_cuda(write, monkeypatch):
     options = {"protocol": "ucx", "rmm_pool_size": "1GB", "rmm_async": True}
     assert options.keys() <= inspect.signature(dask_cuda.LocalCUDACluster).parameters.keys()
     job = {"input": {"path": write(COLUMNS)}, "cluster": options}
-    for module in (backends, launch):
+    for module in (backends, launch, workers):
         monkeypatch.setattr(module, "find_gpus", lambda: backends.Gpus(1))
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name == "dask_cuda" or None)
     with pytest.raises(tailrace.TailraceError, match=r"cluster\.protocol: .*distributed-ucxx-cu12"):
@@ -106,3 +107,4 @@ def test_ucx_and_rmm_options_go_on_to_dask_cuda(write, monkeypatch):
     with pytest.raises(tailrace.TailraceError, match="did not start: enough"):
         tailrace.run(job)
     assert options.items() <= started.call_args.kwargs.items()
+    assert started.call_args.kwargs["rmm_allocator_external_lib_list"] == ["cupy"]

@@ -36,7 +36,7 @@ MISTAKES = {
     INPUT + "steps: [{calibrate: {score_warp: {knots: [0, a]}}}]": "score_warp.knots.1: .*number",
     INPUT + "steps: [{calibrate: {score_warp: {knot: []}}}]": "did you mean knots",
     INPUT + "steps: [{calibrate: {score_warp: {knots: [0, 1, 2], coefficients: [[1]]}}}]": (
-        "steps.0.calibrate.score_warp's coefficients must .* 2 intervals"
+        "steps.0.calibrate: score_warp's coefficients must .* 2 intervals"
     ),
     "input: {path: cells.vortex, columns: [subjet]}": "did you mean 'subject'",
     "input: {path: absent/*.vortex}": r"input.path: there is no Vortex, .* file at .*absent/\*",

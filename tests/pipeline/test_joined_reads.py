@@ -8,14 +8,14 @@ from support.compare import assert_same
 
 import tailrace
 from tailrace.kernels.columns import offsets
-from tailrace.pipeline import runner
+from tailrace.pipeline.execute import layout
 
 ROWS = 5000
 
 
 @pytest.fixture
 def scan(cluster_clients, kernel_backend, monkeypatch):
-    monkeypatch.setattr(runner, "partition_bytes", lambda *_: 1 << 14)
+    monkeypatch.setattr(layout, "partition_bytes", lambda *_: 1 << 14)
     client = cluster_clients(kernel_backend == "cuda")
     return lambda path, **more: tailrace.scan(path, client=client, backend=kernel_backend, **more)
 
@@ -40,8 +40,8 @@ def test_the_partitions_stay_what_they_were(scan, write):
 def test_steps_see_their_own_rows(rows, scan, tmp_path):
     values = np.arange(12 * rows)
     chunks = (hm.primitive(part, "i8", [hm.bools(part % 3 > 0)]) for part in np.split(values, 12))
-    layout = hm.chunked(*(hm.flat(chunk, rows) for chunk in chunks))
-    held = scan(hm.write_column(tmp_path / "x.vortex", pa.int64(), layout)).persist()
+    stored = hm.chunked(*(hm.flat(chunk, rows) for chunk in chunks))
+    held = scan(hm.write_column(tmp_path / "x.vortex", pa.int64(), stored)).persist()
     assert held.report["tasks"] < len(held.report["partitions"])
     found = held.derive(y="x + 1").to_arrow()["y"].combine_chunks()
     assert found.equals(pa.array(values + 1, mask=values % 3 == 0))

@@ -117,7 +117,7 @@ def test_persisted_partitions_spill_and_come_back(write, kernel_backend):
 def test_persisted_partitions_go_without_a_garbage_collection(cluster_clients):
     client = cluster_clients(False)
     held = tailrace.scan({"n": [1, 2]}, client=client, backend="cpu", partition_rows=1).persist()
-    keys = {future.key for future in held._source.futures()}
+    keys = {future.key for future in held._source.handles()}
     gc.disable()
     try:
         assert held.aggregate(total="sum(n)").to_arrow()["total"].to_pylist() == [3]

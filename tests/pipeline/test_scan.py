@@ -30,8 +30,10 @@ def table():
 
 
 @pytest.fixture
-def scan(client, backend):
-    return functools.partial(tailrace.scan, client=client, backend=backend, partition_rows=700)
+def scan(executor, executor_client, backend):
+    """Every test that uses this is part of the contract of both executors."""
+    chosen = {"client": executor_client, "backend": backend, "executor": executor}
+    return functools.partial(tailrace.scan, **chosen, partition_rows=700)
 
 
 @pytest.fixture
@@ -41,7 +43,7 @@ def files(write, tmp_path):
     return tmp_path / "in"
 
 
-def test_yaml_and_methods_give_the_same(scan, files, client, backend, tmp_path):
+def test_yaml_and_methods_give_the_same(scan, files, executor, executor_client, backend, tmp_path):
     (tmp_path / "mine.py").write_text("def keep(table):\n    return {**table}\n")
     (tmp_path / "job.yaml").write_text(f"""
 input: {{path: in, partition_rows: 170}}
@@ -52,9 +54,9 @@ steps:
   - select: [s, i, twice, x]
   - aggregate: {{by: [s], values: {{total: "sum(twice)", top: "max(i)", x: "sum(x)"}}}}
   - filter: "s <> 'B'"
-cluster: {{backend: {backend}}}
+cluster: {{backend: {backend}, executor: {executor}}}
 """)
-    from_yaml = tailrace.run(tmp_path / "job.yaml", client)
+    from_yaml = tailrace.run(tmp_path / "job.yaml", executor_client)
     dataset = (
         scan(files, filter="i > -500")
         .derive({"i": "i * 2"}, cost="price * rate", twice="cost * 2")
@@ -274,7 +276,9 @@ def test_gathering_uses_ipc_on_this_host_and_dask_elsewhere(files, cluster_clien
 
 @pytest.mark.parametrize("size", [None, 256, 1500])
 def test_batches_come_in_order(scan, files, backend, size):
-    batches = list(scan(files, filter="n < 600 or n >= 1000").iter_batches(size))
+    dataset = scan(files, filter="n < 600 or n >= 1000")
+    batches = list(dataset.iter_batches(size))
+    assert (dataset.report["rows"], dataset.report["input_rows"]) == (2600, ROWS)
     assert {batch.backend for batch in batches} == {backend}
     assert size is None or {len(batch) for batch in batches[:-1]} == {size}
     expected = pa.concat_tables([table()[:600], table()[1000:]])
@@ -297,7 +301,8 @@ def test_prefetch_is_bounded(tmp_path, cluster_clients):
         assert {int(path.name) for path in tmp_path.iterdir()} == set(range(used + 3))
 
 
-def test_dask_arrays(scan, files, client, backend):
+def test_dask_arrays(scan, files, executor_client, backend):
+    client = executor_client or "sync"
     dataset = scan(files).derive(half="n / 2")
     column, matrix = dataset.to_dask_array("n"), dataset.to_dask_array(["n", "half"])
     assert type(matrix._meta).__module__ == ("cupy" if backend == "cuda" else "numpy")

@@ -63,6 +63,11 @@ def parse(text: str) -> exp.Expr:
     return tree
 
 
+def column_names(text: str) -> set[str]:
+    """The names that an expression mentions, as they are spelt there."""
+    return {column.name for column in parse(text).find_all(exp.Column)}
+
+
 def named_type(node: exp.DataType) -> pa.DataType:
     name, sizes = node.this.name, [parameter.name for parameter in node.expressions]
     if name == "DECIMAL" and len(sizes) <= 2 and all(size.isdecimal() for size in sizes):

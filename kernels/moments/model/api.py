@@ -9,10 +9,9 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.column import numeric_column
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.moments.inputs import CELL_COLUMNS, row_inputs
+from tailrace.kernels.moments.inputs import CELL_COLUMNS, device_near, row_inputs
 from tailrace.kernels.moments.model import launch
 from tailrace.kernels.moments.model.splines import Spline, as_spline
-from tailrace.kernels.runtime.backends import device_for
 from tailrace.kernels.runtime.device import Device
 
 CALIBRATION_FIELDS = (
@@ -51,7 +50,7 @@ def cells(
     h is `score_warp` and w is `link_deviation`. The table has row, left, right and c0 to c3.
     """
     splines = as_spline(score_warp, "score_warp"), as_spline(link_deviation, "link_deviation")
-    device = device_for(backend)
+    device = device_near(backend, a, b)
     rows, inputs = row_inputs(device, a=a, b=b)
     if device:
         arrays = launch.cells(device, rows, inputs, *splines)
@@ -68,7 +67,7 @@ def calibrate(
 ) -> Calibration:
     """For each row, the intercept a at which the integral of phi(z) Phi(eta(z)) is Phi(q)."""
     splines = as_spline(score_warp, "score_warp"), as_spline(link_deviation, "link_deviation")
-    device = device_for(backend)
+    device = device_near(backend, q, b)
     intercept, da_dq, da_db, status = _calibrate(device, q, b, *splines)
     return Calibration(intercept, da_dq, da_db, status, device)
 

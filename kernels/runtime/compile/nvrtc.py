@@ -89,6 +89,20 @@ def version() -> str:
     return f"{major}.{minor}"
 
 
+def problem_with(name: str, major: int, minor: int) -> str:
+    """Why this NVRTC cannot compile for a GPU of that compute capability, or nothing."""
+    (supported,) = _checked(nvrtc.nvrtcGetSupportedArchs())
+    own, release = 10 * major + minor, version()
+    if own in supported:
+        return ""
+    if own < min(supported):
+        is_cured = int(release.partition(".")[0]) > 12
+        cure = "install Tailrace's cuda12 extra in place of cuda13" if is_cured else "it is too old"
+    else:
+        cure = "install Tailrace's cuda13 extra, with the newest cuda-toolkit package"
+    return f"NVRTC {release} cannot compile for the {name} (sm_{own}); {cure}"
+
+
 def _fetch(program: Any, get_size: Any, get_bytes: Any) -> bytes:
     (size,) = _checked(get_size(program))
     data = bytes(size)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from tailrace.kernels.errors import DeviceError
 from tailrace.kernels.runtime.compile import nvrtc
-from tailrace.kernels.runtime.cuda import nvcomp, tma
+from tailrace.kernels.runtime.cuda import nvcomp, pools, tma
 from tailrace.kernels.runtime.cuda.driver import Context, Status, checked
 from tailrace.kernels.runtime.cuda.modules import CudaImage
 from tailrace.kernels.runtime.cuda.streams import CudaGraph, CudaStream
@@ -45,6 +45,8 @@ class CudaDevice(Device):
         self.name, self.total_memory = properties["name"].decode(), properties["totalGlobalMem"]
         self.multiprocessors = properties["multiProcessorCount"]
         self.compute_capability = major, minor = properties["major"], properties["minor"]
+        if problem := nvrtc.problem_with(self.name, major, minor):
+            raise DeviceError(problem)
         identity = checked(driver.cuDeviceGetUuid(self.context.device), "cuDeviceGetUuid")
         self.uuid = f"GPU-{uuid.UUID(bytes=bytes(identity.bytes))}"
         super().__init__(ordinal, nvrtc.Nvrtc(f"sm_{major}{minor}"))
@@ -213,9 +215,9 @@ class CudaDevice(Device):
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         if cupy.cuda.runtime.getDevice() == self.ordinal:  # entering it costs as much as the rest
-            return cupy.ndarray(shape, dtype)
+            return pools.empty(self.ordinal, shape, dtype)
         with cupy.cuda.Device(self.ordinal):
-            return cupy.ndarray(shape, dtype)
+            return pools.empty(self.ordinal, shape, dtype)
 
     def _download(self, array: DeviceArray) -> NDArray[Any]:
         try:

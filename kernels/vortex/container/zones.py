@@ -30,7 +30,7 @@ from tailrace.kernels.vortex.container.trees import (
     METADATA_SIZE,
     ROWS,
 )
-from tailrace.kernels.vortex.library import library_errors
+from tailrace.kernels.vortex.library import library_errors, vortex_library
 
 _ALIGNMENT_BITS = 6
 _ALIGNMENT = 1 << _ALIGNMENT_BITS
@@ -117,8 +117,7 @@ def _stats_fields(metadata: bytes, dtype: DType) -> tuple[int, list[pa.Field]]:
 
 
 def _decode(data: bytes, rows: int, schema: pa.Schema, ids: tuple[str, ...]) -> pa.Table | None:
-    import vortex
-
+    vortex = vortex_library()
     # Without a table, the data is read without pruning.
     with contextlib.suppress(Refused), library_errors(Refused):
         tail = _dtype(schema.serialize().to_pybytes()), _layout(rows), _footer(ids, len(data))
@@ -132,8 +131,7 @@ def _decode(data: bytes, rows: int, schema: pa.Schema, ids: tuple[str, ...]) -> 
 @functools.lru_cache(256)
 def _dtype(schema: bytes) -> bytes:
     """As vortex-data writes it, for a table without rows."""
-    import vortex
-
+    vortex = vortex_library()
     sink = io.BytesIO()
     vortex.io.write_to(pa.ipc.read_schema(pa.py_buffer(schema)).empty_table(), sink)
     data = sink.getvalue()

@@ -1,0 +1,98 @@
+"""The jobs as cuDF does them, with an RMM pool and KvikIO on all cores.
+
+It runs as a process of its own, since importing cuDF changes how CuPy allocates:
+`cudf_peer.py REPEATS JOB PATH [OUTPUT]` prints the median milliseconds and the answer as JSON.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from decimal import Decimal
+from pathlib import Path
+
+POOL_BYTES = 24 << 30
+
+
+def command(python, *arguments):
+    return [python, __file__, *map(str, arguments)]
+
+
+def is_installed(python):
+    probe = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('cudf'))"
+    return subprocess.run([python, "-c", probe]).returncode == 0
+
+
+def timed(python, *arguments):
+    return json.loads(subprocess.check_output(command(python, *arguments)))
+
+
+def q6(cudf, path):
+    import numpy as np
+
+    rows = cudf.read_parquet(
+        path, columns=["l_shipdate", "l_discount", "l_quantity", "l_extendedprice"]
+    )
+    day, discount = rows["l_shipdate"], rows["l_discount"]
+    rows = rows[["l_extendedprice", "l_discount"]][
+        (day >= np.datetime64("1994-01-01"))
+        & (day < np.datetime64("1995-01-01"))
+        & (discount >= Decimal("0.05"))
+        & (discount <= Decimal("0.07"))
+        & (rows["l_quantity"] < Decimal("24.00"))
+    ]
+    return (rows["l_extendedprice"] * rows["l_discount"]).sum()
+
+
+def q1(cudf, path):
+    import numpy as np
+
+    keys, numbers = (
+        ["l_returnflag", "l_linestatus"],
+        ["l_quantity", "l_extendedprice", "l_discount"],
+    )
+    rows = cudf.read_parquet(path, columns=[*keys, *numbers, "l_tax", "l_shipdate"])
+    rows = rows[rows["l_shipdate"] <= np.datetime64("1998-09-02")]
+    discounted = rows["l_extendedprice"] * (Decimal("1.00") - rows["l_discount"])
+    rows["discounted"] = discounted.astype(cudf.Decimal128Dtype(20, 4))  # or the next has 39 digits
+    rows["charge"] = rows["discounted"] * (Decimal("1.00") + rows["l_tax"])
+    sums = dict.fromkeys([*numbers, "discounted", "charge"], "sum") | {"l_tax": "count"}
+    return rows.groupby(keys, sort=True).agg(sums).to_arrow()["charge"][0].as_py()
+
+
+def read(cudf, path):
+    return len(cudf.read_parquet(path))
+
+
+def rewrite(cudf, path, output):
+    rows = cudf.read_parquet(path)
+    rows.to_parquet(output, index=False)
+    return len(rows)
+
+
+def total(cudf, folder):
+    paths = sorted(map(str, Path(folder).iterdir()))
+    return cudf.read_parquet(paths, columns=["l_quantity"])["l_quantity"].sum()
+
+
+def main(repeats, job, *paths):
+    os.environ.setdefault("KVIKIO_NTHREADS", str(len(os.sched_getaffinity(0))))
+    import cudf
+    import cupy
+    import rmm
+
+    room = rmm.mr.available_device_memory()[0] // 2 // 256 * 256
+    rmm.reinitialize(pool_allocator=True, initial_pool_size=min(POOL_BYTES, room))
+    times = []
+    for _ in range(1 + int(repeats)):
+        start = time.perf_counter()
+        answer = globals()[job](cudf, *paths)
+        cupy.cuda.runtime.deviceSynchronize()
+        times.append(1000 * (time.perf_counter() - start))
+    print(json.dumps([statistics.median(times[1:] or times), str(answer)]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

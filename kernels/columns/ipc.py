@@ -1,0 +1,13 @@
+"""Arrow IPC streams, as tables are spilled, moved and saved."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+
+# Without this, Arrow refuses an array of over 2^31 values, such as 3 million embeddings of 768.
+_OPTIONS = pa.ipc.IpcWriteOptions(allow_64bit=True)
+
+
+def write_stream(table: pa.Table, sink: pa.NativeFile) -> None:
+    with pa.ipc.new_stream(sink, table.schema, options=_OPTIONS) as writer:
+        writer.write_table(table)

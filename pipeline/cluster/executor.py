@@ -1,0 +1,189 @@
+"""The executor that runs tasks on a Dask cluster. A handle is a Dask future.
+
+Dask places most tasks. But it takes a large group with few inputs for the start of a graph, and
+spreads it without regard to where those inputs are; and idle workers steal the tasks of busy ones.
+So a task on a table that a worker holds is pinned to that worker, for as long as it runs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+import uuid
+import weakref
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, InvalidStateError
+from dataclasses import dataclass
+from typing import Any, cast
+
+import pyarrow as pa
+from dask.base import annotate, get_annotations
+from distributed import KilledWorker, span
+
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.errors import ClusterError
+from tailrace.pipeline.cluster import summaries
+from tailrace.pipeline.cluster.connection import Connection
+from tailrace.pipeline.cluster.gather import gather
+from tailrace.pipeline.cluster.transport import Kept
+from tailrace.pipeline.cluster.watch import as_ours, require_held
+from tailrace.pipeline.cluster.worker import WorkerRestarting, run_task
+from tailrace.pipeline.execute.executor import (
+    Call,
+    Ending,
+    Executor,
+    Interrupted,
+    Restarted,
+    Submitted,
+)
+from tailrace.pipeline.inputs.source import Handle
+
+_PUT_ATTEMPTS = 3
+
+
+@dataclass(eq=False, kw_only=True)
+class _Attempt(Submitted):
+    future: Any  # Dask's: of the summary or, if that comes to a slot, of the table
+    slot: summaries.Slot | None
+    ended: Future[Any]  # its result is the summary, None for a kept table, or the error
+    pinned_to: str | None
+
+
+class DaskExecutor(Executor):
+    """`name` is the run's span on the dashboard."""
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        self.workers = connection.workers
+        self._client, self._shares = connection.client, connection.shares
+        self._watch = connection.watch()
+        self._futures: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._holders: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
+        self._loads: Counter[str | None] = Counter()  # of pinned tasks in flight
+        # Dask takes a key that it still holds for a result that it already has.
+        self._token, self._serials = uuid.uuid4().hex[:8], itertools.count()
+        with span("tailrace", re.sub(r"[^\w.-]", "_", name)):
+            self._annotations = get_annotations()
+
+    @property
+    def worker_count(self) -> int:
+        return len(self._watch.present) or len(self.workers)
+
+    def holders(self, handles: Sequence[Handle]) -> list[str | None]:
+        serving = self._watch.serving
+        if len(serving) < 2:
+            return [None] * len(handles)
+        if unknown := [future for future in handles if self._holders.get(future) not in serving]:
+            places = self._watch.holders(unknown)
+            for future in unknown:
+                found = (address for address in places.get(future.key, ()) if address in serving)
+                self._holders[future] = next(found, None)
+        return [self._holders[future] for future in handles]
+
+    def submit(self, call: Call) -> Submitted:
+        client, watch, pinned_to = self._client, self._watch, None
+        if client.status != "running":
+            watch.check()
+        if call.near is not None:
+            require_held([call.near])
+            (pinned_to,) = self.holders([call.near])
+        key = f"{call.label}-{self._token}", next(self._serials)
+        slot = summaries.expect(client, key) if call.spec.sink.keeps else None
+        with annotate(**self._annotations):
+            future = client.submit(
+                run_task,
+                self._shares,
+                call.function,
+                call.spec,
+                *call.arguments,
+                key=key,
+                priority=int(call.is_urgent),
+                workers=pinned_to and [pinned_to],
+            )
+        self._futures.add(future)
+        self._loads[pinned_to] += 1
+        ended = watch.ending(future, unpins=bool(pinned_to)) if slot else watch.fetch(future)
+        if slot and call.is_light and len(watch.present) == 1:
+            # Its summary comes before Dask has stored the table, and nobody will ask where it is.
+            ended = _first_of(ended, slot.filled)
+        return _Attempt(call, future=future, slot=slot, ended=ended, pinned_to=pinned_to)
+
+    def first(self, running: Collection[Submitted]) -> tuple[Submitted, Ending]:
+        attempts = {each.ended: each for each in cast(Collection[_Attempt], running)}
+        while not (ended := self._watch.wait(attempts)):
+            for attempt in attempts.values():
+                if attempt.pinned_to and attempt.pinned_to not in self._watch.serving:
+                    return attempt, self._withdraw(attempt)
+        attempt = attempts[ended]
+        self._loads[attempt.pinned_to] -= 1
+        return attempt, self._ending(attempt, ended.result())
+
+    def put(self, table: Table) -> Handle:
+        for _ in range(_PUT_ATTEMPTS):
+            serving = self._watch.serving
+            idlest = min(serving, key=self._loads.__getitem__) if len(serving) > 1 else None
+            try:
+                # Straight to a worker: in a task's arguments it would pass through the scheduler.
+                (future,) = self._client.scatter(
+                    [Kept(table)], idlest and [idlest], hash=False, direct=True
+                )
+            except (OSError, ValueError):  # its worker died meanwhile
+                self._watch.wait_for_workers()
+            else:
+                self._holders[future] = idlest
+                return future
+        raise ClusterError("no worker could be sent a batch of the table")
+
+    def fetch(self, handles: Sequence[Handle], schema: pa.Schema) -> Table:
+        require_held(handles)
+        return gather(self._watch, self.workers[0].backend, handles, schema)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        self._watch.check_if_due()
+        self._futures = futures = weakref.WeakSet[Any]()
+        try:
+            yield
+        except BaseException:
+            # Whoever keeps the error keeps its frames, and so would keep the workers' memory.
+            for future in list(futures):
+                future.release()
+            raise
+
+    def _withdraw(self, attempt: _Attempt) -> Interrupted:
+        """Dask would keep the task waiting for that one worker, which may never come back."""
+        attempt.future.release()
+        self._loads[attempt.pinned_to] -= 1
+        if attempt.pinned_to in self._watch.present:
+            return Interrupted("its worker is paused for lack of memory", deaths=0)
+        return Interrupted("a worker died", deaths=1)
+
+    def _ending(self, attempt: _Attempt, found: Any) -> Ending:
+        if not isinstance(found, BaseException):
+            if not attempt.slot:
+                return cast(Ending, found)
+            attempt.table = attempt.future
+            return attempt.slot.summary()
+        if isinstance(found, WorkerRestarting):
+            self._watch.wait_for_workers(without=[found.address])
+            return Restarted(str(found))
+        if not isinstance(found, CancelledError | KilledWorker):
+            return as_ours(found)
+        self._watch.check()  # losing the scheduler cancels futures too
+        if isinstance(found, KilledWorker):
+            is_own = found.task == attempt.future.key
+            return Interrupted("a worker died", found.allowed_failures + 1, is_own)
+        return Interrupted("a worker died", deaths=1, may_have_run=False)
+
+
+def _first_of(*futures: Future[Any]) -> Future[Any]:
+    first: Future[Any] = Future()
+
+    def settle(done: Future[Any]) -> None:
+        with contextlib.suppress(InvalidStateError):
+            first.set_result(CancelledError() if done.cancelled() else done.result())
+
+    for future in futures:
+        future.add_done_callback(settle)
+    return first

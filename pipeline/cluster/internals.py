@@ -1,0 +1,162 @@
+"""Everything that Tailrace takes from Dask beyond its documented interface, with the reason.
+
+No other module touches these. They are tested with the releases of `distributed` that
+pyproject.toml allows; run the tests on a newer one before raising its upper bound.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+from collections.abc import Callable, Coroutine, Hashable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import distributed.utils
+from distributed import Client, Status, performance_report
+from distributed.metrics import context_meter
+from tornado import web
+
+from tailrace.pipeline.job.lean_imports import show_all_libraries
+
+# The client
+
+
+def on_event_loop(client: Client, work: Coroutine[Any, Any, Any]) -> Future[Any]:
+    """`Client.sync` blocks, and `wait` cannot wake for an event or look at a future's error."""
+    loop: Any = client.loop
+    return asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
+
+
+def ask_for_workers(client: Client, timeout: float) -> dict[str, Any]:
+    """`Client.scheduler_info` has no timeout, and answers from a cache if the scheduler is gone."""
+    if client.status != "running" or client.scheduler is None:
+        raise OSError("it has stopped, or the client was closed")
+    found = client.sync(client.scheduler.identity, n_workers=-1, callback_timeout=timeout)
+    return dict(found["workers"])
+
+
+def ask_for_holders(client: Client, keys: list[Any], timeout: float) -> dict[Any, list[str]]:
+    """`Client.who_has` has no timeout either."""
+    if client.scheduler is None:
+        raise OSError("it has stopped, or the client was closed")
+    return dict(client.sync(client.scheduler.who_has, keys=keys, callback_timeout=timeout))
+
+
+def listed_workers(client: Client) -> dict[str, Any]:
+    """A cluster object in this process follows the workers, which saves a run a round trip."""
+    return dict(getattr(client.cluster, "scheduler_info", {}).get("workers") or {})
+
+
+def scheduler_stream(client: Client) -> Any:
+    """A client that reconnects gets a new stream, and nothing else tells that it has."""
+    return client.scheduler_comm
+
+
+async def lift_restriction(client: Client, key: Hashable) -> None:
+    """Lets any worker make that result again. A restriction would outlive its worker."""
+    scheduler: Any = client.scheduler
+    with contextlib.suppress(KeyError):  # the result was dropped meanwhile
+        await scheduler.set_restrictions(worker={key: None})
+
+
+def write_performance_report(recording: performance_report, client: Client, path: str) -> None:
+    """Its own `__exit__` embeds the caller's source, and takes its file name only at the start."""
+    recording.filename = path
+    client.sync(recording.__aexit__, None, None, None, code="")
+
+
+# A cluster that we started
+
+
+def load_dashboard_on_first_visit(scheduler: Any) -> None:
+    """For one started with `dashboard=False`, which still listens.
+
+    Importing Bokeh takes half a second, and nobody opens the dashboard of most runs.
+    """
+    applications = scheduler.http_application.applications
+
+    class Loader(web.Application):
+        def find_handler(self, request: Any, **options: Any) -> Any:
+            show_all_libraries()
+            from distributed.dashboard.scheduler import connect
+
+            applications.remove(self)
+            connect(scheduler.http_application, scheduler.http_server, scheduler)
+            return scheduler.http_application.find_handler(request, **options)
+
+    applications.append(Loader())
+
+
+def keep_fork_server_imports() -> None:
+    """Otherwise Dask imports pandas and more, to choose them for a server that already runs."""
+    distributed.utils._forkserver_preload_set = True
+
+
+def around_restarts(nanny: Any, context: Callable[[], AbstractContextManager[None]]) -> None:
+    """A nanny has no hook for the moment at which it starts a new process."""
+    instantiate = nanny.instantiate
+
+    async def surrounded(*arguments: Any, **options: Any) -> Any:
+        with context():
+            return await instantiate(*arguments, **options)
+
+    nanny.instantiate = surrounded
+
+
+def kill_workers(cluster: Any, nannies: list[Any]) -> None:
+    """Ends a cluster without asking its workers, which Dask has no call for.
+
+    Closing one takes half a second, and never ends if a worker was killed while it started.
+    """
+    cluster.status = Status.closed
+    for nanny in nannies:
+        nanny.status = Status.closed  # so that it starts no other
+        folder = nanny.worker_dir
+        if pid := nanny.pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+            Path(f"{folder}.dirlock").unlink(missing_ok=True)
+
+
+def has_open_nannies(cluster: Any) -> bool:
+    """The scheduler cannot tell a worker that is restarting from one that has gone for good."""
+    ended = Status.closing, Status.closed, Status.failed
+    return any(nanny.status not in ended for nanny in list(cluster.workers.values()))
+
+
+# A worker
+
+
+def has_nanny(worker: Any) -> bool:
+    """Only a nanny starts a worker again, and the worker knows of it by this address."""
+    return bool(worker.nanny)
+
+
+def has_more_to_send(worker: Any, key: Hashable) -> bool:
+    """Whether that task's ending has yet to leave. Dask has no way to flush it before an exit."""
+    is_running = getattr(worker.state.tasks.get(key), "state", None) == "executing"
+    return bool(is_running or worker.batched_stream.buffer)
+
+
+def spill_limit(worker: Any) -> int | None:
+    """dask-cuda keeps its `device_memory_limit` only as the size of this buffer."""
+    limit: int | None = getattr(getattr(worker.data, "device_buffer", None), "n", None)
+    return limit
+
+
+def held_table(worker: Any, key: Hashable) -> Any:
+    """A result, or None. A task could be given it too, but would queue behind running ones."""
+    return worker.data.get(key)
+
+
+def record_metric(label: str, value: float, unit: str) -> None:
+    """Adds to the dashboard's fine performance metrics, which Dask calls experimental."""
+    context_meter.digest_metric(label, value, unit)

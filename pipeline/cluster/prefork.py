@@ -1,0 +1,40 @@
+"""A process that imports what workers need while the command does its own imports and planning.
+
+Workers are then forks of it, which start at once. It is Python's fork server, which never touches
+CUDA, so each fork can still choose its GPU. This module imports little, since it runs first.
+"""
+
+from __future__ import annotations
+
+import multiprocessing.forkserver
+import os
+
+from tailrace.pipeline.cluster import spawning
+
+# Dask's defaults. They have to be set before the imports, and so before Dask can be asked.
+_ENVIRONMENT = {
+    "MALLOC_TRIM_THRESHOLD_": "65536",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+# The first keeps the working folder from hiding a library. The second keeps RAPIDS from CUDA.
+_OWN_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "RAPIDS_NO_INITIALIZE": "True"}
+
+_is_started = False
+
+
+def start(may_use_gpus: bool) -> None:
+    """Call it from the main thread. It returns without waiting for the imports."""
+    global _is_started
+    variables = _ENVIRONMENT | _OWN_ENVIRONMENT | {"TAILRACE_PREFORK_GPUS": "1" * may_use_gpus}
+    multiprocessing.forkserver.set_forkserver_preload(["tailrace.pipeline.cluster.fork_server"])
+    with spawning.variables_kept([*variables]), spawning.interrupts_blocked():
+        os.environ.update({name: os.environ.get(name, value) for name, value in variables.items()})
+        multiprocessing.forkserver.ensure_running()
+    _is_started = True
+
+
+def serves(environment: dict[str, str], start_method: str) -> bool:
+    """Whether its forks are the workers that Dask's configuration asks for."""
+    return _is_started and start_method == "spawn" and environment == _ENVIRONMENT

@@ -1,0 +1,95 @@
+"""What surrounds a task on a Dask worker: its threads, its metrics, and a restart after a fault."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NoReturn
+
+import pyarrow as pa
+from distributed import get_worker
+
+from tailrace.kernels.errors import DeviceLostError
+from tailrace.kernels.runtime.backends import device_for
+from tailrace.kernels.runtime.cores import Allowance, limit_cores, own_allowance
+from tailrace.pipeline.cluster import internals, summaries
+from tailrace.pipeline.cluster.transport import Kept
+from tailrace.pipeline.execute.recovery import require_sound
+from tailrace.pipeline.execute.tasks import Summary, TaskResult, TaskSpec
+from tailrace.pipeline.job.usage import Usage
+
+_SENDING_SECONDS = 0.3
+_PATIENCE_SECONDS = 20
+_RESTART = "the worker has no nanny, so restart it yourself"
+
+
+class WorkerRestarting(DeviceLostError):
+    """The worker at `address` is about to end, so that its nanny starts one with a new context."""
+
+    address = ""
+
+
+def run_task(
+    shares: Mapping[Allowance, int],
+    function: Callable[..., TaskResult],
+    spec: TaskSpec,
+    *arguments: Any,
+) -> Summary | Kept:
+    """The function that Dask runs. If the task keeps a table, its summary goes as an event."""
+    worker = get_worker()
+    # A worker that has joined since the shares were worked out takes the smallest.
+    _size_threads(shares.get(own_allowance()) or min(shares.values()))
+    try:
+        require_sound(device_for(spec.work.backend))
+    except DeviceLostError as error:
+        if internals.has_nanny(worker):
+            _exit_once_heard(worker, None)
+        raise DeviceLostError(f"{error}; {_RESTART}") from None
+    try:
+        summary, table = function(spec, *arguments)
+    except DeviceLostError as error:
+        raise _after_fault(worker, str(error)) from None
+    _record_metrics(summary.usage)
+    if table is None:
+        return summary
+    summaries.send(summary)
+    return Kept(table)
+
+
+def _size_threads(cores: int) -> None:
+    limit_cores(cores)
+    if pa.cpu_count() != cores:  # the nanny's OMP_NUM_THREADS has left it at 1
+        pa.set_cpu_count(cores)
+
+
+def _record_metrics(usage: Usage) -> None:
+    for stage, seconds in usage.stages.items():
+        if stage != "other":  # Dask has names of its own for the rest
+            internals.record_metric(stage, seconds, "seconds")
+    for (stage, name), spent in usage.kernels.items():
+        internals.record_metric(f"{stage}: {name}", spent.seconds, "kernel seconds")
+        internals.record_metric(f"{stage}: {name}", spent.length, "kernel length")
+
+
+def _after_fault(worker: Any, message: str) -> DeviceLostError:
+    """Only a new process gets a new context. The nanny starts one when this one ends."""
+    if not internals.has_nanny(worker):
+        return DeviceLostError(f"{message}\n{_RESTART}")
+    # CuPy complains about every object that it can no longer destroy.
+    sys.unraisablehook, sys.excepthook = (lambda _: None), (lambda *_: None)
+    threading.Thread(target=_exit_once_heard, args=(worker, worker.get_current_task())).start()
+    lost = WorkerRestarting(message)
+    lost.address = worker.address
+    return lost
+
+
+def _exit_once_heard(worker: Any, key: Hashable) -> NoReturn:
+    """Ends the process once the scheduler has that task's error, and all else the worker sent."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline and internals.has_more_to_send(worker, key):
+        time.sleep(_SENDING_SECONDS / 10)
+    time.sleep(_SENDING_SECONDS)
+    os._exit(1)

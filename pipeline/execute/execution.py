@@ -1,0 +1,122 @@
+"""One run of a plan, from its first task to its report. Every action goes through here."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Generator, Sequence
+
+import pyarrow as pa
+
+from tailrace.kernels.errors import ClusterError, TailraceError
+from tailrace.pipeline.execute import tasks
+from tailrace.pipeline.execute.executor import Call, Executor
+from tailrace.pipeline.execute.layout import Layout, RunOptions, lay_out
+from tailrace.pipeline.execute.schedule import Finished, Schedule
+from tailrace.pipeline.inputs.source import Handle
+from tailrace.pipeline.job.progress import Progress
+from tailrace.pipeline.job.usage import Usage
+from tailrace.pipeline.outputs.sinks import Outcome, Sink
+from tailrace.pipeline.plan.agreement import result_schema
+from tailrace.pipeline.plan.plan import Plan
+from tailrace.pipeline.plan.stage import Stage
+from tailrace.pipeline.plan.work import Work
+
+
+class Execution:
+    """Its attributes describe the run so far. They are final once `tables` is exhausted."""
+
+    schema: pa.Schema  # of the result
+
+    def __init__(self, plan: Plan, executor: Executor, sink: Sink, options: RunOptions) -> None:
+        self.executor, self.stage, self.sink = executor, plan.stages[-1], sink
+        self._options = options
+        self.layout = self._lay_out(self.stage, sink, options)
+        self.outcomes: dict[int, Outcome] = {}  # by the number of the result's table
+        self.usage, self.skipped = Usage(), dict[int, str]()
+        self._sides: dict[Stage, Handle] = {}
+        self._rows = 0
+
+    @property
+    def is_reduced(self) -> bool:
+        """The result is one table, and not one for each partition."""
+        return self.stage.chain[0].reduction is not None
+
+    @property
+    def resumed_rows(self) -> int:
+        return sum(self.layout.partitions[number].rows for number in self.sink.earlier.numbers)
+
+    def tables(
+        self, progress: Progress, prefetch: int | None = None
+    ) -> Generator[Finished, None, None]:
+        """Runs the plan, and gives the result's tables as the sink commits them.
+
+        With `prefetch` they come one by one in input order, and only that many are made ahead.
+        """
+        sink, partitions = self.sink, self.layout.partitions
+        cuts, count = [item.cut() for item in partitions], 1 if self.is_reduced else len(partitions)
+        sink.begin(cuts, count, self.executor.workers[0].backend)
+        self.outcomes = dict(sink.earlier.parts)
+        self._agree_on_schema(list(self.outcomes.values()))
+        with self.executor.running():
+            schedule = self._schedule(self.stage, sink, self.layout, self._options, progress)
+            running = schedule.run() if prefetch is None else schedule.run_in_order(prefetch)
+            with contextlib.closing(running):
+                for finished in running:
+                    self._agree_on_schema(list(finished.outcomes.values()))
+                    self.outcomes |= sink.commit(finished.outcomes, not self.is_reduced)
+                    yield finished
+                    del finished
+        self._sides.clear()
+        self.usage.add(schedule.usage)
+        self.skipped, self.outcomes = schedule.skipped, dict(sorted(self.outcomes.items()))
+        if not self.outcomes:
+            first = self.skipped[min(self.skipped)]
+            raise TailraceError(f"every partition failed; the first: {first}")
+        # In input order, so that the result's schema does not depend on which task ended first.
+        self.schema = result_schema([(item.rows, item.schema) for item in self.outcomes.values()])
+
+    def _agree_on_schema(self, outcomes: Sequence[Outcome]) -> None:
+        """Partitions that disagree stop the run now, rather than at its end."""
+        parts = [(self._rows, self.schema)] if self._rows else []
+        parts += [(outcome.rows, outcome.schema) for outcome in outcomes]
+        if parts:
+            self._rows, self.schema = sum(rows for rows, _ in parts), result_schema(parts)
+
+    def _lay_out(self, stage: Stage, sink: Sink, options: RunOptions) -> Layout:
+        return lay_out(stage, sink, options, self.executor.workers, self.executor.spread)
+
+    def _spec(self, stage: Stage, sink: Sink) -> tasks.TaskSpec:
+        workers, options = self.executor.workers, self._options
+        work, limit = Work.of(stage, workers[0].backend), options.memory_limit(workers)
+        return tasks.TaskSpec(work, sink, memory_limit=limit, traces=options.cluster.trace)
+
+    def _schedule(
+        self, stage: Stage, sink: Sink, layout: Layout, options: RunOptions, progress: Progress
+    ) -> Schedule:
+        wanted = {name: side for each in stage.chain for name, side in each.sides.items()}
+        for side in wanted.values():
+            if side not in self._sides:
+                self._sides[side] = self._whole_table(side)
+        sides = {name: self._sides[side] for name, side in wanted.items()}
+        spec = self._spec(stage, sink)
+        return Schedule(self.executor, spec, layout, sides, progress, options.skips)
+
+    def _whole_table(self, side: Stage) -> Handle:
+        """No partition of a side is skipped, since that would change every row of the result."""
+        options, sink = RunOptions(self._options.cluster), Sink()
+        schedule = self._schedule(
+            side, sink, self._lay_out(side, sink, options), options, Progress()
+        )
+        parts = [done.table for done in sorted(schedule.run(), key=lambda done: min(done.outcomes))]
+        self.usage.add(schedule.usage)
+        if len(parts) == 1:
+            return parts[0]
+        spec = self._spec(side, sink)._replace(origins=[None] * len(parts))
+        joining = self.executor.submit(Call(tasks.merge, spec, parts, "join-side"))
+        _, ending = self.executor.first([joining])
+        if isinstance(ending, TailraceError):
+            raise ending
+        if not isinstance(ending, tasks.Summary):
+            raise ClusterError("a worker died while it put a side's table together")
+        self.usage.add(ending.usage)
+        return joining.table

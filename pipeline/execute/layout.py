@@ -1,0 +1,104 @@
+"""Which partitions a stage has, and which of them share a task."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tailrace.pipeline.execute.workers import WorkerInfo
+from tailrace.pipeline.inputs.partitions import Sizing, partition_bytes
+from tailrace.pipeline.inputs.source import Partition
+from tailrace.pipeline.job import config
+from tailrace.pipeline.outputs.sinks import Sink
+from tailrace.pipeline.plan.stage import Stage
+
+MERGED_TOGETHER = 8
+_JOINED_SHARE = 4
+_SHARED_BYTES = 32 << 20
+_SHARED_PARTITIONS = 128
+_LEAST_TASKS_PER_WORKER = 8
+
+
+class RunOptions(NamedTuple):
+    """What a job says about how it is run."""
+
+    cluster: config.Cluster
+    partition_rows: int | None = None
+    skips: bool = False  # a partition that fails is left out
+
+    def memory_limit(self, workers: Sequence[WorkerInfo]) -> int | None:
+        limits = [self.cluster.memory_limit(worker.device_memory) for worker in workers]
+        limits += [worker.spill_limit for worker in workers if worker.backend == "cuda"]
+        return min(filter(None, limits), default=None)
+
+
+class Layout(NamedTuple):
+    partitions: Sequence[Partition]
+    groups: Sequence[Sequence[int]]  # the numbers of those that are left to do, by task
+    are_joined: bool = False  # each group is read as one table
+
+
+def lay_out(
+    stage: Stage, sink: Sink, options: RunOptions, workers: Sequence[WorkerInfo], spread: int
+) -> Layout:
+    """The partitions are cut for `spread` workers, unless an earlier run has cut them."""
+    first, selection, earlier = stage.chain[0], stage.selection, sink.earlier
+    memory, limit = min(w.device_memory or 0 for w in workers), options.memory_limit(workers)
+    gpu_memory = memory if workers[0].backend == "cuda" else None
+    max_bytes = partition_bytes(gpu_memory, limit, first.reduction is not None)
+    sizing = Sizing(
+        selection.rows, spread, max_bytes, stage.added_row_bytes(), options.partition_rows
+    )
+    if earlier.cuts is None:
+        partitions = selection.partitions(sizing)
+    else:
+        partitions = selection.restored(earlier.cuts)
+    if sink.keeps and memory and not (first.all_steps or options.partition_rows):
+        groups = _joined_reads(partitions, len(workers), limit or memory)
+        if len(groups) < len(partitions):
+            return Layout(partitions, groups, are_joined=True)
+    is_unsaved = first.reduction and sink.for_partials.keeps
+    if is_unsaved and len(workers) == 1 and _fit_one_merge(partitions):
+        # Separate tasks would only add round trips, since none could run beside another.
+        return Layout(partitions, [range(len(partitions))])
+    done = earlier.numbers
+    left = {k: partition for k, partition in enumerate(partitions) if k not in done}
+    return Layout(partitions, _shared_tasks(left, sizing))
+
+
+def _fit_one_merge(partitions: Sequence[Partition]) -> bool:
+    first, *others = partitions
+    return len(others) < MERGED_TOGETHER and all(map(first.can_share_task, others))
+
+
+def _joined_reads(partitions: Sequence[Partition], workers: int, memory: int) -> list[list[int]]:
+    """For a job that only keeps what it reads: if all fit easily, neighbours are read as one."""
+    share = sum(partition.nbytes for partition in partitions) // workers + len(partitions)
+    groups: list[list[int]] = []
+    joined = None
+    for number, partition in enumerate(partitions):
+        joined = joined and joined.then(partition)
+        if not (joined and joined.nbytes <= share <= memory // _JOINED_SHARE):
+            groups.append([])
+            joined = partition
+        groups[-1].append(number)
+    return groups
+
+
+def _shared_tasks(partitions: Mapping[int, Partition], sizing: Sizing) -> list[list[int]]:
+    """Small neighbours share a task, if there are plenty for every worker."""
+    most = min(len(partitions) // (sizing.workers * _LEAST_TASKS_PER_WORKER), _SHARED_PARTITIONS)
+    groups: list[list[int]] = []
+    room = -1
+    for number, partition in partitions.items():
+        size = partition.nbytes + partition.rows * sizing.added_row_bytes
+        if (
+            size > room
+            or len(groups[-1]) >= most
+            or not partitions[groups[-1][0]].can_share_task(partition)
+        ):
+            groups.append([])
+            room = min(sizing.max_bytes, _SHARED_BYTES)
+        groups[-1].append(number)
+        room -= size
+    return groups

@@ -1,0 +1,89 @@
+"""Choosing a run's executor. Dask is imported only once it has been chosen."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tailrace.kernels.errors import UsageError
+from tailrace.kernels.runtime.backends import announce_cpu, choose_backend
+from tailrace.pipeline.execute.executor import Executor
+from tailrace.pipeline.execute.local import LocalExecutor
+from tailrace.pipeline.execute.workers import WorkerInfo, default_worker_count
+from tailrace.pipeline.job import config
+from tailrace.pipeline.job.progress import announce
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+@contextlib.contextmanager
+def for_job(
+    settings: config.Cluster,
+    client: Client | None,
+    rows: int,
+    name: str,
+    performance_report: Path | None,
+) -> Iterator[Executor]:
+    """For one run of that many rows. What it starts, it also ends."""
+    require_no_client_if_local(settings, client)
+    if settings.executor == "local":
+        executor = _local(settings, rows)
+        worker = executor.workers[0]
+        announce(f"Backend: {worker.backend} ({worker.reason}), in this process")
+        if unused := settings.dask_keys:
+            announce(f"The local executor does not use cluster.{', cluster.'.join(unused)}")
+        yield executor
+        return
+    from tailrace.pipeline.cluster import connection, performance
+    from tailrace.pipeline.cluster.executor import DaskExecutor
+
+    with (
+        connection.connected(settings, client, rows) as connected,
+        performance.recorded(connected.client, performance_report),
+    ):
+        yield DaskExecutor(connected, name)
+
+
+def for_scan(settings: config.Cluster, client: Client | None) -> tuple[Executor, Client | None]:
+    """With its client. By default that is of the cluster which lasts as long as the process."""
+    executor: Executor
+    if settings.executor == "local":
+        executor, is_announced = _local(settings, sys.maxsize), False
+    else:
+        from tailrace.pipeline.cluster import connection, launch
+        from tailrace.pipeline.cluster.executor import DaskExecutor
+
+        if client is None or launch.is_shared(client):
+            connected, is_announced = connection.shared_connection(settings.backend), True
+        else:
+            connected, is_announced = connection.connect(client, settings.backend), False
+        executor, client = DaskExecutor(connected, "scan"), connected.client
+    worker = executor.workers[0]
+    if settings.backend == "auto" and worker.backend == "cpu" and not is_announced:
+        announce_cpu(worker.reason)
+    return executor, client
+
+
+def expected_workers(settings: config.Cluster, rows: int) -> tuple[Sequence[WorkerInfo], int]:
+    """Those that a run would have, and how many it would cut its input for. Starts no cluster."""
+    if settings.executor == "local":
+        executor = _local(settings, rows)
+        return executor.workers, executor.spread
+    from tailrace.pipeline.cluster import connection
+
+    workers = connection.expected_workers(settings, rows)
+    return workers, len(workers)
+
+
+def require_no_client_if_local(settings: config.Cluster, client: Client | None) -> None:
+    if settings.executor == "local" and client is not None:
+        raise UsageError("the local executor takes no client; leave out one or the other")
+
+
+def _local(settings: config.Cluster, rows: int) -> LocalExecutor:
+    backend, reason = choose_backend(settings.backend)
+    return LocalExecutor(backend, reason, settings.workers or default_worker_count(backend, rows))

@@ -1,0 +1,73 @@
+"""Persisted partitions as an input.
+
+A task that keeps its tables joins them end to end, and leaves that one table on its worker. The
+driver has only the executor's handle of it. The table lives until the last data set or result with
+that handle is dropped.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.kernels.compute.expressions.program import Program
+from tailrace.pipeline.inputs.source import Handle, Selection, selected
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """One partition: a span of the rows of a table on a worker."""
+
+    handle: Handle
+    number: int
+    span: range
+    nbytes: int
+
+    @property
+    def rows(self) -> int:
+        return len(self.span)
+
+    def __str__(self) -> str:
+        return f"persisted partition {self.number}"
+
+    def can_share_task(self, other: Held) -> bool:
+        return other.handle is self.handle
+
+    def then(self, following: object) -> None:
+        return None
+
+    def cut(self) -> None:
+        return None
+
+    def place(self) -> dict[str, Any]:
+        return {"path": None, "start": 0, "stop": self.rows}
+
+    def sent(self, put: object) -> Handle:
+        return self.handle
+
+
+def held_partitions(
+    handle: Handle, numbers: Sequence[int], rows: Sequence[int], nbytes: int
+) -> list[Held]:
+    """Those that a task's table holds, end to end. Each is taken to have `nbytes`."""
+    spans = itertools.starmap(range, itertools.pairwise([0, *itertools.accumulate(rows)]))
+    return [Held(handle, number, span, nbytes) for number, span in zip(numbers, spans, strict=True)]
+
+
+@dataclass(frozen=True)
+class HeldSource:
+    schema: pa.Schema
+    partitions: Sequence[Held]
+
+    def handles(self) -> list[Handle]:
+        """Whole tables that have all the rows, in order."""
+        return list({id(held.handle): held.handle for held in self.partitions}.values())
+
+    def select(self, names: Sequence[str], conditions: Sequence[Program]) -> Selection:
+        schema = selected(self.schema, names, "the table")
+        rows = sum(held.rows for held in self.partitions)
+        return Selection(schema, rows, 0, lambda _: self.partitions)

@@ -1,0 +1,36 @@
+"""Turning whatever a step raises into one of our errors."""
+
+from __future__ import annotations
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+
+from tailrace.kernels.errors import DeviceMemoryError, TailraceError
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # PyTorch's error is no MemoryError, and CUDA's own are told apart only by their text.
+    return (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or any(name in str(error) for name in ("cudaErrorMemoryAllocation", "ERROR_OUT_OF_MEMORY"))
+    )
+
+
+@contextlib.contextmanager
+def explained(before: str = "", after: str = "") -> Iterator[None]:
+    """Every error leaves as one of ours, with this around its first line."""
+    try:
+        yield
+    except Exception as error:
+        kind, text = TailraceError, str(error)
+        if isinstance(error, TailraceError):
+            kind = type(error)
+        elif is_out_of_memory(error):
+            kind, text = DeviceMemoryError, f"out of memory: {text}"
+        else:
+            frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+            text = f"{type(error).__name__}: {text}\n{frames}"
+        first, newline, rest = text.partition("\n")
+        raise kind(f"{before} {first} {after}".strip() + newline + rest) from None

@@ -1,0 +1,125 @@
+"""What every step offers, and what a plan works out from a list of them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import pyarrow as pa
+
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.errors import UsageError
+
+
+@dataclass(frozen=True, eq=False)
+class Step(ABC):
+    """One entry of a job's `steps`. It is checked on the driver, and applied on the workers."""
+
+    name: ClassVar[str]  # its key in a job
+    # It names all its output's columns, so the input files' others may differ.
+    picks_columns: ClassVar[bool] = False
+    # It adds a `status` column, whose values the report counts.
+    has_statuses: ClassVar[bool] = False
+
+    number: int = field(default=0, kw_only=True)  # its place in the job
+
+    @classmethod
+    @abstractmethod
+    def from_options(cls, options: Any, folder: Path) -> Self:
+        """Checks what needs no schema. `folder` is where a user's file is looked for."""
+
+    @abstractmethod
+    def schema(self, given: pa.Schema) -> pa.Schema | None:
+        """The output's schema, or None if only running can tell. A misfit is a UsageError."""
+
+    @abstractmethod
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        """The input columns that it takes to give the `wanted` ones. Other names do no harm."""
+
+    @abstractmethod
+    def apply(self, table: Table) -> Table:
+        """Runs on the table's device or, if that is None, on the CPU."""
+
+    def narrowed(self, given: pa.Schema, wanted: set[str]) -> Self:
+        """The same step, without the work for output columns that are not `wanted`."""
+        return self
+
+    def unchanged(self, names: set[str]) -> set[str]:
+        """Those of its input columns that a later filter can prune the input by."""
+        return set()
+
+    @property
+    def side_names(self) -> tuple[str, ...]:
+        """The whole tables that it needs beside each partition. See `Stage.sides`."""
+        return ()
+
+    def with_sides(self, tables: Mapping[str, Table]) -> Self:
+        """On a worker, before it is applied: the step with those tables at hand."""
+        return self
+
+    @property
+    def digest(self) -> str | None:
+        """A hash of any code that its options only name, so that a resume notices a change."""
+        return None
+
+    @property
+    def key(self) -> str:
+        """How messages and reports name it."""
+        return f"steps.{self.number}.{self.name}"
+
+
+class Reduction(Step):
+    """A step whose result depends on all the rows. It ends a stage.
+
+    Each partition gives a partial table. Those are merged in any order and grouping, and the last
+    is finished. In each method, `given` is the schema of the step's `columns` in its input.
+    """
+
+    @abstractmethod
+    def columns(self, given: pa.Schema) -> list[str]:
+        """The input columns that it reads, each once."""
+
+    @abstractmethod
+    def partial(self, table: Table) -> Table: ...
+
+    @abstractmethod
+    def merge(self, given: pa.Schema, partials: Sequence[Table]) -> Table: ...
+
+    @abstractmethod
+    def finish(self, given: pa.Schema, merged: Table) -> Table: ...
+
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        return set(self.columns(given))
+
+    def apply(self, table: Table) -> Table:
+        """For a table that has all the rows."""
+        given = table.select(self.columns(table.schema)).schema
+        return self.finish(given, self.partial(table))
+
+
+def schemas_through(steps: Sequence[Step], schema: pa.Schema) -> list[pa.Schema]:
+    """The input's schema and then each step's, as far as they can be known."""
+    schemas = [schema]
+    for step in steps:
+        try:
+            found = step.schema(schemas[-1])
+        except UsageError as error:
+            raise UsageError(f"{step.key}: {error}") from None
+        if found is None:
+            break
+        schemas.append(found)
+    return schemas
+
+
+def without_unused_columns(steps: Sequence[Step], schema: pa.Schema) -> tuple[list[Step], set[str]]:
+    """The steps, making and copying only what is used later; and the input columns they read."""
+    schemas, narrowed = schemas_through(steps, schema), list(steps)
+    wanted = set(schemas[-1].names)
+    for place in reversed(range(len(schemas) - 1)):
+        given = schemas[place]
+        narrowed[place] = steps[place].narrowed(given, wanted)
+        wanted = narrowed[place].needs(given, wanted) & set(given.names)
+    return narrowed, wanted
