@@ -10,7 +10,7 @@ import duckdb_peer
 from figures import Figure
 from jobs import CONFIGS
 
-ROUNDS = 7
+ROUNDS = 5
 CONTEXT = "a process that only makes a CuPy context"
 DUCKDB = "import duckdb, sys; print(duckdb.execute(sys.argv[1], sys.argv[2:]).fetchone()[0])"
 

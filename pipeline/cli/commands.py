@@ -15,6 +15,7 @@ import click
 import tailrace
 from tailrace.kernels.errors import Stopped, TailraceError, UsageError
 from tailrace.pipeline.cli import text
+from tailrace.pipeline.job.lean_imports import with_roomy_stack
 from tailrace.pipeline.job.printable import printable
 
 _FIRST_ROWS = 10
@@ -188,7 +189,7 @@ def main() -> None:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _stop)
     try:
-        commands(prog_name="tailrace")
+        with_roomy_stack(lambda: commands(prog_name="tailrace"))
     except TailraceError as error:
         _explain(f"error: {error}", error)
         sys.exit(_EXIT_BAD_USAGE if isinstance(error, UsageError) else _EXIT_FAILED)

@@ -28,6 +28,7 @@ def begin_slow_work(job: Document) -> None:
     # Imports make little garbage, and looking for it often takes a tenth of their time.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     hide_unused_libraries()
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # finding them reads every package
     may_use_gpus = job.get("cluster", "backend") not in ("cpu", "emulate")
     if job.get("cluster", "executor") == "local":
         if may_use_gpus:

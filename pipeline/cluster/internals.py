@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import importlib.util
 import os
 import shutil
 import signal
@@ -72,6 +73,9 @@ def write_performance_report(recording: performance_report, client: Client, path
 
 
 # A cluster that we started
+
+# A nanny sets these in our environment too, beside those that Dask's configuration lists.
+NANNY_VARIABLES = ("PYTHONHASHSEED", "__DASK_PARENT_PID")
 
 
 def load_dashboard_on_first_visit(scheduler: Any) -> None:
@@ -150,6 +154,14 @@ def spill_limit(worker: Any) -> int | None:
     """dask-cuda keeps its `device_memory_limit` only as the size of this buffer."""
     limit: int | None = getattr(getattr(worker.data, "device_buffer", None), "n", None)
     return limit
+
+
+def register_device_test(kind: type, is_on_device: Callable[[Any], bool]) -> None:
+    """dask-cuda asks this which results to spill, and knows only CuPy's and cuDF's by itself."""
+    if importlib.util.find_spec("dask_cuda"):
+        from dask_cuda.is_device_object import is_device_object
+
+        is_device_object.register(kind, is_on_device)
 
 
 def held_table(worker: Any, key: Hashable) -> Any:

@@ -1,4 +1,7 @@
-"""Keeping the start of a worker from touching the user's script and environment."""
+"""Keeping the start of a worker from touching the user's script and environment.
+
+`prefork` needs this module before Dask is imported, so only its functions import Dask.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,6 @@ from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 
 ENVIRONMENT_KEY = "distributed.nanny.pre-spawn-environ"
-_ALSO_SET = ("PYTHONHASHSEED", "__DASK_PARENT_PID")
 
 # Several workers can be starting at once. The first changes things, and the last puts them back.
 _starting = 0
@@ -30,12 +32,14 @@ def worker_environment() -> dict[str, str]:
 
 @contextlib.contextmanager
 def starting_workers() -> Iterator[None]:
+    from tailrace.pipeline.cluster.internals import NANNY_VARIABLES
+
     global _starting
     with _lock:
         if not _starting:
             _restoring.enter_context(_main_script_hidden())
             # A nanny sets these in our process for its child to inherit, and leaves them there.
-            _restoring.enter_context(variables_kept([*worker_environment(), *_ALSO_SET]))
+            _restoring.enter_context(variables_kept([*worker_environment(), *NANNY_VARIABLES]))
         _starting += 1
     try:
         yield

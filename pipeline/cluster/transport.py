@@ -6,7 +6,6 @@ Unregistered, a table would count as a few dozen bytes of host data and never le
 from __future__ import annotations
 
 import copyreg
-import importlib.util
 import pickle
 from typing import Any
 
@@ -19,6 +18,7 @@ from tailrace.kernels.columns.buffers import put_together, take_apart
 from tailrace.kernels.columns.ipc import write_stream
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.runtime.backends import device, device_for
+from tailrace.pipeline.cluster import internals
 
 
 class Kept(Table):
@@ -75,7 +75,4 @@ dask_serialize.register(Table, _serialize)
 dask_deserialize.register(Table, _deserialize)
 cuda_serialize.register(Table, _serialize_on_device)
 cuda_deserialize.register(Table, _deserialize_on_device)
-if importlib.util.find_spec("dask_cuda"):
-    from dask_cuda.is_device_object import is_device_object
-
-    is_device_object.register(Table, _is_on_device)
+internals.register_device_test(Table, _is_on_device)

@@ -45,6 +45,8 @@ def function_name(function: object) -> str:
 
 
 class Section(pydantic.BaseModel):
+    """A mapping in a job. It refuses unknown keys, and values of another type."""
+
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, strict=True)
 
 

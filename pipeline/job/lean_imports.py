@@ -1,14 +1,13 @@
-"""Keeping libraries from importing others that only a user's Python could have a use for.
-
-PyArrow and vortex-data import pandas if they can, and dask-cuda imports cuDF. Tailrace needs
-neither, so a process that runs none of the user's code can do as if they were not installed.
-"""
+"""Making imports quicker in the command's processes, where they take most of a small job's time."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 
-_UNUSED = ("cudf", "pandas")
+# dask-cuda, Numba, PyArrow and vortex-data import these if they can. Tailrace needs none of them.
+_UNUSED = ("coverage", "cudf", "pandas")
+_STACK_SLOTS = 70_000
 
 
 class _Hiding:
@@ -21,6 +20,7 @@ _HIDING = _Hiding()
 
 
 def hide_unused_libraries() -> None:
+    """Makes them look as if they were not installed. It is not for a process with a user's code."""
     sys.meta_path.insert(0, _HIDING)
 
 
@@ -28,3 +28,18 @@ def show_all_libraries() -> None:
     """For the dashboard, whose plots can need pandas."""
     if _HIDING in sys.meta_path:
         sys.meta_path.remove(_HIDING)
+
+
+def with_roomy_stack(work: Callable[[], object]) -> None:
+    """Calls it with half a megabyte of Python's frame stack already in place.
+
+    CPython maps that stack in pieces of 16 KB, and unmaps one as soon as it is empty. Imports nest
+    deeply, and a loop that happens to lie at the end of a piece makes two system calls each time
+    round. One huge frame makes it map a large piece, of which the frame takes about half.
+    """
+
+    def call() -> None:
+        work()
+
+    call.__code__ = call.__code__.replace(co_stacksize=_STACK_SLOTS)
+    call()

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tailrace.pipeline.dataset import scan
     from tailrace.pipeline.runner import run
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["TailraceError", "calibrate", "cells", "device", "moments", "read", "run", "scan"]
 
 _HOMES = {
