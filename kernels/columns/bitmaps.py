@@ -41,7 +41,7 @@ def unpack(device: Device, bits: DeviceArray, length: int) -> DeviceArray:
 
 
 def pack(device: Device, values: DeviceArray, length: int) -> DeviceArray:
-    """From a byte for each value."""
+    """A bitmap, from an array with a byte for each value."""
     out = allocate(device, length)
     _launch(device, "pack", length, values, np.uint64(length), out)
     return out

@@ -19,7 +19,7 @@ def part_of(ranges: Sequence[range], start: int, stop: int) -> list[range]:
 
 
 def merged(ranges: Sequence[range]) -> list[range]:
-    """With those that touch as one."""
+    """The same rows, with ranges that touch joined into one."""
     found: list[range] = []
     for rows in ranges:
         touches = found and found[-1].stop == rows.start

@@ -25,6 +25,8 @@ class Fallback(NamedTuple):
 
 @dataclass(frozen=True)
 class ReadReport:
+    """What it took to read a table."""
+
     launches: int = 0
     fallbacks: list[Fallback] = field(default_factory=list)
     bytes_read: int = 0
@@ -41,6 +43,11 @@ class ReadReport:
 
 
 class Table:
+    """Named columns of one length on one device, or in host memory if `device` is None.
+
+    Its methods give new tables, which share the columns' memory.
+    """
+
     def __init__(
         self,
         device: Device | None,

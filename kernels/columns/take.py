@@ -39,12 +39,12 @@ class Rows(NamedTuple):
         return struct(listed, self.width, validity, self.start, self.step, self.length)
 
 
-class Selection(NamedTuple):
+class SetRows(NamedTuple):
     rows: Rows
     before: Offsets  # the set bits before each 32-bit word of the mask
 
 
-def select(device: Device, mask: DeviceArray, length: int) -> Selection:
+def select(device: Device, mask: DeviceArray, length: int) -> SetRows:
     """The rows whose bit is set. Bits past `length` must be clear. Waits for the device."""
     words = -(-length // 32)
     counts = device.empty(words, np.uint32)
@@ -54,7 +54,7 @@ def select(device: Device, mask: DeviceArray, length: int) -> Selection:
     listed = device.empty(before.total * width)
     arguments = before.buffer, np.uint32(before.width), listed, np.uint32(width)
     launch(device, "list_set_bits", length, mask, np.uint64(length), *arguments)
-    return Selection(Rows(before.total, listed, width), before)
+    return SetRows(Rows(before.total, listed, width), before)
 
 
 def take_rows(table: Table, rows: Rows) -> Table:

@@ -43,7 +43,7 @@ class Counter:
         return count
 
     def wait(self) -> None:
-        """For the totals of all that were started."""
+        """Waits once for the totals of all the counts that were started."""
         started, self._started = self._started, []
         if not started:
             return

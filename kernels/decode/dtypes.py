@@ -45,7 +45,7 @@ class DType:
 
     @functools.cached_property
     def fixed_bits(self) -> int | None:
-        """Of each value, unless that varies."""
+        """The bits that each value takes, or None if that varies."""
         parts = [child.fixed_bits for child in self.children]
         if self.kind in (Kind.BYTES, Kind.LIST) or None in parts:
             return None

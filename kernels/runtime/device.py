@@ -51,6 +51,11 @@ class _ThreadState(threading.local):
 
 
 class Device(Memory):
+    """One GPU, or its emulation: memory, compiled modules, streams and tracing.
+
+    A process has one for each device, from `tailrace.device`. docs/device.md describes its use.
+    """
+
     backend: str
     uuid: str | None = None
     compute_capability: tuple[int, int] | None = None

@@ -61,6 +61,8 @@ class Parameters:
 
 
 class Kernel(ABC):
+    """A function of a module. A launch checks its arguments and its geometry."""
+
     def __init__(
         self,
         device: Device,
@@ -204,6 +206,8 @@ class Kernel(ABC):
 
 
 class PreparedLaunch:
+    """A launch that was checked once, and is cheap to repeat."""
+
     __slots__ = ("_geometry", "_in_use", "_kernel", "_stream", "_values")
 
     def __init__(

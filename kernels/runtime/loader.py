@@ -23,6 +23,8 @@ _RESIDENT_MODULES = 2048
 
 
 class Loader:
+    """A device's modules, so that the same source is compiled and loaded only once."""
+
     def __init__(self, compiler: Compiler, load: Callable[[bytes, bool], Image]) -> None:
         self._compiler, self._load = compiler, load
         self._modules: weakref.WeakValueDictionary[object, Module] = weakref.WeakValueDictionary()

@@ -38,6 +38,8 @@ class Allocation(NamedTuple):
 
 
 class Memory(ABC):
+    """The part of a `Device` that allocates and copies arrays."""
+
     name: str
     total_memory: int
     arrays: ModuleType  # CuPy or NumPy

@@ -44,6 +44,8 @@ def with_symbols(binary: bytes, symbols: Mapping[str, str]) -> bytes:
 
 
 class Image(ABC):
+    """A binary that a backend has loaded."""
+
     def __init__(self, binary: bytes) -> None:
         _, has_instances, listed = binary.rpartition(_TRAILER)
         self.instances: dict[str, str] = json.loads(listed) if has_instances else {}
@@ -58,6 +60,8 @@ class Image(ABC):
 
 
 class Module:
+    """Compiled code on a device, from which kernels and variables are taken by name."""
+
     def __init__(
         self,
         image: Image,
@@ -104,7 +108,7 @@ class Module:
 
     @functools.cached_property
     def has_variables(self) -> bool:
-        """That can change, going by the source."""
+        """Whether its source declares device variables that can change."""
         plain = _DECORATION.sub("", sources.without_comments(self._source))
         return any(
             "volatile" in found or not re.search(r"\bconst(expr)?\b[^*]*$", found)

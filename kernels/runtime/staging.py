@@ -96,6 +96,8 @@ class Transfer:
 
 
 class Staging:
+    """A device's threads and pinned buffers for uploads."""
+
     def __init__(self, device: Device) -> None:
         # Held here, so that not even an interrupt frees what a thread is using.
         self.unfinished: set[Transfer] = set()
@@ -135,7 +137,7 @@ class Staging:
             return self.signals.pop() if self.signals else os.eventfd(0)
 
     def queue_for(self, pieces: int) -> int:
-        """With enough threads behind it."""
+        """The queue's descriptor, once enough threads serve it for that many pieces."""
         # Two cores are left for planning and for Dask.
         wanted = min(pieces, max(usable_cores() - 2, 2), MAX_THREADS)
         with self._lock:

@@ -20,7 +20,7 @@ TOO_LARGE = f"its metadata exceeds {MAX_METADATA_BYTES:,} bytes"
 
 
 def room_for(ends: Ints) -> Bytes:
-    """For pieces of metadata that end there."""
+    """A buffer for pieces of metadata that end at those offsets."""
     nbytes = ends.item(-1) if len(ends) else 0
     require(nbytes <= MAX_METADATA_BYTES, TOO_LARGE)
     return np.empty(nbytes, np.uint8)

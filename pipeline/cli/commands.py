@@ -118,7 +118,7 @@ def _overrides(settings: tuple[str, ...]) -> dict[str, Any]:
         if not equals:
             raise UsageError(f"--set takes KEY=VALUE; got {setting!r}")
         is_text = value.startswith("*") or value in ("|", ",", "\t")  # these mean more in YAML
-        overrides[key] = value if is_text else parse_yaml(value, f"--set {key}")
+        overrides[key] = value if is_text else parse_yaml(value, f"--set {key}")[0]
     return overrides
 
 

@@ -33,6 +33,8 @@ class RunOptions(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """A stage's partitions, and the tasks that they are dealt into."""
+
     partitions: Sequence[Partition]
     groups: Sequence[Sequence[int]]  # the numbers of those that are left to do, by task
     are_joined: bool = False  # each group is read as one table

@@ -53,6 +53,8 @@ class Summary(NamedTuple):
 
 
 class TaskResult(NamedTuple):
+    """What a task's function returns on its worker."""
+
     summary: Summary
     kept: Table | None  # its tables end to end, if its sink leaves them on the worker
 

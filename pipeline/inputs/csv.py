@@ -142,7 +142,7 @@ class CsvInput(HostFile):
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[pa.NativeFile]:
-        """As UTF-8."""
+        """The file's text, decompressed and as UTF-8."""
         with self.location.open() as stream:
             plain = pa.CompressedInputStream(stream, self._codec) if self._codec else stream
             yield pa.transcoding_input_stream(plain, self._options.encoding, "utf-8")

@@ -70,7 +70,7 @@ def searched_folders(patterns: Sequence[str], folder: Path) -> list[Path]:
 
 
 def searched_globs(patterns: Sequence[str], folder: Path) -> list[str]:
-    """As absolute patterns."""
+    """The local globs among the input's paths, as absolute patterns."""
     local = (os.path.expanduser(local_path(p)) for p in patterns if not is_url(local_path(p)))
     pairs = (_literal_start(pattern, folder) for pattern in local)
     return [os.path.join(glob.escape(os.path.realpath(root)), rest) for root, rest in pairs if rest]

@@ -32,6 +32,8 @@ _REVISION_KEYS = ("ETag", "etag", "generation", "Last-Modified", "LastModified",
 
 @dataclass(frozen=True)
 class Location:
+    """A path or a URL. Its `str` leaves out any secrets."""
+
     path: str
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
 
@@ -70,12 +72,16 @@ class Location:
 
 
 class Survey(NamedTuple):
+    """What a file's metadata tells the driver about reading some of its columns."""
+
     ranges: Sequence[range]  # the rows to read
     extent: Extent
     bytes_skipped: int
 
 
 class InputFile(ABC):
+    """What each format offers: a survey on the driver, and rows on a worker."""
+
     location: Location
     schema: pa.Schema
     types_are_inferred = False
@@ -115,7 +121,7 @@ class HostFile(InputFile):
         """What it takes to read those columns from each block."""
 
     def _statistics(self, names: set[str]) -> dict[str, Statistics]:
-        """With a zone for each block that has rows."""
+        """Those columns' statistics, with a zone for each block that has rows."""
         return {}
 
     @property

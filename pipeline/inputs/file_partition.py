@@ -18,6 +18,8 @@ from tailrace.pipeline.inputs.file import InputFile
 
 @dataclass(frozen=True, eq=False)
 class FilePartition:
+    """A partition of a file. It travels with its task, and loads itself on the worker."""
+
     file: InputFile
     constants: dict[str, pa.Array]  # the columns that come from the names of its folders
     number: int  # the file's

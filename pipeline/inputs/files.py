@@ -40,6 +40,8 @@ _NEVER = Program((Instruction("literal", pa.bool_(), detail=0),), (0,))
 
 
 class FileSource:
+    """The files of a job's `input`, opened and brought to one schema."""
+
     def __init__(
         self,
         settings: config.Input,

@@ -60,6 +60,8 @@ def held_partitions(
 
 @dataclass(frozen=True)
 class HeldSource:
+    """The partitions that a run has left on its workers, in order."""
+
     schema: pa.Schema
     partitions: Sequence[Held]
 

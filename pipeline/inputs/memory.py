@@ -19,6 +19,8 @@ from tailrace.pipeline.inputs.source import Handle, Selection, selected
 
 @dataclass(frozen=True, eq=False)
 class Batch:
+    """A partition of a table in this process."""
+
     table: Table
     start: int
     rows: int
@@ -49,6 +51,8 @@ class Batch:
 
 
 class MemorySource:
+    """A table in this process, held in host memory."""
+
     def __init__(self, given: Any, columns: Sequence[str] | None) -> None:
         """`given` is a table, a mapping of arrays, or an [n, 6] array of cells."""
         if not is_table(given):

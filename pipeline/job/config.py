@@ -236,7 +236,7 @@ class Cluster(Section):
         return [key for key, value in self if key not in own and value != getattr(defaults, key)]
 
     def memory_limit(self, device_memory: int | None) -> int | None:
-        """In bytes. A fraction needs a device."""
+        """`device_memory_limit` in bytes. A fraction counts only where there is a device."""
         if self.device_memory_limit is None:
             return None
         size = _size(self.device_memory_limit)

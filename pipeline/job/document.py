@@ -16,6 +16,8 @@ JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
 
 class Document(NamedTuple):
+    """A job's plain data, with what it takes to name the line of a mistake."""
+
     data: Any  # with the overrides in place
     name: str
     folder: Path  # which its paths are relative to

@@ -18,7 +18,7 @@ def announce(message: str) -> None:
 
 
 class Progress:
-    """By itself, it shows only notes."""
+    """Counts a run's rows. This base class shows nothing but notes."""
 
     def __init__(self, total: int = 0, resumed: int = 0) -> None:
         self.total, self.rows = total, resumed

@@ -61,6 +61,8 @@ class KernelTime:
 
 @dataclass
 class Usage:
+    """What a task or a run spent. Unlike a `Tally`, it counts repeated work each time."""
+
     tasks: int = 0
     read_retries: int = 0
     splits: int = 0

@@ -25,7 +25,7 @@ def load_yaml(path: Path) -> tuple[Any, yaml.Node | None]:
         raise UsageError(f"{path}: {error.strerror}") from None
     if len(text) > MAX_BYTES:
         raise UsageError(f"{path} is larger than {MAX_BYTES:,} bytes; is it a job's YAML file?")
-    return parse_yaml(text, str(path)), yaml.compose(text, yaml.SafeLoader)
+    return parse_yaml(text, str(path))
 
 
 def line_of(node: yaml.Node | None, place: Place) -> int | None:
@@ -44,11 +44,13 @@ def line_of(node: yaml.Node | None, place: Place) -> int | None:
     return line
 
 
-def parse_yaml(text: bytes | str, name: str) -> Any:
+def parse_yaml(text: bytes | str, name: str) -> tuple[Any, yaml.Node | None]:
+    """As `load_yaml`, for text that messages call `name`."""
     try:
         _check_depth(text)
-        _check_tree(yaml.compose(text, yaml.SafeLoader))
-        return yaml.safe_load(text)
+        tree = yaml.compose(text, yaml.SafeLoader)
+        _check_tree(tree)
+        return tree and yaml.constructor.SafeConstructor().construct_document(tree), tree
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(f"{name}{line}: {error.problem}") from None

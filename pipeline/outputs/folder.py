@@ -27,6 +27,8 @@ DRAFT = re.compile(rf"\.({PART.pattern}|{re.escape(REPORT_NAME)})\.[0-9a-f]{{32}
 
 @dataclass(frozen=True)
 class OutputFolder:
+    """The place and the format of an output, and the names of the files in it."""
+
     folder: Path
     suffix: str
     escapes_formulas: bool = True

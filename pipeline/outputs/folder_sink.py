@@ -27,6 +27,8 @@ from tailrace.pipeline.plan.work import StageOutput
 
 
 class FolderSink(Sink):
+    """One run's hold on its output folder. It writes a part for each table of the result."""
+
     name = "write"
     keeps = False
 

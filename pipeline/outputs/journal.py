@@ -21,6 +21,8 @@ FORMAT_VERSION = 1
 
 
 class Journal:
+    """The plan of an unfinished output, and a line for each piece of work that is on disk."""
+
     def __init__(self, output: Path) -> None:
         self.folder = output / FOLDER_NAME
         self.lock = self.folder / "lock"

@@ -25,6 +25,8 @@ _MADE_FROM, _HAS_ROWS = b"made from", b"has rows"
 
 @dataclass(frozen=True)
 class SavePartials(Sink):
+    """Writes each partial table as a draft, for `FolderSink.commit_partial`."""
+
     drafts: Drafts
     name = "save"
     keeps = False

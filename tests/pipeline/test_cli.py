@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,3 +88,11 @@ def test_devices(has_gpu, monkeypatch):
     found = json.loads(tailrace("devices", "--json").stdout)
     assert len(found["devices"]) == len(found["peer_access"]) == find_gpus().visible * has_gpu
     assert (found["format_version"], found["problem"] is None) == (1, has_gpu)
+
+
+def test_devices_keeps_the_keys_of_format_1(device):
+    stored = json.loads((Path(__file__).parent / "stored/devices-1.json").read_text())
+    assert stored.keys() <= json.loads(tailrace("devices", "--json").stdout).keys()
+    (then,), now = stored["devices"], device.describe()
+    assert then.keys() <= now.keys()
+    assert then["limits"].keys() <= now["limits"].keys()

@@ -236,11 +236,28 @@ def test_reading_an_unfinished_output_warns(tmp_path, client):
 
 
 @pytest.mark.parametrize("name", ["parts", "sums"])
-def test_state_of_format_1_resumes(tmp_path, client, name):
+def test_state_of_format_1_resumes(tmp_path, client, name, executor):
     """The archives hold stopped jobs as they were stored. Never write them again."""
     with tarfile.open(STORED / "resume-1.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     expected = Job(tmp_path / "fresh", aggregates=name == "sums").expected()
-    result = tailrace.run(tmp_path / name / "job.yaml", client, resume=True)
+    options = {"overrides": {"cluster.executor": executor}, "resume": True}
+    result = tailrace.run(
+        tmp_path / name / "job.yaml", client if executor == "dask" else None, **options
+    )
     assert result.to_arrow().to_pydict() == expected
     assert result.report["resumed"]["partitions"] >= 8
+
+
+def test_an_output_of_format_1_opens_and_its_report_keeps_its_keys(tmp_path):
+    with tarfile.open(STORED / "output-1.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    job, local = tmp_path / "job.yaml", {"cluster.executor": "local"}
+    before = contents(tmp_path / "out")
+    then = tailrace.run(job, overrides=local, resume=True)
+    expected = {"n": [1, 2, 3], "s": ["a", None, "é"], "y": [2, 4, 6]}
+    assert then.to_arrow().to_pydict() == expected
+    assert (then.report["tailrace_version"], contents(tmp_path / "out")) == ("0.3.0", before)
+    now = tailrace.run(job, overrides=local, overwrite=True)
+    assert now.to_arrow().to_pydict() == expected
+    assert then.report.keys() <= now.report.keys()

@@ -29,7 +29,7 @@ class Builder:
         self._known: dict[tuple[Any, ...], int] = {}
 
     def finish(self, results: Sequence[int]) -> Program:
-        """Without what the results do not use."""
+        """The program, without the instructions that the results do not use."""
         used = set(results)
         for term in reversed(range(len(self._instructions))):
             if term in used:

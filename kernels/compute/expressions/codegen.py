@@ -19,7 +19,7 @@ from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.compute.expressions.kinds import Family
 from tailrace.kernels.compute.expressions.operations import OPERATIONS
 from tailrace.kernels.compute.expressions.operations.cuda_text import (
-    Call,
+    CudaCall,
     checked,
     held_as,
     stored_as,
@@ -54,7 +54,7 @@ def source(program: Program, stored: Sequence[pa.DataType]) -> str:
         else:
             types = [program.instructions[argument].type for argument in item.arguments]
             names = [f"v{argument}" for argument in item.arguments]
-            call = Call(item, k + 1, names, types, details_at + 2 * k)
+            call = CudaCall(item, k + 1, names, types, details_at + 2 * k)
             value = OPERATIONS[item.operation].cuda(call)
         lines.append(f"const Value<{held_as(item.type)}> v{k} = {value};")
     for index, (k, kind) in enumerate(zip(program.results, program.types, strict=True)):

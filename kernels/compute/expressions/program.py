@@ -24,6 +24,8 @@ class Scaling(NamedTuple):
 
 
 class Instruction(NamedTuple):
+    """One operation on the results of earlier instructions, which `arguments` numbers."""
+
     operation: str
     type: pa.DataType
     arguments: tuple[int, ...] = ()

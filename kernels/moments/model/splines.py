@@ -18,6 +18,8 @@ _ROUNDING = 1e-14
 
 
 class Spline(NamedTuple):
+    """A piecewise cubic, with a row of `pieces` for each interval and for both tails."""
+
     pieces: NDArray[np.float64]
     bound: float  # on its absolute value
 

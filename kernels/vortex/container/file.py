@@ -39,6 +39,8 @@ class FileColumn(NamedTuple):
 
 
 class VortexFile:
+    """An open file whose tail has been read and checked. Use it in a `with` block."""
+
     def __init__(
         self, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None
     ) -> None:

@@ -59,7 +59,7 @@ class Messages:
         return values
 
     def largest(self, tag: int) -> int:
-        """Of its values, taken as unsigned."""
+        """The largest value of that field, taken as unsigned."""
         return self._largest[tag]
 
     def differs(self, tag: int) -> bool:

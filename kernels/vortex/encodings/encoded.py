@@ -106,7 +106,7 @@ class Encoded:
         return int(values[0])
 
     def has_field(self, messages: Messages, tag: int) -> bool:
-        """It shapes the kernel too."""
+        """Whether the chunks have that field. They must agree, since it shapes the kernel."""
         if not messages.any_has(tag):
             return False
         if not messages.each_has(tag):

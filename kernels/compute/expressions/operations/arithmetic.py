@@ -13,7 +13,7 @@ import pyarrow as pa
 from tailrace.kernels.compute.expressions import kinds, vectors
 from tailrace.kernels.compute.expressions.kinds import Family
 from tailrace.kernels.compute.expressions.operations import cuda_text
-from tailrace.kernels.compute.expressions.operations.cuda_text import Call, strict_cuda
+from tailrace.kernels.compute.expressions.operations.cuda_text import CudaCall, strict_cuda
 from tailrace.kernels.compute.expressions.operations.operation import (
     Operation,
     TypeRule,
@@ -46,14 +46,14 @@ def _remainder_type(types: Sequence[pa.DataType]) -> pa.DataType:
     return kinds.decimal(kinds.whole_digits(a), a.scale) if pa.types.is_decimal(a) else a
 
 
-def _spell(call: Call) -> str:
+def _spell(call: CudaCall) -> str:
     operation, (a, b) = call.instruction.operation, call.xs
     if kinds.family(call.instruction.type) is not Family.FLOAT:
         return spell_counts(call)
     return f"fmod({a}, {b})" if operation == "mod" else f"{a} {_SYMBOLS[operation]} {b}"
 
 
-def spell_counts(call: Call) -> str:
+def spell_counts(call: CudaCall) -> str:
     """In 64 bits if the types' bounds allow, and checked only if they do not rule out overflow."""
     operation, kind, _, scaling, _ = call.instruction
     xs, bounds = call.xs, [kinds.bounds(argument) for argument in call.types]

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from tailrace.kernels.compute.expressions import vectors
 from tailrace.kernels.compute.expressions.operations import cuda_text, ranges
-from tailrace.kernels.compute.expressions.operations.cuda_text import Call, strict_cuda
+from tailrace.kernels.compute.expressions.operations.cuda_text import CudaCall, strict_cuda
 from tailrace.kernels.compute.expressions.operations.operation import (
     Operation,
     RangeRule,
@@ -54,7 +54,7 @@ def _surely(operation: str, a: Vector, b: Vector) -> Flags:
     return result
 
 
-def _spell_in(call: Call) -> str:
+def _spell_in(call: CudaCall) -> str:
     getter = f"[&](u64 at) {{ return {cuda_text.literal(call.types[0], 'at')}; }}"
     return f"is_listed({call.xs[0]}, table, {call.detail_at}, {getter})"
 

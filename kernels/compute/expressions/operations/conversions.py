@@ -11,7 +11,7 @@ import pyarrow as pa
 from tailrace.kernels.compute.expressions import kinds, vectors
 from tailrace.kernels.compute.expressions.operations import cuda_text
 from tailrace.kernels.compute.expressions.operations.arithmetic import spell_counts
-from tailrace.kernels.compute.expressions.operations.cuda_text import Call, strict_cuda
+from tailrace.kernels.compute.expressions.operations.cuda_text import CudaCall, strict_cuda
 from tailrace.kernels.compute.expressions.operations.operation import (
     Operation,
     strict_host,
@@ -43,7 +43,7 @@ def _scaled(x: Any, scaling: Scaling) -> Any:
     return np.where(x < 0, -size, size)
 
 
-def _spell_to_float(call: Call) -> str:
+def _spell_to_float(call: CudaCall) -> str:
     (x,), (given,) = call.xs, call.types
     if pa.types.is_floating(given) or given == pa.bool_():
         return x
@@ -58,7 +58,7 @@ def _to_float(item: Instruction, arguments: Sequence[Vector]) -> tuple[Any, Any]
     return (x.astype(np.float64) / 10.0**scale).astype(f"f{item.type.byte_width}"), False
 
 
-def _spell_from_float(call: Call) -> str:
+def _spell_from_float(call: CudaCall) -> str:
     kind = call.instruction.type
     rounding = "round" if pa.types.is_decimal(kind) else "rint"
     whole = f"{rounding}(double({call.xs[0]}) * {10.0 ** kinds.scale(kind)!r})"

@@ -12,7 +12,7 @@ from tailrace.kernels.compute.expressions.kinds import COUNTED, Family
 from tailrace.kernels.compute.expressions.program import Instruction
 
 
-class Call(NamedTuple):
+class CudaCall(NamedTuple):
     """An instruction, as the code generator shows it to its operation."""
 
     instruction: Instruction
@@ -27,7 +27,7 @@ class Call(NamedTuple):
         return [f"{argument}.x" for argument in self.arguments]
 
 
-def strict_cuda(spell: Callable[[Call], str]) -> Callable[[Call], str]:
+def strict_cuda(spell: Callable[[CudaCall], str]) -> Callable[[CudaCall], str]:
     """For an expression of `call.xs` that runs only if all are valid, and may set `bad`."""
     return lambda call: strictly(call.instruction.type, call.number, spell(call), call.arguments)
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tailrace.kernels.compute.expressions import vectors
 from tailrace.kernels.compute.expressions.operations import cuda_text, ranges
-from tailrace.kernels.compute.expressions.operations.cuda_text import Call, strict_cuda
+from tailrace.kernels.compute.expressions.operations.cuda_text import CudaCall, strict_cuda
 from tailrace.kernels.compute.expressions.operations.operation import (
     Operation,
     strict_host,
@@ -22,7 +22,7 @@ from tailrace.kernels.compute.expressions.program import Instruction
 from tailrace.kernels.compute.expressions.vectors import Vector
 
 
-def _spell_literal(call: Call) -> str:
+def _spell_literal(call: CudaCall) -> str:
     kind = call.instruction.type
     if call.instruction.detail is None:
         return "{}"

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.compute.expressions import kinds, vectors
-from tailrace.kernels.compute.expressions.operations.cuda_text import Call
+from tailrace.kernels.compute.expressions.operations.cuda_text import CudaCall
 from tailrace.kernels.compute.expressions.operations.ranges import Range
 from tailrace.kernels.compute.expressions.program import Instruction
 from tailrace.kernels.compute.expressions.vectors import Vector
@@ -27,7 +27,7 @@ class Operation(NamedTuple):
 
     # Its result's type, from its arguments'. A conversion has none, since it is told its target.
     type_rule: TypeRule | None
-    cuda: Callable[[Call], str]  # a C++ expression that gives a `Value`
+    cuda: Callable[[CudaCall], str]  # a C++ expression that gives a `Value`
     host: HostFunction
     # Without one, statistics tell nothing of its result.
     range_rule: RangeRule | None = None
