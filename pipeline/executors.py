@@ -14,6 +14,7 @@ from tailrace.pipeline.execute.executor import Executor
 from tailrace.pipeline.execute.local import LocalExecutor
 from tailrace.pipeline.execute.workers import WorkerInfo, default_worker_count
 from tailrace.pipeline.job import config
+from tailrace.pipeline.job.lean_imports import show_all_libraries
 from tailrace.pipeline.job.progress import announce
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ def for_job(
             announce(f"The local executor does not use cluster.{', cluster.'.join(unused)}")
         yield executor
         return
+    show_all_libraries()
     from tailrace.pipeline.cluster import connection, performance
     from tailrace.pipeline.cluster.executor import DaskExecutor
 

@@ -106,7 +106,9 @@ def _without_runs_or_views(array: pa.Array) -> pa.Array:
         children = [_without_runs_or_views(array.field(k)) for k in range(kind.num_fields)]
         return pa.StructArray.from_arrays(children, kind.names, mask=nulls)
     if pa.types.is_map(kind):
-        return pa.array(array.to_pylist(), plain_type(kind))
+        offsets = np.asarray(array.offsets) if len(array) else np.zeros(1, np.int32)
+        keys, items = map(_without_runs_or_views, (array.keys, array.items))
+        return pa.MapArray.from_arrays(offsets, keys, items, mask=nulls)
     ends = np.cumsum(np.asarray(pc.list_value_length(array).fill_null(0)), dtype=np.int64)
     return pa.LargeListArray.from_arrays(
         np.r_[0, ends], _without_runs_or_views(array.flatten()), mask=nulls

@@ -11,3 +11,10 @@ _OPTIONS = pa.ipc.IpcWriteOptions(allow_64bit=True)
 def write_stream(table: pa.Table, sink: pa.NativeFile) -> None:
     with pa.ipc.new_stream(sink, table.schema, options=_OPTIONS) as writer:
         writer.write_table(table)
+
+
+def deep_copy(table: pa.Table) -> pa.Table:
+    """The same rows in memory of their own."""
+    sink = pa.BufferOutputStream()
+    write_stream(table, sink)
+    return pa.ipc.open_stream(sink.getvalue()).read_all()

@@ -44,6 +44,6 @@ def begin_slow_work(job: Document) -> None:
 def exit_at_once(status: int) -> NoReturn:
     """Skips taking the interpreter and the CUDA context apart, which the system does faster."""
     atexit._run_exitfuncs()
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in filter(None, (sys.stdout, sys.stderr)):  # one that was closed is None
+        stream.flush()
     os._exit(status)

@@ -32,13 +32,26 @@ def format_rows(table: pa.Table) -> str:
 
 def _format_value(scalar: pa.Scalar) -> str:
     try:
-        # Python's own types end at microseconds.
-        is_finer = getattr(scalar.type, "unit", "") == "ns" and "duration" not in str(scalar.type)
-        value = (scalar.cast("string") if is_finer else scalar).as_py()
+        value = _as_python(scalar)
     except (ArithmeticError, ValueError):  # a time that Python's types cannot hold
         value = getattr(scalar, "value", "?")
     text = "null" if value is None else f"{value:.9g}" if isinstance(value, float) else str(value)
     return text if len(text) <= _MAX_CELL_CHARACTERS else text[: _MAX_CELL_CHARACTERS - 3] + "..."
+
+
+def _as_python(scalar: pa.Scalar) -> Any:
+    """Python's types end at microseconds, so what counts nanoseconds becomes text."""
+    import pyarrow as pa
+
+    if not scalar.is_valid or "[ns" not in str(scalar.type):
+        return scalar.as_py()
+    if isinstance(scalar, pa.StructScalar):
+        return {name: _as_python(field) for name, field in scalar.items()}
+    if isinstance(scalar, pa.ListScalar):
+        return list(map(_as_python, scalar.values))
+    if isinstance(scalar, pa.DurationScalar):
+        return f"{scalar.value} ns"
+    return scalar.cast(pa.string()).as_py()
 
 
 def format_devices(found: Mapping[str, Any]) -> str:

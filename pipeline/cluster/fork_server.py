@@ -20,7 +20,7 @@ _FOR_GPUS = (
 end_with_parent()
 gc.disable()  # imports make little garbage, and looking for it takes a tenth of their time
 hide_unused_libraries()
-for name in (*_FOR_ALL, *(_FOR_GPUS if os.environ.pop("TAILRACE_PREFORK_GPUS") else ())):
+for name in (*_FOR_ALL, *(_FOR_GPUS if os.environ.pop("TAILRACE_PREFORK_GPUS", "") else ())):
     # A worker that needs a broken module imports it again, and can then report the error.
     with contextlib.suppress(Exception):
         importlib.import_module(name)

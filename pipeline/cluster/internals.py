@@ -23,8 +23,6 @@ from distributed import Client, Status, performance_report
 from distributed.metrics import context_meter
 from tornado import web
 
-from tailrace.pipeline.job.lean_imports import show_all_libraries
-
 # The client
 
 
@@ -87,7 +85,6 @@ def load_dashboard_on_first_visit(scheduler: Any) -> None:
 
     class Loader(web.Application):
         def find_handler(self, request: Any, **options: Any) -> Any:
-            show_all_libraries()
             from distributed.dashboard.scheduler import connect
 
             applications.remove(self)

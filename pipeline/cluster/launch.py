@@ -27,7 +27,6 @@ _LOOPBACK = "127.0.0.1"
 _DASHBOARD_PORT = 8787
 _CLOSE_SECONDS = 10
 _UUID_LENGTH = 40
-_START_METHOD = "distributed.worker.multiprocessing-method"
 _SPILL_FRACTION = 0.8  # dask-cuda's default
 # Otherwise a worker that is restarting 15 s after a death is never started again...
 _SETTINGS = {"distributed.deploy.lost-worker-timeout": "1h"}
@@ -71,12 +70,17 @@ def local_client(
         kind = LocalCUDACluster
         # dask-cuda sets this in our environment, which a restarted worker will find restored.
         settings[f"{spawning.ENVIRONMENT_KEY}.RAPIDS_NO_INITIALIZE"] = "True"
-    is_forked = prefork.serves(spawning.worker_environment(), dask.config.get(_START_METHOD))
-    if is_forked:
+    if is_forked := prefork.can_serve():
         internals.keep_fork_server_imports()
-        settings[_START_METHOD] = "forkserver"
+    # Only the first workers are forks, so that replacing one does not depend on the fork server.
+    forking = {prefork.START_METHOD: "forkserver"} if is_forked else {}
     with dask.config.set(settings):
-        with spawning.starting_workers(), spawning.interrupts_blocked(), _start_errors():
+        with (
+            dask.config.set(forking),
+            spawning.starting_workers(),
+            spawning.interrupts_blocked(),
+            _start_errors(),
+        ):
             cluster = kind(
                 n_workers=workers,
                 threads_per_worker=1,

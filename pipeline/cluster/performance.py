@@ -11,7 +11,6 @@ from pathlib import Path
 from distributed import Client, performance_report
 
 from tailrace.pipeline.cluster import internals
-from tailrace.pipeline.job.lean_imports import show_all_libraries
 from tailrace.pipeline.outputs.durable import atomically
 
 # Workers send their metrics with their next heartbeat.
@@ -24,7 +23,6 @@ def recorded(client: Client, path: Path | None) -> Iterator[None]:
     if path is None:
         yield
         return
-    show_all_libraries()
     recording = performance_report(mode="inline")  # it then opens without a network
     with client.as_current():
         recording.__enter__()

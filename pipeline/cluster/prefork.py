@@ -6,6 +6,7 @@ CUDA, so each fork can still choose its GPU. This module imports little, since i
 
 from __future__ import annotations
 
+import contextlib
 import multiprocessing.forkserver
 import os
 
@@ -20,6 +21,7 @@ _ENVIRONMENT = {
 }
 # The first keeps the working folder from hiding a library. The second keeps RAPIDS from CUDA.
 _OWN_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "RAPIDS_NO_INITIALIZE": "True"}
+START_METHOD = "distributed.worker.multiprocessing-method"
 
 _is_started = False
 
@@ -31,10 +33,21 @@ def start(may_use_gpus: bool) -> None:
     multiprocessing.forkserver.set_forkserver_preload(["tailrace.pipeline.cluster.fork_server"])
     with spawning.variables_kept([*variables]), spawning.interrupts_blocked():
         os.environ.update({name: os.environ.get(name, value) for name, value in variables.items()})
-        multiprocessing.forkserver.ensure_running()
-    _is_started = True
+        # If the temporary folder's path is too long for a socket, the workers are spawned instead.
+        with contextlib.suppress(OSError):
+            multiprocessing.forkserver.ensure_running()
+            _is_started = True
 
 
-def serves(environment: dict[str, str], start_method: str) -> bool:
+def can_serve() -> bool:
     """Whether its forks are the workers that Dask's configuration asks for."""
-    return _is_started and start_method == "spawn" and environment == _ENVIRONMENT
+    import dask.config
+
+    # A preload is the user's own code, which may need all libraries and an ordinary end.
+    roles = "scheduler", "nanny", "worker"
+    return (
+        _is_started
+        and dask.config.get(START_METHOD) == "spawn"
+        and spawning.worker_environment() == _ENVIRONMENT
+        and not any(dask.config.get(f"distributed.{role}.preload") for role in roles)
+    )

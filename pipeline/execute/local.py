@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.concat import concat_tables
 from tailrace.kernels.columns.conform import conformed
+from tailrace.kernels.columns.ipc import deep_copy
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import DeviceLostError, TailraceError
 from tailrace.kernels.runtime.backends import device_for
@@ -45,7 +46,10 @@ class LocalExecutor(Executor):
         return submitted, summary
 
     def put(self, table: Table) -> Table:
-        return table
+        if self.workers[0].backend != "cpu":
+            return table  # its task uploads it
+        # It can be the user's own memory, which they may change while a result still uses it.
+        return Table.from_arrow(None, deep_copy(table.to_arrow()))
 
     def fetch(self, handles: Sequence[Table], schema: pa.Schema) -> Table:
         # The caller may write to it, which must not change a persisted partition.

@@ -25,7 +25,7 @@ def hide_unused_libraries() -> None:
 
 
 def show_all_libraries() -> None:
-    """For the dashboard, whose plots can need pandas."""
+    """Call it before Dask is used, whose dashboard and preloads can need them."""
     if _HIDING in sys.meta_path:
         sys.meta_path.remove(_HIDING)
 

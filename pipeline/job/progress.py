@@ -83,7 +83,7 @@ def rates(rows: int, bytes_read: int, seconds: float) -> str:
 def showing(total: int, resumed: int, quiet: bool) -> Iterator[Progress]:
     if quiet:
         yield Progress(total, resumed)
-    elif sys.stderr.isatty():
+    elif sys.stderr and sys.stderr.isatty():
         shown = _Bar(total, resumed)
         with shown.bar:
             yield shown

@@ -52,7 +52,7 @@ class Filter(_KeepsValues):
         return selected(given, self.kept, "its input")
 
     def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
-        return wanted | set(condition_program(self.condition, given).columns)
+        return wanted | set(condition_program(self.condition, given).named)
 
     def narrowed(self, given: pa.Schema, wanted: set[str]) -> Self:
         return dataclasses.replace(self, kept=tuple(n for n in given.names if n in wanted))
@@ -78,7 +78,7 @@ class Derive(Step):
 
     def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
         # A column that is replaced stays wanted, since the new one takes its place.
-        return wanted | set(values_program(self.values, given).columns)
+        return wanted | set(values_program(self.values, given).named)
 
     def narrowed(self, given: pa.Schema, wanted: set[str]) -> Self:
         kept, mentioned = [], set[str]()

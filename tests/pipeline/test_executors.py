@@ -4,18 +4,17 @@ import os
 import signal
 import subprocess
 import sys
-from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.jobs import Job, finished, wait_until
+from support.jobs import Job, finished, wait_until_idle
+from support.lookup import Lookup
 
 import tailrace
 from tailrace.pipeline.job import config
 from tailrace.pipeline.plan.plan import Plan
-from tailrace.pipeline.plan.step import Step
 
 OTHER = {"dask": "local", "local": "dask"}
 # These keys of a report tell how a run went, and not what it made.
@@ -59,8 +58,7 @@ def test_one_resumes_what_the_other_began(tmp_path, run, executor, aggregates, c
     with pytest.raises(tailrace.TailraceError, match=r"rows 1,300 to 1,400 of(?s:.*)a bad value"):
         run(executor, job.path)
     job.order(13, None)
-    busy = cluster_clients(False).run
-    wait_until(lambda: not any(busy(lambda dask_worker: dask_worker.active_keys).values()))
+    wait_until_idle(cluster_clients(False))
     done = job.recorded()
     job.forget_calls()
     report = run(OTHER[executor], job.path, resume=True).report
@@ -89,37 +87,19 @@ def test_a_gathered_table_is_a_copy(executor, cluster_clients, kernel_backend):
     assert held.to_arrow()["n"].to_pylist() == [1, 2]
 
 
-@dataclass(frozen=True, eq=False)
-class Lookup(Step):
-    """Replaces `k` by the value in that row of a side table."""
-
-    name = "lookup"
-    side_names = ("values",)
-    values: object = None
-
-    @classmethod
-    def from_options(cls, options, folder):
-        return cls()
-
-    def schema(self, given):
-        return pa.schema({"k": pa.int64()})
-
-    def needs(self, given, wanted):
-        return {"k"}
-
-    def with_sides(self, tables):
-        return replace(self, values=tables["values"])
-
-    def apply(self, table):
-        found = self.values.to_arrow()["v"].take(table["k"].to_arrow())
-        return type(table).from_arrow(table.device, pa.table({"k": found}))
+def test_what_is_persisted_does_not_change_with_its_source(executor, executor_client, backend):
+    values = np.arange(3.0)
+    rows = tailrace.scan(
+        pa.table({"x": values}), None, None, executor_client, backend=backend, executor=executor
+    )
+    held, fetched = rows.persist(), rows.to_arrow()
+    values[0] = -1
+    assert held.to_arrow()["x"].to_pylist() == fetched["x"].to_pylist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("is_reduced", [False, True])
 @pytest.mark.parametrize("is_later", [False, True])
 def test_steps_get_their_sides(executor, executor_client, backend, is_reduced, is_later):
-    import cloudpickle
-
     chosen = {"client": executor_client, "backend": backend, "executor": executor}
     side = tailrace.scan({"n": np.arange(140_000)}, **chosen).derive(v="n * 10", g="n % 7")
     side = side.aggregate("g", v="min(v)") if is_reduced else side
@@ -129,7 +109,6 @@ def test_steps_get_their_sides(executor, executor_client, backend, is_reduced, i
     sides = {"values": side._prepare().plan}
     prepared.plan = Plan(rows._source, [*rows._steps, Lookup()], sides=sides)
     assert len(prepared.plan.stages) == 2 + is_later
-    cloudpickle.register_pickle_by_value(sys.modules[__name__])
     found = prepared.execute_on(rows._opening(), sys.maxsize).to_arrow()["k"].to_pylist()
     assert found == ([0, 10, 30, 60] if is_later else [60, 0, 30, 30, 10])
 

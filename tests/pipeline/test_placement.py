@@ -126,3 +126,15 @@ def test_a_lost_workers_partitions_are_rebuilt(persist, tmp_path, is_replaced):
         assert total.to_arrow()["total"][0].as_py() == (VALUES + 1).sum()
         assert total.report["retries"]["tasks"] > 0
         assert held.gather().to_arrow()["y"].to_pylist() == (VALUES + 1).tolist()
+
+
+def test_a_paused_worker_does_not_hold_up_its_partitions(persist):
+    def pause(dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = 1e-9
+
+    with local_client(False, 2, "127.0.0.1:0") as client:
+        held = persist(client)
+        ((address,), _) = holders(client, held)
+        client.run(pause, workers=[address])
+        wait_until(lambda: client.cluster.scheduler.workers[address].status.name == "paused")
+        assert held.aggregate(total="sum(x)").to_arrow()["total"][0].as_py() == VALUES.sum()

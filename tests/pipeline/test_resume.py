@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 import vortex
-from support.jobs import Job, finished, wait_until
+from support.jobs import Job, finished, wait_until, wait_until_idle
 
 import tailrace
 from tailrace.pipeline.cli.example_data import subject_cells
@@ -29,7 +29,7 @@ def stopped_job(folder, client, at=9, **options):
     with pytest.raises(tailrace.TailraceError, match="a bad value"):
         tailrace.run(job.path, client)
     job.order(at, None)
-    wait_until(lambda: not any(client.run(lambda dask_worker: dask_worker.active_keys).values()))
+    wait_until_idle(client)
     return job
 
 

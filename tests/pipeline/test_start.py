@@ -7,6 +7,9 @@ import signal
 import urllib.request
 
 import psutil
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
 import pytest
 from support.jobs import SUMS, Job, finished, group_of, started, wait_until
 
@@ -41,7 +44,8 @@ def test_a_query_imports_nothing_slow_that_it_does_not_need(tmp_path, flags, ker
     assert "Warning" not in result.stderr
 
 
-def test_a_forked_worker_is_replaced_and_the_dashboard_opens(tmp_path):
+@pytest.mark.parametrize("victim", ["worker", "fork server"])
+def test_a_forked_worker_is_replaced_and_the_dashboard_opens(tmp_path, victim):
     job = plain_job(tmp_path, 800)
     (tmp_path / "numpy.py").write_text("raise SystemExit('the working folder hid a library')")
     with started("-P", "-m", "tailrace", "run", job.path, cwd=tmp_path) as process:
@@ -51,7 +55,7 @@ def test_a_forked_worker_is_replaced_and_the_dashboard_opens(tmp_path):
         for page in (link, link.removesuffix("status"), link.replace("status", "workers")):
             with opener.open(page) as answer:
                 assert b"Dask" in answer.read()
-        worker.kill()
+        (worker if victim == "worker" else worker.parent()).kill()
         result = finished(process)
     assert (result.returncode, job.written()) == (0, job.expected())
     assert job.report()["retries"]["tasks"] > 0
@@ -90,3 +94,45 @@ def test_a_function_of_the_users_gets_an_ordinary_exit(tmp_path):
     )
     assert job.run("--local").returncode == 0
     assert (tmp_path / "log").read_text() == "called"
+
+
+def test_a_preload_gets_all_libraries_and_its_teardown(tmp_path):
+    job = plain_job(tmp_path, 1)
+    (tmp_path / "mine.py").write_text(
+        f"import pandas\ndef dask_teardown(worker): open({str(tmp_path / 'ended')!r}, 'w').close()"
+    )
+    environment = os.environ | {"DASK_DISTRIBUTED__WORKER__PRELOAD": f"['{tmp_path}/mine.py']"}
+    with started("-m", "tailrace", "run", job.path, env=environment) as process:
+        assert finished(process).returncode == 0
+    assert (tmp_path / "ended").exists()
+
+
+def test_a_long_temporary_folder_and_a_closed_output_do_no_harm(tmp_path):
+    job, folder = plain_job(tmp_path, 1), tmp_path / ("long" * 30)
+    folder.mkdir()
+    options = {"env": os.environ | {"TMPDIR": str(folder)}, "preexec_fn": lambda: os.close(1)}
+    with started("-m", "tailrace", "run", job.path, **options) as process:
+        assert finished(process).returncode == 0
+    assert job.written() == job.expected()
+
+
+def test_nanoseconds_need_no_pandas(tmp_path):
+    times = pa.array([1, 1_000_000_001], pa.timestamp("ns"))
+    views = pa.ListViewArray.from_arrays([1, 0], [1, 1], times)
+    columns = {
+        "at": times,
+        "took": times.cast("int64").cast(pa.duration("ns")),
+        "list": pa.ListArray.from_arrays([0, 1, 2], times),
+        "map": pa.MapArray.from_arrays([0, 1, 2], ["a", "b"], views),
+    }
+    pyarrow.feather.write_feather(pa.table(columns), tmp_path / "in.arrow")
+    (tmp_path / "job.yaml").write_text("{input: {path: in.arrow}, cluster: {backend: cpu}}")
+    arguments = "-m", "tailrace", "run", "job.yaml", "--local"
+    with started(*arguments, cwd=tmp_path) as process:
+        first = finished(process).stdout.splitlines()[1].split("  ")
+    moment = "1970-01-01 00:00:00.000000001"
+    assert [cell.strip() for cell in first if cell][:3] == [moment, "1 ns", f"['{moment}']"]
+    with started(*arguments, "--set", "output.path=out", cwd=tmp_path) as process:
+        assert finished(process).returncode == 0
+    items = pq.read_table(tmp_path / "out")["map"].chunk(0).items.flatten()
+    assert items.cast("int64").to_pylist() == [1_000_000_001, 1]

@@ -59,6 +59,12 @@ def wait_until(condition, seconds=120):
     return found
 
 
+def wait_until_idle(client):
+    """Until the tasks that a failed run has dropped have ended. Some may still be on their way."""
+    client.gather([client.submit(int, workers=[name], pure=False) for name in client.nthreads()])
+    wait_until(lambda: not any(client.run(lambda dask_worker: dask_worker.active_keys).values()))
+
+
 class Job:
     def __init__(self, folder, partitions=12, aggregates=False, backend="cpu"):
         self.folder, self.out, self.path = folder, folder / "out", folder / "job.yaml"

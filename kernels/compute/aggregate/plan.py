@@ -45,7 +45,7 @@ class Aggregation(NamedTuple):
 
     @property
     def columns(self) -> list[str]:
-        return [*(key.name for key in self.keys), *self.arguments.columns]
+        return [*(key.name for key in self.keys), *self.arguments.named]
 
     @property
     def schema(self) -> pa.Schema:

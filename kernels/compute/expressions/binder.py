@@ -125,6 +125,7 @@ class Binder:
             return self._defined[name]
         if self._schema.names.count(name) > 1:
             raise UsageError(f"its input has several columns called {name!r}")
+        self.builder.named.append(name)
         kind = kinds.computed_type(self._schema.field(name).type)
         return self.builder.emit("column", detail=name, to=kind)
 

@@ -25,6 +25,7 @@ class Builder:
 
     def __init__(self) -> None:
         self.origin = ""  # the SQL that is being built
+        self.named: list[str] = []  # the input columns that the SQL has named
         self._instructions: list[Instruction] = []
         self._known: dict[tuple[Any, ...], int] = {}
 
@@ -39,7 +40,9 @@ class Builder:
         places = {term: place for place, term in enumerate(sorted(used))}
         kept = (self._instructions[term] for term in places)
         moved = (item._replace(arguments=tuple(places[a] for a in item.arguments)) for item in kept)
-        return Program(tuple(moved), tuple(places[term] for term in results))
+        return Program(
+            tuple(moved), tuple(places[term] for term in results), tuple(dict.fromkeys(self.named))
+        )
 
     def emit(
         self, operation: str, *terms: int, detail: Any = None, to: pa.DataType | None = None

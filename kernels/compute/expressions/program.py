@@ -38,9 +38,13 @@ class Program(NamedTuple):
 
     instructions: tuple[Instruction, ...]
     results: tuple[int, ...]
+    # The input columns that its SQL names. Folding can leave fewer in `columns`, but the same text
+    # means the same only in a table that has all of these.
+    named: tuple[str, ...] = ()
 
     @property
     def columns(self) -> list[str]:
+        """The input columns whose values it reads."""
         return [item.detail for item in self.instructions if item.operation == "column"]
 
     @property
