@@ -129,12 +129,12 @@ def _run_job(
     resume: bool = False,
     dry_run: bool = False,
 ) -> None:
-    from tailrace.pipeline.cli import startup
+    from tailrace.pipeline.cli.startup import Startup
     from tailrace.pipeline.job.document import read_job
 
     document = read_job(path, overrides)
-    if not dry_run:
-        startup.begin_slow_work(document)
+    startup = Startup(document, dry_run)
+    startup.before_imports()
     from tailrace.pipeline.job.loading import checked_job
 
     job, folder = checked_job(document), document.folder
@@ -144,6 +144,7 @@ def _run_job(
     # A run explains its failures itself; Dask's tracebacks of the same would bury that.
     for name in ("distributed", "distributed.client", "tornado"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    startup.before_planning()
     prepared = runner.prepare(job, folder, overwrite, resume, path.stem)
     if dry_run:
         click.echo(summary.dry_run(prepared))
@@ -164,8 +165,7 @@ def _run_job(
     click.echo("\n".join(map(printable, lines)), err=True)
     if not sink:
         click.echo(text.format_rows(result.to_arrow()))
-    status = _EXIT_SKIPPED if result.report["skipped"] else 0
-    (sys.exit if startup.calls_users_python(document) else startup.exit_at_once)(status)
+    startup.exit(_EXIT_SKIPPED if result.report["skipped"] else 0)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

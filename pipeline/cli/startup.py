@@ -3,47 +3,81 @@
 from __future__ import annotations
 
 import atexit
-import gc
+import contextlib
 import os
 import sys
+import threading
 from typing import NoReturn
 
+from tailrace.kernels.errors import DeviceError
 from tailrace.kernels.runtime.waking import wake_driver, wake_first_gpu
+from tailrace.pipeline.job import lean_imports
 from tailrace.pipeline.job.document import Document
-from tailrace.pipeline.job.lean_imports import hide_unused_libraries
 
-_OBJECTS_PER_COLLECTION = 1_000_000
-
-
-def calls_users_python(job: Document) -> bool:
-    """If so, its processes start and end as Python's usually do, which that code may rely on."""
-    steps = job.get("steps")
-    return isinstance(steps, list) and any(isinstance(s, dict) and "map" in s for s in steps)
+_LIBRARY_SETTINGS = {
+    "OPENBLAS_NUM_THREADS": "1",  # no step uses it, and NumPy starts its threads when imported
+    "PYDANTIC_DISABLE_PLUGINS": "__all__",  # finding them reads every package's metadata
+}
 
 
-def begin_slow_work(job: Document) -> None:
-    """Starts in the background what the job is likely to need. Its check comes later."""
-    if calls_users_python(job):
-        return  # a user's module may choose the GPUs when it is imported
-    # Imports make little garbage, and looking for it often takes a tenth of their time.
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    hide_unused_libraries()
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # finding them reads every package
-    may_use_gpus = job.get("cluster", "backend") not in ("cpu", "emulate")
-    if job.get("cluster", "executor") == "local":
-        if may_use_gpus:
-            wake_first_gpu()
-    elif not job.get("cluster", "scheduler"):
-        from tailrace.pipeline.cluster import prefork
+class Startup:
+    """The short cuts for one job, which has yet to be checked.
 
-        prefork.start(may_use_gpus)
-        if may_use_gpus:
-            wake_driver()
+    A job with a map step gets none. Its code may choose the GPUs when it is imported, need any
+    library, or count on Python's usual end.
+    """
+
+    def __init__(self, job: Document, is_dry: bool) -> None:
+        steps = job.get("steps")
+        has_map = isinstance(steps, list) and any(isinstance(s, dict) and "map" in s for s in steps)
+        self._applies = not (has_map or is_dry)
+        self._is_local = job.get("cluster", "executor") == "local"
+        self._starts_cluster = not (self._is_local or job.get("cluster", "scheduler"))
+        self._may_use_gpus = job.get("cluster", "backend") not in ("cpu", "emulate")
+
+    def before_imports(self) -> None:
+        """Starts in the background what the job is likely to need."""
+        if not self._applies:
+            return
+        lean_imports.collect_garbage_seldom()
+        lean_imports.hide_unused_libraries()
+        for name, value in _LIBRARY_SETTINGS.items():
+            os.environ.setdefault(name, value)
+        if self._starts_cluster:
+            from tailrace.pipeline.cluster import prefork
+
+            prefork.start(self._may_use_gpus)
+        if self._may_use_gpus and (self._is_local or self._starts_cluster):
+            (wake_first_gpu if self._is_local else wake_driver)()
+
+    def before_planning(self) -> None:
+        if not self._applies:
+            return
+        lean_imports.skip_numba_extensions()
+        if self._is_local and self._may_use_gpus:
+            _start_staging()
+
+    def exit(self, status: int) -> NoReturn:
+        """Skips taking the interpreter and the CUDA context apart, which the system does faster."""
+        if not self._applies:
+            sys.exit(status)
+        atexit._run_exitfuncs()
+        for stream in filter(None, (sys.stdout, sys.stderr)):  # one that was closed is None
+            stream.flush()
+        os._exit(status)
 
 
-def exit_at_once(status: int) -> NoReturn:
-    """Skips taking the interpreter and the CUDA context apart, which the system does faster."""
-    atexit._run_exitfuncs()
-    for stream in filter(None, (sys.stdout, sys.stderr)):  # one that was closed is None
-        stream.flush()
-    os._exit(status)
+def _start_staging() -> None:
+    """Pinning the buffers for uploads is slow, and needs no interpreter's lock."""
+    from tailrace.kernels.runtime import native_io
+    from tailrace.kernels.runtime.backends import device
+    from tailrace.kernels.runtime.staging import MAX_THREADS
+
+    def start() -> None:
+        with contextlib.suppress(Exception):  # the first upload tries again, and reports it
+            staging.queue_for(MAX_THREADS)
+
+    with contextlib.suppress(DeviceError):  # the run says so itself, or goes to the CPU
+        staging = device("cuda").staging
+        native_io.serve(0)  # if it has to be compiled, the imports for that stay on this thread
+        threading.Thread(target=start, name="tailrace-pinning").start()

@@ -104,7 +104,7 @@ class DaskExecutor(Executor):
         self._futures.add(future)
         self._loads[pinned_to] += 1
         ended = watch.ending(future, unpins=bool(pinned_to)) if slot else watch.fetch(future)
-        if slot and call.is_light and len(watch.present) == 1:
+        if slot and call.can_end_early and len(watch.present) == 1:
             # Its summary comes before Dask has stored the table, and nobody will ask where it is.
             ended = _first_of(ended, slot.filled)
         return _Attempt(call, future=future, slot=slot, ended=ended, pinned_to=pinned_to)

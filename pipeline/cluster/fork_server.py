@@ -8,21 +8,28 @@ import importlib
 import os
 
 from tailrace.pipeline.cluster.worker_setup import end_with_parent
-from tailrace.pipeline.job.lean_imports import hide_unused_libraries
+from tailrace.pipeline.job import lean_imports
 
-_FOR_ALL = ("tailrace.pipeline.cluster.connection", "tailrace.pipeline.cluster.worker")
-_FOR_GPUS = (
-    "dask_cuda.initialize",
-    "tailrace.kernels.runtime.cuda.device",
-    "tailrace.kernels.runtime.staging",
-)
+# The runner imports nearly all that a task can hold. Numba's first call imports the last.
+_FOR_ALL = ("tailrace.pipeline.cluster.executor", "tailrace.pipeline.runner", "numpy.ma")
+_FOR_GPUS = ("dask_cuda.initialize", "tailrace.kernels.runtime.cuda.device")
+
+
+def _prepare_for_tasks() -> None:
+    for name in (*_FOR_ALL, *(_FOR_GPUS if os.environ.pop("TAILRACE_PREFORK_GPUS", "") else ())):
+        importlib.import_module(name)
+    from tailrace.kernels.compute.expressions import sql
+    from tailrace.kernels.runtime import native_io
+
+    lean_imports.skip_numba_extensions()
+    # sqlglot and Numba leave much of their start to the first call.
+    sql.parse("1")
+    native_io.serve(0)
+
 
 end_with_parent()
-gc.disable()  # imports make little garbage, and looking for it takes a tenth of their time
-hide_unused_libraries()
-for name in (*_FOR_ALL, *(_FOR_GPUS if os.environ.pop("TAILRACE_PREFORK_GPUS", "") else ())):
-    # A worker that needs a broken module imports it again, and can then report the error.
-    with contextlib.suppress(Exception):
-        importlib.import_module(name)
+lean_imports.collect_garbage_seldom()
+lean_imports.hide_unused_libraries()
+with contextlib.suppress(Exception):  # a worker meets the same error, and can then report it
+    lean_imports.with_roomy_stack(_prepare_for_tasks)
 gc.freeze()
-gc.enable()

@@ -26,7 +26,8 @@ class Call(NamedTuple):
     label: str  # what it does, for people to read
     near: Handle | None = None  # it must run where this table is
     is_urgent: bool = False  # it frees memory, so it goes before others
-    is_light: bool = False  # its table surely fits, so the worker will not stop to spill
+    # The run may go on before its table is stored: that surely fits, or no other task follows.
+    can_end_early: bool = False
 
 
 @dataclass(eq=False)

@@ -210,17 +210,24 @@ class Schedule:
             spec = spec._replace(origins=[partial.origin for partial in task.inputs])
             tables = [partial.table for partial in task.inputs]
             label = _label("merge", "all" * task.is_last, spec.sink.name)
-            return Call(tasks.merge, spec, [*sides, *tables], label, is_urgent=True)
+            return Call(
+                tasks.merge,
+                spec,
+                [*sides, *tables],
+                label,
+                is_urgent=True,
+                can_end_early=task.is_last,
+            )
         partitions = [self._layout.partitions[number] for number in task.numbers]
         spec = spec._replace(pieces=[tasks.Piece(str(item), item.span) for item in partitions])
         names = [step.name for step in (*work.steps, work.reduction) if step]
         label = _label("decode", *names, spec.sink.name)
         if task.is_joined:
             joined = functools.reduce(lambda a, b: cast(Partition, a.then(b)), partitions)
-            return Call(tasks.read_joined, spec, [joined], label, is_light=True)
+            return Call(tasks.read_joined, spec, [joined], label, can_end_early=True)
         sent = [partition.sent(self._executor.put) for partition in partitions]
         near = None if sent[0] is partitions[0] else sent[0]
-        return Call(tasks.process, spec, [*sides, *sent], label, near)
+        return Call(tasks.process, spec, [*sides, *sent], label, near, can_end_early=task.is_last)
 
 
 def _label(*words: str) -> str:

@@ -47,7 +47,7 @@ def function_name(function: object) -> str:
 class Section(pydantic.BaseModel):
     """A mapping in a job. It refuses unknown keys, and values of another type."""
 
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, strict=True)
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
 
 class CsvOptions(Section):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable
 
 # dask-cuda, Numba, PyArrow and vortex-data import these if they can. Tailrace needs none of them.
 _UNUSED = ("coverage", "cudf", "pandas")
+_OBJECTS_PER_COLLECTION = 1_000_000
 _STACK_SLOTS = 70_000
 
 
@@ -28,6 +30,18 @@ def show_all_libraries() -> None:
     """Call it before Dask is used, whose dashboard and preloads can need them."""
     if _HIDING in sys.meta_path:
         sys.meta_path.remove(_HIDING)
+
+
+def collect_garbage_seldom() -> None:
+    """Imports make little garbage, and looking for it takes a tenth of their time."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+
+
+def skip_numba_extensions() -> None:
+    """Our code needs none, and Numba would read every installed package's metadata to find them."""
+    from numba.core import entrypoints
+
+    entrypoints._already_initialized = True
 
 
 def with_roomy_stack(work: Callable[[], object]) -> None:
