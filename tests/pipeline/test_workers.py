@@ -50,13 +50,17 @@ def test_a_lone_worker_of_someone_elses_cluster_uses_them_all(monkeypatch):
 
 def test_a_cluster_leaves_the_environment_as_it_was():
     script = """
-import os
+import os, time
 from tailrace.pipeline.cluster.launch import local_client
 before = dict(os.environ)
 with local_client(False, 1, "127.0.0.1:0") as client:
     assert dict(os.environ) == before
     client.restart_workers(list(client.nthreads()))
-    assert dict(os.environ) == before
+    # That returns when the scheduler knows the new worker, which can be before its nanny does.
+    deadline = time.monotonic() + 60
+    while any(os.getenv(name) != before.get(name) for name in {*os.environ, *before}):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
     print(*client.run(lambda: [os.environ[f"{k}_NUM_THREADS"] for k in ("OMP", "MKL")]).values())
 """
     environment = {k: v for k, v in os.environ.items() if "THREADS" not in k}
