@@ -18,7 +18,8 @@ from tailrace.pipeline.job.progress import announce
 
 FORMAT_VERSION = 1
 PARTS = ("jobs", "processes", "reads", "decoders", "starts", "launch")
-SLOW_PARTS = ("aggregates", "moments", "memory", "convert")
+SLOW_PARTS = ("aggregates", "moments", "memory", "convert", "growth")
+NEED_NO_GPU = {"convert", "growth"}
 PEERS = ("duckdb", "pyarrow", "vortex-data")
 # For a few copies of a decoded table, in this process and a worker.
 DEVICE_BYTES_PER_SCALE = 4 * 10**9
@@ -35,7 +36,7 @@ def main():
     options = parser.parse_args()
     names = options.only or PARTS
     started, figures = time.perf_counter(), []
-    device = None if names == ["convert"] else tailrace.device("cuda")
+    device = None if NEED_NO_GPU.issuperset(names) else tailrace.device("cuda")
     room = device.total_memory // DEVICE_BYTES_PER_SCALE if device else 10
     with tempfile.TemporaryDirectory() as temporary:
         scale = options.scale or min(max(room, 1), 10)

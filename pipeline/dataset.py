@@ -7,6 +7,7 @@ import dataclasses
 import numbers
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from tailrace.kernels.columns.concat import concat_tables
 from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import slice_rows
-from tailrace.kernels.errors import UsageError
+from tailrace.kernels.errors import TailraceError, UsageError
 from tailrace.pipeline import executors, runner
 from tailrace.pipeline.execute.executor import Executor
 from tailrace.pipeline.inputs.files import FileSource, with_csv_repairs
@@ -28,7 +29,7 @@ from tailrace.pipeline.inputs.memory import MemorySource
 from tailrace.pipeline.inputs.source import Source
 from tailrace.pipeline.job import config, loading
 from tailrace.pipeline.plan.plan import Plan
-from tailrace.pipeline.plan.step import Step, schemas_through
+from tailrace.pipeline.plan.step import Step, schemas_through, warn_of_alike_names
 from tailrace.pipeline.plan.steps import build_step
 
 if TYPE_CHECKING:
@@ -85,6 +86,9 @@ class Dataset:
     @property
     def schema(self) -> pa.Schema | None:
         """The PyArrow schema of its rows. It is None after a map step, until it is persisted."""
+        if isinstance(self._source, FileSource) and self._source.has_int96:
+            with contextlib.suppress(TailraceError):  # an action will raise it
+                return self._plan().schema
         schemas = schemas_through(self._steps, self._source.schema)
         return schemas[-1] if len(schemas) > len(self._steps) else None
 
@@ -222,17 +226,31 @@ class Dataset:
 
         One name gives that column's shape. A list, or by default every column, gives a matrix.
         """
-        from tailrace.pipeline.cluster.dask_array import as_dask_array
+        from tailrace.pipeline.cluster.dask_array import (
+            as_dask_array,
+            long_integer_columns,
+            rounded_as_doubles,
+        )
 
         held = (self if columns is None else self.select(columns)).persist()
         assert isinstance(held._source, HeldSource)
         is_matrix = not isinstance(columns, str)
-        return as_dask_array(held._cluster.backend, held._source, is_matrix)
+        array = as_dask_array(held._cluster.backend, held._source, is_matrix)
+        if array.dtype.kind == "f" and (names := long_integer_columns(held._source.schema)):
+            found = held.select(names).map(rounded_as_doubles).to_arrow()
+            for name in (name for name in names if any(found[name].to_pylist())):
+                problem = (
+                    "has integers that the matrix rounds, since its other columns make it float64"
+                )
+                warnings.warn(f"column {name!r} {problem}; take it alone", stacklevel=2)
+        return array
 
     def _then(self, **given: object) -> Dataset:
         configured = loading.checked(config.StepOptions, given, "it is not a valid step")
         steps = (*self._steps, build_step(configured, len(self._steps), Path.cwd()))
         source = with_csv_repairs(self._source, lambda found: schemas_through(steps, found.schema))
+        if len(schemas := schemas_through(steps, source.schema)) > len(steps):
+            warn_of_alike_names(steps[-1].key, *schemas[-2:])
         return dataclasses.replace(
             self,
             _source=source,
@@ -242,9 +260,11 @@ class Dataset:
         )
 
     def _prepare(self) -> runner.Run:
-        started, reading = time.perf_counter(), self._reading
-        plan = Plan(self._source, self._steps, getattr(reading, "prune", False))
-        return runner.Run(plan, reading, self._configured, self._cluster, started)
+        started = time.perf_counter()
+        return runner.Run(self._plan(), self._reading, self._configured, self._cluster, started)
+
+    def _plan(self) -> Plan:
+        return Plan(self._source, self._steps, getattr(self._reading, "prune", False))
 
     @contextlib.contextmanager
     def _opening(self) -> Iterator[Executor]:

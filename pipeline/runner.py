@@ -38,6 +38,7 @@ from tailrace.pipeline.outputs.journal import stored_schema
 from tailrace.pipeline.outputs.sinks import Fetch, Sink
 from tailrace.pipeline.plan.fingerprint import fingerprint
 from tailrace.pipeline.plan.plan import Plan
+from tailrace.pipeline.plan.step import schemas_through, warn_of_alike_names
 from tailrace.pipeline.plan.steps import build_step, moment_names
 
 if TYPE_CHECKING:
@@ -83,6 +84,9 @@ def prepare(
     started, skips = time.perf_counter(), job.on_error == "skip"
     steps = [build_step(step, number, folder) for number, step in enumerate(job.steps)]
     plan = Plan(FileSource(job.input, folder, moment_names(steps), skips), steps, job.input.prune)
+    schemas = schemas_through(steps, plan.source.schema)
+    for step, before, after in zip(steps, schemas, schemas[1:], strict=False):
+        warn_of_alike_names(step.key, before, after)
     prepared = Run(plan, job.input, job.steps, job.cluster, started, skips, name)
     if place := job.cluster.performance_report:
         path = prepared.performance_report = folder / os.path.expanduser(place)
@@ -109,6 +113,10 @@ class Run:
     performance_report: Path | None = None
     output: config.Output | None = None
     folder_sink: FolderSink | None = None
+
+    def __post_init__(self) -> None:
+        for doubt in self.plan.selection.doubts:
+            warnings.warn(doubt, stacklevel=5)
 
     @property
     def options(self) -> RunOptions:
@@ -184,6 +192,9 @@ class Run:
 
     def _complete(self, execution: Execution) -> dict[str, Any]:
         report = build_report(self._config(), execution, time.perf_counter() - self.started)
+        if self.plan.schema is None:  # a map step has hidden its columns until now
+            known = schemas_through(self.plan.steps, self.plan.source.schema)[-1]
+            warn_of_alike_names("the result", known, execution.schema)
         execution.sink.complete(report, execution.schema, is_resumable=bool(execution.skipped))
         if report["escaped_cells"]:
             progress.announce(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -62,7 +63,7 @@ def _as_arrow(given: Any) -> pa.Table:
 
 def _require_distinct(names: list[str]) -> None:
     if len(set(names)) < len(names):
-        raise UsageError(f"several columns are called {max(names, key=names.count)!r}")
+        raise UsageError(f"several columns are called {Counter(names).most_common(1)[0][0]!r}")
 
 
 def _from_arrow(device: Device | None, table: pa.Table) -> Table:

@@ -224,6 +224,12 @@ class HostColumn(Column):
             self.type = self.chunks.type
         return self.chunks.chunk(0)
 
+    def __dlpack__(self, **options: Any) -> object:
+        """A copy, because Arrow's memory must not change and PyTorch ignores "read-only"."""
+        tensor = self.tensor()
+        is_shared = not tensor.flags.writeable and options.get("copy") is None
+        return (tensor.copy() if is_shared else tensor).__dlpack__(**options)
+
     def fill_null(self, value: float) -> HostColumn:
         filled = _filled(self.to_arrow(), tensors.fill_value(self.type, value), False)
         return HostColumn(pa.chunked_array([filled]))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +19,7 @@ from tailrace.kernels.columns.types import (
     with_large_offsets,
 )
 from tailrace.kernels.columns.upload import upload_column
+from tailrace.kernels.errors import DataError
 from tailrace.kernels.runtime.device import Device
 
 
@@ -29,7 +32,7 @@ def conformed_arrow(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The schema's columns. Offsets stay 64 bits wide where 32 cannot reach."""
     if not schema.names:
         return table.select([])
-    columns = [_cast(table[field.name], field.type) for field in schema]
+    columns = [_cast_named(table[field.name], field) for field in schema]
     fields = (field.with_type(column.type) for field, column in zip(schema, columns, strict=True))
     return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
@@ -53,6 +56,16 @@ def repeated(device: Device | None, value: pa.Array, rows: int) -> Column:
     return take.take(upload_column(device, pa.chunked_array([value])), take.Rows(rows, step=0))
 
 
+def leaf_arrays(array: pa.Array) -> Iterator[pa.Array]:
+    """The flat arrays within one that may be nested."""
+    array = getattr(array, "storage", array)
+    if not array.type.num_fields:
+        yield array
+        return
+    for child in array.flatten() if pa.types.is_struct(array.type) else [array.values]:
+        yield from leaf_arrays(child)
+
+
 def _conformed(column: Column, kind: pa.DataType) -> Column:
     if column.type == kind:
         return column
@@ -74,6 +87,13 @@ def _retyped(column: DeviceColumn, kind: pa.DataType) -> DeviceColumn:
     column.wait()
     own = with_children(column.type, fields)
     return DeviceColumn(column.device, own, len(column), column.buffers, children)
+
+
+def _cast_named(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
+    try:
+        return _cast(column, field.type)
+    except pa.ArrowInvalid as error:
+        raise DataError(f"column {field.name!r} does not fit {field.type}: {error}") from None
 
 
 def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:

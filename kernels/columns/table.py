@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, cast
 import pyarrow as pa
 
 from tailrace.kernels.columns.column import Column, DeviceColumn, HostColumn
+from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.upload import upload_column
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.device import Device
@@ -98,22 +99,23 @@ class Table:
         return self.column_names
 
     def __getitem__(self, name: str) -> Column:
-        return self.columns[column_index(self.column_names, name, "the table")]
+        return self.columns[self._names.index(name, "the table")]
 
     def __repr__(self) -> str:
         fields = "".join(f"\n  {field.name}: {field.type}" for field in self.schema)
         return f"<tailrace Table: {self.num_rows:,} rows on {self.backend}{fields}>"
 
     def select(self, names: Sequence[str]) -> Table:
-        indices = [column_index(self.column_names, name, "the table") for name in names]
+        indices = [self._names.index(name, "the table") for name in names]
         fields, columns = [self._fields[i] for i in indices], [self.columns[i] for i in indices]
         return Table(self.device, fields, columns, self.num_rows, self.report)
 
     def with_columns(self, fields: Sequence[pa.Field], columns: Sequence[Column]) -> Table:
         """A column takes the place of one with its name, or else goes last."""
-        all_fields, all_columns, names = list(self._fields), list(self.columns), self.column_names
+        all_fields, all_columns = list(self._fields), list(self.columns)
+        places = dict(self._names.places)
         for new, column in zip(fields, columns, strict=True):
-            at = names.index(new.name) if new.name in names else len(all_fields)
+            at = places.setdefault(new.name, len(all_fields))
             all_fields[at : at + 1], all_columns[at : at + 1] = [new], [column]
         return Table(self.device, all_fields, all_columns, self.num_rows, self.report)
 
@@ -156,6 +158,10 @@ class Table:
     ) -> tuple[object, object]:
         return self._as_struct().__arrow_c_device_array__(requested_schema, **kwargs)
 
+    @functools.cached_property
+    def _names(self) -> Names:
+        return Names(self.column_names)
+
     def _as_struct(self) -> Column:
         if self.device is None:
             arrays = [column.to_arrow() for column in self.columns]
@@ -167,16 +173,6 @@ class Table:
         for column in columns:
             column.wait()
         return DeviceColumn(self.device, pa.struct(self.schema), self.num_rows, [None], columns)
-
-
-def column_index(names: Sequence[str], name: str, owner: str) -> int:
-    if name in names:
-        return names.index(name)
-    close = [other for other in names if other.strip().lower() == str(name).strip().lower()]
-    close += difflib.get_close_matches(str(name), names, n=1)
-    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
-    hint = f"did you mean {close[0]!r}?" if close else f"it has {listed or 'none'}"
-    raise UsageError(f"{owner} has no column {name!r}; {hint}")
 
 
 def _child_names(fields: Any) -> dict[str, Any]:

@@ -18,7 +18,8 @@ import pyarrow as pa
 from tailrace.kernels.columns import bitmaps
 from tailrace.kernels.columns.arrays import from_device_array
 from tailrace.kernels.columns.column import Column, DeviceColumn, HostColumn
-from tailrace.kernels.columns.table import Table, column_index
+from tailrace.kernels.columns.names import Names
+from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.tensors import element_layout, fill_value
 from tailrace.kernels.errors import DataError, UsageError
 from tailrace.kernels.runtime import backends
@@ -74,7 +75,7 @@ class UserKernel:
 
     def schema(self, given: pa.Schema) -> pa.Schema:
         for name in self.inputs:
-            kind = given.types[column_index(given.names, name, "its input")]
+            kind = given.types[Names(given.names).index(name, "its input")]
             try:
                 element_layout(kind)
             except UsageError:

@@ -60,10 +60,10 @@ def waves(file: ChunkedFile, wholes: Sequence[ColumnSlice], dictionaries: bool) 
     """
     fixed = [_decoded_bytes(whole) for whole in wholes]
     together: list[ColumnSlice] = []
-    filled = 0
+    filled, all_fixed = 0, sum(fixed)
     for whole in sorted(wholes, key=lambda whole: (bool(fixed[whole.column]), -whole.nbytes)):
         size, is_bytes = fixed[whole.column], whole.chunks.dtype.kind is Kind.BYTES
-        is_large = whole.nbytes > WHOLE_COLUMN_BYTES + (0 if size else sum(fixed))
+        is_large = whole.nbytes > WHOLE_COLUMN_BYTES + (0 if size else all_fixed)
         is_split = is_large and not (dictionaries and is_bytes)
         if together and (is_split or filled + whole.nbytes > WAVE_BYTES):
             yield Wave(together)

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from tailrace.kernels.columns import tensors
 from tailrace.kernels.columns.column import Column, DeviceColumn
-from tailrace.kernels.columns.table import Table, column_index
+from tailrace.kernels.columns.names import Names
+from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.backends import device_for
 from tailrace.kernels.runtime.device import Device, DeviceArray
@@ -57,7 +58,7 @@ def cell_inputs(device: Device | None, cells: Any, branches: Any) -> list[Number
         inputs = _from_matrix(device, cells)
     else:
         for name in CELL_COLUMNS:
-            column_index(names, name, "the table of cells")
+            Names(names).index(name, "the table of cells")
         inputs = [_from_column(device, cells[name], name) for name in CELL_COLUMNS]
     if branches is not None:
         inputs.append(_from_column(device, branches, "branches"))

@@ -12,7 +12,7 @@ import numpy as np
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import require
 from tailrace.kernels.storage.source import Bytes, ByteSource
-from tailrace.kernels.storage.urls import filesystem, storage_errors
+from tailrace.kernels.storage.urls import filesystem, remote_info, storage_errors
 
 _BLOCK = 1 << 15
 _BLOCKS_PER_REQUEST = 256
@@ -24,8 +24,8 @@ class RemoteSource(ByteSource):
     def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
         self._url = url
         self._filesystem, self._path = filesystem(url, options)
-        with storage_errors(url):
-            self.size = self._filesystem.size(self._path)
+        self.size = remote_info(url, options)["size"]
+        self._serves_ranges = False
         self.descriptor = os.memfd_create("tailrace")
         self._has_block = np.zeros(self.size // _BLOCK + 1, bool)
         self._lock = threading.Lock()
@@ -55,12 +55,26 @@ class RemoteSource(ByteSource):
         starts = [int(run[0]) * _BLOCK for run in runs]
         ends = [min((int(run[-1]) + 1) * _BLOCK, self.size) for run in runs]
         with storage_errors(self._url):
-            pieces = self._filesystem.cat_ranges([self._path] * len(runs), starts, ends)
-            for piece in pieces:
-                if isinstance(piece, Exception):
-                    raise piece
+            pieces = self._ranges(starts, ends)
         for start, end, piece in zip(starts, ends, pieces, strict=True):
             is_whole = len(piece) == end - start == os.pwrite(self.descriptor, piece, start)
             require(
                 is_whole, "the store gave other bytes than were asked for; did the file change?"
             )
+
+    def _ranges(self, starts: list[int], ends: list[int]) -> list[bytes]:
+        if self._serves_ranges:
+            pieces: list[bytes] = self._filesystem.cat_ranges(
+                [self._path] * len(starts), starts, ends
+            )
+            for piece in pieces:
+                if isinstance(piece, Exception):
+                    raise piece
+            return pieces
+        # A server that ignores ranges would send the whole file. An open file notices that at once.
+        with self._filesystem.open(self._path, cache_type="none") as file:
+            pieces = [
+                file.read(end - file.seek(start)) for start, end in zip(starts, ends, strict=True)
+            ]
+        self._serves_ranges = starts[-1] > 0
+        return pieces

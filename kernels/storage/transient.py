@@ -29,7 +29,7 @@ def passing_cause(error: BaseException) -> BaseException | None:
     for link in _chain(error):
         if (
             getattr(link, "errno", None) in _NUMBERS
-            or getattr(link, "status", None) in _HTTP_STATUSES
+            or _http_status(link) in _HTTP_STATUSES
             or any(kind.__name__ in _CLASSES for kind in type(link).__mro__)
         ):
             return link
@@ -48,6 +48,12 @@ def with_retries(read: Callable[[], Found], on_retry: Callable[[], None] = lambd
         return read()
     except TransientError as error:
         raise FileError(f"{error} (tried {len(PAUSES) + 1} times)") from None
+
+
+def _http_status(error: BaseException) -> int | None:
+    """As aiohttp, Azure's client and gcsfs call it."""
+    found = (getattr(error, name, None) for name in ("status", "status_code", "code"))
+    return next((status for status in found if isinstance(status, int)), None)
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -14,6 +14,8 @@ from tailrace.kernels.storage.transient import passing_cause
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*(?=@)")
 _QUERY = re.compile(r"(https?://[^?\s]*\?)\S*=\S*")
+_FETCH = "download the file, and read that"
+_NO_RANGES = f"the server ignores requests for a range of bytes; {_FETCH}"
 
 
 def is_url(path: str) -> bool:
@@ -26,6 +28,13 @@ def local_path(path: str) -> str:
     if not is_local or protocol not in ("file", "local"):
         return path
     return rest if os.path.exists(rest) else unquote(rest)
+
+
+def full_path(path: str | os.PathLike[str]) -> str:
+    """Of the one file that a caller has named."""
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"path must be one file's path, as a str or a Path; got {path!r}")
+    return os.path.expanduser(local_path(os.fspath(path)))
 
 
 def file_name(path: str) -> str:
@@ -53,6 +62,18 @@ def filesystem(url: str, options: Mapping[str, Any] | None) -> tuple[Any, str]:
     return found, path
 
 
+def remote_info(url: str, options: Mapping[str, Any] | None) -> dict[str, Any]:
+    """What the store says of a file. It always has a `size`."""
+    store, path = filesystem(url, options)
+    with storage_errors(url):
+        info: dict[str, Any] = store.info(path)
+    if info.get("size") is None:
+        raise FileError(
+            without_secrets(f"{url}: the server does not give its size (Content-Length); {_FETCH}")
+        )
+    return info
+
+
 @contextlib.contextmanager
 def storage_errors(path: str) -> Iterator[None]:
     """Each store's client raises errors of its own."""
@@ -68,6 +89,9 @@ def read_error(where: str, error: BaseException) -> FileError:
     passing = passing_cause(error)
     if isinstance(error, FileNotFoundError) and not passing:
         return FileError(without_secrets(f"{where}: No such file or directory"))
+    if isinstance(error, ValueError) and "support range requests" in str(error):
+        # fsspec's own message advises options that only its callers can set.
+        return FileError(without_secrets(f"{where}: {_NO_RANGES}"))
     error = passing or error
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return (TransientError if passing else FileError)(without_secrets(f"{where}: {cause}"))

@@ -21,7 +21,9 @@ from tailrace.kernels.errors import UsageError, require_choice
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.backends import BACKENDS, device_for
 from tailrace.kernels.runtime.device import Device
+from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.refusals import naming
+from tailrace.kernels.storage.urls import full_path
 from tailrace.kernels.vortex import host
 from tailrace.kernels.vortex.chunks import VortexChunks
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
@@ -61,7 +63,8 @@ def read_file(
 ) -> Table:
     require_choice("dispatch", options.dispatch, DISPATCH_MODES)
     require_choice("backend", options.backend, BACKENDS)
-    with VortexFile(path, options.storage_options) as file:
+    location = Location(full_path(path), options.storage_options).pinned()
+    with location.unchanged(), VortexFile(path, options.storage_options) as file:
         device = device_for(options.backend)
         with naming(file.path):
             selected, ranges = file.select(columns), [_row_range(rows, file.num_rows)]
@@ -95,7 +98,8 @@ def _read_filtered(device: Device | None, request: Request, condition: str, prun
     except UsageError as error:
         raise UsageError(f"{file.path}: filter: {error}") from None
     names = [column.name for column in selected]
-    needed = [*selected, *file.select([name for name in program.columns if name not in names])]
+    chosen = set(names)
+    needed = [*selected, *file.select([name for name in program.columns if name not in chosen])]
     ranges, skipped = pruned(file, needed, request.ranges, [program] if prune else [])
     table = read_table(device, request._replace(columns=needed, ranges=ranges))
     table = filter_rows(program, table, None if len(needed) == len(names) else names)

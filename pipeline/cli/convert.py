@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import cast
 
 import pyarrow as pa
 
 from tailrace.kernels.errors import UsageError
+from tailrace.pipeline.inputs.file_partition import FilePartition
 from tailrace.pipeline.inputs.files import FileSource
+from tailrace.pipeline.inputs.partitions import Sizing
 from tailrace.pipeline.job import config
 from tailrace.pipeline.outputs.durable import atomically
 from tailrace.pipeline.outputs.vortex import Vortex
@@ -25,15 +29,18 @@ def convert(settings: config.Input, folder: Path, output: Path, overwrite: bool 
     if os.path.realpath(output) in map(os.path.realpath, source.paths):
         raise UsageError(f"{output} is one of the inputs")
     source.require_same_columns()
-    schema, rows = source.common_schema(source.schema.names), 0
+    selection = source.select(source.schema.names, [])
+    schema, most = selection.schema, settings.partition_rows
+    for doubt in selection.doubts:
+        warnings.warn(doubt, stacklevel=2)
+    whole_files = selection.partitions(Sizing(selection.rows, 1, 0, max_rows=selection.rows or 1))
 
-    def counted() -> Iterator[pa.Table]:
-        nonlocal rows
-        for table in source.stream(schema):
-            rows += len(table)
-            yield table
+    def pieces() -> Iterator[pa.Table]:
+        for file in cast(Sequence[FilePartition], whole_files):
+            for table in file.stream(schema):
+                yield from (table.slice(k, most) for k in range(0, len(table), most or len(table)))
 
     with atomically(output) as draft:
         output.parent.mkdir(parents=True, exist_ok=True)
-        Vortex().write_stream(schema, counted(), draft)
-    return rows
+        Vortex().write_stream(schema, pieces(), draft)
+    return selection.rows

@@ -8,6 +8,7 @@ from typing import Any
 
 import dask.array
 import numpy as np
+import pyarrow as pa
 from dask.delayed import delayed
 
 from tailrace.kernels.columns.table import Table
@@ -40,6 +41,25 @@ def as_dask_array(backend: str, source: HeldSource, is_matrix: bool) -> Any:
         for table in [table for table in source.partitions if table.rows] or source.partitions[:1]
     ]
     return dask.array.concatenate(chunks)
+
+
+def long_integer_columns(schema: pa.Schema) -> list[str]:
+    """Those whose values a double may not hold. Timestamps are integers in a matrix."""
+    return [
+        field.name for field in schema if element_layout(field.type)[0] in (np.int64, np.uint64)
+    ]
+
+
+def rounded_as_doubles(table: Table) -> dict[str, list[bool]]:
+    """A map step that says of each such column whether doubles would change any value."""
+
+    def is_rounded(name: str) -> bool:
+        values = table[name].fill_null(0).tensor()
+        # The largest integers round up to one that does not fit back.
+        doubles, beyond = values.astype(np.float64), float(np.iinfo(values.dtype).max)
+        return bool((doubles >= beyond).any() or (doubles.astype(values.dtype) != values).any())
+
+    return {name: [is_rounded(name)] for name in table}
 
 
 def _library(backend: str) -> Any:

@@ -54,6 +54,7 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
                 for number, cause in sorted(run.skipped.items())
             ),
         ],
+        "left_out": [{"path": path, "cause": cause} for path, cause in selection.left_out.items()],
         "parts": list(parts.values()),
         "partitions": [
             {

@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.columns.conform import plain_schema
 from tailrace.kernels.runtime.device import Ints
-from tailrace.pipeline.inputs.file import HostFile, Location
+from tailrace.pipeline.inputs.cursor import BlockReader
+from tailrace.pipeline.inputs.host_file import HostFile
 
 FILE_MAGIC = b"ARROW1"
 
 
 class ArrowInput(HostFile):
-    def __init__(self, location: Location) -> None:
-        super().__init__(location)
-        with location.open() as stream:
+    def _describe(self) -> None:
+        with self.location.open() as stream:
+            self._size = stream.size()
             self._is_file = stream.read_at(len(FILE_MAGIC), 0) == FILE_MAGIC
-        with self._reader(None) as reader:
+        with self._open(None) as reader:
             self.schema = plain_schema(reader.schema)
+            self._coded = {f.name for f in reader.schema if pa.types.is_dictionary(f.type)}
         # Only a batch says how many rows it has, so one of its columns has to be read.
-        with self._reader([0] if self.schema.names else None) as reader:
+        with self._open([0] if self.schema.names else None) as reader:
             batches = (
                 map(reader.get_batch, range(reader.num_record_batches)) if self._is_file else reader
             )
@@ -34,17 +36,33 @@ class ArrowInput(HostFile):
         share = len(schema) / max(len(self.schema), 1) / max(self.block_rows.sum(), 1)
         return np.array(self.block_rows * (self._size * share), np.int64)
 
-    def _blocks(self, schema: pa.Schema, wanted: Sequence[int]) -> Iterator[pa.Table]:
-        fields = [k for k, name in enumerate(self.schema.names) if name in schema.names]
-        with self._reader(fields) as reader:
-            chosen = set(wanted)
-            from_stream = () if self._is_file else (b for k, b in enumerate(reader) if k in chosen)
-            for batch in map(reader.get_batch, wanted) if self._is_file else from_stream:
-                batch.validate(full=True)  # nothing else has checked its offsets and indices
-                yield pa.Table.from_batches([batch])
+    def _row_bytes(self, schema: pa.Schema, first_row: int) -> float:
+        coded = pa.schema(field for field in schema if field.name in self._coded)
+        sampled = self._sampled_row_bytes(coded, first_row) if coded.names else 0
+        return super()._row_bytes(schema, first_row) + sampled
 
     @contextlib.contextmanager
-    def _reader(self, fields: list[int] | None) -> Iterator[pa.RecordBatchReader]:
+    def _reader(self, schema: pa.Schema) -> Iterator[BlockReader]:
+        def read_block(block: int) -> Iterator[pa.Table]:
+            found = (
+                [reader.get_batch(block)]
+                if self._is_file
+                else (b for k, b in streamed if k == block)
+            )
+            for batch in found:
+                batch.validate(full=True)  # nothing else has checked its offsets and indices
+                yield pa.Table.from_batches([batch])
+                break
+
+        wanted = set(schema.names)
+        with self._open(
+            [k for k, name in enumerate(self.schema.names) if name in wanted]
+        ) as reader:
+            streamed = enumerate(() if self._is_file else reader)
+            yield read_block
+
+    @contextlib.contextmanager
+    def _open(self, fields: list[int] | None) -> Iterator[pa.RecordBatchReader]:
         with self.location.open() as stream:
             stream.seek(0)
             begin = pa.ipc.open_file if self._is_file else pa.ipc.open_stream

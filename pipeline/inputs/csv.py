@@ -1,16 +1,13 @@
-"""CSV and TSV files, in blocks of whole lines.
-
-Opening one parses all of it. That is how its rows are counted, and how a column's type comes from
-all its values rather than from the first few.
-"""
+"""CSV and TSV files."""
 
 from __future__ import annotations
 
 import codecs
-import contextlib
 import copy
+import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -20,72 +17,96 @@ import pyarrow.csv
 from tailrace.kernels.compute.expressions.sql import parse_type
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.storage.urls import file_name
-from tailrace.pipeline.inputs import csv_cells, csv_text
-from tailrace.pipeline.inputs.file import HostFile, Location
+from tailrace.kernels.storage.location import Location
+from tailrace.pipeline.inputs import csv_advice, csv_cells, csv_text, text_file
+from tailrace.pipeline.inputs.csv_losses import LossFinder
+from tailrace.pipeline.inputs.suffixes import text_suffix
+from tailrace.pipeline.inputs.text_file import TextFile
 from tailrace.pipeline.job.config import CsvOptions
 
-SUFFIX = re.compile(r"\.([ct]sv|tab|txt)(?:\.(gz|bz2|zst|lz4))?$", re.IGNORECASE)
-BLOCK_BYTES = 16 << 20
-MAX_ROW_BYTES = 1 << 28
-_CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
 _PARSED_TOGETHER = 1 << 20
 _TITLE_HINT = "input.csv.skip_rows skips a title or a header"
 
 
-class CsvInput(HostFile):
-    types_are_inferred = True
-
+class CsvInput(TextFile):
     def __init__(self, location: Location, options: CsvOptions) -> None:
+        self._options, self._encoding = options, options.encoding
+        self._names = options.column_names  # as the file has them
         super().__init__(location)
-        self._options = options
-        suffix = SUFFIX.search(file_name(location.path))
-        self._codec = _CODECS.get(((suffix and suffix[2]) or "").lower())
-        if options.encoding == "utf-8":
+
+    def _describe(self) -> None:
+        if self._encoding == "utf-8":
             with self._open() as stream:
                 if stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-                    self._options = options.model_copy(update={"encoding": "utf-16"})
-        self._names = options.column_names
-        is_tabbed = suffix is not None and suffix[1].lower() in ("tsv", "tab")
+                    self._encoding = "utf-16"
         sizes, rows, found = list[int](), list[int](), dict[str, pa.DataType]()
+        given = self._given_types()
         with self._open() as stream:
-            first = stream.read(BLOCK_BYTES)
-            self._start = csv_text.first_row(first, options)
-            header = (
-                None
-                if self._names
-                else csv_cells.find_header(first[self._start :], options.delimiter)
+            first = self._from_the_header(stream.read(text_file.BLOCK_BYTES))
+            self._losses = LossFinder(self._delimiter, self._options.decimal_point)
+            blocks = self._split(
+                first, stream, lambda data: self._row_ends(data)[-1], "is a quote left open?"
             )
-            self._has_cells = header is not None
-            self._start += header.offset if header else 0
-            first = first[self._start :]
-            self._delimiter = (
-                header.delimiter if header else options.delimiter
-            ) or csv_text.likely_delimiter(first, is_tabbed, options.decimal_point)
-            given = self._given_types()
-            for block in self._split(first, stream):
-                table = self._parse(block, not sizes, given, None, sum(rows))
+            for block, is_last in blocks:
+                if is_last and self._row_ends(block + b"\n\n")[-1] <= len(block):
+                    raise FileError(f"{self.location}: it ends inside a quoted value")
+                parse = functools.partial(self._parse, block, not sizes, sum(rows))
+                table = parse(self._converting(given))
                 sizes.append(len(block))
                 rows.append(len(table))
                 for field in table.schema:
                     if field.type == pa.binary():
                         raise self._not_text(f"column {field.name!r}")
                     so_far = found.get(field.name, pa.null())
-                    found[field.name] = promoted(so_far, field.type) or pa.string()
+                    found[field.name] = _promoted(so_far, field.type) or pa.string()
+                inferred = table.select(
+                    [k for k, name in enumerate(table.column_names) if name not in given]
+                )
+                self._losses.search(inferred, block, functools.partial(_as_text, parse))
         if unknown := given.keys() - found.keys():
-            raise UsageError(f"input.csv.types: {location} has no column {min(unknown)!r}")
-        self.schema = pa.schema(found.items())
+            raise UsageError(f"input.csv.types: {self.location} has no column {min(unknown)!r}")
+        self.schema = pa.schema((found | given).items())
         self.block_rows, self._sizes = np.array(rows, np.int64), np.array(sizes, np.int64)
+
+    def _from_the_header(self, first: bytes) -> bytes:
+        """The start of the text, without what is skipped. This also finds the delimiter."""
+        options = self._options
+        self._start = csv_text.first_row(first, options)
+        header = (
+            None if self._names else csv_cells.find_header(first[self._start :], options.delimiter)
+        )
+        self._has_cells = header is not None
+        self._start += header.offset if header else 0
+        first, is_tabbed = first[self._start :], text_suffix(self.location.path) in ("tsv", "tab")
+        self._delimiter = (
+            header.delimiter if header else options.delimiter
+        ) or csv_text.likely_delimiter(first, is_tabbed, options.decimal_point)
+        return first
+
+    def common_field(self, a: pa.Field, b: pa.Field) -> pa.Field | None:
+        kind = _promoted(a.type, b.type)
+        return None if kind is None else pa.field(a.name, kind)
+
+    def doubts(self, schema: pa.Schema) -> Iterator[tuple[str, str]]:
+        in_file = self._names_in_file()
+        for field in schema if self._losses.examples else ():
+            if loss := self._losses.worst(in_file[field.name], field.type):
+                yield (
+                    field.name,
+                    f"column {field.name!r} of {self.location}: {loss[0]!r} {loss[1]}; to keep "
+                    "it as it is written, give the column the type varchar in input.csv.types",
+                )
 
     def tidied(self, lowers_all: bool) -> CsvInput:
         """A table of cells with plain column names, and with decimal commas if it has them."""
         if not self._has_cells:
             return self
         tidy, options = self, self._options
-        if "decimal_point" not in options.model_fields_set and csv_cells.has_decimal_commas(
-            next(self._blocks(self.schema, [0]))
-        ):
-            tidy = CsvInput(self.location, options.model_copy(update={"decimal_point": ","}))
+        if "decimal_point" not in options.model_fields_set:
+            with self._reader(self.schema) as read_block:
+                has_commas = csv_cells.has_decimal_commas(next(read_block(0)))
+            if has_commas:
+                tidy = CsvInput(self.location, options.model_copy(update={"decimal_point": ","}))
         names = csv_cells.tidy_names(tidy.schema.names, lowers_all)
         if names != tidy.schema.names:
             tidy = copy.copy(tidy)
@@ -93,73 +114,68 @@ class CsvInput(HostFile):
         return tidy
 
     def advice(self, problem: str) -> str:
-        """Why a column that the message names, and that looks like numbers, is text."""
-        texts = (field for field in self.schema if field.type == pa.string())
-        point = self._options.decimal_point
-        for field in (f for f in texts if re.search(rf"(?<!\w){re.escape(f.name)}(?!\w)", problem)):
-            row = 1
-            for table in self._blocks(pa.schema([field]), range(len(self.block_rows))):
-                values = table.column(0)
-                with_points, with_commas = (csv_cells.are_numbers(values, mark) for mark in ".,")
-                if row == 1 and not pc.any(pc.or_(with_points, with_commas)).as_py():
-                    break
-                at = pc.index(csv_cells.are_numbers(values, point), False).as_py()
-                if at >= 0:
-                    is_comma = with_commas[at].as_py() and point != ","
-                    key = "decimal_point to ','" if is_comma else "null_values, or correct it"
-                    return (
-                        f"\nColumn {field.name!r} of {self.location} is text because row "
-                        f"{row + at:,} has {values[at].as_py()[:40]!r}; set input.csv.{key}"
-                    )
-                row += len(table)
+        """Why a column that the message names is text."""
+        file, rows = self._pinned_again(), range(self.block_rows.sum())
+        for field in self.schema:
+            is_named = field.name.lower() in problem.lower() and re.search(
+                rf"(?<!\w){re.escape(field.name)}(?!\w)", problem, re.IGNORECASE
+            )
+            if field.type == pa.string() and is_named:
+                pieces = (table.column(0) for table in file.stream(pa.schema([field]), rows))
+                if cause := csv_advice.why_it_is_text(problem, pieces, self._options.decimal_point):
+                    return f"\nColumn {field.name!r} of {self.location} is text because {cause}"
         return ""
 
-    def _block_bytes(self, schema: pa.Schema) -> Ints:
-        return self._sizes
+    def _parser(self, schema: pa.Schema) -> Callable[[bytes, int], pa.Table]:
+        in_file = self._names_in_file()
+        types = {in_file[field.name]: field.type for field in schema}
+        converting = self._converting(types, list(types))
 
-    def _blocks(self, schema: pa.Schema, wanted: Sequence[int]) -> Iterator[pa.Table]:
+        def parse_block(data: bytes, block: int) -> pa.Table:
+            parse = functools.partial(
+                self._parse, data, not block, int(self.block_rows[:block].sum())
+            )
+            table = parse(converting)
+            columns = dict(zip(types, table.columns, strict=True))
+            # PyArrow cannot take an empty value for null in text unless it takes NA for null too.
+            texts = (name for name, kind in types.items() if kind == pa.string())
+            if self._options.null_values is None and (
+                with_empty := [n for n in texts if _has_empty(columns[n])]
+            ):
+                columns.update(zip(with_empty, _as_text(parse, with_empty).columns, strict=True))
+            return pa.table(list(columns.values()), schema.names)
+
+        return parse_block
+
+    def _names_in_file(self) -> dict[str, str]:
         assert self._names is not None
-        in_file = dict(zip(self.schema.names, self._names, strict=True))
-        types, at = {in_file[field.name]: field.type for field in schema}, 0
-        with self._open() as stream:
-            for block in wanted:
-                start, size = self._start + int(self._sizes[:block].sum()), int(self._sizes[block])
-                if stream.seekable():
-                    at = stream.seek(start)
-                for skipped in range(at, start, BLOCK_BYTES):
-                    stream.read(min(BLOCK_BYTES, start - skipped))
-                data, at = stream.read(size), start + size
-                table = self._parse(data, not block, types, list(types), self._block_starts[block])
-                if len(table) != self.block_rows[block]:
-                    raise self.changed()
-                yield table.rename_columns(schema.names)
+        return dict(zip(self.schema.names, self._names, strict=True))
+
+    def _converting(
+        self, types: dict[str, pa.DataType], columns: list[str] | None = None
+    ) -> pyarrow.csv.ConvertOptions:
+        options = self._options
+        nulls = {} if options.null_values is None else {"null_values": options.null_values}
+        parsers = options.timestamp_parsers and [*options.timestamp_parsers, pyarrow.csv.ISO8601]
+        if parsers:  # PyArrow uses them for timestamps alone
+            types = {
+                n: pa.timestamp("s") if kind == pa.date32() else kind for n, kind in types.items()
+            }
+        return pyarrow.csv.ConvertOptions(
+            column_types=types,
+            include_columns=columns,
+            decimal_point=options.decimal_point,
+            timestamp_parsers=parsers,
+            strings_can_be_null=bool(nulls),
+            quoted_strings_can_be_null=not nulls,
+            **nulls,
+        )
 
     def _given_types(self) -> dict[str, pa.DataType]:
         try:
             return {name: parse_type(text) for name, text in self._options.types.items()}
         except UsageError as error:
             raise UsageError(f"input.csv.types: {error}") from None
-
-    @contextlib.contextmanager
-    def _open(self) -> Iterator[pa.NativeFile]:
-        """The file's text, decompressed and as UTF-8."""
-        with self.location.open() as stream:
-            plain = pa.CompressedInputStream(stream, self._codec) if self._codec else stream
-            yield pa.transcoding_input_stream(plain, self._options.encoding, "utf-8")
-
-    def _split(self, data: bytes, stream: pa.NativeFile) -> Iterator[bytes]:
-        while more := stream.read(BLOCK_BYTES):
-            end = self._row_ends(data)[-1]
-            if end:
-                yield data[:end]
-            elif len(data) > MAX_ROW_BYTES:
-                raise FileError(
-                    f"{self.location}: a row is over {MAX_ROW_BYTES:,} bytes; is a quote left open?"
-                )
-            data = data[end:] + more
-        if self._row_ends(data + b"\n\n")[-1] <= len(data):
-            raise FileError(f"{self.location}: it ends inside a quoted value")
-        yield data
 
     def _row_ends(self, data: bytes) -> Ints:
         ends: Ints = csv_text.row_ends(np.frombuffer(data, np.uint8), ord(self._delimiter))
@@ -176,26 +192,12 @@ class CsvInput(HostFile):
         return stored[np.repeat(has_values, np.diff(ends))].tobytes() or b"\n"
 
     def _parse(
-        self,
-        data: bytes,
-        is_first: bool,
-        types: dict[str, pa.DataType],
-        columns: list[str] | None,
-        rows_before: int,
+        self, data: bytes, is_first: bool, rows_before: int, convert: pyarrow.csv.ConvertOptions
     ) -> pa.Table:
         options, names = self._options, self._options.column_names if is_first else self._names
         data += b"" if data.endswith((b"\n", b"\r")) else b"\n"
         if self._has_cells if options.skip_empty_rows is None else options.skip_empty_rows:
             data = self._without_empty_rows(data)
-        nulls = {} if options.null_values is None else {"null_values": options.null_values}
-        convert = pyarrow.csv.ConvertOptions(
-            column_types=types,
-            include_columns=columns,
-            decimal_point=options.decimal_point,
-            strings_can_be_null=bool(nulls),
-            quoted_strings_can_be_null=not nulls,
-            **nulls,
-        )
 
         def parse(together: int) -> pa.Table:
             # In a file of one column, an empty line is a row.
@@ -222,9 +224,7 @@ class CsvInput(HostFile):
                 table = parse(len(data) + 1)
             if self._names is None:
                 self._names = self._checked_names(table.column_names)
-                return (
-                    self._parse(data, True, types, columns, 0) if table.num_columns == 1 else table
-                )
+                return self._parse(data, True, 0, convert) if table.num_columns == 1 else table
         except UnicodeDecodeError:
             raise self._not_text("its header") from None
         except pa.ArrowInvalid as error:
@@ -232,23 +232,42 @@ class CsvInput(HostFile):
             counts = re.search(r"Expected (\d+) columns, got (\d+)", str(error))
             is_ragged = self._names is None and counts and int(counts[1]) < int(counts[2])
             hint = _TITLE_HINT if is_ragged else "see input.csv"
+            if re.search(r"conversion error to (date|timestamp)", str(error)):
+                hint = csv_advice.DATE_HINT
             raise FileError(f"{self.location}: {str(error)[:400]}{where}; {hint}") from None
         return table
 
     def _checked_names(self, names: list[str]) -> list[str]:
         if len(set(names)) < len(names):
+            ((repeated, _),) = Counter(names).most_common(1)
             raise FileError(
-                f"{self.location}: several columns are called {max(names, key=names.count)!r}; "
+                f"{self.location}: several columns are called {repeated!r}; "
                 f"{_TITLE_HINT}, and input.csv.column_names gives other names"
             )
         return names
 
     def _not_text(self, what: str) -> FileError:
-        encoding = self._options.encoding
-        return FileError(f"{self.location}: {what} is not {encoding}; set input.csv.encoding")
+        return FileError(f"{self.location}: {what} is not {self._encoding}; set input.csv.encoding")
 
 
-def promoted(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
+def _as_text(parse: Callable[[pyarrow.csv.ConvertOptions], pa.Table], names: list[str]) -> pa.Table:
+    """Those columns as they are written. Only an empty value without quotes is null."""
+    return parse(
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            include_columns=names,
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        )
+    )
+
+
+def _has_empty(texts: pa.ChunkedArray) -> bool:
+    return bool(pc.min(pc.binary_length(texts)).as_py() == 0)
+
+
+def _promoted(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
     """The type that PyArrow infers for text that it would take for `a` here and `b` there."""
     if a == b or pa.null() in (a, b):
         return b if a == pa.null() else a

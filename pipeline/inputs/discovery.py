@@ -1,67 +1,82 @@
-"""The files that a job's paths name, and the columns that their folders' names stand for."""
+"""The files that a job's paths stand for, and the data beside them that is left out."""
 
 from __future__ import annotations
 
 import functools
 import glob
-import itertools
-import operator
 import os
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from tailrace.kernels.errors import UsageError
-from tailrace.kernels.storage.transient import passing_cause, with_retries
-from tailrace.kernels.storage.urls import (
-    filesystem,
-    is_url,
-    local_path,
-    storage_errors,
-    without_secrets,
+from tailrace.kernels.errors import FileError, TransientError, UsageError
+from tailrace.kernels.storage.location import Location
+from tailrace.kernels.storage.transient import with_retries
+from tailrace.kernels.storage.urls import is_url, local_path, without_secrets
+from tailrace.pipeline.inputs import delta, hive, suffixes, table_folders
+from tailrace.pipeline.inputs.formats import format_by_content
+from tailrace.pipeline.inputs.parallel import in_parallel
+from tailrace.pipeline.inputs.stores import LocalStore, Matches, RemoteStore, Store, literal_start
+from tailrace.pipeline.job import config
+
+# Files and folders that writers leave beside their data: markers, summaries, logs and drafts.
+_MARKER = re.compile(
+    r"_(SUCCESS|report\.json|resume|(common_)?metadata|(temporary|tmp|task_tmp)([._-].*)?|delta_log"
+    r"|change_data|spark_metadata|impala_insert_staging|symlink_format_manifest|logs"
+    r"|(started|committed)_.*)|.*(_\$folder\$|\.crc|\._COPYING_)"
 )
-
-_DATA_FILE = re.compile(
-    r"\.(parquet|pq|arrows?|feather|ipc|[ct]sv(\.(gz|bz2|zst|lz4))?)$", re.IGNORECASE
-)
-_MARKER = re.compile(r"/(_report\.json|_SUCCESS|_resume/.*)$")
-_HIVE_FOLDER = re.compile(r"([^=]+)=(.*)")
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+# A folder stands for the first of these that it has.
+_PREFERRED = ({"vortex"}, {"parquet", "arrow", "csv"}, {"jsonl"}, {"json"})
+_FORMAT_NAMES = {"csv": "CSV", "jsonl": "JSON Lines"}
 
 
-def find_files(
-    patterns: Sequence[str], folder: Path, storage_options: Mapping[str, Any] | None = None
-) -> dict[str, dict[str, str]]:
-    """Each file, with the key=value folders above it.
+class FoundFile(NamedTuple):
+    """What is known of an input before it is opened."""
 
-    They are in the order of the patterns; a folder's or a glob's by name, with 2 before 10.
-    """
-    found: dict[str, tuple[str, dict[str, str]]] = {}
-    for pattern in map(local_path, patterns):
-        if is_url(pattern):
-            path, files = (
-                pattern,
-                with_retries(functools.partial(_remote_files, pattern, storage_options)),
-            )
-        else:
-            expanded = os.path.expanduser(pattern)
-            path, files = os.path.join(folder, expanded), _local_files(expanded, folder)
-        if not files:
-            where = without_secrets(path)
+    keys: dict[str, str]  # the key=value folders above it
+    table_schema: pa.Schema | None = None  # that of the Delta table that it belongs to
+    table_values: Mapping[str, pa.Array] = {}  # its values of that table's partition columns
+    is_empty_table: bool = False  # then its address is the table's
+
+
+class Found(NamedTuple):
+    """Both go by path or URL."""
+
+    files: dict[str, FoundFile]
+    left_out: dict[str, str]  # data in the searched folders that is not read, and why
+
+
+def find_files(settings: config.Input, folder: Path) -> Found:
+    """They are in the order of the patterns; a folder's or a glob's by name, with 2 before 10."""
+    files: dict[str, tuple[str, FoundFile]] = {}
+    left_out: dict[str, str] = {}
+    for pattern in map(local_path, settings.path):
+        is_remote = is_url(pattern)
+        store = (
+            RemoteStore(pattern, settings.storage_options)
+            if is_remote
+            else LocalStore(pattern, folder)
+        )
+        found = with_retries(functools.partial(_search, store, settings.format))
+        if not found.files:
+            where = without_secrets(store.pattern)
+            others = [
+                f"; {without_secrets(path)} is left out: {why}"
+                for path, why in found.left_out.items()
+            ]
             raise UsageError(
-                f"input.path: there is no Vortex, Parquet, Arrow or CSV file at {where}"
+                f"input.path: there is no Vortex, Parquet, Arrow, CSV or JSON Lines file at {where}"
+                + "".join(others[:1])
             )
-        root = path if is_url(path) else os.path.normpath(path)
-        for file in sorted(files, key=_natural_order):
-            identity = file if is_url(file) else os.path.realpath(file)
-            found.setdefault(identity, (file, _hive_folders(root, file)))
-    return dict(found.values())
+        for file in sorted(found.files, key=_natural_order):
+            files.setdefault(_identity(file), (file, found.files[file]))
+        left_out |= found.left_out
+    unread = sorted((path for path in left_out if _identity(path) not in files), key=_natural_order)
+    return Found(dict(files.values()), {without_secrets(path): left_out[path] for path in unread})
 
 
 def searched_folders(patterns: Sequence[str], folder: Path) -> list[Path]:
@@ -72,116 +87,152 @@ def searched_folders(patterns: Sequence[str], folder: Path) -> list[Path]:
 def searched_globs(patterns: Sequence[str], folder: Path) -> list[str]:
     """The local globs among the input's paths, as absolute patterns."""
     local = (os.path.expanduser(local_path(p)) for p in patterns if not is_url(local_path(p)))
-    pairs = (_literal_start(pattern, folder) for pattern in local)
+    pairs = (literal_start(pattern, folder) for pattern in local)
     return [os.path.join(glob.escape(os.path.realpath(root)), rest) for root, rest in pairs if rest]
 
 
-def warn_of_unfinished(paths: Sequence[str]) -> None:
-    for folder in {os.path.dirname(path) for path in paths if not is_url(path)}:
+def warn_of_missing_data(found: Found) -> None:
+    for folder in {os.path.dirname(path) for path in found.files if not is_url(path)}:
         if os.path.isdir(f"{folder}/_resume") and not os.path.exists(f"{folder}/_report.json"):
             warnings.warn(f"{folder} is an unfinished output, so parts are missing", stacklevel=4)
+    by_cause: dict[str, list[str]] = {}
+    for path, cause in found.left_out.items():
+        by_cause.setdefault(cause, []).append(path)
+    for cause, (first, *others) in by_cause.items():
+        what = f"{first} and {len(others):,} more like it are" if others else f"{first} is"
+        warnings.warn(f"{what} left out: {cause}", stacklevel=4)
 
 
-def hive_columns(folders: Sequence[Mapping[str, str]]) -> dict[str, pa.Array]:
-    """For each key that every file has, a value per file: integers or dates if all are, or text."""
-    columns = {}
-    for key in (key for key in folders[0] if all(key in others for others in folders)):
-        texts = [None if found[key] == _HIVE_NULL else unquote(found[key]) for found in folders]
-        column, known = pa.array(texts, pa.string()), [text for text in texts if text is not None]
-        is_whole = all(map(_WHOLE_NUMBER.fullmatch, known))
-        try:
-            columns[key] = column.cast(pa.int64() if is_whole else pa.date32()) if known else column
-        except pa.ArrowInvalid:
-            columns[key] = column
-    return columns
+def _search(store: Store, wanted_format: str | None) -> Found:
+    matches, left_out = store.matches(), dict[str, str]()
+    outright = set(store.pattern.split("/"))
 
+    def is_marker(path: str) -> bool:
+        parts = path[len(matches.root) :].split("/") if matches.is_glob else ()
+        return any(_MARKER.fullmatch(part) and part not in outright for part in parts)
 
-def _local_files(pattern: str, folder: Path) -> set[str]:
-    root, rest = _literal_start(pattern, folder)
-    named, inside = set(), []
-    for match in glob.glob(rest, root_dir=root, recursive=True) if rest else [""]:
-        path = os.path.normpath(os.path.join(root, match))
-        if not os.path.isdir(path):
-            named.add(path)
-            continue
-        names = glob.glob("**/*", root_dir=path, recursive=True)
-        inside += [(path, name) for name in names if not os.path.isdir(os.path.join(path, name))]
-    return (_without_markers(named) if rest else named) | _data_files(inside)
-
-
-def _literal_start(pattern: str, folder: Path) -> tuple[Path, str]:
-    """The longest path that exists, which is itself even if it has brackets; and the rest."""
-    whole = Path(folder, pattern)
-    root = next(path for path in (whole, *whole.parents) if os.path.exists(path))
-    if root == whole:
-        return root, ""
-    if not glob.has_magic(str(root).removeprefix(str(folder))) or not any(
-        glob.iglob(pattern, root_dir=folder, recursive=True)
-    ):
-        return root, str(whole.relative_to(root)) + "/" * pattern.endswith("/")
-    return folder, pattern  # as a pattern, its brackets match something too
-
-
-def _remote_files(url: str, options: Mapping[str, Any] | None) -> set[str]:
-    store, path = filesystem(url, options)
-    with storage_errors(url):
-        # A question mark starts a query in an HTTP URL.
-        is_glob = glob.has_magic(path.partition("?")[0] if "://" in path else path)
-        if not is_glob and _is_file(store, path):
-            return {url}
-        matches = store.glob(path, detail=True) if is_glob else {path: {"type": "directory"}}
-        named = {match for match, entry in matches.items() if entry["type"] != "directory"}
-        inside = [
-            (match.rstrip("/"), file[len(match.rstrip("/")) + 1 :])
-            for match in matches.keys() - named
-            for file in store.find(match)
-        ]
-    # The URL's beginning may hold a host and a user, and its end the stores that it is chained to.
-    first, chained, outer = (
-        url.partition("::") if "://" in url.partition("::")[0] else (url, "", "")
+    matches = matches._replace(
+        files={path for path in matches.files if not is_marker(path)},
+        folders=[path for path in matches.folders if not is_marker(path)],
     )
-    stem = path.rstrip("/")
-    at = first.rfind(stem)
-    files = _without_markers(named) | _data_files(inside)
-    whole = (first[:at] + file if at >= 0 else store.unstrip_protocol(file) for file in files)
-    return {file + chained + outer for file in whole}
+    below = {folder: store.files_below(folder, left_out) for folder in matches.folders}
+    formats = _formats(
+        store, (f"{f}/{n}" for f, names in below.items() for n in names if not _is_hidden(n))
+    )
+    chosen = _choose(formats, wanted_format, left_out)
+    tables = table_folders.find_tables(store, matches, below)
+    if any(formats[path] == "vortex" for path in chosen):  # a table's files have been converted
+        tables = {}
+    files = _through_tables(store, matches, matches.files | chosen, tables)
+    is_loose = (path for path in left_out if not table_folders.table_of(path, tables))
+    return Found(files, {store.address(path): left_out[path] for path in is_loose})
 
 
-def _is_file(store: Any, path: str) -> bool:
-    if store.isfile(path):
-        return True
-    try:  # `isfile` hides a store that is out of order, and this does not
-        found = store.info(path)
-    except FileNotFoundError as error:
-        if passing_cause(error):
+def _is_hidden(name: str) -> bool:
+    """Vortex files have always been read below an underscore, so only known markers hide those."""
+    return any(
+        part.startswith(".")
+        or _MARKER.fullmatch(part)
+        or (part.startswith("_") and "=" not in part and not name.endswith(".vortex"))
+        for part in name.split("/")
+    )
+
+
+def _formats(store: Store, paths: Iterable[str]) -> dict[str, str]:
+    """Of those that hold data. It is "unknown" for what only its name shows to be a part."""
+
+    def by_content(path: str) -> str | None:
+        try:
+            kind = format_by_content(Location(store.address(path), store.options))
+        except TransientError:
             raise
-        return False
-    return bool(found["type"] == "file")
+        except FileError:
+            kind = None
+        is_data = suffixes.is_named_like_a_part(path) or suffixes.data_format(
+            path.rpartition(".")[0]
+        )
+        return "unknown" if kind is None and is_data else kind
+
+    formats = {path: suffixes.data_format(path) for path in paths}
+    unsure = [path for path, kind in formats.items() if not kind and suffixes.is_untelling(path)]
+    formats.update(zip(unsure, in_parallel(by_content, unsure) if unsure else (), strict=True))
+    return {path: kind for path, kind in formats.items() if kind}
 
 
-def _without_markers(files: set[str]) -> set[str]:
-    return {file for file in files if not _MARKER.search(file)}
+def _choose(formats: Mapping[str, str], wanted: str | None, left_out: dict[str, str]) -> set[str]:
+    """The files to read. The others go into `left_out`, unless they are read in another format."""
+    asked = {wanted, "unknown" if wanted in ("csv", "jsonl") else None}
+    present = set(formats.values())
+    choices = (asked, {"json"} if wanted == "jsonl" else set(), *_PREFERRED)
+    kinds = next((kinds for kinds in choices if kinds & present), set())
+    chosen = {path for path, kind in formats.items() if kind in kinds}
+    stems = set(map(suffixes.stem, chosen)) if len(chosen) < len(formats) else ()
+    for path, kind in formats.items():
+        if kind in kinds or kind == "json" or suffixes.stem(path) in stems:
+            continue
+        if kind == "unreadable":
+            left_out[path] = "Tailrace does not read its format"
+        elif kind == "unknown":
+            left_out[path] = "it is not Vortex, Parquet or Arrow; if it is text, set input.format"
+        else:
+            left_out[path] = (
+                f"the folder stands for its files of another format; read its "
+                f"{_FORMAT_NAMES.get(kind, kind.title())} files instead with input.format: {kind}, "
+                "or name these too in input.path"
+            )
+    return chosen
 
 
-def _data_files(inside: Sequence[tuple[str, str]]) -> set[str]:
-    """From folders and names below them: the Vortex files if there are any, or else the others."""
-    vortex = {f"{folder}/{name}" for folder, name in inside if name.endswith(".vortex")}
-    return vortex or {
-        f"{folder}/{name}"
-        for folder, name in inside
-        if _DATA_FILE.search(name)
-        and not any(part[:1] in "._" and "=" not in part for part in name.split("/"))
+def _through_tables(
+    store: Store, matches: Matches, paths: set[str], tables: Mapping[str, str]
+) -> dict[str, FoundFile]:
+    """By address. Of a Delta table only the live files count."""
+
+    def keys(path: str) -> dict[str, str]:
+        return hive.folder_keys(store.pattern, store.address(path))
+
+    homes = {path: table_folders.table_of(path, tables) for path in paths}
+    files = {
+        store.address(path): FoundFile(keys(path))
+        for path, home in homes.items()
+        if home is None or tables[home] != table_folders.DELTA
     }
+    for table, kind in tables.items():
+        is_whole = any(f"{table}/".startswith(f"{folder}/") for folder in matches.folders)
+        inner = {folder for folder in matches.folders if folder.startswith(f"{table}/")}
+        if not (is_whole or inner or table in homes.values()):
+            continue
+        if kind != table_folders.DELTA:
+            _refuse_or_warn(without_secrets(store.address(table)), kind, is_whole or bool(inner))
+            continue
+        snapshot, own = delta.read_snapshot(store, table), keys(f"{table}/_")
+        named = {store.address(path) for path, home in homes.items() if home == table}
+        prefixes = {store.address(folder).partition("::")[0]: kind for folder in inner}
+        live = {
+            address: FoundFile(own, snapshot.schema, values)
+            for address, values in snapshot.files.items()
+            if is_whole or address in named or table_folders.table_of(address, prefixes)
+        }
+        files |= live or {
+            store.address(table): FoundFile(own, snapshot.schema, is_empty_table=True)
+        }
+    return files
 
 
-def _hive_folders(pattern: str, file: str) -> dict[str, str]:
-    """Those that a pattern leads into, and those of its own that come directly before them."""
-    folders, fixed = file.split("/")[:-1], pattern.rstrip("/").split("/")
-    shared = len(list(itertools.takewhile(bool, map(operator.eq, folders, fixed))))
-    while shared and _HIVE_FOLDER.fullmatch(folders[shared - 1]):
-        shared -= 1
-    matches = map(_HIVE_FOLDER.fullmatch, folders[shared:])
-    return {unquote(match[1]): match[2] for match in matches if match}
+def _refuse_or_warn(table: str, kind: str, is_folder: bool) -> None:
+    problem = (
+        f"{table} is a table of {kind}, whose metadata Tailrace does not read, "
+        "so it cannot tell the live files from those that were replaced or never committed"
+    )
+    if is_folder and kind != table_folders.SPARK_STREAM:
+        raise UsageError(
+            f"input.path: {problem}; export its rows as Parquet, or list the live files"
+        )
+    warnings.warn(problem, stacklevel=2)
+
+
+def _identity(file: str) -> str:
+    return file if is_url(file) else os.path.realpath(file)
 
 
 def _natural_order(path: str) -> tuple[list[int | str], str]:

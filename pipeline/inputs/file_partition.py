@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from tailrace.kernels.columns.conform import empty_table, repeated
+from tailrace.kernels.columns.conform import conformed, empty_table, repeated
 from tailrace.kernels.columns.ranges import merged, part_of
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.runtime.device import Device
 from tailrace.pipeline.inputs.file import InputFile
+
+_KEY_ROWS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +23,7 @@ class FilePartition:
     """A partition of a file. It travels with its task, and loads itself on the worker."""
 
     file: InputFile
-    constants: dict[str, pa.Array]  # the columns that come from the names of its folders
+    constants: dict[str, pa.Array]  # the columns that it does not store: its keys, and any it lacks
     number: int  # the file's
     ranges: Sequence[range] = ()
     row_bytes: float = 0
@@ -66,10 +68,25 @@ class FilePartition:
             return empty_table(device, schema)
         return self.completed(self.file.load(device, self.stored(schema), ranges), schema)
 
+    def stream(self, schema: pa.Schema) -> Iterator[pa.Table]:
+        """Its rows in host memory, in pieces of a bounded size."""
+        stored = self.stored(schema)
+        for rows in self.ranges:
+            if not stored.names:  # all that is wanted comes from its folders
+                starts = range(0, len(rows), _KEY_ROWS)
+                pieces: Iterable[Table] = (
+                    Table(None, [], [], len(rows[k : k + _KEY_ROWS])) for k in starts
+                )
+            else:
+                pieces = (Table.from_arrow(None, piece) for piece in self.file.stream(stored, rows))
+            yield from (self.completed(piece, schema).to_arrow() for piece in pieces)
+
     def stored(self, schema: pa.Schema) -> pa.Schema:
         return pa.schema(field for field in schema if field.name not in self.constants)
 
     def completed(self, table: Table, schema: pa.Schema) -> Table:
+        if not self.constants:
+            return table
         fields = [field for field in schema if field.name in self.constants]
         columns = [repeated(table.device, self.constants[f.name], len(table)) for f in fields]
-        return table.with_columns(fields, columns).select(schema.names)
+        return conformed(table.with_columns(fields, columns), schema)

@@ -4,39 +4,46 @@ from __future__ import annotations
 
 import copy
 import functools
-import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
+from tailrace.kernels.columns.conform import conformed_arrow
+from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.ranges import part_of
-from tailrace.kernels.columns.table import Table
-from tailrace.kernels.columns.types import common_column
 from tailrace.kernels.compute.expressions.program import Instruction, Program
 from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
 from tailrace.kernels.errors import FileError, UsageError
+from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.transient import with_retries
-from tailrace.pipeline.inputs import csv
-from tailrace.pipeline.inputs.discovery import (
-    find_files,
-    hive_columns,
-    searched_folders,
-    searched_globs,
-    warn_of_unfinished,
-)
-from tailrace.pipeline.inputs.file import InputFile, Location, Survey
+from tailrace.pipeline.inputs import csv, discovery, hive, int96
+from tailrace.pipeline.inputs.common_schema import CommonSchema, Described
+from tailrace.pipeline.inputs.delta import NoFiles
+from tailrace.pipeline.inputs.file import InputFile, Survey
 from tailrace.pipeline.inputs.file_partition import FilePartition
 from tailrace.pipeline.inputs.formats import open_input
 from tailrace.pipeline.inputs.parallel import in_parallel
+from tailrace.pipeline.inputs.parquet import ParquetInput
 from tailrace.pipeline.inputs.partitions import Sizing
 from tailrace.pipeline.inputs.source import Selection, Source, selected
 from tailrace.pipeline.job import config
 
-Found = TypeVar("Found")
+Answer = TypeVar("Answer")
 
 _NEVER = Program((Instruction("literal", pa.bool_(), detail=0),), (0,))
+_ABSENT = pa.nulls(1)
+
+
+class _Surveyed(NamedTuple):
+    """Some columns of the files that can be read, by the files' numbers."""
+
+    schema: pa.Schema
+    wholes: dict[int, FilePartition]  # each with all the rows to read
+    surveys: dict[int, Survey]
+    unreadable: dict[str, str]
 
 
 class FileSource:
@@ -54,31 +61,33 @@ class FileSource:
         With `skips`, files that cannot be opened are left out and listed.
         """
         self._settings, self._reserved, self._skips = settings, reserved, skips
-        found = find_files(settings.path, folder, settings.storage_options)
-        self.paths, self.folders = list(found), searched_folders(settings.path, folder)
-        self._hive_folders = found
-        self.globs = searched_globs(settings.path, folder)
-        warn_of_unfinished(self.paths)
+        self._found = found = discovery.find_files(settings, folder)
+        self.paths = list(found.files)
+        self.folders = discovery.searched_folders(settings.path, folder)
+        self.globs = discovery.searched_globs(settings.path, folder)
+        discovery.warn_of_missing_data(found)
         self._unreadable: dict[str, str] = {}
-        opened = self._for_each(
-            functools.partial(open_input, settings), self._locations(), self._unreadable
-        )
+        opened = self._for_each(self._open, self._locations(), self._unreadable)
         self._files = list(opened.values())
-        self._hive = hive_columns([found[self.paths[k]] for k in opened]) if settings.hive else {}
+        self._origins = [found.files[self.paths[k]] for k in opened]
+        folders = [origin.keys if settings.hive else {} for origin in self._origins]
+        self._hive = hive.key_columns(folders, settings.hive_types, settings.union_by_name)
         self._describe()
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
-        first = self._files[0]
-        names = dict.fromkeys(first.schema.names)
-        fields = [self._common_field(name, strictly=False) for name in names]
+        """INT96 timestamps are in nanoseconds here. Only `select` finds out whether they can be."""
+        names = [name for name in self._common.names if name not in self._keys]
+        fields = [self._common.field(name, strictly=False) for name in names]
         fields += [pa.field(name, column.type) for name, column in self._keys.items()]
-        return selected(pa.schema(fields), self._settings.columns, str(first.location))
+        return selected(pa.schema(fields), self._settings.columns, str(self._files[0].location))
+
+    @property
+    def has_int96(self) -> bool:
+        return any(isinstance(file, ParquetInput) and file.int96_columns for file in self._files)
 
     def select(self, names: Sequence[str], conditions: Sequence[Program]) -> Selection:
-        schema, unreadable = self.common_schema(names), dict(self._unreadable)
-        wholes = [self._whole(number) for number in range(len(self._files))]
-        surveys = self._for_each(functools.partial(_survey, schema, conditions), wholes, unreadable)
+        schema, wholes, surveys, unreadable = self._survey(names, conditions)
 
         def partition(number: int, ranges: Sequence[range]) -> FilePartition:
             whole, extent = wholes[number], surveys[number].extent
@@ -90,21 +99,33 @@ class FileSource:
                 partition(number, part_of(found.ranges, part.start, part.stop))
                 for number, found in surveys.items()
                 for part in sizing.cut(found.extent)
-            ] or [wholes[min(surveys)]]
+            ] or [partition(min(surveys), ())]
 
         def restored(cuts: Sequence[Any]) -> list[FilePartition]:
             return [partition(k, [range(*ends) for ends in ranges]) for k, ranges in cuts]
 
         rows = sum(survey.extent.rows for survey in surveys.values())
         skipped = sum(survey.bytes_skipped for survey in surveys.values())
-        return Selection(schema, rows, skipped, partitions, restored, unreadable)
+        doubts = dict[str, str]()
+        for whole in reversed(wholes.values()):  # the first file's have the say
+            doubts.update(whole.file.doubts(whole.stored(schema)))
+        return Selection(
+            schema,
+            rows,
+            skipped,
+            partitions,
+            restored,
+            unreadable,
+            self._found.left_out,
+            [*doubts.values()],
+        )
 
     def stamps(self) -> dict[str, list[object]]:
-        """What changes when a file does, or the folders that give it columns."""
-        found = self._for_each(Location.revision, self._locations(), {})
+        """What changes when a file does, or the folders or the table that give it columns."""
+        found = self._for_each(self._revision, self._locations(), {})
         return {
-            path: [*found.get(number, (0, 0)), keys]
-            for number, (path, keys) in enumerate(self._hive_folders.items())
+            path: [*found.get(number, (0, 0)), origin.keys, *_table_stamp(origin)]
+            for number, (path, origin) in enumerate(self._found.files.items())
         }
 
     def tidied(self, lowers_all: bool) -> FileSource | None:
@@ -118,53 +139,101 @@ class FileSource:
         return other
 
     def advice(self, problem: str) -> str:
-        texts = (f.advice(problem) for f in self._unlike if isinstance(f, csv.CsvInput))
-        return next(filter(None, texts), "")
+        texts = (file.advice(problem) for file, _ in self._common.unlike)
+        return self._common.advice(problem) or next(filter(None, texts), "")
 
     def require_same_columns(self) -> None:
         """For a job that keeps every column, and so would lose one that the first file lacks."""
-        known = {*self._files[0].schema.names, *self._keys}
-        for file in self._unlike if self._settings.columns is None else ():
-            if extra := [field for field in file.schema if field.name not in known]:
-                raise _conflict(extra[0].name, self._files[0], None, file, extra[0].type)
+        if self._settings.columns is None:
+            self._common.require_no_other(set(self._keys))
 
-    def common_schema(self, names: Sequence[str]) -> pa.Schema:
-        return pa.schema(
-            self.schema.field(name)
-            if name in self._keys
-            else self._common_field(name, strictly=True)
-            for name in names
-        )
+    def _open(self, location: Location) -> InputFile:
+        origin = self._found.files[location.path]
+        if origin.table_schema is None:
+            return open_input(self._settings, location)
+        if origin.is_empty_table:
+            return NoFiles(location, origin.table_schema)
+        return ParquetInput(location).in_microseconds()  # Delta's unit
 
-    def stream(self, schema: pa.Schema) -> Iterator[pa.Table]:
-        for whole in map(self._whole, range(len(self._files))):
-            for piece in whole.file.stream(whole.stored(schema)):
-                yield whole.completed(Table.from_arrow(None, piece), schema).to_arrow()
+    def _revision(self, location: Location) -> tuple[int, int | str]:
+        return (0, 0) if self._found.files[location.path].is_empty_table else location.revision()
 
-    def _whole(self, number: int) -> FilePartition:
-        """A file, with no rows chosen yet."""
-        constants = {name: column.take([number]) for name, column in self._keys.items()}
-        return FilePartition(self._files[number], constants, number)
-
-    def _locations(self) -> list[Location]:
-        return [Location(path, self._settings.storage_options) for path in self.paths]
+    def _locations(self) -> dict[int, Location]:
+        options = self._settings.storage_options
+        return {number: Location(path, options) for number, path in enumerate(self.paths)}
 
     def _describe(self) -> None:
         vars(self).pop("schema", None)
-        taken = {*self._files[0].schema.names, *self._reserved}
-        self._keys = {name: column for name, column in self._hive.items() if name not in taken}
-        runs = itertools.groupby(self._files, lambda file: (file.schema, file.types_are_inferred))
-        self._unlike = [next(alike) for _, alike in runs]
+        common = self._common = self._common_to(dict(enumerate(self._files)))
+        # Where only some files have such a column, the key is right for all of them.
+        is_stored = common.is_in_all if common.by_name else common.names.__contains__
+        self._keys = {
+            name: column
+            for name, column in self._hive.items()
+            if not is_stored(name) and name not in self._reserved
+        }
+
+    def _common_to(self, files: Mapping[int, InputFile]) -> CommonSchema:
+        described = [
+            Described(file, self._origins[k].table_schema or file.schema)
+            for k, file in files.items()
+        ]
+        return CommonSchema(described, self._settings.union_by_name)
+
+    def _strict_schema(self, common: CommonSchema, names: Sequence[str]) -> pa.Schema:
+        return pa.schema(
+            self.schema.field(name) if name in self._keys else common.field(name, strictly=True)
+            for name in names
+        )
+
+    def _survey(self, names: Sequence[str], conditions: Sequence[Program]) -> _Surveyed:
+        schema, unreadable = self._strict_schema(self._common, names), dict(self._unreadable)
+        files, wanted = dict(enumerate(self._files)), set(names) - self._keys.keys()
+        wholes = {number: self._whole(number, schema) for number in files}
+
+        def survey(whole: FilePartition) -> tuple[Survey, bool]:
+            found = _survey_file(schema, conditions, whole)
+            return found, int96.needs_microseconds(found, wanted)
+
+        answers = self._for_each(survey, wholes, unreadable)
+        surveys = {number: found for number, (found, _) in answers.items()}
+        if any(is_beyond for _, is_beyond in answers.values()):
+            surveys = int96.in_microseconds(surveys, wanted)
+            files |= {number: found.file for number, found in surveys.items()}
+            schema = self._strict_schema(self._common_to({k: files[k] for k in surveys}), names)
+        wholes = {
+            k: FilePartition(found.file, wholes[k].constants, k) for k, found in surveys.items()
+        }
+        return _Surveyed(schema, wholes, surveys, unreadable)
+
+    def _whole(self, number: int, schema: pa.Schema) -> FilePartition:
+        """A file, with no rows chosen yet, and its values of the columns that it does not store."""
+        file, origin = self._files[number], self._origins[number]
+        constants = {name: column.take([number]) for name, column in self._keys.items()}
+        if origin.table_schema is not None or self._common.by_name:
+            stored = Names(file.schema.names)
+            for field in (field for field in schema if field.name not in constants):
+                if field.name in origin.table_values:
+                    value = pa.table({field.name: origin.table_values[field.name]})
+                    constants[field.name] = conformed_arrow(value, pa.schema([field]))[0].chunk(0)
+                elif field.name not in stored.places:
+                    if origin.table_schema is not None and stored.alike(field.name):
+                        raise FileError(
+                            f"{file.location}: it spells its table's column {field.name!r} "
+                            "in another case"
+                        )
+                    constants[field.name] = _ABSENT
+        return FilePartition(file, constants, number)
 
     def _for_each(
         self,
-        function: Callable[[Any], Found],
-        items: Sequence[Location | FilePartition],
+        function: Callable[[Any], Answer],
+        items: Mapping[int, Location | FilePartition],
         unreadable: dict[str, str],
-    ) -> dict[int, Found]:
-        """By position, in parallel. Those that are skipped go into `unreadable`."""
+    ) -> dict[int, Answer]:
+        """In parallel. Those that are skipped go into `unreadable`."""
 
-        def attempt(item: Location | FilePartition) -> Found | FileError:
+        def attempt(item: Location | FilePartition) -> Answer | FileError:
             try:
                 return with_retries(lambda: function(item))
             except FileError as error:
@@ -172,8 +241,8 @@ class FileSource:
                     return error
                 raise
 
-        answers, found = in_parallel(attempt, items), {}
-        for number, (item, answer) in enumerate(zip(items, answers, strict=True)):
+        answers, found = in_parallel(attempt, list(items.values())), {}
+        for (number, item), answer in zip(items.items(), answers, strict=True):
             if isinstance(answer, FileError):
                 place = item if isinstance(item, Location) else item.file.location
                 unreadable[str(place)] = str(answer)
@@ -182,22 +251,6 @@ class FileSource:
         if not found:
             raise FileError(f"no file can be read; the first: {answers[0]}")
         return found
-
-    def _common_field(self, name: str, strictly: bool) -> pa.Field:
-        """A column that nothing reads may differ, so the first look at the schema is not strict."""
-        holder = self._files[0]
-        field, is_inferred = _field(holder, name, strictly), holder.types_are_inferred
-        assert field is not None
-        for file in self._unlike[1:]:
-            other = _field(file, name, strictly)
-            is_inferred &= file.types_are_inferred
-            merged = None if other is None else _merged(field, other, is_inferred)
-            if merged is None and strictly:
-                own = holder.schema.field(name).type
-                raise _conflict(name, holder, own, file, None if other is None else other.type)
-            if merged is not None:
-                holder, field = file if merged.type != field.type else holder, merged
-        return field
 
 
 def with_csv_repairs(source: Source, check: Callable[[Source], object]) -> Source:
@@ -223,33 +276,16 @@ def with_csv_repairs(source: Source, check: Callable[[Source], object]) -> Sourc
     raise UsageError(problem + blamed.advice(problem))
 
 
-def _field(file: InputFile, name: str, strictly: bool) -> pa.Field | None:
-    indices = file.schema.get_all_field_indices(name)
-    if strictly and len(indices) > 1:
-        raise FileError(f"{file.location}: several columns are called {name!r}")
-    return file.schema.field(indices[0]) if indices else None
+def _table_stamp(origin: discovery.FoundFile) -> list[object]:
+    if origin.table_schema is None:
+        return []
+    values = {name: str(value[0]) for name, value in origin.table_values.items()}
+    return [zlib.crc32(origin.table_schema.serialize()), values]
 
 
-def _merged(a: pa.Field, b: pa.Field, are_inferred: bool) -> pa.Field | None:
-    if are_inferred:
-        kind = csv.promoted(a.type, b.type)
-        return None if kind is None else pa.field(a.name, kind)
-    return common_column(a, b)
-
-
-def _conflict(
-    name: str, a: InputFile, in_a: pa.DataType | None, b: InputFile, in_b: pa.DataType | None
-) -> UsageError:
-    first, second = ("absent" if kind is None else kind for kind in (in_a, in_b))
-    is_guess = None not in (in_a, in_b) and (a.types_are_inferred or b.types_are_inferred)
-    hint = "; input.csv.types can say which it is" if is_guess else ""
-    return UsageError(
-        f"input.path: column {name!r} is {first} in {a.location} but {second} in {b.location}{hint}"
-    )
-
-
-def _survey(schema: pa.Schema, conditions: Sequence[Program], whole: FilePartition) -> Survey:
-    statistics = {name: Statistics.of_constant(value) for name, value in whole.constants.items()}
+def _survey_file(schema: pa.Schema, conditions: Sequence[Program], whole: FilePartition) -> Survey:
+    tested = {name for program in conditions for name in program.columns} & whole.constants.keys()
+    statistics = {name: Statistics.of_constant(whole.constants[name]) for name in tested}
     if statistics and not possible_zones(conditions, statistics)[1].any():
         conditions = [_NEVER]
     return whole.file.survey(whole.stored(schema), conditions)

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 
 from tailrace.kernels.errors import FileError
-from tailrace.kernels.storage.urls import file_name
-from tailrace.pipeline.inputs import arrow, csv
-from tailrace.pipeline.inputs.file import InputFile, Location
+from tailrace.kernels.storage.location import Location
+from tailrace.kernels.storage.urls import file_name, is_url, remote_info
+from tailrace.pipeline.inputs import arrow, csv, suffixes
+from tailrace.pipeline.inputs.file import InputFile
+from tailrace.pipeline.inputs.json_lines import JsonLinesInput
 from tailrace.pipeline.inputs.parquet import ParquetInput
 from tailrace.pipeline.inputs.vortex import VortexInput
 from tailrace.pipeline.job import config
 
 _MAGIC = {b"VTXF": "vortex", b"PAR1": "parquet", arrow.FILE_MAGIC: "arrow", b"\xff" * 4: "arrow"}
-_SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".arrow": "arrow", ".feather": "arrow"}
 _READERS: dict[str, Callable[[Location], InputFile]] = {
     "vortex": VortexInput,
     "parquet": ParquetInput,
     "arrow": arrow.ArrowInput,
+    "jsonl": JsonLinesInput,
 }
 
 
@@ -29,17 +30,26 @@ def open_input(settings: config.Input, location: Location) -> InputFile:
     return _READERS[kind](location)
 
 
+def format_by_content(location: Location) -> str | None:
+    """Going by its first bytes. It is "" if there are none."""
+    if is_url(location.path):
+        remote_info(location.path, location.storage_options)  # it refuses a file of unknown size
+    with location.open() as stream:
+        start = stream.read(8)
+    found = (kind for magic, kind in _MAGIC.items() if start.startswith(magic))
+    return next(found, None) if start else ""
+
+
 def _format_of(location: Location) -> str:
     name = file_name(location.path).lower()
     if name.endswith(".vortex"):
         return "vortex"
-    with location.open() as stream:
-        start = stream.read(8)
-    found = next((kind for magic, kind in _MAGIC.items() if start.startswith(magic)), None)
-    if found != "vortex" and csv.SUFFIX.search(name):
-        return "csv"
-    if found := found or _SUFFIXES.get(Path(name).suffix):
-        return found
+    found, text = format_by_content(location), suffixes.text_suffix(location.path)
+    if found != "vortex" and text:
+        return "jsonl" if "json" in text else "csv"
+    if (found := found or suffixes.data_format(name)) in _READERS:
+        return str(found)
     raise FileError(
-        f"{location}: it is not a Vortex file, nor Parquet or Arrow; if it is CSV, set input.format"
+        f"{location}: it is not a Vortex file, nor Parquet or Arrow; "
+        "if it is CSV or JSON Lines, set input.format"
     )

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import pyarrow as pa
 
-from tailrace.kernels.columns.table import Table, column_index
+from tailrace.kernels.columns.names import Names
+from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.pipeline.inputs.partitions import Sizing
 
@@ -60,6 +61,8 @@ class Selection(NamedTuple):
     # The partitions of an earlier run, from their cuts. Only files can be resumed.
     restored: Callable[[Sequence[Any]], Sequence[Partition]] = lambda cuts: ()
     unreadable: Mapping[str, str] = {}  # the files that were skipped, and why
+    left_out: Mapping[str, str] = {}  # data in the input's folders that is no part of it, and why
+    doubts: Sequence[str] = ()  # warnings of columns whose inferred types lose something
 
 
 class Source(Protocol):
@@ -75,4 +78,5 @@ class Source(Protocol):
 def selected(schema: pa.Schema, names: Sequence[str] | None, owner: str) -> pa.Schema:
     if names is None:
         return schema
-    return pa.schema(schema.field(column_index(schema.names, name, owner)) for name in names)
+    known = Names(schema.names)
+    return pa.schema(schema.field(known.index(name, owner)) for name in names)

@@ -59,6 +59,7 @@ class CsvOptions(Section):
     column_names: Names | None = None
     null_values: list[str] | None = None
     types: dict[str, str] = {}
+    timestamp_parsers: Annotated[list[str], BeforeValidator(as_list)] | None = None
 
     @pydantic.field_validator("encoding")
     @classmethod
@@ -79,9 +80,11 @@ class Reading(Section):
 
 class Input(Reading):
     path: Annotated[list[PathText], BeforeValidator(as_list), Field(min_length=1)]
-    format: Literal["vortex", "parquet", "arrow", "csv"] | None = None
+    format: Literal["vortex", "parquet", "arrow", "csv", "jsonl"] | None = None
     prune: bool = True
     hive: bool = True
+    hive_types: dict[str, str] = {}
+    union_by_name: bool = False
     csv: CsvOptions | None = None
     storage_options: dict[str, Any] | None = Field(None, repr=False)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from typing import Annotated, Any
 
 import numpy as np
@@ -72,7 +73,7 @@ def parse_bytes(text: str) -> int:
 
 
 def distinct(names: list[str]) -> list[str]:
-    if repeated := [name for name in names if names.count(name) > 1]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"{repeated[0]!r} is listed twice")
     return names
 

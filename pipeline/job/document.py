@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -10,9 +12,12 @@ from typing import Any, NamedTuple, TypeAlias
 import yaml
 
 from tailrace.kernels.errors import UsageError
-from tailrace.pipeline.job.yaml_text import Place, line_of, load_yaml
+from tailrace.pipeline.job.yaml_text import Place, Spelt, line_of, load_yaml
 
 JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+
+_SQL_NUMBER = re.compile(r"[-+0-9.:eE]+")
+_OCTAL_OR_BASE_60 = re.compile(r"[-+]?0[0-7_]+|.*:.*")
 
 
 class Document(NamedTuple):
@@ -49,7 +54,32 @@ def read_job(source: JobSource, overrides: Mapping[str, Any]) -> Document:
         document = Document(data, str(path), path.absolute().parent, tree, overrides)
     for key, value in overrides.items():
         _override(document.data, key, value)
-    return document
+    return document._replace(data=_as_meant(document.data, (), document))
+
+
+def _as_meant(data: Any, place: Place, document: Document) -> Any:
+    """SQL is as it was typed. Any other value is YAML's, with a warning where that may surprise."""
+    if isinstance(data, dict):
+        plain: dict[Any, Any] = {k.value if isinstance(k, Spelt) else k: v for k, v in data.items()}
+        return {key: _as_meant(item, (*place, key), document) for key, item in plain.items()}
+    if isinstance(data, list):
+        return [_as_meant(item, (*place, k), document) for k, item in enumerate(data)]
+    if not isinstance(data, Spelt):
+        return data
+    is_sql = place[:1] == ("steps",) and (
+        place[2:] == ("filter",) or place[2:-1] in (("derive",), ("aggregate", "values"))
+    )
+    if is_sql and _SQL_NUMBER.fullmatch(data.text):
+        return data.text
+    is_word = is_sql and isinstance(data.value, bool)  # it could be a column's name
+    if is_word or (_OCTAL_OR_BASE_60.fullmatch(data.text) and abs(data.value) > 7):
+        key = ".".join(map(str, place))
+        problem = f"YAML reads {data.text} as {str(data.value).lower()}"
+        advice = "quote it if it is a column's name" if is_word else "write that if it is meant"
+        warnings.warn(
+            f"{document.name}: {document.line(place)}{key}: {problem}; {advice}", stacklevel=2
+        )
+    return data.value
 
 
 def _copied(data: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,8 +17,23 @@ MAX_VALUES = 100_000
 MAX_DEPTH = 32
 
 
+@dataclass(frozen=True)
+class Spelt:
+    """A number or a truth value that YAML has read in its own way, such as 010, 12:30 or no."""
+
+    text: str
+    value: int | float
+
+
+class _Constructor(yaml.constructor.SafeConstructor):
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        value = super().construct_object(node, deep)
+        is_plain = not isinstance(value, int | float) or node.value.lower() == repr(value).lower()
+        return value if is_plain else Spelt(node.value, value)
+
+
 def load_yaml(path: Path) -> tuple[Any, yaml.Node | None]:
-    """The data, and the tree that knows its lines."""
+    """The data, in which some values are `Spelt`; and the tree that knows its lines."""
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
@@ -50,7 +66,7 @@ def parse_yaml(text: bytes | str, name: str) -> tuple[Any, yaml.Node | None]:
         _check_depth(text)
         tree = yaml.compose(text, yaml.SafeLoader)
         _check_tree(tree)
-        return tree and yaml.constructor.SafeConstructor().construct_document(tree), tree
+        return tree and _Constructor().construct_document(tree), tree
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(f"{name}{line}: {error.problem}") from None

@@ -67,7 +67,9 @@ class FolderSink(Sink):
     def claimed(self) -> Iterator[None]:
         folder = self.output.folder
         self.inspect()
-        if self._earlier.complete_report:
+        if report := self._earlier.complete_report:
+            if not report["skipped"]:
+                self._remove_saved_work()
             yield
             return
         created = [path for path in (folder, *folder.parents) if not path.exists()]
@@ -143,6 +145,16 @@ class FolderSink(Sink):
         if not is_resumable:
             with writing(folder):
                 self._journal.clear()
+
+    def _remove_saved_work(self) -> None:
+        """Of a run that was killed after its report. The output is whole, even if this fails."""
+        journal = self._journal
+        with contextlib.suppress(OSError):
+            if journal.folder.is_dir():
+                with lock.acquire(journal.lock, self.output.folder):
+                    if self._inspection.earlier().complete_report:  # no other run has begun since
+                        journal.clear()
+                journal.folder.rmdir()
 
     def _tidy_up(self) -> None:
         journal = self._journal

@@ -55,7 +55,9 @@ class Inspection:
             )
         plan, report = self._journal.plan(), self.output.report()
         try:
-            if plan:
+            # A run removes the report before it saves anything, so work beside one is left over.
+            is_done = report and "fingerprint" in report and not report["skipped"]
+            if plan and not is_done:
                 return self._unfinished(plan)
             if report and "fingerprint" in report:
                 return self._complete(report, names)

@@ -9,14 +9,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailrace.kernels.columns.types import storage_type, with_large_offsets
+from tailrace.kernels.columns.types import with_large_offsets
 from tailrace.kernels.errors import UsageError
-
-_TRIAL_ROWS = 8
+from tailrace.pipeline.outputs.samples import sample_table
 
 
 def storable_schema(schema: pa.Schema) -> pa.Schema:
@@ -56,7 +54,7 @@ def _storable(field: pa.Field) -> pa.Field:
 
 def _trial_problem(given: pa.Field, stored: pa.Field) -> str:
     schema, sink = pa.schema([stored]), pa.BufferOutputStream()
-    table = pa.Table.from_arrays([_sample(given, _TRIAL_ROWS, 1)], schema=pa.schema([given]))
+    table = sample_table(given)
     try:
         pq.write_table(conform(table, schema), sink)
         conform(pq.ParquetFile(sink.getvalue()).read(), schema)
@@ -77,19 +75,3 @@ def _with_fixed_lists(field: pa.Field, make: Callable[[pa.Field, int], pa.DataTy
     elif pa.types.is_struct(kind):
         kind = pa.struct(children)
     return field.with_type(kind)
-
-
-def _sample(field: pa.Field, rows: int, depth: int) -> pa.Array:
-    """Zeros, with a null at every level that allows one."""
-    kind = storage_type(field.type)
-    if pa.types.is_null(kind):
-        return pa.nulls(rows)
-    valid = (np.arange(rows) % _TRIAL_ROWS != depth % _TRIAL_ROWS) | (not field.nullable)
-    data = [pa.py_buffer(bytes(32 * (rows + 1)))] * (kind.num_buffers - 1)
-    if pa.types.is_list(kind) or pa.types.is_map(kind):
-        data = [pa.py_buffer(np.r_[0, np.cumsum(valid)].astype(np.int32))]
-    child_rows = rows * getattr(kind, "list_size", 1)
-    children = [_sample(kind.field(k), child_rows, depth + 1) for k in range(kind.num_fields)]
-    buffers = [pa.array(valid).buffers()[1] if field.nullable else None, *data]
-    array = pa.Array.from_buffers(kind, rows, buffers, children=children)
-    return array if kind == field.type else pa.ExtensionArray.from_storage(field.type, array)

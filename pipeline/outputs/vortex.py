@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,27 +15,30 @@ import pyarrow as pa
 from tailrace.kernels.columns.conform import conformed_arrow
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import map_children
+from tailrace.kernels.errors import TailraceError, UsageError
 from tailrace.kernels.vortex.api import read
 from tailrace.kernels.vortex.library import library_errors, vortex_library
 from tailrace.pipeline.outputs.formats import cannot_hold, downloaded
+from tailrace.pipeline.outputs.samples import sample_table
 
+# vortex-data writes deeper nesting than it reads. Where that begins depends on the types: at about
+# 30 structs or lists, or 20 maps. So a column between these two depths is tried.
+_SAFE_LEVELS, _MOST_LEVELS = 16, 64
 _WRITER_THREADS = 8
 _QUIET_SECONDS = 0.002
 
 
 class Vortex:
     def storable(self, schema: pa.Schema) -> pa.Schema:
-        vortex = vortex_library()
+        for field in schema:
+            if _depth(field.type) > _MOST_LEVELS:
+                raise _too_deep(field)
         stored = pa.schema(map(_for_vortex, schema))
-        for field in stored:
-            try:
-                with library_errors(OSError):
-                    empty = pa.Table.from_arrays(
-                        [pa.nulls(0, field.type)], schema=pa.schema([field])
-                    )
-                    vortex.io.write_to(empty, io.BytesIO())
-            except OSError as error:
-                raise cannot_hold("Vortex", field, str(error)) from None
+        first_of_each_type = {field.type: field for field in reversed(list(stored))}
+        for field in first_of_each_type.values():
+            _require_writable(field)
+            if _depth(field.type) > _SAFE_LEVELS and not _reads_back(field):
+                raise _too_deep(field)
         return stored
 
     def write(self, table: Table, path: Path) -> int:
@@ -90,6 +94,40 @@ class _Sink:
     def wait_until_quiet(self) -> None:
         while time.monotonic() < self._quiet_at:
             time.sleep(_QUIET_SECONDS / 2)
+
+
+def _require_writable(field: pa.Field) -> None:
+    empty = pa.Table.from_arrays([pa.nulls(0, field.type)], schema=pa.schema([field]))
+    try:
+        with library_errors(OSError):
+            vortex_library().io.write_to(empty, io.BytesIO())
+    except OSError as error:
+        raise cannot_hold("Vortex", field, str(error)) from None
+
+
+def _reads_back(field: pa.Field) -> bool:
+    with tempfile.NamedTemporaryFile(suffix=".vortex") as file:
+        with library_errors(OSError):
+            vortex_library().io.write(sample_table(field), file.name)
+        try:
+            read(file.name, backend="cpu")
+        except TailraceError:
+            return False
+    return True
+
+
+def _depth(kind: pa.DataType) -> int:
+    level, depth = [kind], 0
+    while level := [kind.field(k).type for kind in level for k in range(kind.num_fields)]:
+        depth += 1
+    return depth
+
+
+def _too_deep(field: pa.Field) -> UsageError:
+    return UsageError(
+        f"output: Vortex cannot hold column {field.name!r}, which is nested too deep to be read "
+        "back (about 30 structs or lists, or 20 maps); leave it out"
+    )
 
 
 def _for_vortex(field: pa.Field) -> pa.Field:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
+from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import UsageError
 
@@ -112,6 +114,19 @@ def schemas_through(steps: Sequence[Step], schema: pa.Schema) -> list[pa.Schema]
             break
         schemas.append(found)
     return schemas
+
+
+def warn_of_alike_names(where: str, before: pa.Schema, after: pa.Schema) -> None:
+    """For each new column whose name differs from another's only in case."""
+    old, names = set(before.names), Names(after.names)
+    for name in after.names:
+        if name not in old and (others := [other for other in names.alike(name) if other != name]):
+            old.update(others)
+            warnings.warn(
+                f"{where}: there are now two columns, {others[0]!r} and {name!r}, which other "
+                "engines confuse; to replace a column, spell its name exactly",
+                stacklevel=4,
+            )
 
 
 def without_unused_columns(steps: Sequence[Step], schema: pa.Schema) -> tuple[list[Step], set[str]]:

@@ -12,7 +12,8 @@ from typing import ClassVar, Self
 
 import pyarrow as pa
 
-from tailrace.kernels.columns.table import Table, column_index
+from tailrace.kernels.columns.names import Names
+from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.aggregate import phases
 from tailrace.kernels.compute.aggregate.plan import Aggregation, parse_value, plan_aggregation
 from tailrace.kernels.compute.expressions import sql
@@ -284,7 +285,7 @@ def moment_names(steps: Sequence[Step]) -> set[str]:
 
 def _extended(given: pa.Schema, numbers: Sequence[str], added: Sequence[pa.Field]) -> pa.Schema:
     for name in numbers:
-        require_numbers(given.types[column_index(given.names, name, "its input")], name)
+        require_numbers(given.types[Names(given.names).index(name, "its input")], name)
     if taken := [field.name for field in added if field.name in given.names]:
         raise UsageError(
             f"its input already has a column {taken[0]!r}; leave it out with a select step"

@@ -1,7 +1,9 @@
 import contextlib
+import functools
 
 import pytest
 
+import tailrace
 from tailrace.pipeline.cluster.launch import local_client
 
 
@@ -34,3 +36,15 @@ def executor(request):
 def executor_client(cluster_clients, executor, backend):
     """The client that goes with `executor`."""
     return cluster_clients(backend == "cuda") if executor == "dask" else None
+
+
+@pytest.fixture
+def scan_here(backend):
+    """`scan` on each backend, with no cluster."""
+    return functools.partial(tailrace.scan, backend=backend, executor="local")
+
+
+@pytest.fixture
+def scan_on_cpu():
+    """For what is settled before any backend has a say."""
+    return functools.partial(tailrace.scan, backend="cpu", executor="local")

@@ -1,11 +1,13 @@
 """Whatever is wrong with a job is said before a cluster starts."""
 
 import pytest
+from support.sql import duck
 
 import tailrace
 from tailrace.pipeline.cli.example_data import subject_cells
 from tailrace.pipeline.cluster import launch
 from tailrace.pipeline.inputs.discovery import find_files
+from tailrace.pipeline.job.config import Input
 from tailrace.pipeline.job.loading import load_job
 
 INPUT = "input: {path: cells.vortex}\n"
@@ -96,5 +98,39 @@ def test_files_folders_and_globs_keep_a_natural_order(tmp_path):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
     paths = [str(folder / name) for name in names]
-    assert list(find_files(["z[1].vortex", "in"], folder)) == paths[:4]
-    assert list(find_files(["in/part-1*", "in/*.vortex"], folder)) == [paths[2], paths[1]]
+    assert list(find_files(Input(path=["z[1].vortex", "in"]), folder).files) == paths[:4]
+    assert list(find_files(Input(path=["in/part-1*", "in/*.vortex"]), folder).files) == [
+        paths[2],
+        paths[1],
+    ]
+
+
+def derived_by(tmp_path, value):
+    (tmp_path / "t.csv").write_text("no\n5\n")
+    steps = f"steps:\n  - derive: {{a: {value}}}\n"
+    settings = "input: {path: t.csv}\ncluster: {backend: cpu, executor: local}\n"
+    (tmp_path / "job.yaml").write_text(settings + steps)
+    return tailrace.run(tmp_path / "job.yaml").to_arrow()["a"][0].as_py()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    "text", ["010", "-017", "1.10", "0.1234567890123456789012", "1_000", "True"]
+)
+def test_sql_in_yaml_is_taken_as_typed(tmp_path, text):
+    assert (
+        derived_by(tmp_path, text)
+        == derived_by(tmp_path, f"'{text}'")
+        == duck(f"select {text}")[0][0].as_py()
+    )
+
+
+def test_what_yaml_would_read_in_its_own_way_is_refused_or_named(tmp_path):
+    with pytest.raises(tailrace.TailraceError, match=r"derive.*'12:30' is not"):
+        derived_by(tmp_path, "12:30")
+    with pytest.warns(UserWarning, match=r"line 4.*derive\.a: YAML reads no as false; quote it"):
+        assert derived_by(tmp_path, "no") is False
+    (tmp_path / "job.yaml").write_text("input: {path: t.csv, partition_rows: 0100, prune: off}")
+    with pytest.warns(UserWarning, match="partition_rows: YAML reads 0100 as 64"):
+        settings = load_job(tmp_path / "job.yaml")[0].input
+    assert (settings.partition_rows, settings.prune) == (64, False)

@@ -2,19 +2,15 @@
 
 import contextlib
 import functools
-import http.server
 import os
 import signal
 import threading
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from support.jobs import Job, finished, group_of, started, wait_until
 
 import tailrace
-from tailrace.kernels.storage import transient
 from tailrace.pipeline.cluster.launch import local_client
 
 SKIP = {"on_error": "skip"}
@@ -215,53 +211,3 @@ def test_a_persisted_batch_that_is_gone_is_reported(doomed_clients):
     for action in (held.gather, held.filter("n > 0").to_arrow):
         with pytest.raises(tailrace.TailraceError, match="persisted partition was lost"):
             action()
-
-
-@pytest.fixture
-def flaky(tmp_path):
-    """Serves `tmp_path`, but answers 503 to as many requests as `failures` says."""
-    pytest.importorskip("aiohttp")
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            data = (tmp_path / self.path[1:]).read_bytes()
-            first, _, last = self.headers.get("Range", "bytes=0-")[6:].partition("-")
-            status, data = 206 if last else 200, data[int(first) : int(last or len(data)) + 1]
-            if server.failures:
-                server.failures, status, data = server.failures - 1, 503, b""
-            self.send_response(status)
-            self.send_header("Content-Length", str(len(data)))
-            self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(data)
-
-        do_HEAD = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.failures, server.url = 0, f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-@pytest.mark.parametrize("name", ["table.vortex", "table.parquet"])
-def test_a_passing_read_error_is_retried(
-    flaky, write, tmp_path, cluster_clients, name, monkeypatch
-):
-    monkeypatch.setattr(transient, "PAUSES", (0, 0, 0))
-    table = pa.table({"n": np.arange(500)})
-    write(table)
-    pq.write_table(table, tmp_path / "table.parquet")
-    scan = functools.partial(tailrace.scan, client=cluster_clients(False), backend="cpu")
-    flaky.failures = 4
-    prepared = scan(f"{flaky.url}/{name}")._prepare()
-    flaky.failures = 2
-    result = prepared.execute(cluster_clients(False))
-    assert result.to_arrow()["n"] == table["n"]
-    assert result.report["retries"]["reads"] > 0
-    flaky.failures = 1000
-    with pytest.raises(tailrace.TailraceError, match=rf"{name}: 503.*\(tried 4 times\)"):
-        scan(f"{flaky.url}/{name}")

@@ -1,6 +1,5 @@
 import datetime
 import functools
-import gzip
 import json
 import os
 from decimal import Decimal
@@ -12,13 +11,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-import vortex
 from support.compare import assert_same, read_with_vortex
+from support.files import WRITERS, saved
 
 import tailrace
 from tailrace.pipeline.cli.convert import convert
 from tailrace.pipeline.cli.example_data import subject_cells
-from tailrace.pipeline.inputs import csv
+from tailrace.pipeline.inputs import text_file
 from tailrace.pipeline.job import config
 
 ROWS = 2000
@@ -32,33 +31,8 @@ TABLE = pa.table(
 )
 
 
-def write_ipc(begin, table, path, **options):
-    with begin(path, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
-        writer.write_table(table, 300)
-
-
-def write_gzipped(table, path):
-    with gzip.open(path, "wb") as file:
-        pyarrow.csv.write_csv(table, file)
-
-
-WRITERS = {
-    "vortex": lambda table, path: vortex.io.write(table, str(path)),
-    "parquet": functools.partial(pq.write_table, row_group_size=300),
-    "arrow": functools.partial(write_ipc, pa.ipc.new_file, compression="zstd"),
-    "arrows": functools.partial(write_ipc, pa.ipc.new_stream),
-    "csv": pyarrow.csv.write_csv,
-    "tsv": lambda table, path: pyarrow.csv.write_csv(
-        table, path, pyarrow.csv.WriteOptions(delimiter="\t")
-    ),
-    "csv.gz": write_gzipped,
-}
-
-
-def saved(table, path):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    WRITERS[path.name.partition(".")[2]](table, path)
-    return path
+# JSON has no dates.
+SUFFIXES = [suffix for suffix in WRITERS if suffix != "jsonl"]
 
 
 @pytest.fixture
@@ -71,9 +45,9 @@ def on_cpu(cluster_clients):
     return functools.partial(tailrace.scan, client=cluster_clients(False), backend="cpu")
 
 
-@pytest.mark.parametrize("suffix", WRITERS)
+@pytest.mark.parametrize("suffix", SUFFIXES)
 def test_each_format(scan, tmp_path, suffix, monkeypatch):
-    monkeypatch.setattr(csv, "BLOCK_BYTES", 9000)
+    monkeypatch.setattr(text_file, "BLOCK_BYTES", 9000)
     saved(TABLE[:1100], tmp_path / f"2.{suffix}")
     saved(TABLE[:0], tmp_path / f"3.{suffix}")
     saved(TABLE[1100:].select([3, 2, 1, 0]), tmp_path / f"10.{suffix}")
@@ -84,9 +58,9 @@ def test_each_format(scan, tmp_path, suffix, monkeypatch):
     assert dataset.aggregate(rows="count(*)").to_arrow()["rows"].to_pylist() == [ROWS]
 
 
-@pytest.mark.parametrize("suffix", WRITERS)
+@pytest.mark.parametrize("suffix", SUFFIXES)
 def test_convert(tmp_path, suffix, monkeypatch):
-    monkeypatch.setattr(csv, "BLOCK_BYTES", 9000)
+    monkeypatch.setattr(text_file, "BLOCK_BYTES", 9000)
     settings, out = (
         config.Input(path=saved(TABLE, tmp_path / f"in.{suffix}")),
         tmp_path / "a/out.vortex",
@@ -215,7 +189,7 @@ CSV_CASES = [
     (
         b"a,b\n" + b'1,5" pipe\n' * 9 + b"1.5,\n",
         {},
-        {"a": [1] * 9 + [1.5], "b": ['5" pipe'] * 9 + [""]},
+        {"a": [1] * 9 + [1.5], "b": ['5" pipe'] * 9 + [None]},
     ),
     (b"a,b\n" + b"01,\n" * 20 + b"x,3\n", {}, {"a": ["01"] * 20 + ["x"], "b": [None] * 20 + [3]}),
     (b'a,b\nNA,1\n"NA",NA\n', {"null_values": ["NA"]}, {"a": [None, "NA"], "b": [1, None]}),
@@ -239,7 +213,7 @@ CSV_CASES = [
 
 @pytest.mark.parametrize(("data", "options", "expected"), CSV_CASES, ids=range(len(CSV_CASES)))
 def test_csv_as_people_save_it(on_cpu, tmp_path, monkeypatch, data, options, expected):
-    monkeypatch.setattr(csv, "BLOCK_BYTES", 24)
+    monkeypatch.setattr(text_file, "BLOCK_BYTES", 24)
     (tmp_path / "t.csv").write_bytes(data)
     assert on_cpu(tmp_path / "t.csv", csv=options).to_arrow().to_pydict() == expected
 
@@ -323,6 +297,10 @@ def pytest_generate_tests(metafunc):
 
 
 def test_other_writers_parquet_reads_as_pyarrow_reads_it(scan, parquet_file):
+    if parquet_file.stem == "int96_from_spark":  # its last value wrapped around as it was written
+        with pytest.raises(tailrace.TailraceError, match="'a': a timestamp is out of range"):
+            scan(parquet_file).to_arrow()
+        return
     expected = pq.read_table(parquet_file)
     assert_same(scan(parquet_file).gather(), expected)
     assert_same(scan(parquet_file, partition_rows=len(expected) // 3 + 1).to_arrow(), expected)

@@ -4,6 +4,7 @@ import json
 import pyarrow as pa
 import pytest
 from support.compare import assert_same, read_with_vortex
+from support.files import converted, saved
 from support.sql import decimals, mixed_table
 
 import tailrace
@@ -74,3 +75,29 @@ def test_csv_keeps_far_values_or_refuses_them(tmp_path, on_cpu):
     assert_same(on_cpu(table).write(tmp_path, "csv").to_arrow(), table)
     with pytest.raises(tailrace.TailraceError, match="column 'day': a year is not 0 to 9999"):
         on_cpu({"day": pa.array([2**31 - 1], pa.date32())}).write(tmp_path / "far", "csv")
+
+
+def nested(wrap, depth):
+    column = pa.array([1, None])
+    for _ in range(depth):
+        column = wrap(column)
+    return pa.table({"deep": column})
+
+
+@pytest.mark.parametrize(
+    ("wrap", "readable"),
+    [
+        (lambda inner: pa.StructArray.from_arrays([inner], "a"), 30),
+        (lambda inner: pa.ListArray.from_arrays([0, 1, 2], inner), 30),
+        (lambda inner: pa.MapArray.from_arrays([0, 1, 2], [7, 8], inner), 20),
+    ],
+    ids=["structs", "lists", "maps"],
+)
+def test_vortex_is_written_only_as_deep_as_it_can_be_read(tmp_path, scan_on_cpu, wrap, readable):
+    table = nested(wrap, readable)
+    assert converted(saved(table, tmp_path / "t.arrow"), tmp_path).to_pylist() == table.to_pylist()
+    path = saved(nested(wrap, readable + 1), tmp_path / "t.arrow")
+    with pytest.raises(tailrace.TailraceError, match="column 'deep', which is nested too deep"):
+        converted(path, tmp_path)
+    with pytest.raises(tailrace.TailraceError, match="column 'deep', which is nested too deep"):
+        scan_on_cpu(path).write(tmp_path / "out", "vortex")

@@ -191,6 +191,17 @@ def test_resuming_a_complete_or_absent_output(tmp_path, client):
         tailrace.scan(job.table, client=client).write(job.out, resume=True)
 
 
+def test_work_left_beside_a_complete_report_is_removed(tmp_path, client):
+    job = stopped_job(tmp_path, client)
+    shutil.copytree(job.out / "_resume", tmp_path / "saved")
+    report = tailrace.run(job.path, client, resume=True).report
+    shutil.copytree(tmp_path / "saved", job.out / "_resume")  # as if it was killed at its very end
+    job.forget_calls()
+    assert tailrace.run(job.path, client, resume=True).report == report
+    assert (job.calls(), job.written()) == ([], job.expected())
+    assert not (job.out / "_resume").exists()
+
+
 def test_statuses_are_counted_once_across_runs(write, tmp_path, client):
     cells = subject_cells(20).to_pydict()
     cells["left"][0], cells["c0"][399] = 99.0, None

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import tailrace
-from tailrace.pipeline.inputs import csv
+from tailrace.pipeline.inputs import text_file
 from tailrace.pipeline.inputs.discovery import find_files
+from tailrace.pipeline.job.config import Input
 from tailrace.pipeline.job.loading import load_job
 
 HEADER = "subject,left,right,c0,c1,c2,c3\n"
@@ -63,7 +64,7 @@ def test_a_saved_table_gives_what_a_clean_one_does(run, text):
 
 
 def test_a_column_may_turn_fractional_late(run, monkeypatch):
-    monkeypatch.setattr(csv, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(text_file, "BLOCK_BYTES", 256)
     found = run(HEADER + "1,0,1,0,1,0,0\n" * 100 + ",,,,,,\n" * 100 + "2,0,1,0.5,1,0,0\n")
     last = tailrace.moments(np.array([[0, 1, 0.5, 1, 0, 0]]), 1, backend="cpu").values[0, 1]
     assert (len(found["m1"]), found["m1"][-1]) == (101, last)
@@ -119,5 +120,9 @@ def test_paths_may_have_spaces_brackets_and_a_tilde(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).touch()
     for pattern in ("~/my data [v2]/*.csv", "my data [v2]/a (1).csv", "~/my data [v2]"):
-        assert list(find_files([pattern], tmp_path)) == [f"{tmp_path}/my data [v2]/a (1).csv"]
-    assert list(find_files(["run[12]/*.csv"], tmp_path)) == [f"{tmp_path}/run1/b.csv"]
+        assert list(find_files(Input(path=[pattern]), tmp_path).files) == [
+            f"{tmp_path}/my data [v2]/a (1).csv"
+        ]
+    assert list(find_files(Input(path=["run[12]/*.csv"]), tmp_path).files) == [
+        f"{tmp_path}/run1/b.csv"
+    ]

@@ -1,3 +1,4 @@
+import ctypes
 import functools
 import logging
 import subprocess
@@ -347,3 +348,36 @@ print(len(held.gather()), held.to_dask_array("n").max().compute())
     )
     assert (result.returncode, result.stdout) == (0, "3000 2999\n"), result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_names_that_differ_only_in_case_are_pointed_out(scan_on_cpu, write):
+    path, message = write({"Amount": [500]}), "two columns, 'Amount' and 'amount', which other"
+    with pytest.warns(UserWarning, match=message):
+        dataset = scan_on_cpu(path).derive(amount="least(amount, 100)")
+    assert dataset.to_arrow().to_pylist() == [{"Amount": 500, "amount": 100}]
+    job = {"input": {"path": path}, "steps": [{"derive": {"amount": "1"}}]}
+    with pytest.warns(UserWarning, match=message):
+        tailrace.run(job | {"cluster": {"backend": "cpu", "executor": "local"}})
+    with pytest.warns(UserWarning, match=message):
+        scan_on_cpu(path).map(lambda rows: {"Amount": [1], "amount": [2]}).to_arrow()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_matrix_that_rounds_an_integer_says_so(scan):
+    dataset = scan({"id": np.array([1, 2**53 + 1]), "even": np.array([1, 2**60]), "x": np.ones(2)})
+    with pytest.warns(UserWarning, match="column 'id' has integers that the matrix rounds"):
+        dataset.to_dask_array()
+    assert dataset.to_dask_array(["even", "x"]).dtype == "f8"
+    assert dataset.to_dask_array(["id", "even"]).dtype == "i8"
+
+
+def test_writing_to_a_tensor_on_the_cpu_never_changes_its_source(cluster_clients, executor):
+    def zeroed(table):
+        array = np.from_dlpack(table["x"])
+        ctypes.memset(array.ctypes.data, 0, array.nbytes)  # PyTorch, too, ignores "read-only"
+        return {"x": array}
+
+    client = cluster_clients(False) if executor == "dask" else None
+    held = tailrace.scan({"x": [1, 2]}, client=client, backend="cpu", executor=executor).persist()
+    assert held.map(zeroed).to_arrow()["x"].to_pylist() == [0, 0]
+    assert held.to_arrow()["x"].to_pylist() == [1, 2]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.kernels.columns.table import column_index
+from tailrace.kernels.columns.names import Names
 from tailrace.kernels.compute.aggregate.functions import AGGREGATES, Accumulate
 from tailrace.kernels.compute.expressions import sql
 from tailrace.kernels.compute.expressions.binder import Binder
@@ -104,7 +104,7 @@ def plan_aggregation(
 
 
 def _key(name: str, schema: pa.Schema) -> pa.Field:
-    key = schema.field(column_index(schema.names, name, "its input"))
+    key = schema.field(Names(schema.names).index(name, "its input"))
     if not can_be_key(key.type):
         raise UsageError(
             f"by: {name!r} is {key.type}, which cannot be a key; derive an integer or a decimal"

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Sequence
 
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.kernels.columns.table import column_index
+from tailrace.kernels.columns.names import Names
 from tailrace.kernels.compute.expressions import kinds, literals, sql
 from tailrace.kernels.compute.expressions.builder import BOOL, Builder
 from tailrace.kernels.compute.expressions.functions import FUNCTIONS, negated
@@ -40,10 +41,13 @@ class Binder:
     def __init__(self, schema: pa.Schema) -> None:
         self.builder = Builder()
         self._schema = schema
+        self._given = Names(schema.names)
         self._defined: dict[str, int] = {}
+        self._defined_by_lower_case: dict[str, set[str]] = defaultdict(set)
 
     def define(self, name: str, term: int) -> None:
         self._defined[name] = term
+        self._defined_by_lower_case[name.lower()].add(name)
 
     def bind(self, node: exp.Expr) -> int:
         b = self.builder
@@ -112,18 +116,21 @@ class Binder:
     def _column(self, node: exp.Column) -> int:
         if node.table or not isinstance(node.this, exp.Identifier):
             raise self.builder.refuse('fields cannot be reached; quote a name with a dot, as "a.b"')
-        name, known = node.name, list(dict.fromkeys([*self._schema.names, *self._defined]))
-        alike = [other for other in known if other.lower() == name.lower()]
-        if name not in known and len(alike) == 1 and not node.this.quoted:
-            name = alike[0]
-        try:
-            column_index(known, name, "its input")
-        except UsageError as error:
-            hint = ". Text takes single quotes" if node.this.quoted else ""
-            raise UsageError(f"{error}{hint}") from None
-        if name not in self._schema.names:
+        name = node.name
+        alike = {*self._given.alike(name), *self._defined_by_lower_case[name.lower()]}
+        if len(alike) == 1 and not node.this.quoted:
+            (name,) = alike
+        if name not in alike:
+            try:
+                Names(list(dict.fromkeys([*self._schema.names, *self._defined]))).index(
+                    name, "its input"
+                )
+            except UsageError as error:
+                hint = ". Text takes single quotes" if node.this.quoted else ""
+                raise UsageError(f"{error}{hint}") from None
+        if name not in self._given.places:
             return self._defined[name]
-        if self._schema.names.count(name) > 1:
+        if len(self._schema.get_all_field_indices(name)) > 1:
             raise UsageError(f"its input has several columns called {name!r}")
         self.builder.named.append(name)
         kind = kinds.computed_type(self._schema.field(name).type)

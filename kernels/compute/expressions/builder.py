@@ -108,6 +108,8 @@ class Builder:
             if goal is Family.TEXT:
                 return self.literal(value, target)
             return self.cast(self.literal(*literals.from_text(value.decode(), target)), target)
+        if source is Family.TEXT and goal is Family.EXACT:
+            return self.emit("from_text", term, to=target)
         if source is Family.TEXT and target == pa.binary():
             return self.emit("if", self.literal(1, BOOL), term, term, to=target)
         if source in NUMBERS and goal is Family.BOOL:

@@ -9,16 +9,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tailrace.kernels.compute.expressions import vectors
+from tailrace.kernels.compute.expressions import kinds, vectors
 from tailrace.kernels.compute.expressions.operations import OPERATIONS
 from tailrace.kernels.compute.expressions.operations.ranges import (
-    NO,
+    YES,
     Flags,
     Range,
     outcomes,
     unknown,
 )
 from tailrace.kernels.compute.expressions.program import Instruction, Program
+from tailrace.kernels.compute.expressions.vectors import Vector
 
 
 class Statistics(NamedTuple):
@@ -33,9 +34,9 @@ class Statistics(NamedTuple):
 
     @classmethod
     def of_constant(cls, value: pa.Array) -> Statistics:
-        """`value` has one entry, which is no float."""
+        """`value` has one entry."""
         is_null = np.asarray(value.is_null())
-        return cls(np.zeros(1, np.int64), value, value, is_null, ~is_null, NO)
+        return cls(np.zeros(1, np.int64), value, value, is_null, ~is_null, YES)
 
 
 def possible_zones(
@@ -57,12 +58,24 @@ def possible_zones(
 
 def _column(found: Statistics, kind: pa.DataType, starts: NDArray[np.int64]) -> Range:
     zones = np.searchsorted(found.starts, starts, "right") - 1
-    ends = [vectors.from_arrow(end.take(zones), kind) for end in (found.low, found.high)]
+    ends = [_bounds(end.take(zones), kind) for end in (found.low, found.high)]
     if pa.types.is_floating(kind):  # some writers let a NaN into a bound, and spoil both
         is_sound = ~np.isnan(ends[0].x) & ~np.isnan(ends[1].x)
         ends = [end._replace(valid=end.valid & is_sound) for end in ends]
+    is_inverted = OPERATIONS["lt"].host(Instruction("lt", pa.bool_()), ends[::-1], 1)
+    if np.any(is_inverted.valid & is_inverted.x):  # then its other zones may be wrong unseen
+        ends = [vectors.constant(None, kind)] * 2
     may_be_nan = found.may_be_nan[zones] & pa.types.is_floating(kind)
     return Range(ends[0], ends[1], found.may_be_null[zones], found.may_be_valid[zones], may_be_nan)
+
+
+def _bounds(stated: pa.Array, kind: pa.DataType) -> Vector:
+    """A file may have the column in a narrower type than the one that the condition sees."""
+    try:
+        is_same = kinds.computed_type(stated.type) == kind
+        return vectors.from_arrow(stated if is_same else stated.cast(kind), kind)
+    except pa.ArrowException:
+        return vectors.constant(None, kind)
 
 
 def _range(item: Instruction, arguments: Sequence[Range]) -> Range:

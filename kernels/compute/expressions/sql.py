@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 import sqlglot
@@ -51,7 +51,9 @@ def parse(text: str) -> exp.Expr:
         if max(levels, default=0) > MAX_BRACKETS:
             raise UsageError(f"{shortened(text)!r} nests over {MAX_BRACKETS} brackets or CASEs")
         _check_arguments(tokens)
-        tree, *others = dialect.parser().parse_into(exp.Condition, tokens, text)
+        parser = dialect.parser()
+        _mark_calls(tokens, parser.TYPE_TOKENS)
+        tree, *others = parser.parse_into(exp.Condition, tokens, text)
     except ParseError as error:
         place = f" near {error.errors[0].get('highlight')!r}" if error.errors else ""
         raise UsageError(f"{shortened(text)!r} is not a SQL expression{place}") from None
@@ -109,6 +111,21 @@ def _check_arguments(tokens: Sequence[Token]) -> None:
                 calls.append((name, count + 1))
             elif _ARGUMENT_COUNTS.get(name, count) != count:
                 raise UsageError(f"{name.upper()} cannot take {count} arguments")
+
+
+def _mark_calls(tokens: Sequence[Token], types: Collection[TokenType]) -> None:
+    """Makes a plain name of a type's, where brackets within its brackets show it to be a call.
+
+    The parser would try it as a type first, so each level of `date(date(...))` doubled its time.
+    """
+    opened: list[Token] = []  # the token before each bracket that is open
+    for before, token in itertools.pairwise(tokens):
+        if token.token_type in (TokenType.L_PAREN, TokenType.L_BRACKET):
+            if opened and opened[-1].token_type in types:
+                opened[-1].token_type = TokenType.VAR
+            opened.append(before)
+        elif opened and token.token_type in (TokenType.R_PAREN, TokenType.R_BRACKET):
+            opened.pop()
 
 
 def _check_depth(tree: exp.Expr, text: str) -> None:

@@ -10,20 +10,21 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from tailrace.kernels.columns.table import column_index
+from tailrace.kernels.columns.names import Names
 from tailrace.kernels.decode.dtypes import DType, Kind
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import Refused, naming, require
 from tailrace.kernels.storage.remote import RemoteSource
 from tailrace.kernels.storage.source import ByteSource
-from tailrace.kernels.storage.urls import is_url, local_path, without_secrets
+from tailrace.kernels.storage.urls import full_path, is_url, without_secrets
 from tailrace.kernels.vortex.container import trees
 from tailrace.kernels.vortex.container.flatbuffer import FlatTable
 from tailrace.kernels.vortex.container.schema import parse_dtype
 from tailrace.kernels.vortex.limits import MAX_ROWS
 
 ROOT_COLUMN = "root"  # the one column of a file whose root is not a struct
+LAYOUT_MISMATCH = "its layouts disagree about their row counts or children"
 
 _MAGIC = b"VTXF"
 _VERSION = 1
@@ -44,9 +45,7 @@ class VortexFile:
     def __init__(
         self, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None
     ) -> None:
-        if not isinstance(path, str | os.PathLike):
-            raise UsageError(f"path must be one file's path, as a str or a Path; got {path!r}")
-        given = os.path.expanduser(local_path(os.fspath(path)))
+        given = full_path(path)
         self.path = without_secrets(given)
         with naming(self.path):
             self.source = (
@@ -93,8 +92,8 @@ class VortexFile:
             is_list = isinstance(names, Collection) and not isinstance(names, str)
             if not is_list or len({name for name in names if isinstance(name, str)}) < len(names):
                 raise UsageError(f"columns must be a list of distinct names; got {names!r}")
-            known = [column.name for column in columns]
-            columns = [columns[column_index(known, name, self.path)] for name in names]
+            known = Names([column.name for column in columns])
+            columns = [columns[known.index(name, self.path)] for name in names]
         for column in columns:
             if not column.dtype.is_readable:
                 raise FileError(
@@ -110,10 +109,8 @@ class VortexFile:
 
     def stored_bytes(self, segments: Sequence[Ints]) -> int:
         """Each is counted once."""
-        is_used = np.zeros(len(self.segment_lengths), bool)
-        for some in segments:
-            is_used[some] = True
-        return int(self.segment_lengths[is_used].sum())
+        used = np.unique(np.concatenate([np.empty(0, np.int64), *segments]))
+        return int(self.segment_lengths[used].sum())
 
     def statistics(self) -> list[FlatTable]:
         """One table for each of `columns`; or none, if the file has none."""
@@ -144,6 +141,27 @@ class VortexFile:
         row_counts = self.layouts[:, trees.ROWS].view(np.uint64)
         require(row_counts <= MAX_ROWS, f"it claims more than {MAX_ROWS:,} rows")
         self.num_rows = int(row_counts[0])
+        self._check_root()
+
+    def _check_root(self) -> None:
+        """A count of rows, or a file that claims none, goes by the root without walking further."""
+        root = self.layouts[0]
+        rows = self.layouts[root[trees.FIRST_CHILD] :][: root[trees.CHILD_COUNT], trees.ROWS]
+        match self.layout_ids[root[trees.ID]]:
+            case "vortex.flat":
+                is_sound = not len(rows) and 0 <= root[trees.ITEMS_AT] < len(self.segment_offsets)
+            case "vortex.chunked":
+                is_sound = rows.sum() == self.num_rows
+            case "vortex.struct":
+                has_validity = len(rows) - len(self.dtype.children)
+                is_sound = has_validity in (0, 1) and (rows == self.num_rows).all()
+            case "vortex.zoned" | "vortex.stats":
+                is_sound = len(rows) == 2 and rows[0] == self.num_rows
+            case "vortex.dict":
+                is_sound = len(rows) == 2 and rows[1] == self.num_rows
+            case _:
+                is_sound = True  # vortex-data reads it, if it knows it
+        require(is_sound, LAYOUT_MISMATCH)
 
     def _located(self, postscript: FlatTable, slot: int, what: str) -> bytes:
         locator = postscript.table(slot)

@@ -16,7 +16,7 @@ from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.jit import compiled
 from tailrace.kernels.storage.refusals import Refused, Unsupported, require
 from tailrace.kernels.vortex.container import protobuf
-from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
+from tailrace.kernels.vortex.container.file import LAYOUT_MISMATCH, FileColumn, VortexFile
 from tailrace.kernels.vortex.container.trees import (
     CHILD_COUNT,
     FIRST_CHILD,
@@ -34,7 +34,6 @@ VALIDITY = -1  # as the last step of a path: the struct's validity rather than a
 # rows wanted and where they go; and, if it holds codes, its part of the column's dictionary.
 SEGMENT, LENGTH, SKIP, TAKE, OUT_ROW, VALUES_START, VALUES_LENGTH = range(7)
 
-_MISMATCH = "its layouts disagree about their row counts or children"
 _TOO_DEEP = f"its layouts are nested more than {MAX_DEPTH} deep"
 
 # Rows start to stop of a layout, and the row of the column where they go.
@@ -147,7 +146,7 @@ class _Walk:
     def _child(self, layout: list[int], index: int, same_rows: bool = True) -> int:
         child = layout[FIRST_CHILD] + index
         if index >= layout[CHILD_COUNT] or (same_rows and self._nodes[child, ROWS] != layout[ROWS]):
-            raise Refused(_MISMATCH)
+            raise Refused(LAYOUT_MISMATCH)
         return child
 
     def _chunks(
@@ -172,7 +171,7 @@ class _Walk:
             raise _SplitStruct
         # The schema cannot tell: early writers left the validity of nullable structs out.
         has_validity = layout[CHILD_COUNT] - len(content.dtype.children)
-        require(has_validity in (0, 1), _MISMATCH)
+        require(has_validity in (0, 1), LAYOUT_MISMATCH)
         step = content.path[0]
         if step == VALIDITY and not has_validity:
             self._located.gaps.append(Gap(out_row, stop - start, None))
@@ -230,7 +229,7 @@ def _fill_table(
         if row > total:
             break
     if row != total:
-        raise Refused(_MISMATCH)
+        raise Refused(LAYOUT_MISMATCH)
     for k in range(count if are_flat else 0):
         segment = table[SEGMENT, k] = nodes[table[SEGMENT, k], ITEMS_AT]
         if segment < 0 or segment >= segments:

@@ -1,3 +1,4 @@
+import contextlib
 import datetime
 import functools
 import math
@@ -7,12 +8,13 @@ from fractions import Fraction
 import numpy as np
 import pyarrow as pa
 import pytest
+import sqlglot
 from support.compare import assert_same
 from support.sql import RandomSql, decimals, duck, mixed_table
 
 import tailrace
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.compute.expressions import codegen
+from tailrace.kernels.compute.expressions import codegen, sql
 from tailrace.kernels.compute.expressions.binder import condition_program, values_program
 from tailrace.kernels.runtime.backends import device_for
 from tailrace.pipeline.plan.steps import Derive
@@ -270,3 +272,44 @@ def test_long_lists_and_chains(backend):
 def test_what_is_refused_is_named(text, message):
     with pytest.raises(tailrace.TailraceError, match=message):
         values_program((("r", text),), mixed_table().schema)
+
+
+@pytest.mark.parametrize(
+    "kind", ["tinyint", "bigint", "ubigint", "decimal(5, 2)", "decimal(38, 20)"]
+)
+def test_text_becomes_the_number_that_duckdb_makes_of_it_or_an_error(backend, kind):
+    texts = ["01", " -7\t", "+3", "1.5", "-2.5", ".5", "5.", "0.005", "999.995", "127", "128", "-0"]
+    texts += [str(2**63 - 1), str(-(2**63)), str(2**64), "9" * 38, "9" * 60, "0" * 60 + "1"]
+    texts += [
+        "0." + "3" * 60,
+        "",
+        " ",
+        "-",
+        ".",
+        "1 2",
+        "1.2.3",
+        "--1",
+        "1,5",
+        "x",
+        "\u0663",
+        "1\0",
+    ]
+    judged = duck(f"select try_cast(s as {kind}) from t", t=pa.table({"s": texts}))[0].to_pylist()
+    good = {text: value for text, value in zip(texts, judged, strict=True) if value is not None}
+    assert values({"s": [*good, None]}, [f"s::{kind}"], backend) == [[*good.values(), None]]
+    for text in set(texts) - set(good):
+        with pytest.raises(tailrace.TailraceError, match="no plain number, or overflows"):
+            values({"s": ["1", text]}, [f"s::{kind}"], backend)
+
+
+@pytest.mark.parametrize(
+    "name", ["date", "timestamp", "char", "array", "struct", "map", "if", "left"]
+)
+def test_parsing_nested_calls_takes_no_more_steps_than_their_square(name, monkeypatch):
+    steps, advance = [], sqlglot.Parser._advance
+    monkeypatch.setattr(
+        sqlglot.Parser, "_advance", lambda *given: steps.append(1) or advance(*given)
+    )
+    with contextlib.suppress(tailrace.TailraceError):
+        sql.parse(f"{name}(" * 12 + "day" + ")" * 12)
+    assert len(steps) < 36**2

@@ -37,6 +37,7 @@ VALUES = {
     "scale": ["price::int", "i::decimal(12, 3)", '"at"::date'],
     "to_float": ["big::double", "price::double", "y::double"],
     "from_float": ["x::int", "y::decimal(9, 2)"],
+    "from_text": ["(case when flag then '02' when i > 0 then ' -1.55' end)::decimal(4, 1)"],
 }
 # Conditions on a column n that holds 0 to 99, in zones of ten.
 CONDITIONS = {
@@ -52,6 +53,7 @@ CONDITIONS = {
     "starts_with": "digits like '4%'",
     "scale": "n::decimal(9, 2) > 80.5",
     "to_float": "n::double > 80.5e0",
+    "from_text": "tens::int >= 8",
 }
 
 
@@ -74,6 +76,7 @@ def test_an_operation_gives_duckdbs_values(name, backend):
 @pytest.mark.parametrize("name", [name for name, row in OPERATIONS.items() if row.range_rule])
 def test_a_range_rule_leaves_just_the_zones_in_which_duckdb_finds_rows(name):
     table = pa.table({"n": np.arange(100), "digits": [f"{n:02}" for n in range(100)]})
+    table = table.append_column("tens", [[f"{n // 10:02}" for n in range(100)]])
     starts, no, yes = np.arange(0, 100, 10), np.zeros(10, bool), np.ones(10, bool)
     statistics = {
         key: Statistics(starts, column.take(starts), column.take(starts + 9), no, yes, no)

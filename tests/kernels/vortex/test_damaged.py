@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from support import handmade as hm
+from support.files import FAULTS
 from support.handmade import Array, Layout, message, primitive
 
 import tailrace
@@ -182,6 +183,26 @@ def test_absurd_layouts_and_types(kind, layout, cause, tmp_path, kernel_backend)
     path = hm.write_column(tmp_path / "bad.vortex", kind, layout)
     with pytest.raises(tailrace.TailraceError, match=rf"bad\.vortex.*{cause}"):
         tailrace.read(path, backend=kernel_backend)
+
+
+def test_a_root_that_claims_no_rows_is_refused(backend):
+    with pytest.raises(tailrace.TailraceError, match=r"bad-layout\.vortex: its layouts disagree"):
+        tailrace.read(FAULTS / "bad-layout.vortex", backend=backend)
+
+
+def test_no_flipped_bit_of_the_layouts_changes_the_number_of_rows(write, tmp_path):
+    data = write({"a": [1, 2, 3], "s": ["x", "y", None]}).read_bytes()
+    with VortexFile(tmp_path / "table.vortex") as file:
+        tail = int((file.segment_offsets + file.segment_lengths).max())
+    refused, path = 0, tmp_path / "flipped.vortex"
+    for at in range(tail, len(data)):
+        for bit in (1, 2, 64):
+            path.write_bytes(data[:at] + bytes([data[at] ^ bit]) + data[at + 1 :])
+            try:
+                assert len(tailrace.read(path, [], backend="cpu")) == 3, (at, bit)
+            except tailrace.TailraceError:
+                refused += 1
+    assert refused > 100
 
 
 def test_paths_that_are_no_file(tmp_path):

@@ -1,6 +1,7 @@
 """Files that are not on the device all at once."""
 
 import os
+import re
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -106,8 +107,10 @@ def test_strings_that_change_between_the_passes(tmp_path, kernel_backend, upload
 
     monkeypatch.setattr(waves, "BYTES_AT_ONCE", 1)
     monkeypatch.setattr(device_read, "count_items", count_and_rewrite)
-    with pytest.raises(tailrace.TailraceError, match=r"column 'x'.*did the file change"):
+    with pytest.raises(tailrace.TailraceError, match=r"x\.vortex: it has changed") as raised:
         tailrace.read(write(3), backend=kernel_backend)
+    # The kernels noticed it first, before they wrote past the bytes that were counted.
+    assert re.search(r"column 'x'.*did the file change", str(raised.value.__context__))
 
 
 def test_a_file_cut_short_while_it_is_read(path, device, monkeypatch):

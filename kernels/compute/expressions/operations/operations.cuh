@@ -86,6 +86,38 @@ __device__ inline i128 from_whole(double x, bool& bad) {
   return x < 0 ? -count : count;
 }
 
+// A number such as " -01.50", as a count of units of 10^-scale. A half rounds away from zero.
+__device__ inline i128 from_digits(Text text, int scale, bool& bad) {
+  const auto is_space = [](u8 c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
+  const u8 *at = text.data, *end = at + text.length;
+  while (at < end && is_space(*at)) ++at;
+  while (at < end && is_space(end[-1])) --end;
+  const bool is_negative = at < end && *at == '-';
+  if (is_negative || (at < end && *at == '+')) ++at;
+
+  i128 count = 0;
+  const auto append = [&](int digit) {
+    bad |= count >= i128(10000000000000000000ull) * i128(1000000000000000000ull);  // 38 digits already
+    if (!bad) count = count * 10 + digit;
+  };
+  bool has_digits = false, has_point = false, rounds_up = false;
+  i64 places = 0;
+  for (; at < end && !bad; ++at) {
+    if (*at == '.' && !has_point) {
+      has_point = true;
+      continue;
+    }
+    bad |= *at < '0' || *at > '9';
+    has_digits = true;
+    places += has_point;
+    if (places <= scale) append(*at - '0');
+    if (places == scale + 1) rounds_up = *at >= '5';
+  }
+  for (; places < scale; ++places) append(0);
+  bad |= !has_digits;
+  return is_negative ? -(count + rounds_up) : count + rounds_up;
+}
+
 __device__ inline bool operator<(Text a, Text b) { return compare(a, b) < 0; }
 __device__ inline bool operator<=(Text a, Text b) { return compare(a, b) <= 0; }
 __device__ inline bool operator==(Text a, Text b) { return a.length == b.length && compare(a, b) == 0; }

@@ -1,0 +1,80 @@
+"""Values of a CSV file that would lose digits or text, in the type that was inferred for them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_NUMBERS = (pa.int64(), pa.float64())
+
+
+class Loss(NamedTuple):
+    """One way to lose something."""
+
+    pattern: str  # of a value without its sign; {0} is the decimal point
+    types: tuple[pa.DataType, ...]  # those in which it happens
+    outcome: str
+
+
+# Gravest first, because a column gets one warning.
+_OF_NUMBERS = (
+    Loss("0[xX][89a-fA-F][0-9a-fA-F]{{15}}", _NUMBERS, "becomes a negative number"),
+    Loss("0*(9[0-9]{{15}}|[1-9][0-9]{{16,}})", (pa.float64(),), "is rounded to a double"),
+    Loss("[0{0}]*[1-9][0-9{0}]{{17,}}[1-9]0*", (pa.float64(),), "is rounded to a double"),
+    Loss("0[0-9]+({0}[0-9]*)?", _NUMBERS, "loses its leading zero"),
+)
+_OF_NULLS = Loss("", (pa.null(),), "is taken for null, as all its values are")
+LOSSES = (*_OF_NUMBERS, _OF_NULLS)
+
+
+class LossFinder:
+    """It keeps an example for each column and loss. Which apply depends on the other files too."""
+
+    def __init__(self, delimiter: str, decimal_point: str) -> None:
+        self.examples: dict[str, dict[Loss, str]] = {}
+        point, edge = re.escape(decimal_point), rf"[\n\r{re.escape(delimiter)}]"
+        self._patterns = {
+            loss: rf"\s*[-+]?({loss.pattern.format(point)})\s*" for loss in _OF_NUMBERS
+        }
+        self._any = f'(^|{edge})"?({"|".join(self._patterns.values())})"?({edge}|$)'
+
+    def search(
+        self, table: pa.Table, text: bytes, as_text: Callable[[list[str]], pa.Table]
+    ) -> None:
+        """`table` was parsed from `text`, and `as_text` parses some of its columns again."""
+        numbers = [field.name for field in table.schema if field.type in _NUMBERS]
+        nulls = [field.name for field in table.schema if field.type == pa.null()]
+        # One pass over the bytes spares most files a second parse.
+        if (
+            numbers
+            and pc.match_substring_regex(pa.scalar(text, pa.large_binary()), self._any).as_py()
+        ):
+            for name, values in _columns(as_text(numbers)):
+                for loss, pattern in self._patterns.items():
+                    if loss not in self.examples.get(name, ()):
+                        self._note(
+                            name,
+                            loss,
+                            values.filter(pc.match_substring_regex(values, f"^{pattern}$")),
+                        )
+        if nulls and len(table):
+            for name, values in _columns(as_text(nulls)):
+                self._note(name, _OF_NULLS, values.drop_null())
+
+    def worst(self, name: str, kind: pa.DataType) -> tuple[str, str] | None:
+        """A value that a column loses something of in that type, and what happens to it."""
+        found = self.examples.get(name, {})
+        losses = (loss for loss in LOSSES if loss in found and kind in loss.types)
+        return next(((found[loss], loss.outcome) for loss in losses), None)
+
+    def _note(self, name: str, loss: Loss, values: pa.ChunkedArray) -> None:
+        if len(values):
+            self.examples.setdefault(name, {}).setdefault(loss, values[0].as_py()[:60])
+
+
+def _columns(table: pa.Table) -> Iterator[tuple[str, pa.ChunkedArray]]:
+    return zip(table.column_names, table.columns, strict=True)

@@ -1,0 +1,63 @@
+"""Choosing the unit for Parquet's old INT96 timestamps, as Spark, Hive and Impala write them.
+
+They are nanoseconds, but reach far beyond the years 1677 to 2262 that 64 bits of those can hold.
+No statistics say whether a file's do, so its values are read.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+
+import pyarrow.compute as pc
+
+from tailrace.kernels.errors import FileError
+from tailrace.pipeline.inputs.file import Survey
+from tailrace.pipeline.inputs.parallel import in_parallel
+from tailrace.pipeline.inputs.parquet import ParquetInput
+
+_NANOSECONDS_REACH = range(-(2**63) // 10**6, 2**63 // 10**6 + 1)  # in milliseconds
+_MICROSECONDS_REACH = range(-(2**63) // 10**3 + 1, 2**63 // 10**3)
+
+
+def needs_microseconds(survey: Survey, names: Collection[str]) -> bool:
+    """Whether nanoseconds cannot hold some value, among those columns and the survey's rows."""
+    is_beyond = False
+    for file, name in _columns(survey, names):
+        for counts in file.int96_counts(name, survey.ranges, "ms"):
+            ends = [end.as_py() for end in pc.min_max(counts).values() if end.is_valid]
+            if not all(end in _MICROSECONDS_REACH for end in ends):
+                raise FileError(f"{file.location}, column {name!r}: a timestamp is out of range")
+            is_beyond |= not all(end in _NANOSECONDS_REACH for end in ends)
+    return is_beyond
+
+
+def in_microseconds(surveys: Mapping[int, Survey], names: Collection[str]) -> dict[int, Survey]:
+    """With every file in that unit, and a warning if that drops any digits."""
+    losses = in_parallel(lambda survey: _loss(survey, names), list(surveys.values()))
+    if loss := next(filter(None, losses), None):
+        warnings.warn(loss, stacklevel=2)
+    return {
+        number: found._replace(file=found.file.in_microseconds())
+        if isinstance(found.file, ParquetInput)
+        else found
+        for number, found in surveys.items()
+    }
+
+
+def _loss(survey: Survey, names: Collection[str]) -> str | None:
+    for file, name in _columns(survey, names):
+        both = (file.int96_counts(name, survey.ranges, unit) for unit in ("us", "ns"))
+        for coarse, fine in zip(*both, strict=True):
+            if pc.any(pc.not_equal(pc.multiply(coarse, 1000), fine)).as_py():  # both wrap alike
+                return (
+                    f"{file.location}, column {name!r}: its timestamps are rounded down to "
+                    "microseconds, because some in the input lie outside the years 1677 to 2262"
+                )
+    return None
+
+
+def _columns(survey: Survey, names: Collection[str]) -> Iterator[tuple[ParquetInput, str]]:
+    file = survey.file
+    if isinstance(file, ParquetInput) and file.int96_unit == "ns" and survey.ranges:
+        yield from ((file, name) for name in sorted(file.int96_columns) if name in names)

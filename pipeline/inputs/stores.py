@@ -1,0 +1,148 @@
+"""Listing folders, on this machine or behind a URL."""
+
+from __future__ import annotations
+
+import glob
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tailrace.kernels.storage.transient import passing_cause
+from tailrace.kernels.storage.urls import filesystem, storage_errors
+
+
+class Matches(NamedTuple):
+    """What a pattern leads to, as paths within its store."""
+
+    root: str  # the pattern's start, which has no wildcard
+    is_glob: bool
+    files: set[str]
+    folders: list[str]
+
+
+class Store(ABC):
+    """The place that one of a job's paths points into."""
+
+    pattern: str  # in full, as `address` would give it
+    options: Mapping[str, Any] | None = None
+
+    @abstractmethod
+    def matches(self) -> Matches: ...
+
+    @abstractmethod
+    def files_below(self, folder: str, unlisted: dict[str, str]) -> list[str]:
+        """Relative to it. Folders that cannot be listed go into `unlisted`, with the cause."""
+
+    @abstractmethod
+    def names_in(self, folder: str) -> list[str]:
+        """Nothing, if there is no such folder."""
+
+    def address(self, path: str) -> str:
+        """The path or the URL by which anyone can open it."""
+        return path
+
+
+class LocalStore(Store):
+    def __init__(self, pattern: str, folder: Path) -> None:
+        expanded = os.path.expanduser(pattern)
+        self.pattern = os.path.normpath(os.path.join(folder, expanded))
+        self._root, self._rest = literal_start(expanded, folder)
+
+    def matches(self) -> Matches:
+        root, rest = self._root, self._rest
+        names = glob.glob(rest, root_dir=root, recursive=True) if rest else [""]
+        paths = {os.path.normpath(os.path.join(root, name)) for name in names}
+        folders = sorted(filter(os.path.isdir, paths))
+        return Matches(os.path.normpath(root), bool(rest), paths - {*folders}, folders)
+
+    def files_below(self, folder: str, unlisted: dict[str, str]) -> list[str]:
+        def note(error: OSError) -> None:
+            unlisted[error.filename] = f"it cannot be listed: {error.strerror}"
+
+        found = []
+        for parent, folders, names in os.walk(folder, onerror=note, followlinks=True):
+            # Hudi's is the only hidden folder that matters, and its own files are enough.
+            is_hidden = os.path.basename(parent) == ".hoodie"
+            folders[:] = [n for n in folders if not is_hidden and (n[0] != "." or n == ".hoodie")]
+            prefix = parent[len(folder) :].strip("/")
+            found += [f"{prefix}/{name}" if prefix else name for name in names]
+        return found
+
+    def names_in(self, folder: str) -> list[str]:
+        return os.listdir(folder) if os.access(folder, os.R_OK) and os.path.isdir(folder) else []
+
+
+class RemoteStore(Store):
+    def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
+        self.pattern, self.options = url, options
+        self._store, self._path = filesystem(url, options)
+
+    def matches(self) -> Matches:
+        path = self._path
+        with storage_errors(self.pattern):
+            # A question mark starts a query in an HTTP URL.
+            if not glob.has_magic(path.partition("?")[0] if "://" in path else path):
+                is_file, path = self._is_file(path), path.rstrip("/")
+                return Matches(
+                    path, False, {self._path} if is_file else set(), [] if is_file else [path]
+                )
+            found = self._store.glob(path, detail=True)
+        files = {match for match, entry in found.items() if entry["type"] != "directory"}
+        parts = path.split("/")
+        fixed = next(k for k, part in enumerate(parts) if glob.has_magic(part))
+        folders = sorted(match.rstrip("/") for match in found.keys() - files)
+        return Matches("/".join(parts[:fixed]), True, files, folders)
+
+    def files_below(self, folder: str, unlisted: dict[str, str]) -> list[str]:
+        with storage_errors(self.pattern):
+            found = self._store.find(self._path if folder == self._path.rstrip("/") else folder)
+        return [file[len(folder) :].lstrip("/") for file in found]
+
+    def names_in(self, folder: str) -> list[str]:
+        with storage_errors(self.pattern):
+            try:
+                paths = self._store.ls(folder, detail=False)
+            except Exception as error:
+                # Each store has its own error for a folder that is absent or forbidden.
+                if passing_cause(error):
+                    raise
+                return []
+        return [path.rstrip("/").rpartition("/")[2] for path in paths]
+
+    def address(self, path: str) -> str:
+        url = self.pattern
+        if path == self._path:
+            return url
+        # The URL's start may hold a host and a user, and its end the stores that it is chained to.
+        first, chained, outer = (
+            url.partition("::") if "://" in url.partition("::")[0] else (url, "", "")
+        )
+        at = first.rfind(self._path.rstrip("/"))
+        whole: str = first[:at] + path if at >= 0 else self._store.unstrip_protocol(path)
+        return whole + chained + outer
+
+    def _is_file(self, path: str) -> bool:
+        if self._store.isfile(path):
+            return True
+        try:  # `isfile` hides a store that is out of order, and this does not
+            found = self._store.info(path)
+        except FileNotFoundError as error:
+            if passing_cause(error):
+                raise
+            return False
+        return bool(found["type"] == "file")
+
+
+def literal_start(pattern: str, folder: Path) -> tuple[Path, str]:
+    """The longest path that exists, which is itself even if it has brackets; and the rest."""
+    whole = Path(folder, pattern)
+    root = next(path for path in (whole, *whole.parents) if os.path.exists(path))
+    if root == whole:
+        return root, ""
+    if not glob.has_magic(str(root).removeprefix(str(folder))) or not any(
+        glob.iglob(pattern, root_dir=folder, recursive=True)
+    ):
+        return root, str(whole.relative_to(root)) + "/" * pattern.endswith("/")
+    return folder, pattern  # as a pattern, its brackets match something too

@@ -1,0 +1,58 @@
+"""What a file's name says of its format."""
+
+from __future__ import annotations
+
+import re
+
+from tailrace.kernels.storage.urls import file_name
+
+_CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
+_COMPRESSED = rf"(?:\.({'|'.join(_CODECS)}))?$"
+_TEXT = re.compile(rf"\.([ct]sv|tab|txt|jsonl?|ndjson){_COMPRESSED}", re.IGNORECASE)
+_DATA = {
+    "vortex": re.compile(r"\.vortex$"),
+    "parquet": re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE),
+    "arrow": re.compile(r"\.(arrows?|feather|ipc)$", re.IGNORECASE),
+    "csv": re.compile(rf"\.[ct]sv{_COMPRESSED}", re.IGNORECASE),
+    "jsonl": re.compile(rf"(\.jsonl|\.ndjson|(^|/)part-[^/]*\.json){_COMPRESSED}", re.IGNORECASE),
+    "json": re.compile(rf"\.json{_COMPRESSED}", re.IGNORECASE),
+    "unreadable": re.compile(r"\.(orc|avro)$", re.IGNORECASE),
+}
+# Hive, Trino and Spark write files with no suffix, or one that names only a codec or an attempt.
+_UNTELLING = re.compile(r"(^|/)[^./]+$|\.(snappy|gz|gzip|zstd?|lz4|br|deflate|c[0-9]{3})$")
+_PART = re.compile(r"(^|/)([0-9]+_[0-9]+|part-)[^/]*$")
+_SUFFIXES = re.compile(
+    r"(\.(vortex|parquet|parq|pq|arrows?|feather|ipc|[ct]sv|jsonl?|ndjson"
+    r"|snappy|gz|gzip|bz2|zstd?|lz4)){1,4}$",
+    re.IGNORECASE,
+)
+
+
+def data_format(path: str) -> str | None:
+    """For a file in a folder. "json" may be JSON Lines or anything else; ORC is "unreadable"."""
+    return next((kind for kind, suffix in _DATA.items() if suffix.search(path)), None)
+
+
+def is_untelling(path: str) -> bool:
+    """Whether only its first bytes can show that it is data."""
+    return bool(_UNTELLING.search(path))
+
+
+def is_named_like_a_part(path: str) -> bool:
+    return bool(_PART.search(path))
+
+
+def text_suffix(path: str) -> str | None:
+    """Such as "tsv", if it is that of a format of text."""
+    match = _TEXT.search(file_name(path))
+    return match[1].lower() if match else None
+
+
+def text_codec(path: str) -> str | None:
+    match = re.search(_COMPRESSED, file_name(path).lower())
+    return _CODECS.get(match[1]) if match else None
+
+
+def stem(path: str) -> str:
+    """Without the suffixes that name its format and its codec."""
+    return _SUFFIXES.sub("", path)
