@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -18,6 +19,7 @@ from figures import Figure
 
 PARTITION_ROWS = 250_000
 LIMIT_SECONDS = 300
+LIMIT_MIB = 8192
 
 
 def rows(count):
@@ -97,6 +99,24 @@ def in_this_process(by, tiny, folder, out):
     print(json.dumps([seconds, int(peak) >> 10]))
 
 
+def in_own_process(by, tiny, folder):
+    """The seconds taken and a note. A job is stopped before it can use up the machine's memory."""
+    with tempfile.TemporaryDirectory() as out:
+        job = psutil.Popen([sys.executable, __file__, by, tiny, folder, out], stdout=subprocess.PIPE)
+        start = time.perf_counter()
+        while job.poll() is None:
+            seconds, held = time.perf_counter() - start, job.memory_info().rss >> 20
+            if seconds > LIMIT_SECONDS or held > LIMIT_MIB:
+                job.kill()
+                job.communicate()
+                return seconds, f"not finished: stopped at {held:,} MiB"
+            time.sleep(0.05)
+    if job.returncode:
+        raise subprocess.CalledProcessError(job.returncode, job.args)
+    seconds, peak = json.loads(job.communicate()[0].splitlines()[-1])
+    return seconds, f"peak {peak:,} MiB"
+
+
 def measure(device, tables):
     for name, (write, smaller) in INPUTS.items():
         for count in (smaller, 10 * smaller):
@@ -104,13 +124,9 @@ def measure(device, tables):
                 write(Path(tiny), 2)
                 write(Path(folder), count)
                 for by in CONTENDERS:
-                    if by == "DuckDB" and "Vortex" in name:
-                        continue
-                    with tempfile.TemporaryDirectory() as out:
-                        command = [sys.executable, __file__, by, tiny, folder, out]
-                        answer = subprocess.check_output(command, timeout=LIMIT_SECONDS)
-                    seconds, peak = json.loads(answer.splitlines()[-1])
-                    yield Figure(f"{count:,} {name}", by, seconds, "s", f"peak {peak:,} MiB")
+                    if by != "DuckDB" or "Vortex" not in name:
+                        seconds, note = in_own_process(by, tiny, folder)
+                        yield Figure(f"{count:,} {name}", by, seconds, "s", note)
 
 
 if __name__ == "__main__":

@@ -26,17 +26,15 @@ from tailrace.pipeline.inputs.parallel import in_parallel
 from tailrace.pipeline.inputs.partitions import Extent
 from tailrace.pipeline.inputs.stores import Store
 
-# What a table may ask of its readers. Three of these count only if the table uses them.
+# What a table may ask of its readers. The second kind is refused only if the table uses it.
 _HONOURED = {
-    *(
-        "timestampNtz",
-        "typeWidening",
-        "typeWidening-preview",
-        "v2Checkpoint",
-        "vacuumProtocolCheck",
-    ),
-    *("columnMapping", "deletionVectors", "variantType"),
+    "timestampNtz",
+    "typeWidening",
+    "typeWidening-preview",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
 }
+_HARMLESS_IF_UNUSED = {"columnMapping", "deletionVectors", "variantType"}
 _NEWEST_PROTOCOL = 3
 _LOG_FILE = re.compile(r"([0-9]{20})\.(json|checkpoint\..*)")
 
@@ -81,8 +79,8 @@ def _unhonoured(table: Any) -> str | None:
     features = set(protocol.reader_features or ())
     if protocol.min_reader_version > _NEWEST_PROTOCOL:
         return f"version {protocol.min_reader_version} of the reader protocol"
-    if features - _HONOURED:
-        return f"the feature {min(features - _HONOURED)}"
+    if unknown := features - _HONOURED - _HARMLESS_IF_UNUSED:
+        return f"the feature {min(unknown)}"
     if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
         return "column mapping"
     if "variantType" in features and '"type":"variant"' in table.schema().to_json():
