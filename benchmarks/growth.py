@@ -102,7 +102,9 @@ def in_this_process(by, tiny, folder, out):
 def in_own_process(by, tiny, folder):
     """The seconds taken and a note. A job is stopped before it can use up the machine's memory."""
     with tempfile.TemporaryDirectory() as out:
-        job = psutil.Popen([sys.executable, __file__, by, tiny, folder, out], stdout=subprocess.PIPE)
+        job = psutil.Popen(
+            [sys.executable, __file__, by, tiny, folder, out], stdout=subprocess.PIPE
+        )
         start = time.perf_counter()
         while job.poll() is None:
             seconds, held = time.perf_counter() - start, job.memory_info().rss >> 20

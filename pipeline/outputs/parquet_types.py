@@ -19,15 +19,28 @@ from tailrace.pipeline.outputs.samples import sample_table
 
 def storable_schema(schema: pa.Schema) -> pa.Schema:
     """The same, with plain lists for fixed-size ones that would not survive."""
-    return pa.schema(map(_storable, schema))
+    tried: dict[tuple[pa.DataType, str, bool], pa.DataType] = {}
+
+    def stored(field: pa.Field) -> pa.Field:
+        # Types that are equal can still differ in what they call a list's items.
+        key = field.type, str(field.type), field.nullable
+        if key not in tried:
+            tried[key] = _storable(field).type
+        return field.with_type(tried[key])
+
+    return pa.schema(map(stored, schema))
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """Cast the columns that differ by more than the width of their offsets."""
+    fields, columns = list(table.schema), table.columns
     for index, field in enumerate(schema):
-        if with_large_offsets(table[index].type) != with_large_offsets(field.type):
-            table = table.set_column(index, field, table[index].cast(field.type))
-    return table
+        kind = fields[index].type
+        if kind != field.type and with_large_offsets(kind) != with_large_offsets(field.type):
+            fields[index], columns[index] = field, columns[index].cast(field.type)
+    if not columns:
+        return table
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields, table.schema.metadata))
 
 
 @functools.lru_cache(1024)
