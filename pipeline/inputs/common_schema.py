@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
 
+from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.widening import wider_field
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.pipeline.inputs.csv import CsvInput
@@ -39,8 +40,21 @@ class CommonSchema:
         naming = self.unlike if self.by_name else self.unlike[:1]
         self.names = dict.fromkeys(name for _, schema in naming for name in schema.names)
 
-    def is_in_all(self, name: str) -> bool:
-        return all(schema.get_all_field_indices(name) for _, schema in self.unlike)
+    def doubts(self, wanted: Sequence[str]) -> Iterator[tuple[str, str]]:
+        """For each of those columns that another file spells in another case."""
+        if not self.by_name or len(self.unlike) == 1:
+            return
+        names = Names(list(self.names))
+        pairs = ((name, other) for name in wanted for other in names.alike(name) if other != name)
+        for name, other in pairs:
+            has_only_other = (
+                file
+                for file, schema in self.unlike
+                if schema.get_all_field_indices(other) and not schema.get_all_field_indices(name)
+            )
+            if file := next(has_only_other, None):
+                problem = f"is null in the rows of {file.location}, which has {other!r} instead"
+                yield name.lower(), f"column {name!r} {problem}; coalesce makes the two one"
 
     def field(self, name: str, strictly: bool) -> pa.Field:
         holder, *others = self.unlike

@@ -7,7 +7,7 @@ import copy
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +20,10 @@ from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.location import Location
 from tailrace.pipeline.inputs import csv_advice, csv_cells, csv_text, text_file
 from tailrace.pipeline.inputs.csv_losses import LossFinder
+from tailrace.pipeline.inputs.file import InputFile
 from tailrace.pipeline.inputs.suffixes import text_suffix
 from tailrace.pipeline.inputs.text_file import TextFile
-from tailrace.pipeline.job.config import CsvOptions
+from tailrace.pipeline.job.config import CsvOptions, Input
 
 _PARSED_TOGETHER = 1 << 20
 _TITLE_HINT = "input.csv.skip_rows skips a title or a header"
@@ -43,7 +44,7 @@ class CsvInput(TextFile):
         given = self._given_types()
         with self._open() as stream:
             first = self._from_the_header(stream.read(text_file.BLOCK_BYTES))
-            self._losses = LossFinder(self._delimiter, self._options.decimal_point)
+            self._losses = LossFinder(self._delimiter, self._options.decimal_point, given)
             blocks = self._split(
                 first, stream, lambda data: self._row_ends(data)[-1], "is a quote left open?"
             )
@@ -59,13 +60,8 @@ class CsvInput(TextFile):
                         raise self._not_text(f"column {field.name!r}")
                     so_far = found.get(field.name, pa.null())
                     found[field.name] = _promoted(so_far, field.type) or pa.string()
-                inferred = table.select(
-                    [k for k, name in enumerate(table.column_names) if name not in given]
-                )
-                self._losses.search(inferred, block, functools.partial(_as_text, parse))
-        if unknown := given.keys() - found.keys():
-            raise UsageError(f"input.csv.types: {self.location} has no column {min(unknown)!r}")
-        self.schema = pa.schema((found | given).items())
+                self._losses.search(table, block, functools.partial(_as_text, parse))
+        self.schema = pa.schema((name, given.get(name, kind)) for name, kind in found.items())
         self.block_rows, self._sizes = np.array(rows, np.int64), np.array(sizes, np.int64)
 
     def _from_the_header(self, first: bytes) -> bytes:
@@ -248,6 +244,15 @@ class CsvInput(TextFile):
 
     def _not_text(self, what: str) -> FileError:
         return FileError(f"{self.location}: {what} is not {self._encoding}; set input.csv.encoding")
+
+
+def require_typed_columns(files: Sequence[InputFile], settings: Input) -> None:
+    """Each column of `csv.types` is in every CSV file or, with `union_by_name`, in some."""
+    texts = [file for file in files if isinstance(file, CsvInput)]
+    for name in settings.csv.types if settings.csv else ():
+        lacking = [file for file in texts if not file.schema.get_all_field_indices(name)]
+        if lacking and (len(lacking) == len(texts) or not settings.union_by_name):
+            raise UsageError(f"input.csv.types: {lacking[0].location} has no column {name!r}")
 
 
 def _as_text(parse: Callable[[pyarrow.csv.ConvertOptions], pa.Table], names: list[str]) -> pa.Table:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -15,17 +15,35 @@ _NUMBERS = (pa.int64(), pa.float64())
 class Loss(NamedTuple):
     """One way to lose something."""
 
-    pattern: str  # of a value without its sign; {0} is the decimal point
+    pattern: str  # of a value; {0} is the decimal point
     types: tuple[pa.DataType, ...]  # those in which it happens
     outcome: str
 
 
+def _hexadecimal(digits: int, *types: pa.DataType) -> Loss:
+    pattern = "0[xX][89a-fA-F]" + "[0-9a-fA-F]" * (digits - 1)
+    return Loss(pattern, types, "becomes a negative number")
+
+
+# These count even in a column whose type was given.
+_WRAPPING = (
+    _hexadecimal(16, *_NUMBERS),
+    _hexadecimal(8, pa.int32()),
+    _hexadecimal(4, pa.int16()),
+    _hexadecimal(2, pa.int8()),
+)
+_DOUBLE, _ROUNDED = (pa.float64(),), "is rounded to a double"
+_VAST_EXPONENT = (
+    r"\+?0*(309|3[1-9][0-9])|-0*(32[5-9]|3[3-9][0-9])|[-+]?0*([4-9]|[1-9][0-9]+)[0-9]{{2}}"
+)
 # Gravest first, because a column gets one warning.
 _OF_NUMBERS = (
-    Loss("0[xX][89a-fA-F][0-9a-fA-F]{{15}}", _NUMBERS, "becomes a negative number"),
-    Loss("0*(9[0-9]{{15}}|[1-9][0-9]{{16,}})", (pa.float64(),), "is rounded to a double"),
-    Loss("[0{0}]*[1-9][0-9{0}]{{17,}}[1-9]0*", (pa.float64(),), "is rounded to a double"),
-    Loss("0[0-9]+({0}[0-9]*)?", _NUMBERS, "loses its leading zero"),
+    *_WRAPPING,
+    Loss(f"[-+]?[0-9{{0}}]+[eE]({_VAST_EXPONENT})", _DOUBLE, "is beyond the range of a double"),
+    Loss("[-+]?0*(9[0-9]{{15}}|[1-9][0-9]{{16,}})({0}[0-9]*)?", _DOUBLE, _ROUNDED),
+    Loss("[-+]?[0{0}]*[1-9][0-9{0}]{{17,}}[1-9]0*", _DOUBLE, _ROUNDED),
+    Loss("[-+]?0[0-9]+({0}[0-9]*)?", _NUMBERS, "loses its leading zero"),
+    Loss(r"\+[0-9]{{8,}}", _NUMBERS, "loses its plus sign"),  # as long as a telephone number
 )
 _OF_NULLS = Loss("", (pa.null(),), "is taken for null, as all its values are")
 LOSSES = (*_OF_NUMBERS, _OF_NULLS)
@@ -34,33 +52,30 @@ LOSSES = (*_OF_NUMBERS, _OF_NULLS)
 class LossFinder:
     """It keeps an example for each column and loss. Which apply depends on the other files too."""
 
-    def __init__(self, delimiter: str, decimal_point: str) -> None:
+    def __init__(
+        self, delimiter: str, decimal_point: str, given: Mapping[str, pa.DataType]
+    ) -> None:
         self.examples: dict[str, dict[Loss, str]] = {}
+        self._given = given
         point, edge = re.escape(decimal_point), rf"[\n\r{re.escape(delimiter)}]"
-        self._patterns = {
-            loss: rf"\s*[-+]?({loss.pattern.format(point)})\s*" for loss in _OF_NUMBERS
-        }
+        self._patterns = {loss: rf"\s*({loss.pattern.format(point)})\s*" for loss in _OF_NUMBERS}
         self._any = f'(^|{edge})"?({"|".join(self._patterns.values())})"?({edge}|$)'
 
     def search(
         self, table: pa.Table, text: bytes, as_text: Callable[[list[str]], pa.Table]
     ) -> None:
         """`table` was parsed from `text`, and `as_text` parses some of its columns again."""
-        numbers = [field.name for field in table.schema if field.type in _NUMBERS]
+        risks = {field.name: losses for field in table.schema if (losses := self._risks(field))}
         nulls = [field.name for field in table.schema if field.type == pa.null()]
         # One pass over the bytes spares most files a second parse.
         if (
-            numbers
+            risks
             and pc.match_substring_regex(pa.scalar(text, pa.large_binary()), self._any).as_py()
         ):
-            for name, values in _columns(as_text(numbers)):
-                for loss, pattern in self._patterns.items():
-                    if loss not in self.examples.get(name, ()):
-                        self._note(
-                            name,
-                            loss,
-                            values.filter(pc.match_substring_regex(values, f"^{pattern}$")),
-                        )
+            for name, values in _columns(as_text(list(risks))):
+                for loss in risks[name]:
+                    is_lost = pc.match_substring_regex(values, f"^{self._patterns[loss]}$")
+                    self._note(name, loss, values.filter(is_lost))
         if nulls and len(table):
             for name, values in _columns(as_text(nulls)):
                 self._note(name, _OF_NULLS, values.drop_null())
@@ -70,6 +85,18 @@ class LossFinder:
         found = self.examples.get(name, {})
         losses = (loss for loss in LOSSES if loss in found and kind in loss.types)
         return next(((found[loss], loss.outcome) for loss in losses), None)
+
+    def _risks(self, field: pa.Field) -> list[Loss]:
+        """What is still to be looked for. Later rows may yet turn integers into doubles."""
+        if field.name in self._given:
+            losses = [loss for loss in _WRAPPING if field.type in loss.types]
+        else:
+            losses = [
+                loss
+                for loss in _OF_NUMBERS
+                if field.type in _NUMBERS and pa.float64() in loss.types
+            ]
+        return [loss for loss in losses if loss not in self.examples.get(field.name, ())]
 
     def _note(self, name: str, loss: Loss, values: pa.ChunkedArray) -> None:
         if len(values):

@@ -58,7 +58,7 @@ def read_snapshot(store: Store, folder: str) -> Snapshot:
     with _local_log(store, folder) as place, storage_errors(f"the Delta table {where}"):
         table = deltalake.DeltaTable(place)
         schema = plain_schema(pa.schema(table.schema().to_arrow()))
-        if feature := _unhonoured(table):
+        if feature := _unhonoured(table, schema):
             raise UsageError(
                 f"input.path: the Delta table {where} uses {feature}, which Tailrace cannot "
                 "honour; write a copy without that, or export its rows as Parquet"
@@ -74,7 +74,7 @@ def read_snapshot(store: Store, folder: str) -> Snapshot:
     return Snapshot(schema, files)
 
 
-def _unhonoured(table: Any) -> str | None:
+def _unhonoured(table: Any, schema: pa.Schema) -> str | None:
     protocol = table.protocol()
     features = set(protocol.reader_features or ())
     if protocol.min_reader_version > _NEWEST_PROTOCOL:
@@ -85,6 +85,8 @@ def _unhonoured(table: Any) -> str | None:
         return "column mapping"
     if "variantType" in features and '"type":"variant"' in table.schema().to_json():
         return "a column of variants"
+    if any(schema.field(key).type == pa.binary() for key in table.metadata().partition_columns):
+        return "a binary partition column"  # the library gives its values still escaped
     if "deletionVectors" in features:
         try:
             has_vectors = any(batch.num_rows for batch in table.deletion_vectors())
@@ -105,8 +107,11 @@ def _address(store: Store, folder: str, stated: str) -> str:
 
 @contextlib.contextmanager
 def _local_log(store: Store, folder: str) -> Iterator[str]:
-    """A remote log is copied through fsspec, so that one set of options serves all files."""
-    if not is_url(store.address(folder)):
+    """A remote log is copied through fsspec, so that one set of options serves all files.
+
+    So is one with a percent sign in its path, which the library would take for an escape.
+    """
+    if not is_url(store.address(folder)) and "%" not in store.resolved(folder):
         yield folder
         return
     log = f"{folder}/_delta_log"

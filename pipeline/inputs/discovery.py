@@ -25,9 +25,9 @@ from tailrace.pipeline.job import config
 
 # Files and folders that writers leave beside their data: markers, summaries, logs and drafts.
 _MARKER = re.compile(
-    r"_(SUCCESS|report\.json|resume|(common_)?metadata|(temporary|tmp|task_tmp)([._-].*)?|delta_log"
-    r"|change_data|spark_metadata|impala_insert_staging|symlink_format_manifest|logs"
-    r"|(started|committed)_.*)|.*(_\$folder\$|\.crc|\._COPYING_)"
+    r"_(SUCCESS|report\.json|resume|(common_)?metadata|temporary([._-].*)?|(task_)?tmp(\..*)?"
+    r"|delta_log|change_data|spark_metadata|impala_insert_staging|symlink_format_manifest"
+    r"|(started|committed)_.*)|.*_\$folder\$|[^=]*\.(crc|_COPYING_)"
 )
 # A folder stands for the first of these that it has.
 _PREFERRED = ({"vortex"}, {"parquet", "arrow", "csv"}, {"jsonl"}, {"json"})
@@ -123,6 +123,12 @@ def _search(store: Store, wanted_format: str | None) -> Found:
     tables = table_folders.find_tables(store, matches, below)
     if any(formats[path] == "vortex" for path in chosen):  # a table's files have been converted
         tables = {}
+    else:
+        found = chosen | matches.files if matches.is_glob else chosen
+        outside = (
+            p for p in found if not (p.endswith(".vortex") or table_folders.table_of(p, tables))
+        )
+        table_folders.refuse_links_into_tables(store, outside)
     files = _through_tables(store, matches, matches.files | chosen, tables)
     is_loose = (path for path in left_out if not table_folders.table_of(path, tables))
     return Found(files, {store.address(path): left_out[path] for path in is_loose})
@@ -139,7 +145,11 @@ def _is_hidden(name: str) -> bool:
 
 
 def _formats(store: Store, paths: Iterable[str]) -> dict[str, str]:
-    """Of those that hold data. It is "unknown" for what only its name shows to be a part."""
+    """Of those that hold data, or may.
+
+    It is "unknown" for what only its name shows to be a part, and "doubtful" for what could as
+    well be a copy or a note.
+    """
 
     def by_content(path: str) -> str | None:
         try:
@@ -148,13 +158,18 @@ def _formats(store: Store, paths: Iterable[str]) -> dict[str, str]:
             raise
         except FileError:
             kind = None
+        if not suffixes.is_untelling(path) or suffixes.stem(path) in stems:
+            return "doubtful" if kind else None
         is_data = suffixes.is_named_like_a_part(path) or suffixes.data_format(
             path.rpartition(".")[0]
         )
         return "unknown" if kind is None and is_data else kind
 
     formats = {path: suffixes.data_format(path) for path in paths}
-    unsure = [path for path, kind in formats.items() if not kind and suffixes.is_untelling(path)]
+    unsure = [path for path, kind in formats.items() if not kind and suffixes.may_hide_data(path)]
+    # A Vortex file beside the one that it was made from is no sign of a copy.
+    named = (path for path, kind in formats.items() if unsure and kind in ("parquet", "arrow"))
+    stems = set(map(suffixes.stem, named))
     formats.update(zip(unsure, in_parallel(by_content, unsure) if unsure else (), strict=True))
     return {path: kind for path, kind in formats.items() if kind}
 
@@ -168,9 +183,12 @@ def _choose(formats: Mapping[str, str], wanted: str | None, left_out: dict[str, 
     chosen = {path for path, kind in formats.items() if kind in kinds}
     stems = set(map(suffixes.stem, chosen)) if len(chosen) < len(formats) else ()
     for path, kind in formats.items():
-        if kind in kinds or kind == "json" or suffixes.stem(path) in stems:
+        is_note = kind == "json" and not ("jsonl" in kinds or suffixes.lies_like_a_part(path))
+        if kind in kinds or is_note or (kind != "doubtful" and suffixes.stem(path) in stems):
             continue
-        if kind == "unreadable":
+        if kind in ("doubtful", "json"):
+            left_out[path] = "its name leaves open whether it is data; if so, name it in input.path"
+        elif kind == "unreadable":
             left_out[path] = "Tailrace does not read its format"
         elif kind == "unknown":
             left_out[path] = "it is not Vortex, Parquet or Arrow; if it is text, set input.format"

@@ -69,6 +69,7 @@ class FileSource:
         self._unreadable: dict[str, str] = {}
         opened = self._for_each(self._open, self._locations(), self._unreadable)
         self._files = list(opened.values())
+        csv.require_typed_columns(self._files, settings)
         self._origins = [found.files[self.paths[k]] for k in opened]
         folders = [origin.keys if settings.hive else {} for origin in self._origins]
         self._hive = hive.key_columns(folders, settings.hive_types, settings.union_by_name)
@@ -106,7 +107,7 @@ class FileSource:
 
         rows = sum(survey.extent.rows for survey in surveys.values())
         skipped = sum(survey.bytes_skipped for survey in surveys.values())
-        doubts = dict[str, str]()
+        doubts = dict(self._common.doubts(names))
         for whole in reversed(wholes.values()):  # the first file's have the say
             doubts.update(whole.file.doubts(whole.stored(schema)))
         return Selection(
@@ -165,12 +166,10 @@ class FileSource:
     def _describe(self) -> None:
         vars(self).pop("schema", None)
         common = self._common = self._common_to(dict(enumerate(self._files)))
-        # Where only some files have such a column, the key is right for all of them.
-        is_stored = common.is_in_all if common.by_name else common.names.__contains__
         self._keys = {
             name: column
             for name, column in self._hive.items()
-            if not is_stored(name) and name not in self._reserved
+            if name not in common.names and name not in self._reserved
         }
 
     def _common_to(self, files: Mapping[int, InputFile]) -> CommonSchema:
@@ -197,7 +196,8 @@ class FileSource:
 
         answers = self._for_each(survey, wholes, unreadable)
         surveys = {number: found for number, (found, _) in answers.items()}
-        if any(is_beyond for _, is_beyond in answers.values()):
+        is_beyond = any(is_beyond for _, is_beyond in answers.values())
+        if is_beyond or int96.fits_coarser_files(surveys, wanted):
             surveys = int96.in_microseconds(surveys, wanted)
             files |= {number: found.file for number, found in surveys.items()}
             schema = self._strict_schema(self._common_to({k: files[k] for k in surveys}), names)
@@ -222,8 +222,21 @@ class FileSource:
                             f"{file.location}: it spells its table's column {field.name!r} "
                             "in another case"
                         )
-                    constants[field.name] = _ABSENT
+                    constants[field.name] = self._in_place_of(field, number)
         return FilePartition(file, constants, number)
+
+    def _in_place_of(self, field: pa.Field, number: int) -> pa.Array:
+        """For a file that lacks a column which others store: its folder's key, or else null."""
+        keys = self._hive.get(field.name)
+        if keys is None or not keys[number].is_valid or field.name in self._reserved:
+            return _ABSENT
+        try:
+            return hive.as_type(keys.take([number]), field.type)
+        except pa.ArrowException:
+            raise UsageError(
+                f"input.path: column {field.name!r} is {field.type} in other files, "
+                f"but a folder of {self._files[number].location} makes it {keys[number].as_py()!r}"
+            ) from None
 
     def _for_each(
         self,

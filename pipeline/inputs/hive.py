@@ -16,7 +16,7 @@ from tailrace.kernels.compute.expressions.sql import parse_type
 from tailrace.kernels.errors import UsageError
 
 FOLDER = re.compile(r"([^=]+)=(.*)", re.DOTALL)
-_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")  # Hive's, and DuckDB's
+_HIVE_NULL, _SQL_NULL = "__HIVE_DEFAULT_PARTITION__", "NULL"
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
@@ -53,14 +53,28 @@ def key_columns(
             raise UsageError(
                 f"input.path: the folder key {key!r} is not UTF-8; set input.hive to false"
             ) from None
-        values = _values([found.get(key, _NULLS[0]) for found in folders])
+        spelt = [found.get(key) for found in folders]
+        values = _values(spelt, nulls=(_HIVE_NULL, _SQL_NULL))
         columns[key] = _typed(key, values, types[key]) if key in types else _inferred(values)
+        # A writer that spells null in Hive's way means the word by NULL.
+        if columns[key].type == pa.string() and _HIVE_NULL in spelt:
+            columns[key] = _values(spelt, nulls=(_HIVE_NULL,))
     return columns
 
 
-def _values(spelt: Sequence[str]) -> pa.Array:
+def as_type(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A key's values in another type. One that it cannot hold is an ArrowException."""
+    if values.type == pa.string() and pa.types.is_integer(kind):
+        values = values.cast(pa.decimal128(38))  # directly, 0xFFFFFFFF would become -1
+    return values.cast(kind)
+
+
+def _values(spelt: Sequence[str | None], nulls: Sequence[str]) -> pa.Array:
     """Text; or bytes if any is not UTF-8, so that those that differ stay apart."""
-    data = [None if text in _NULLS else unquote_to_bytes(os.fsencode(text)) for text in spelt]
+    data = [
+        None if text is None or text in nulls else unquote_to_bytes(os.fsencode(text))
+        for text in spelt
+    ]
     values = pa.array(data, pa.binary())
     with contextlib.suppress(pa.ArrowInvalid):
         return values.cast(pa.string())
@@ -79,6 +93,6 @@ def _inferred(values: pa.Array) -> pa.Array:
 
 def _typed(key: str, values: pa.Array, name: str) -> pa.Array:
     try:
-        return values.cast(parse_type(name))
+        return as_type(values, parse_type(name))
     except (pa.ArrowException, UsageError) as error:
         raise UsageError(f"input.hive_types.{key}: {error}") from None

@@ -6,6 +6,7 @@ No statistics say whether a file's do, so its values are read.
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 
@@ -18,6 +19,7 @@ from tailrace.pipeline.inputs.parquet import ParquetInput
 
 _NANOSECONDS_REACH = range(-(2**63) // 10**6, 2**63 // 10**6 + 1)  # in milliseconds
 _MICROSECONDS_REACH = range(-(2**63) // 10**3 + 1, 2**63 // 10**3)
+_COARSER = re.compile(r"date(32|64)\[|timestamp\[(s|ms|us)")
 
 
 def needs_microseconds(survey: Survey, names: Collection[str]) -> bool:
@@ -32,10 +34,23 @@ def needs_microseconds(survey: Survey, names: Collection[str]) -> bool:
     return is_beyond
 
 
+def fits_coarser_files(surveys: Mapping[int, Survey], names: Collection[str]) -> bool:
+    """Whether other files have such a column in a coarser unit, and microseconds lose nothing.
+
+    Their values may lie beyond the reach of nanoseconds.
+    """
+    old = {name for survey in surveys.values() for _, name in _columns(survey, names)}
+    has_coarser = any(
+        field.name in old and _COARSER.search(str(field.type))
+        for survey in (surveys.values() if old else ())
+        for field in survey.file.schema
+    )
+    return has_coarser and not _first_loss(surveys, names)
+
+
 def in_microseconds(surveys: Mapping[int, Survey], names: Collection[str]) -> dict[int, Survey]:
     """With every file in that unit, and a warning if that drops any digits."""
-    losses = in_parallel(lambda survey: _loss(survey, names), list(surveys.values()))
-    if loss := next(filter(None, losses), None):
+    if loss := _first_loss(surveys, names):
         warnings.warn(loss, stacklevel=2)
     return {
         number: found._replace(file=found.file.in_microseconds())
@@ -43,6 +58,11 @@ def in_microseconds(surveys: Mapping[int, Survey], names: Collection[str]) -> di
         else found
         for number, found in surveys.items()
     }
+
+
+def _first_loss(surveys: Mapping[int, Survey], names: Collection[str]) -> str | None:
+    losses = in_parallel(lambda survey: _loss(survey, names), list(surveys.values()))
+    return next(filter(None, losses), None)
 
 
 def _loss(survey: Survey, names: Collection[str]) -> str | None:

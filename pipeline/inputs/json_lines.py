@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import re
 from collections.abc import Callable, Iterator
 
@@ -19,6 +20,7 @@ from tailrace.pipeline.inputs.text_file import TextFile
 
 _PARSED_TOGETHER = 1 << 20
 _LONG_INTEGER = re.compile(rb"[:,\[]\s*-?[0-9]{16,}\s*[,\]}]")
+_NOT_FINITE = re.compile(rb"[:,\[]\s*(NaN|-?Infinity)\s*[,\]}]")
 _HINT = "JSON Lines has one object on each line"
 
 
@@ -79,14 +81,16 @@ class JsonLinesInput(TextFile):
             reading = pyarrow.json.ReadOptions(block_size=together)
             return pyarrow.json.read_json(pa.BufferReader(data), reading, options)
 
-        try:
-            try:
+        # On several threads, PyArrow infers by chance: columns change places, or it gives up.
+        if schema is not None:
+            with contextlib.suppress(pa.ArrowInvalid):
                 return parse(_PARSED_TOGETHER)
-            except pa.ArrowInvalid:  # in one piece, long rows fit and an error names its row
-                return parse(len(data) + 1)
-        except pa.ArrowInvalid as error:
+        try:
+            return parse(len(data) + 1)  # in one piece, long rows fit and an error names its row
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             where = f" (rows are counted from row {rows_before:,})" * bool(rows_before)
-            raise FileError(f"{self.location}: {str(error)[:400]}{where}; {_HINT}") from None
+            hint = "JSON has no NaN or Infinity; write null" if _NOT_FINITE.search(data) else _HINT
+            raise FileError(f"{self.location}: {str(error)[:400]}{where}; {hint}") from None
 
 
 def _times_as_text(field: pa.Field) -> pa.Field:

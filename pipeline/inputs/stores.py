@@ -43,6 +43,10 @@ class Store(ABC):
         """The path or the URL by which anyone can open it."""
         return path
 
+    def resolved(self, path: str) -> str:
+        """Without symbolic links."""
+        return path
+
 
 class LocalStore(Store):
     def __init__(self, pattern: str, folder: Path) -> None:
@@ -72,6 +76,9 @@ class LocalStore(Store):
 
     def names_in(self, folder: str) -> list[str]:
         return os.listdir(folder) if os.access(folder, os.R_OK) and os.path.isdir(folder) else []
+
+    def resolved(self, path: str) -> str:
+        return os.path.realpath(path)
 
 
 class RemoteStore(Store):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import mimetypes
+import posixpath
 import re
 
 from tailrace.kernels.storage.urls import file_name
@@ -16,21 +18,32 @@ _DATA = {
     "csv": re.compile(rf"\.[ct]sv{_COMPRESSED}", re.IGNORECASE),
     "jsonl": re.compile(rf"(\.jsonl|\.ndjson|(^|/)part-[^/]*\.json){_COMPRESSED}", re.IGNORECASE),
     "json": re.compile(rf"\.json{_COMPRESSED}", re.IGNORECASE),
-    "unreadable": re.compile(r"\.(orc|avro)$", re.IGNORECASE),
+    "unreadable": re.compile(
+        r"\.(orc|avro|([ct]sv|jsonl|ndjson|parquet)\.(xz|zip|7z|lzo))$", re.IGNORECASE
+    ),
 }
 # Hive, Trino and Spark write files with no suffix, or one that names only a codec or an attempt.
 _UNTELLING = re.compile(r"(^|/)[^./]+$|\.(snappy|gz|gzip|zstd?|lz4|br|deflate|c[0-9]{3})$")
 _PART = re.compile(r"(^|/)([0-9]+_[0-9]+|part-)[^/]*$")
+_IN_KEY_FOLDER = re.compile(r"=[^/]*/[^/]*$")
+_PLAIN_TEXT = re.compile(rf"\.(txt|tab|dat){_COMPRESSED}", re.IGNORECASE)
 _SUFFIXES = re.compile(
     r"(\.(vortex|parquet|parq|pq|arrows?|feather|ipc|[ct]sv|jsonl?|ndjson"
-    r"|snappy|gz|gzip|bz2|zstd?|lz4)){1,4}$",
+    r"|snappy|gz|gzip|bz2|zstd?|lz4|xz|zip|7z|lzo)){1,4}$",
     re.IGNORECASE,
 )
 
 
 def data_format(path: str) -> str | None:
     """For a file in a folder. "json" may be JSON Lines or anything else; ORC is "unreadable"."""
+    if _PLAIN_TEXT.search(path) and lies_like_a_part(path):
+        return "doubtful"
     return next((kind for kind, suffix in _DATA.items() if suffix.search(path)), None)
+
+
+def may_hide_data(path: str) -> bool:
+    """Whether its first bytes are worth a look. Those of a picture or a page are not."""
+    return is_untelling(path) or posixpath.splitext(path)[1].lower() not in mimetypes.types_map
 
 
 def is_untelling(path: str) -> bool:
@@ -40,6 +53,10 @@ def is_untelling(path: str) -> bool:
 
 def is_named_like_a_part(path: str) -> bool:
     return bool(_PART.search(path))
+
+
+def lies_like_a_part(path: str) -> bool:
+    return is_named_like_a_part(path) or bool(_IN_KEY_FOLDER.search(path))
 
 
 def text_suffix(path: str) -> str | None:

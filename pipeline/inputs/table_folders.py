@@ -6,7 +6,9 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.inputs import hive
+from tailrace.pipeline.inputs.parallel import in_parallel
 from tailrace.pipeline.inputs.stores import Matches, Store
 
 DELTA, SPARK_STREAM = "Delta", "Spark streaming"
@@ -34,15 +36,31 @@ def find_tables(
         if _SIGN.search(name)
     ]
     starts = {*matches.folders, *(map(posixpath.dirname, matches.files) if matches.is_glob else ())}
-    for folder in set(_around(starts, matches.root)) - below.keys():
-        for inner, _ in _SIGNS.values():
-            signs += [f"{folder}/{inner}/{name}" for name in store.names_in(f"{folder}/{inner}")]
+    unlisted = set(_around(starts, matches.root)) - below.keys()
+    places = [f"{folder}/{inner}" for folder in unlisted for inner, _ in _SIGNS.values()]
+    for place, names in zip(places, in_parallel(store.names_in, places), strict=True):
+        signs += [f"{place}/{name}" for name in names]
     tables: dict[str, str] = {}
     for kind, (inner, name) in _SIGNS.items():
         pattern = re.compile(f"(.*)/{re.escape(inner)}/(?:{name})", re.DOTALL)
         for match in filter(None, map(pattern.fullmatch, signs)):
             tables.setdefault(match[1], kind)
     return tables
+
+
+def refuse_links_into_tables(store: Store, paths: Iterable[str]) -> None:
+    """For files that seem to lie in no table. A link to a table's subfolder hides its metadata."""
+    folders = sorted(set(map(posixpath.dirname, paths)))
+    links = {real: folder for folder in folders if (real := store.resolved(folder)) != folder}
+    if not links:
+        return
+    tables = find_tables(store, Matches(max(links, key=len), False, set(), list(links)), {})
+    for real, folder in links.items():
+        if (table := table_of(f"{real}/_", tables)) and tables[table] != SPARK_STREAM:
+            raise UsageError(
+                f"input.path: {folder} is a link into the {tables[table]} table {table}, "
+                f"whose metadata says which files are live; give {real} instead"
+            )
 
 
 def table_of(path: str, tables: Mapping[str, str]) -> str | None:
@@ -59,11 +77,9 @@ def _around(folders: Iterable[str], root: str) -> Iterator[str]:
     for folder in folders:
         while True:
             parent, _, name = folder.rpartition("/")
-            is_key = hive.FOLDER.fullmatch(name)
-            if not is_key:
-                yield folder
+            yield folder
             if not parent.strip("/") or parent.endswith(":/"):
                 break
-            if not (is_key or name == "data" or len(folder) > len(root)):
+            if not (hive.FOLDER.fullmatch(name) or name == "data" or len(folder) > len(root)):
                 break
             folder = parent

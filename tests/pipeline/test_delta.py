@@ -139,3 +139,30 @@ def test_a_damaged_log_a_lost_file_and_a_missing_extra_are_named(
     monkeypatch.setitem(sys.modules, "deltalake", None)
     with pytest.raises(tailrace.TailraceError, match="needs the `delta` extra"):
         scan_on_cpu(overwritten)
+
+
+@pytest.mark.parametrize("name", ["region=eu", "at=10%3A00", "a%20b c"])
+def test_a_table_in_a_folder_of_any_name(scan_on_cpu, tmp_path, name):
+    write_deltalake(tmp_path / "new", pa.table({"x": [10, 20, 30]}))
+    write_deltalake(tmp_path / "new", pa.table({"x": [10, 25, 30]}), mode="overwrite")
+    table = (tmp_path / "new").rename(tmp_path / name)
+    for path in (table, table / "*.parquet", tmp_path / "*/*.parquet"):
+        assert scan_on_cpu(path).to_arrow()["x"].to_pylist() == [10, 25, 30], path
+
+
+def test_a_link_does_not_hide_the_log(scan_on_cpu, tmp_path):
+    for x, mode in ((1, "error"), (2, "overwrite")):
+        rows = pa.table({"x": [x], "k": [1]})
+        write_deltalake(tmp_path / "table", rows, partition_by="k", mode=mode)
+    (tmp_path / "whole").symlink_to(tmp_path / "table")
+    (tmp_path / "part").symlink_to(tmp_path / "table/k=1")
+    assert scan_on_cpu(tmp_path / "whole/k=1").to_arrow()["x"].to_pylist() == [2]
+    for path in ("part", "part/*.parquet"):
+        with pytest.raises(tailrace.TailraceError, match=r"link into the Delta table.*k=1 instead"):
+            scan_on_cpu(tmp_path / path)
+
+
+def test_a_binary_partition_column_is_refused(scan_on_cpu, tmp_path):
+    write_deltalake(tmp_path, pa.table({"x": [1], "k": [b"ab"]}), partition_by="k")
+    with pytest.raises(tailrace.TailraceError, match="uses a binary partition column"):
+        scan_on_cpu(tmp_path)

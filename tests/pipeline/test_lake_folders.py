@@ -189,3 +189,44 @@ def test_keys_that_are_not_utf8_stay_apart(scan_here, tmp_path):
     write_numbers(tmp_path, "k=%E8/a.parquet", "k=%E9/a.parquet", os.fsdecode(b"k=\xea/a.parquet"))
     groups = scan_here(tmp_path).aggregate("k", n="sum(n)").to_arrow().to_pydict()
     assert groups == {"k": [b"\xe8", b"\xe9", b"\xea"], "n": [0, 1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("read", "other"),
+    [
+        ("a.parquet", "b.pqt"),
+        ("a.parquet", "b.parquet.1"),
+        ("a.parquet", "a.parquet.gz"),
+        ("day=1/a.csv", "day=2/a.txt"),
+        ("day=1/a.csv", "day=2/a.csv.xz"),
+        ("day=1/a.parquet", "day=2/a.json"),
+        ("a.jsonl", "b.json"),
+    ],
+)
+def test_what_may_be_data_is_named(scan_on_cpu, tmp_path, read, other):
+    write_numbers(tmp_path, "draft", other)
+    (tmp_path / "draft").unlink()
+    saved(pa.table({"n": [0]}), tmp_path / read)
+    for note in ("README.txt", "LICENSE", "job.log", "plot.png"):
+        (tmp_path / note).write_text("not data")
+    with pytest.warns(UserWarning, match=f"{other} is left out"):
+        dataset = scan_on_cpu(tmp_path)
+    assert numbers(dataset) == [0]
+    assert [entry["path"] for entry in dataset.report["left_out"]] == [f"{tmp_path}/{other}"]
+
+
+def test_names_that_only_resemble_markers_are_read(scan_on_cpu, tmp_path):
+    write_numbers(tmp_path, "_logs/a.vortex", "_tmp_2020/a.vortex", "k=a.crc/a.vortex")
+    assert numbers(scan_on_cpu(tmp_path)) == [0, 1, 2]
+
+
+def test_the_word_null_stays_where_null_has_another_spelling(scan_on_cpu, tmp_path):
+    table = pa.table({"n": [0, 1, 2], "k": ["NULL", None, "a"]})
+    pq.write_to_dataset(table, tmp_path, ["k"])
+    assert in_order(scan_on_cpu(tmp_path).to_arrow()) == table.to_pylist()
+
+
+def test_a_hexadecimal_key_does_not_wrap(scan_on_cpu, tmp_path):
+    write_numbers(tmp_path, "k=0xFFFFFFFF/a.parquet")
+    with pytest.raises(tailrace.TailraceError, match=r"hive_types\.k: .*0xFFFFFFFF"):
+        scan_on_cpu(tmp_path, hive_types={"k": "int"})

@@ -53,6 +53,12 @@ def test_one_far_int96_sets_the_unit_for_every_file_and_depth(scan_here, tmp_pat
     assert scan_here(tmp_path).to_arrow()["deep"].to_pylist() == expected
 
 
+def test_int96_beside_far_microseconds(scan_on_cpu, tmp_path):
+    write_int96(tmp_path / "a.parquet", t=FAR_DAYS[:1])
+    saved(pa.table({"t": FAR_DAYS[1:]}), tmp_path / "b.parquet")
+    assert scan_on_cpu(tmp_path).to_arrow()["t"].to_pylist() == FAR_DAYS
+
+
 def test_int96_warns_where_no_unit_holds_every_value(scan_on_cpu, tmp_path):
     write_int96(tmp_path / "a.parquet", t=pa.array([1001], pa.timestamp("ns")))
     write_int96(tmp_path / "b.parquet", t=FAR_DAYS)

@@ -37,6 +37,11 @@ def test_our_own_csv_keeps_null_and_empty_text_apart(scan_here, tmp_path, others
         (["1", "12345678901234567890"], "is rounded to a double"),
         (["0.5", "9007199254740993"], "is rounded to a double"),
         (["0.5", "123456789.123456789123"], "is rounded to a double"),
+        (["0.5", "12345678901234567891.00"], "is rounded to a double"),
+        (["0.5", "9007199254740993.0"], "is rounded to a double"),
+        (["12", "12E345"], "is beyond the range of a double"),
+        (["12", "1e-400"], "is beyond the range of a double"),
+        (["12", "+49123456789"], "loses its plus sign"),
         (["10115", "01067"], "loses its leading zero"),
         (["NA", "NA"], "is taken for null"),
     ],
@@ -154,3 +159,27 @@ def test_bad_json_is_named(scan_on_cpu, tmp_path, data, message):
     (tmp_path / "t.jsonl").write_bytes(data)
     with pytest.raises(tailrace.TailraceError, match=rf"t\.jsonl.*({message})"):
         scan_on_cpu(tmp_path / "t.jsonl").to_arrow()
+
+
+@pytest.mark.parametrize(("kind", "value"), [("tinyint", "0x80"), ("bigint", "0x" + "F" * 16)])
+def test_a_given_type_is_warned_of_only_if_a_value_wraps(scan_on_cpu, tmp_path, kind, value):
+    path = written(tmp_path / "t.csv", f"meant,wraps\n007,{value}\n")
+    rows = scan_on_cpu(path, csv={"types": {"meant": kind, "wraps": kind}})
+    assert rows.select("meant").to_arrow()["meant"].to_pylist() == [7]
+    with pytest.warns(UserWarning, match="'wraps' .* becomes a negative number"):
+        rows.to_arrow()
+
+
+def test_json_lines_with_rare_keys_read_the_same_every_time(scan_on_cpu, tmp_path):
+    text = '{"i":1,"s":{"a":1}}\n' + '{"s":null,"i":0}\n' * 140_000 + '{"late":[{"b":2}]}\n'
+    path = written(tmp_path / "t.jsonl", text)
+    expected = duck(f"from read_json('{path}', sample_size = -1)")
+    for _ in range(5):
+        found = scan_on_cpu(path).to_arrow()
+        assert found.column_names == ["i", "s", "late"]
+        assert found.cast(expected.schema) == expected
+
+
+def test_nan_in_json_lines_is_named(scan_on_cpu, tmp_path):
+    with pytest.raises(tailrace.TailraceError, match=r"t\.jsonl: .*JSON has no NaN"):
+        scan_on_cpu(written(tmp_path / "t.jsonl", '{"x": NaN}\n'))

@@ -157,3 +157,32 @@ def test_without_it_the_error_names_a_file_the_column_and_the_key(scan_on_cpu, t
     message = r"(?s)column '[ab]'.*[12]\.parquet.*input\.union_by_name"
     with pytest.raises(tailrace.TailraceError, match=message):
         step(scan_on_cpu(tmp_path)).to_arrow()
+
+
+def test_a_key_fills_in_only_where_a_file_lacks_the_column(scan_here, tmp_path):
+    saved(pa.table({"n": [0]}), tmp_path / "k=01/a.parquet")
+    saved(pa.table({"n": [1], "k": pa.array([5], pa.int32())}), tmp_path / "k=02/a.parquet")
+    saved(pa.table({"n": [2], "k": pa.array([7], pa.int32())}), tmp_path / "old.parquet")
+    saved(pa.table({"n": [3]}), tmp_path / "older.parquet")
+    rows = scan_here(tmp_path, union_by_name=True)
+    assert rows.to_arrow()["k"].to_pylist() == [1, 5, 7, None]
+    assert rows.filter("k in (1, 7)").to_arrow()["n"].to_pylist() == [0, 2]
+    saved(pa.table({"n": [4]}), tmp_path / "k=x/a.parquet")
+    with pytest.raises(tailrace.TailraceError, match=r"'k' is int32 .*k=x/a.parquet makes it 'x'"):
+        scan_here(tmp_path, union_by_name=True).to_arrow()
+
+
+def test_a_name_in_another_case_is_warned_of(scan_on_cpu, tmp_path):
+    files_of(tmp_path, "parquet", {"Amount": [1], "n": [1]}, {"amount": [2], "n": [2]})
+    rows = scan_on_cpu(tmp_path, union_by_name=True)
+    with pytest.warns(UserWarning, match=r"'amount' is null in the rows of .*0.parquet.*'Amount'"):
+        rows.aggregate(total="sum(amount)").to_arrow()
+    assert rows.select("n").to_arrow()["n"].to_pylist() == [1, 2]
+
+
+def test_a_given_type_may_be_of_a_column_that_some_files_lack(scan_on_cpu, tmp_path):
+    files_of(tmp_path, "csv", {"a": [1], "b": [7]}, {"a": [2]})
+    rows = scan_on_cpu(tmp_path, union_by_name=True, csv={"types": {"b": "varchar"}})
+    assert rows.to_arrow()["b"].to_pylist() == ["7", None]
+    with pytest.raises(tailrace.TailraceError, match=r"csv\.types: .* has no column 'c'"):
+        scan_on_cpu(tmp_path, union_by_name=True, csv={"types": {"c": "varchar"}})
