@@ -1,6 +1,5 @@
 """Peak memory of `tailrace convert` as its input grows, beside converting in one piece."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -14,13 +13,16 @@ WHOLE = """
 import sys, pyarrow.parquet, vortex
 vortex.io.write(pyarrow.parquet.read_table(sys.argv[1]), sys.argv[2])
 """
+# A child starts with its parent's peak as its own, so a small process stands in between.
+PEAK = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], check=True, stdout=sys.stderr)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def peak_mebibytes(*arguments):
-    process = subprocess.Popen([sys.executable, *arguments])
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss >> 10
+    return int(subprocess.check_output([sys.executable, "-c", PEAK, *arguments])) >> 10
 
 
 def measure(device, tables):

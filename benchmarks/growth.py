@@ -3,6 +3,7 @@
 Each job copies its input to Parquet in a process of its own; `convert` copies it to Vortex.
 """
 
+import gzip
 import json
 import subprocess
 import sys
@@ -50,7 +51,7 @@ def one_row_group(folder, count):
 
 
 def compressed_csv(folder, count):
-    with pa.output_stream(folder / "t.csv.gz") as stream:
+    with gzip.open(folder / "t.csv.gz", "wb", compresslevel=1) as stream:
         pa.csv.write_csv(rows(count), stream)
 
 

@@ -25,7 +25,6 @@ from tailrace.pipeline.inputs.suffixes import text_suffix
 from tailrace.pipeline.inputs.text_file import TextFile
 from tailrace.pipeline.job.config import CsvOptions, Input
 
-_PARSED_TOGETHER = 1 << 20
 _TITLE_HINT = "input.csv.skip_rows skips a title or a header"
 
 
@@ -213,9 +212,12 @@ class CsvInput(TextFile):
                 convert,
             )
 
+        columns = len(self._names or ()) or data.count(
+            self._delimiter.encode(), 0, data.find(b"\n")
+        )
         try:
             try:
-                table = parse(_PARSED_TOGETHER)
+                table = parse(min(text_file.parsed_together(columns), len(data) + 1))
             except pa.ArrowInvalid:  # on one thread, long rows fit and an error names its row
                 table = parse(len(data) + 1)
             if self._names is None:

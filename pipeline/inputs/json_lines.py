@@ -18,7 +18,6 @@ from tailrace.kernels.errors import FileError
 from tailrace.pipeline.inputs import text_file
 from tailrace.pipeline.inputs.text_file import TextFile
 
-_PARSED_TOGETHER = 1 << 20
 _LONG_INTEGER = re.compile(rb"[:,\[]\s*-?[0-9]{16,}\s*[,\]}]")
 _NOT_FINITE = re.compile(rb"[:,\[]\s*(NaN|-?Infinity)\s*[,\]}]")
 _HINT = "JSON Lines has one object on each line"
@@ -84,7 +83,7 @@ class JsonLinesInput(TextFile):
         # On several threads, PyArrow infers by chance: columns change places, or it gives up.
         if schema is not None:
             with contextlib.suppress(pa.ArrowInvalid):
-                return parse(_PARSED_TOGETHER)
+                return parse(text_file.parsed_together(len(schema)))
         try:
             return parse(len(data) + 1)  # in one piece, long rows fit and an error names its row
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:

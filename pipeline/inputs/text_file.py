@@ -23,6 +23,11 @@ BLOCK_BYTES = 16 << 20
 MAX_ROW_BYTES = 1 << 28
 
 
+def parsed_together(columns: int) -> int:
+    """The bytes for one of PyArrow's threads. It makes an array of each column, however short."""
+    return max(1 << 20, columns << 10)
+
+
 class TextFile(HostFile):
     _encoding = "utf-8"
     _start = 0  # where in the text the first block is
