@@ -65,27 +65,25 @@ def test_other_ways_to_repeat_text_come_in_pieces_too(tmp_path, monkeypatch, for
     assert (rows.sum(), nbytes.max() < 1.1 * PIECE_BYTES) == (count, True)
 
 
-def count_openings():
-    """Counts the cursors that this process makes from now on."""
-    cursor.openings, start = collections.Counter(), cursor.Cursor.__init__
-
-    @functools.wraps(start)
-    def counted(self, *arguments):
-        cursor.openings["files"] += 1
-        start(self, *arguments)
-
-    cursor.Cursor.__init__ = counted
-
-
-def stop_counting():
-    cursor.Cursor.__init__ = cursor.Cursor.__init__.__wrapped__
-    return vars(cursor).pop("openings")["files"]
-
-
 @pytest.mark.parametrize("suffix", ["parquet", "csv.gz", "arrows"])
 def test_a_worker_goes_on_from_where_its_last_partition_ended(
     tmp_path, monkeypatch, cluster_clients, executor, suffix
 ):
+    # These are nested so that they travel by value: a worker cannot import this module.
+    def count_openings():
+        cursor.openings, start = collections.Counter(), cursor.Cursor.__init__
+
+        @functools.wraps(start)
+        def counted(self, *arguments):
+            cursor.openings["files"] += 1
+            start(self, *arguments)
+
+        cursor.Cursor.__init__ = counted
+
+    def stop_counting():
+        cursor.Cursor.__init__ = cursor.Cursor.__init__.__wrapped__
+        return vars(cursor).pop("openings")["files"]
+
     monkeypatch.setattr(text_file, "BLOCK_BYTES", 5000)
     table, path = pa.table({"n": np.arange(6000)}), tmp_path / f"t.{suffix}"
     pq.write_table(table, path) if suffix == "parquet" else saved(table, path)
