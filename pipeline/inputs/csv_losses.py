@@ -21,6 +21,7 @@ class Loss(NamedTuple):
 
 
 def _hexadecimal(digits: int, *types: pa.DataType) -> Loss:
+    """PyArrow reads hexadecimal digits as bits, so the highest becomes the sign."""
     pattern = "0[xX][89a-fA-F]" + "[0-9a-fA-F]" * (digits - 1)
     return Loss(pattern, types, "becomes a negative number")
 
@@ -33,6 +34,7 @@ _WRAPPING = (
     _hexadecimal(2, pa.int8()),
 )
 _DOUBLE, _ROUNDED = (pa.float64(),), "is rounded to a double"
+# From 309 up, and from -325 down.
 _VAST_EXPONENT = (
     r"\+?0*(309|3[1-9][0-9])|-0*(32[5-9]|3[3-9][0-9])|[-+]?0*([4-9]|[1-9][0-9]+)[0-9]{{2}}"
 )

@@ -183,7 +183,9 @@ def _choose(formats: Mapping[str, str], wanted: str | None, left_out: dict[str, 
     chosen = {path for path, kind in formats.items() if kind in kinds}
     stems = set(map(suffixes.stem, chosen)) if len(chosen) < len(formats) else ()
     for path, kind in formats.items():
-        is_note = kind == "json" and not ("jsonl" in kinds or suffixes.lies_like_a_part(path))
+        is_note = kind == "json" and not (
+            "jsonl" in kinds or suffixes.is_named_or_placed_like_a_part(path)
+        )
         if kind in kinds or is_note or (kind != "doubtful" and suffixes.stem(path) in stems):
             continue
         if kind in ("doubtful", "json"):

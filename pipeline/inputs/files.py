@@ -230,12 +230,15 @@ class FileSource:
         keys = self._hive.get(field.name)
         if keys is None or not keys[number].is_valid or field.name in self._reserved:
             return _ABSENT
+        key = keys.take([number])
+        # By way of text, because a direct cast would take day=20240101 for a count of seconds.
+        key = key if key.type == pa.binary() else key.cast(pa.string())
         try:
-            return hive.as_type(keys.take([number]), field.type)
+            return hive.as_type(key, field.type)
         except pa.ArrowException:
             raise UsageError(
                 f"input.path: column {field.name!r} is {field.type} in other files, "
-                f"but a folder of {self._files[number].location} makes it {keys[number].as_py()!r}"
+                f"but a folder of {self._files[number].location} makes it {key[0].as_py()!r}"
             ) from None
 
     def _for_each(

@@ -39,10 +39,10 @@ def fits_coarser_files(surveys: Mapping[int, Survey], names: Collection[str]) ->
 
     Their values may lie beyond the reach of nanoseconds.
     """
-    old = {name for survey in surveys.values() for _, name in _columns(survey, names)}
+    int96_names = {name for survey in surveys.values() for _, name in _columns(survey, names)}
     has_coarser = any(
-        field.name in old and _COARSER.search(str(field.type))
-        for survey in (surveys.values() if old else ())
+        field.name in int96_names and _COARSER.search(str(field.type))
+        for survey in (surveys.values() if int96_names else ())
         for field in survey.file.schema
     )
     return has_coarser and not _first_loss(surveys, names)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import mimetypes
-import posixpath
 import re
 
 from tailrace.kernels.storage.urls import file_name
@@ -27,6 +25,10 @@ _UNTELLING = re.compile(r"(^|/)[^./]+$|\.(snappy|gz|gzip|zstd?|lz4|br|deflate|c[
 _PART = re.compile(r"(^|/)([0-9]+_[0-9]+|part-)[^/]*$")
 _IN_KEY_FOLDER = re.compile(r"=[^/]*/[^/]*$")
 _PLAIN_TEXT = re.compile(rf"\.(txt|tab|dat){_COMPRESSED}", re.IGNORECASE)
+_NO_TABLE = re.compile(
+    r"\.(jpe?g|png|gif|webp|tiff?|svg|pdf|wav|mp[34]|flac|html?|xml|md|txt|log|ya?ml|py|npy)$",
+    re.IGNORECASE,
+)
 _SUFFIXES = re.compile(
     r"(\.(vortex|parquet|parq|pq|arrows?|feather|ipc|[ct]sv|jsonl?|ndjson"
     r"|snappy|gz|gzip|bz2|zstd?|lz4|xz|zip|7z|lzo)){1,4}$",
@@ -35,15 +37,19 @@ _SUFFIXES = re.compile(
 
 
 def data_format(path: str) -> str | None:
-    """For a file in a folder. "json" may be JSON Lines or anything else; ORC is "unreadable"."""
-    if _PLAIN_TEXT.search(path) and lies_like_a_part(path):
+    """For a file in a folder.
+
+    Beside the formats there is "json", which may be JSON Lines or anything else; "unreadable", as
+    ORC is; and "doubtful", for plain text that may be a part or a note.
+    """
+    if _PLAIN_TEXT.search(path) and is_named_or_placed_like_a_part(path):
         return "doubtful"
     return next((kind for kind, suffix in _DATA.items() if suffix.search(path)), None)
 
 
 def may_hide_data(path: str) -> bool:
     """Whether its first bytes are worth a look. Those of a picture or a page are not."""
-    return is_untelling(path) or posixpath.splitext(path)[1].lower() not in mimetypes.types_map
+    return not _NO_TABLE.search(path)
 
 
 def is_untelling(path: str) -> bool:
@@ -55,7 +61,7 @@ def is_named_like_a_part(path: str) -> bool:
     return bool(_PART.search(path))
 
 
-def lies_like_a_part(path: str) -> bool:
+def is_named_or_placed_like_a_part(path: str) -> bool:
     return is_named_like_a_part(path) or bool(_IN_KEY_FOLDER.search(path))
 
 

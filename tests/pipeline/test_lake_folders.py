@@ -195,6 +195,8 @@ def test_keys_that_are_not_utf8_stay_apart(scan_here, tmp_path):
     ("read", "other"),
     [
         ("a.parquet", "b.pqt"),
+        ("a.parquet", "b.bin"),
+        ("a.parquet", "a.parquet.bak"),
         ("a.parquet", "b.parquet.1"),
         ("a.parquet", "a.parquet.gz"),
         ("day=1/a.csv", "day=2/a.txt"),

@@ -186,3 +186,13 @@ def test_a_given_type_may_be_of_a_column_that_some_files_lack(scan_on_cpu, tmp_p
     assert rows.to_arrow()["b"].to_pylist() == ["7", None]
     with pytest.raises(tailrace.TailraceError, match=r"csv\.types: .* has no column 'c'"):
         scan_on_cpu(tmp_path, union_by_name=True, csv={"types": {"c": "varchar"}})
+
+
+@pytest.mark.parametrize(
+    ("key", "stored"), [("20240101", pa.timestamp("us")), ("2024-01-01", pa.int32())]
+)
+def test_a_key_is_not_taken_for_a_count_of_time(scan_on_cpu, tmp_path, key, stored):
+    saved(pa.table({"n": [0]}), tmp_path / f"day={key}/a.parquet")
+    saved(pa.table({"n": [1], "day": pa.array([1], stored)}), tmp_path / "old.parquet")
+    with pytest.raises(tailrace.TailraceError, match=f"column 'day' is .* makes it '{key}'"):
+        scan_on_cpu(tmp_path, union_by_name=True).to_arrow()
