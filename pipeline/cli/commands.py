@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import logging
-import signal
 import sys
 import warnings
 from pathlib import Path
@@ -15,6 +14,7 @@ import click
 import tailrace
 from tailrace.kernels.errors import Stopped, TailraceError, UsageError
 from tailrace.pipeline.cli import text
+from tailrace.pipeline.cli.stopping import stopped_by_signals
 from tailrace.pipeline.job.lean_imports import with_roomy_stack
 from tailrace.pipeline.job.printable import printable
 
@@ -22,7 +22,6 @@ _FIRST_ROWS = 10
 _EXIT_FAILED = 1
 _EXIT_BAD_USAGE = 2
 _EXIT_SKIPPED = 3
-_EXIT_SIGNALLED = 128
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -152,7 +151,7 @@ def _run_job(
     sink = prepared.folder_sink
     try:
         result = prepared.execute(first_rows=_FIRST_ROWS)
-    except (TailraceError, Stopped) as error:
+    except (Exception, Stopped) as error:
         if sink and sink.can_resume() and not isinstance(error, UsageError):
             error.add_note("The finished work is kept for --resume")
         raise
@@ -172,12 +171,6 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     click.echo(f"warning: {printable(str(message))}", err=True)
 
 
-def _stop(number: int, _: object) -> None:
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, signal.SIG_DFL)  # a second one does not wait
-    raise Stopped(_EXIT_SIGNALLED + number)
-
-
 def _explain(message: str, error: BaseException) -> None:
     lines = [*message.splitlines(), *getattr(error, "__notes__", ())]
     click.echo("\n".join(map(printable, lines)), err=True)
@@ -185,11 +178,9 @@ def _explain(message: str, error: BaseException) -> None:
 
 def main() -> None:
     warnings.showwarning = _show_warning
-    for number in (signal.SIGINT, signal.SIGTERM):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, _stop)
     try:
-        with_roomy_stack(lambda: commands(prog_name="tailrace"))
+        with stopped_by_signals():
+            with_roomy_stack(lambda: commands(prog_name="tailrace"))
     except TailraceError as error:
         _explain(f"error: {error}", error)
         sys.exit(_EXIT_BAD_USAGE if isinstance(error, UsageError) else _EXIT_FAILED)

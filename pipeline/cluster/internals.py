@@ -74,6 +74,9 @@ def write_performance_report(recording: performance_report, client: Client, path
 
 # A nanny sets these in our environment too, beside those that Dask's configuration lists.
 NANNY_VARIABLES = ("PYTHONHASHSEED", "__DASK_PARENT_PID")
+# A nanny drops its queues when its worker dies, and another thread then frees their semaphores. If
+# this process exits meanwhile, Python reports a leak. Those kept here are freed by the exit itself.
+_kept_queues: list[object] = []
 
 
 def load_dashboard_on_first_visit(scheduler: Any) -> None:
@@ -119,6 +122,8 @@ def kill_workers(cluster: Any, nannies: list[Any]) -> None:
     for nanny in nannies:
         nanny.status = Status.closed  # so that it starts no other
         folder = nanny.worker_dir
+        for queue in ("init_result_q", "child_stop_q"):  # it has none until it starts a worker
+            _kept_queues.append(getattr(nanny.process, queue, None))
         if pid := nanny.pid:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)

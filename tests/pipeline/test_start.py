@@ -1,6 +1,5 @@
 """The command's short cuts for a job without a map step: forked workers, and a quick exit."""
 
-import json
 import os
 import re
 import signal
@@ -11,13 +10,7 @@ import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
-from support.jobs import SUMS, Job, finished, group_of, started, wait_until
-
-
-def plain_job(folder, partitions, steps=(), backend="cpu"):
-    job = Job(folder, partitions, SUMS in steps, backend)
-    job.path.write_text(json.dumps(json.loads(job.path.read_text()) | {"steps": steps}))
-    return job
+from support.jobs import SUMS, Job, finished, group_of, plain_job, started, wait_until
 
 
 def frozen_worker(job, process):
@@ -84,6 +77,26 @@ def test_ctrl_c_during_the_start_is_quiet(tmp_path):
         result = finished(process)
     assert result.returncode == 128 + signal.SIGINT
     assert "Traceback" not in result.stderr
+
+
+def test_the_exit_does_not_overtake_a_thread_that_frees_a_semaphore(tmp_path):
+    script = """
+import atexit, multiprocessing.synchronize as module, threading, time
+from tailrace.pipeline.cli import main
+
+def unlink_slowly(name, unlink=module.sem_unlink):
+    unlink(name)
+    if threading.current_thread() is not threading.main_thread():
+        time.sleep(600)
+
+module.sem_unlink = unlink_slowly
+atexit.register(time.sleep, 0.5)  # for the nanny to see that its worker has gone
+main()
+"""
+    with started("-c", script, "run", plain_job(tmp_path, 1).path) as process:
+        result = finished(process)
+    assert result.returncode == 0
+    assert "leaked" not in result.stderr
 
 
 def test_a_function_of_the_users_gets_an_ordinary_exit(tmp_path):

@@ -126,6 +126,13 @@ class Job:
             return finished(process)
 
 
+def plain_job(folder, partitions, steps=(), backend="cpu"):
+    """One without the map step, so that the command takes its short cuts."""
+    job = Job(folder, partitions, SUMS in steps, backend)
+    job.path.write_text(json.dumps(json.loads(job.path.read_text()) | {"steps": steps}))
+    return job
+
+
 @contextlib.contextmanager
 def started(*arguments, **options):
     """Python, in a process group of its own, as a shell starts it."""
