@@ -183,9 +183,11 @@ class Dataset:
         overwrite: bool = False,
         resume: bool = False,
         escape_formulas: bool = True,
+        compression: str = "snappy",
     ) -> runner.Result:
         """Write a folder of parts, as a job's `output` does."""
         given = {"path": path, "format": format, "escape_formulas": escape_formulas}
+        given["compression"] = compression
         settings = loading.checked(config.Output, given, "write got a bad argument")
         prepared = self._prepare()
         prepared.write_to(settings, Path.cwd(), overwrite, resume)

@@ -124,7 +124,7 @@ class Run:
 
     def write_to(self, output: config.Output, folder: Path, overwrite: bool, resume: bool) -> None:
         plan, path = self.plan, folder / os.path.expanduser(output.path)
-        place = OutputFolder(path, output.format, output.escape_formulas)
+        place = OutputFolder(path, output.format, output.escape_formulas, output.compression)
         if plan.schema is not None:
             place.format.storable(plan.schema)
         files = plan.source if isinstance(plan.source, FileSource) else None

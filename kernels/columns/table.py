@@ -15,9 +15,11 @@ from tailrace.kernels.columns.upload import upload_column
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.device import Device
 
+ENCODED = " output"  # ends the `encoding` of a fallback in writing, as in "Parquet output"
+
 
 class Fallback(NamedTuple):
-    """Chunks that the CPU decoded although a device was asked to."""
+    """What the CPU decoded, or encoded, although a device was asked to."""
 
     column: str
     encoding: str

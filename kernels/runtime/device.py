@@ -38,11 +38,12 @@ Ints: TypeAlias = NDArray[np.int64]
 
 
 class Driver(NamedTuple):
-    """Functions of ctypes, as `native_io.serve` calls them. Each returns 0 or a status."""
+    """Functions of ctypes, as `native_io` calls them. Each returns 0 or a status."""
 
     copy: Any  # target, source, size, stream
     record: Any  # event, stream
     wait: Any  # event
+    fetch: Any  # as `copy`, from the device
     enter: Callable[[], object]  # readies a new thread for them
 
 

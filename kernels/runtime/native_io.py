@@ -1,4 +1,4 @@
-"""Reading files and feeding the device in compiled code, which never takes the interpreter's lock.
+"""Moving bytes between files and the device in compiled code, free of the interpreter's lock.
 
 Planning holds that lock while the bytes move, and would stall threads that needed it.
 """
@@ -30,15 +30,17 @@ _ITSELF, IS_CANCELLED, OUTCOME, FILLING_TIME, SENDING_TIME = range(8, 13)
 PIECE_WORDS = 13
 # The words of a thread: its queue, the device's functions, two buffers and their events, and room.
 QUEUE, COPY, RECORD, WAIT, BUFFERS, EVENTS, _SCRATCH = 0, 1, 2, 3, 4, 6, 8
-THREAD_WORDS = 10
+WRITING = 10  # the nanoseconds that `drain` spent in writes
+THREAD_WORDS = 11
 
-_CLOCK = time.CLOCK_MONOTONIC
+_CLOCK, _INTERRUPTED = time.CLOCK_MONOTONIC, errno.EINTR
 _word = types.int64
 _pread = types.ExternalFunction("pread", _word(types.intc, _word, _word, _word))
 _read = types.ExternalFunction("read", _word(types.intc, _word, _word))
 _write = types.ExternalFunction("write", _word(types.intc, _word, _word))
 _eventfd_write = types.ExternalFunction("eventfd_write", types.intc(types.intc, _word))
 _memcpy = types.ExternalFunction("memcpy", _word(_word, _word, _word))
+_errno_location = types.ExternalFunction("__errno_location", types.CPointer(types.intc)())
 _clock_gettime = types.ExternalFunction("clock_gettime", types.intc(types.intc, _word))
 
 
@@ -150,6 +152,43 @@ def serve(address: int) -> None:
         signal = piece[SIGNAL]
         piece[OUTCOME] = outcome  # from here on, the piece may be gone
         _eventfd_write(signal, 1)
+
+
+@shared_subroutine
+def _write_all(descriptor: int, source: int, length: int) -> int:
+    done = 0
+    while done < length:
+        count = _write(descriptor, source + done, length - done)
+        if count < 0 and _errno_location()[0] != _INTERRUPTED:
+            return -int(_errno_location()[0])
+        done += count if count > 0 else 0
+    return WHOLE
+
+
+@compiled(nogil=True)
+def drain(address: int, source: int, nbytes: int, size: int, stream: int, descriptor: int) -> int:
+    """Device memory to a file, `size` bytes at a time. Returns 0, a driver's status, or -errno."""
+    if nbytes == 0:
+        return WHOLE
+    thread, scratch, outcome = _words_at(address), address + 8 * _SCRATCH, WHOLE
+    pieces = (nbytes + size - 1) // size
+    for k in range(pieces + 1):
+        if k < pieces:
+            length = size if k + 1 < pieces else nbytes - k * size
+            outcome = _call(
+                thread[COPY], thread[BUFFERS + k % 2], source + k * size, length, stream
+            )
+            if outcome == WHOLE:
+                outcome = _call(thread[RECORD], thread[EVENTS + k % 2], stream, 0, 0)
+        if k > 0 and outcome == WHOLE:
+            outcome = _call(thread[WAIT], thread[EVENTS + 1 - k % 2], 0, 0, 0)
+        if k > 0 and outcome == WHOLE:
+            started, length = _nanoseconds(scratch), size if k < pieces else nbytes - (k - 1) * size
+            outcome = _write_all(descriptor, thread[BUFFERS + 1 - k % 2], length)
+            thread[WRITING] += _nanoseconds(scratch) - started
+        if outcome != WHOLE:
+            break
+    return outcome
 
 
 def require_whole(outcome: int) -> None:

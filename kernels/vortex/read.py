@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tailrace.kernels.columns.column import Column, HostColumn, one_array
-from tailrace.kernels.columns.table import Fallback, ReadReport, Table
+from tailrace.kernels.columns.table import ENCODED, Fallback, ReadReport, Table
 from tailrace.kernels.decode.device_read import DecodeRequest, DeviceRead
 from tailrace.kernels.decode.dtypes import Kind
 from tailrace.kernels.decode.fusion import DISPATCH_MODES
@@ -33,7 +33,7 @@ from tailrace.kernels.vortex.plan import Planner
 
 
 class FallbackWarning(RuntimeWarning):
-    """The CPU decoded something that a device was asked to."""
+    """The CPU decoded or encoded something that a device was asked to."""
 
 
 class Request(NamedTuple):
@@ -111,7 +111,9 @@ def describe_fallbacks(fallbacks: Iterable[Fallback]) -> str:
     for column, encoding, reason in fallbacks:
         columns[encoding, reason].append(repr(column))
     return "; ".join(
-        f"the CPU decoded {encoding} in {', '.join(names)} ({reason})"
+        f"the CPU encoded the {encoding} because of {', '.join(names)} ({reason})"
+        if encoding.endswith(ENCODED)
+        else f"the CPU decoded {encoding} in {', '.join(names)} ({reason})"
         for (encoding, reason), names in columns.items()
     )
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NoReturn
 
 import pyarrow as pa
-from distributed import get_worker
+from distributed import get_worker, secede
 
 from tailrace.kernels.errors import DeviceLostError
 from tailrace.kernels.runtime.backends import device_for
@@ -49,9 +49,12 @@ def run_task(
             _exit_once_heard(worker, None)
         raise DeviceLostError(f"{error}; {_RESTART}") from None
     try:
-        summary, table = function(spec, *arguments)
+        result = function(spec, *arguments)
     except DeviceLostError as error:
         raise _after_fault(worker, str(error)) from None
+    if result.writes:
+        secede()  # the worker starts its next task on another thread
+    summary, table = result.summary(), result.kept
     _record_metrics(summary.usage)
     if table is None:
         return summary

@@ -80,9 +80,12 @@ class Dispatcher:
         executor: Executor,
         call_of: Callable[[Task], Call],
         on_retry: Callable[[Task, str], None],
+        writing: int = 0,
     ) -> None:
+        """A worker gets `writing` more tasks, for those that only wait for their writes."""
+        self._per_worker = _TASKS_PER_WORKER + writing
         self.horizon = sys.maxsize  # no later partition is started
-        self.window: int | None = None  # how many may be in flight, in place of two per worker
+        self.window: int | None = None  # how many may be in flight, in place of a few per worker
         self._executor, self._call_of, self._on_retry = executor, call_of, on_retry
         # A queue for each holder, so that one worker's backlog leaves no other idle.
         self._waiting: dict[Hashable, deque[Task]] = defaultdict(deque)
@@ -104,7 +107,7 @@ class Dispatcher:
         """Submits what there is room for."""
         if self._suspects or self._alone:
             return
-        room = self.window or self._executor.worker_count * _TASKS_PER_WORKER
+        room = self.window or self._executor.worker_count * self._per_worker
         while len(self._running) < room and (task := self._take_next()):
             self._start(task)
 
@@ -132,7 +135,7 @@ class Dispatcher:
             queue
             for holder, queue in self._waiting.items()
             if queue and queue[0].numbers[0] <= self.horizon
-            if holder is None or loads[holder] < _TASKS_PER_WORKER
+            if holder is None or loads[holder] < self._per_worker
         ]
         return min(ready, key=lambda queue: queue[0].numbers[0]).popleft() if ready else None
 

@@ -88,7 +88,8 @@ class Execution:
     def _spec(self, stage: Stage, sink: Sink) -> tasks.TaskSpec:
         workers, options = self.executor.workers, self._options
         work, limit = Work.of(stage, workers[0].backend), options.memory_limit(workers)
-        return tasks.TaskSpec(work, sink, memory_limit=limit, traces=options.cluster.trace)
+        spec = tasks.TaskSpec(work, sink, memory_limit=limit, traces=options.cluster.trace)
+        return spec._replace(writing_bytes=options.writing_bytes(workers))
 
     def _schedule(
         self, stage: Stage, sink: Sink, layout: Layout, options: RunOptions, progress: Progress

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ _JOINED_SHARE = 4
 _SHARED_BYTES = 32 << 20
 _SHARED_PARTITIONS = 128
 _LEAST_TASKS_PER_WORKER = 8
+_WRITING_SHARE, _WRITING_LIMIT_SHARE = 24, 4
+_HOST_WRITING_BYTES = 128 << 20
 
 
 class RunOptions(NamedTuple):
@@ -30,6 +33,12 @@ class RunOptions(NamedTuple):
         limits = [self.cluster.memory_limit(worker.device_memory) for worker in workers]
         limits += [worker.spill_limit for worker in workers if worker.backend == "cuda"]
         return min(filter(None, limits), default=None)
+
+    def writing_bytes(self, workers: Sequence[WorkerInfo]) -> int:
+        """How much of a worker's memory the parts that are being written may hold."""
+        gpu_bytes = (_gpu_memory(workers) or 0) // _WRITING_SHARE
+        limit = self.memory_limit(workers) or sys.maxsize
+        return min(gpu_bytes or _HOST_WRITING_BYTES, limit // _WRITING_LIMIT_SHARE)
 
 
 class Layout(NamedTuple):
@@ -46,8 +55,7 @@ def lay_out(
     """The partitions are cut for `spread` workers, unless an earlier run has cut them."""
     first, selection, earlier = stage.chain[0], stage.selection, sink.earlier
     memory, limit = min(w.device_memory or 0 for w in workers), options.memory_limit(workers)
-    gpu_memory = memory if workers[0].backend == "cuda" else None
-    max_bytes = partition_bytes(gpu_memory, limit, first.reduction is not None)
+    max_bytes = partition_bytes(_gpu_memory(workers), limit, first.reduction is not None)
     sizing = Sizing(
         selection.rows, spread, max_bytes, stage.added_row_bytes(), options.partition_rows
     )
@@ -66,6 +74,11 @@ def lay_out(
     done = earlier.numbers
     left = {k: partition for k, partition in enumerate(partitions) if k not in done}
     return Layout(partitions, _shared_tasks(left, sizing))
+
+
+def _gpu_memory(workers: Sequence[WorkerInfo]) -> int | None:
+    is_gpu = workers[0].backend == "cuda"
+    return min(worker.device_memory or 0 for worker in workers) if is_gpu else None
 
 
 def _fit_one_merge(partitions: Sequence[Partition]) -> bool:

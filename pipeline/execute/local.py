@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import wait
 
 import pyarrow as pa
 
@@ -14,6 +16,7 @@ from tailrace.kernels.errors import DeviceLostError, TailraceError
 from tailrace.kernels.runtime.backends import device_for
 from tailrace.pipeline.execute.executor import Call, Ending, Executor, Submitted
 from tailrace.pipeline.execute.recovery import require_sound
+from tailrace.pipeline.execute.tasks import TaskResult
 from tailrace.pipeline.execute.workers import describe_worker
 
 
@@ -25,6 +28,8 @@ class LocalExecutor(Executor):
 
     def __init__(self, backend: str, reason: str, spread: int) -> None:
         self.workers, self._spread = [describe_worker(backend, reason)], spread
+        # Tasks that have run but not ended, since they or earlier ones are still being written.
+        self._computed: dict[Submitted, TaskResult | TailraceError] = {}
 
     @property
     def spread(self) -> int:
@@ -34,16 +39,30 @@ class LocalExecutor(Executor):
         return Submitted(call)
 
     def first(self, running: Collection[Submitted]) -> tuple[Submitted, Ending]:
-        submitted = max(running, key=lambda each: each.call.is_urgent)
-        call = submitted.call
+        computed = self._computed
+        while True:
+            waiting = [each for each in running if each not in computed]
+            results = {each: r for each, r in computed.items() if isinstance(r, TaskResult)}
+            for submitted, result in results.items():
+                if not result.writes:
+                    return submitted, _ending(submitted, computed.pop(submitted))
+            if waiting and len(results) == len(computed):
+                submitted = max(waiting, key=lambda each: each.call.is_urgent)
+                computed[submitted] = _compute(submitted.call)
+            elif results:  # a failure waits for the parts before it, so that they are kept
+                wait(next(iter(results.values())).writes)
+            else:
+                submitted, error = computed.popitem()
+                return submitted, _ending(submitted, error)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
         try:
-            require_sound(device_for(call.spec.work.backend))
-            summary, submitted.table = call.function(call.spec, *call.arguments)
-        except DeviceLostError as error:
-            return submitted, DeviceLostError(f"{error}\nOnly a new process can use it again")
-        except TailraceError as error:
-            return submitted, error.with_traceback(None)
-        return submitted, summary
+            yield
+        finally:
+            results = [found for found in self._computed.values() if isinstance(found, TaskResult)]
+            self._computed.clear()
+            wait([write for result in results for write in result.writes])
 
     def put(self, table: Table) -> Table:
         if self.workers[0].backend != "cpu":
@@ -54,3 +73,23 @@ class LocalExecutor(Executor):
     def fetch(self, handles: Sequence[Table], schema: pa.Schema) -> Table:
         # The caller may write to it, which must not change a persisted partition.
         return concat_tables([conformed(table, schema) for table in handles], copy=True)
+
+
+def _compute(call: Call) -> TaskResult | TailraceError:
+    try:
+        require_sound(device_for(call.spec.work.backend))
+        return call.function(call.spec, *call.arguments)
+    except DeviceLostError as error:
+        return DeviceLostError(f"{error}\nOnly a new process can use it again")
+    except TailraceError as error:
+        return error.with_traceback(None)
+
+
+def _ending(submitted: Submitted, found: TaskResult | TailraceError) -> Ending:
+    if isinstance(found, TailraceError):
+        return found
+    try:
+        submitted.table = found.kept
+        return found.summary()
+    except TailraceError as error:
+        return error.with_traceback(None)

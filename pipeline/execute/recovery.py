@@ -10,6 +10,7 @@ from typing import TypeVar
 from tailrace.kernels.errors import DeviceLostError, DeviceMemoryError, TailraceError
 from tailrace.kernels.runtime.device import Device
 from tailrace.pipeline.job.usage import Usage
+from tailrace.pipeline.outputs import background
 from tailrace.pipeline.plan.faults import explained, is_out_of_memory
 
 Found = TypeVar("Found")
@@ -45,6 +46,7 @@ def in_parts(
 
 
 def make_room(device: Device | None) -> None:
+    background.wait_for_room(0)
     gc.collect()
     if device:
         device.release_memory()
@@ -61,6 +63,7 @@ def supervised(device: Device | None, task: Callable[[], Found]) -> Found:
     except TailraceError as error:
         # A new one has no frames, which would keep the task's arrays for as long as Dask keeps it.
         failure = type(error)(_shortened(str(error)))
+    background.wait_for_room(0)  # the error may end the run, and the earlier parts should count
     if device and (fault := device.fault()):
         first, newline, rest = str(failure).partition("\n")
         rest = rest if "Traceback" in rest else ""  # our own frames only show where it surfaced

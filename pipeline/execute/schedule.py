@@ -35,6 +35,7 @@ from tailrace.pipeline.execute.layout import MERGED_TOGETHER, Layout
 from tailrace.pipeline.inputs.source import Handle, Partition
 from tailrace.pipeline.job.progress import Progress
 from tailrace.pipeline.job.usage import Tally, Usage
+from tailrace.pipeline.outputs.background import MOST_WRITES
 from tailrace.pipeline.outputs.sinks import Outcome, Partial
 
 # These are no partition's fault, so skipping one would not help.
@@ -70,6 +71,7 @@ class Schedule:
             executor,
             functools.partial(Schedule._call_of, weak),
             functools.partial(Schedule._on_retry, weak),
+            _writing_tasks(spec),
         )
         self._levels: dict[int, list[Partial]] = defaultdict(list)
         self._losses: Counter[int] = Counter()
@@ -228,6 +230,13 @@ class Schedule:
         sent = [partition.sent(self._executor.put) for partition in partitions]
         near = None if sent[0] is partitions[0] else sent[0]
         return Call(tasks.process, spec, [*sides, *sent], label, near, can_end_early=task.is_last)
+
+
+def _writing_tasks(spec: tasks.TaskSpec) -> int:
+    """Only a GPU makes parts so much faster than one file takes them."""
+    if spec.work.reduction or not spec.sink.writes_in_background:
+        return 0
+    return MOST_WRITES if spec.work.backend == "cuda" else 1
 
 
 def _label(*words: str) -> str:

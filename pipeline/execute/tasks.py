@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,6 +17,7 @@ from tailrace.kernels.runtime.backends import device_for
 from tailrace.kernels.storage.transient import with_retries
 from tailrace.pipeline.execute.recovery import in_parts, supervised
 from tailrace.pipeline.job.usage import Tally, Usage
+from tailrace.pipeline.outputs import background
 from tailrace.pipeline.outputs.partials import load_partial
 from tailrace.pipeline.outputs.sinks import Outcome, Sink
 from tailrace.pipeline.plan.agreement import joined
@@ -43,6 +45,7 @@ class TaskSpec(NamedTuple):
     side_names: Sequence[str] = ()
     memory_limit: int | None = None  # a pool that has grown beyond it is freed afterwards
     traces: bool = True  # its kernels are timed
+    writing_bytes: int = 0  # the most that earlier parts may hold when a partition is begun
 
 
 class Summary(NamedTuple):
@@ -53,17 +56,34 @@ class Summary(NamedTuple):
 
 
 class TaskResult(NamedTuple):
-    """What a task's function returns on its worker."""
+    """What a task's function returns on its worker, which is then free to compute the next."""
 
-    summary: Summary
+    delivered: Sequence[Outcome | Future[Outcome]]
+    usage: Usage
     kept: Table | None  # its tables end to end, if its sink leaves them on the worker
+
+    @property
+    def writes(self) -> list[Future[Outcome]]:
+        """Those that are still going on in the background."""
+        return [item for item in self.delivered if isinstance(item, Future) and not item.done()]
+
+    def summary(self) -> Summary:
+        """Waits for its writes, and raises the error of one that failed. Call it once."""
+        wait(self.writes)
+        outcomes = [item.result() if isinstance(item, Future) else item for item in self.delivered]
+        for outcome in outcomes:
+            self.usage.add(Usage(stages=dict(outcome.stage_seconds)))
+        return Summary(outcomes, self.usage)
+
+
+_Delivered = tuple[Sequence[Outcome | Future[Outcome]], Table | None]
 
 
 def process(spec: TaskSpec, *arguments: Any) -> TaskResult:
     """Loads each partition and takes it through the steps."""
     spec, sources = _with_sides(spec, arguments)
 
-    def task(usage: Usage) -> tuple[list[Outcome], Table | None]:
+    def task(usage: Usage) -> _Delivered:
         pairs = zip(spec.pieces, sources, strict=True)
         return _deliver(spec, (_partition(spec, piece, source, usage) for piece, source in pairs))
 
@@ -74,7 +94,7 @@ def read_joined(spec: TaskSpec, source: Any) -> TaskResult:
     """Keeps the pieces, read as one table. If that fails, the driver has them read one by one."""
     work = spec.work
 
-    def task(usage: Usage) -> tuple[list[Outcome], Table | None]:
+    def task(usage: Usage) -> _Delivered:
         table = work.load(source, source.span)
         if table.schema != work.schema:
             raise DataError("together, the partitions need 64-bit offsets")
@@ -97,7 +117,7 @@ def merge(spec: TaskSpec, *arguments: Table | Path) -> TaskResult:
             functools.partial(load_partial, device_for(spec.work.backend), table), usage
         )
 
-    def task(usage: Usage) -> tuple[list[Outcome], Table | None]:
+    def task(usage: Usage) -> _Delivered:
         parts = [loaded(*pair, usage) for pair in zip(tables, spec.origins, strict=True)]
         return _deliver(spec, parts if spec.work.reduction else [spec.work.combine(parts)])
 
@@ -123,6 +143,7 @@ def _partition(spec: TaskSpec, piece: Piece, source: Any, usage: Usage) -> Stage
             table = output.table
             return output._replace(table=Table.from_arrow(None, table.to_arrow(), table.report))
 
+    background.wait_for_room(spec.writing_bytes)
     with explained(after=f"(in {piece.description})"):
         return work.combine(in_parts(device_for(work.backend), piece.rows, compute, usage))
 
@@ -134,7 +155,7 @@ def _retried(load: Callable[[], Found], usage: Usage) -> Found:
     return with_retries(load, count)
 
 
-def _deliver(spec: TaskSpec, outputs: Iterable[StageOutput]) -> tuple[list[Outcome], Table | None]:
+def _deliver(spec: TaskSpec, outputs: Iterable[StageOutput]) -> _Delivered:
     work, places = spec.work, (f"(in {piece.description})" for piece in spec.pieces)
     if work.reduction:
         partial = work.combine(list(outputs))
@@ -149,12 +170,12 @@ def _deliver(spec: TaskSpec, outputs: Iterable[StageOutput]) -> tuple[list[Outco
     return outcomes, joined(kept) if kept else None
 
 
-def _run(spec: TaskSpec, task: Callable[[Usage], tuple[list[Outcome], Table | None]]) -> TaskResult:
+def _run(spec: TaskSpec, task: Callable[[Usage], _Delivered]) -> TaskResult:
     device, usage = device_for(spec.work.backend), Usage(tasks=1)
     outcomes, kept = supervised(device, lambda: _measured(lambda: task(usage), spec.traces, usage))
     if device and spec.memory_limit:
         device.release_memory(beyond=spec.memory_limit)
-    return TaskResult(Summary(outcomes, usage), kept)
+    return TaskResult(outcomes, usage, kept)
 
 
 def _measured(task: Callable[[], Found], traces: bool, usage: Usage) -> Found:

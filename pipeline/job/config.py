@@ -199,6 +199,13 @@ class Output(Section):
     path: PathText
     format: Literal["parquet", "vortex", "csv"] = "parquet"
     escape_formulas: bool = True
+    compression: Literal["snappy", "zstd", "none"] = "snappy"
+
+    @pydantic.model_validator(mode="after")
+    def _compresses_only_parquet(self) -> Self:
+        if self.format != "parquet" and self.compression != "snappy":
+            raise ValueError(f"`compression` is for Parquet, and the format is {self.format}")
+        return self
 
     @pydantic.field_validator("path")
     @classmethod

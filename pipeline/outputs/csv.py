@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,12 +14,15 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import storage_type
 from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.errors import DataError
-from tailrace.pipeline.outputs.formats import cannot_hold, downloaded
+from tailrace.kernels.runtime import stopwatch
+from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.pipeline.outputs.formats import Encoded, cannot_hold, downloaded
 
 # What a spreadsheet would run, after any apostrophes; and what it would only take for a number.
 _FORMULA = r"^'*[=+\-@\t\r]"
 _HARMLESS = r"^'*[+\-]?([0-9]+\.?[0-9]*|\.[0-9]+)?$"
 _FOUR_DIGIT_DAYS = range(-719_528, 2_932_897)
+_SLICE_BYTES, _LEAST_SLICE_ROWS = 4 << 20, 1024
 _TEXT = (pa.string(), pa.large_string())
 
 
@@ -34,17 +38,30 @@ class Csv:
                 raise cannot_hold("CSV", field, "it holds only single values that can be text")
         return pa.schema(pa.field(field.name, _for_csv(field.type)) for field in schema)
 
-    def write(self, table: Table, path: Path) -> int:
-        host, count = conformed_arrow(downloaded(table), self.storable(table.schema)), 0
+    def encode(self, table: Table, backend: str) -> Encoded:
+        """Slices of the rows are turned into text side by side."""
+        host, stored = downloaded(table), self.storable(table.schema)
+        rows = max(_SLICE_BYTES * len(host) // max(table.nbytes, 1), _LEAST_SLICE_ROWS)
+
+        def encode_slice(start: int) -> tuple[pa.Buffer, int]:
+            return self._text(conformed_arrow(host.slice(start, rows), stored), not start)
+
+        with stopwatch.stage("encode"), ThreadPoolExecutor(usable_cores()) as threads:
+            found = list(threads.map(encode_slice, range(0, len(host) or 1, rows)))
+        return Encoded([text for text, _ in found], sum(count for _, count in found))
+
+    def _text(self, host: pa.Table, has_header: bool) -> tuple[pa.Buffer, int]:
+        """With the number of cells that were escaped."""
         for field, column in zip(host.schema, host.columns, strict=True):
             _require_four_digit_years(field, column)
-        columns, names = host.columns, pa.array(host.column_names)
+        columns, names, count = host.columns, pa.array(host.column_names), 0
         if self._escapes_formulas:
             pairs = [_escaped(texts) for texts in (names, *columns)]
-            (names, *columns), count = (texts for texts, _ in pairs), sum(n for _, n in pairs)
-        with path.open("wb") as file:
-            pyarrow.csv.write_csv(pa.table(columns, names.to_pylist()), file)
-        return count
+            names, *columns = (texts for texts, _ in pairs)
+            count = sum(n for _, n in pairs[0 if has_header else 1 :])
+        sink, options = pa.BufferOutputStream(), pyarrow.csv.WriteOptions(include_header=has_header)
+        pyarrow.csv.write_csv(pa.table(columns, names.to_pylist()), sink, options)
+        return sink.getvalue(), count
 
     def read(self, path: Path, schema: pa.Schema) -> pa.Table:
         stored = self.storable(schema)

@@ -8,16 +8,16 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from tailrace.kernels.columns.conform import empty_table
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.kernels.storage.urls import storage_errors
-from tailrace.pipeline.outputs import formats
-from tailrace.pipeline.outputs.csv import Csv
-from tailrace.pipeline.outputs.vortex import Vortex
+
+if TYPE_CHECKING:
+    from tailrace.pipeline.outputs.formats import Format
 
 REPORT_NAME = "_report.json"
 PART = re.compile(r"part-[0-9]{5,}\.(parquet|vortex|csv)")
@@ -32,12 +32,22 @@ class OutputFolder:
     folder: Path
     suffix: str
     escapes_formulas: bool = True
+    compression: str = "snappy"
 
     @property
-    def format(self) -> formats.Format:
+    def format(self) -> Format:
+        """Only the one that a job writes is imported."""
         if self.suffix == "csv":
+            from tailrace.pipeline.outputs.csv import Csv
+
             return Csv(self.escapes_formulas)
-        return Vortex() if self.suffix == "vortex" else formats.Parquet()
+        if self.suffix == "vortex":
+            from tailrace.pipeline.outputs.vortex import Vortex
+
+            return Vortex()
+        from tailrace.pipeline.outputs.parquet import Parquet
+
+        return Parquet(self.compression)
 
     def part_names(self, count: int) -> list[str]:
         digits = max(5, len(str(count - 1)))

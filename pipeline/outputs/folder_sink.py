@@ -10,13 +10,15 @@ import contextlib
 import json
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from tailrace.kernels.runtime import stopwatch
-from tailrace.pipeline.outputs import lock
+from tailrace.kernels.columns.table import ReadReport
+from tailrace.pipeline.job.usage import Tally
+from tailrace.pipeline.outputs import background, lock
 from tailrace.pipeline.outputs.durable import Drafts, atomically, flush, writing
 from tailrace.pipeline.outputs.folder import PART, REPORT_NAME
 from tailrace.pipeline.outputs.inspection import Inspection
@@ -31,6 +33,7 @@ class FolderSink(Sink):
 
     name = "write"
     keeps = False
+    writes_in_background = True
 
     def __init__(self, inspection: Inspection) -> None:
         self.output, self._inspection = inspection.output, inspection
@@ -43,7 +46,7 @@ class FolderSink(Sink):
 
     def __getstate__(self) -> dict[str, object]:
         """A worker gets only what `deliver` needs. The rest grows with the number of files."""
-        return {"output": self.output, "_drafts": self._drafts}
+        return {"output": self.output, "_drafts": self._drafts, "_backend": self._backend}
 
     @property
     def earlier(self) -> Earlier:
@@ -105,11 +108,17 @@ class FolderSink(Sink):
                 journal.clear(keeping=[partial.table for partial in earlier.partials])
             self._drafts.folder.mkdir()
 
-    def deliver(self, output: StageOutput) -> Outcome:
-        with stopwatch.stage("write"), self._drafts.new() as draft:
-            escaped = self.output.format.write(output.table, draft)
-            size = flush(draft)
-        return super().deliver(output)._replace(escaped_cells=escaped, file=draft, file_bytes=size)
+    def deliver(self, output: StageOutput) -> Future[Outcome]:
+        encoded = self.output.format.encode(output.table, self._backend)
+        tally = Tally.total([output.tally, Tally(ReadReport(fallbacks=list(encoded.fallbacks)))])
+        outcome = Outcome.of(output)._replace(tally=tally, escaped_cells=encoded.escaped_cells)
+
+        def write() -> Outcome:
+            with self._drafts.new() as draft:
+                encoded.write(draft)
+                return outcome._replace(file=draft, file_bytes=flush(draft))
+
+        return background.start(write, encoded.nbytes)
 
     def commit(self, outcomes: Mapping[int, Outcome], are_partitions: bool) -> dict[int, Outcome]:
         folder = self.output.folder

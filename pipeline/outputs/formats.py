@@ -1,17 +1,43 @@
-"""What an output format offers, and Parquet as one."""
+"""What an output format offers."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from tailrace.kernels.columns.table import Table
-from tailrace.kernels.errors import UsageError
+from tailrace.kernels.columns.table import ENCODED, Fallback, Table
+from tailrace.kernels.encode.image import FileImage, Unencodable
+from tailrace.kernels.encode.writer import TableWriter, encoded_pieces
+from tailrace.kernels.errors import DeviceMemoryError, UsageError
 from tailrace.kernels.runtime import stopwatch
-from tailrace.pipeline.outputs import parquet_types
+
+Piece: TypeAlias = FileImage | bytes | pa.Buffer
+ALL_COLUMNS = "*"
+
+
+class Encoded(NamedTuple):
+    """A whole file that has yet to be written. It shares no memory with the table that it is of."""
+
+    pieces: Sequence[Piece]
+    escaped_cells: int = 0
+    fallbacks: Sequence[Fallback] = ()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self.pieces))
+
+    def write(self, path: Path) -> None:
+        """Any thread may call it."""
+        with stopwatch.stage("write"), path.open("wb") as file:
+            for piece in self.pieces:
+                if isinstance(piece, FileImage):
+                    file.flush()
+                    piece.write(file.fileno())
+                else:
+                    file.write(piece)
 
 
 class Format(Protocol):
@@ -20,27 +46,31 @@ class Format(Protocol):
     def storable(self, schema: pa.Schema) -> pa.Schema:
         """The schema as it will be stored. A type that it cannot hold is a UsageError."""
 
-    def write(self, table: Table, path: Path) -> int:
-        """The table is still on its device. Returns how many cells had to be escaped."""
+    def encode(self, table: Table, backend: str) -> Encoded:
+        """On `backend`. The table is on that one's device, unless it did not fit there."""
 
     def read(self, path: Path, schema: pa.Schema) -> pa.Table: ...
 
 
-class Parquet:
-    def storable(self, schema: pa.Schema) -> pa.Schema:
-        return parquet_types.storable_schema(schema)
-
-    def write(self, table: Table, path: Path) -> int:
-        # Trying a dictionary on real-valued columns only costs time.
-        coded = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
-        with path.open("wb") as file:
-            stored = parquet_types.conform(downloaded(table), self.storable(table.schema))
-            pq.write_table(stored, file, use_dictionary=coded)
-        return 0
-
-    def read(self, path: Path, schema: pa.Schema) -> pa.Table:
-        with path.open("rb") as file:
-            return parquet_types.conform(pq.ParquetFile(file).read(), self.storable(schema))
+def encode_where_possible(
+    name: str,
+    table: Table,
+    backend: str,
+    new_writer: Callable[[], TableWriter],
+    on_host: Callable[[pa.Table], Sequence[Piece]],
+) -> Encoded:
+    """With a format's kernels if they can do it, or else with its library, as a fallback."""
+    column, reason = ALL_COLUMNS, "the device had too little memory"
+    with stopwatch.stage("encode"):
+        try:
+            if table.device:
+                return Encoded(list(encoded_pieces(new_writer(), table)))
+        except Unencodable as refusal:
+            column, reason = refusal.column, refusal.reason
+        except DeviceMemoryError:
+            pass
+        fallbacks = [] if backend == "cpu" else [Fallback(column, name + ENCODED, reason)]
+        return Encoded(on_host(downloaded(table)), fallbacks=fallbacks)
 
 
 def downloaded(table: Table) -> pa.Table:

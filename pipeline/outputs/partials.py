@@ -42,7 +42,7 @@ class SavePartials(Sink):
             with pa.OSFile(str(draft), "wb") as file:
                 write_stream(host, file)
             size, crc = flush(draft), checksum(draft)
-        return super().deliver(output)._replace(file=draft, file_bytes=size, checksum=crc)
+        return Outcome.of(output)._replace(file=draft, file_bytes=size, checksum=crc)
 
 
 def load_partial(device: Device | None, path: Path) -> StageOutput:

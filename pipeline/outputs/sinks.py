@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +32,11 @@ class Outcome(NamedTuple):
     file: Path | None = None  # a draft, until the driver commits it
     file_bytes: int = 0
     checksum: int | None = None  # of a saved partial table
+    stage_seconds: Mapping[str, float] = {}  # spent in the background
+
+    @classmethod
+    def of(cls, output: StageOutput) -> Outcome:
+        return cls(len(output.table), output.table.schema, output.tally, output.origin)
 
 
 class Partial(NamedTuple):
@@ -68,6 +74,7 @@ class Sink:
 
     name = ""  # for the dashboard's task names
     keeps = True  # the task's result is its table
+    writes_in_background = False  # `deliver` gives a future
 
     @property
     def earlier(self) -> Earlier:
@@ -85,9 +92,9 @@ class Sink:
     def begin(self, cuts: Sequence[Any], table_count: int, backend: str) -> None:
         """Before any task, with the partitions' cuts and the number of tables in the result."""
 
-    def deliver(self, output: StageOutput) -> Outcome:
+    def deliver(self, output: StageOutput) -> Outcome | Future[Outcome]:
         """On a worker. It may be repeated, so nothing that it does is final."""
-        return Outcome(len(output.table), output.table.schema, output.tally, output.origin)
+        return Outcome.of(output)
 
     def commit(self, outcomes: Mapping[int, Outcome], are_partitions: bool) -> dict[int, Outcome]:
         """Makes tables of the result final. They are its partitions, or a reduction's one table."""
@@ -116,4 +123,4 @@ class Fetch(Sink):
             head = slice_rows(table, 0, min(self.first_rows, len(table))).to_arrow()
         if len(head) < len(table) and not table.device:
             head = head.take(np.arange(len(head)))  # a slice would travel with all its buffers
-        return super().deliver(output)._replace(first_rows=head)
+        return Outcome.of(output)._replace(first_rows=head)

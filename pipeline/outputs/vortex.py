@@ -18,7 +18,7 @@ from tailrace.kernels.columns.types import map_children
 from tailrace.kernels.errors import TailraceError, UsageError
 from tailrace.kernels.vortex.api import read
 from tailrace.kernels.vortex.library import library_errors, vortex_library
-from tailrace.pipeline.outputs.formats import cannot_hold, downloaded
+from tailrace.pipeline.outputs.formats import Encoded, cannot_hold, downloaded
 from tailrace.pipeline.outputs.samples import sample_table
 
 # vortex-data writes deeper nesting than it reads. Where that begins depends on the types: at about
@@ -41,12 +41,12 @@ class Vortex:
                 raise _too_deep(field)
         return stored
 
-    def write(self, table: Table, path: Path) -> int:
-        vortex = vortex_library()
+    def encode(self, table: Table, backend: str) -> Encoded:
+        vortex, sink = vortex_library(), io.BytesIO()
         host, stored = downloaded(table), self.storable(table.schema)
         with library_errors(OSError):
-            vortex.io.write(conformed_arrow(host, stored), str(path.absolute()))
-        return 0
+            vortex.io.write_to(conformed_arrow(host, stored), sink)
+        return Encoded([sink.getvalue()])
 
     def write_stream(self, schema: pa.Schema, tables: Iterable[pa.Table], path: Path) -> None:
         """The library queues compressed data without limit, so it is fed at the disk's pace."""

@@ -141,7 +141,10 @@ def test_a_signal_inside_a_function_stops_a_local_run_that_skips(tmp_path, numbe
     with job.started("--local", "--set", "on_error=skip") as process:
         os.kill(job.worker_at(4), number)
         result = finished(process)
-    assert (result.returncode, job.recorded()) == (128 + number, {0, 1, 2, 3})
+    assert result.returncode == 128 + number
+    # Up to two parts were still being written when the fifth partition was begun.
+    assert job.recorded() <= {0, 1, 2, 3}
+    assert len(job.recorded()) >= 2
     assert result.stderr.endswith("by a signal\nThe finished work is kept for --resume\n")
 
 

@@ -162,7 +162,8 @@ class CudaDevice(Device):
     def staging_driver(self) -> Driver:
         library = ctypes.CDLL("libcuda.so.1")
         functions = library.cuMemcpyHtoDAsync_v2, library.cuEventRecord, library.cuEventSynchronize
-        return Driver(*functions, functools.partial(driver.cuCtxSetCurrent, self.context.handle))
+        enter = functools.partial(driver.cuCtxSetCurrent, self.context.handle)
+        return Driver(*functions, library.cuMemcpyDtoHAsync_v2, enter)
 
     def current_stream(self) -> CudaStream:
         native = cupy.cuda.get_current_stream(self.ordinal)

@@ -45,7 +45,7 @@ template <typename T>
 inline T shuffle(unsigned mask, T value, unsigned from_lane) {
   static_assert(sizeof(T) <= 8);
   const auto offer = same_bits<unsigned long long>(value);
-  return same_bits<T>(thread_state->exchange(mask, offer, from_lane).value);
+  return same_bits<T>(thread_state->exchange(mask, offer, from_lane % 32).value);
 }
 
 template <typename... Ready>
@@ -117,6 +117,11 @@ inline unsigned __ballot_sync(unsigned mask, int vote) {
 inline void __syncwarp(unsigned mask = ~0u) { __ballot_sync(mask, 0); }
 inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
 inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
+template <typename T>
+inline unsigned __match_any_sync(unsigned mask, T value) {
+  const auto offer = emulator::same_bits<unsigned long long>(value);
+  return emulator::thread_state->exchange(mask, offer, emulator::FIND_PEERS).peers;
+}
 
 template <typename T>
 inline T __shfl_sync(unsigned mask, T value, int from, int width = 32) {

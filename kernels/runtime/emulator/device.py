@@ -96,7 +96,7 @@ class EmulatedDevice(Device):
             return 0
 
         as_c = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_size_t] * 4)
-        return Driver(as_c(copy), as_c(lambda *_: 0), as_c(lambda *_: 0), lambda: None)
+        return Driver(as_c(copy), as_c(lambda *_: 0), as_c(lambda *_: 0), as_c(copy), lambda: None)
 
     def current_stream(self) -> ImmediateStream:
         return vars(self.thread_streams).get("current") or self._default_stream

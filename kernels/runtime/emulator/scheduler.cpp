@@ -68,7 +68,11 @@ void exchange_if_complete(unsigned warp_number, unsigned mask) {
   }
   for (unsigned lane = 0; lane < WARP; ++lane) {
     if (!(mask >> lane & 1)) continue;
-    lanes[lane].result = {lanes[lanes[lane].from_lane].offer, ballot};
+    unsigned peers = 0;
+    for (unsigned other = 0; lanes[lane].from_lane == FIND_PEERS && other < WARP; ++other) {
+      peers |= unsigned(lanes[other].offer == lanes[lane].offer) << other;
+    }
+    lanes[lane].result = {lanes[lanes[lane].from_lane % WARP].offer, ballot, peers & mask};
     lanes[lane].waiting = Waiting::NO;
   }
   warp.arrived &= ~mask;
@@ -89,7 +93,7 @@ Exchanged exchange(unsigned mask, unsigned long long offer, unsigned from_lane) 
   self.waiting = Waiting::IN_WARP;
   self.mask = mask;
   self.offer = offer;
-  self.from_lane = from_lane % WARP;
+  self.from_lane = from_lane;
   warps[running / WARP].arrived |= 1u << running % WARP;
   exchange_if_complete(running / WARP, mask);
   wait_while(Waiting::IN_WARP);

@@ -7,9 +7,12 @@ struct uint3 { unsigned x, y, z; };
 
 namespace emulator {
 
+constexpr unsigned FIND_PEERS = 32;  // in place of a lane
+
 struct Exchanged {
   unsigned long long value;  // what the lane that was asked for offered
   unsigned ballot;           // the lanes that offered anything but zero
+  unsigned peers;            // if FIND_PEERS was asked for, those that offered the same as this one
 };
 
 struct ThreadState {

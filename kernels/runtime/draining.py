@@ -1,0 +1,51 @@
+"""Bytes on a device to a file, through two pinned buffers: one is written while the other fills."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import time
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tailrace.kernels.errors import DeviceError
+from tailrace.kernels.runtime import native_io as native
+from tailrace.kernels.runtime import stopwatch
+
+if TYPE_CHECKING:
+    from tailrace.kernels.runtime.device import Device, DeviceArray
+
+PIECE_BYTES = 2 << 20
+
+
+def prepare() -> None:
+    """Compiles the loop, which is better done once than by each thread that writes."""
+    native.drain(0, 0, 0, 0, 0, 0)
+
+
+def drain(device: Device, data: DeviceArray, descriptor: int) -> None:
+    """The bytes must be complete. Other work on the device goes on meanwhile."""
+    driver = device.staging_driver()
+    driver.enter()
+    stream, buffers = device.stream(independent=True), device.pinned((2, PIECE_BYTES))
+    events = [stream.record_for_sleeping() for _ in buffers]
+    words = np.zeros(native.THREAD_WORDS, np.int64)
+    functions = driver.fetch, driver.record, driver.wait
+    words[native.COPY : native.BUFFERS] = [
+        ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions
+    ]
+    words[native.BUFFERS : native.EVENTS] = [buffer.ctypes.data for buffer in buffers]
+    words[native.EVENTS : native.EVENTS + 2] = [getattr(event, "ptr", 0) for event in events]
+    arguments = device.address(data), len(data), PIECE_BYTES, getattr(stream, "ptr", 0), descriptor
+    with stopwatch.stage("download"):
+        started = time.perf_counter()
+        status = native.drain(words.ctypes.data, *arguments)
+        stream.synchronize()  # after a failure, a buffer may still be filling
+        stopwatch.charge(
+            "write", min(words.item(native.WRITING) / 1e9, time.perf_counter() - started)
+        )
+    if status < 0:
+        raise OSError(-status, os.strerror(-status))
+    if status:
+        raise DeviceError(f"work on the device failed: a copy ended with status {status}")

@@ -1,0 +1,56 @@
+"""The threads on which a worker writes parts while it computes the next ones.
+
+A file takes a tenth of what storage can, however many threads write to it. So each part has a
+thread of its own, and several are in flight.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING
+
+from tailrace.kernels.errors import TailraceError
+from tailrace.kernels.runtime import stopwatch
+from tailrace.pipeline.plan.faults import explained
+
+if TYPE_CHECKING:
+    from tailrace.pipeline.outputs.sinks import Outcome
+
+MOST_WRITES = 16
+
+_changed = threading.Condition()
+_held: dict[Future[Outcome], int] = {}  # the bytes of each write that has not ended
+
+
+def start(write: Callable[[], Outcome], nbytes: int) -> Future[Outcome]:
+    """`write` holds `nbytes` of memory until it returns. This waits while too many are running."""
+    future: Future[Outcome] = Future()
+    waiting = [write]  # emptied by the thread, so that the memory is free when the future is done
+    del write
+
+    def run() -> None:
+        try:
+            with explained(), stopwatch.timing() as watch, stopwatch.stage("write"):
+                outcome = waiting.pop()()
+            future.set_result(outcome._replace(stage_seconds=dict(watch.seconds)))
+        except TailraceError as error:
+            future.set_exception(type(error)(str(error)))  # a new one has no frames
+        finally:
+            with _changed:
+                _held.pop(future, None)
+                _changed.notify_all()
+
+    with stopwatch.stage("wait"), _changed:
+        _changed.wait_for(lambda: len(_held) < MOST_WRITES)
+        threading.Thread(target=run, name="tailrace-write", daemon=True).start()
+        _held[future] = nbytes
+    return future
+
+
+def wait_for_room(nbytes: int) -> None:
+    """Until the writes that are running hold no more than that."""
+    if _held:
+        with stopwatch.stage("wait"), _changed:
+            _changed.wait_for(lambda: sum(_held.values()) <= nbytes)
