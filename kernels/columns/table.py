@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
@@ -133,6 +134,18 @@ class Table:
             return pa.table([pa.nulls(self.num_rows)], names=["rows"]).select([])
         arrays = [c.chunks if isinstance(c, HostColumn) else c.to_arrow() for c in self.columns]
         return pa.Table.from_arrays(arrays, schema=self.schema)
+
+    def write(
+        self, path: str | os.PathLike[str], *, compression: str = "snappy", overwrite: bool = False
+    ) -> None:
+        """One local file, in the format that its name ends with: .parquet, .vortex or .csv.
+
+        Parquet and Vortex are encoded on the table's device. The file appears whole or not at all.
+        `compression` is Parquet's: "snappy", "zstd" or "none".
+        """
+        from tailrace.pipeline.outputs.single_file import write_table
+
+        write_table(self, path, compression, overwrite)
 
     def to_cudf(self) -> Any:
         """A cuDF DataFrame over the same device memory."""

@@ -23,7 +23,12 @@ from tailrace.kernels.parquet.footer import Footer, Physical
 _WRITER = re.compile(r"(.*?)(?: version v?([0-9]{1,9})\.([0-9]{1,9}).*)?", re.DOTALL)
 # The first releases that order unsigned integers, and decimals stored as bytes, by their values.
 # Polars, ClickHouse, parquet-go and older parquet-cpp have all got these wrong.
-_ORDERS_ALL_NUMBERS = {"parquet-cpp-arrow": (4, 0), "parquet-mr": (1, 10), "DuckDB": (1, 0)}
+_ORDERS_ALL_NUMBERS = {
+    "tailrace": (0, 0),
+    "parquet-cpp-arrow": (4, 0),
+    "parquet-mr": (1, 10),
+    "DuckDB": (1, 0),
+}
 # The first releases after ones that stored wrong bounds for text.
 _ORDERS_TEXT = {
     "parquet-cpp": (1, 3),

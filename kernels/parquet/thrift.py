@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Mapping
 
 import numpy as np
@@ -19,6 +20,8 @@ _MAX_DEPTH = 64
 _MAX_FIELD_ID = 31
 _UNWANTED, _ROOT = 0, 1
 _DAMAGED = "its footer is damaged"
+
+Wire = enum.IntEnum("Wire", "TRUE FALSE BYTE I16 I32 I64 DOUBLE BINARY LIST SET MAP STRUCT")
 
 
 class Fields:

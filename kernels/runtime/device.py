@@ -253,12 +253,16 @@ class Device(Memory):
             yield self.arrays
 
     def zstd_problem(self) -> str:
-        """Why `decompress_zstd` is unavailable, or nothing."""
+        """Why Zstandard is unavailable, or nothing."""
         return ""
 
     @abstractmethod
     def decompress_zstd(self, sources: Ints, sizes: Ints, targets: Ints, decoded: Ints) -> int:
         """Decode sound Zstandard frames between device addresses. Returns the batches it took."""
+
+    @abstractmethod
+    def compress_zstd(self, sources: Ints, sizes: Ints) -> tuple[DeviceArray, Ints, Ints]:
+        """A frame for each span of device memory: what holds them, their addresses and sizes."""
 
     def _foreign_stream(self, stream: object) -> Stream | None:
         return None

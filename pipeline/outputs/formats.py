@@ -52,6 +52,21 @@ class Format(Protocol):
     def read(self, path: Path, schema: pa.Schema) -> pa.Table: ...
 
 
+def format_named(name: str, escapes_formulas: bool = True, compression: str = "snappy") -> Format:
+    """Only the one that is used is imported."""
+    if name == "csv":
+        from tailrace.pipeline.outputs.csv import Csv
+
+        return Csv(escapes_formulas)
+    if name == "vortex":
+        from tailrace.pipeline.outputs.vortex import Vortex
+
+        return Vortex()
+    from tailrace.pipeline.outputs.parquet import Parquet
+
+    return Parquet(compression)
+
+
 def encode_where_possible(
     name: str,
     table: Table,

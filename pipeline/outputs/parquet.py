@@ -8,8 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tailrace.kernels.columns.table import Table
+from tailrace.kernels.parquet.write.host import write_on_host
+from tailrace.kernels.parquet.write.writer import ParquetWriter
 from tailrace.pipeline.outputs import parquet_types
-from tailrace.pipeline.outputs.formats import Encoded, downloaded
+from tailrace.pipeline.outputs.formats import Encoded, encode_where_possible
 
 
 class Parquet:
@@ -20,12 +22,14 @@ class Parquet:
         return parquet_types.storable_schema(schema)
 
     def encode(self, table: Table, backend: str) -> Encoded:
-        # Trying a dictionary on real-valued columns only costs time.
-        coded = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
-        stored = parquet_types.conform(downloaded(table), self.storable(table.schema))
-        sink = pa.BufferOutputStream()
-        pq.write_table(stored, sink, use_dictionary=coded, compression=self._compression)
-        return Encoded([sink.getvalue()])
+        stored = self.storable(table.schema)
+        return encode_where_possible(
+            "Parquet",
+            table,
+            backend,
+            lambda: ParquetWriter(stored, self._compression),
+            lambda host: write_on_host(parquet_types.conform(host, stored), self._compression),
+        )
 
     def read(self, path: Path, schema: pa.Schema) -> pa.Table:
         with path.open("rb") as file:

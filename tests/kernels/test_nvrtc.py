@@ -21,8 +21,10 @@ from tailrace.kernels.compute.keys import launch as keys_launch
 from tailrace.kernels.decode import codegen, fusion
 from tailrace.kernels.decode.node import Node
 from tailrace.kernels.decode.nodes.strings import Slices
+from tailrace.kernels.encode import dictionary, image
 from tailrace.kernels.moments import launch, statuses
 from tailrace.kernels.moments.model import launch as model_launch
+from tailrace.kernels.parquet.write import bounds, codecs, leaves, pages
 from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.compile.cache import cached_binary
 from tailrace.kernels.runtime.cores import usable_cores
@@ -107,6 +109,9 @@ def test_every_kernel_compiles(architecture, decode_sources):
         *((aggregate_launch.source(name), views.OPTIONS) for name in ("extremes", "sums")),
         (sources.load(keys_launch.SOURCE), views.OPTIONS),
         (random_expressions_source(), views.OPTIONS),
+        *((sources.load(module.SOURCE), ()) for module in (image, leaves)),
+        *(dictionary.program(), bounds.program(), codecs.snappy_program()),
+        *map(pages.program, ("plain", "runs")),
         *map(model_launch.program, ("cells", "calibrate")),
     ]
     programs.append((user_kernel.program(WIND_CHILL.read_text(), "wind_chill", ()), ()))

@@ -187,6 +187,10 @@ class CudaDevice(Device):
         with cupy.cuda.Device(self.ordinal):
             return nvcomp.decompress_zstd(self, self.current_stream().ptr, frames)
 
+    def compress_zstd(self, sources: Ints, sizes: Ints) -> tuple[DeviceArray, Ints, Ints]:
+        with cupy.cuda.Device(self.ordinal):
+            return nvcomp.compress_zstd(self, self.current_stream().ptr, sources, sizes)
+
     def _unload_waiting(self) -> None:
         with self._unloading, contextlib.suppress(IndexError, DeviceError):
             while not self._captures:

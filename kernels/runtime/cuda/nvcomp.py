@@ -1,4 +1,4 @@
-"""nvCOMP's batched Zstandard decoder, through its C interface."""
+"""nvCOMP's batched Zstandard, through its C interface."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ import functools
 import numpy as np
 
 from tailrace.kernels.errors import DeviceError, ZstdError
-from tailrace.kernels.runtime.device import Device, Ints
+from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 
 # nvCOMP's scratch space is about three times a batch's output.
 BATCH_BYTES = 128 << 20
 BATCH_FRAMES = 2048
+_SOURCE_ALIGNMENT, _TARGET_ALIGNMENT = 4, 16
 
 
 class _Options(ctypes.Structure):
+    """All zeros are the defaults, for compressing too."""
+
     _fields_ = (("backend", ctypes.c_int), ("reserved", ctypes.c_char * 60))
 
 
@@ -41,9 +44,7 @@ def problem() -> str:
 
 def decompress_zstd(device: Device, stream: int, frames: Ints) -> int:
     """`frames` has the rows source, size, decoded size and target. Returns the batch count."""
-    sizes = frames[2]
-    filled = (np.cumsum(sizes) - sizes) // BATCH_BYTES + np.arange(len(sizes)) // BATCH_FRAMES
-    batches = np.split(frames, np.flatnonzero(np.diff(filled)) + 1, axis=1)
+    batches = _batches(frames, frames[2])
     for batch in batches:
         _decompress_batch(device, stream, batch)
     return len(batches)
@@ -52,7 +53,7 @@ def decompress_zstd(device: Device, stream: int, frames: Ints) -> int:
 def _decompress_batch(device: Device, stream: int, frames: Ints) -> None:
     size, pointer = ctypes.c_size_t, ctypes.c_void_p
     count, decoded = frames.shape[1], frames[2]
-    scratch_bytes = _scratch_bytes(decoded, stream)
+    scratch_bytes = _scratch_bytes("Decompress", decoded, stream)
     table, scratch = device.upload(frames), device.empty(scratch_bytes.value)
     written, statuses = device.zeros(count, np.int64), device.zeros(count, np.int32)
     sources, sizes, capacities, targets = (pointer(device.address(row)) for row in table)
@@ -68,15 +69,64 @@ def _decompress_batch(device: Device, stream: int, frames: Ints) -> None:
         raise ZstdError("nvCOMP could not decode a Zstandard frame")
 
 
-def _scratch_bytes(decoded: Ints, stream: int) -> ctypes.c_size_t:
+def compress_zstd(
+    device: Device, stream: int, sources: Ints, sizes: Ints
+) -> tuple[DeviceArray, Ints, Ints]:
+    """What holds the frames, their addresses and their sizes."""
+    distinct, which = np.unique(sizes, return_inverse=True)
+    rooms = np.array([_frame_room(size) for size in distinct.tolist()], np.int64)[which]
+    memory = device.empty(int(rooms.sum()))
+    targets = device.address(memory) + rooms.cumsum() - rooms
+    sources, copies = sources.copy(), []
+    for k in np.flatnonzero(sources % _SOURCE_ALIGNMENT):
+        copies.append(device.empty(int(sizes[k])))
+        device.copy_bytes(device.address(copies[-1]), int(sources[k]), int(sizes[k]))
+        sources[k] = device.address(copies[-1])
+    batches = _batches(np.array([sources, sizes, targets]), sizes) if len(sizes) else []
+    written = [_compress_batch(device, stream, batch) for batch in batches]
+    return memory, targets, np.concatenate([np.empty(0, np.int64), *written])
+
+
+def _compress_batch(device: Device, stream: int, frames: Ints) -> Ints:
+    size, pointer = ctypes.c_size_t, ctypes.c_void_p
+    count, scratch_bytes = frames.shape[1], _scratch_bytes("Compress", frames[1], stream)
+    table, scratch = device.upload(frames), device.empty(scratch_bytes.value)
+    written, statuses = device.zeros(count, np.int64), device.zeros(count, np.int32)
+    sources, sizes, targets = (pointer(device.address(row)) for row in table)
+    with device.library("zstd", int(frames[1].sum())):
+        _check(
+            _library().nvcompBatchedZstdCompressAsync(
+                *(sources, sizes, size(int(frames[1].max())), size(count)),
+                *(pointer(device.address(scratch)), scratch_bytes, targets),
+                *(pointer(device.address(written)), _Options()),
+                *(pointer(device.address(statuses)), pointer(stream)),
+            )
+        )
+    _check(int(device.download(statuses).max()))
+    return device.download(written)
+
+
+def _frame_room(size: int) -> int:
+    found = ctypes.c_size_t()
+    most = _library().nvcompBatchedZstdCompressGetMaxOutputChunkSize
+    _check(most(ctypes.c_size_t(size), _Options(), ctypes.byref(found)))
+    return found.value + -found.value % _TARGET_ALIGNMENT
+
+
+def _batches(frames: Ints, sizes: Ints) -> list[Ints]:
+    filled = (np.cumsum(sizes) - sizes) // BATCH_BYTES + np.arange(len(sizes)) // BATCH_FRAMES
+    return np.split(frames, np.flatnonzero(np.diff(filled)) + 1, axis=1)
+
+
+def _scratch_bytes(direction: str, decoded: Ints, stream: int) -> ctypes.c_size_t:
     library, found = _library(), ctypes.c_size_t()
     count, longest, total = map(ctypes.c_size_t, (len(decoded), decoded.max(), decoded.sum()))
     arguments = count, longest, _Options(), ctypes.byref(found), total
     # Version 6 renamed this call, and gave it a stream.
-    if hasattr(library, "nvcompBatchedZstdDecompressGetTempSize"):
-        _check(library.nvcompBatchedZstdDecompressGetTempSize(*arguments, ctypes.c_void_p(stream)))
+    if hasattr(library, name := f"nvcompBatchedZstd{direction}GetTempSize"):
+        _check(getattr(library, name)(*arguments, ctypes.c_void_p(stream)))
     else:
-        _check(library.nvcompBatchedZstdDecompressGetTempSizeAsync(*arguments))
+        _check(getattr(library, f"{name}Async")(*arguments))
     return found
 
 

@@ -114,6 +114,16 @@ class EmulatedDevice(Device):
                 ctypes.memmove(target, data.address, decoded_size)
         return 1
 
+    def compress_zstd(self, sources: Ints, sizes: Ints) -> tuple[DeviceArray, Ints, Ints]:
+        import pyarrow as pa
+
+        with self.library("zstd", int(sizes.sum())):
+            spans = map(ctypes.string_at, sources.tolist(), sizes.tolist())
+            frames = [pa.compress(span, "zstd", asbytes=True) for span in spans]
+        joined = self.upload(np.frombuffer(b"".join(frames), np.uint8))
+        lengths = np.array(list(map(len, frames)), np.int64)
+        return joined, self.address(joined) + lengths.cumsum() - lengths, lengths
+
     def _adopted(self, array: Any) -> DeviceArray | None:
         return array if memory.is_on_device(array) and array.flags.c_contiguous else None
 
