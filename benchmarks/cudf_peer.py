@@ -1,7 +1,7 @@
 """The jobs as cuDF does them, with an RMM pool and KvikIO on all cores.
 
 It runs as a process of its own, since importing cuDF changes how CuPy allocates:
-`cudf_peer.py REPEATS JOB PATH [OUTPUT]` prints the median milliseconds and the answer as JSON.
+`cudf_peer.py REPEATS JOB PATH [FOLDER]` prints the median milliseconds and the answer as JSON.
 """
 
 import json
@@ -10,10 +10,12 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from pathlib import Path
 
 POOL_BYTES = 24 << 30
+FILES = 16
 
 
 def command(python, *arguments):
@@ -66,10 +68,38 @@ def read(cudf, path):
     return len(cudf.read_parquet(path))
 
 
-def rewrite(cudf, path, output):
+def rewrite(cudf, path, folder):
     rows = cudf.read_parquet(path)
-    rows.to_parquet(output, index=False)
+    rows.to_parquet(f"{folder}/whole.parquet", index=False)
     return len(rows)
+
+
+def rewrite_slices(cudf, path, folder):
+    """One read, and then several files at once."""
+    rows = cudf.read_parquet(path)
+    step = -(-len(rows) // FILES)
+
+    def write(number):
+        rows.iloc[number * step :][:step].to_parquet(f"{folder}/{number}.parquet", index=False)
+
+    with ThreadPoolExecutor(FILES) as threads:
+        list(threads.map(write, range(FILES)))
+    return len(rows)
+
+
+def rewrite_groups(cudf, path, folder):
+    """Each thread reads some row groups and writes them, so that all stages overlap."""
+    import numpy as np
+    import pyarrow.parquet as pq
+
+    def copy(number, groups):
+        rows = cudf.read_parquet(path, row_groups=[groups.tolist()])
+        rows.to_parquet(f"{folder}/{number}.parquet", index=False)
+        return len(rows)
+
+    shares = np.array_split(np.arange(pq.read_metadata(path).num_row_groups), FILES)
+    with ThreadPoolExecutor(FILES) as threads:
+        return sum(threads.map(copy, range(FILES), filter(len, shares)))
 
 
 def total(cudf, folder):
@@ -79,6 +109,8 @@ def total(cudf, folder):
 
 def main(repeats, job, *paths):
     os.environ.setdefault("KVIKIO_NTHREADS", str(len(os.sched_getaffinity(0))))
+    if job in ("rewrite_slices", "rewrite_groups"):
+        os.environ.setdefault("CUDF_PER_THREAD_STREAM", "1")
     import cudf
     import cupy
     import rmm
@@ -87,6 +119,8 @@ def main(repeats, job, *paths):
     rmm.reinitialize(pool_allocator=True, initial_pool_size=min(POOL_BYTES, room))
     times = []
     for _ in range(1 + int(repeats)):
+        for earlier in Path(paths[1]).iterdir() if paths[1:] else ():
+            earlier.unlink()
         start = time.perf_counter()
         answer = globals()[job](cudf, *paths)
         cupy.cuda.runtime.deviceSynchronize()

@@ -1,6 +1,5 @@
 """Whole jobs, warm, from the call to the answer, beside DuckDB, cuDF and vortex-data."""
 
-import shutil
 import statistics
 import time
 import warnings
@@ -33,7 +32,6 @@ def measure(device, tables):
         yield from jobs.query("q6", {"Vortex": vortex, "Parquet": parquet}, parquet, "revenue")
         yield from jobs.query("q1", {"Vortex": vortex}, parquet, "sum_charge")
         yield from jobs.reading_parquet(parquet)
-        yield from jobs.writing(vortex, parquet)
         yield from jobs.moments(tables.cell_files())
         yield from jobs.summing(many_vortex, many_parquet)
         yield from jobs.reading_compact(tables.compact())
@@ -42,7 +40,6 @@ def measure(device, tables):
 class Jobs:
     def __init__(self, device, client, tables):
         self._device, self._client, self._duckdb = device, client, duckdb_peer.connect()
-        self._out = tables.folder / "out"
         self._cudf = tables.cudf_python if cudf_peer.is_installed(tables.cudf_python) else None
 
     def reading(self, work, path):
@@ -75,17 +72,6 @@ class Jobs:
         yield self._timed(work, CLUSTER, lambda: self._scan(path).persist())
         yield from self._by_cudf(work, rows, 5, "read", path)
 
-    def writing(self, vortex, parquet):
-        work, rows = "The table written as Parquet", pq.read_metadata(parquet).num_rows
-        yield self._timed(work, f"{CLUSTER}, from Vortex", lambda: self._write(self._scan(vortex)))
-        assert sum(pq.read_metadata(part).num_rows for part in self._out.glob("part-*")) == rows
-        shutil.rmtree(self._out)
-        yield self._timed(
-            work, "DuckDB", lambda: duckdb_peer.rewrite(self._duckdb, parquet, self._out)
-        )
-        yield from self._by_cudf(work, rows, 1, "rewrite", parquet, self._out / "cudf.parquet")
-        shutil.rmtree(self._out)
-
     def moments(self, folder):
         def moments():
             return self._scan(folder).moments(9)
@@ -95,8 +81,6 @@ class Jobs:
 
         work = f"Moments of {moments().aggregate(n='count(*)').to_arrow()['n'][0].as_py():,} cells"
         yield self._timed(work, "summed", summed, 5)
-        yield self._timed(work, "written as Parquet", lambda: self._write(moments()))
-        shutil.rmtree(self._out)
 
     def summing(self, vortex, parquet):
         work = f"A sum over {len(list(vortex.iterdir()))} files"
@@ -125,9 +109,6 @@ class Jobs:
 
     def _scan(self, path):
         return tailrace.scan(path, client=self._client, backend="cuda")
-
-    def _write(self, dataset):
-        return dataset.write(self._out, overwrite=True)
 
     def _timed(self, work, by, action, repeats=15):
         times = [milliseconds(self._device, action, 1, 0)]

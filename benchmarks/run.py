@@ -17,7 +17,7 @@ from tailrace.pipeline.cli.text import aligned
 from tailrace.pipeline.job.progress import announce
 
 FORMAT_VERSION = 1
-PARTS = ("jobs", "processes", "reads", "decoders", "starts", "launch")
+PARTS = ("jobs", "writes", "processes", "reads", "decoders", "starts", "launch")
 SLOW_PARTS = ("aggregates", "moments", "memory", "convert", "growth")
 NEED_NO_GPU = {"convert", "growth"}
 PEERS = ("duckdb", "pyarrow", "vortex-data")
@@ -31,6 +31,7 @@ def main():
     parser.add_argument("--scale", type=float, help="TPC-H's; by default 10, if the GPU has room")
     parser.add_argument("--cells", type=int, default=2**24, help="for the moments")
     parser.add_argument("--data", type=Path, help="keep the generated files here, for another run")
+    parser.add_argument("--disk", type=Path, help="a folder on a disk; by default a temporary one")
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
     parser.add_argument("--cudf-python", default=sys.executable, help="an interpreter with cuDF")
     options = parser.parse_args()
@@ -40,7 +41,9 @@ def main():
     room = device.total_memory // DEVICE_BYTES_PER_SCALE if device else 10
     with tempfile.TemporaryDirectory() as temporary:
         scale = options.scale or min(max(room, 1), 10)
-        tables = Tables(options.data or Path(temporary), scale, options.cells, options.cudf_python)
+        tables = Tables(
+            options.data or Path(temporary), scale, options.cells, options.cudf_python, options.disk
+        )
         for name in names:
             for figure in importlib.import_module(name).measure(device, tables):
                 announce(f"[{time.perf_counter() - started:3.0f} s] {figure}")

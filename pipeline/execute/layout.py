@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from tailrace.pipeline.execute.workers import WorkerInfo
 from tailrace.pipeline.inputs.partitions import Sizing, partition_bytes
-from tailrace.pipeline.inputs.source import Partition
+from tailrace.pipeline.inputs.source import Partition, Selection
 from tailrace.pipeline.job import config
+from tailrace.pipeline.outputs.background import MOST_WRITES
 from tailrace.pipeline.outputs.sinks import Sink
 from tailrace.pipeline.plan.stage import Stage
 
@@ -20,6 +21,7 @@ _SHARED_PARTITIONS = 128
 _LEAST_TASKS_PER_WORKER = 8
 _WRITING_SHARE, _WRITING_LIMIT_SHARE = 24, 4
 _HOST_WRITING_BYTES = 128 << 20
+_LEAST_PART_BYTES = 256 << 20
 
 
 class RunOptions(NamedTuple):
@@ -61,6 +63,8 @@ def lay_out(
     )
     if earlier.cuts is None:
         partitions = selection.partitions(sizing)
+        if sink.writes_in_background and _gpu_memory(workers) and not first.reduction:
+            partitions = _enough_to_write(selection, sizing, partitions)
     else:
         partitions = selection.restored(earlier.cuts)
     if sink.keeps and memory and not (first.all_steps or options.partition_rows):
@@ -79,6 +83,17 @@ def lay_out(
 def _gpu_memory(workers: Sequence[WorkerInfo]) -> int | None:
     is_gpu = workers[0].backend == "cuda"
     return min(worker.device_memory or 0 for worker in workers) if is_gpu else None
+
+
+def _enough_to_write(
+    selection: Selection, sizing: Sizing, partitions: Sequence[Partition]
+) -> Sequence[Partition]:
+    """Storage is only kept busy by several parts at once, so a middling job gets smaller ones."""
+    sizes = [item.nbytes + item.rows * sizing.added_row_bytes for item in partitions]
+    wanted = max(sum(sizes) // (MOST_WRITES * sizing.workers), _LEAST_PART_BYTES)
+    if sizing.max_rows or max(sizes) <= wanted:
+        return partitions
+    return selection.partitions(sizing._replace(max_bytes=wanted))
 
 
 def _fit_one_merge(partitions: Sequence[Partition]) -> bool:
