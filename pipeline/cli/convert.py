@@ -10,7 +10,9 @@ from typing import cast
 
 import pyarrow as pa
 
-from tailrace.kernels.errors import UsageError
+from tailrace.kernels.encode.image import Unencodable
+from tailrace.kernels.errors import DeviceMemoryError, UsageError
+from tailrace.kernels.runtime.backends import choose_backend, device_for
 from tailrace.pipeline.inputs.file_partition import FilePartition
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.partitions import Sizing
@@ -18,13 +20,23 @@ from tailrace.pipeline.job import config
 from tailrace.pipeline.outputs.durable import atomically
 from tailrace.pipeline.outputs.vortex import Vortex
 
+# A device encodes a table in a time that hardly depends on its size, and no chunk spans two tables.
+GATHERED_BYTES = 128 << 20
 
-def convert(settings: config.Input, folder: Path, output: Path, overwrite: bool = False) -> int:
-    """Returns the number of rows."""
+
+def convert(
+    settings: config.Input,
+    folder: Path,
+    output: Path,
+    overwrite: bool = False,
+    backend: str = "auto",
+) -> int:
+    """Returns the number of rows. `backend` encodes them; the inputs are read on the host."""
     if output.suffix != ".vortex" or output.is_dir():
         raise UsageError(f"the output must be a file whose name ends with .vortex; got {output}")
     if output.exists() and not overwrite:
         raise UsageError(f"{output} exists; replace it with --overwrite")
+    device = None if choose_backend(backend).backend == "cpu" else device_for(backend)
     source = FileSource(settings, folder)
     if os.path.realpath(output) in map(os.path.realpath, source.paths):
         raise UsageError(f"{output} is one of the inputs")
@@ -42,5 +54,30 @@ def convert(settings: config.Input, folder: Path, output: Path, overwrite: bool 
 
     with atomically(output) as draft:
         output.parent.mkdir(parents=True, exist_ok=True)
-        Vortex().write_stream(schema, pieces(), draft)
+        if device is None:
+            Vortex().write_stream(schema, pieces(), draft)
+            return selection.rows
+        try:
+            Vortex(device).write_stream(schema, _gathered(pieces(), most), draft)
+        except (Unencodable, DeviceMemoryError) as error:
+            cause = str(error)
+            if isinstance(error, Unencodable):
+                cause = f"column {error.column!r}: {error.reason}"
+            warnings.warn(f"{output} is encoded on the CPU ({cause})", stacklevel=2)
+            Vortex().write_stream(schema, pieces(), draft)
     return selection.rows
+
+
+def _gathered(tables: Iterator[pa.Table], most_rows: int | None) -> Iterator[pa.Table]:
+    """Neighbours joined, up to about GATHERED_BYTES."""
+    waiting: list[pa.Table] = []
+    rows = nbytes = 0
+    for table in tables:
+        is_full = nbytes >= GATHERED_BYTES or (most_rows and rows + len(table) > most_rows)
+        if waiting and (is_full or table.schema != waiting[0].schema):
+            yield pa.concat_tables(waiting)
+            waiting, rows, nbytes = [], 0, 0
+        waiting.append(table)
+        rows, nbytes = rows + len(table), nbytes + table.nbytes
+    if waiting:
+        yield pa.concat_tables(waiting)

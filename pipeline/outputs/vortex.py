@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import math
 import tempfile
@@ -15,10 +16,12 @@ import pyarrow as pa
 from tailrace.kernels.columns.conform import conformed_arrow
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import map_children
+from tailrace.kernels.encode.writer import TableWriter
 from tailrace.kernels.errors import TailraceError, UsageError
+from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.vortex.api import read
 from tailrace.kernels.vortex.library import library_errors, vortex_library
-from tailrace.pipeline.outputs.formats import Encoded, cannot_hold, downloaded
+from tailrace.pipeline.outputs.formats import Encoded, cannot_hold, encode_where_possible
 from tailrace.pipeline.outputs.samples import sample_table
 
 # vortex-data writes deeper nesting than it reads. Where that begins depends on the types: at about
@@ -29,26 +32,47 @@ _QUIET_SECONDS = 0.002
 
 
 class Vortex:
+    """`device` is for `write_stream`, whose tables are on the host."""
+
+    def __init__(self, device: Device | None = None) -> None:
+        self._device = device
+
     def storable(self, schema: pa.Schema) -> pa.Schema:
         for field in schema:
             if _depth(field.type) > _MOST_LEVELS:
                 raise _too_deep(field)
         stored = pa.schema(map(_for_vortex, schema))
-        first_of_each_type = {field.type: field for field in reversed(list(stored))}
-        for field in first_of_each_type.values():
-            _require_writable(field)
-            if _depth(field.type) > _SAFE_LEVELS and not _reads_back(field):
-                raise _too_deep(field)
+        for field in {field.type: field for field in reversed(list(stored))}.values():
+            _require_storable(field)
         return stored
 
     def encode(self, table: Table, backend: str) -> Encoded:
-        vortex, sink = vortex_library(), io.BytesIO()
-        host, stored = downloaded(table), self.storable(table.schema)
-        with library_errors(OSError):
-            vortex.io.write_to(conformed_arrow(host, stored), sink)
-        return Encoded([sink.getvalue()])
+        stored = self.storable(table.schema)
+
+        def on_host(host: pa.Table) -> list[bytes]:
+            sink = io.BytesIO()
+            with library_errors(OSError):
+                vortex_library().io.write_to(conformed_arrow(host, stored), sink)
+            return [sink.getvalue()]
+
+        return encode_where_possible("Vortex", table, backend, lambda: _writer(stored), on_host)
 
     def write_stream(self, schema: pa.Schema, tables: Iterable[pa.Table], path: Path) -> None:
+        """In bounded memory. With a device, it raises `Unencodable` for what has no kernel."""
+        if self._device is None:
+            self._stream_through_library(schema, tables, path)
+            return
+        stored = self.storable(schema)
+        writer = _writer(stored)
+        with path.open("wb") as file:
+            for table in tables:
+                on_device = Table.from_arrow(self._device, conformed_arrow(table, stored))
+                writer.append(on_device).write(file.fileno())
+            file.write(writer.finish())
+
+    def _stream_through_library(
+        self, schema: pa.Schema, tables: Iterable[pa.Table], path: Path
+    ) -> None:
         """The library queues compressed data without limit, so it is fed at the disk's pace."""
         vortex = vortex_library()
         stored, failures, threads = self.storable(schema), [], vortex.worker_threads()
@@ -94,6 +118,21 @@ class _Sink:
     def wait_until_quiet(self) -> None:
         while time.monotonic() < self._quiet_at:
             time.sleep(_QUIET_SECONDS / 2)
+
+
+def _writer(schema: pa.Schema) -> TableWriter:
+    from tailrace.kernels.vortex.write.writer import (
+        VortexWriter,  # the cpu backend needs none of it
+    )
+
+    return VortexWriter(schema)
+
+
+@functools.lru_cache(1024)  # every part asks, and asking the library takes milliseconds
+def _require_storable(field: pa.Field) -> None:
+    _require_writable(field)
+    if _depth(field.type) > _SAFE_LEVELS and not _reads_back(field):
+        raise _too_deep(field)
 
 
 def _require_writable(field: pa.Field) -> None:

@@ -21,6 +21,10 @@ class FlatTable:
     def has(self, slot: int) -> bool:
         return bool(self._field(slot))
 
+    def place(self, slot: int) -> int:
+        """Where in the flatbuffer a slot's value lies."""
+        return self._field(slot)
+
     def table(self, slot: int) -> FlatTable | None:
         at = self._field(slot)
         return FlatTable(self._data, self._follow(at)) if at else None

@@ -8,9 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import io
-import struct
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import flatbuffers
@@ -18,9 +15,8 @@ import pyarrow as pa
 
 from tailrace.kernels.decode.dtypes import DType, Kind
 from tailrace.kernels.storage.refusals import Refused
-from tailrace.kernels.vortex.container import protobuf
+from tailrace.kernels.vortex.container import protobuf, tail
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
-from tailrace.kernels.vortex.container.flatbuffer import FlatTable
 from tailrace.kernels.vortex.container.trees import (
     CHILD_COUNT,
     FIRST_CHILD,
@@ -32,8 +28,7 @@ from tailrace.kernels.vortex.container.trees import (
 )
 from tailrace.kernels.vortex.library import library_errors, vortex_library
 
-_ALIGNMENT_BITS = 6
-_ALIGNMENT = 1 << _ALIGNMENT_BITS
+_ALIGNMENT = 64
 
 
 class Zones(NamedTuple):
@@ -120,36 +115,14 @@ def _decode(data: bytes, rows: int, schema: pa.Schema, ids: tuple[str, ...]) -> 
     vortex = vortex_library()
     # Without a table, the data is read without pruning.
     with contextlib.suppress(Refused), library_errors(Refused):
-        tail = _dtype(schema.serialize().to_pybytes()), _layout(rows), _footer(ids, len(data))
-        opened = vortex.open_readable(pa.BufferReader(_file(data, tail)))
+        body = tail.MAGIC.ljust(_ALIGNMENT, b"\0") + data
+        footer = tail.footer_table(ids, ("vortex.flat",), _ALIGNMENT, len(data), _ALIGNMENT)
+        ending = tail.tail(len(body), tail.dtype_table(schema), _layout(rows), None, footer)
+        opened = vortex.open_readable(pa.BufferReader(body + ending))
         return pa.Table.from_struct_array(
             opened.scan().to_arrow_array(arrow_type=pa.struct(schema))
         )
     return None
-
-
-@functools.lru_cache(256)
-def _dtype(schema: bytes) -> bytes:
-    """As vortex-data writes it, for a table without rows."""
-    vortex = vortex_library()
-    sink = io.BytesIO()
-    vortex.io.write_to(pa.ipc.read_schema(pa.py_buffer(schema)).empty_table(), sink)
-    data = sink.getvalue()
-    locator = FlatTable(data[-8 - int.from_bytes(data[-6:-4], "little") : -8]).child(0)
-    return data[locator.integer(0, 8) :][: locator.integer(1, 4)]
-
-
-def _table(builder: flatbuffers.Builder, children: dict[int, int]) -> int:
-    builder.StartObject(max(children) + 1)
-    for slot, child in children.items():
-        builder.PrependUOffsetTRelativeSlot(slot, child, 0)
-    return int(builder.EndObject())
-
-
-def _built(make_root: Callable[[flatbuffers.Builder], int]) -> bytes:
-    builder = flatbuffers.Builder()
-    builder.Finish(make_root(builder))
-    return bytes(builder.Output())
 
 
 @functools.lru_cache(256)
@@ -163,46 +136,4 @@ def _layout(rows: int) -> bytes:
         builder.PrependUOffsetTRelativeSlot(4, segments, 0)
         return int(builder.EndObject())
 
-    return _built(flat)
-
-
-@functools.lru_cache(256)
-def _footer(array_ids: tuple[str, ...], segment_bytes: int) -> bytes:
-    def ids(builder: flatbuffers.Builder, names: Sequence[str]) -> int:
-        tables = [_table(builder, {0: builder.CreateString(name)}) for name in names]
-        builder.StartVector(4, len(tables), 4)
-        for table in reversed(tables):
-            builder.PrependUOffsetTRelative(table)
-        return int(builder.EndVector())
-
-    def footer(builder: flatbuffers.Builder) -> int:
-        arrays, layouts = ids(builder, array_ids), ids(builder, ["vortex.flat"])
-        builder.StartVector(16, 1, 8)
-        builder.PrependUint32(_ALIGNMENT_BITS)
-        builder.PrependUint32(segment_bytes)
-        builder.PrependUint64(_ALIGNMENT)
-        return _table(builder, {0: arrays, 1: layouts, 2: builder.EndVector()})
-
-    return _built(footer)
-
-
-def _file(segment: bytes, tail: tuple[bytes, bytes, bytes]) -> bytes:
-    """`tail` is the type, the layout and the footer."""
-    body, places = b"VTXF", []
-    for part in (segment, *tail):
-        body += bytes(-len(body) % _ALIGNMENT)
-        places.append((len(body), len(part)))
-        body += part
-
-    def postscript(builder: flatbuffers.Builder) -> int:
-        locators = {}
-        for slot, (offset, length) in zip((0, 1, 3), places[1:], strict=True):
-            builder.StartObject(3)
-            builder.PrependUint64Slot(0, offset, 0)
-            builder.PrependUint32Slot(1, length, 0)
-            builder.PrependUint8Slot(2, 3, 0)
-            locators[slot] = builder.EndObject()
-        return _table(builder, locators)
-
-    ending = _built(postscript)
-    return body + bytes(-len(body) % 8) + ending + struct.pack("<HH4s", 1, len(ending), b"VTXF")
+    return tail.built(flat)

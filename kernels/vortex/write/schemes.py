@@ -1,0 +1,222 @@
+"""The encodings that an array may get. Each offers itself for those of a batch that it may suit.
+
+An `Offer` names the arrays that it needs as children. Once those are encoded, it builds its nodes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.vortex.write import messages
+from tailrace.kernels.vortex.write.arrays import Arrays, Flags, Holds, Operation, Scheme, numbers
+from tailrace.kernels.vortex.write.forest import Buffers
+from tailrace.kernels.vortex.write.leaves import (
+    U16,
+    as_they_are,
+    bit_packed,
+    patch_nodes,
+    patches_field,
+)
+from tailrace.kernels.vortex.write.measure import Found
+from tailrace.kernels.vortex.write.work import Work
+
+_SYMBOL_BYTES, _SYMBOL_SLOTS = 8, 256
+
+
+@dataclass
+class Batch:
+    """Measured arrays. Each has its width in the file, and no `validity` unless it needs one."""
+
+    work: Work
+    arrays: Arrays
+    found: Found
+    is_open: Flags  # not a constant or a sequence, which nothing beats
+    bits: Ints  # about how many a value takes without looking at its neighbours
+
+    def tries(self, scheme: Scheme) -> Flags:
+        tries: Flags = self.is_open & (self.arrays.schemes & scheme != 0)
+        return tries
+
+    def where(self, is_chosen: Flags) -> Iterator[tuple[Ints, Arrays, Found]]:
+        """Those arrays and their places in the batch: once, or not at all if there are none."""
+        chosen = is_chosen.nonzero()[0]
+        if len(chosen):
+            yield chosen, self.arrays[chosen], self.found[chosen]
+
+
+class Offer(NamedTuple):
+    """`build` gets the members' validity (or NONE), and then a node for each of `children`."""
+
+    members: Ints  # their places in the batch
+    build: Callable[..., Ints]
+    children: Sequence[Arrays] = ()
+    handicap: float = 1.0  # an encoding that is slower to read has to be this much smaller
+    is_whole_column: bool = False  # it stands for an extension type too, not for its storage
+
+
+def constant(batch: Batch, is_constant: Flags) -> Iterator[Offer]:
+    for members, arrays, found in batch.where(is_constant):
+        value = messages.scalar(arrays.holds, arrays.stored, found.mode, found.is_mode_valid != 0)
+        buffers = [Buffers.of_messages(value)]
+        yield _ready(members, batch.work.forest.add("constant", len(members), buffers=buffers))
+
+
+def sequence(batch: Batch, is_sequence: Flags) -> Iterator[Offer]:
+    for members, arrays, found in batch.where(is_sequence):
+        ends = (messages.scalar(arrays.holds, arrays.stored, x) for x in (found.base, found.step))
+        metadata = messages.joined(*map(messages.nested, (1, 2), ends))
+        yield _ready(members, batch.work.forest.add("sequence", len(members), (), metadata))
+
+
+def plain(batch: Batch) -> Iterator[Offer]:
+    def offer(encoding: str, members: Ints, arrays: Arrays) -> Offer:
+        def build(validity: Ints) -> Ints:
+            metadata = None
+            if encoding == "decimal":
+                metadata = messages.fields({1: np.where(arrays.stored == 16, 4, 5)})
+            buffers = [as_they_are(arrays)]
+            return batch.work.forest.add(encoding, len(members), [validity], metadata, buffers)
+
+        return Offer(members, build)
+
+    holds = np.where(batch.is_open, batch.arrays.holds, -1)
+    for encoding, is_chosen in {
+        "bool": (holds == Holds.BOOL) | (holds == Holds.MASK),
+        "primitive": (holds == Holds.UNSIGNED) | (holds == Holds.SIGNED) | (holds == Holds.FLOAT),
+        "decimal": holds == Holds.DECIMAL,
+    }.items():
+        for members, arrays, _ in batch.where(is_chosen):
+            yield offer(encoding, members, arrays)
+
+
+def frame_of_reference(batch: Batch) -> Iterator[Offer]:
+    work = batch.work
+
+    def offer(members: Ints, arrays: Arrays, found: Found) -> Offer:
+        jobs = arrays.but(operation=Operation.TOO_WIDE, a=found.a, b=found.b)
+        patches = patch_nodes(work, jobs, found.patches)
+
+        def build(validity: Ints) -> Ints:
+            packed = bit_packed(work, arrays, found.b, found.a, [*patches, validity], found.patches)
+            reference = messages.scalar(arrays.holds, arrays.stored, found.a)
+            return work.forest.add("for", len(members), [packed], reference)
+
+        return Offer(members, build)
+
+    is_packed = batch.tries(Scheme.TRY_PACKING) & (batch.found.operation == Operation.PACK)
+    return (offer(*chosen) for chosen in batch.where(is_packed))
+
+
+def alp(batch: Batch) -> Iterator[Offer]:
+    work = batch.work
+
+    def offer(members: Ints, arrays: Arrays, found: Found) -> Offer:
+        jobs = arrays.but(operation=Operation.ALP, a=found.a, b=found.b, c=found.c)
+        patches = patch_nodes(work, jobs, found.patches)
+        # The floats' own runs and dictionary have been tried, and those are the digits' too.
+        digits = arrays.over(
+            work.derive(jobs), arrays.stored, holds=Holds.SIGNED, schemes=Scheme.TRY_PACKING
+        )
+
+        def build(_: Ints, encoded: Ints) -> Ints:
+            exponents = messages.fields({1: found.a, 2: found.b})
+            metadata = messages.joined(exponents, patches_field(3, found.patches))
+            return work.forest.add("alp", len(members), [encoded, *patches], metadata)
+
+        return Offer(members, build, [digits])
+
+    is_alp = batch.is_open & (batch.found.operation == Operation.ALP)
+    return (offer(*chosen) for chosen in batch.where(is_alp))
+
+
+def alp_rd(batch: Batch) -> Iterator[Offer]:
+    work = batch.work
+
+    def offer(members: Ints, arrays: Arrays, found: Found) -> Offer:
+        jobs = arrays.but(operation=Operation.ALP_RD, a=found.a, b=found.b, c=found.c)
+        patches = patch_nodes(work, jobs, found.patches)
+        codes = arrays.over(work.derive(jobs.but(stored=1)), 1, holds=Holds.UNSIGNED, stored=2)
+        right_bits, code_bits = found.a & 255, found.a >> 8
+
+        def build(validity: Ints) -> Ints:
+            left = bit_packed(work, codes, code_bits, children=[validity])
+            right = bit_packed(work, arrays, right_bits)
+            entries = np.stack([found.b, found.c], axis=1).view(np.uint16)
+            listed = messages.varints(*entries.T).reshape(*entries.shape, -1)
+            listed[np.arange(entries.shape[1]) >= 1 << code_bits[:, None]] = messages.ABSENT
+            metadata = messages.joined(
+                messages.fields({1: right_bits, 2: 1 << code_bits, 4: U16}),
+                messages.nested(3, listed.reshape(len(members), -1)),
+                patches_field(5, found.patches),
+            )
+            return work.forest.add("alprd", len(members), [left, right, *patches], metadata)
+
+        return Offer(members, build, handicap=1.02)
+
+    is_cut = batch.is_open & (batch.found.operation == Operation.ALP_RD)
+    return (offer(*chosen) for chosen in batch.where(is_cut))
+
+
+def timestamp_parts(batch: Batch) -> Iterator[Offer]:
+    """For timestamps in a finer unit than they need, whose low bits look random but are not."""
+    work = batch.work
+
+    def offer(members: Ints, arrays: Arrays, _: Found) -> Offer:
+        operations = Operation.DAYS, Operation.SECONDS, Operation.TICKS
+        jobs = Arrays.joined([arrays.but(operation=operation) for operation in operations])
+        places = work.derive(jobs).reshape(3, -1)
+        days, *rest = (arrays.over(values, 8, stored=0) for values in places)
+
+        def build(_: Ints, *parts: Ints) -> Ints:
+            types = {tag: work.forest.details(part) for tag, part in enumerate(parts, 1)}
+            return work.forest.add("datetimeparts", len(members), parts, messages.fields(types))
+
+        return Offer(members, build, [days, *(part.but(nullable=0) for part in rest)], 1.1, True)
+
+    is_round = batch.is_open & (batch.arrays.ticks > 0) & (batch.found.is_fine == 0)
+    return (offer(*chosen) for chosen in batch.where(is_round))
+
+
+def text(batch: Batch) -> Iterator[Offer]:
+    """FSST where its codes save enough to pay for the lengths that it also stores, else bytes."""
+    forest, schemes = batch.work.forest, Scheme.TRY_PACKING | Scheme.TRY_RUNS
+
+    def as_bytes(members: Ints, arrays: Arrays, found: Found) -> Offer:
+        def build(validity: Ints, offsets: Ints) -> Ints:
+            metadata = messages.fields({1: forest.details(offsets)})
+            buffers = [Buffers(arrays.but(b=0), found.text_bytes)]
+            return forest.add("varbin", len(members), [offsets, validity], metadata, buffers)
+
+        offsets = numbers(arrays.a, arrays.count + 1, 4, stored=0, schemes=schemes)
+        return Offer(members, build, [offsets])
+
+    def as_codes(members: Ints, arrays: Arrays, found: Found) -> Offer:
+        def build(validity: Ints, lengths: Ints, offsets: Ints) -> Ints:
+            metadata = messages.fields({1: forest.details(lengths), 2: forest.details(offsets)})
+            buffers = [
+                as_they_are(numbers(arrays.out, found.symbols, _SYMBOL_BYTES)),
+                as_they_are(numbers(arrays.out + _SYMBOL_SLOTS * _SYMBOL_BYTES, found.symbols, 1)),
+                Buffers(arrays.but(a=arrays.b, b=arrays.out), found.code_bytes),
+            ]
+            return forest.add("fsst", len(members), [lengths, offsets, validity], metadata, buffers)
+
+        lengths = numbers(arrays.c, arrays.count, 4, stored=0, schemes=schemes)
+        offsets = numbers(arrays.b, arrays.count + 1, 4, stored=0, schemes=schemes)
+        return Offer(members, build, [lengths, offsets], 1.05)
+
+    found, is_text = batch.found, batch.is_open & (batch.arrays.holds == Holds.TEXT)
+    coded = found.code_bytes + (_SYMBOL_BYTES + 1) * found.symbols
+    may_pay = is_text & (found.symbols > 0) & (coded < 0.95 * found.text_bytes)
+    # Both store an offset for each row, but for offsets that rise evenly, which take no room.
+    surely_pays = may_pay & (1.05 * (coded + 5 * batch.arrays.count) < found.text_bytes)
+    yield from (as_codes(*chosen) for chosen in batch.where(may_pay))
+    yield from (as_bytes(*chosen) for chosen in batch.where(is_text & ~surely_pays))
+
+
+def _ready(members: Ints, nodes: Ints) -> Offer:
+    return Offer(members, lambda _: nodes)

@@ -1,0 +1,232 @@
+"""The encoder's files, as vortex-data and our own reader see them."""
+
+import decimal
+import uuid
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import vortex
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from support.compare import assert_same, read_with_vortex
+from support.random_arrays import TYPES, random_array
+from support.vortex_writing import encodings, phrases, read_without_views, write_with_kernels
+
+import tailrace
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.encode.image import Unencodable
+from tailrace.kernels.runtime.compile.cache import cached_binary
+from tailrace.kernels.vortex.write import columns, nested, work, writer
+from tailrace.pipeline.outputs.vortex import Vortex
+
+ROWS = 9000
+
+
+@settings(
+    max_examples=60,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(
+    kinds=st.lists(TYPES, min_size=1, max_size=3),
+    count=st.sampled_from([0, 1, 33, 1024, 2050, 5000]),
+    seed=st.integers(0, 2**32),
+)
+def test_random_tables_are_read_back(tmp_path, monkeypatch, device, kinds, count, seed):
+    rng, path = np.random.default_rng(seed), tmp_path / "random.vortex"
+    for module in (columns, nested, writer):
+        monkeypatch.setattr(module, "CHUNK_VALUES", 2048 if seed % 2 else 1 << 18)
+    table = pa.table({f"c{k}": random_array(rng, kind, count) for k, kind in enumerate(kinds)})
+    write_with_kernels(device, table, path, rng.integers(0, count + 1, rng.integers(3)))
+    assert_same(read_without_views(path), table)
+    # Compiling a kernel for each new shape takes longer than all the rest.
+    if seed % 5 == 0:
+        found = tailrace.read(path, backend=device.backend)
+        assert_same(found, table)
+        assert found.report.fallbacks == []
+
+
+def suited_columns():
+    """Each with the root of the tree that it should get."""
+    rng, steps = np.random.default_rng(1), np.arange(ROWS)
+    small, is_rare = rng.integers(0, 100, ROWS), rng.random(ROWS) < 0.01
+    cents = rng.integers(0, 10**6, ROWS)
+    seconds = rng.integers(-(10**7), 10**7, ROWS)
+    return {
+        "constant": np.full(ROWS, -2.5),
+        "sequence": 7 - 3 * steps,
+        "primitive": rng.integers(-(2**63), 2**63, ROWS),
+        "for(bitpacked)": small - 10**12,
+        "for(bitpacked(primitive, primitive))": np.where(is_rare, cents << 20, cents % 4096),
+        "for(bitpacked(bool))": pa.array(cents, mask=small < 30),
+        "runend(": np.repeat(cents, small)[:ROWS],
+        "sparse(": pa.array(cents, mask=~is_rare),
+        "dict(": cents[small] << 20,
+        "alp(for(bitpacked))": cents / 100,
+        "alp(for(bitpacked), primitive, primitive)": np.where(is_rare, np.nan, cents / 100),
+        "alprd(": rng.normal(size=ROWS).astype("f4"),
+        "fsst(": phrases(rng, ROWS),
+        "varbin(": [rng.bytes(size % 20 + 4) for size in small],
+        "decimal_byte_parts(for(": pa.array(map(decimal.Decimal, cents.tolist()), pa.decimal128(9)),
+        "decimal": pa.array([decimal.Decimal(k << 70) for k in cents.tolist()], pa.decimal128(38)),
+        "datetimeparts(": pa.array(seconds * 10**9, pa.timestamp("ns")),
+        "ext(for(": pa.array(seconds, pa.timestamp("ns")),
+    }
+
+
+def test_each_encoding_is_chosen_where_it_is_best(tmp_path, device):
+    table, path = pa.table(suited_columns()), tmp_path / "suited.vortex"
+    write_with_kernels(device, table, path)
+    for name, (shape,) in encodings(path).items():
+        assert shape.startswith(name) if name.endswith("(") else shape == name
+    assert_same(read_without_views(path), table)
+    found = tailrace.read(path, backend=device.backend, dispatch="fused")
+    assert_same(found, table)
+
+
+def test_the_ends_of_each_type_come_back(tmp_path, device):
+    rng, table = np.random.default_rng(2), {}
+    for kind in (f"{sign}{width}" for sign in "iu" for width in (1, 2, 4, 8)):
+        low, high = int(np.iinfo(kind).min), int(np.iinfo(kind).max)
+        near = rng.integers(0, 5, 3000).astype(kind)
+        table[f"{kind} top"], table[f"{kind} bottom"] = high - near, low + near
+        table[f"{kind} both"] = np.where(rng.random(3000) < 0.01, high - near, low + near)
+        table[f"{kind} wraps"] = np.arange(3000).astype(kind) + np.array(high - 99, kind)
+        table[f"{kind} falls"] = np.array(high, kind) - np.arange(3000).astype(kind)
+    for kind in ("f2", "f4", "f8"):
+        limits = np.finfo(kind)
+        odd = [np.nan, -np.nan, np.inf, -np.inf, -0.0, limits.max, limits.smallest_subnormal]
+        table[kind] = np.r_[odd, rng.integers(0, 9999, 2993) / 10].astype(kind)
+    write_with_kernels(device, pa.table(table), tmp_path / "ends.vortex")
+    assert_same(read_with_vortex(tmp_path / "ends.vortex"), pa.table(table))
+
+
+def test_types_come_back_as_from_vortex_data(tmp_path, device):
+    rng = np.random.default_rng(3)
+    numbers = pa.array(rng.integers(0, 80, 600), mask=rng.random(600) < 0.2)
+    words, small = numbers.cast(pa.string()), numbers.cast(pa.int32())
+    ids = [k and uuid.UUID(int=k**19).bytes for k in numbers.to_pylist()]
+    ids = pa.array([value or None for value in ids], pa.binary(16))
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(rng.random((600, 2, 3)))
+    required = pa.field("a", pa.int64(), False), pa.field("b", pa.list_(pa.string()), False)
+    parts = numbers.fill_null(1), pa.array([["x"] * (k % 3) for k in range(600)])
+    table = {
+        "uuid": pa.ExtensionArray.from_storage(pa.uuid(), ids),
+        "fixed_binary": ids,
+        "json": pa.ExtensionArray.from_storage(pa.json_(), words),
+        "bool8": pa.ExtensionArray.from_storage(pa.bool8(), numbers.cast(pa.int8())),
+        "tensor": tensors,
+        "large_string": words.cast(pa.large_string()),
+        "large_list": parts[1].cast(pa.large_list(pa.large_string())),
+        "dictionary": words.dictionary_encode().cast(pa.dictionary(pa.int8(), pa.string())),
+        "in_struct": pa.StructArray.from_arrays([words.dictionary_encode()], ["word"]),
+        "required": pa.StructArray.from_arrays(parts, fields=required, mask=numbers.is_null()),
+        "no_fields": pa.array([{}, None] * 300, pa.struct([])),
+        "no_items": pa.array([[], None] * 300, pa.list_(pa.int8(), 0)),
+        "sorted_map": pa.array([[("a", 1)], None] * 300, pa.map_(pa.string(), pa.int8(), True)),
+        "date64": small.cast(pa.date32()).cast(pa.date64()),
+        "time32": small.cast(pa.time32("s")),
+        "time64": numbers.cast(pa.time64("ns")),
+        "zoned": numbers.cast(pa.timestamp("ms", "Asia/Tokyo")),
+        "decimal32": small.cast(pa.decimal128(12, 2)).cast(pa.decimal32(7, 2)),
+        "decimal64": small.cast(pa.decimal128(12, 2)).cast(pa.decimal64(12, 2)),
+        "decimal256": small.cast(pa.decimal256(12, 2)),
+    }
+    ours = write_with_kernels(device, pa.table(table), tmp_path / "ours.vortex", [250])
+    theirs = tmp_path / "theirs.vortex"
+    Vortex().encode(Table.from_arrow(None, pa.table(table)), "cpu").write(theirs)
+    assert vortex.open(str(ours)).dtype == vortex.open(str(theirs)).dtype
+    assert_same(read_with_vortex(ours), read_with_vortex(theirs))
+    expected = tailrace.read(theirs, backend="cpu").to_arrow()
+    assert_same(tailrace.read(ours, backend=device.backend), expected)
+
+
+def test_a_table_without_columns_keeps_its_rows(tmp_path, device):
+    path = write_with_kernels(device, pa.table({"x": [1, 2, 3]}).select([]), tmp_path / "a.vortex")
+    assert len(vortex.open(str(path))) == len(tailrace.read(path, backend=device.backend)) == 3
+
+
+def test_vortex_data_finds_a_string_by_its_codes(tmp_path, device):
+    """It encodes the constant with our symbols, and compares the codes with ours."""
+    rng = np.random.default_rng(4)
+    texts = phrases(rng, 1500)
+    texts += [" ".join(texts[:size]) for size in (70, 300, 900)] + ["a" * 9001, "ab" * 3000 + "\0"]
+    texts += [text + "\0" * (k % 9) for k, text in enumerate(texts[:400])]
+    table = pa.table({"text": texts})
+    path = write_with_kernels(device, table, tmp_path / "text.vortex")
+    assert encodings(path)["text"][0].startswith("fsst(")
+    assert_same(tailrace.read(path, backend=device.backend), table)
+    for text in texts[:20] + texts[1500:1525]:
+        found = vortex.open(str(path)).scan(expr=vortex.expr.column("text") == text).read_all()
+        assert len(found) == texts.count(text)
+
+
+def test_what_nulls_hide_leaves_no_trace(tmp_path, device):
+    def table(seed):
+        rng, hidden = np.random.default_rng(5), np.random.default_rng(seed)
+        is_null = rng.random(3000) < 0.3
+        numbers = np.where(is_null, hidden.integers(0, 2**40, 3000), rng.integers(0, 900, 3000))
+        offsets = np.r_[0, np.cumsum(numbers % 4)].astype("i4")
+        flat = {
+            "integer": pa.array(numbers),
+            "float": pa.array(np.sqrt(numbers)),
+            "bool": pa.array(numbers % 2 == 0),
+            "decimal": pa.array(numbers).cast(pa.decimal128(30, 4)),
+            "word": pa.array(numbers).cast(pa.string()),
+            "text": pa.array([f"row {k} has {number}" for k, number in enumerate(numbers)]),
+        }
+        arrays = flat | {
+            "struct": pa.StructArray.from_arrays(flat.values(), list(flat)),
+            "list": pa.ListArray.from_arrays(offsets, np.repeat(numbers, numbers % 4)),
+            "pairs": pa.FixedSizeListArray.from_arrays(np.repeat(numbers, 2), 2),
+        }
+        validity = pa.array(~is_null).buffers()[1]
+        for name, array in arrays.items():
+            kind = array.type
+            inner = list(flat.values()) if name == "struct" else kind.num_fields and [array.values]
+            buffers = [validity, *array.buffers()[1 : kind.num_buffers]]
+            arrays[name] = pa.Array.from_buffers(kind, 3000, buffers, children=inner or None)
+        return pa.table(arrays)
+
+    paths = [write_with_kernels(device, table(k), tmp_path / f"{k}.vortex") for k in (6, 7)]
+    assert paths[0].read_bytes() == paths[1].read_bytes()
+    assert_same(read_without_views(paths[0]), table(6))
+
+
+def test_the_same_rows_give_the_same_bytes(tmp_path, device):
+    table = pa.table(suited_columns())
+    emulated = write_with_kernels(tailrace.device("emulate"), table, tmp_path / "a.vortex")
+    for _ in range(1 if device.backend == "emulate" else 5):
+        path = write_with_kernels(device, table, tmp_path / "b.vortex")
+        assert path.read_bytes() == emulated.read_bytes()
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_nulls_in_a_required_field_are_not_dropped(device, is_nested):
+    field, values = pa.field("x", pa.int8(), False), pa.array([1, None], pa.int8())
+    if is_nested:
+        values = pa.StructArray.from_arrays([values], fields=[field])
+        field = pa.field("x", values.type)
+    table = pa.Table.from_arrays([values], schema=pa.schema([field]))
+    with pytest.raises(Unencodable, match="not nullable"):
+        writer.VortexWriter(table.schema).append(Table.from_arrow(device, table))
+
+
+def test_the_launches_do_not_grow_with_the_columns(device):
+    def launches(copies):
+        arrays = {f"{k}{name}": x for k in range(copies) for name, x in suited_columns().items()}
+        table = Table.from_arrow(device, pa.table(arrays)[:2000])
+        with device.trace() as trace:
+            writer.VortexWriter(table.schema).append(table)
+        return len(trace.launches)
+
+    assert launches(3) == launches(1)
+
+
+@pytest.mark.parametrize("module", work.MODULES)
+def test_the_kernels_compile(module):
+    nvrtc = pytest.importorskip("tailrace.kernels.runtime.compile.nvrtc", reason="needs CUDA")
+    assert cached_binary(nvrtc.Nvrtc("sm_90"), *work.program(module)).startswith(b"\x7fELF")
