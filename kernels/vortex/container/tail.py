@@ -19,6 +19,11 @@ from tailrace.kernels.vortex.library import vortex_library
 MAGIC = b"VTXF"
 _VERSION, _TABLE_ALIGNMENT_BITS = 1, 3
 _SEGMENT = np.dtype([("offset", "<u8"), ("size", "<u4"), ("alignment_bits", "<u4")])
+# The root's place, its vtable, the root, and the length of the vector that the root points to.
+_STATISTICS_START = struct.Struct("<I3H2xiII")
+# A column's vtable, and its table: the minimum's distance, the counts of nulls and NaNs, the
+# maximum's distance, and whether those two are exact. The two themselves follow the table.
+_SUMMARY_VTABLE, _SUMMARY = struct.Struct("<13H6x"), struct.Struct("<iIQQI??2x")
 
 
 class Summary(NamedTuple):
@@ -80,21 +85,26 @@ def _footer_start(array_ids: tuple[str, ...], layout_ids: tuple[str, ...]) -> tu
 
 
 def statistics_table(columns: Sequence[Summary]) -> bytes:
-    def of_column(builder: flatbuffers.Builder, column: Summary) -> int:
-        ends = {0: (column.low, column.is_low_exact), 2: (column.high, column.is_high_exact)}
-        values = {slot: builder.CreateByteVector(end) for slot, (end, _) in ends.items() if end}
-        builder.StartObject(11)
-        builder.PrependUint64Slot(8, column.nulls, None)
-        builder.PrependUint64Slot(10, column.nans, None)
-        for slot, value in values.items():
-            builder.PrependUOffsetTRelativeSlot(slot, value, 0)
-            builder.PrependUint8Slot(slot + 1, int(ends[slot][1]), 0)
-        return int(builder.EndObject())
+    """Packed by hand, since a builder takes a twentieth of a millisecond for each column."""
+    tables, at = [], _STATISTICS_START.size + 4 * len(columns)
+    padding = bytes(-at % 8)
+    at, distances = at + len(padding), []
+    for index, (nulls, nans, low, high, *are_exact) in enumerate(columns):
+        vectors = [_byte_vector(end or b"") for end in (low, high)]
+        # Where each slot lies in the table; 0 leaves it out.
+        slots = [*((4, 28) if low else (0, 0)), *((24, 29) if high else (0, 0)), 0, 0, 0, 0]
+        vtable = _SUMMARY_VTABLE.pack(26, 32, *slots, 8, 0, 0 if nans is None else 16)
+        ends = _SUMMARY.size - 4, _SUMMARY.size - 24 + len(vectors[0])
+        table = _SUMMARY.pack(len(vtable), ends[0], nulls, nans or 0, ends[1], *are_exact)
+        distances.append(at + len(vtable) - _STATISTICS_START.size - 4 * index)
+        tables.append(b"".join((vtable, table, *vectors)))
+        at += len(tables[-1])
+    start = _STATISTICS_START.pack(12, 6, 8, 4, 8, 4, len(columns))
+    return start + struct.pack(f"<{len(columns)}I", *distances) + padding + b"".join(tables)
 
-    def statistics(builder: flatbuffers.Builder) -> int:
-        return _table(builder, {0: _vector(builder, [of_column(builder, c) for c in columns])})
 
-    return built(statistics)
+def _byte_vector(content: bytes) -> bytes:
+    return struct.pack("<I", len(content)) + content + bytes(-(4 + len(content)) % 8)
 
 
 def tail(at: int, dtype: bytes, layout: bytes, statistics: bytes | None, footer: bytes) -> bytes:

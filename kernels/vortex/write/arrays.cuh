@@ -105,7 +105,13 @@ __device__ inline Tile own_tile(const Array* jobs, u32 count) {
 }
 
 __device__ inline u32 bit_length(u64 value) { return 64 - __clzll(value); }
+__device__ inline u64 zigzag(i64 value) { return u64(value) << 1 ^ u64(value >> 63); }
 __device__ inline u64 low_bits(u32 count) { return count < 64 ? (1ull << count) - 1 : ~0ull; }
+
+// What is packed in a value's place: its distance from a reference, or else its zigzag form.
+__device__ inline u64 residual(u64 value, u64 reference, bool is_zigzag) {
+  return is_zigzag ? zigzag(value) : value - reference;
+}
 
 // The same rows on every run, and each of them if there are no more than `samples`.
 __device__ inline u32 sampled_row(u32 k, u32 samples, u64 count) {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -14,38 +13,26 @@ from tailrace.kernels.runtime.device import Ints
 Flags: TypeAlias = NDArray[np.bool_]
 
 
-class Holds(enum.IntEnum):
+# These are no enums, since NumPy takes several times as long to compare an array with one of those.
+class Holds:
     """What an array's values are. A MASK's are whether its rows are valid."""
 
     BOOL, MASK, UNSIGNED, SIGNED, DECIMAL, FLOAT, TEXT = range(7)
 
 
-class Operation(enum.IntEnum):
+class Operation:
     """What a job does with its array. The kernel that it is given to says what each means."""
 
-    (
-        PLAIN,
-        PACK,
-        RUN_ENDS,
-        UNLIKE,
-        TOO_WIDE,
-        ALP,
-        ALP_RD,
-        DAYS,
-        SECONDS,
-        TICKS,
-        DIFFERENCE,
-        POSITION,
-    ) = range(12)
+    PLAIN, PACK, ALP, ALP_RD = range(4)
+    RUN_ENDS, UNLIKE, TOO_WIDE = range(4, 7)
+    DAYS, SECONDS, TICKS, DIFFERENCE, POSITION = range(7, 12)
 
 
-class Scheme(enum.IntEnum):
+class Scheme:
     """A bit for each encoding that is tried only if an array's `schemes` has it."""
 
     TRY_PACKING, TRY_RUNS, TRY_DICTIONARY, TRY_ALP = 1, 2, 4, 8
-
-
-ANY_SCHEME = sum(Scheme)
+    TRY_ALL = TRY_PACKING | TRY_RUNS | TRY_DICTIONARY | TRY_ALP
 
 
 class Word:
@@ -93,6 +80,7 @@ class Arrays(Structs):
         return cls(np.concatenate([part.words for part in parts], axis=1))
 
     def __getitem__(self, chosen: Any) -> Arrays:
+        """Some of them: by their places, by a flag for each, or by a slice."""
         return Arrays(self.words[:, chosen])
 
     def but(self, **members: ArrayLike) -> Arrays:

@@ -4,7 +4,7 @@
 constexpr u32 PACKED_ROWS = 1024;
 
 // FastLanes: each lane of a block is a stream of values that runs through every `lanes`-th word.
-// A value is the low `b` bits of its distance from `a`, or 0 if it is null.
+// A value is the low `b` bits of its residual by `a` and `c`, or 0 if it is null.
 __device__ inline void pack(const Tile& tile) {
   __shared__ u64 values[PACKED_ROWS];
   const Array& array = tile.array;
@@ -13,7 +13,7 @@ __device__ inline void pack(const Tile& tile) {
 #pragma unroll
     for (u32 k = threadIdx.x; k < PACKED_ROWS; k += BLOCK) {
       const Item item = first + k < tile.end ? array.get(first + k) : Item{};
-      values[k] = item.valid ? (item.value - array.a) & low_bits(width) : 0;
+      values[k] = item.valid ? residual(item.value, array.a, array.c) & low_bits(width) : 0;
     }
     __syncthreads();
     for (u32 k = threadIdx.x; k < words; k += BLOCK) {

@@ -23,7 +23,7 @@ from tailrace.kernels.vortex.write.work import Work
 IS_EXTENSION = -1  # as an array's `ticks`, for an extension type other than a timestamp
 _LONGEST_STEP = 2**31
 _SCHEMES = (
-    *(repeats.dictionary, schemes.plain, schemes.frame_of_reference, schemes.alp, schemes.alp_rd),
+    *(repeats.dictionary, schemes.plain, schemes.packed, schemes.alp, schemes.alp_rd),
     *(schemes.timestamp_parts, schemes.text, repeats.runs, repeats.sparse),
 )
 

@@ -16,7 +16,7 @@ from tailrace.kernels.columns.upload import upload_column
 from tailrace.kernels.decode.dtypes import DType, Kind
 from tailrace.kernels.runtime.device import DeviceArray, Ints
 from tailrace.kernels.vortex.write import cascade
-from tailrace.kernels.vortex.write.arrays import ANY_SCHEME, Arrays, Holds, Scheme
+from tailrace.kernels.vortex.write.arrays import Arrays, Holds, Scheme
 from tailrace.kernels.vortex.write.work import Work
 
 CHUNK_VALUES = 1 << 18
@@ -66,7 +66,7 @@ def flat_array(column: DeviceColumn, dtype: DType) -> Arrays:
         holds=holds,
         nullable=dtype.nullable,
         stored=width if dtype.kind in (Kind.INTEGER, Kind.FLOAT) else 0,
-        schemes=ANY_SCHEME,
+        schemes=Scheme.TRY_ALL,
         ticks=_ticks(dtype),
     )
 

@@ -9,7 +9,7 @@ __device__ inline bool is_selected(const Array& array, u32 i) {
   if (array.operation == RUN_ENDS) return i + 1 == array.count || !(item == array.get(i + 1));
   if (array.operation == UNLIKE) return !(item == Item{array.a, array.b != 0});
   if (!item.valid) return false;
-  if (array.operation == TOO_WIDE) return bit_length(item.value - array.a) > array.b;
+  if (array.operation == TOO_WIDE) return bit_length(residual(item.value, array.a, array.c)) > array.b;
   return needs_patch(item.value, array.width, array.operation, array.a, array.b, array.c);
 }
 
@@ -45,7 +45,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
     if (!array.patch_out) continue;
     const u64 value = array.get(i).value;
     if (array.operation == ALP_RD) store(array.patch_out, at, 2, value >> u8(array.a));
-    else store(array.patch_out, at, array.stored, array.operation == TOO_WIDE ? value - array.a : value);
+    else store(array.patch_out, at, array.stored, array.operation == TOO_WIDE ? residual(value, array.a, array.c) : value);
   }
 }
 

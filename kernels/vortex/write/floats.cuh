@@ -17,16 +17,23 @@ struct Digits {
   bool is_exact;
 };
 
+// vortex-data compares a column with a constant by their digits, and rounds by adding and subtracting
+// `magic`. That is `rint` only for small numbers, so a large one counts only if it has the same result.
+template <typename Float>
+__device__ inline bool rounds_alike(Float scaled, Float rounded, Float magic) {
+  return fabs(scaled) < magic / 3 || (scaled == rounded && rounded + magic - magic == rounded);
+}
+
 // The way back is a reader's: two products, each rounded in the float's own precision.
 __device__ inline Digits alp_digits(u64 bits, u32 width, u32 e, u32 f) {
   if (width == 4) {
-    const float scaled = rintf(__uint_as_float(bits) * UP32[e] * DOWN32[f]);
-    if (!(fabsf(scaled) < 0x1p31f)) return {0, false};
-    return {i32(scaled), __float_as_uint(float(i32(scaled)) * UP32[f] * DOWN32[e]) == bits};
+    const float scaled = __uint_as_float(bits) * UP32[e] * DOWN32[f], rounded = rintf(scaled);
+    if (!(fabsf(rounded) < 0x1p31f && rounds_alike(scaled, rounded, 0x3p22f))) return {0, false};
+    return {i32(rounded), __float_as_uint(float(i32(rounded)) * UP32[f] * DOWN32[e]) == bits};
   }
-  const double scaled = rint(__longlong_as_double(bits) * UP[e] * DOWN[f]);
-  if (!(fabs(scaled) < 0x1p62)) return {0, false};
-  return {i64(scaled), u64(__double_as_longlong(double(i64(scaled)) * UP[f] * DOWN[e])) == bits};
+  const double scaled = __longlong_as_double(bits) * UP[e] * DOWN[f], rounded = rint(scaled);
+  if (!(fabs(rounded) < 0x1p62 && rounds_alike(scaled, rounded, 0x3p51))) return {0, false};
+  return {i64(rounded), u64(__double_as_longlong(double(i64(rounded)) * UP[f] * DOWN[e])) == bits};
 }
 
 // The first entry that is `left`, or MOST_ENTRIES. Each word has four entries, the first lowest.

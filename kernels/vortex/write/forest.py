@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.runtime.jit import compiled
+from tailrace.kernels.storage.source import Bytes
 from tailrace.kernels.vortex.write.arrays import Arrays
 from tailrace.kernels.vortex.write.messages import ABSENT, Messages
 
@@ -21,7 +23,7 @@ ARRAY_IDS = (
     *(f"vortex.{name}" for name in ("struct", "list", "listview", "fixed_size_list", "map")),
     *(f"vortex.{name}" for name in ("constant", "sequence", "runend", "sparse", "dict", "fsst")),
     *(f"vortex.{name}" for name in ("alp", "alprd", "decimal_byte_parts", "datetimeparts")),
-    *("fastlanes.for", "fastlanes.bitpacked"),
+    *("vortex.zigzag", "fastlanes.for", "fastlanes.bitpacked"),
 )
 LAYOUT_IDS = tuple(f"vortex.{name}" for name in ("flat", "chunked", "struct", "dict", "zoned"))
 
@@ -32,12 +34,13 @@ ID, BYTES, DETAIL, METADATA_AT, METADATA_SIZE, CHILDREN_AT, CHILDREN, ITEMS_AT, 
 # The columns of the table of buffers. PLACE is a job's number, or a place in the host's bytes.
 IS_ON_HOST, PLACE, SIZE, ALIGNMENT = range(4)
 _NODE_BYTES = 48
+_NO_CHILDREN, _NO_METADATA = np.empty((0, 0), np.int64), np.empty((0, 0), np.int16)
 
 
 class Buffers(NamedTuple):
     """One for each node: what a job will write, or bytes from the host that lie end to end."""
 
-    source: Arrays | NDArray[np.uint8]
+    source: Arrays | Bytes
     sizes: ArrayLike
     alignment: ArrayLike = 1
 
@@ -51,7 +54,7 @@ class _Growing:
     """An array that is appended to."""
 
     def __init__(self, dtype: type, *shape: int) -> None:
-        self._room: NDArray[Any] = np.zeros((4096, *shape), dtype)
+        self._room: NDArray[Any] = np.zeros((1024, *shape), dtype)
         self.count = 0
 
     @property
@@ -59,7 +62,7 @@ class _Growing:
         return self._room[: self.count]
 
     def more(self, count: int) -> NDArray[Any]:
-        """That many new entries, which are zeros."""
+        """That many new entries."""
         start, self.count = self.count, self.count + count
         if self.count > len(self._room):
             room = np.zeros((2 * self.count, *self._room.shape[1:]), self._room.dtype)
@@ -87,24 +90,19 @@ class Forest:
     ) -> Ints:
         """That many nodes. `children` has a row for each one's first child, and so on."""
         numbers = np.arange(self.nodes.count, self.nodes.count + count)
-        nodes, steps = self.nodes.more(count), numbers - self.nodes.count + count
-        nodes[:, ID], nodes[:, DETAIL], nodes[:, BYTES] = self._ids[encoding], detail, _NODE_BYTES
-        if len(children):
-            listed = np.asarray(children)
-            nodes[:, CHILDREN_AT] = self.children.count + steps * len(listed)
-            nodes[:, CHILDREN] = len(listed)
-            nodes[:, BYTES] += self.sizes(listed).sum(axis=0)
-            self.children.more(listed.size)[:] = listed.T.ravel()
-        if metadata is not None:
-            data, sizes, _ = Buffers.of_messages(metadata)
-            nodes[:, METADATA_AT], nodes[:, METADATA_SIZE] = self._keep(data, sizes), sizes
-        if buffers:
-            nodes[:, ITEMS_AT] = self.buffers.count + steps * len(buffers)
-            nodes[:, ITEMS] = len(buffers)
-            table = self.buffers.more(count * len(buffers)).reshape(count, len(buffers), 4)
-            for rows, buffer in zip(table.swapaxes(0, 1), buffers, strict=True):
-                self._describe(rows, buffer, steps)
-                nodes[:, BYTES] += rows[:, SIZE]
+        listed = np.array(children, np.int64) if len(children) else _NO_CHILDREN
+        described = _NO_METADATA if metadata is None else metadata
+        places = self.children.count, self.host_bytes.count, self.buffers.count
+        self.nodes.more(count)[:, DETAIL] = detail
+        room = self.children.more(listed.size), self.host_bytes.more(described.size)
+        table = self.buffers.more(count * len(buffers)).reshape(count, len(buffers), 4)
+        for index, buffer in enumerate(buffers):
+            table[:, index, SIZE], table[:, index, ALIGNMENT] = buffer.sizes, buffer.alignment
+        self.host_bytes.count = _fill(
+            self.nodes.all, self._ids[encoding], listed, described, table, *room, *places
+        )
+        for index, buffer in enumerate(buffers):
+            self._keep(buffer.source, table[:, index])
         return numbers
 
     def add_flat(self, segments: Ints, rows: ArrayLike) -> Ints:
@@ -129,16 +127,45 @@ class Forest:
         details: Ints = self.nodes.all[nodes, DETAIL]
         return details
 
-    def _describe(self, rows: Ints, buffer: Buffers, steps: Ints) -> None:
-        rows[:, SIZE], rows[:, ALIGNMENT] = buffer.sizes, buffer.alignment
-        if isinstance(buffer.source, Arrays):
-            rows[:, PLACE] = self._job_count + steps
-            self.jobs.append(buffer.source)
+    def _keep(self, source: Arrays | Bytes, rows: Ints) -> None:
+        if isinstance(source, Arrays):
+            rows[:, PLACE] = np.arange(self._job_count, self._job_count + len(rows))
+            self.jobs.append(source)
             self._job_count += len(rows)
         else:
-            rows[:, IS_ON_HOST], rows[:, PLACE] = 1, self._keep(buffer.source, rows[:, SIZE])
+            rows[:, IS_ON_HOST] = 1
+            rows[:, PLACE] = self.host_bytes.count + rows[:, SIZE].cumsum() - rows[:, SIZE]
+            self.host_bytes.more(len(source))[:] = source
 
-    def _keep(self, data: Any, sizes: Any) -> Ints:
-        places: Ints = self.host_bytes.count + sizes.cumsum() - sizes
-        self.host_bytes.more(len(data))[:] = data
-        return places
+
+@compiled()
+def _fill(
+    nodes: Ints,
+    identity: int,
+    children: Ints,
+    metadata: Messages,
+    buffers: Ints,
+    children_out: Ints,
+    bytes_out: Bytes,
+    children_at: int,
+    bytes_at: int,
+    buffers_at: int,
+) -> int:
+    """Describes the last nodes, one for each row of `buffers`. Gives the end of their metadata."""
+    used = 0
+    for k in range(len(buffers)):
+        node, start, size = len(nodes) - len(buffers) + k, used, _NODE_BYTES
+        for j in range(len(children)):
+            children_out[k * len(children) + j] = children[j, k]
+            size += nodes[children[j, k], BYTES]
+        for j in range(buffers.shape[1]):
+            size += buffers[k, j, SIZE]
+        for j in range(metadata.shape[1]):
+            if metadata[k, j] != ABSENT:
+                bytes_out[used], used = metadata[k, j], used + 1
+        nodes[node, ID], nodes[node, BYTES] = identity, size
+        nodes[node, METADATA_AT], nodes[node, METADATA_SIZE] = bytes_at + start, used - start
+        nodes[node, CHILDREN_AT] = children_at + k * len(children)
+        nodes[node, ITEMS_AT] = buffers_at + k * buffers.shape[1]
+        nodes[node, CHILDREN], nodes[node, ITEMS] = len(children), buffers.shape[1]
+    return bytes_at + used

@@ -47,7 +47,7 @@ class Layouts:
             firsts = (counts.cumsum() - counts)[has_dictionary]
             is_coded[firsts] = False
             codes = self._chunked(nodes[is_coded], counts[has_dictionary] - 1)
-            metadata = messages.fields({1: [U16] * len(codes), 2: 0})  # the codes are never null
+            metadata = messages.fields({1: np.full(len(codes), U16), 2: 0})  # no code is null
             total = forest.details(codes)
             coded = forest.add("dict", len(codes), [nodes[firsts], codes], metadata, detail=total)
             self._parts.append(np.stack([coded, has_dictionary.nonzero()[0]]))

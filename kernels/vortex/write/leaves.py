@@ -23,7 +23,7 @@ def ptypes(holds: Ints | int, width: Ints | int) -> Ints:
     return found
 
 
-_FIRST_PTYPE = np.zeros(len(Holds), np.int64)
+_FIRST_PTYPE = np.zeros(Holds.TEXT + 1, np.int64)
 _FIRST_PTYPE[[Holds.SIGNED, Holds.FLOAT]] = 4, 7
 
 
@@ -33,24 +33,16 @@ def as_they_are(arrays: Arrays) -> Buffers:
     return Buffers(jobs, sizes, np.minimum(np.maximum(arrays.stored, 1), 16))
 
 
-def packed_bytes(count: Ints, bits: Ints) -> Ints:
-    return -(-count // _PACKED_ROWS) * (_PACKED_ROWS // 8) * bits
-
-
 def bit_packed(
-    work: Work,
-    arrays: Arrays,
-    bits: Ints,
-    reference: Ints | int = 0,
-    children: Sequence[Ints] = (),
-    patches: Ints | None = None,
+    work: Work, jobs: Arrays, children: Sequence[Ints] = (), patches: Ints | None = None
 ) -> Ints:
-    metadata = messages.fields({1: bits})
+    """The jobs have the arguments of PACK."""
+    metadata = messages.fields({1: jobs.b})
     if patches is not None and patches.any():
         metadata = messages.joined(metadata, patches_field(3, patches))
-    jobs = arrays.but(operation=Operation.PACK, a=reference, b=bits)
-    buffers = [Buffers(jobs, packed_bytes(arrays.count, bits), arrays.stored)]
-    return work.forest.add("bitpacked", len(arrays), children, metadata, buffers)
+    sizes = -(-jobs.count // _PACKED_ROWS) * (_PACKED_ROWS // 8) * jobs.b
+    buffers = [Buffers(jobs.but(operation=Operation.PACK), sizes, jobs.stored)]
+    return work.forest.add("bitpacked", len(jobs), children, metadata, buffers)
 
 
 def patches_field(tag: int, counts: Ints, index_types: Ints | int = U32) -> Messages:

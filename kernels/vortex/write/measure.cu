@@ -3,7 +3,7 @@
 // Threads meet only in sums, maxima and the size of a set, so their order changes nothing.
 #include "vortex/write/floats.cuh"
 
-constexpr u32 LENGTHS = 65;  // a job's `out` has a count for each bit length
+constexpr u32 LENGTHS = 65;  // a job's `out` has a count for each bit length: of distances, then of zigzags
 
 __device__ inline u64 hash_of(const Array& array, u32 i) {
   const u32 row = array.row_of(i);
@@ -111,9 +111,41 @@ extern "C" __global__ void __launch_bounds__(BLOCK) survey_arrays(const Array* j
   add(found.is_fine, u8(sums >> (3 * FIELD + 16)));
 }
 
+// The least and the greatest of an array's integers, and the bits that each kind of residual may need.
+struct Range {
+  u64 low, high;
+  bool has_both_signs;
+
+  __device__ Range(const Array& array) {
+    const u64 flip = array.is_signed() ? SIGN : 0;
+    const bool has_values = array.found->nulls < array.count;
+    low = has_values ? ~array.found->inverted_low ^ flip : 0;
+    high = has_values ? array.found->high ^ flip : 0;
+    has_both_signs = (low ^ high) & flip;
+  }
+
+  __device__ u32 bits(bool is_zigzag) const { return bit_length(is_zigzag ? zigzag(low) | zigzag(high) : high - low); }
+};
+
+// How many residuals have each bit length, other than 0. The whole block must call.
+__device__ inline void count_lengths(const Tile& tile, const Range& range, bool is_zigzag, u32* lengths) {
+  // Most have one of the four greatest lengths, so those are counted in a register.
+  static_assert(TILE / BLOCK * WARP < 1 << 16);
+  const u32 longest = range.bits(is_zigzag), lane = threadIdx.x % WARP;
+  u64 long_ones = 0;
+  for (u32 i = tile.begin + threadIdx.x; i < tile.end; i += BLOCK) {
+    const Item item = tile.array.get(i);
+    const u32 length = bit_length(residual(item.value, range.low, is_zigzag));
+    if (item.valid && longest - length < 4) long_ones += 1ull << 16 * (longest - length);
+    else if (item.valid && length) atomicAdd(&lengths[length], 1u);
+  }
+  long_ones = warp_sum(long_ones);
+  if (lane < least(4u, longest)) atomicAdd(&lengths[longest - lane], u32(u16(long_ones >> 16 * lane)));
+}
+
 // For floats, the patches of the chosen encoding. For integers, those that each width would need.
 extern "C" __global__ void __launch_bounds__(BLOCK) count_patches(const Array* jobs, u32 job_count) {
-  __shared__ u32 lengths[LENGTHS];
+  __shared__ u32 lengths[2 * LENGTHS];
   const Tile tile = own_tile<TILE>(jobs, job_count);
   const Array& array = tile.array;
   Found& found = *array.found;
@@ -128,57 +160,46 @@ extern "C" __global__ void __launch_bounds__(BLOCK) count_patches(const Array* j
     if (threadIdx.x % WARP == 0 && patches) atomicAdd(&found.patches, u64(patches));
   }
   if (!array.is_integer() || found.runs <= 1) return;
-  if (threadIdx.x < LENGTHS) lengths[threadIdx.x] = 0;
+  if (threadIdx.x < 2 * LENGTHS) lengths[threadIdx.x] = 0;
   __syncthreads();
-  const u64 low = ~found.inverted_low ^ (array.is_signed() ? SIGN : 0);
-  // Most values have one of the four greatest lengths, so those are counted in a register.
-  const u32 longest = bit_length(found.high - ~found.inverted_low);
-  static_assert(TILE / BLOCK * WARP < 1 << 16);
-  u64 long_ones = 0;
-  for (u32 i = tile.begin + threadIdx.x; i < tile.end; i += BLOCK) {
-    const Item item = array.get(i);
-    const u32 length = bit_length(item.value - low);
-    if (item.valid && longest - length < 4) long_ones += 1ull << 16 * (longest - length);
-    else if (item.valid && length) atomicAdd(&lengths[length], 1u);
-  }
-  long_ones = warp_sum(long_ones);
-  const u32 lane = threadIdx.x % WARP;
-  if (lane < least(4u, longest)) atomicAdd(&lengths[longest - lane], u32(u16(long_ones >> 16 * lane)));
+  const Range range(array);
+  count_lengths(tile, range, false, lengths);
+  if (range.has_both_signs) count_lengths(tile, range, true, lengths + LENGTHS);
   __syncthreads();
-  if (threadIdx.x < LENGTHS && lengths[threadIdx.x]) {
+  if (threadIdx.x < 2 * LENGTHS && lengths[threadIdx.x]) {
     atomicAdd(reinterpret_cast<u32*>(array.out) + threadIdx.x, lengths[threadIdx.x]);
   }
 }
 
-// A thread for each array settles its width in the file. The arguments of PACK are the reference and the bits.
+// A thread for each array settles its width in the file, and how it would be packed. The arguments of
+// PACK are the reference, the bits for each value, and whether it is zigzag instead.
 extern "C" __global__ void choose_widths(const Array* jobs, u32 job_count) {
   if (global_thread() >= job_count) return;
   const Array array = jobs[global_thread()];
   Found& found = *array.found;
-  found.stored = array.stored;
-  if (!array.is_integer()) return;
-  const u64 flip = array.is_signed() ? SIGN : 0;
-  const bool has_values = found.nulls < array.count;
-  const u64 low = has_values ? ~found.inverted_low ^ flip : 0, high = has_values ? found.high ^ flip : 0;
-  if (found.is_wide) {
-    found.stored = array.width;
-    return;
-  }
+  found.stored = found.is_wide ? array.width : array.stored;
+  if (!array.is_integer() || found.is_wide) return;
+  const Range range(array);
   if (!array.stored) {
-    const auto folded = [](i64 value) { return u64(value) << 1 ^ u64(value >> 63); };
-    const u32 needed = bit_length(flip ? folded(low) | folded(high) : high);
+    const u32 needed = array.is_signed() ? range.bits(true) : bit_length(range.high);
     found.stored = needed <= 8 ? 1 : needed <= 16 ? 2 : needed <= 32 ? 4 : 8;
   }
-  const u32 bits = 8 * found.stored, longest = bit_length(high - low);
-  // A signed array's distances from its least value must not look negative.
-  if (flip && longest == bits) return;
+  const u32 bits = 8 * found.stored;
   const u64 padded = (array.count + 1023) / 1024 * 1024;
-  u64 width = longest, best = padded * longest, patches = 0;
-  best -= best / 20;  // patches slow a reader down, so they have to save more than a little
-  for (u32 fewer = longest; fewer-- > 0;) {
-    patches += reinterpret_cast<const u32*>(array.out)[fewer + 1];
-    const u64 cost = padded * fewer + patches * (PATCH_INDEX_BITS + bits) + 1024;
-    if (cost < best) best = cost, width = fewer, found.patches = patches;
+  u64 best = padded * bits;
+  for (u32 is_zigzag = 0; is_zigzag <= range.has_both_signs; ++is_zigzag) {
+    const u32 longest = range.bits(is_zigzag), *lengths = reinterpret_cast<u32*>(array.out) + is_zigzag * LENGTHS;
+    // A signed array's distances from its least value must not look negative.
+    if (!is_zigzag && array.is_signed() && longest == bits) continue;
+    u64 patches = 0;
+    for (i32 width = longest; width >= 0; patches += lengths[width--]) {
+      u64 cost = padded * width;
+      // Patches slow a reader down, so they have to save more than a little.
+      if (patches) cost = (cost + patches * (PATCH_INDEX_BITS + bits) + 1024) * 21 / 20;
+      if (cost >= best) continue;
+      best = cost;
+      found.operation = PACK, found.patches = patches;
+      found.a = range.low, found.b = width, found.c = is_zigzag;
+    }
   }
-  if (width < bits) found.operation = PACK, found.a = low, found.b = width;
 }

@@ -18,7 +18,7 @@ from tailrace.kernels.vortex.write.work import (
     Work,
 )
 
-_BIT_LENGTHS = 65
+_BIT_LENGTHS = 2 * 65
 
 
 class Found(Structs):

@@ -38,7 +38,7 @@ class Batch:
     is_open: Flags  # not a constant or a sequence, which nothing beats
     bits: Ints  # about how many a value takes without looking at its neighbours
 
-    def tries(self, scheme: Scheme) -> Flags:
+    def tries(self, scheme: int) -> Flags:
         tries: Flags = self.is_open & (self.arrays.schemes & scheme != 0)
         return tries
 
@@ -94,17 +94,23 @@ def plain(batch: Batch) -> Iterator[Offer]:
             yield offer(encoding, members, arrays)
 
 
-def frame_of_reference(batch: Batch) -> Iterator[Offer]:
+def packed(batch: Batch) -> Iterator[Offer]:
+    """Distances from the least value; or zigzag forms, if there are outliers on both sides of 0."""
     work = batch.work
 
     def offer(members: Ints, arrays: Arrays, found: Found) -> Offer:
-        jobs = arrays.but(operation=Operation.TOO_WIDE, a=found.a, b=found.b)
+        jobs = arrays.but(operation=Operation.TOO_WIDE, a=found.a, b=found.b, c=found.c)
         patches = patch_nodes(work, jobs, found.patches)
 
         def build(validity: Ints) -> Ints:
-            packed = bit_packed(work, arrays, found.b, found.a, [*patches, validity], found.patches)
+            residuals = bit_packed(work, jobs, [*patches, validity], found.patches)
             reference = messages.scalar(arrays.holds, arrays.stored, found.a)
-            return work.forest.add("for", len(members), [packed], reference)
+            nodes = work.forest.add("for", len(members), [residuals], reference)
+            if found.c.any():
+                return np.where(
+                    found.c, work.forest.add("zigzag", len(members), [residuals]), nodes
+                )
+            return nodes
 
         return Offer(members, build)
 
@@ -144,14 +150,12 @@ def alp_rd(batch: Batch) -> Iterator[Offer]:
         right_bits, code_bits = found.a & 255, found.a >> 8
 
         def build(validity: Ints) -> Ints:
-            left = bit_packed(work, codes, code_bits, children=[validity])
-            right = bit_packed(work, arrays, right_bits)
-            entries = np.stack([found.b, found.c], axis=1).view(np.uint16)
-            listed = messages.varints(*entries.T).reshape(*entries.shape, -1)
-            listed[np.arange(entries.shape[1]) >= 1 << code_bits[:, None]] = messages.ABSENT
+            left = bit_packed(work, codes.but(a=0, b=code_bits, c=0), [validity])
+            right = bit_packed(work, arrays.but(a=0, b=right_bits, c=0))
+            entries = np.stack([found.b, found.c], axis=1).view(np.uint16).astype(np.int64)
             metadata = messages.joined(
                 messages.fields({1: right_bits, 2: 1 << code_bits, 4: U16}),
-                messages.nested(3, listed.reshape(len(members), -1)),
+                messages.packed(3, entries, 1 << code_bits),
                 patches_field(5, found.patches),
             )
             return work.forest.add("alprd", len(members), [left, right, *patches], metadata)
@@ -212,6 +216,7 @@ def text(batch: Batch) -> Iterator[Offer]:
     found, is_text = batch.found, batch.is_open & (batch.arrays.holds == Holds.TEXT)
     coded = found.code_bytes + (_SYMBOL_BYTES + 1) * found.symbols
     may_pay = is_text & (found.symbols > 0) & (coded < 0.95 * found.text_bytes)
+    may_pay &= found.text_bytes < 2**31  # or else the codes' offsets may have wrapped around
     # Both store an offset for each row, but for offsets that rise evenly, which take no room.
     surely_pays = may_pay & (1.05 * (coded + 5 * batch.arrays.count) < found.text_bytes)
     yield from (as_codes(*chosen) for chosen in batch.where(may_pay))

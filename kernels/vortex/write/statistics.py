@@ -5,6 +5,7 @@ They are a few bytes for each 8,192 rows and are complete only at the end, so th
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ from tailrace.kernels.vortex.write.work import BOUND_BYTES, ZONE
 from tailrace.kernels.vortex.write.zones import NANS, NULLS, Group, Zones
 
 _SIGN = np.int64(-(2**63))
-_ZONED_VERSION, _ZONE_LENGTH = b"\x01", messages.as_bytes(messages.fields({1: ZONE}))[0]
+_ZONED_VERSION = b"\x01"
 _SURROGATES, _LAST_CHARACTER = range(0xD800, 0xE000), 0x10FFFF
 
 
@@ -39,7 +40,8 @@ class Bounds(NamedTuple):
     is_cut: Flags | None = None  # text that is not a value, but only bounds them
 
 
-def zoned_metadata(holds: Holds) -> bytes:
+@functools.cache
+def zoned_metadata(holds: int) -> bytes:
     """Lists the fields of the zone table, each with its options."""
     skips_nans, limit = b"\x08\x01", struct.pack("<Q", BOUND_BYTES)
     aggregates = {"max": skips_nans, "min": skips_nans} if holds != Holds.MASK else {}
@@ -50,7 +52,8 @@ def zoned_metadata(holds: Holds) -> bytes:
         _field(2, _field(1, f"vortex.{name}".encode()) + _field(2, options))
         for name, options in (aggregates | {"null_count": b""}).items()
     )
-    return _ZONED_VERSION + _ZONE_LENGTH + b"".join(listed)
+    (length,) = messages.as_bytes(messages.fields({1: ZONE}))
+    return _ZONED_VERSION + length + b"".join(listed)
 
 
 def zone_tables(forest: Forest, group: Group, zones: Zones, dtypes: Sequence[DType]) -> Ints:
@@ -110,7 +113,7 @@ def _text(
 ) -> Bounds:
     values, sizes = keys[..., :BOUND_BYTES].copy(), keys[..., -1].astype(np.int64) * has_value
     is_valid, is_cut = has_value.copy(), sizes > BOUND_BYTES
-    for column, zone in np.argwhere(is_cut).tolist():
+    for column, zone in zip(*is_cut.nonzero(), strict=True):
         start, is_binary = values[column, zone].tobytes(), dtypes[column].arrow == pa.binary()
         bound = _above(start, is_binary) if is_high else _below(start, is_binary)
         values[column, zone, : len(bound)] = np.frombuffer(bound, np.uint8)
@@ -141,7 +144,7 @@ def _above(start: bytes, is_binary: bool) -> bytes:
     return b""
 
 
-def _array(forest: Forest, holds: Holds, bounds: Bounds) -> Ints:
+def _array(forest: Forest, holds: int, bounds: Bounds) -> Ints:
     values, is_valid, sizes, _ = bounds
     count, zones, width = values.shape
     validity = _validity(forest, is_valid)
@@ -152,10 +155,10 @@ def _array(forest: Forest, holds: Holds, bounds: Bounds) -> Ints:
         offsets[:, 1:] = sizes.cumsum(axis=1)
         children = [forest.add("primitive", count, buffers=[_rows(offsets, 4)]), validity]
         data = Buffers(values[np.arange(width) < sizes[..., None]], offsets[:, -1])
-        return forest.add("varbin", count, children, messages.fields({1: [U32] * count}), [data])
+        return forest.add("varbin", count, children, _each(count, U32), [data])
     buffers = [_rows(values, min(width, 16))]
     if holds == Holds.DECIMAL:
-        metadata = messages.fields({1: [width.bit_length() - 1] * count})
+        metadata = _each(count, width.bit_length() - 1)
         return forest.add("decimal", count, [validity], metadata, buffers)
     nodes = forest.add("primitive", count, [validity], None, buffers)
     is_constant = (values == values[:, :1]).all(axis=(1, 2)) & (validity == NONE)
@@ -165,9 +168,14 @@ def _array(forest: Forest, holds: Holds, bounds: Bounds) -> Ints:
     return nodes
 
 
+def _each(count: int, first_field: int) -> messages.Messages:
+    return messages.fields({1: np.full(count, first_field)})
+
+
 def _validity(forest: Forest, is_valid: Flags) -> Ints:
-    is_full = is_valid.all(axis=1)
-    return np.where(is_full, NONE, NONE if is_full.all() else _bools(forest, is_valid))
+    if is_valid.all():
+        return np.full(len(is_valid), NONE)
+    return np.where(is_valid.all(axis=1), NONE, _bools(forest, is_valid))
 
 
 def _bools(forest: Forest, flags: Flags, *validity: Ints) -> Ints:
@@ -180,14 +188,14 @@ def _rows(values: NDArray[Any], alignment: int) -> Buffers:
     return Buffers(data, len(data) // len(values), alignment)
 
 
-def _number_scalars(holds: Holds, values: NDArray[np.uint8]) -> messages.Messages:
-    count, width = values.shape
+def _number_scalars(holds: int, values: NDArray[np.uint8]) -> messages.Messages:
+    width = values.shape[1]
     kind = f"{'i' if holds == Holds.SIGNED else 'u'}{width}"
     bits = np.ascontiguousarray(values).view(kind)[:, 0].astype(np.int64)
-    return messages.scalar(np.full(count, holds), np.full(count, width), bits)
+    return messages.scalar(holds, width, bits)
 
 
-def _scalars(holds: Holds, bounds: Bounds, dtypes: Sequence[DType]) -> list[bytes | None]:
+def _scalars(holds: int, bounds: Bounds, dtypes: Sequence[DType]) -> list[bytes | None]:
     """Of the first zone."""
     values = bounds.values[:, 0]
     if bounds.sizes is not None:

@@ -35,7 +35,8 @@ def program(module: str) -> tuple[str, tuple[str, ...]]:
         "SYMBOLS_BYTES": SYMBOLS_BYTES,
         "LEAST_TRAINED_BYTES": LEAST_TRAINED_BYTES,
     }
-    names = {member.name: member.value for member in (*Holds, *Operation, *Scheme)}
+    listed = (vars(kind).items() for kind in (Holds, Operation, Scheme))
+    names = {name: value for items in listed for name, value in items if name.isupper()}
     options = tuple(f"-D{name}={value}u" for name, value in (sizes | names).items())
     return sources.load(f"vortex/write/{module}.cu"), options
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES
 from tailrace.kernels.encode.image import FileImage, Unencodable
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.vortex.container import tail
@@ -59,6 +60,8 @@ class VortexWriter:
         self._rows += len(table)
         roots, owners = np.empty((2, 0), np.int64)
         if len(table) and table.columns:
+            if len(table) > MAX_CHUNK_VALUES:
+                raise Unencodable(self._names[0], f"it has over {MAX_CHUNK_VALUES:,} rows at once")
             stripes, roots = self._encode(work, cast(Sequence[DeviceColumn], table.columns))
             owners = np.repeat(np.arange(len(stripes)), [len(stripe.rows) for stripe in stripes])
             self._layouts.extend(stripes, self._segment_count)

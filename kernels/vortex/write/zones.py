@@ -49,7 +49,7 @@ class Zones(NamedTuple):
 class Group(NamedTuple):
     """Columns whose statistics have one form."""
 
-    holds: Holds
+    holds: int
     width: int  # of a number
     columns: Ints
     pieces: list[Zones]
@@ -98,7 +98,7 @@ def _grouped(columns: Arrays) -> list[Group]:
     members = defaultdict(list)
     for index, form in enumerate(zip(columns.holds.tolist(), widths.tolist(), strict=True)):
         members[form].append(index)
-    return [Group(Holds(holds), width, np.array(m), []) for (holds, width), m in members.items()]
+    return [Group(holds, width, np.array(m), []) for (holds, width), m in members.items()]
 
 
 def _parsed(records: NDArray[np.uint64], words: int) -> Zones:

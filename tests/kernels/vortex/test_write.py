@@ -1,6 +1,5 @@
 """The encoder's files, as vortex-data and our own reader see them."""
 
-import decimal
 import uuid
 
 import numpy as np
@@ -11,7 +10,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support.compare import assert_same, read_with_vortex
 from support.random_arrays import TYPES, random_array
-from support.vortex_writing import encodings, phrases, read_without_views, write_with_kernels
+from support.vortex_writing import (
+    encodings,
+    phrases,
+    read_without_views,
+    suited_columns,
+    write_with_kernels,
+)
 
 import tailrace
 from tailrace.kernels.columns.table import Table
@@ -19,8 +24,6 @@ from tailrace.kernels.encode.image import Unencodable
 from tailrace.kernels.runtime.compile.cache import cached_binary
 from tailrace.kernels.vortex.write import columns, nested, work, writer
 from tailrace.pipeline.outputs.vortex import Vortex
-
-ROWS = 9000
 
 
 @settings(
@@ -47,34 +50,6 @@ def test_random_tables_are_read_back(tmp_path, monkeypatch, device, kinds, count
         found = tailrace.read(path, backend=device.backend)
         assert_same(found, table)
         assert found.report.fallbacks == []
-
-
-def suited_columns():
-    """Each with the root of the tree that it should get."""
-    rng, steps = np.random.default_rng(1), np.arange(ROWS)
-    small, is_rare = rng.integers(0, 100, ROWS), rng.random(ROWS) < 0.01
-    cents = rng.integers(0, 10**6, ROWS)
-    seconds = rng.integers(-(10**7), 10**7, ROWS)
-    return {
-        "constant": np.full(ROWS, -2.5),
-        "sequence": 7 - 3 * steps,
-        "primitive": rng.integers(-(2**63), 2**63, ROWS),
-        "for(bitpacked)": small - 10**12,
-        "for(bitpacked(primitive, primitive))": np.where(is_rare, cents << 20, cents % 4096),
-        "for(bitpacked(bool))": pa.array(cents, mask=small < 30),
-        "runend(": np.repeat(cents, small)[:ROWS],
-        "sparse(": pa.array(cents, mask=~is_rare),
-        "dict(": cents[small] << 20,
-        "alp(for(bitpacked))": cents / 100,
-        "alp(for(bitpacked), primitive, primitive)": np.where(is_rare, np.nan, cents / 100),
-        "alprd(": rng.normal(size=ROWS).astype("f4"),
-        "fsst(": phrases(rng, ROWS),
-        "varbin(": [rng.bytes(size % 20 + 4) for size in small],
-        "decimal_byte_parts(for(": pa.array(map(decimal.Decimal, cents.tolist()), pa.decimal128(9)),
-        "decimal": pa.array([decimal.Decimal(k << 70) for k in cents.tolist()], pa.decimal128(38)),
-        "datetimeparts(": pa.array(seconds * 10**9, pa.timestamp("ns")),
-        "ext(for(": pa.array(seconds, pa.timestamp("ns")),
-    }
 
 
 def test_each_encoding_is_chosen_where_it_is_best(tmp_path, device):
