@@ -28,6 +28,7 @@ from tailrace.pipeline.inputs.held import HeldSource
 from tailrace.pipeline.inputs.memory import MemorySource
 from tailrace.pipeline.inputs.source import Source
 from tailrace.pipeline.job import config, loading
+from tailrace.pipeline.outputs.sinks import Mode
 from tailrace.pipeline.plan.plan import Plan
 from tailrace.pipeline.plan.step import Step, schemas_through, warn_of_alike_names
 from tailrace.pipeline.plan.steps import build_step
@@ -184,13 +185,26 @@ class Dataset:
         resume: bool = False,
         escape_formulas: bool = True,
         compression: str = "snappy",
+        incremental: bool = False,
+        partition_by: str | Sequence[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> runner.Result:
-        """Write a folder of parts, as a job's `output` does."""
-        given = {"path": path, "format": format, "escape_formulas": escape_formulas}
-        given["compression"] = compression
+        """Write a folder of parts, here or at a URL, as a job's `output` does.
+
+        `overwrite`, `resume` and `incremental` are the command's flags of those names, and the
+        others are the keys of `output`.
+        """
+        given = {
+            "path": path,
+            "format": format,
+            "escape_formulas": escape_formulas,
+            "compression": compression,
+            "partition_by": partition_by,
+            "storage_options": storage_options,
+        }
         settings = loading.checked(config.Output, given, "write got a bad argument")
         prepared = self._prepare()
-        prepared.write_to(settings, Path.cwd(), overwrite, resume)
+        prepared.write_to(settings, Path.cwd(), Mode(overwrite, resume, incremental))
         return self._execute(prepared, self._opening(), 0)
 
     def persist(self) -> Dataset:

@@ -31,11 +31,7 @@ from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.held import Held, HeldSource, held_partitions
 from tailrace.pipeline.job import config, loading, progress
 from tailrace.pipeline.job.document import JobSource
-from tailrace.pipeline.outputs.folder import OutputFolder
-from tailrace.pipeline.outputs.folder_sink import FolderSink
-from tailrace.pipeline.outputs.inspection import Inspection
-from tailrace.pipeline.outputs.journal import stored_schema
-from tailrace.pipeline.outputs.sinks import Fetch, Sink
+from tailrace.pipeline.outputs.sinks import Fetch, Mode, Sink
 from tailrace.pipeline.plan.fingerprint import fingerprint
 from tailrace.pipeline.plan.plan import Plan
 from tailrace.pipeline.plan.step import schemas_through, warn_of_alike_names
@@ -43,6 +39,8 @@ from tailrace.pipeline.plan.steps import build_step, moment_names
 
 if TYPE_CHECKING:
     from distributed import Client
+
+    from tailrace.pipeline.outputs.folder_sink import FolderSink
 
 ALL_ROWS = sys.maxsize
 
@@ -56,7 +54,7 @@ class Result:
     _held: HeldSource | None = field(default=None, repr=False)
 
     def to_arrow(self) -> pa.Table:
-        """All rows in input order, in host memory."""
+        """All rows in host memory: in input order, or in that of an output's parts."""
         return concat_arrow(self._parts())
 
 
@@ -67,19 +65,20 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     resume: bool = False,
+    incremental: bool = False,
 ) -> Result:
     """Run a job, given as a YAML file or a dict, on `client`'s cluster or as its `cluster` says.
 
     `overrides` maps dotted keys such as "cluster.backend" to values. `overwrite` allows replacing
-    an earlier output, and `resume` continues an unfinished one.
+    an earlier output, `resume` continues an unfinished one, and `incremental` adds to one the
+    input files that it does not cover yet.
     """
     name = "job" if isinstance(job, Mapping) else Path(job).stem
-    return prepare(*loading.load_job(job, overrides), overwrite, resume, name).execute(client)
+    mode = Mode(overwrite, resume, incremental)
+    return prepare(*loading.load_job(job, overrides), mode, name).execute(client)
 
 
-def prepare(
-    job: config.Job, folder: Path, overwrite: bool = False, resume: bool = False, name: str = "job"
-) -> Run:
+def prepare(job: config.Job, folder: Path, mode: Mode | None = None, name: str = "job") -> Run:
     """Checks everything that can be checked without a worker."""
     started, skips = time.perf_counter(), job.on_error == "skip"
     steps = [build_step(step, number, folder) for number, step in enumerate(job.steps)]
@@ -93,9 +92,10 @@ def prepare(
         if path.suffix != ".html" or path.is_dir():
             raise UsageError(f"cluster.performance_report: it must be a .html file; got {path}")
     if job.output:
-        prepared.write_to(job.output, folder, overwrite, resume)
-    elif resume:
-        raise UsageError("--resume needs a job with an output")
+        prepared.write_to(job.output, folder, mode or Mode())
+    elif mode and (mode.resume or mode.incremental):
+        flag = "--resume" if mode.resume else "--incremental"
+        raise UsageError(f"{flag} needs a job with an output")
     return prepared
 
 
@@ -122,17 +122,24 @@ class Run:
     def options(self) -> RunOptions:
         return RunOptions(self.settings, self.reading.partition_rows, self.skips)
 
-    def write_to(self, output: config.Output, folder: Path, overwrite: bool, resume: bool) -> None:
-        plan, path = self.plan, folder / os.path.expanduser(output.path)
-        place = OutputFolder(path, output.format, output.escape_formulas, output.compression)
+    def write_to(self, output: config.Output, folder: Path, mode: Mode) -> None:
+        # A job without an output starts sooner without these.
+        from tailrace.pipeline.outputs.folder import OutputFolder
+        from tailrace.pipeline.outputs.folder_sink import FolderSink
+        from tailrace.pipeline.outputs.inspection import Inspection
+
+        plan, target = self.plan, OutputFolder.of(output, folder)
         if plan.schema is not None:
-            place.format.storable(plan.schema)
-        files = plan.source if isinstance(plan.source, FileSource) else None
-        inputs = files.paths if files else []
-        place.require_apart(files.folders if files else [], files.globs if files else [], inputs)
-        identity = fingerprint(plan, self.reading, self.steps, output, path)
-        self.output = output
-        self.folder_sink = FolderSink(Inspection(place, inputs, identity, overwrite, resume))
+            target.format.storable(target.stored(plan.schema))
+        identity = fingerprint(plan, self.reading, self.steps, output, target.place.folder)
+        inspection = Inspection(target, plan, identity, mode)
+        target.require_apart(plan.source)
+        self.output, self.folder_sink = output, FolderSink(inspection)
+
+    def leave_out_covered_files(self) -> None:
+        """Once the output has been inspected, if the run only adds to it."""
+        if self.folder_sink and (remainder := self.folder_sink.earlier.remainder):
+            self.plan = self.plan.only(remainder)
 
     def execute(self, client: Client | None = None, first_rows: int | None = None) -> Result:
         """With `first_rows`, a job without an output keeps only that many rows of its result."""
@@ -148,14 +155,15 @@ class Run:
         sink = self.folder_sink or (Fetch(first_rows) if first_rows else Sink())
         with sink.claimed():
             if report := sink.earlier.complete_report:
-                return self._written(report, stored_schema(report["fingerprint"]["schema"]))
+                return self._written(report)
+            self.leave_out_covered_files()
             with opening as executor:
                 execution = Execution(self.plan, executor, sink, self.options)
                 held = self._run_to_the_end(execution, quiet)
                 report, schema = self._complete(execution), execution.schema
         _warn_of_fallbacks([Fallback(**item) for item in report["fallbacks"]])
         if self.folder_sink:
-            return self._written(report, schema)
+            return self._written(report)
         if first_rows:
             heads = [outcome.first_rows for outcome in execution.outcomes.values()]
             return Result(report, lambda: [_joined(heads, schema)[:first_rows]])
@@ -195,18 +203,19 @@ class Run:
         if self.plan.schema is None:  # a map step has hidden its columns until now
             known = schemas_through(self.plan.steps, self.plan.source.schema)[-1]
             warn_of_alike_names("the result", known, execution.schema)
+        escaped = report["escaped_cells"]  # the sink may add those of earlier runs
         execution.sink.complete(report, execution.schema, is_resumable=bool(execution.skipped))
-        if report["escaped_cells"]:
+        if escaped:
             progress.announce(
-                f"{report['escaped_cells']:,} cells that a spreadsheet would run got a leading "
+                f"{escaped:,} cells that a spreadsheet would run got a leading "
                 "apostrophe; `escape_formulas: false` leaves them as they are"
             )
         return report
 
-    def _written(self, report: dict[str, Any], schema: pa.Schema) -> Result:
+    def _written(self, report: dict[str, Any]) -> Result:
         assert self.folder_sink
         read = self.folder_sink.output.read_parts
-        return Result(report, functools.partial(read, copy.deepcopy(report), schema))
+        return Result(report, functools.partial(read, copy.deepcopy(report)))
 
     def _config(self) -> dict[str, Any]:
         def dumped(section: config.Section) -> dict[str, Any]:

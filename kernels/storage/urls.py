@@ -42,6 +42,14 @@ def file_name(path: str) -> str:
     return re.split(r"\?|::", path.split("://", 1)[1])[0] if is_url(path) else path
 
 
+def child_url(url: str, name: str) -> str:
+    """The URL of a file in that folder. Any stores that it is chained to stay at its end."""
+    first, chained, outer = (
+        url.partition("::") if "://" in url.partition("::")[0] else (url, "", "")
+    )
+    return f"{first.removesuffix('/')}/{name}{chained}{outer}"
+
+
 def without_secrets(text: str) -> str:
     """Hides a URL's password, and a query string, which may be a signature."""
     if "://" not in text:

@@ -39,16 +39,17 @@ def commands() -> None:
     metavar="KEY=VALUE",
     help="Replace a setting, as in cluster.backend=cpu. The value is YAML.",
 )
-@click.option("--overwrite", is_flag=True, help="Replace an earlier output.")
+@click.option(
+    "--overwrite", is_flag=True, help="Replace an earlier output, once the new one is whole."
+)
 @click.option("--resume", is_flag=True, help="Do only what an unfinished output still lacks.")
+@click.option("--incremental", is_flag=True, help="Add the input files that the output lacks.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, the schema and the partitions.")
 @click.option("--local", is_flag=True, help="Run in this process, on one device, without Dask.")
-def run(
-    job: Path, settings: tuple[str, ...], overwrite: bool, resume: bool, dry_run: bool, local: bool
-) -> None:
+def run(job: Path, settings: tuple[str, ...], dry_run: bool, local: bool, **flags: bool) -> None:
     """Run the job that a YAML file describes."""
     overrides = _overrides(settings) | ({"cluster.executor": "local"} if local else {})
-    _run_job(job, overrides, overwrite, resume, dry_run)
+    _run_job(job, overrides, dry_run, **flags)
 
 
 @commands.command()
@@ -121,13 +122,8 @@ def _overrides(settings: tuple[str, ...]) -> dict[str, Any]:
     return overrides
 
 
-def _run_job(
-    path: Path,
-    overrides: dict[str, Any],
-    overwrite: bool = False,
-    resume: bool = False,
-    dry_run: bool = False,
-) -> None:
+def _run_job(path: Path, overrides: dict[str, Any], dry_run: bool = False, **flags: bool) -> None:
+    """The `flags` say what it may do to an earlier output."""
     from tailrace.pipeline.cli.startup import Startup
     from tailrace.pipeline.job.document import read_job
 
@@ -139,12 +135,13 @@ def _run_job(
     job, folder = checked_job(document), document.folder
     from tailrace.pipeline import runner
     from tailrace.pipeline.cli import summary
+    from tailrace.pipeline.outputs.sinks import Mode
 
     # A run explains its failures itself; Dask's tracebacks of the same would bury that.
     for name in ("distributed", "distributed.client", "tornado"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     startup.before_planning()
-    prepared = runner.prepare(job, folder, overwrite, resume, path.stem)
+    prepared = runner.prepare(job, folder, Mode(**flags), path.stem)
     if dry_run:
         click.echo(summary.dry_run(prepared))
         return
@@ -156,10 +153,10 @@ def _run_job(
             error.add_note("The finished work is kept for --resume")
         raise
     if sink and sink.earlier.complete_report:
-        lines = [f"{sink.output.folder} is complete; there is nothing to do"]
+        lines = [f"{sink.output.place} is complete; there is nothing to do"]
         lines += [f"Skipped: {item['cause']}" for item in result.report["skipped"]]
     else:
-        where = f"written to {sink.output.folder}" if sink else "the first of them below"
+        where = f"written to {sink.output.place}" if sink else "the first of them below"
         lines = list(summary.closing(result.report, where))
     click.echo("\n".join(map(printable, lines)), err=True)
     if not sink:

@@ -20,11 +20,14 @@ _SHOWN_PARTITIONS = 40
 
 
 def dry_run(run: Run) -> str:
-    plan, sink = run.plan, run.folder_sink
-    if sink:
+    if sink := run.folder_sink:
         sink.inspect()
+        if sink.earlier.swap:
+            return printable(f"{sink.output.place} has new parts, which a run first puts in place")
         if sink.earlier.complete_report:
-            return printable(f"{sink.output.folder} is complete; there is nothing to do")
+            return printable(f"{sink.output.place} is complete; there is nothing to do")
+    run.leave_out_covered_files()
+    plan = run.plan
     workers, spread = expected_workers(run.settings, plan.selection.rows)
     partitions, groups, _ = lay_out(plan.stages[-1], sink or Fetch(1), run.options, workers, spread)
     tasks = {number: str(task) for task, group in enumerate(groups) for number in group}
@@ -47,11 +50,15 @@ def dry_run(run: Run) -> str:
 
 def closing(report: Mapping[str, Any], where: str) -> Iterator[str]:
     seconds, resumed = report["seconds"], report.get("resumed", {}).get("partitions")
-    yield f"Done in {seconds:.1f} s: {report['rows']:,} rows, {where}"
-    read = f"{report['input_rows']:,} rows and {report['bytes_read'] / 1e6:,.1f} MB"
-    speed = rates(report["input_rows"], report["bytes_read"], seconds)
+    # The report of an incremental run is that of the whole output.
+    own = report.get("incremental") or {**report, "partitions": len(report["partitions"])}
+    yield f"Done in {seconds:.1f} s: {own['rows']:,} rows, {where}"
+    if "incremental" in report:
+        yield f"  Added {_count(own['files'], 'file')}; the output has {report['rows']:,} rows"
+    read = f"{own['input_rows']:,} rows and {report['bytes_read'] / 1e6:,.1f} MB"
+    speed = rates(own["input_rows"], report["bytes_read"], seconds)
     pace = f"{resumed:,} were done before" if resumed else f"{speed} overall"
-    yield f"  Read {read} in {_count(len(report['partitions']), 'partition')}; {pace}"
+    yield f"  Read {read} in {_count(own['partitions'], 'partition')}; {pace}"
     stages = (f"{name} {spent:,.2f}" for name, spent in report["stage_seconds"].items())
     if report["stage_seconds"]:
         yield f"  Seconds on the workers: {', '.join(stages)}"
@@ -79,7 +86,9 @@ def _plan_lines(run: Run) -> Iterator[str]:
         ((name, options),) = step.model_dump(mode="json", exclude_none=True).items()
         yield f"{name} {json.dumps(options, ensure_ascii=False)}"
     if run.folder_sink:
-        yield f"write {run.folder_sink.output.suffix} to {run.folder_sink.output.folder}"
+        output = run.folder_sink.output
+        keys = f", in folders by {', '.join(output.keys.keys)}" if output.keys else ""
+        yield f"write {output.suffix} to {output.place}{keys}"
 
 
 def _schema(schema: pa.Schema | None) -> str:

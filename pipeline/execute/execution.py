@@ -56,6 +56,9 @@ class Execution:
         cuts, count = [item.cut() for item in partitions], 1 if self.is_reduced else len(partitions)
         sink.begin(cuts, count, self.executor.workers[0].backend)
         self.outcomes = dict(sink.earlier.parts)
+        written = [sink.earlier.written] if sink.earlier.written else []
+        if written:  # what is added to an output must agree with it
+            self._rows, self.schema = written[0]
         self._agree_on_schema(list(self.outcomes.values()))
         with self.executor.running():
             schedule = self._schedule(self.stage, sink, self.layout, self._options, progress)
@@ -69,11 +72,12 @@ class Execution:
         self._sides.clear()
         self.usage.add(schedule.usage)
         self.skipped, self.outcomes = schedule.skipped, dict(sorted(self.outcomes.items()))
-        if not self.outcomes:
+        if not (self.outcomes or written):
             first = self.skipped[min(self.skipped)]
             raise TailraceError(f"every partition failed; the first: {first}")
         # In input order, so that the result's schema does not depend on which task ended first.
-        self.schema = result_schema([(item.rows, item.schema) for item in self.outcomes.values()])
+        own = [(item.rows, item.schema) for item in self.outcomes.values()]
+        self.schema = result_schema([*written, *own])
 
     def _agree_on_schema(self, outcomes: Sequence[Outcome]) -> None:
         """Partitions that disagree stop the run now, rather than at its end."""

@@ -16,7 +16,8 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
     """For a run that has ended. `job` is its configuration."""
     workers, selection, outcomes = run.executor.workers, run.stage.selection, run.outcomes
     usage, own = run.usage, {} if run.is_reduced else outcomes
-    parts = {number: found.file.name for number, found in outcomes.items() if found.file}
+    parts = {number: [part.name for part in found.parts] for number, found in outcomes.items()}
+    has_keys = "partition_by" in job.get("output", {})
     partitions = list(enumerate(run.layout.partitions))
     return {
         "format_version": FORMAT_VERSION,
@@ -55,13 +56,18 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
             ),
         ],
         "left_out": [{"path": path, "cause": cause} for path, cause in selection.left_out.items()],
-        "parts": list(parts.values()),
+        "parts": [name for names in parts.values() for name in names],
         "partitions": [
             {
                 **partition.place(),
                 "rows": own[number].rows if number in own else None,
-                "part": parts.get(number) if number in own else None,
+                **_parts_of(parts[number] if number in own else [], has_keys),
             }
             for number, partition in partitions
         ],
     }
+
+
+def _parts_of(names: list[str], has_keys: bool) -> dict[str, Any]:
+    """With `partition_by`, a partition has a part for each of its keys."""
+    return {"part": None, "parts": names} if has_keys else {"part": names[0] if names else None}

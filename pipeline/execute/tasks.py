@@ -14,6 +14,7 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import DataError
 from tailrace.kernels.runtime import stopwatch, tracing
 from tailrace.kernels.runtime.backends import device_for
+from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.transient import with_retries
 from tailrace.pipeline.execute.recovery import in_parts, supervised
 from tailrace.pipeline.job.usage import Tally, Usage
@@ -106,11 +107,11 @@ def read_joined(spec: TaskSpec, source: Any) -> TaskResult:
     return _run(spec, task)
 
 
-def merge(spec: TaskSpec, *arguments: Table | Path) -> TaskResult:
+def merge(spec: TaskSpec, *arguments: Table | Path | Location) -> TaskResult:
     """Makes one table of several: a reduction's partial tables, or the parts of a side."""
     spec, tables = _with_sides(spec, arguments)
 
-    def loaded(table: Table | Path, origin: Origin | None, usage: Usage) -> StageOutput:
+    def loaded(table: Table | Path | Location, origin: Origin | None, usage: Usage) -> StageOutput:
         if isinstance(table, Table):
             return StageOutput(table, Tally(), origin)
         return _retried(

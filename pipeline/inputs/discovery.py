@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import glob
 import os
@@ -9,14 +10,20 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from tailrace.kernels.errors import FileError, TransientError, UsageError
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.transient import with_retries
-from tailrace.kernels.storage.urls import is_url, local_path, without_secrets
+from tailrace.kernels.storage.urls import (
+    filesystem,
+    is_url,
+    local_path,
+    storage_errors,
+    without_secrets,
+)
 from tailrace.pipeline.inputs import delta, hive, suffixes, table_folders
 from tailrace.pipeline.inputs.formats import format_by_content
 from tailrace.pipeline.inputs.parallel import in_parallel
@@ -91,16 +98,33 @@ def searched_globs(patterns: Sequence[str], folder: Path) -> list[str]:
     return [os.path.join(glob.escape(os.path.realpath(root)), rest) for root, rest in pairs if rest]
 
 
-def warn_of_missing_data(found: Found) -> None:
-    for folder in {os.path.dirname(path) for path in found.files if not is_url(path)}:
-        if os.path.isdir(f"{folder}/_resume") and not os.path.exists(f"{folder}/_report.json"):
-            warnings.warn(f"{folder} is an unfinished output, so parts are missing", stacklevel=4)
+def warn_of_missing_data(found: Found, options: Mapping[str, Any] | None) -> None:
+    folders = set[str]()
+    for path in found.files:
+        outputs = hive.possible_outputs(path)
+        # Each look at a URL is a request, so there only the likeliest folder gets one.
+        folders.update(outputs[-1:] if is_url(path) else outputs or [os.path.dirname(path)])
+    for folder in folders:
+        if _is_unfinished(folder, options):
+            problem = "is an unfinished output, so parts are missing"
+            warnings.warn(f"{without_secrets(folder)} {problem}", stacklevel=4)
     by_cause: dict[str, list[str]] = {}
     for path, cause in found.left_out.items():
         by_cause.setdefault(cause, []).append(path)
     for cause, (first, *others) in by_cause.items():
         what = f"{first} and {len(others):,} more like it are" if others else f"{first} is"
         warnings.warn(f"{what} left out: {cause}", stacklevel=4)
+
+
+def _is_unfinished(folder: str, options: Mapping[str, Any] | None) -> bool:
+    if not is_url(folder):
+        return os.path.isdir(f"{folder}/_resume") and not os.path.exists(f"{folder}/_report.json")
+    store, path = filesystem(folder, options)
+    with contextlib.suppress(FileError), storage_errors(folder):  # it may allow only the parts
+        return store.isfile(f"{path}/_resume/plan.json") and not store.isfile(
+            f"{path}/_report.json"
+        )
+    return False
 
 
 def _search(store: Store, wanted_format: str | None) -> Found:

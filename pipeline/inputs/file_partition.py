@@ -1,9 +1,9 @@
-"""Some rows of one file, as a task gets them."""
+"""Some rows of one file, as a task gets them; and the cutting of files into those."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,9 @@ from tailrace.kernels.columns.conform import conformed, empty_table, repeated
 from tailrace.kernels.columns.ranges import merged, part_of
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.runtime.device import Device
-from tailrace.pipeline.inputs.file import InputFile
+from tailrace.pipeline.inputs.file import InputFile, Survey
+from tailrace.pipeline.inputs.partitions import Sizing
+from tailrace.pipeline.inputs.source import Remainder, Selection
 
 _KEY_ROWS = 1 << 20
 
@@ -90,3 +92,46 @@ class FilePartition:
         fields = [field for field in schema if field.name in self.constants]
         columns = [repeated(table.device, self.constants[f.name], len(table)) for f in fields]
         return conformed(table.with_columns(fields, columns), schema)
+
+
+@dataclass(frozen=True)
+class SurveyedFiles:
+    """The files that a job can read, by their numbers."""
+
+    schema: pa.Schema
+    paths: Sequence[str]
+    wholes: Mapping[int, FilePartition]  # each with no rows chosen yet
+    surveys: Mapping[int, Survey]
+
+    def selection(self) -> Selection:
+        found = self._selection([], list(self.surveys))
+        empty = [self._partition(min(self.surveys), ())]
+        return found._replace(partitions=lambda sizing: found.partitions(sizing) or empty)
+
+    def _only(self, remainder: Remainder) -> Selection:
+        numbers = {path: number for number, path in enumerate(self.paths)}
+        cuts = [(numbers[path], ranges) for path, ranges in remainder.cuts]
+        return self._selection(self._restored(cuts), [numbers[path] for path in remainder.files])
+
+    def _selection(self, first: Sequence[FilePartition], numbers: Sequence[int]) -> Selection:
+        surveys = {number: self.surveys[number] for number in numbers}
+
+        def partitions(sizing: Sizing) -> list[FilePartition]:
+            cut = (
+                self._partition(number, part_of(found.ranges, part.start, part.stop))
+                for number, found in surveys.items()
+                for part in sizing.cut(found.extent)
+            )
+            return [*first, *cut]
+
+        rows = sum(item.rows for item in first) + sum(s.extent.rows for s in surveys.values())
+        skipped = sum(survey.bytes_skipped for survey in surveys.values())
+        return Selection(self.schema, rows, skipped, partitions, self._restored, only=self._only)
+
+    def _restored(self, cuts: Sequence[Any]) -> list[FilePartition]:
+        return [self._partition(k, [range(*ends) for ends in ranges]) for k, ranges in cuts]
+
+    def _partition(self, number: int, ranges: Sequence[range]) -> FilePartition:
+        whole, extent = self.wholes[number], self.surveys[number].extent
+        sizes = extent.row_bytes, extent.joinable_rows
+        return FilePartition(whole.file, whole.constants, number, ranges, *sizes)

@@ -13,21 +13,20 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.conform import conformed_arrow
 from tailrace.kernels.columns.names import Names
-from tailrace.kernels.columns.ranges import part_of
 from tailrace.kernels.compute.expressions.program import Instruction, Program
 from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.transient import with_retries
+from tailrace.kernels.storage.urls import is_url, local_path
 from tailrace.pipeline.inputs import csv, discovery, hive, int96
 from tailrace.pipeline.inputs.common_schema import CommonSchema, Described
 from tailrace.pipeline.inputs.delta import NoFiles
 from tailrace.pipeline.inputs.file import InputFile, Survey
-from tailrace.pipeline.inputs.file_partition import FilePartition
+from tailrace.pipeline.inputs.file_partition import FilePartition, SurveyedFiles
 from tailrace.pipeline.inputs.formats import open_input
 from tailrace.pipeline.inputs.parallel import in_parallel
 from tailrace.pipeline.inputs.parquet import ParquetInput
-from tailrace.pipeline.inputs.partitions import Sizing
 from tailrace.pipeline.inputs.source import Selection, Source, selected
 from tailrace.pipeline.job import config
 
@@ -63,16 +62,21 @@ class FileSource:
         self._settings, self._reserved, self._skips = settings, reserved, skips
         self._found = found = discovery.find_files(settings, folder)
         self.paths = list(found.files)
+        self.urls = [path for path in map(local_path, settings.path) if is_url(path)]
         self.folders = discovery.searched_folders(settings.path, folder)
         self.globs = discovery.searched_globs(settings.path, folder)
-        discovery.warn_of_missing_data(found)
+        discovery.warn_of_missing_data(found, settings.storage_options)
         self._unreadable: dict[str, str] = {}
         opened = self._for_each(self._open, self._locations(), self._unreadable)
         self._files = list(opened.values())
         csv.require_typed_columns(self._files, settings)
-        self._origins = [found.files[self.paths[k]] for k in opened]
+        self.opened_paths = [self.paths[k] for k in opened]  # by the numbers that cuts give them
+        self._origins = [found.files[path] for path in self.opened_paths]
         folders = [origin.keys if settings.hive else {} for origin in self._origins]
-        self._hive = hive.key_columns(folders, settings.hive_types, settings.union_by_name)
+        recorded = hive.recorded_types(self.opened_paths, folders, settings.storage_options)
+        self._hive = hive.key_columns(
+            folders, settings.hive_types, settings.union_by_name, recorded
+        )
         self._describe()
 
     @functools.cached_property
@@ -89,36 +93,12 @@ class FileSource:
 
     def select(self, names: Sequence[str], conditions: Sequence[Program]) -> Selection:
         schema, wholes, surveys, unreadable = self._survey(names, conditions)
-
-        def partition(number: int, ranges: Sequence[range]) -> FilePartition:
-            whole, extent = wholes[number], surveys[number].extent
-            sizes = extent.row_bytes, extent.joinable_rows
-            return FilePartition(whole.file, whole.constants, number, ranges, *sizes)
-
-        def partitions(sizing: Sizing) -> list[FilePartition]:
-            return [
-                partition(number, part_of(found.ranges, part.start, part.stop))
-                for number, found in surveys.items()
-                for part in sizing.cut(found.extent)
-            ] or [partition(min(surveys), ())]
-
-        def restored(cuts: Sequence[Any]) -> list[FilePartition]:
-            return [partition(k, [range(*ends) for ends in ranges]) for k, ranges in cuts]
-
-        rows = sum(survey.extent.rows for survey in surveys.values())
-        skipped = sum(survey.bytes_skipped for survey in surveys.values())
         doubts = dict(self._common.doubts(names))
         for whole in reversed(wholes.values()):  # the first file's have the say
             doubts.update(whole.file.doubts(whole.stored(schema)))
-        return Selection(
-            schema,
-            rows,
-            skipped,
-            partitions,
-            restored,
-            unreadable,
-            self._found.left_out,
-            [*doubts.values()],
+        found = SurveyedFiles(schema, self.opened_paths, wholes, surveys).selection()
+        return found._replace(
+            unreadable=unreadable, left_out=self._found.left_out, doubts=[*doubts.values()]
         )
 
     def stamps(self) -> dict[str, list[object]]:

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
+import json
 import operator
 import os
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 from urllib.parse import unquote, unquote_to_bytes
 
 import pyarrow as pa
 
 from tailrace.kernels.compute.expressions.sql import parse_type
-from tailrace.kernels.errors import UsageError
+from tailrace.kernels.errors import FileError, TransientError, UsageError
+from tailrace.kernels.storage.location import Location
+from tailrace.kernels.storage.transient import with_retries
+from tailrace.pipeline.inputs.parallel import in_parallel
 
 FOLDER = re.compile(r"([^=]+)=(.*)", re.DOTALL)
-_HIVE_NULL, _SQL_NULL = "__HIVE_DEFAULT_PARTITION__", "NULL"
+HIVE_NULL, _SQL_NULL = "__HIVE_DEFAULT_PARTITION__", "NULL"
+_OUR_PART = re.compile(r"part-[0-9]{5,}\.(parquet|vortex|csv)")
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
@@ -33,10 +40,53 @@ def folder_keys(pattern: str, file: str) -> dict[str, str]:
     return {unquote(match[1], errors="surrogateescape"): match[2] for match in matches if match}
 
 
+def possible_outputs(path: str) -> list[str]:
+    """The folders that a file could be a part of, if it is named like ours; the nearest first."""
+    folder, _, name = path.rpartition("/")
+    folders = [folder] if _OUR_PART.fullmatch(name) else []
+    while folders and FOLDER.fullmatch(folders[-1].rpartition("/")[2]):
+        folders.append(folders[-1].rpartition("/")[0])
+    return folders
+
+
+def recorded_types(
+    paths: Sequence[str], folders: Sequence[Mapping[str, str]], options: Mapping[str, Any] | None
+) -> dict[str, pa.DataType]:
+    """The keys' types, if all files with keys are of outputs whose reports agree on them."""
+    outputs = [possible_outputs(path) for path, keys in zip(paths, folders, strict=True) if keys]
+    if not (outputs and all(outputs)):
+        return {}
+
+    def types_in(folder: str) -> dict[str, pa.DataType]:
+        try:
+            with Location(f"{folder}/_report.json", options).open() as file:
+                names = json.loads(file.read())["partition_by"]
+                return {key: pa.type_for_alias(name) for key, name in names.items()}
+        except TransientError:
+            raise
+        except FileError:
+            return {}
+
+    def of_output(folders: Sequence[str]) -> dict[str, pa.DataType]:
+        """An output may itself lie in folders that are named like keys."""
+        found = (with_retries(functools.partial(types_in, f)) for f in reversed(folders[1:]))
+        return next(filter(None, found), {})
+
+    # One file speaks for all below the same folder, so that a report is read only once.
+    types = in_parallel(of_output, list({found[-1]: found for found in outputs}.values()))
+    return {key: kind for key, kind in types[0].items() if all(t.get(key) == kind for t in types)}
+
+
 def key_columns(
-    folders: Sequence[Mapping[str, str]], types: Mapping[str, str], by_name: bool
+    folders: Sequence[Mapping[str, str]],
+    types: Mapping[str, str],
+    by_name: bool,
+    recorded: Mapping[str, pa.DataType],
 ) -> dict[str, pa.Array]:
-    """A value per file, for each key that every file has or, with `by_name`, that any has."""
+    """A value per file, for each key that every file has or, with `by_name`, that any has.
+
+    Its type is the one that the job names, or else that which its writer `recorded`, or a guess.
+    """
     keys = dict.fromkeys(key for found in folders for key in found)
     names = [key for key in keys if by_name or all(key in found for found in folders)]
     if unknown := types.keys() - names:
@@ -54,11 +104,13 @@ def key_columns(
                 f"input.path: the folder key {key!r} is not UTF-8; set input.hive to false"
             ) from None
         spelt = [found.get(key) for found in folders]
-        values = _values(spelt, nulls=(_HIVE_NULL, _SQL_NULL))
+        values = _values(spelt, nulls=(HIVE_NULL, _SQL_NULL))
         columns[key] = _typed(key, values, types[key]) if key in types else _inferred(values)
+        if key in recorded and key not in types:
+            columns[key] = _as_recorded(values, recorded[key], columns[key])
         # A writer that spells null in Hive's way means the word by NULL.
-        if columns[key].type == pa.string() and _HIVE_NULL in spelt:
-            columns[key] = _values(spelt, nulls=(_HIVE_NULL,))
+        if columns[key].type == pa.string() and HIVE_NULL in spelt:
+            columns[key] = _values(spelt, nulls=(HIVE_NULL,))
     return columns
 
 
@@ -89,6 +141,15 @@ def _inferred(values: pa.Array) -> pa.Array:
                 pa.int64() if all(map(_WHOLE_NUMBER.fullmatch, known)) else pa.date32()
             )
     return values
+
+
+def _as_recorded(values: pa.Array, kind: pa.DataType, guess: pa.Array) -> pa.Array:
+    """The guess stands if someone has added a folder that the writer would not have named so."""
+    with contextlib.suppress(pa.ArrowException):
+        typed = as_type(values, kind)
+        if typed.cast(pa.string()) == values:
+            return typed
+    return guess
 
 
 def _typed(key: str, values: pa.Array, name: str) -> pa.Array:

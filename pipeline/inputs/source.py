@@ -50,19 +50,27 @@ class Partition(Protocol):
         """A task's argument: something with a `load` method, or the handle of a table."""
 
 
+class Remainder(NamedTuple):
+    """What an incremental run reads, by the files' paths: first some cuts, and then whole files."""
+
+    cuts: Sequence[tuple[str, Sequence[Sequence[int]]]]  # each with its rows' starts and stops
+    files: Sequence[str]
+
+
 class Selection(NamedTuple):
     """The columns and rows of a source that a job reads, before they are cut into partitions."""
 
     schema: pa.Schema
     rows: int
     bytes_skipped: int
-    # There is always at least one partition, which carries the schema.
+    # Unless it is a remainder, there is at least one partition, which carries the schema.
     partitions: Callable[[Sizing], Sequence[Partition]]
     # The partitions of an earlier run, from their cuts. Only files can be resumed.
     restored: Callable[[Sequence[Any]], Sequence[Partition]] = lambda cuts: ()
     unreadable: Mapping[str, str] = {}  # the files that were skipped, and why
     left_out: Mapping[str, str] = {}  # data in the input's folders that is no part of it, and why
     doubts: Sequence[str] = ()  # warnings of columns whose inferred types lose something
+    only: Callable[[Remainder], Selection] | None = None  # for files: a part of it, with its schema
 
 
 class Source(Protocol):

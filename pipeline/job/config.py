@@ -7,12 +7,12 @@ import re
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.moments.model.splines import spline_parts
 from tailrace.kernels.moments.rule import MAX_DEGREE
-from tailrace.kernels.storage.urls import is_url, without_secrets
+from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline.job.config_values import (
     Character,
     Names,
@@ -30,7 +30,12 @@ from tailrace.pipeline.job.config_values import (
 )
 
 Size: TypeAlias = int | float | str
+# A report has only their keys, since the values may be secrets.
+StorageOptions = Annotated[
+    dict[str, Any], PlainSerializer(lambda options: dict.fromkeys(options, "***"), when_used="json")
+]
 DEFAULT_TIMEOUT = 30.0
+_FOLDER_KEY = re.compile(r"(?![_.])[^/\\=%:?*\[\]]{1,50}")
 
 
 def _size(value: Size) -> float:
@@ -86,15 +91,11 @@ class Input(Reading):
     hive_types: dict[str, str] = {}
     union_by_name: bool = False
     csv: CsvOptions | None = None
-    storage_options: dict[str, Any] | None = Field(None, repr=False)
+    storage_options: StorageOptions | None = Field(None, repr=False)
 
     @pydantic.field_serializer("path", when_used="json")
     def _without_secrets(self, paths: list[str]) -> list[str]:
         return [without_secrets(path) for path in paths]
-
-    @pydantic.field_serializer("storage_options", when_used="json-unless-none")
-    def _only_keys(self, options: dict[str, Any]) -> dict[str, str]:
-        return dict.fromkeys(options, "***")
 
 
 class MomentsOptions(Section):
@@ -200,6 +201,8 @@ class Output(Section):
     format: Literal["parquet", "vortex", "csv"] = "parquet"
     escape_formulas: bool = True
     compression: Literal["snappy", "zstd", "none"] = "snappy"
+    partition_by: Annotated[Names, BeforeValidator(as_list)] | None = None
+    storage_options: StorageOptions | None = Field(None, repr=False)
 
     @pydantic.model_validator(mode="after")
     def _compresses_only_parquet(self) -> Self:
@@ -209,10 +212,25 @@ class Output(Section):
 
     @pydantic.field_validator("path")
     @classmethod
-    def _local(cls, path: str) -> str:
-        if is_url(path):
-            raise ValueError("it must be a folder on a mounted file system, not a URL")
+    def _writable(cls, path: str) -> str:
+        if path.startswith(("http://", "https://")):
+            raise ValueError("HTTP cannot list or write a folder; use a store's URL, such as s3://")
         return path
+
+    @pydantic.field_validator("partition_by")
+    @classmethod
+    def _fit_for_folders(cls, keys: list[str] | None) -> list[str] | None:
+        for key in keys or ():
+            if not (_FOLDER_KEY.fullmatch(key) and key.isprintable()):
+                raise ValueError(
+                    f"readers would not find {key!r} in a folder's name; a key has up to 50 "
+                    "characters, none of / \\ = % : ? * [ ], and no _ or . at its start"
+                )
+        return keys
+
+    @pydantic.field_serializer("path", when_used="json")
+    def _without_secrets(self, path: str) -> str:
+        return without_secrets(path)
 
 
 class Cluster(Section):

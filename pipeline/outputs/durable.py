@@ -8,8 +8,9 @@ import os
 import uuid
 import zlib
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -17,13 +18,13 @@ from tailrace.kernels.errors import WriteError
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(where: object) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowException) as error:
         if isinstance(error, MemoryError):
             raise
-        raise WriteError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        raise WriteError(f"{where}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def flush(path: Path) -> int:
@@ -61,8 +62,18 @@ def atomically(path: Path, drafts: Path | None = None) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
 
 
+class DraftStore(Protocol):
+    """The folder in which a run's workers write files, until the driver gives them their names."""
+
+    def new(self) -> AbstractContextManager[Path]:
+        """A local path to write to. The draft has the same name in its folder."""
+
+    def keep(self, draft: Path) -> int:
+        """Within `new`, once the file is written. It makes it durable, and returns its size."""
+
+
 class Drafts(NamedTuple):
-    """The folder in which a run's workers write files, until the driver renames them."""
+    """Drafts on a file system that the workers share with the driver."""
 
     folder: Path
     output: Path  # what errors name
@@ -79,3 +90,6 @@ class Drafts(NamedTuple):
             except BaseException:
                 draft.unlink(missing_ok=True)
                 raise
+
+    def keep(self, draft: Path) -> int:
+        return flush(draft)

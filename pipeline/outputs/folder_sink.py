@@ -1,35 +1,38 @@
 """The sink that writes a folder of parts.
 
-Workers only write drafts. The driver records each in the journal and then renames it, so every part
-that can be seen has a record, and the tasks of a run that has died can no longer add any.
+Workers only write drafts. The driver records each in the journal before it gives it its name, so
+every part that can be seen has a record, and the tasks of a run that has died cannot add any.
+A *direct* run, into an empty local folder, names each part at once. Any other is *staged*: its
+parts stay drafts until the last is written, and `swap.py` then puts them all in place.
 """
 
 from __future__ import annotations
 
 import contextlib
-import json
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from tailrace.kernels.columns.table import ReadReport
-from tailrace.pipeline.job.usage import Tally
-from tailrace.pipeline.outputs import background, lock
-from tailrace.pipeline.outputs.durable import Drafts, atomically, flush, writing
-from tailrace.pipeline.outputs.folder import PART, REPORT_NAME
+from tailrace.kernels.errors import TailraceError, WriteError
+from tailrace.pipeline.job.progress import announce
+from tailrace.pipeline.outputs import increments, swap
+from tailrace.pipeline.outputs.durable import writing
+from tailrace.pipeline.outputs.folder import PART, REPORT_NAME, report_bytes
 from tailrace.pipeline.outputs.inspection import Inspection
-from tailrace.pipeline.outputs.journal import Journal, schema_text
+from tailrace.pipeline.outputs.journal import DIRECT_FORMAT, STAGED_FORMAT, Journal, schema_text
+from tailrace.pipeline.outputs.part_writer import PartWriter
 from tailrace.pipeline.outputs.partials import SavePartials
-from tailrace.pipeline.outputs.sinks import Earlier, Outcome, Partial, Sink
+from tailrace.pipeline.outputs.place import WORK_FOLDER
+from tailrace.pipeline.outputs.saved_work import Takeover, part_record, partial_record
+from tailrace.pipeline.outputs.sinks import Outcome, Part, Partial, Sink
 from tailrace.pipeline.plan.work import StageOutput
 
 
 class FolderSink(Sink):
-    """One run's hold on its output folder. It writes a part for each table of the result."""
+    """One run's hold on its output. It writes the parts for each table of the result."""
 
     name = "write"
     keeps = False
@@ -37,153 +40,190 @@ class FolderSink(Sink):
 
     def __init__(self, inspection: Inspection) -> None:
         self.output, self._inspection = inspection.output, inspection
-        folder = self.output.folder
-        self._journal = Journal(folder)
-        self._drafts = Drafts(self._journal.folder / f"drafts-{uuid.uuid4().hex}", folder)
-        self._earlier = Earlier()
-        self._names: Sequence[str] = ()
-        self._backend = ""
+        self._place, self._journal = self.output.place, Journal(self.output.place)
+        self._drafts = f"{WORK_FOLDER}/drafts-{uuid.uuid4().hex}"
+        self._writer = PartWriter(self.output, self._drafts, "")
+        self._earlier = Takeover()
+        self._plan: dict[str, Any] = {}
+        self._parts: list[Part] = []  # of this run and of those that it continues
+        self._folders: set[str] = set()  # of those parts
+        self._saved: dict[object, str] = {}  # the recorded files in `_resume`, by their sources
+        self._may_tidy = False
 
     def __getstate__(self) -> dict[str, object]:
         """A worker gets only what `deliver` needs. The rest grows with the number of files."""
-        return {"output": self.output, "_drafts": self._drafts, "_backend": self._backend}
+        return {"_writer": self._writer}
 
     @property
-    def earlier(self) -> Earlier:
+    def earlier(self) -> Takeover:
         return self._earlier
 
     @property
     def for_partials(self) -> Sink:
-        return SavePartials(self._drafts)
+        return SavePartials(self._place.drafts(self._drafts))
 
     def can_resume(self) -> bool:
-        return self._inspection.fingerprint["files"] is not None and self._journal.has_records()
+        with contextlib.suppress(OSError, TailraceError):
+            return self._inspection.fingerprint["files"] is not None and self._journal.has_records()
+        return False
 
     def inspect(self) -> None:
-        """Finds `earlier`, or refuses a folder that this run may not write to. Changes nothing."""
-        folder = self.output.folder
-        with writing(folder):
-            lock.require_free(self._journal.lock, folder)
+        """Finds `earlier`, or refuses an output that this run may not write to. Changes nothing."""
+        with writing(self._place):
+            self._place.require_free()
             self._earlier = self._inspection.earlier()
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        folder = self.output.folder
-        self.inspect()
-        if report := self._earlier.complete_report:
-            if not report["skipped"]:
-                self._remove_saved_work()
-            yield
-            return
-        created = [path for path in (folder, *folder.parents) if not path.exists()]
-        with writing(folder):
-            held = lock.acquire(self._journal.lock, folder)
-        try:
-            with held:
-                with writing(folder):
-                    self._earlier = self._inspection.earlier()  # again, now that it cannot change
-                try:
-                    yield
-                finally:
-                    self._tidy_up()
-        finally:
-            for path in (self._journal.folder, *created):
-                with contextlib.suppress(OSError):
-                    path.rmdir()
+        if not self._place.has_claims():  # or what it finds could be another run's work in hand
+            self.inspect()
+        if self._earlier.complete_report:
+            # The output is whole, even if this fails.
+            with contextlib.suppress(OSError, WriteError):
+                if self._has_leftovers():
+                    with self._place.claimed():
+                        self._take_over()
+            if self._earlier.complete_report:
+                yield
+                return
+        with self._place.claimed():
+            self._take_over()
+            try:
+                yield
+            finally:
+                self._tidy_up()
 
     def begin(self, cuts: Sequence[Any], table_count: int, backend: str) -> None:
-        """The report is removed first, so that a folder with parts missing never looks complete."""
-        folder, journal, earlier = self.output.folder, self._journal, self._earlier
-        self._names, self._backend = self.output.part_names(table_count), backend
-        with writing(folder):
-            unsound = (name for k, name in enumerate(self._names) if k not in earlier.parts)
-            stale = self._inspection.replaced_files() if earlier.cuts is None else unsound
-            for name in (REPORT_NAME, *stale):
-                (folder / name).unlink(missing_ok=True)
-            if earlier.cuts is None:
-                journal.clear()
-                job = self._inspection.fingerprint
-                journal.begin({"job": job, "partitions": cuts, "parts": self._names})
-            else:
-                journal.clear(keeping=[partial.table for partial in earlier.partials])
-            self._drafts.folder.mkdir()
+        place, journal, earlier = self._place, self._journal, self._earlier
+        names = self.output.part_names(table_count, after=earlier.base)
+        self._writer = PartWriter(self.output, self._drafts, backend)
+        self._plan = self._new_plan(cuts, names)
+        self._saved = {place.source(name): name for name in earlier.saved}
+        earlier.parts = self._named(earlier.parts)
+        with writing(place):
+            if not earlier.continues:
+                journal.forget_records()
+            elif not earlier.is_staged:
+                # The report goes first, so that a folder with parts missing never looks complete.
+                unsound = (name for k, name in enumerate(names) if k not in earlier.parts)
+                place.remove([REPORT_NAME, *unsound])
+            journal.save(self._plan)
+            self._may_tidy = True
+            journal.clear(keeping=earlier.saved)
+            place.make_room([f"{self._drafts}/draft"])
 
     def deliver(self, output: StageOutput) -> Future[Outcome]:
-        encoded = self.output.format.encode(output.table, self._backend)
-        tally = Tally.total([output.tally, Tally(ReadReport(fallbacks=list(encoded.fallbacks)))])
-        outcome = Outcome.of(output)._replace(tally=tally, escaped_cells=encoded.escaped_cells)
-
-        def write() -> Outcome:
-            with self._drafts.new() as draft:
-                encoded.write(draft)
-                return outcome._replace(file=draft, file_bytes=flush(draft))
-
-        return background.start(write, encoded.nbytes)
+        return self._writer.write(output)
 
     def commit(self, outcomes: Mapping[int, Outcome], are_partitions: bool) -> dict[int, Outcome]:
-        folder = self.output.folder
-        with writing(folder):
+        named, stages = self._named(outcomes), self._earlier.is_staged
+        parts = [part for outcome in named.values() for part in outcome.parts]
+        with writing(self._place):
             if are_partitions:  # a reduction's result is made again from its partial tables
-                self._journal.append([self._part_record(*pair) for pair in outcomes.items()])
-            return {k: _moved(outcome, folder / self._names[k]) for k, outcome in outcomes.items()}
+                self._saved |= {part.draft: part.draft for part in parts if stages}
+                backend = self._writer.backend
+                self._journal.append([part_record(*p, backend, stages) for p in named.items()])
+            if not stages:
+                self._place.move({part.draft: part.name for part in parts})
+        return named
 
     def commit_partial(
         self, partial: Partial, outcome: Outcome, replaced: Sequence[Partial]
     ) -> Partial:
-        path = self._journal.folder / f"{uuid.uuid4().hex}.partial"
-        record = self._record(partial.numbers, outcome) | {"partial": path.name}
-        with writing(self.output.folder):
-            self._journal.append([record | {"level": partial.level, "crc32": outcome.checksum}])
-            _moved(outcome, path)
+        assert outcome.file
+        place, draft = self._place, f"{self._drafts}/{outcome.file.name}"
+        name = draft if self._earlier.is_staged else f"{WORK_FOLDER}/{uuid.uuid4().hex}.partial"
+        self._saved[place.source(name)] = name
+        with writing(place):
+            self._journal.append([partial_record(partial, outcome, self._writer.backend, name)])
+            if name != draft:
+                place.move({draft: name})
             if replaced:
-                flush(path.parent)
-            for old in replaced:
-                old.table.unlink(missing_ok=True)
-        return partial._replace(table=path)
+                place.flush([name])
+                place.remove([self._saved.pop(old.table) for old in replaced])
+        return partial._replace(table=place.source(name))
 
     def complete(self, report: dict[str, Any], schema: pa.Schema, is_resumable: bool) -> None:
         """With `is_resumable`, the journal stays, so that skipped partitions can be tried again."""
-        folder, earlier = self.output.folder, self._earlier
+        place, journal, earlier = self._place, self._journal, self._earlier
+        self._add_to_report(report, schema)
+        with writing(place):
+            if earlier.is_staged:
+                # An incremental run finds what was skipped in the report.
+                keeps = is_resumable and not earlier.is_incremental
+                partials = [*{*self._saved.values()} - {part.draft for part in self._parts}]
+                plan = swap.decided(
+                    journal, self._plan, self._parts, report, partials if keeps else None
+                )
+                self._may_tidy = False
+                journal.save(plan)
+                swap.finish(journal, plan)
+                return
+            place.flush([REPORT_NAME])
+            place.put(REPORT_NAME, report_bytes(report))
+            self._may_tidy = False
+            journal.clear(self._saved.values() if is_resumable else None)
+
+    def _take_over(self) -> None:
+        """Inspects the output again, now that it cannot change, and ends what a kill has left."""
+        with writing(self._place):
+            self._earlier = self._inspection.earlier()
+            if self._earlier.swap:
+                swap.finish(self._journal, self._earlier.swap)
+                announce(f"The parts that a stopped run left in {self._place} are now in place")
+                self._earlier = self._inspection.earlier()
+            if self._earlier.complete_report and self._has_leftovers():
+                self._journal.clear()
+
+    def _has_leftovers(self) -> bool:
+        """Whether a run was killed after its report, or before it added anything to that."""
+        report, place = self._earlier.complete_report, self._place
+        return bool(report and not report["skipped"] and place.has_work_folder())
+
+    def _new_plan(self, cuts: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
+        earlier = self._earlier
+        plan = {"job": self._inspection.fingerprint, "partitions": cuts, "parts": names}
+        if not earlier.is_staged:
+            return {"format_version": DIRECT_FORMAT, **plan}
+        return {
+            "format_version": STAGED_FORMAT,
+            **plan,
+            "inputs": self._inspection.numbered_inputs(),
+            "replaces": earlier.replaces,
+            "extends": earlier.base is not None,
+            "is_incremental": earlier.is_incremental,
+            "is_published": earlier.is_published,
+        }
+
+    def _named(self, outcomes: Mapping[int, Outcome]) -> dict[int, Outcome]:
+        """With the names that their parts are to have. They now count among this run's."""
+        named = {}
+        for number, outcome in outcomes.items():
+            parts = [part._replace(file=self._plan["parts"][number]) for part in outcome.parts]
+            named[number] = outcome._replace(parts=parts)
+            self._parts += parts
+            self._folders.update(part.folder for part in parts)
+        if self.output.keys:
+            self.output.keys.require_few(len(self._folders))
+        return named
+
+    def _add_to_report(self, report: dict[str, Any], schema: pa.Schema) -> None:
+        earlier = self._earlier
+        if earlier.is_incremental:
+            increments.add_to(report, earlier.base)
+        if keys := self.output.keys:
+            keys.stored(schema)  # after a map step, a result without rows has not been checked
+            report["partition_by"] = keys.types(schema)
+            keys.warn_of_lost_spelling(report["parts"], schema)
         backends = sorted(earlier.backends)
         report["resumed"] = {"partitions": len(earlier.numbers), "backends": backends}
         report["fingerprint"] = {"job": self._inspection.fingerprint, "schema": schema_text(schema)}
-        with writing(folder):
-            flush(folder)
-        with atomically(folder / REPORT_NAME, self._drafts.folder) as draft:
-            draft.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
-        if not is_resumable:
-            with writing(folder):
-                self._journal.clear()
-
-    def _remove_saved_work(self) -> None:
-        """Of a run that was killed after its report. The output is whole, even if this fails."""
-        journal = self._journal
-        with contextlib.suppress(OSError):
-            if journal.folder.is_dir():
-                with lock.acquire(journal.lock, self.output.folder):
-                    if self._inspection.earlier().complete_report:  # no other run has begun since
-                        journal.clear()
-                journal.folder.rmdir()
 
     def _tidy_up(self) -> None:
-        journal = self._journal
-        with contextlib.suppress(OSError):
-            if self._drafts.folder.exists():
-                has_work = journal.has_records() or any(map(PART.fullmatch, self.output.names()))
-                journal.clear(list(journal.folder.glob("*.partial")) if has_work else None)
-
-    def _record(self, numbers: Sequence[int], outcome: Outcome) -> dict[str, Any]:
-        own = {"partitions": list(numbers), "bytes": outcome.file_bytes, "backend": self._backend}
-        return own | outcome.tally.to_json()
-
-    def _part_record(self, number: int, outcome: Outcome) -> dict[str, Any]:
-        return self._record([number], outcome) | {
-            "rows": outcome.rows,
-            "schema": schema_text(outcome.schema),
-            "escaped_cells": outcome.escaped_cells,
-        }
-
-
-def _moved(outcome: Outcome, path: Path) -> Outcome:
-    assert outcome.file
-    return outcome._replace(file=outcome.file.replace(path))
+        """After a failure. The plan stays if there is work to resume, or an output to replace."""
+        with contextlib.suppress(OSError, WriteError):
+            if self._may_tidy:
+                names = self.output.names()
+                has_work = self._saved or REPORT_NAME in names or any(map(PART.fullmatch, names))
+                is_kept = has_work or self._earlier.replaces or self._journal.has_records()
+                self._journal.clear(self._saved.values() if is_kept else None)

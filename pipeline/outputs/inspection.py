@@ -1,140 +1,240 @@
-"""What an output folder holds already, and whether a run may replace or continue it."""
+"""What an output holds already, and whether a run may replace, continue or add to it."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-from collections.abc import Mapping, Sequence
+import dataclasses
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from tailrace.kernels.errors import UsageError
-from tailrace.pipeline.job.usage import Tally
-from tailrace.pipeline.outputs.durable import checksum
+from tailrace.pipeline.inputs.files import FileSource
+from tailrace.pipeline.outputs import swap
 from tailrace.pipeline.outputs.folder import DRAFT, PART, REPORT_NAME, OutputFolder
-from tailrace.pipeline.outputs.journal import Journal, stored_schema
-from tailrace.pipeline.outputs.sinks import Earlier, Outcome, Partial
+from tailrace.pipeline.outputs.increments import Inputs, require_extensible
+from tailrace.pipeline.outputs.journal import Journal, is_staged, stored_schema
+from tailrace.pipeline.outputs.saved_work import Takeover, saved_work
+from tailrace.pipeline.outputs.sinks import Mode
 from tailrace.pipeline.plan.fingerprint import differences
+from tailrace.pipeline.plan.plan import Plan
+
+Stored = Mapping[str, Any]  # a report, or a journal's plan
+
+_UNRECORDED = "nothing there says what inputs and steps it was made from"
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """A run's claim to a folder. Nothing here changes a file."""
+    """A run's claim to an output. Nothing here changes a file."""
 
     output: OutputFolder
-    inputs: Sequence[str]
+    plan: Plan
     fingerprint: dict[str, Any]
-    overwrite: bool
-    resume: bool
+    mode: Mode
 
     def __post_init__(self) -> None:
-        if self.overwrite and self.resume:
+        if self.mode.overwrite and self.mode.resume:
             raise UsageError("--overwrite and --resume exclude each other")
+        if self.mode.incremental:
+            require_extensible(self.plan)
+
+    def earlier(self) -> Takeover:
+        """What the run takes over. It raises a UsageError if the run may not write there."""
+        names, saved = self.output.names(), None
+        with contextlib.suppress(UsageError):
+            saved = self._journal.plan()
+        if saved and "swap" in saved and (found := self._stopped_swap(saved)):
+            return found
+        if self.mode.overwrite:
+            replaces = self._replaced_files(names, saved)
+            stages = bool(replaces) or REPORT_NAME in names or self._always_stages
+            return Takeover(is_staged=stages, replaces=replaces)
+        parts = list(filter(self._is_like_our_parts, names))
+        self.output.require_no_input(parts, self.plan.source)
+        if not (parts or REPORT_NAME in names or self._journal.has_records()):
+            stages = self._always_stages or self.mode.incremental
+            return Takeover(is_staged=stages, is_incremental=self.mode.incremental)
+        if not any(self.mode):
+            is_stopped = REPORT_NAME not in names and self._journal.has_records()
+            raise self._taken(is_unfinished=is_stopped or _is_waiting(saved))
+        with self._sound():
+            return self._continued(names, self._journal.plan(), self.output.report())
 
     @property
     def _journal(self) -> Journal:
-        return Journal(self.output.folder)
+        return Journal(self.output.place)
 
-    def earlier(self) -> Earlier:
-        """What the run takes over. It raises a UsageError if the run may not write there."""
-        folder, names = self.output.folder, self.output.names()
-        if self.overwrite:
-            self.replaced_files()
-            return Earlier()
-        parts = list(filter(self._is_like_our_parts, names))
-        self._require_no_input(parts)
-        if not (parts or REPORT_NAME in names or self._journal.has_records()):
-            return Earlier()
-        if not self.resume:
-            is_unfinished = REPORT_NAME not in names and self._journal.has_records()
-            state = "an unfinished output; continue it with --resume" if is_unfinished else ""
-            raise UsageError(
-                f"output.path: {folder} already holds {state or 'an output; choose another folder'}"
-                ", or replace it with --overwrite (resume=True or overwrite=True in Python)"
+    @property
+    def _inputs(self) -> Inputs:
+        return Inputs(self.output, self.plan, self.fingerprint)
+
+    @property
+    def _always_stages(self) -> bool:
+        """A store's moves are too slow to wait for one by one, and keys can be refused late."""
+        return self.output.place.folder is None or bool(self.output.keys)
+
+    def _stopped_swap(self, saved: Stored) -> Takeover | None:
+        """None if it cannot be finished, but this run replaces all of it anyway."""
+        if not any(self.mode):
+            raise self._taken(is_unfinished=True)
+        with contextlib.suppress(*[UsageError] * self.mode.overwrite), self._sound():
+            if lost := swap.lost_part(self._journal, saved):
+                raise self._refusal(f"its new part {lost} has been removed or changed")
+            return Takeover(swap=saved)
+        return None
+
+    def _continued(self, names: Sequence[str], saved: Stored | None, report: Any) -> Takeover:
+        report = report if report and "fingerprint" in report else None
+        is_direct = saved is not None and not is_staged(saved)
+        was_incremental = saved is not None and saved.get("is_incremental", False)
+        if (self.mode.incremental or was_incremental) and (report or not is_direct):
+            return self._increment(names, saved if _is_waiting(saved) else None, report)
+        # A direct run removes the report before it saves anything, so work beside one is left over.
+        if saved and not (is_direct and report and not report["skipped"]):
+            self._require_same(saved["job"])
+            return self._unfinished(names, saved)
+        if not report:
+            raise self._refusal(_UNRECORDED)
+        self._require_same(report["fingerprint"]["job"])
+        if report["skipped"] and "incremental" in report:  # it keeps no journal to retry them by
+            return self._increment(names, None, report)
+        self._require_whole(report)
+        return Takeover(complete_report=report)
+
+    def _unfinished(self, names: Sequence[str], saved: Stored) -> Takeover:
+        found = saved_work(self.output, saved)
+        if found.is_staged and not saved["extends"]:
+            parts = (part for outcome in found.parts.values() for part in outcome.parts)
+            kept = {part.name for part in parts if not part.draft}
+            found.replaces = [n for n in self._replaced_files(names, saved) if n not in kept]
+        return found
+
+    def _increment(self, names: Sequence[str], saved: Stored | None, report: Any) -> Takeover:
+        """Staged work that no longer fits is dropped. No reader has seen any of it."""
+        require_extensible(self.plan)
+        inputs, begun = self._inputs, self._begun(names, saved) if saved else None
+        if saved and begun and not saved["extends"]:
+            return begun
+        if not report:
+            if REPORT_NAME in names or any(map(self._is_like_our_parts, names)):
+                if saved:
+                    self._require_same(saved["job"])
+                raise self._refusal(_UNRECORDED)
+            return Takeover(is_staged=True, is_incremental=True)
+        covered, skipped = inputs.covered(report)
+        schema = stored_schema(report["fingerprint"]["schema"])
+        if changes := inputs.changes(covered):
+            raise self._refusal("since it was written," + _listed(changes))
+        self._require_whole(report)
+        self._require_no_foreign(names, report["parts"])
+        if saved and not saved["is_incremental"]:
+            problem = "is given up, because the job has changed since it began"
+            warnings.warn(
+                f"the unfinished overwrite of {self.output.place} {problem}", stacklevel=2
             )
-        plan, report = self._journal.plan(), self.output.report()
+        left = inputs.remainder(covered, skipped)
+        unread = {item["path"] for item in report["skipped"]}
+        if not any(left) and unread == self.plan.selection.unreadable.keys():
+            return Takeover(complete_report=report)
+        if misfit := inputs.misfit(schema):
+            raise self._refusal(misfit)
+        found = begun or Takeover(is_staged=True, is_incremental=True, remainder=left)
+        return dataclasses.replace(found, base=report, written=(report["rows"], schema))
+
+    def _begun(self, names: Sequence[str], saved: Stored) -> Takeover | None:
+        """A stopped run's work, followed by the files that have come since; if it still fits."""
+        inputs = self._inputs
+        if inputs.changes(saved["job"]):
+            return None
+        found = self._unfinished(names, saved)
+        if any(inputs.misfit(outcome.schema) for outcome in found.parts.values()):
+            return None
+        cuts = [[saved["inputs"][number], ranges] for number, ranges in saved["partitions"]]
+        found.cuts, found.remainder = None, inputs.remainder(saved["job"], cuts)
+        found.is_incremental = saved["is_incremental"]
+        return found
+
+    def _replaced_files(self, names: Sequence[str], saved: Stored | None) -> list[str]:
+        """What we wrote: the parts that the report or the journal lists, if there is either."""
+        lists = list(_lists_of_parts(self.output.report(), saved))
+        listed = {name for parts in lists for name in parts if PART.fullmatch(str(name))}
+        alike = set(filter(self._is_like_our_parts, names))
+        self.output.require_no_input([*listed, *alike], self.plan.source)
+        # Only at the top does a name suffice. A key's folder could be an output of its own.
+        self._require_no_foreign(names, listed if lists else {n for n in alike if "/" not in n})
+        drafts = filter(DRAFT.fullmatch, names)
+        return sorted({*self.output.place.sizes(listed | alike), *drafts})
+
+    def _require_no_foreign(self, names: Sequence[str], ours: Iterable[str]) -> None:
+        if foreign := set(filter(self._is_like_our_parts, names)).difference(ours):
+            raise UsageError(
+                f"output.path: the earlier run did not write {self.output.place}/{min(foreign)}, "
+                "and it would pass for a part; move it away"
+            )
+
+    def _require_whole(self, report: Stored) -> None:
+        sizes = self.output.place.sizes(report["parts"])
+        if missing := [name for name in report["parts"] if name not in sizes]:
+            raise self._refusal(f"it was complete, but {missing[0]} has been removed")
+        if sum(sizes.values()) != report["bytes_written"]:
+            raise self._refusal("it was complete, but its parts have been changed")
+
+    def _require_same(self, earlier: Stored) -> None:
+        if changes := differences(earlier, self.fingerprint, self.output.place.folder):
+            raise self._refusal("since it began," + _listed(changes))
+
+    @contextlib.contextmanager
+    def _sound(self) -> Iterator[None]:
+        """For reading what was stored, which may have any shape at all."""
         try:
-            # A run removes the report before it saves anything, so work beside one is left over.
-            is_done = report and "fingerprint" in report and not report["skipped"]
-            if plan and not is_done:
-                return self._unfinished(plan)
-            if report and "fingerprint" in report:
-                return self._complete(report, names)
-            raise self._refusal("nothing there says what inputs and steps it was made from")
+            yield
         except UsageError:
             raise
         except (AttributeError, IndexError, KeyError, TypeError, ValueError):
             raise self._journal.refusal("it is damaged") from None
 
-    def replaced_files(self) -> list[str]:
-        """What we wrote: the parts that the report or the journal lists, if there is either."""
-        names, records = self.output.names(), [self.output.report()]
-        with contextlib.suppress(UsageError):
-            records.append(self._journal.plan())
-        lists = [record["parts"] for record in records if record and "parts" in record]
-        listed = {name for parts in lists for name in parts if PART.fullmatch(str(name))}
-        alike = set(filter(self._is_like_our_parts, names))
-        self._require_no_input([*listed, *alike])
-        if lists and (foreign := alike - listed):
-            raise UsageError(
-                f"output.path: the earlier run did not write {self.output.folder / min(foreign)}, "
-                "and it would pass for a part; move it away"
-            )
-        return [name for name in names if name in listed or name in alike or DRAFT.fullmatch(name)]
-
-    def _complete(self, report: dict[str, Any], names: Sequence[str]) -> Earlier:
-        self._require_same(report["fingerprint"]["job"])
-        if missing := [name for name in report["parts"] if name not in names]:
-            raise self._refusal(f"it was complete, but {missing[0]} has been removed")
-        size = sum((self.output.folder / name).stat().st_size for name in report["parts"])
-        if size != report["bytes_written"]:
-            raise self._refusal("it was complete, but its parts have been changed")
-        return Earlier(complete_report=report)
-
-    def _unfinished(self, plan: Mapping[str, Any]) -> Earlier:
-        """A later record takes the place of earlier ones that it shares a partition with."""
-        self._require_same(plan["job"])
-        earlier, covered = Earlier(plan["partitions"]), set[int]()
-        for record in reversed(self._journal.records()):
-            numbers, tally = record["partitions"], Tally.from_json(record)
-            if is_partial := "partial" in record:
-                path = self._journal.folder / Path(record["partial"]).name
-            else:
-                path = self.output.folder / Path(plan["parts"][numbers[0]]).name
-            is_whole = path.is_file() and path.stat().st_size == record["bytes"]
-            if not is_whole or covered.intersection(numbers):
-                continue
-            if is_partial and checksum(path) != record["crc32"]:
-                continue
-            covered.update(numbers)
-            earlier.backends.add(record["backend"])
-            if is_partial:
-                earlier.partials.append(Partial(numbers, tally, path, record["level"]))
-            else:
-                earlier.parts[numbers[0]] = Outcome(
-                    record["rows"],
-                    stored_schema(record["schema"]),
-                    tally,
-                    escaped_cells=record["escaped_cells"],
-                    file=path,
-                    file_bytes=record["bytes"],
-                )
-        return earlier
-
-    def _require_same(self, earlier: Mapping[str, Any]) -> None:
-        if changes := differences(earlier, self.fingerprint, self.output.folder):
-            raise self._refusal("since it began," + "".join(f"\n  {text}" for text in changes))
-
-    def _refusal(self, cause: str) -> UsageError:
+    def _taken(self, is_unfinished: bool) -> UsageError:
+        state = "an unfinished output; continue it with --resume"
+        state = state if is_unfinished else "an output; choose another folder"
         return UsageError(
-            f"cannot resume {self.output.folder}: {cause}\nStart anew with --overwrite"
+            f"output.path: {self.output.place} already holds {state}, or replace it with "
+            "--overwrite (resume=True or overwrite=True in Python)"
         )
 
-    def _require_no_input(self, names: Sequence[str]) -> None:
-        replaced = {os.path.realpath(self.output.folder / name) for name in names}
-        if both := replaced and replaced.intersection(map(os.path.realpath, self.inputs)):
-            raise UsageError(f"output.path: the output would replace its own input, {min(both)}")
+    def _refusal(self, cause: str) -> UsageError:
+        action = "add to" if self.mode.incremental else "resume"
+        return UsageError(
+            f"cannot {action} {self.output.place}: {cause}\nStart anew with --overwrite"
+        )
 
     def _is_like_our_parts(self, name: str) -> bool:
         return bool(PART.fullmatch(name)) and name.endswith(self.output.suffix)
+
+    def numbered_inputs(self) -> list[str]:
+        """The fingerprint's name for each file, by the number that a partition's cut gives it."""
+        source, names = self.plan.source, self.fingerprint["files"]
+        if not isinstance(source, FileSource) or len(names) != len(source.paths):
+            return []
+        by_path = dict(zip(source.paths, names, strict=True))
+        return [by_path[path] for path in source.opened_paths]
+
+
+def _is_waiting(saved: Stored | None) -> bool:
+    """Whether it is the plan of a run that has yet to show any of its parts."""
+    return saved is not None and is_staged(saved) and not saved.get("is_published")
+
+
+def _lists_of_parts(report: Stored | None, saved: Stored | None) -> Iterator[Sequence[str]]:
+    if report and "parts" in report:
+        yield report["parts"]
+    if saved and is_staged(saved):
+        yield saved.get("replaces", ())
+        yield saved.get("swap", {}).get("report", {}).get("parts", ())
+    elif saved and "parts" in saved:
+        yield saved["parts"]
+
+
+def _listed(changes: Sequence[str]) -> str:
+    return "".join(f"\n  {text}" for text in changes)

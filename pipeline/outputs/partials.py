@@ -14,9 +14,9 @@ from tailrace.kernels.columns.ipc import write_stream
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.device import Device
-from tailrace.kernels.storage.urls import storage_errors
+from tailrace.kernels.storage.location import Location
 from tailrace.pipeline.job.usage import Tally
-from tailrace.pipeline.outputs.durable import Drafts, checksum, flush
+from tailrace.pipeline.outputs.durable import DraftStore, checksum
 from tailrace.pipeline.outputs.sinks import Outcome, Sink
 from tailrace.pipeline.plan.work import Origin, StageOutput
 
@@ -27,7 +27,7 @@ _MADE_FROM, _HAS_ROWS = b"made from", b"has rows"
 class SavePartials(Sink):
     """Writes each partial table as a draft, for `FolderSink.commit_partial`."""
 
-    drafts: Drafts
+    drafts: DraftStore
     name = "save"
     keeps = False
 
@@ -41,13 +41,14 @@ class SavePartials(Sink):
         with stopwatch.stage("write"), self.drafts.new() as draft:
             with pa.OSFile(str(draft), "wb") as file:
                 write_stream(host, file)
-            size, crc = flush(draft), checksum(draft)
+            size, crc = self.drafts.keep(draft), checksum(draft)
         return Outcome.of(output)._replace(file=draft, file_bytes=size, checksum=crc)
 
 
-def load_partial(device: Device | None, path: Path) -> StageOutput:
-    with stopwatch.stage("read"), storage_errors(str(path)), pa.OSFile(str(path)) as file:
-        host = pa.ipc.open_stream(file).read_all()
+def load_partial(device: Device | None, source: Path | Location) -> StageOutput:
+    location = source if isinstance(source, Location) else Location(str(source))
+    with stopwatch.stage("read"), location.open() as file:
+        host = pa.ipc.open_stream(file.read_buffer()).read_all()
         host.validate(full=True)
         marks = host.field(0).metadata
         origin = Origin(pa.ipc.read_schema(pa.py_buffer(marks[_MADE_FROM])), bool(marks[_HAS_ROWS]))

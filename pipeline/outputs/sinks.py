@@ -15,9 +15,32 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.runtime import stopwatch
-from tailrace.pipeline.inputs.source import Handle
+from tailrace.pipeline.inputs.source import Handle, Remainder
 from tailrace.pipeline.job.usage import Tally
 from tailrace.pipeline.plan.work import Origin, StageOutput
+
+
+class Mode(NamedTuple):
+    """A run's flags, which say what it may do to an earlier output."""
+
+    overwrite: bool = False
+    resume: bool = False
+    incremental: bool = False
+
+
+class Part(NamedTuple):
+    """A file of an output."""
+
+    draft: (
+        str  # its name within the output as a worker wrote it; empty if it is known to have moved
+    )
+    folder: str  # its `key=value` folders, each with a slash after it
+    nbytes: int
+    file: str = ""  # its name in that folder, which the driver gives it
+
+    @property
+    def name(self) -> str:
+        return self.file and self.folder + self.file
 
 
 class Outcome(NamedTuple):
@@ -29,8 +52,9 @@ class Outcome(NamedTuple):
     origin: Origin | None = None  # of a partial table
     first_rows: pa.Table | None = None
     escaped_cells: int = 0
-    file: Path | None = None  # a draft, until the driver commits it
-    file_bytes: int = 0
+    parts: Sequence[Part] = ()
+    file: Path | None = None  # the draft of a saved partial table, where the worker wrote it
+    file_bytes: int = 0  # of the parts, or of that draft
     checksum: int | None = None  # of a saved partial table
     stage_seconds: Mapping[str, float] = {}  # spent in the background
 
@@ -44,20 +68,22 @@ class Partial(NamedTuple):
 
     numbers: Sequence[int]
     tally: Tally
-    table: Path | Handle  # where it is saved, or kept
+    table: Path | Handle  # where it is saved (at a URL, a `Location`), or kept
     level: int = 0  # in the tree of merges
     origin: Origin | None = None  # a saved one has it in its file
 
 
 @dataclass
 class Earlier:
-    """What a run takes over from an unfinished one."""
+    """What a run takes over from earlier ones."""
 
     cuts: Sequence[Any] | None = None  # its partitions, which this run must use too
     parts: dict[int, Outcome] = field(default_factory=dict)
     partials: list[Partial] = field(default_factory=list)
     backends: set[str] = field(default_factory=set)
     complete_report: dict[str, Any] | None = None  # if it was finished after all
+    remainder: Remainder | None = None  # all that is left to read, where that is not every file
+    written: tuple[int, pa.Schema] | None = None  # the rows and schema of an output that it adds to
 
     @property
     def numbers(self) -> set[int]:

@@ -21,16 +21,17 @@ def fingerprint(
     reading: config.Reading,
     steps: Sequence[config.StepOptions],
     output: config.Output,
-    folder: Path,
+    folder: Path | None,
 ) -> dict[str, Any]:
     """Defaults are left out, so that a later release's new keys are no change.
 
-    Paths are relative to the output's `folder`, so that the two can move together.
+    Paths are relative to the output's `folder`, so that the two can move together. For an output
+    at a URL it is None, and they are absolute.
     """
     files = None
     if isinstance(plan.source, FileSource):
         files = {
-            _relative(path, folder): [
+            recorded_name(path, folder): [
                 *stamp,
                 without_secrets(path) not in plan.selection.unreadable,
             ]
@@ -43,11 +44,11 @@ def fingerprint(
         "steps": [
             {"settings": _settings(s), "code": d} for s, d in zip(steps, digests, strict=True)
         ],
-        "output": _settings(output, "path"),
+        "output": _settings(output, "path", "storage_options"),
     }
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any], folder: Path) -> list[str]:
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], folder: Path | None) -> list[str]:
     changes = [*_settings_changes(old, new), *_file_changes(old["files"], new["files"], folder)]
     hidden = len(changes) - _SHOWN_CHANGES
     return changes[:_SHOWN_CHANGES] + [f"and {hidden:,} more things have changed"] * (hidden > 0)
@@ -75,13 +76,13 @@ def _change(key: str, old: object, new: object) -> Iterator[str]:
 
 
 def _file_changes(
-    old: Mapping[str, Any] | None, new: Mapping[str, Any] | None, folder: Path
+    old: Mapping[str, Any] | None, new: Mapping[str, Any] | None, folder: Path | None
 ) -> Iterator[str]:
     if old is None or new is None:
         yield "its input may have changed: only a job that reads files can be resumed"
         return
     for name in {**old, **new}:
-        path = name if is_url(name) else os.path.normpath(folder.resolve() / name)
+        path = name if is_url(name) or not folder else os.path.normpath(folder.resolve() / name)
         if name not in old or name not in new:
             yield f"the input {path} {'was added' if name in new else 'is gone'}"
         elif old[name][:-1] != new[name][:-1]:
@@ -92,10 +93,12 @@ def _file_changes(
         yield "the order of the inputs has changed"
 
 
-def _relative(path: str, folder: Path) -> str:
+def recorded_name(path: str, folder: Path | None) -> str:
+    """What a fingerprint calls an input file."""
     if is_url(path):
         return without_secrets(path)
-    return os.path.relpath(os.path.realpath(path), folder.resolve())
+    real = os.path.realpath(path)
+    return os.path.relpath(real, folder.resolve()) if folder else real
 
 
 def _settings(section: config.Section, *left_out: str) -> dict[str, Any]:

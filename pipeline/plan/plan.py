@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
@@ -11,7 +13,7 @@ from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline.inputs.files import FileSource, with_csv_repairs
-from tailrace.pipeline.inputs.source import Selection, Source
+from tailrace.pipeline.inputs.source import Remainder, Selection, Source
 from tailrace.pipeline.plan.stage import Stage
 from tailrace.pipeline.plan.step import Reduction, Step, schemas_through, without_unused_columns
 from tailrace.pipeline.plan.steps import Filter
@@ -41,6 +43,14 @@ class Plan:
     def selection(self) -> Selection:
         """What it reads of its source."""
         return self.stages[-1].selection
+
+    def only(self, remainder: Remainder) -> Plan:
+        """The same steps and types for a part of its files. It must have no reduction."""
+        whole, other = self.selection, copy.copy(self)
+        assert whole.only
+        part = whole.only(remainder)._replace(unreadable=whole.unreadable, left_out=whole.left_out)
+        other.stages = [dataclasses.replace(stage, source=part) for stage in self.stages]
+        return other
 
     def _build(self, source: Source) -> None:
         schemas = schemas_through(self.steps, source.schema)

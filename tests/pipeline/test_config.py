@@ -43,7 +43,7 @@ MISTAKES = {
     "input: {path: cells.vortex, columns: [subjet]}": "did you mean 'subject'",
     "input: {path: absent/*.vortex}": r"input.path: there is no Vortex, .* file at .*absent/\*",
     "input: {path: 'nowhere://me:secret@host/key'}": r"nowhere://\*\*\*@host/key: Protocol not",
-    INPUT + "output: {path: 's3://bucket/out'}": "output.path: .*not a URL",
+    INPUT + "output: {path: 'https://host/out'}": "output.path: HTTP cannot",
     INPUT + "steps: [{filter: 'c0 >'}]": "steps.0.filter: 'c0 >' is not a SQL expression",
     INPUT + "steps: [{filter: 'subjcet > 1'}]": "steps.0.filter: .*did you mean 'subject'",
     INPUT + "steps: [{derive: {x: c0 + true}}]": "steps.0.derive: x: in `c0 . TRUE`, a number",

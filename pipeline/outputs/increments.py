@@ -1,0 +1,125 @@
+"""What an incremental run adds to an output: the input files that its report does not cover."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.kernels.columns.types import common_field
+from tailrace.kernels.errors import UsageError
+from tailrace.kernels.storage.urls import without_secrets
+from tailrace.pipeline.inputs.files import FileSource
+from tailrace.pipeline.inputs.source import Remainder
+from tailrace.pipeline.outputs.folder import OutputFolder
+from tailrace.pipeline.plan.fingerprint import differences, recorded_name
+from tailrace.pipeline.plan.plan import Plan
+from tailrace.pipeline.plan.step import Reduction
+
+_SUMMED = ("input_rows", "rows", "bytes_written", "escaped_cells")
+
+
+def require_extensible(plan: Plan) -> None:
+    """Refuses a job whose result for all files is not that for each file, end to end."""
+    if not isinstance(plan.source, FileSource):
+        raise UsageError("--incremental needs a job that reads files")
+    for step in plan.steps:
+        if isinstance(step, Reduction) or step.side_names:
+            raise UsageError(
+                f"--incremental: {step.key} spans partitions, so a new file would change the rows "
+                "that are written already; use --overwrite"
+            )
+    for name, count in Counter(map(without_secrets, plan.source.paths)).items():
+        if count > 1:
+            raise UsageError(f"--incremental cannot tell apart the {count} inputs at {name}")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A job's input files, against which earlier runs' records are compared."""
+
+    output: OutputFolder
+    plan: Plan
+    job: Mapping[str, Any]  # its fingerprint
+
+    def changes(self, earlier: Mapping[str, Any]) -> list[str]:
+        """All that differs from an earlier fingerprint, except for files that it has not read."""
+        old, new, folder = _read_files(earlier), self.job["files"], self.output.place.folder
+        same = None if old is None else {name: new[name] for name in old if name in new}
+        return differences({**earlier, "files": old}, {**self.job, "files": same}, folder)
+
+    def misfit(self, schema: pa.Schema) -> str | None:
+        """How the result's columns differ from those of parts that are written already."""
+        now = self.plan.schema
+        if now is None or now == schema:
+            return None
+        if now.names != schema.names:
+            odd = set(now.names) ^ set(schema.names)
+            state = f"column {min(odd)!r} is not in both" if odd else "their order differs"
+            return f"the new files change the result's columns: {state}"
+        for was, field in zip(schema, now, strict=True):
+            if common_field(was, field) is None:
+                return f"the new files make column {field.name!r} {field.type}; it was {was.type}"
+        return None
+
+    def covered(self, report: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+        """The report's fingerprint for the files that it has rows of; and their skipped cuts."""
+        job, folder = report["fingerprint"]["job"], self.output.place.folder
+        failed = defaultdict[str, list[list[int]]](list)
+        for item in report["skipped"]:
+            if item["start"] is not None:
+                failed[item["path"]].append([item["start"], item["stop"]])
+        done = {item["path"] for item in report["partitions"] if item["rows"] is not None}
+        files, cuts = job["files"] and dict(job["files"]), list[Any]()
+        for path, ranges in failed.items() if files else ():
+            if (name := recorded_name(path, folder)) not in files:
+                raise UsageError(
+                    f"cannot add to {self.output.place}: rows of {path} were skipped, and it has "
+                    "moved since\nStart anew with --overwrite"
+                )
+            if path in done:
+                cuts += [[name, [rows]] for rows in ranges]
+            else:
+                del files[name]
+        return {**job, "files": files}, cuts
+
+    def remainder(self, earlier: Mapping[str, Any], cuts: Sequence[Any]) -> Remainder:
+        """Those cuts, which name their files as a fingerprint does; then the files not yet read."""
+        assert isinstance(self.plan.source, FileSource)
+        paths = dict(zip(self.job["files"], self.plan.source.paths, strict=True))
+        old, new = _read_files(earlier) or {}, _read_files(self.job) or {}
+        return Remainder(
+            [(paths[name], ranges) for name, ranges in cuts],
+            [paths[name] for name in new if name not in old],
+        )
+
+
+def add_to(report: dict[str, Any], base: Mapping[str, Any] | None) -> None:
+    """Makes the report of what a run has added that of the whole output."""
+    done = [item for item in report["partitions"] if item["rows"] is not None]
+    report["incremental"] = {
+        "files": len({item["path"] for item in done}),
+        "partitions": len(report["partitions"]),
+        "input_rows": report["input_rows"],
+        "rows": report["rows"],
+    }
+    if base is None:
+        return
+    for key in _SUMMED:
+        report[key] += base.get(key, 0)
+    report["parts"] = [*base["parts"], *report["parts"]]
+    # Those that were skipped have been tried again, and so are among the new ones.
+    kept = [item for item in base["partitions"] if item["rows"] is not None]
+    report["partitions"] = [*kept, *report["partitions"]]
+    for step, counts in base.get("status_counts", {}).items():
+        total = Counter(counts) + Counter(report["status_counts"].get(step, {}))
+        report["status_counts"][step] = {key: total[key] for key in sorted(total, key=int)}
+
+
+def _read_files(job: Mapping[str, Any]) -> dict[str, Any] | None:
+    """A stamp ends with whether its file could be opened."""
+    files = job["files"]
+    return None if files is None else {name: stamp for name, stamp in files.items() if stamp[-1]}

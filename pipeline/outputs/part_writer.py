@@ -1,0 +1,85 @@
+"""What a worker does with a table of an output: it encodes it, and writes drafts of its parts."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+
+from tailrace.kernels.columns.table import ReadReport, Table
+from tailrace.pipeline.job.usage import Tally
+from tailrace.pipeline.outputs import background
+from tailrace.pipeline.outputs.folder import OutputFolder
+from tailrace.pipeline.outputs.sinks import Outcome, Part
+from tailrace.pipeline.plan.work import StageOutput
+
+
+@dataclass(frozen=True)
+class PartWriter:
+    """It travels with every task, so nothing in it grows with the job."""
+
+    output: OutputFolder
+    drafts: str  # their folder, within the output
+    backend: str
+
+    def write(self, output: StageOutput) -> Future[Outcome]:
+        """With `partition_by` the table gives a part for each of its keys, and otherwise one."""
+        whole, keys = Outcome.of(output), self.output.keys
+        writes: list[Future[Outcome]] = []
+        try:
+            for folder, table in keys.split(output.table) if keys else [("", output.table)]:
+                writes.append(self._start(folder, table, whole))
+                del table  # or it would take memory while the next is gathered
+        except Exception:
+            wait(writes)  # no write may outlast its task
+            raise
+        return _together(writes, whole)
+
+    def _start(self, folder: str, table: Table, whole: Outcome) -> Future[Outcome]:
+        encoded = self.output.format.encode(table, self.backend)
+        drafts = self.output.place.drafts(self.drafts)
+        tally = Tally(ReadReport(fallbacks=list(encoded.fallbacks)))
+        outcome = whole._replace(tally=tally, escaped_cells=encoded.escaped_cells)
+
+        def write() -> Outcome:
+            with drafts.new() as draft:
+                encoded.write(draft)
+                part = Part(f"{self.drafts}/{draft.name}", folder, drafts.keep(draft))
+            return outcome._replace(parts=[part])
+
+        return background.start(write, encoded.nbytes)
+
+
+def _together(writes: Sequence[Future[Outcome]], whole: Outcome) -> Future[Outcome]:
+    """It ends once all of them have, with the error of the first that failed."""
+    together: Future[Outcome] = Future()
+    ended = itertools.count()
+
+    def on_end(_: object) -> None:
+        if next(ended) < len(writes):
+            return
+        if errors := [error for write in writes if (error := write.exception())]:
+            together.set_exception(errors[0])
+        else:
+            together.set_result(_total(whole, [write.result() for write in writes]))
+
+    for write in writes:
+        write.add_done_callback(on_end)
+    on_end(None)  # one call more than there are writes, so that it also ends if there is none
+    return together
+
+
+def _total(whole: Outcome, pieces: Sequence[Outcome]) -> Outcome:
+    parts = sorted((part for piece in pieces for part in piece.parts), key=lambda p: p.folder)
+    seconds = Counter[str]()
+    for piece in pieces:
+        seconds.update(piece.stage_seconds)
+    return whole._replace(
+        tally=Tally.total([whole.tally, *(piece.tally for piece in pieces)]),
+        escaped_cells=sum(piece.escaped_cells for piece in pieces),
+        file_bytes=sum(part.nbytes for part in parts),
+        parts=parts,
+        stage_seconds=dict(seconds),
+    )

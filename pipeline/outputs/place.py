@@ -1,0 +1,239 @@
+"""Where an output is kept: what a run needs of any place, and a folder of this machine as one."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import posixpath
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tailrace.kernels.storage.location import Location
+from tailrace.pipeline.outputs import lock
+from tailrace.pipeline.outputs.durable import Drafts, DraftStore, atomically, flush, writing
+
+WORK_FOLDER = "_resume"
+
+
+class Place(ABC):
+    """The files of an output, by their names below it, with slashes between folders.
+
+    Its `str` has no secrets. What fails raises an OSError or a WriteError.
+    """
+
+    folder: Path | None  # if it is on a mounted file system
+
+    @abstractmethod
+    def source(self, name: str) -> Path | Location:
+        """What any process can open that file by."""
+
+    @abstractmethod
+    def is_file(self) -> bool:
+        """Whether something other than a folder has its name."""
+
+    @abstractmethod
+    def names(self, key: str | None = None) -> list[str]:
+        """The files at its top; with a `key`, also those at any depth of that key's folders."""
+
+    @abstractmethod
+    def work_files(self) -> list[str]:
+        """The files at any depth of `_resume`."""
+
+    @abstractmethod
+    def work_folders(self) -> list[str]:
+        """The folders in `_resume`, where folders outlast their files."""
+
+    @abstractmethod
+    def has_work_folder(self) -> bool: ...
+
+    @abstractmethod
+    def sizes(self, names: Iterable[str]) -> dict[str, int]:
+        """The sizes of those that exist."""
+
+    @abstractmethod
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such file."""
+
+    @abstractmethod
+    def local_copy(self, name: str) -> AbstractContextManager[Path]:
+        """For readers that take only a path. It may be the file itself."""
+
+    @abstractmethod
+    def put(self, name: str, data: bytes) -> None:
+        """The file appears whole and durable, or stays as it was."""
+
+    @abstractmethod
+    def append(self, name: str, data: bytes) -> None:
+        """Adds durably to what `appended` gives. A crash may cut the addition short."""
+
+    @abstractmethod
+    def appended(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def drafts(self, name: str) -> DraftStore:
+        """A folder for the workers to write to, which `make_room` creates."""
+
+    @abstractmethod
+    def make_room(self, names: Collection[str]) -> None:
+        """Creates the folders of those files, and refuses a name that cannot be given to one."""
+
+    @abstractmethod
+    def move(self, targets: Mapping[str, str]) -> None:
+        """Each file appears whole under its new name. It may keep the old one too."""
+
+    @abstractmethod
+    def remove(self, names: Collection[str]) -> None:
+        """Those that are gone already are no error."""
+
+    @abstractmethod
+    def remove_folders(self, folders: Iterable[str], with_files: bool = False) -> None:
+        """Those that are empty, or `with_files`, all. Whatever cannot be removed stays."""
+
+    @abstractmethod
+    def flush(self, names: Iterable[str]) -> None:
+        """Makes it durable that those files have come or gone."""
+
+    def require_free(self) -> None:
+        """Raises a UsageError if it is plain, without waiting, that another run is writing."""
+        return
+
+    def has_claims(self) -> bool:
+        """Whether another run may be writing, which only `claimed` can find out."""
+        return False
+
+    @abstractmethod
+    def claimed(self) -> AbstractContextManager[None]:
+        """Shuts out other runs, or raises a UsageError."""
+
+    def confirm_claim(self) -> None:
+        """Before anything is lost. It raises if another run may have taken over."""
+        return
+
+
+@dataclass(frozen=True)
+class LocalPlace(Place):
+    folder: Path
+
+    def __str__(self) -> str:
+        return str(self.folder)
+
+    def source(self, name: str) -> Path:
+        return self.folder / name
+
+    def is_file(self) -> bool:
+        return self.folder.exists() and not self.folder.is_dir()
+
+    def names(self, key: str | None = None) -> list[str]:
+        names = os.listdir(self.folder) if self.folder.is_dir() else []
+        folders = [name for name in names if key and name.startswith(f"{key}=")]
+        return sorted([*names, *(name for folder in folders for name in self._below(folder))])
+
+    def work_files(self) -> list[str]:
+        return list(self._below(WORK_FOLDER))
+
+    def work_folders(self) -> list[str]:
+        return [f"{WORK_FOLDER}/{path.name}" for path in self.folder.glob(f"{WORK_FOLDER}/*/")]
+
+    def has_work_folder(self) -> bool:
+        return (self.folder / WORK_FOLDER).is_dir()
+
+    def sizes(self, names: Iterable[str]) -> dict[str, int]:
+        paths = {name: os.path.join(self.folder, name) for name in names}
+        return {name: os.path.getsize(path) for name, path in paths.items() if os.path.isfile(path)}
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return (self.folder / name).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def local_copy(self, name: str) -> AbstractContextManager[Path]:
+        return contextlib.nullcontext(self.folder / name)
+
+    def put(self, name: str, data: bytes) -> None:
+        with atomically(self.folder / name, self.folder / WORK_FOLDER) as draft:
+            draft.write_bytes(data)
+
+    def append(self, name: str, data: bytes) -> None:
+        with (self.folder / name).open("ab") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def appended(self, name: str) -> bytes:
+        return self.read(name) or b""
+
+    def drafts(self, name: str) -> Drafts:
+        return Drafts(self.folder / name, self.folder)
+
+    def make_room(self, names: Collection[str]) -> None:
+        by_lower_case: dict[str, Path] = {}
+        for folder in {posixpath.dirname(name) for name in names}:
+            path = self.folder / folder
+            path.mkdir(parents=True, exist_ok=True)
+            other = by_lower_case.setdefault(folder.lower(), path)
+            if other != path and other.samefile(path):
+                raise OSError(f"its file system takes {other.name} and {path.name} for one folder")
+            if not os.access(path, os.W_OK):
+                raise OSError(f"{folder}: {os.strerror(errno.EACCES)}")
+        for name in names:
+            if (self.folder / name).is_dir():
+                raise OSError(f"{name}: {os.strerror(errno.EISDIR)}")
+
+    def move(self, targets: Mapping[str, str]) -> None:
+        for name, target in targets.items():
+            os.replace(self.folder / name, self.folder / target)
+
+    def remove(self, names: Collection[str]) -> None:
+        for name in names:
+            (self.folder / name).unlink(missing_ok=True)
+
+    def remove_folders(self, folders: Iterable[str], with_files: bool = False) -> None:
+        for folder in folders:
+            with contextlib.suppress(OSError):
+                if with_files:
+                    shutil.rmtree(self.folder / folder, ignore_errors=True)
+                else:
+                    (self.folder / folder).rmdir()
+
+    def flush(self, names: Iterable[str]) -> None:
+        for folder in (*folders_of(names), ""):
+            with contextlib.suppress(FileNotFoundError):
+                flush(self.folder / folder)
+
+    def require_free(self) -> None:
+        lock.require_free(self._lock, self.folder)
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        created = [path for path in (self.folder, *self.folder.parents) if not path.exists()]
+        with writing(self):
+            held = lock.acquire(self._lock, self.folder)
+        try:
+            with held:
+                yield
+        finally:
+            for path in (self._lock.parent, *created):
+                with contextlib.suppress(OSError):
+                    path.rmdir()
+
+    @property
+    def _lock(self) -> Path:
+        return self.folder / WORK_FOLDER / "lock"
+
+    def _below(self, folder: str) -> Iterator[str]:
+        for parent, _, names in os.walk(self.folder / folder):
+            prefix = os.path.relpath(parent, self.folder)
+            yield from (f"{prefix}/{name}" for name in names)
+
+
+def folders_of(names: Iterable[str]) -> list[str]:
+    """The folders that those files are in, at every level, each before the one that holds it."""
+    levels = (folder.split("/") for folder in set(map(posixpath.dirname, names)) if folder)
+    folders = {"/".join(parts[: k + 1]) for parts in levels for k in range(len(parts))}
+    return sorted(folders, reverse=True)
