@@ -140,6 +140,8 @@ class Run:
         """Once the output has been inspected, if the run only adds to it."""
         if self.folder_sink and (remainder := self.folder_sink.earlier.remainder):
             self.plan = self.plan.only(remainder)
+            if not (self.plan.selection.rows or remainder.cuts):
+                self.folder_sink.earlier.cuts = []  # no new file has a row to read
 
     def execute(self, client: Client | None = None, first_rows: int | None = None) -> Result:
         """With `first_rows`, a job without an output keeps only that many rows of its result."""

@@ -18,11 +18,11 @@ from tailrace.kernels.storage.urls import is_url, local_path, storage_errors, wi
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.source import Source
 from tailrace.pipeline.job import config
+from tailrace.pipeline.outputs.formats import Format, format_named
 from tailrace.pipeline.outputs.journal import stored_schema
 from tailrace.pipeline.outputs.place import LocalPlace, Place
 
 if TYPE_CHECKING:
-    from tailrace.pipeline.outputs.formats import Format
     from tailrace.pipeline.outputs.key_folders import KeyFolders
 
 REPORT_NAME = "_report.json"
@@ -61,18 +61,7 @@ class OutputFolder:
 
     @property
     def format(self) -> Format:
-        """Only the one that a job writes is imported."""
-        if self.suffix == "csv":
-            from tailrace.pipeline.outputs.csv import Csv
-
-            return Csv(self.escapes_formulas)
-        if self.suffix == "vortex":
-            from tailrace.pipeline.outputs.vortex import Vortex
-
-            return Vortex()
-        from tailrace.pipeline.outputs.parquet import Parquet
-
-        return Parquet(self.compression)
+        return format_named(self.suffix, self.escapes_formulas, self.compression)
 
     def stored(self, schema: pa.Schema) -> pa.Schema:
         """The columns of a result that its parts hold."""

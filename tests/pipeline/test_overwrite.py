@@ -1,5 +1,8 @@
 """An output that is replaced: whole until the new one is, whenever the run fails or is killed."""
 
+import contextlib
+import errno
+import itertools
 import json
 import os
 import signal
@@ -13,6 +16,7 @@ from support.jobs import Job, finished, started
 from support.outputs import Output, each_kill, killed_at, new_output, numbered
 
 import tailrace
+from tailrace.kernels.errors import WriteError
 
 STORED = Path(__file__).parent / "stored"
 OLD, NEW = list(range(100, 106)), list(range(4))
@@ -100,6 +104,30 @@ def test_a_real_kill_in_the_swap_is_finished_without_any_work(tmp_path, old):
     result = tailrace.run(job.path, resume=True)
     assert result.to_arrow().to_pydict() == job.written() == job.expected()
     assert (job.calls(), Output(job.out).is_clean()) == ([], True)
+
+
+def test_a_full_disk_leaves_the_old_output(tmp_path, old, new, monkeypatch):
+    """It is full from the first flush on, then from the second, and so on."""
+    out, fsync = Output(tmp_path / "out"), os.fsync
+    old.write(out.path)
+    before = out.saved()
+    for room in itertools.count():
+        out.restore(before)
+        flushes = itertools.count()
+
+        def filling(descriptor, flushes=flushes, room=room):
+            if next(flushes) >= room:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            fsync(descriptor)
+
+        with monkeypatch.context() as patch, contextlib.suppress(WriteError):
+            patch.setattr(os, "fsync", filling)
+            new.write(out.path, overwrite=True)
+            break
+        if out.contents() != before:
+            new.write(out.path, resume=True)
+            assert (out.numbers(), out.is_clean()) == (NEW, True)
+    assert room > 8
 
 
 def test_the_next_overwrite_first_finishes_a_swap(tmp_path, old, new):

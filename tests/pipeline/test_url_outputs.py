@@ -191,3 +191,17 @@ def test_a_run_that_was_held_up_and_taken_over_changes_nothing(tmp_path, rows, m
     assert {
         name: data for name, data in out.saved().items() if "/drafts-" not in name
     } == taken_over
+
+
+def test_a_store_with_folders_is_left_without_empty_ones(tmp_path, rows):
+    out = new_output("renaming", tmp_path)
+    rows.write(out.path, partition_by="k")
+    with killed_at(lambda number, kind, name: name.startswith("_resume/drafts") and kind == "move"):
+        rows.filter("k = 'odd'").write(out.path, partition_by="k", overwrite=True)
+    rows.filter("k = 'odd'").write(out.path, partition_by="k", resume=True)
+    assert (out.numbers(), sorted(os.listdir(out.root))) == ([1, 3], ["_report.json", "k=odd"])
+
+
+def test_a_file_url_is_a_local_folder(tmp_path, rows):
+    rows.write((tmp_path / "out put").as_uri())
+    assert Output(tmp_path / "out put").numbers() == [0, 1, 2, 3]

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 from tailrace.pipeline.outputs.place import LocalPlace
 from tailrace.pipeline.outputs.remote_place import RemotePlace
@@ -73,7 +74,20 @@ class Output:
             self.store.pipe_file(f"{self.root}/{name}", data)
 
 
+class Renaming(LocalFileSystem):
+    """A store that has folders and can rename, as SFTP can."""
+
+    protocol = "renaming"
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("renaming://"))
+
+
 def new_output(kind, tmp_path):
+    if kind == "renaming":
+        fsspec.register_implementation(kind, Renaming)
+        return Output(f"renaming://{tmp_path}/out")
     return Output(tmp_path / "out" if kind == "local" else f"memory://{uuid.uuid4().hex}/out")
 
 
