@@ -29,6 +29,8 @@ _BUFFER_BYTES = 4 << 20
 _FIRST_ROWS, _MOST_ROWS = 64, 1 << 16
 # Text that cannot come to this is not worth sampling.
 _HARMLESS_BYTES = 256 << 20
+# PyArrow takes over 10 KiB for each column that it has open, however short that is.
+_OPEN_COLUMNS = 512
 
 
 class ParquetInput(HostFile):
@@ -100,6 +102,9 @@ class ParquetInput(HostFile):
             rows = most = max(int(footer.rows[group]) * PIECE_BYTES // nbytes, 1)
             if is_unsure := footer.repeats_text[group, leaves[~is_coded]].any():
                 rows, most = min(most, _FIRST_ROWS), min(most, _MOST_ROWS)
+            if len(schema) > _OPEN_COLUMNS and rows >= footer.rows[group]:
+                yield _in_column_blocks(reader, group, leaves, footer.first_leaves)
+                return
             for batch in reader.iter_batches(
                 min(rows, footer.rows[group]), [group], leaves.tolist()
             ):
@@ -147,6 +152,17 @@ def _pyarrow_reader(
         pre_buffer=False,
         coerce_int96_timestamp_unit=int96_unit,
     ).reader
+
+
+def _in_column_blocks(
+    reader: pq.ParquetReader, group: int, leaves: Ints, first_leaves: Ints
+) -> pa.Table:
+    """A whole row group, with only some of its columns open at a time."""
+    starts = np.flatnonzero(np.isin(leaves, first_leaves))
+    blocks = np.split(leaves, starts[_OPEN_COLUMNS::_OPEN_COLUMNS])
+    tables = [reader.read_row_group(group, block.tolist()) for block in blocks]
+    schema = pa.schema(field for table in tables for field in table.schema)
+    return pa.Table.from_arrays([c for table in tables for c in table.columns], schema=schema)
 
 
 def _by_column(footer: Footer, by_leaf: NDArray[np.generic]) -> Ints:
