@@ -32,7 +32,9 @@ class Scheme:
     """A bit for each encoding that is tried only if an array's `schemes` has it."""
 
     TRY_PACKING, TRY_RUNS, TRY_DICTIONARY, TRY_ALP = 1, 2, 4, 8
-    TRY_ALL = TRY_PACKING | TRY_RUNS | TRY_DICTIONARY | TRY_ALP
+    OF_COLUMNS = TRY_PACKING | TRY_RUNS | TRY_DICTIONARY | TRY_ALP
+    OF_OFFSETS = OF_CODES = TRY_PACKING | TRY_RUNS
+    OF_VALUES = TRY_PACKING | TRY_ALP  # those that runs or codes select from
 
 
 class Word:

@@ -79,7 +79,7 @@ def _smallest(batch: Batch, offers: list[Offer]) -> tuple[Ints, Flags]:
 
 
 def _masks(arrays: Arrays) -> Arrays:
-    may_have_runs = np.where(arrays.rows, 0, Scheme.TRY_RUNS)
+    may_have_runs = Scheme.TRY_RUNS * ((arrays.rows == 0) & (arrays.schemes != 0))
     return arrays.but(holds=Holds.MASK, nullable=0, stored=0, ticks=0, schemes=may_have_runs)
 
 

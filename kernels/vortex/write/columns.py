@@ -66,7 +66,7 @@ def flat_array(column: DeviceColumn, dtype: DType) -> Arrays:
         holds=holds,
         nullable=dtype.nullable,
         stored=width if dtype.kind in (Kind.INTEGER, Kind.FLOAT) else 0,
-        schemes=Scheme.TRY_ALL,
+        schemes=Scheme.OF_COLUMNS,
         ticks=_ticks(dtype),
     )
 

@@ -30,7 +30,8 @@ from tailrace.kernels.vortex.write.columns import (
 )
 
 _NESTED_TEXT_VALUES = 1 << 16
-_OF_OFFSETS = Scheme.TRY_PACKING | Scheme.TRY_RUNS
+# Readers follow a tree some 60 levels down, so below this one its leaves get no deep encodings.
+_DEEPEST_CASCADE = 52
 
 
 class NestedColumn:
@@ -44,7 +45,7 @@ class NestedColumn:
         column = self._tidied(column, dtype, None)
         self._work.kept.append(column)
         bounds = chunk_bounds(len(column), len(column) / max(_least_chunks(column, dtype), 1e-9))
-        return bounds, self._tree(column, dtype, bounds)
+        return bounds, self._tree(column, dtype, bounds, 0)
 
     def _tidied(
         self, column: DeviceColumn, dtype: DType, outer: DeviceArray | None
@@ -107,7 +108,7 @@ class NestedColumn:
         taken = take.take(offsets, Rows(len(rows), self._device.upload(rows), 8))
         return self._device.download(taken.buffers[1]).view(f"i{width}").astype(np.int64)
 
-    def _tree(self, column: DeviceColumn, dtype: DType, bounds: Ints) -> Later:
+    def _tree(self, column: DeviceColumn, dtype: DType, bounds: Ints, depth: int) -> Later:
         forest, count = self._work.forest, len(bounds) - 1
         if np.diff(bounds).max() >= MAX_CHUNK_VALUES:
             raise Unencodable(self._name, f"a few rows have over {MAX_CHUNK_VALUES:,} values")
@@ -115,14 +116,14 @@ class NestedColumn:
             return lambda: forest.add("null", count)
         chunks = in_chunks(flat_array(column, dtype), bounds)
         if not dtype.is_nested:
-            return self._leaves.add(chunks)
+            return self._add(chunks, depth)
         has_nulls = dtype.nullable and column.validity is not None
-        validity = [self._leaves.add(chunks)] if has_nulls else []
+        validity = [self._add(chunks, depth)] if has_nulls else []
         if dtype.kind is Kind.LIST:
-            return self._list(column, dtype, bounds, validity)
+            return self._list(column, dtype, bounds, validity, depth)
         inner = bounds * dtype.list_size if dtype.kind is Kind.FIXED_LIST else bounds
         pairs = zip(column.children, dtype.children, strict=True)
-        children = [self._tree(child, kind, inner) for child, kind in pairs]
+        children = [self._tree(child, kind, inner, depth + 1) for child, kind in pairs]
         if dtype.kind is Kind.STRUCT:
             return lambda: forest.add("struct", count, _now(validity, children))
 
@@ -133,20 +134,22 @@ class NestedColumn:
         return fixed_list
 
     def _list(
-        self, lists: DeviceColumn, dtype: DType, bounds: Ints, validity: list[Later]
+        self, lists: DeviceColumn, dtype: DType, bounds: Ints, validity: list[Later], depth: int
     ) -> Later:
         forest, count = self._work.forest, len(bounds) - 1
         inner = self._offsets_at(lists, bounds)
-        elements = self._tree(lists.children[0], dtype.children[0], inner)
-        data, width = address_of(self._device, lists.buffers[1]), offset_width(lists.type)
-        whole = Arrays.of(0, data=data, width=width, holds=Holds.UNSIGNED, schemes=_OF_OFFSETS)
-        starts = in_chunks(whole, bounds).but(bias=inner[:-1])
         is_map = pa.types.is_map(dtype.arrow)
+        elements = self._tree(lists.children[0], dtype.children[0], inner, depth + 1 + is_map)
+        data, width = address_of(self._device, lists.buffers[1]), offset_width(lists.type)
+        whole = Arrays.of(
+            0, data=data, width=width, holds=Holds.UNSIGNED, schemes=Scheme.OF_OFFSETS
+        )
+        starts = in_chunks(whole, bounds).but(bias=inner[:-1])
         if is_map:  # its entries must be a list view, which has a start and a size for each row
             sizes = self._work.derive(starts.but(operation=Operation.DIFFERENCE, stored=4))
-            places = [self._leaves.add(starts), self._leaves.add(starts.over(sizes, 4, stored=0))]
+            places = [self._add(part, depth) for part in (starts, starts.over(sizes, 4, stored=0))]
         else:
-            places = [self._leaves.add(starts.but(count=starts.count + 1))]
+            places = [self._add(starts.but(count=starts.count + 1), depth)]
 
         def build() -> Ints:
             types = {tag: forest.details(nodes()) for tag, nodes in enumerate(places, 2)}
@@ -156,6 +159,9 @@ class NestedColumn:
             return forest.add("map", count, [nodes]) if is_map else nodes
 
         return build
+
+    def _add(self, arrays: Arrays, depth: int) -> Later:
+        return self._leaves.add(arrays.but(schemes=0) if depth > _DEEPEST_CASCADE else arrays)
 
 
 def _now(*groups: Sequence[Later]) -> list[Ints]:

@@ -28,7 +28,6 @@ from tailrace.kernels.vortex.write.work import SAMPLES, Work
 MOST_ENTRIES = 2**16 - 1  # so that the codes have 16 bits, with one to spare for null
 _MOST_DICTIONARY_BYTES = 2 << 20
 _HANDICAP = 1.1
-_OF_VALUES = Scheme.TRY_PACKING | Scheme.TRY_ALP
 # For some numbers of values that are all as likely, how many distinct ones a sample would have.
 _POPULATIONS = 2 ** np.arange(0, 32, 0.25)
 _SEEN = -_POPULATIONS * np.expm1(-SAMPLES / _POPULATIONS)
@@ -54,8 +53,8 @@ def dictionaries_of(work: Work, arrays: Arrays, nulls: Ints, most_entries: Ints)
         work.kept.append(built)
     arrays, entries, has_null = arrays[has_one], entries[has_one], nulls[has_one] > 0
     codes = arrays.over(built.codes[has_one], 4, holds=Holds.UNSIGNED, stored=0, nullable=0)
-    codes = codes.but(fill=entries * has_null, schemes=Scheme.TRY_PACKING | Scheme.TRY_RUNS)
-    listed = arrays.at(built.first_rows[has_one], entries, schemes=_OF_VALUES, validity=0)
+    codes = codes.but(fill=entries * has_null, schemes=Scheme.OF_CODES)
+    listed = arrays.at(built.first_rows[has_one], entries, schemes=Scheme.OF_VALUES, validity=0)
     return Coded(has_one, codes, listed.but(count=entries + has_null))
 
 
@@ -91,7 +90,7 @@ def runs(batch: Batch) -> Iterator[Offer]:
             metadata = messages.fields({1: work.forest.details(ends), 2: found.runs})
             return work.forest.add("runend", len(members), [ends, values], metadata)
 
-        values = arrays.at(last_rows, found.runs, schemes=_OF_VALUES)
+        values = arrays.at(last_rows, found.runs, schemes=Scheme.OF_VALUES)
         return Offer(members, build, [ends, values], _HANDICAP)
 
     found = batch.found
@@ -115,7 +114,7 @@ def sparse(batch: Batch) -> Iterator[Offer]:
             buffers = [Buffers.of_messages(fill)]
             return work.forest.add("sparse", len(members), [positions, values], metadata, buffers)
 
-        values = arrays.at(rows, found.others, schemes=_OF_VALUES)
+        values = arrays.at(rows, found.others, schemes=Scheme.OF_VALUES)
         return Offer(members, build, [positions, values], _HANDICAP)
 
     found = batch.found

@@ -182,13 +182,17 @@ def timestamp_parts(batch: Batch) -> Iterator[Offer]:
 
         return Offer(members, build, [days, *(part.but(nullable=0) for part in rest)], 1.1, True)
 
-    is_round = batch.is_open & (batch.arrays.ticks > 0) & (batch.found.is_fine == 0)
+    is_round = batch.tries(Scheme.TRY_RUNS) & (batch.arrays.ticks > 0) & (batch.found.is_fine == 0)
     return (offer(*chosen) for chosen in batch.where(is_round))
 
 
 def text(batch: Batch) -> Iterator[Offer]:
     """FSST where its codes save enough to pay for the lengths that it also stores, else bytes."""
-    forest, schemes = batch.work.forest, Scheme.TRY_PACKING | Scheme.TRY_RUNS
+    forest = batch.work.forest
+
+    def child(data: Ints, parents: Arrays, more: int) -> Arrays:
+        schemes = Scheme.OF_OFFSETS * (parents.schemes != 0)
+        return numbers(data, parents.count + more, 4, stored=0, schemes=schemes)
 
     def as_bytes(members: Ints, arrays: Arrays, found: Found) -> Offer:
         def build(validity: Ints, offsets: Ints) -> Ints:
@@ -196,8 +200,7 @@ def text(batch: Batch) -> Iterator[Offer]:
             buffers = [Buffers(arrays.but(b=0), found.text_bytes)]
             return forest.add("varbin", len(members), [offsets, validity], metadata, buffers)
 
-        offsets = numbers(arrays.a, arrays.count + 1, 4, stored=0, schemes=schemes)
-        return Offer(members, build, [offsets])
+        return Offer(members, build, [child(arrays.a, arrays, 1)])
 
     def as_codes(members: Ints, arrays: Arrays, found: Found) -> Offer:
         def build(validity: Ints, lengths: Ints, offsets: Ints) -> Ints:
@@ -209,9 +212,7 @@ def text(batch: Batch) -> Iterator[Offer]:
             ]
             return forest.add("fsst", len(members), [lengths, offsets, validity], metadata, buffers)
 
-        lengths = numbers(arrays.c, arrays.count, 4, stored=0, schemes=schemes)
-        offsets = numbers(arrays.b, arrays.count + 1, 4, stored=0, schemes=schemes)
-        return Offer(members, build, [lengths, offsets], 1.05)
+        return Offer(members, build, [child(arrays.c, arrays, 0), child(arrays.b, arrays, 1)], 1.05)
 
     found, is_text = batch.found, batch.is_open & (batch.arrays.holds == Holds.TEXT)
     coded = found.code_bytes + (_SYMBOL_BYTES + 1) * found.symbols

@@ -119,6 +119,17 @@ def test_types_come_back_as_from_vortex_data(tmp_path, device):
     assert_same(tailrace.read(ours, backend=device.backend), expected)
 
 
+def test_the_deepest_type_can_be_read_back(tmp_path, device):
+    """Its values would get encodings that are five levels deep themselves."""
+    rng, rows = np.random.default_rng(8), np.arange(9001, dtype="i4")
+    seconds = np.repeat(rng.choice(rng.integers(0, 10**6, 40), 300), 30)
+    array = pa.array(seconds * 10**9, pa.timestamp("ns"), mask=rows[1:] % 900 < 50)
+    for _ in range(20):
+        array = pa.MapArray.from_arrays(rows, rows[1:], array)
+    path = write_with_kernels(device, pa.table({"x": array}), tmp_path / "deep.vortex")
+    assert read_with_vortex(path)["x"].combine_chunks().equals(array)
+
+
 def test_a_table_without_columns_keeps_its_rows(tmp_path, device):
     path = write_with_kernels(device, pa.table({"x": [1, 2, 3]}).select([]), tmp_path / "a.vortex")
     assert len(vortex.open(str(path))) == len(tailrace.read(path, backend=device.backend)) == 3
