@@ -1,12 +1,15 @@
-"""Peak memory of `tailrace convert` as its input grows, beside converting in one piece."""
+"""Peak memory and time of `tailrace convert` as its input grows, beside converting at once."""
 
+import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from figures import Figure
 
+from tailrace.kernels.runtime.backends import find_gpus
 from tailrace.pipeline.cli.example_data import write_tpch
 
 WHOLE = """
@@ -21,16 +24,21 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def peak_mebibytes(*arguments):
-    return int(subprocess.check_output([sys.executable, "-c", PEAK, *arguments])) >> 10
+def peak_mebibytes(arguments, settings):
+    command = [sys.executable, "-c", PEAK, *arguments]
+    return int(subprocess.check_output(command, env=os.environ | settings)) >> 10
 
 
 def measure(device, tables):
+    convert = "-m", "tailrace", "convert", "--overwrite"
+    ways = {"tailrace convert": (convert, {"CUDA_VISIBLE_DEVICES": ""})}
+    ways |= {"the same with a GPU": (convert, {})} if find_gpus().visible else {}
+    ways |= {"in one piece": (("-c", WHOLE), {})}
     for scale in (1, 4):
         with tempfile.TemporaryDirectory() as folder:
             files = write_tpch(Path(folder), str(scale)), f"{folder}/lineitem.vortex"
-            for by, program in {
-                "tailrace convert": ("-m", "tailrace", "convert"),
-                "in one piece": ("-c", WHOLE),
-            }.items():
-                yield Figure(f"SF{scale} lineitem", by, peak_mebibytes(*program, *files), "MiB")
+            for by, (program, settings) in ways.items():
+                start = time.perf_counter()
+                peak = peak_mebibytes([*program, *files], settings)
+                seconds = time.perf_counter() - start
+                yield Figure(f"SF{scale} lineitem", by, peak, "MiB", f"{seconds:.1f} s")

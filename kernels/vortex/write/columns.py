@@ -14,13 +14,14 @@ from tailrace.kernels.columns.take import Rows, address_of
 from tailrace.kernels.columns.types import is_bytes, offset_width, storage_type
 from tailrace.kernels.columns.upload import upload_column
 from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.encode.image import Unencodable
 from tailrace.kernels.runtime.device import DeviceArray, Ints
 from tailrace.kernels.vortex.write import cascade
 from tailrace.kernels.vortex.write.arrays import Arrays, Holds, Scheme
 from tailrace.kernels.vortex.write.work import Work
 
 CHUNK_VALUES = 1 << 18
-_CHUNK_TEXT_BYTES = 2 << 20
+_CHUNK_TEXT_BYTES = 1 << 20
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 # Gives a node for each chunk, once the leaves have been encoded.
@@ -87,6 +88,17 @@ def _ticks(dtype: DType) -> int:
     if pa.types.is_timestamp(dtype.arrow):
         return _TICKS[dtype.arrow.unit]
     return cascade.IS_EXTENSION if is_extension(dtype) else 0
+
+
+def legal_values(dtype: DType) -> range | None:
+    """For a type that has fewer than its integers do. Readers refuse a file with any other."""
+    if dtype.kind is Kind.DECIMAL:
+        return range(1 - 10**dtype.arrow.precision, 10**dtype.arrow.precision)
+    return range(86400 * _TICKS[dtype.arrow.unit]) if pa.types.is_time(dtype.arrow) else None
+
+
+def out_of_range(name: str, dtype: DType) -> Unencodable:
+    return Unencodable(name, f"a value does not fit {dtype.arrow}")
 
 
 def chunk_bounds(rows: int, most: float) -> Ints:

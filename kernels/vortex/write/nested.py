@@ -26,8 +26,11 @@ from tailrace.kernels.vortex.write.columns import (
     flat_array,
     in_chunks,
     is_extension,
+    legal_values,
+    out_of_range,
     without_dictionary,
 )
+from tailrace.kernels.vortex.write.zones import ZoneMaps
 
 _NESTED_TEXT_VALUES = 1 << 16
 # Readers follow a tree some 60 levels down, so below this one its leaves get no deep encodings.
@@ -65,6 +68,11 @@ class NestedColumn:
             if bitmaps.count_set(device, validity, rows) < visible:
                 raise Unencodable(self._name, "a field that is not nullable has nulls")
         column = column.with_validity(validity)
+        if rows and (legal := legal_values(dtype)):
+            zones = ZoneMaps()
+            zones.extend(device, flat_array(column, dtype))
+            if not zones.keeps_within(0, legal):
+                raise out_of_range(self._name, dtype)
         if not dtype.is_nested:
             return column
         children, hidden = column.children, validity

@@ -1,14 +1,15 @@
 // Training an FSST symbol table for each array, a block at a time.
 //
 // Each thread draws a line of the sample. A round encodes the sample with the symbols so far, counts
-// each symbol and each pair of neighbours as a candidate, and keeps those that would cover most bytes.
+// each symbol as a candidate, and also with the next symbol and with the next byte, and keeps those that
+// would cover most bytes.
 // A candidate is known by its first place in the sample, which breaks ties the same way on every run.
 #include "vortex/write/symbols.cuh"
 
-constexpr u32 LINE = 64, SAMPLE_BYTES = TRAINERS * LINE, ROUNDS = 7, SINGLE_GAIN = 4;
+constexpr u32 LINE = 64, SAMPLE_BYTES = TRAINERS * LINE, ROUNDS = 10, SINGLE_GAIN = 2;
 // A line starts in another bank of shared memory than the one before it.
 constexpr u32 LINE_STRIDE = LINE + 4, PLACE_BITS = 20;
-// Each byte of the sample gives at most one new pair, and there are under 512 symbols and bytes.
+// Each byte of the sample gives at most one new candidate, and there are under 512 symbols and bytes.
 constexpr u32 MOST_CANDIDATES = SAMPLE_BYTES + 512, TABLE_BITS = 16, TABLE_SLOTS = 1 << TABLE_BITS;
 static_assert(MOST_CANDIDATES < TABLE_SLOTS && (TRAINERS * LINE_STRIDE) << 4 < 1 << PLACE_BITS);
 
@@ -118,7 +119,9 @@ extern "C" __global__ void __launch_bounds__(TRAINERS) train_symbols(const Array
         const u32 length = matcher.longest(prefix(sample.word_at(line + at), least(size, LONGEST_SYMBOL))).length;
         count_candidate(sample, scratch, found, line + at, length);
         if (!is_last && before && before < LONGEST_SYMBOL) {
-          count_candidate(sample, scratch, found, line + at - before, least(before + length, LONGEST_SYMBOL));
+          const u32 both = least(before + length, LONGEST_SYMBOL);
+          count_candidate(sample, scratch, found, line + at - before, both);
+          if (before + 1 < both) count_candidate(sample, scratch, found, line + at - before, before + 1);
         }
         at += length;
         before = length < size ? length : 0;

@@ -25,6 +25,8 @@ from tailrace.kernels.vortex.write.columns import (
     chunk_bounds,
     flat_array,
     in_chunks,
+    legal_values,
+    out_of_range,
     text_bounds,
     without_dictionary,
 )
@@ -142,6 +144,8 @@ class VortexWriter:
             dtype: DType = self._dtypes[index]
             if nulls and not dtype.nullable:
                 raise Unencodable(self._names[index], "it is not nullable, but has nulls")
+            if (legal := legal_values(dtype)) and not self._zones.keeps_within(place, legal):
+                raise out_of_range(self._names[index], dtype)
             if place in coded:
                 values, codes = coded[place]
                 chunks = Arrays.joined([values, in_chunks(codes, chunk_bounds(rows, CHUNK_VALUES))])

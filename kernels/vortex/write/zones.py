@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -91,6 +92,18 @@ class ZoneMaps:
             group.pieces.append(zones)
         self.rows += rows
         return totals
+
+    def keeps_within(self, column: int, allowed: range) -> bool:
+        """Whether the latest rows of a column of signed integers or decimals do."""
+        group, place = self._places[column]
+        zones, size = group.pieces[-1], 8 * group.key_words
+        ends = max(allowed.start + 2 ** (8 * size - 1), 0), allowed[-1] + 2 ** (8 * size - 1)
+        low, high = (min(end, 2 ** (8 * size) - 1).to_bytes(size, "big") for end in ends)
+        return bool(((zones.low[place] >= low) & (zones.high[place] <= high)).all())
+
+    @functools.cached_property
+    def _places(self) -> dict[int, tuple[Group, int]]:
+        return {c: (g, place) for g in self.groups for place, c in enumerate(g.columns.tolist())}
 
 
 def _grouped(columns: Arrays) -> list[Group]:

@@ -191,14 +191,29 @@ def test_the_same_rows_give_the_same_bytes(tmp_path, device):
 
 
 @pytest.mark.parametrize("is_nested", [False, True])
-def test_nulls_in_a_required_field_are_not_dropped(device, is_nested):
-    field, values = pa.field("x", pa.int8(), False), pa.array([1, None], pa.int8())
-    if is_nested:
-        values = pa.StructArray.from_arrays([values], fields=[field])
-        field = pa.field("x", values.type)
-    table = pa.Table.from_arrays([values], schema=pa.schema([field]))
-    with pytest.raises(Unencodable, match="not nullable"):
-        writer.VortexWriter(table.schema).append(Table.from_arrow(device, table))
+@pytest.mark.parametrize(
+    ("kind", "good", "bad", "reason"),
+    [
+        (pa.int8(), 1, None, "not nullable"),
+        (pa.decimal128(3), -999, -1000, "does not fit decimal128"),
+        (pa.decimal256(50), 10**50 - 1, 10**50, "does not fit decimal256"),
+        (pa.time32("s"), 86399, 86400, "does not fit time32"),
+    ],
+)
+def test_values_that_their_type_forbids_are_refused(device, is_nested, kind, good, bad, reason):
+    def append(value):
+        data = pa.py_buffer((value or 0).to_bytes(kind.byte_width, "little", signed=True))
+        values = pa.Array.from_buffers(kind, 1, [pa.py_buffer(bytes([value is not None])), data])
+        field = pa.field("x", kind, False)
+        if is_nested:
+            values = pa.StructArray.from_arrays([values], fields=[field])
+        schema = pa.schema([field.with_type(values.type)])
+        table = Table.from_arrow(device, pa.Table.from_arrays([values], schema=schema))
+        return writer.VortexWriter(schema).append(table)
+
+    assert len(append(good))
+    with pytest.raises(Unencodable, match=reason):
+        append(bad)
 
 
 def test_the_launches_do_not_grow_with_the_columns(device):
