@@ -100,7 +100,7 @@ __device__ inline void choose_for_floats(const Array& array) {
     a = right_bits | code_bits << 8;
   } else {
     for (b = thread - CUTS; b > a;) b -= ++a;
-    i64 low = ~SIGN, high = SIGN;
+    i64 low = ~SIGN, high = -low;
     u32 patches = 0;
     for (u32 k = 0; a <= (width == 4 ? 10 : 18) && k < count; ++k) {
       const Digits digits = alp_digits(sample[k], width, a, b);

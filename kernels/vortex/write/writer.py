@@ -51,6 +51,7 @@ class VortexWriter:
         for name, dtype in zip(self._names, self._dtypes, strict=True):
             if not dtype.is_readable:
                 raise Unencodable(name, "no kernel encodes its type")
+        self._zoned = np.flatnonzero([dtype.kind is not Kind.NULL for dtype in self._dtypes])
         self._layouts, self._zones = Layouts(len(self._names)), ZoneMaps()
         self._unwritten, self._size = _START, len(_START)
         self._rows = self._segment_count = 0
@@ -78,33 +79,26 @@ class VortexWriter:
         forest, roots, zoned, first = Forest(), [np.empty(0, np.int64)], [], self._segment_count
         summaries = [tail.Summary(self._rows * (d.kind is Kind.NULL)) for d in self._dtypes]
         for group in self._zones.groups:
-            columns, zones = self._zoned_columns()[group.columns], Zones.joined(group.pieces)
+            columns, zones = self._zoned[group.columns], Zones.joined(group.pieces)
             dtypes = [self._dtypes[index] for index in columns]
             roots.append(statistics.zone_tables(forest, group, zones, dtypes))
             metadata = statistics.zoned_metadata(group.holds)
             zoned.append(Zoned(columns, first + np.arange(len(columns)), metadata))
             first += len(columns)
-            for index, found in zip(
-                columns, statistics.summaries(group, zones, dtypes), strict=True
-            ):
-                summaries[index] = found
+            found = statistics.summaries(group, zones, dtypes)
+            for index, summary in zip(columns, found, strict=True):
+                summaries[index] = summary
         segments = segments_of(forest, np.concatenate(roots))
         self._place(segments)
         offsets, sizes = np.concatenate(self._segments, axis=1)
-        return (
-            self._unwritten
-            + segments.host_bytes.tobytes()
-            + tail.tail(
-                self._size,
-                self._dtype_table,
-                self._layouts.finish(self._rows, -(-self._rows // ZONE), zoned),
-                tail.statistics_table(summaries),
-                tail.footer_table(ARRAY_IDS, LAYOUT_IDS, offsets, sizes, SEGMENT_ALIGNMENT),
-            )
+        ending = tail.tail(
+            self._size,
+            self._dtype_table,
+            self._layouts.finish(self._rows, -(-self._rows // ZONE), zoned),
+            tail.statistics_table(summaries),
+            tail.footer_table(ARRAY_IDS, LAYOUT_IDS, offsets, sizes, SEGMENT_ALIGNMENT),
         )
-
-    def _zoned_columns(self) -> Ints:
-        return np.flatnonzero([dtype.kind is not Kind.NULL for dtype in self._dtypes])
+        return self._unwritten + segments.host_bytes.tobytes() + ending
 
     def _encode(self, work: Work, columns: Sequence[DeviceColumn]) -> tuple[list[Stripe], Ints]:
         """Each column's stripe, and the tree of each of their segments."""
@@ -130,7 +124,7 @@ class VortexWriter:
         self, leaves: Leaves, columns: Sequence[DeviceColumn]
     ) -> dict[int, tuple[Stripe, Later]]:
         """Measures the zones of all columns, and cuts the flat ones into chunks."""
-        indices, rows = self._zoned_columns().tolist(), len(columns[0])
+        indices, rows = self._zoned.tolist(), len(columns[0])
         if not indices:
             return {}
         whole = Arrays.joined([flat_array(columns[k], self._dtypes[k]) for k in indices])
@@ -187,11 +181,9 @@ def _image(work: Work, start: bytes, segments: Segments) -> FileImage:
     is_job = segments.span_jobs != HOST
     on_host = device.upload(np.concatenate([np.frombuffer(start, np.uint8), segments.host_bytes]))
     written = device.zeros(int(sizes[is_job].sum()))
-    before = (sizes * is_job).cumsum(), (sizes * ~is_job).cumsum() + len(start)
-    addresses = (
-        np.where(is_job, before[0] + device.address(written), before[1] + device.address(on_host))
-        - sizes
-    )
+    job_ends = device.address(written) + (sizes * is_job).cumsum()
+    host_ends = device.address(on_host) + len(start) + (sizes * ~is_job).cumsum()
+    addresses = np.where(is_job, job_ends, host_ends) - sizes
     is_job &= sizes > 0
     if is_job.any():
         jobs = Arrays.joined(work.forest.jobs)[segments.span_jobs[is_job]]

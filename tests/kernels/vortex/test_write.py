@@ -1,6 +1,8 @@
 """The encoder's files, as vortex-data and our own reader see them."""
 
+import gc
 import uuid
+import weakref
 
 import numpy as np
 import pyarrow as pa
@@ -128,6 +130,30 @@ def test_the_deepest_type_can_be_read_back(tmp_path, device):
         array = pa.MapArray.from_arrays(rows, rows[1:], array)
     path = write_with_kernels(device, pa.table({"x": array}), tmp_path / "deep.vortex")
     assert read_with_vortex(path)["x"].combine_chunks().equals(array)
+
+
+def test_a_column_may_have_a_dictionary_in_some_pieces_only(tmp_path, device, monkeypatch):
+    monkeypatch.setattr(writer, "CHUNK_VALUES", 512)
+    unique = phrases(np.random.default_rng(9), 1000)
+    table = pa.table({"x": ["a", None, "bb", "a"] * 300 + unique + ["c"] * 700 + [None] * 300})
+    path = write_with_kernels(device, table, tmp_path / "mixed.vortex", [1200, 2200, 2900])
+    assert {"dictionary codes: constant", "constant"} < set(encodings(path)["x"])
+    assert_same(read_without_views(path), table)
+    for rows in (slice(None), slice(700, 2300)):
+        assert_same(tailrace.read(path, rows=rows, backend=device.backend), table[rows])
+
+
+def test_scratch_memory_is_freed_without_the_collector(monkeypatch):
+    made = weakref.WeakSet()
+    monkeypatch.setattr(writer, "Work", lambda device: made.add(w := work.Work(device)) or w)
+    arrays = suited_columns() | {"list": [[1.5], None, []] * 3000}
+    table = Table.from_arrow(tailrace.device("emulate"), pa.table(arrays)[:1000])
+    gc.disable()
+    try:
+        writer.VortexWriter(table.schema).append(table)
+        assert not made
+    finally:
+        gc.enable()
 
 
 def test_a_table_without_columns_keeps_its_rows(tmp_path, device):
