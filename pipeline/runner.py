@@ -82,7 +82,10 @@ def prepare(job: config.Job, folder: Path, mode: Mode | None = None, name: str =
     """Checks everything that can be checked without a worker."""
     started, skips = time.perf_counter(), job.on_error == "skip"
     steps = [build_step(step, number, folder) for number, step in enumerate(job.steps)]
-    plan = Plan(FileSource(job.input, folder, moment_names(steps), skips), steps, job.input.prune)
+    mode = mode or Mode()
+    twin_of = functools.partial(_covered_twins, job.output, folder, mode)
+    source = FileSource(job.input, folder, moment_names(steps), skips, twin_of)
+    plan = Plan(source, steps, job.input.prune)
     schemas = schemas_through(steps, plan.source.schema)
     for step, before, after in zip(steps, schemas, schemas[1:], strict=False):
         warn_of_alike_names(step.key, before, after)
@@ -92,8 +95,8 @@ def prepare(job: config.Job, folder: Path, mode: Mode | None = None, name: str =
         if path.suffix != ".html" or path.is_dir():
             raise UsageError(f"cluster.performance_report: it must be a .html file; got {path}")
     if job.output:
-        prepared.write_to(job.output, folder, mode or Mode())
-    elif mode and (mode.resume or mode.incremental):
+        prepared.write_to(job.output, folder, mode)
+    elif mode.resume or mode.incremental:
         flag = "--resume" if mode.resume else "--incremental"
         raise UsageError(f"{flag} needs a job with an output")
     return prepared
@@ -138,7 +141,15 @@ class Run:
 
     def leave_out_covered_files(self) -> None:
         """Once the output has been inspected, if the run only adds to it."""
-        if self.folder_sink and (remainder := self.folder_sink.earlier.remainder):
+        if not self.folder_sink:
+            return
+        source, remainder = self.plan.source, self.folder_sink.earlier.remainder
+        if isinstance(source, FileSource) and source.unopened:
+            wanted = [*dict(remainder.cuts), *remainder.files] if remainder else source.paths
+            if any(path in source.unopened for path in wanted):
+                place = self.folder_sink.output.place
+                raise UsageError(f"output.path: {place} changed as this run began; run it again")
+        if remainder:
             self.plan = self.plan.only(remainder)
             if not (self.plan.selection.rows or remainder.cuts):
                 self.folder_sink.earlier.cuts = []  # no new file has a row to read
@@ -230,6 +241,17 @@ class Run:
             "cluster": dumped(self.settings),
             "on_error": "skip" if self.skips else "fail",
         }
+
+
+def _covered_twins(
+    output: config.Output | None, folder: Path, mode: Mode, paths: Sequence[str]
+) -> Mapping[str, str]:
+    if not (output and mode.incremental) or mode.overwrite:
+        return {}
+    from tailrace.pipeline.outputs.folder import OutputFolder
+    from tailrace.pipeline.outputs.increments import recorded_twins
+
+    return recorded_twins(OutputFolder.of(output, folder), paths)
 
 
 def _to_host(source: HeldSource, executor: Executor, settings: config.Cluster) -> list[pa.Table]:

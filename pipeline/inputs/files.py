@@ -18,7 +18,7 @@ from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zo
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.transient import with_retries
-from tailrace.kernels.storage.urls import is_url, local_path
+from tailrace.kernels.storage.urls import is_url, local_path, without_secrets
 from tailrace.pipeline.inputs import csv, discovery, hive, int96
 from tailrace.pipeline.inputs.common_schema import CommonSchema, Described
 from tailrace.pipeline.inputs.delta import NoFiles
@@ -54,10 +54,12 @@ class FileSource:
         folder: Path,
         reserved: Collection[str] = (),
         skips: bool = False,
+        twin_of: Callable[[Sequence[str]], Mapping[str, str]] = lambda paths: {},
     ) -> None:
         """A folder's key becomes no column if the files have that name, or it is `reserved`.
 
-        With `skips`, files that cannot be opened are left out and listed.
+        With `skips`, files that cannot be opened are left out and listed. `twin_of` maps paths that
+        need not be read to others with the same schema. Those are `unopened`, and give no rows.
         """
         self._settings, self._reserved, self._skips = settings, reserved, skips
         self._found = found = discovery.find_files(settings, folder)
@@ -67,8 +69,9 @@ class FileSource:
         self.globs = discovery.searched_globs(settings.path, folder)
         discovery.warn_of_missing_data(found, settings.storage_options)
         self._unreadable: dict[str, str] = {}
-        opened = self._for_each(self._open, self._locations(), self._unreadable)
-        self._files = list(opened.values())
+        self._twins = twin_of(self.paths)
+        opened = self._open_all()
+        self._files, self._is_tidied = list(opened.values()), False
         csv.require_typed_columns(self._files, settings)
         self.opened_paths = [self.paths[k] for k in opened]  # by the numbers that cuts give them
         self._origins = [found.files[path] for path in self.opened_paths]
@@ -86,6 +89,10 @@ class FileSource:
         fields = [self._common.field(name, strictly=False) for name in names]
         fields += [pa.field(name, column.type) for name, column in self._keys.items()]
         return selected(pa.schema(fields), self._settings.columns, str(self._files[0].location))
+
+    @property
+    def unopened(self) -> Collection[str]:
+        return self._twins.keys()
 
     @property
     def has_int96(self) -> bool:
@@ -109,13 +116,23 @@ class FileSource:
             for number, (path, origin) in enumerate(self._found.files.items())
         }
 
+    def twins(self) -> dict[str, str]:
+        """For each file, the first that adds the same to the common schema, whatever its values."""
+        firsts, found = dict[object, str](), {}
+        for path, file, origin in zip(self.opened_paths, self._files, self._origins, strict=True):
+            has_int96 = isinstance(file, ParquetInput) and file.int96_columns
+            if not (has_int96 or self._is_tidied or origin.table_schema is not None):
+                kind = type(file), file.schema.serialize().to_pybytes()
+                found[path] = firsts.setdefault(kind, path)
+        return found
+
     def tidied(self, lowers_all: bool) -> FileSource | None:
         """With its CSV tables of cells read as their authors meant, if that differs."""
         files = [f.tidied(lowers_all) if isinstance(f, csv.CsvInput) else f for f in self._files]
         if files == self._files:
             return None
         other = copy.copy(self)
-        other._files = files
+        other._files, other._is_tidied = files, True
         other._describe()
         return other
 
@@ -127,6 +144,16 @@ class FileSource:
         """For a job that keeps every column, and so would lose one that the first file lacks."""
         if self._settings.columns is None:
             self._common.require_no_other(set(self._keys))
+
+    def _open_all(self) -> dict[int, InputFile]:
+        """By their places among the paths. One that is unopened has its twin in its place."""
+        numbers = {path: number for number, path in enumerate(self.paths)}
+        own = {k: place for k, place in self._locations().items() if place.path not in self._twins}
+        files = self._for_each(self._open, own, self._unreadable)
+        twins = {numbers[path]: numbers[twin] for path, twin in self._twins.items()}
+        if lost := [self.paths[twin] for twin in twins.values() if twin not in files]:
+            raise FileError(self._unreadable[without_secrets(lost[0])])
+        return dict(sorted((files | {k: files[twin] for k, twin in twins.items()}).items()))
 
     def _open(self, location: Location) -> InputFile:
         origin = self._found.files[location.path]
@@ -168,7 +195,8 @@ class FileSource:
     def _survey(self, names: Sequence[str], conditions: Sequence[Program]) -> _Surveyed:
         schema, unreadable = self._strict_schema(self._common, names), dict(self._unreadable)
         files, wanted = dict(enumerate(self._files)), set(names) - self._keys.keys()
-        wholes = {number: self._whole(number, schema) for number in files}
+        numbers = (k for k in files if self.opened_paths[k] not in self._twins)
+        wholes = {number: self._whole(number, schema) for number in numbers}
 
         def survey(whole: FilePartition) -> tuple[Survey, bool]:
             found = _survey_file(schema, conditions, whole)

@@ -17,6 +17,7 @@ from typing import Any
 import pyarrow as pa
 
 from tailrace.kernels.errors import TailraceError, WriteError
+from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.job.progress import announce
 from tailrace.pipeline.outputs import increments, swap
 from tailrace.pipeline.outputs.durable import writing
@@ -218,6 +219,10 @@ class FolderSink(Sink):
         backends = sorted(earlier.backends)
         report["resumed"] = {"partitions": len(earlier.numbers), "backends": backends}
         report["fingerprint"] = {"job": self._inspection.fingerprint, "schema": schema_text(schema)}
+        if earlier.is_incremental and isinstance(
+            source := self._inspection.plan.source, FileSource
+        ):
+            report["fingerprint"]["twins"] = increments.twin_numbers(source, report)
 
     def _tidy_up(self) -> None:
         """After a failure. The plan stays if there is work to resume, or an output to replace."""

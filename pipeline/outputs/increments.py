@@ -14,7 +14,9 @@ from tailrace.kernels.errors import UsageError
 from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.source import Remainder
+from tailrace.pipeline.outputs.durable import writing
 from tailrace.pipeline.outputs.folder import OutputFolder
+from tailrace.pipeline.outputs.journal import Journal
 from tailrace.pipeline.plan.fingerprint import differences, recorded_name
 from tailrace.pipeline.plan.plan import Plan
 from tailrace.pipeline.plan.step import Reduction
@@ -35,6 +37,39 @@ def require_extensible(plan: Plan) -> None:
     for name, count in Counter(map(without_secrets, plan.source.paths)).items():
         if count > 1:
             raise UsageError(f"--incremental cannot tell apart the {count} inputs at {name}")
+
+
+def recorded_twins(output: OutputFolder, paths: Sequence[str]) -> dict[str, str]:
+    """The covered files that need not even be opened, each with one that has the same schema.
+
+    Opening a file of text parses all of it, so without this every run would read all earlier input.
+    """
+    try:
+        with writing(output.place):
+            plan, report = Journal(output.place).plan(), output.report()
+        if not report or (plan and not (plan["extends"] and "swap" not in plan)):
+            return {}  # what is unfinished there may need any file
+        by_name = {recorded_name(path, output.place.folder): path for path in paths}
+        stored = report["fingerprint"]
+        found = [by_name.get(name) for name in stored["job"]["files"]]
+        twins = {path: found[k] for path, k in zip(found, stored["twins"], strict=True)}
+    except (IndexError, KeyError, TypeError, ValueError):  # the inspection says what is wrong
+        return {}
+    return {
+        path: twin for path, twin in twins.items() if path and twin and twins[twin] == twin != path
+    }
+
+
+def twin_numbers(source: FileSource, report: Mapping[str, Any]) -> list[int]:
+    """For `recorded_twins`: each file's twin, by its place among them, or else its own place."""
+    uncovered = {item["path"] for item in report["skipped"]}
+    twins, firsts = source.twins(), dict[str, int]()
+    return [
+        firsts.setdefault(twins[path], k)
+        if path in twins and without_secrets(path) not in uncovered
+        else k
+        for k, path in enumerate(source.paths)
+    ]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
@@ -12,7 +12,9 @@ from tailrace.kernels.columns.table import ReadReport, Table
 from tailrace.pipeline.job.usage import Tally
 from tailrace.pipeline.outputs import background
 from tailrace.pipeline.outputs.folder import OutputFolder
+from tailrace.pipeline.outputs.formats import downloaded
 from tailrace.pipeline.outputs.sinks import Outcome, Part
+from tailrace.pipeline.plan.faults import is_out_of_memory
 from tailrace.pipeline.plan.work import StageOutput
 
 
@@ -26,16 +28,33 @@ class PartWriter:
 
     def write(self, output: StageOutput) -> Future[Outcome]:
         """With `partition_by` the table gives a part for each of its keys, and otherwise one."""
-        whole, keys = Outcome.of(output), self.output.keys
-        writes: list[Future[Outcome]] = []
+        whole, writes = Outcome.of(output), list[Future[Outcome]]()
         try:
-            for folder, table in keys.split(output.table) if keys else [("", output.table)]:
+            for folder, table in self._by_folder(output.table):
                 writes.append(self._start(folder, table, whole))
                 del table  # or it would take memory while the next is gathered
         except Exception:
             wait(writes)  # no write may outlast its task
             raise
         return _together(writes, whole)
+
+    def _by_folder(self, table: Table) -> Iterator[tuple[str, Table]]:
+        if not (keys := self.output.keys):
+            yield "", table
+            return
+        done = set[str]()
+        try:
+            for found in keys.split(table):
+                done.add(found[0])
+                yield found
+                del found
+            return
+        except Exception as error:
+            if not (table.device and is_out_of_memory(error)):
+                raise
+        # The host splits what is left, and the encoder reports those parts as fallbacks.
+        on_host = Table.from_arrow(None, downloaded(table))
+        yield from (found for found in keys.split(on_host) if found[0] not in done)
 
     def _start(self, folder: str, table: Table, whole: Outcome) -> Future[Outcome]:
         encoded = self.output.format.encode(table, self.backend)

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tailrace.kernels.storage.location import Location
+from tailrace.pipeline.inputs.parallel import in_parallel
 from tailrace.pipeline.outputs import lock
 from tailrace.pipeline.outputs.durable import Drafts, DraftStore, atomically, flush, writing
 
@@ -202,9 +203,12 @@ class LocalPlace(Place):
                     (self.folder / folder).rmdir()
 
     def flush(self, names: Iterable[str]) -> None:
-        for folder in (*folders_of(names), ""):
+        def flush_one(folder: str) -> None:
             with contextlib.suppress(FileNotFoundError):
                 flush(self.folder / folder)
+
+        # A file system serves many flushes at once in about the time of one.
+        in_parallel(flush_one, [*folders_of(names), ""])
 
     def require_free(self) -> None:
         lock.require_free(self._lock, self.folder)

@@ -14,9 +14,13 @@ from support import watch
 from support.outputs import Output, each_kill, new_output, numbered
 
 import tailrace
+from tailrace.pipeline import runner
 from tailrace.pipeline.cli import startup
 from tailrace.pipeline.cli.commands import commands
 from tailrace.pipeline.cli.example_data import subject_cells
+from tailrace.pipeline.inputs import files
+from tailrace.pipeline.job.loading import load_job
+from tailrace.pipeline.outputs.sinks import Mode
 
 STORED = Path(__file__).parent / "stored"
 
@@ -104,6 +108,42 @@ def test_what_has_changed_is_refused_by_name(nightly, tmp_path):
     assert nightly.out.saved() == before
     with pytest.raises(tailrace.TailraceError, match="needs a job that reads files"):
         tailrace.scan({"n": [1]}).write(tmp_path / "other", incremental=True)
+
+
+def test_one_covered_file_of_each_schema_is_opened(tmp_path, monkeypatch):
+    job = {
+        "input": {"path": str(tmp_path / "in")},
+        "output": {"path": str(tmp_path / "out")},
+        "cluster": {"backend": "cpu", "executor": "local"},
+    }
+    opened, open_input = [], files.open_input
+
+    def noting(settings, location):
+        opened.append(Path(location.path).parent.name)
+        return open_input(settings, location)
+
+    def add(**values):
+        for day, value in values.items():
+            (tmp_path / f"in/day={day}").mkdir(parents=True)
+            (tmp_path / f"in/day={day}/t.csv").write_text(f"x\n{value}\n")
+        opened.clear()
+        return tailrace.run(job, incremental=True).to_arrow().to_pydict()
+
+    monkeypatch.setattr(files, "open_input", noting)
+    add(b=1, c=2, d=3.5, e=4.5)
+    add(a=5)
+    assert sorted(opened) == ["day=a", "day=b", "day=d"]
+    assert add(f=6) == {"x": [1, 2, 3.5, 4.5, 5, 6], "day": list("bcdeaf")}
+    assert sorted(opened) == ["day=a", "day=d", "day=f"]
+    assert pq.read_schema(tmp_path / "out/part-00005.parquet").field("x").type == pa.float64()
+    prepared = runner.prepare(*load_job(job), Mode(incremental=True))
+    shutil.rmtree(tmp_path / "out")
+    with pytest.raises(tailrace.TailraceError, match="changed as this run began"):
+        prepared.execute()
+    assert add()["day"] == list("abcdef")
+    (tmp_path / "in/day=c/t.csv").write_text("x\n22\n")
+    with pytest.raises(tailrace.TailraceError, match=r"day=c/t\.csv has changed"):
+        add()
 
 
 def test_new_files_take_the_types_of_the_old_or_are_refused(scan_on_cpu, tmp_path):

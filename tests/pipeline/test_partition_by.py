@@ -13,6 +13,8 @@ from support import watch
 from support.outputs import Output, numbered
 
 import tailrace
+from tailrace.kernels.compute.keys import split
+from tailrace.kernels.errors import DeviceMemoryError
 from tailrace.pipeline.outputs import key_folders
 
 TEXTS = [
@@ -107,6 +109,25 @@ def test_rows_keep_their_order_within_a_key(tmp_path, backend, executor, executo
     assert [name for item in report["partitions"] for name in item["parts"]] == report["parts"]
     assert report["bytes_written"] == sum(path.stat().st_size for path in tmp_path.rglob("part-*"))
     assert backend == "cpu" or "find_group_starts" in {item["name"] for item in report["kernels"]}
+
+
+def test_a_device_without_room_leaves_the_other_keys_to_the_host(
+    tmp_path, kernel_backend, monkeypatch
+):
+    take_rows, taken = split.take_rows, []
+
+    def once(table, rows):
+        taken.append(rows)
+        if len(taken) > 1:
+            raise DeviceMemoryError("out of memory")
+        return take_rows(table, rows)
+
+    monkeypatch.setattr(split, "take_rows", once)
+    table = with_numbers(k=[3, 1, 2, 1, 3])
+    rows = tailrace.scan(table, backend=kernel_backend, executor="local")
+    with pytest.warns(RuntimeWarning, match="too little memory"):
+        assert len(rows.write(tmp_path, partition_by="k").report["parts"]) == 3
+    assert rows_of(in_duckdb(tmp_path)) == table.to_pylist()
 
 
 @pytest.mark.parametrize(
