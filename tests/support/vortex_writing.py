@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 import pyarrow as pa
-from support.compare import read_with_vortex
+import vortex
 
 from tailrace.kernels.columns.conform import conformed_arrow, plain_schema
 from tailrace.kernels.columns.table import Table
@@ -29,7 +29,7 @@ def write_with_kernels(device, table, path, cuts=()):
 
 def read_without_views(path):
     """With vortex-data, which gives strings as views."""
-    table = read_with_vortex(path)
+    table = vortex.open(str(path)).to_arrow().read_all()
     return conformed_arrow(table, plain_schema(table.schema))
 
 

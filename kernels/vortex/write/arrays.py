@@ -13,7 +13,7 @@ from tailrace.kernels.runtime.device import Ints
 Flags: TypeAlias = NDArray[np.bool_]
 
 
-# These are no enums, since NumPy takes several times as long to compare an array with one of those.
+# These are plain integers, because NumPy is slow to compare an array with an enum's member.
 class Holds:
     """What an array's values are. A MASK's are whether its rows are valid."""
 
@@ -86,6 +86,7 @@ class Arrays(Structs):
         return Arrays(self.words[:, chosen])
 
     def but(self, **members: ArrayLike) -> Arrays:
+        """A copy with some members changed."""
         return Arrays(self.words.copy())._set(**members)
 
     def over(self, values: Ints, width: Ints | int, **members: ArrayLike) -> Arrays:

@@ -4,6 +4,7 @@
 
 static_assert(TILE == BLOCK * WARP);  // a tile has a word of marks for each thread
 
+// UNLIKE's arguments are a value and whether it is valid. TOO_WIDE has those of PACK.
 __device__ inline bool is_selected(const Array& array, u32 i) {
   const Item item = array.get(i);
   if (array.operation == RUN_ENDS) return i + 1 == array.count || !(item == array.get(i + 1));
@@ -44,8 +45,9 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
     store(array.out, at, 4, i);
     if (!array.patch_out) continue;
     const u64 value = array.get(i).value;
+    if (array.operation == ALP) store(array.patch_out, at, array.stored, value);
     if (array.operation == ALP_RD) store(array.patch_out, at, 2, value >> u8(array.a));
-    else store(array.patch_out, at, array.stored, array.operation == TOO_WIDE ? residual(value, array.a, array.c) : value);
+    if (array.operation == TOO_WIDE) store(array.patch_out, at, array.stored, residual(value, array.a, array.c));
   }
 }
 
@@ -62,7 +64,7 @@ __device__ inline u64 derived(const Array& array, u32 i) {
     case SECONDS: return time % day / ticks;
     case TICKS: return time % ticks;
     case DIFFERENCE: return array.get(i + 1).value - item.value;
-    case POSITION: return item.value ? i : ~0ull;
+    case POSITION: return item.value ? i : ~0ull;  // of a MASK's valid rows, and -1 for the others
     default: return item.value;
   }
 }

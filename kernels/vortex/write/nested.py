@@ -53,46 +53,40 @@ class NestedColumn:
     def _tidied(
         self, column: DeviceColumn, dtype: DType, outer: DeviceArray | None
     ) -> DeviceColumn:
-        """With nothing left of what nulls hide: a child is null where its parent is, and null lists
-        are empty. `outer` is the parent's validity, with a bit for each of this column's rows.
+        """The column with nothing left of what nulls hide, which must not reach the file.
+
+        A child is then null wherever its parent is, and null lists are empty. `outer` is the
+        parent's validity, with a bit for each of this column's rows.
         """
-        device, rows = self._device, len(column)
         if dtype.kind is Kind.NULL:
             return column
         column.wait()
-        column = without_dictionary(self._work, column)
+        device, rows, column = self._device, len(column), without_dictionary(self._work, column)
         own = column.validity if column.null_count else None
-        validity = bitmaps.intersect(device, rows, own, outer, 1)
+        column = column.with_validity(bitmaps.intersect(device, rows, own, outer, 1))
         if own is not None and not dtype.nullable:
             visible = rows if outer is None else bitmaps.count_set(device, outer, rows)
-            if bitmaps.count_set(device, validity, rows) < visible:
+            if rows - column.null_count < visible:
                 raise Unencodable(self._name, "a field that is not nullable has nulls")
-        column = column.with_validity(validity)
-        if rows and (legal := legal_values(dtype)):
-            zones = ZoneMaps()
-            zones.extend(device, flat_array(column, dtype))
-            if not zones.keeps_within(0, legal):
-                raise out_of_range(self._name, dtype)
-        if not dtype.is_nested:
-            return column
-        children, hidden = column.children, validity
+        self._require_legal(column, dtype)
         if dtype.kind is Kind.LIST:
-            column, hidden = self._without_spare_elements(column), None
-            children = column.children
+            column = self._without_spare_elements(column)
+            children, shown = column.children, None
         elif dtype.kind is Kind.FIXED_LIST:
             size = dtype.list_size
-            # A UUID is a fixed-size binary in Arrow, and a list of bytes in Vortex.
-            (items,) = children or [
-                DeviceColumn(device, pa.uint8(), rows * size, [None, *column.buffers[1:]])
-            ]
-            children = (
-                items if len(items) == rows * size else take.take(items, Rows(rows * size)),
-            )
-            hidden = bitmaps.intersect(device, rows * size, None, validity, size)
-        tidied = [
-            self._tidied(*pair, hidden) for pair in zip(children, dtype.children, strict=True)
-        ]
+            children = (_items(column, rows * size),)
+            shown = bitmaps.intersect(device, rows * size, None, column.validity, size)
+        else:
+            children, shown = column.children, column.validity
+        tidied = [self._tidied(*pair, shown) for pair in zip(children, dtype.children, strict=True)]
         return DeviceColumn(device, column.type, rows, column.buffers, tidied)
+
+    def _require_legal(self, column: DeviceColumn, dtype: DType) -> None:
+        if len(column) and (legal := legal_values(dtype)):
+            zones = ZoneMaps()
+            zones.extend(self._device, flat_array(column, dtype))
+            if not zones.keeps_within(0, legal):
+                raise out_of_range(self._name, dtype)
 
     def _without_spare_elements(self, lists: DeviceColumn) -> DeviceColumn:
         rows = len(lists)
@@ -102,11 +96,10 @@ class NestedColumn:
             mask = flat_array(lists, DType(Kind.LIST, lists.type))
             listed = self._work.derive_one(mask.but(operation=Operation.POSITION, stored=8))
             return take.take(lists, Rows(rows, listed, 8))
-        is_tight = self._offsets_at(lists, np.array([0, rows])).tolist() == [
-            0,
-            len(lists.children[0]),
-        ]
-        return lists if is_tight else take.take(lists, Rows(rows))
+        start, end = self._offsets_at(lists, np.array([0, rows]))
+        return (
+            lists if (start, end) == (0, len(lists.children[0])) else take.take(lists, Rows(rows))
+        )
 
     def _offsets_at(self, lists: DeviceColumn, rows: Ints) -> Ints:
         width = offset_width(lists.type)
@@ -170,6 +163,14 @@ class NestedColumn:
 
     def _add(self, arrays: Arrays, depth: int) -> Later:
         return self._leaves.add(arrays.but(schemes=0) if depth > _DEEPEST_CASCADE else arrays)
+
+
+def _items(lists: DeviceColumn, count: int) -> DeviceColumn:
+    """Those of fixed-size lists. A UUID is one in Vortex, though a fixed-size binary in Arrow."""
+    if not lists.children:
+        return DeviceColumn(lists.device, pa.uint8(), count, [None, lists.buffers[1]])
+    (items,) = lists.children
+    return items if len(items) == count else take.take(items, Rows(count))
 
 
 def _now(*groups: Sequence[Later]) -> list[Ints]:

@@ -59,24 +59,33 @@ def dictionaries_of(work: Work, arrays: Arrays, nulls: Ints, most_entries: Ints)
 
 
 def dictionary(batch: Batch) -> Iterator[Offer]:
-    forest, count, distinct = batch.work.forest, batch.arrays.count, batch.found.distinct
-    guess = np.where(count <= SAMPLES, distinct, np.interp(distinct, _SEEN, _POPULATIONS))
-    entry_bits = np.maximum(batch.bits, np.minimum(8 * batch.arrays.stored, 2 * batch.bits))
-    guessed_bits = count * np.ceil(np.log2(np.maximum(guess, 1))) + guess * entry_bits
-    may_pay = (_HANDICAP * guessed_bits < count * batch.bits) & (guess < MOST_ENTRIES)
-    is_bytes = batch.arrays.holds > Holds.MASK
-    for members, arrays, found in batch.where(
-        batch.tries(Scheme.TRY_DICTIONARY) & may_pay & is_bytes
-    ):
+    forest = batch.work.forest
+
+    def offer(members: Ints, coded: Coded) -> Offer:
+        def build(_: Ints, codes: Ints, values: Ints) -> Ints:
+            metadata = messages.fields({1: coded.values.count, 2: forest.details(codes), 3: 0})
+            return forest.add("dict", len(members), [codes, values], metadata)
+
+        return Offer(members, build, [coded.codes, coded.values], _HANDICAP)
+
+    for members, arrays, found in batch.where(_dictionary_may_pay(batch)):
+        # With more entries, a code would be as wide as its value.
         most = np.minimum(1 << np.minimum(batch.bits[members] - 1, 16), arrays.count * 3 // 4)
         coded = dictionaries_of(batch.work, arrays, found.nulls, np.minimum(most, MOST_ENTRIES))
-
-        def build(_: Ints, codes: Ints, values: Ints, sizes: Ints = coded.values.count) -> Ints:
-            metadata = messages.fields({1: sizes, 2: forest.details(codes), 3: 0})
-            return forest.add("dict", len(codes), [codes, values], metadata)
-
         if len(coded.codes):
-            yield Offer(members[coded.has_one], build, [coded.codes, coded.values], _HANDICAP)
+            yield offer(members[coded.has_one], coded)
+
+
+def _dictionary_may_pay(batch: Batch) -> Flags:
+    """Going by a sample, which spares most arrays a hash table."""
+    count, distinct = batch.arrays.count, batch.found.distinct
+    entries = np.where(count <= SAMPLES, distinct, np.interp(distinct, _SEEN, _POPULATIONS))
+    entry_bits = np.maximum(batch.bits, np.minimum(8 * batch.arrays.stored, 2 * batch.bits))
+    bits = count * np.ceil(np.log2(np.maximum(entries, 1))) + entries * entry_bits
+    is_smaller = (_HANDICAP * bits < count * batch.bits) & (entries < MOST_ENTRIES)
+    is_bits = (batch.arrays.holds == Holds.BOOL) | (batch.arrays.holds == Holds.MASK)
+    may_pay: Flags = batch.tries(Scheme.TRY_DICTIONARY) & ~is_bits & is_smaller
+    return may_pay
 
 
 def runs(batch: Batch) -> Iterator[Offer]:

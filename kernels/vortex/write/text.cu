@@ -91,7 +91,9 @@ extern "C" __global__ void __launch_bounds__(BLOCK) measure_text(const Array* jo
     const Bytes text = i < tile.end ? array.text(i) : Bytes{};
     const u64 own = text.size << 32 | (has_symbols ? encode_rows(array, matcher, text, nullptr) : 0);
     const u64 end = sum + block_exclusive_sum<BLOCK>(own, more) + own;
-    if (i < tile.end) places.lengths[i] = text.size, places.offsets[i + 1] = end >> 32, places.code_offsets[i + 1] = end;
+    if (i >= tile.end) continue;
+    places.lengths[i] = text.size;
+    places.offsets[i + 1] = end >> 32, places.code_offsets[i + 1] = end;
   }
   if (threadIdx.x == 0) sums[blockIdx.x] = sum;
 }

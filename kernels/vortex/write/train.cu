@@ -2,8 +2,8 @@
 //
 // Each thread draws a line of the sample. A round encodes the sample with the symbols so far, counts
 // each symbol as a candidate, and also with the next symbol and with the next byte, and keeps those that
-// would cover most bytes.
-// A candidate is known by its first place in the sample, which breaks ties the same way on every run.
+// would cover most bytes. A candidate is known by its first place in the sample, which breaks ties the
+// same way on every run.
 #include "vortex/write/symbols.cuh"
 
 constexpr u32 LINE = 64, SAMPLE_BYTES = TRAINERS * LINE, ROUNDS = 10, SINGLE_GAIN = 2;

@@ -13,16 +13,19 @@ from tailrace.kernels.vortex.write.arrays import Arrays, Holds, Operation, Schem
 from tailrace.kernels.vortex.write.forest import Forest
 
 MODULES = ("zones", "measure", "derive", "train", "text", "buffers")
-BLOCK, TILE, TEXT_TILE = 256, 8192, 1024
-ZONE = 8192
-BOUND_BYTES = 64  # of a string, in statistics
-SAMPLES = 2048
-TRAINERS, SCRATCH_BYTES, SYMBOLS_BYTES = 512, 800 << 10, 256 * 9
-LEAST_TRAINED_BYTES = 1024
+BLOCK = 256  # threads
+TILE, TEXT_TILE = 8192, 1024  # the rows that a block takes
+ZONE = 8192  # the rows that share statistics
+BOUND_BYTES = 64  # how much of a string the statistics keep
+SAMPLES = 2048  # the rows from which an array's distinct values are estimated
+TRAINERS, SCRATCH_BYTES = 512, 800 << 10  # the threads and the memory that train a symbol table
+SYMBOLS_BYTES = 256 * 9
+LEAST_TRAINED_BYTES = 1024  # less text than this does not pay for a symbol table
 
 
 @functools.cache
 def program(module: str) -> tuple[str, tuple[str, ...]]:
+    """Its source, and the options that define the sizes and names that it shares with us."""
     sizes = {
         "BLOCK": BLOCK,
         "TILE": TILE,
@@ -88,5 +91,6 @@ class Work:
         return values
 
     def derive_one(self, job: Arrays) -> DeviceArray:
+        """As `derive`, but it gives the values as an array."""
         self.derive(job)
         return self.kept[-1]
