@@ -56,12 +56,13 @@ def locate_slice(file: ChunkedFile, column: int, ranges: Sequence[range]) -> Col
 def waves(file: ChunkedFile, wholes: Sequence[ColumnSlice], dictionaries: bool) -> Iterator[Wave]:
     """Strings and lists go first, and may borrow the room of the columns that are yet to come.
 
-    Then the largest go first, so that the last bytes to arrive leave little to do.
+    Then those that decode to most go first, so that the last bytes to arrive leave little to do.
     """
     fixed = [_decoded_bytes(whole) for whole in wholes]
     together: list[ColumnSlice] = []
     filled, all_fixed = 0, sum(fixed)
-    for whole in sorted(wholes, key=lambda whole: (bool(fixed[whole.column]), -whole.nbytes)):
+    ranks = [(bool(size), -size, -whole.nbytes) for size, whole in zip(fixed, wholes, strict=True)]
+    for whole in sorted(wholes, key=lambda whole: ranks[whole.column]):
         size, is_bytes = fixed[whole.column], whole.chunks.dtype.kind is Kind.BYTES
         is_large = whole.nbytes > WHOLE_COLUMN_BYTES + (0 if size else all_fixed)
         is_split = is_large and not (dictionaries and is_bytes)

@@ -63,8 +63,9 @@ def run(job: Path, settings: tuple[str, ...], dry_run: bool, local: bool, **flag
     help="A setting of a job's input, as in input.csv.delimiter=';'.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+@click.option("--backend", type=click.Choice(["auto", "cuda", "cpu", "emulate"]), default="auto")
 def convert(
-    inputs: tuple[str, ...], output: Path, settings: tuple[str, ...], overwrite: bool
+    inputs: tuple[str, ...], output: Path, settings: tuple[str, ...], overwrite: bool, backend: str
 ) -> None:
     """Stream Parquet, Arrow, CSV or Vortex files, folders, globs or URLs into one Vortex file."""
     from tailrace.pipeline.cli.convert import convert as convert_files
@@ -74,7 +75,7 @@ def convert(
     if others := [key for key in overrides if not key.startswith("input.")]:
         raise UsageError(f"convert takes only settings that start with `input.`; got {others[0]}")
     job, folder = load_job({"input": {"path": list(inputs)}}, overrides)
-    rows = convert_files(job.input, folder, output, overwrite)
+    rows = convert_files(job.input, folder, output, overwrite, backend)
     click.echo(f"{rows:,} rows written to {printable(str(output))}", err=True)
 
 

@@ -91,7 +91,7 @@ def _enough_to_write(
     """Storage is only kept busy by several parts at once, so a middling job gets smaller ones."""
     sizes = [item.nbytes + item.rows * sizing.added_row_bytes for item in partitions]
     wanted = max(sum(sizes) // (MOST_WRITES * sizing.workers), _LEAST_PART_BYTES)
-    if sizing.max_rows or max(sizes) <= wanted:
+    if sizing.max_rows or max(sizes, default=0) <= wanted:
         return partitions
     return selection.partitions(sizing._replace(max_bytes=wanted))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -41,6 +41,7 @@ class InputFile(ABC):
 
     location: Location
     schema: pa.Schema
+    int96_columns: Set[str] = frozenset()  # of Parquet's old timestamps
 
     @abstractmethod
     def survey(self, schema: pa.Schema, conditions: Sequence[Program]) -> Survey: ...
@@ -51,6 +52,10 @@ class InputFile(ABC):
     @abstractmethod
     def stream(self, schema: pa.Schema, rows: range) -> Iterator[pa.Table]:
         """Those rows, in pieces of about PIECE_BYTES."""
+
+    def in_microseconds(self) -> InputFile:
+        """The same file, with its `int96_columns` in a unit that reaches all ordinary years."""
+        return self
 
     def doubts(self, schema: pa.Schema) -> Iterator[tuple[str, str]]:
         """The columns that would lose digits or text in those types, each with a warning."""

@@ -24,9 +24,8 @@ from tailrace.pipeline.inputs.common_schema import CommonSchema, Described
 from tailrace.pipeline.inputs.delta import NoFiles
 from tailrace.pipeline.inputs.file import InputFile, Survey
 from tailrace.pipeline.inputs.file_partition import FilePartition, SurveyedFiles
-from tailrace.pipeline.inputs.formats import open_input
+from tailrace.pipeline.inputs.formats import open_input, open_parquet
 from tailrace.pipeline.inputs.parallel import in_parallel
-from tailrace.pipeline.inputs.parquet import ParquetInput
 from tailrace.pipeline.inputs.source import Selection, Source, selected
 from tailrace.pipeline.job import config
 
@@ -96,7 +95,7 @@ class FileSource:
 
     @property
     def has_int96(self) -> bool:
-        return any(isinstance(file, ParquetInput) and file.int96_columns for file in self._files)
+        return any(file.int96_columns for file in self._files)
 
     def select(self, names: Sequence[str], conditions: Sequence[Program]) -> Selection:
         schema, wholes, surveys, unreadable = self._survey(names, conditions)
@@ -120,8 +119,7 @@ class FileSource:
         """For each file, the first that adds the same to the common schema, whatever its values."""
         firsts, found = dict[object, str](), {}
         for path, file, origin in zip(self.opened_paths, self._files, self._origins, strict=True):
-            has_int96 = isinstance(file, ParquetInput) and file.int96_columns
-            if not (has_int96 or self._is_tidied or origin.table_schema is not None):
+            if not (file.int96_columns or self._is_tidied or origin.table_schema is not None):
                 kind = type(file), file.schema.serialize().to_pybytes()
                 found[path] = firsts.setdefault(kind, path)
         return found
@@ -161,7 +159,7 @@ class FileSource:
             return open_input(self._settings, location)
         if origin.is_empty_table:
             return NoFiles(location, origin.table_schema)
-        return ParquetInput(location).in_microseconds()  # Delta's unit
+        return open_parquet(location).in_microseconds()  # Delta's unit
 
     def _revision(self, location: Location) -> tuple[int, int | str]:
         return (0, 0) if self._found.files[location.path].is_empty_table else location.revision()

@@ -10,14 +10,20 @@ from tailrace.kernels.storage.urls import file_name, is_url, remote_info
 from tailrace.pipeline.inputs import arrow, csv, suffixes
 from tailrace.pipeline.inputs.file import InputFile
 from tailrace.pipeline.inputs.json_lines import JsonLinesInput
-from tailrace.pipeline.inputs.parquet import ParquetInput
 from tailrace.pipeline.inputs.vortex import VortexInput
 from tailrace.pipeline.job import config
+
+
+def open_parquet(location: Location) -> InputFile:
+    from tailrace.pipeline.inputs.parquet import ParquetInput  # PyArrow's is slow to import
+
+    return ParquetInput(location)
+
 
 _MAGIC = {b"VTXF": "vortex", b"PAR1": "parquet", arrow.FILE_MAGIC: "arrow", b"\xff" * 4: "arrow"}
 _READERS: dict[str, Callable[[Location], InputFile]] = {
     "vortex": VortexInput,
-    "parquet": ParquetInput,
+    "parquet": open_parquet,
     "arrow": arrow.ArrowInput,
     "jsonl": JsonLinesInput,
 }

@@ -9,13 +9,16 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, cast
 
 import pyarrow.compute as pc
 
 from tailrace.kernels.errors import FileError
 from tailrace.pipeline.inputs.file import Survey
 from tailrace.pipeline.inputs.parallel import in_parallel
-from tailrace.pipeline.inputs.parquet import ParquetInput
+
+if TYPE_CHECKING:
+    from tailrace.pipeline.inputs.parquet import ParquetInput
 
 _NANOSECONDS_REACH = range(-(2**63) // 10**6, 2**63 // 10**6 + 1)  # in milliseconds
 _MICROSECONDS_REACH = range(-(2**63) // 10**3 + 1, 2**63 // 10**3)
@@ -54,8 +57,6 @@ def in_microseconds(surveys: Mapping[int, Survey], names: Collection[str]) -> di
         warnings.warn(loss, stacklevel=2)
     return {
         number: found._replace(file=found.file.in_microseconds())
-        if isinstance(found.file, ParquetInput)
-        else found
         for number, found in surveys.items()
     }
 
@@ -78,6 +79,6 @@ def _loss(survey: Survey, names: Collection[str]) -> str | None:
 
 
 def _columns(survey: Survey, names: Collection[str]) -> Iterator[tuple[ParquetInput, str]]:
-    file = survey.file
-    if isinstance(file, ParquetInput) and file.int96_unit == "ns" and survey.ranges:
+    file = cast("ParquetInput", survey.file)  # no other has such columns
+    if file.int96_columns and file.int96_unit == "ns" and survey.ranges:
         yield from ((file, name) for name in sorted(file.int96_columns) if name in names)

@@ -52,7 +52,6 @@ class ParquetInput(HostFile):
             }
 
     def in_microseconds(self) -> ParquetInput:
-        """The same file, with its INT96 timestamps in a unit that reaches all ordinary years."""
         if not self.int96_columns or self.int96_unit == "us":
             return self
         file = copy.copy(self)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 
 # dask-cuda, Numba, PyArrow and vortex-data import these if they can. Tailrace needs none of them.
-_UNUSED = ("coverage", "cudf", "pandas")
+_UNUSED = ("coverage", "cudf", "pandas", "pyarrow.substrait", "scipy")
 _OBJECTS_PER_COLLECTION = 1_000_000
 _STACK_SLOTS = 70_000
 

@@ -18,6 +18,7 @@ from tailrace.kernels.compute.aggregate import launch as aggregate_launch
 from tailrace.kernels.compute.expressions import codegen as expressions
 from tailrace.kernels.compute.expressions.binder import values_program
 from tailrace.kernels.compute.keys import launch as keys_launch
+from tailrace.kernels.compute.keys import split
 from tailrace.kernels.decode import codegen, fusion
 from tailrace.kernels.decode.node import Node
 from tailrace.kernels.decode.nodes.strings import Slices
@@ -109,7 +110,7 @@ def test_every_kernel_compiles(architecture, decode_sources):
         *((aggregate_launch.source(name), views.OPTIONS) for name in ("extremes", "sums")),
         (sources.load(keys_launch.SOURCE), views.OPTIONS),
         (random_expressions_source(), views.OPTIONS),
-        *((sources.load(module.SOURCE), ()) for module in (image, leaves)),
+        *((sources.load(module.SOURCE), ()) for module in (image, leaves, split)),
         *(dictionary.program(), bounds.program(), codecs.snappy_program()),
         *map(pages.program, ("plain", "runs")),
         *map(model_launch.program, ("cells", "calibrate")),

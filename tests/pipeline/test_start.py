@@ -32,7 +32,13 @@ def test_a_query_imports_nothing_slow_that_it_does_not_need(tmp_path, flags, ker
             result = finished(process)
     assert (result.returncode, job.written()) == (0, job.expected())
     imported = set(re.findall(r"\| +([\w.]+)\n", result.stderr))
-    assert not imported & {"bokeh", "numba.np.linalg", "pandas.core", "rich.progress"}
+    assert not imported & {
+        "bokeh",
+        "numba.np.linalg",
+        "pandas.core",
+        "pyarrow._substrait",
+        "rich.progress",
+    }
     assert ("distributed" in imported) != bool(flags)
     assert "Warning" not in result.stderr
 

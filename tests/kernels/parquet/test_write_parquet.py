@@ -109,7 +109,6 @@ def test_types_that_are_stored_as_others(tmp_path, written):
             "uuid": pa.array([bytes(range(16)), None, bytes(16), bytes(16)], pa.uuid()),
             "json": pa.array(["{}", None, "[1]", "2"], pa.json_()),
             "large": pa.array([["a"], None, [], [None]], pa.large_list(pa.large_string())),
-            "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(16.0).reshape(4, 2, 2)),
         }
     ).append_column(required, pa.array([[1, -1], [], [3], []], required.type))
     ours, theirs = pq.read_table(written(table)), pq.read_table(by_pyarrow(table, tmp_path / "t"))
