@@ -55,4 +55,6 @@ def assert_same(actual, expected):
 
 def read_with_vortex(path):
     """The format's own library, with none of our code involved."""
-    return pa.Table.from_struct_array(vortex.open(str(path)).scan().to_arrow_array())
+    rows = vortex.open(str(path)).scan().to_arrow_array()
+    # PyArrow 25 makes no table of an array without chunks.
+    return pa.Table.from_struct_array(rows if len(rows) else pa.nulls(0, rows.type))

@@ -13,17 +13,10 @@ from tailrace.kernels.parquet.write.pages import Spans
 from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 
-
-class Codec(NamedTuple):
-    number: int  # Parquet's
-    page_bytes: int
-
-
-# nvCOMP gives a frame to one block, and a batch takes as long as its largest frame.
-CODECS = {"none": Codec(0, 1 << 20), "snappy": Codec(1, 1 << 20), "zstd": Codec(6, 1 << 18)}
+CODECS = {"none": 0, "snappy": 1, "zstd": 6}  # with Parquet's number for each
 _LEAST_SAVING = 1 / 32
 _PIECE_BYTES, _HASH_BITS, _SKIP_BYTES, _WARP = 1 << 16, 13, 64, 32
-_SAMPLE_BYTES = 16 << 10
+_SAMPLE_BYTES = 32 << 10
 
 
 class Compressed(NamedTuple):

@@ -13,6 +13,7 @@ from tailrace.kernels.runtime.device import Device, Ints
 
 GROUP_ROWS = 1 << 20
 PAGE_ROWS = 1 << 16
+PAGE_BYTES = 1 << 20  # before encoding, and on average: a page ends only where a row does
 
 
 class Layout:
@@ -22,14 +23,8 @@ class Layout:
     """
 
     def __init__(
-        self,
-        device: Device,
-        leaves: Sequence[Leaf],
-        stored: Sequence[StoredLeaf],
-        rows: int,
-        page_bytes: int,
+        self, device: Device, leaves: Sequence[Leaf], stored: Sequence[StoredLeaf], rows: int
     ) -> None:
-        """`page_bytes` is before encoding, and on average: a page ends only where a row does."""
         self.leaves = leaves
         # The words of each `Leaf` of leaf.cuh.
         self.leaf_words: Ints = np.array(
@@ -46,7 +41,7 @@ class Layout:
             np.arange(len(group_starts) * len(leaves)), len(leaves)
         )
         nbytes = np.array([leaf.values.nbytes + leaf.entries.length for leaf in leaves])
-        page_rows = np.clip(page_bytes * rows // nbytes, 1, PAGE_ROWS)[self.chunk_leaf]
+        page_rows = np.clip(PAGE_BYTES * rows // nbytes, 1, PAGE_ROWS)[self.chunk_leaf]
         self.page_chunk, self.page_first_row, self.page_rows = cut(
             self.group_rows[chunk_group], page_rows
         )

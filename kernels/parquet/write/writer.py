@@ -54,8 +54,7 @@ class ParquetWriter:
     def _row_groups(self, device: Device, table: Table, head: bytes) -> FileImage:
         pairs = zip(table.schema, cast(Sequence[DeviceColumn], table.columns), strict=True)
         leaves = [leaf for field, column in pairs for leaf in leaves_of(field, column)]
-        codec = CODECS[self._compression]
-        layout = Layout(device, leaves, self._schema.leaves, len(table), codec.page_bytes)
+        layout = Layout(device, leaves, self._schema.leaves, len(table))
         statistics, dictionaries = Statistics(device, layout), try_dictionaries(device, layout)
         page_bytes, chunk_bytes = np.split(statistics.wait(), [len(layout.page_chunk)])
         pages = Pages(device, layout, dictionaries, page_bytes)
@@ -77,7 +76,7 @@ class ParquetWriter:
         return {
             1: compact.i32(layout.leaf_physical[layout.chunk_leaf]),
             3: compact.Spelt(Wire.LIST, paths),
-            4: compact.i32(CODECS[self._compression].number),
+            4: compact.i32(CODECS[self._compression]),
             16: compact.only_where(compact.structs({1: compact.i64(chunk_bytes)}), is_text),
         }
 
