@@ -6,29 +6,19 @@ a null, for one). Which ones depends on its version, so each column's type is tr
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailrace.kernels.columns.types import with_large_offsets
+from tailrace.kernels.columns.types import storage_type, with_large_offsets
 from tailrace.kernels.errors import UsageError
-from tailrace.pipeline.outputs.samples import sample_table
+from tailrace.pipeline.outputs.samples import once_for_each_type, sample_table
 
 
 def storable_schema(schema: pa.Schema) -> pa.Schema:
     """The same, with plain lists for fixed-size ones that would not survive."""
-    tried: dict[tuple[pa.DataType, str, bool], pa.DataType] = {}
-
-    def stored(field: pa.Field) -> pa.Field:
-        # Types that are equal can still differ in what they call a list's items.
-        key = field.type, str(field.type), field.nullable
-        if key not in tried:
-            tried[key] = _storable(field).type
-        return field.with_type(tried[key])
-
-    return pa.schema(map(stored, schema))
+    return pa.schema(field.with_type(_storable_type(field)) for field in schema)
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -43,29 +33,29 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=pa.schema(fields, table.schema.metadata))
 
 
-@functools.lru_cache(1024)
-def _storable(field: pa.Field) -> pa.Field:
+@once_for_each_type
+def _storable_type(field: pa.Field) -> pa.DataType:
     def short(item: pa.Field, size: int) -> pa.DataType:
         return pa.list_(item, min(size, 2))
 
     def plain(item: pa.Field, size: int) -> pa.DataType:
         return pa.list_(item)
 
-    if "_union<" in str(field.type):  # the trial itself would abort
-        raise UsageError(f"output: Parquet cannot hold column {field.name!r}, which has a union")
     trial = _with_fixed_lists(field, short)
     if not _trial_problem(trial, trial):
-        return field
+        return field.type
     stored = _with_fixed_lists(field, plain)
     if problem := _trial_problem(trial, stored):
         raise UsageError(
             f"output: Parquet cannot hold column {field.name!r} of {field.type} ({problem}); "
             "leave it out with a select step"
         )
-    return stored
+    return stored.type
 
 
 def _trial_problem(given: pa.Field, stored: pa.Field) -> str:
+    if problem := _fatal_problem(stored.type):
+        return problem
     schema, sink = pa.schema([stored]), pa.BufferOutputStream()
     table = sample_table(given)
     try:
@@ -76,8 +66,22 @@ def _trial_problem(given: pa.Field, stored: pa.Field) -> str:
     return ""
 
 
+def _fatal_problem(arrow_type: pa.DataType) -> str:
+    """What must not be tried, because PyArrow would end the process."""
+    kind = storage_type(arrow_type)
+    if pa.types.is_union(kind):
+        return "it has a union"
+    if pa.types.is_dictionary(kind):  # any other has been spelt out
+        return "it has a dictionary in an extension type"
+    if pa.types.is_fixed_size_list(kind) and not kind.list_size:
+        return "it has lists of size 0"
+    problems = (_fatal_problem(kind.field(k).type) for k in range(kind.num_fields))
+    return next(filter(None, problems), "")
+
+
 def _with_fixed_lists(field: pa.Field, make: Callable[[pa.Field, int], pa.DataType]) -> pa.Field:
-    kind = field.type
+    """An extension type gives way to its storage if that changes."""
+    kind = storage_type(field.type)
     children = [_with_fixed_lists(kind.field(k), make) for k in range(kind.num_fields)]
     if pa.types.is_fixed_size_list(kind):
         kind = make(children[0], kind.list_size)
@@ -85,6 +89,8 @@ def _with_fixed_lists(field: pa.Field, make: Callable[[pa.Field, int], pa.DataTy
         kind = pa.map_(*children[0].type, keys_sorted=kind.keys_sorted)
     elif pa.types.is_list(kind):
         kind = pa.list_(children[0])
+    elif pa.types.is_large_list(kind):
+        kind = pa.large_list(children[0])
     elif pa.types.is_struct(kind):
         kind = pa.struct(children)
-    return field.with_type(kind)
+    return field if kind == storage_type(field.type) else field.with_type(kind)

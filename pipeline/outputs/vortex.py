@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import math
 import tempfile
@@ -16,13 +15,19 @@ import pyarrow as pa
 from tailrace.kernels.columns.conform import conformed_arrow
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import map_children
+from tailrace.kernels.encode.image import Unencodable
 from tailrace.kernels.encode.writer import TableWriter
 from tailrace.kernels.errors import TailraceError, UsageError
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.vortex.api import read
 from tailrace.kernels.vortex.library import library_errors, vortex_library
-from tailrace.pipeline.outputs.formats import Encoded, cannot_hold, encode_where_possible
-from tailrace.pipeline.outputs.samples import sample_table
+from tailrace.pipeline.outputs.formats import (
+    ALL_COLUMNS,
+    Encoded,
+    cannot_hold,
+    encode_where_possible,
+)
+from tailrace.pipeline.outputs.samples import once_for_each_type, sample_table
 
 # vortex-data writes deeper nesting than it reads. Where that begins depends on the types: at about
 # 30 structs or lists, or 20 maps. So a column between these two depths is tried.
@@ -42,7 +47,7 @@ class Vortex:
             if _depth(field.type) > _MOST_LEVELS:
                 raise _too_deep(field)
         stored = pa.schema(map(_for_vortex, schema))
-        for field in {field.type: field for field in reversed(list(stored))}.values():
+        for field in stored:
             _require_storable(field)
         return stored
 
@@ -66,7 +71,10 @@ class Vortex:
         writer = _writer(stored)
         with path.open("wb") as file:
             for table in tables:
-                on_device = Table.from_arrow(self._device, conformed_arrow(table, stored))
+                try:
+                    on_device = Table.from_arrow(self._device, conformed_arrow(table, stored))
+                except UsageError as refusal:  # such as of views in an extension type
+                    raise Unencodable(ALL_COLUMNS, str(refusal)) from None
                 writer.append(on_device).write(file.fileno())
             file.write(writer.finish())
 
@@ -128,7 +136,7 @@ def _writer(schema: pa.Schema) -> TableWriter:
     return VortexWriter(schema)
 
 
-@functools.lru_cache(1024)  # every part asks, and asking the library takes milliseconds
+@once_for_each_type
 def _require_storable(field: pa.Field) -> None:
     _require_writable(field)
     if _depth(field.type) > _SAFE_LEVELS and not _reads_back(field):

@@ -106,7 +106,7 @@ class _Shredder:
             self._device,
             entries._replace(definition=entries.definition + field.nullable),
         )
-        if column.validity is None and not pa.types.is_null(column.type):
+        if column.validity is None and not pa.types.is_null(storage_type(column.type)):
             return below
         places = device.empty(entries.length, np.uint32)
         has_ended = None if field.nullable else device.zeros(1, np.uint32)
@@ -136,7 +136,7 @@ class _Shredder:
 
     def _leaf(self, column: DeviceColumn, entries: Entries) -> Leaf:
         device, mask, before = self._device, None, None
-        if pa.types.is_null(column.type):
+        if pa.types.is_null(storage_type(column.type)):
             column = DeviceColumn(device, pa.int32(), 0, [None, device.empty(0)])
         elif column.validity is not None:
             column = column.with_validity(None)

@@ -16,6 +16,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support.compare import assert_same
 from support.random_arrays import FLAT_TYPES, nested_types, random_array
+from support.vortex_writing import read_without_views
 
 import tailrace
 from tailrace.kernels.columns.arrays import as_table
@@ -113,6 +114,47 @@ def test_types_that_are_stored_as_others(tmp_path, written):
     ).append_column(required, pa.array([[1, -1], [], [3], []], required.type))
     ours, theirs = pq.read_table(written(table)), pq.read_table(by_pyarrow(table, tmp_path / "t"))
     assert (ours.schema, ours.to_pylist()) == (theirs.schema, theirs.to_pylist())
+
+
+class Tagged(pa.ExtensionType):
+    """As PyArrow's manual has users define one, which leaves it without a hash."""
+
+    def __init__(self, storage):
+        super().__init__(storage, "test.tagged")
+
+    def __arrow_ext_serialize__(self):
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage, serialized):
+        return cls(storage)
+
+
+def tagged(array):
+    return pa.ExtensionArray.from_storage(Tagged(array.type), array)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "vortex"])
+def test_rare_types_are_written(tmp_path, backend, suffix):
+    pairs = pa.struct([pa.field("pair", pa.list_(pa.int8(), 2), False)])
+    columns = {
+        "digests": pa.array([b"a" * 70, None, b"b" * 70], pa.binary(70)),
+        "size 0": pa.array([[[], []], None, [[]]], pa.large_list(pa.list_(pa.int8(), 0))),
+        "pairs": pa.array([[{"pair": [1, 2]}, None], None, []], pa.large_list(pairs)),
+        "tagged": tagged(pa.array([1, None, 3])),
+        "tagged size 0": tagged(pa.array([[], None, []], pa.list_(pa.int8(), 0))),
+        "tagged nulls": tagged(pa.nulls(3)),
+    }
+    path, device = tmp_path / f"a.{suffix}", None if backend == "cpu" else tailrace.device(backend)
+    as_table(device, columns).write(path)
+    found = pq.read_table(path) if suffix == "parquet" else read_without_views(path)
+    assert found.to_pydict() == pa.table(columns).to_pydict()
+
+
+def test_a_type_that_would_crash_pyarrow_is_refused(tmp_path):
+    table = as_table(None, {"c": tagged(pa.array(["a"]).dictionary_encode())})
+    with pytest.raises(tailrace.TailraceError, match=r"cannot hold column 'c'.*has a dictionary"):
+        table.write(tmp_path / "a.parquet")
 
 
 def test_long_pages_and_tables_in_pieces(tmp_path, monkeypatch, written):

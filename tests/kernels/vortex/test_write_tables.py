@@ -102,6 +102,17 @@ def test_convert_says_when_it_falls_back(tmp_path, kernel_backend, events, monke
     assert_same(read_without_views(out), events)
 
 
+def test_convert_falls_back_for_what_cannot_go_to_a_device(tmp_path, kernel_backend):
+    texts = pa.array(["[1]", None], pa.string_view())
+    table = pa.table({"c": pa.ExtensionArray.from_storage(pa.json_(texts.type), texts)})
+    with pa.ipc.new_file(tmp_path / "views.arrow", table.schema) as file:
+        file.write_table(table)
+    settings, out = config.Input(path="views.arrow"), tmp_path / "a.vortex"
+    with pytest.warns(UserWarning, match="is encoded on the CPU .*string_view"):
+        convert.convert(settings, tmp_path, out, backend=kernel_backend)
+    assert read_without_views(out).to_pydict() == table.to_pydict()
+
+
 def test_convert_takes_an_input_without_rows(tmp_path, kernel_backend, events):
     pq.write_table(events[:0], tmp_path / "none.parquet")
     out = tmp_path / "a.vortex"
