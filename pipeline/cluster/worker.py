@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import pyarrow as pa
 from distributed import get_worker, secede
 
-from tailrace.kernels.errors import DeviceLostError
+from tailrace.kernels.errors import DeviceLostError, TailraceError
 from tailrace.kernels.runtime.backends import device_for
 from tailrace.kernels.runtime.cores import Allowance, limit_cores, own_allowance
 from tailrace.pipeline.cluster import internals, summaries
@@ -42,24 +42,35 @@ def run_task(
     worker = get_worker()
     # A worker that has joined since the shares were worked out takes the smallest.
     _size_threads(shares.get(own_allowance()) or min(shares.values()))
-    try:
-        require_sound(device_for(spec.work.backend))
-    except DeviceLostError as error:
-        if internals.has_nanny(worker):
-            _exit_once_heard(worker, None)
-        raise DeviceLostError(f"{error}; {_RESTART}") from None
+    _leave_if_ruined(worker, spec)
     try:
         result = function(spec, *arguments)
     except DeviceLostError as error:
         raise _after_fault(worker, str(error)) from None
     if result.writes:
         secede()  # the worker starts its next task on another thread
-    summary, table = result.summary(), result.kept
+    try:
+        summary, table = result.summary(), result.kept
+    except TailraceError:
+        # A later task's fault fails the downloads of this one, and that task must be heard first.
+        _leave_if_ruined(worker, spec, after_seconds=_PATIENCE_SECONDS)
+        raise
     _record_metrics(summary.usage)
     if table is None:
         return summary
     summaries.send(summary)
     return Kept(table)
+
+
+def _leave_if_ruined(worker: Any, spec: TaskSpec, after_seconds: float = 0) -> None:
+    """If another task has ruined the device, this one ends with the worker, and so runs again."""
+    try:
+        require_sound(device_for(spec.work.backend))
+    except DeviceLostError as error:
+        if internals.has_nanny(worker):
+            time.sleep(after_seconds)
+            _exit_once_heard(worker, None)
+        raise DeviceLostError(f"{error}; {_RESTART}") from None
 
 
 def _size_threads(cores: int) -> None:

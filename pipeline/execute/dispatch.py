@@ -166,6 +166,7 @@ class Dispatcher:
             return Killed(task)
         self._on_retry(task, ending.cause)
         if task.is_divisible and ending.deaths:
+            self._has_found_a_cause = True  # so no other task is blamed without a run alone
             return Killed(task)
         if task.deaths <= 1:
             self.add_first(task)

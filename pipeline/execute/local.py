@@ -43,10 +43,13 @@ class LocalExecutor(Executor):
         while True:
             waiting = [each for each in running if each not in computed]
             results = {each: r for each, r in computed.items() if isinstance(r, TaskResult)}
-            for submitted, result in results.items():
-                if not result.writes:
-                    return submitted, _ending(submitted, computed.pop(submitted))
-            if waiting and len(results) == len(computed):
+            if written := next((each for each, r in results.items() if not r.writes), None):
+                ending = _ending(written, computed.pop(written))
+                # A device's fault fails the downloads of earlier parts, which are not to blame.
+                is_lost = any(isinstance(found, DeviceLostError) for found in computed.values())
+                if not (is_lost and isinstance(ending, TailraceError)):
+                    return written, ending
+            elif waiting and len(results) == len(computed):
                 submitted = max(waiting, key=lambda each: each.call.is_urgent)
                 computed[submitted] = _compute(submitted.call)
             elif results:  # a failure waits for the parts before it, so that they are kept

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
-from tailrace.kernels.errors import TailraceError
+from tailrace.kernels.errors import TailraceError, WriteError
 from tailrace.kernels.runtime import stopwatch
 from tailrace.pipeline.plan.faults import explained
 
@@ -37,6 +37,8 @@ def start(write: Callable[[], Outcome], nbytes: int) -> Future[Outcome]:
             future.set_result(outcome._replace(stage_seconds=dict(watch.seconds)))
         except TailraceError as error:
             future.set_exception(type(error)(str(error)))  # a new one has no frames
+        except BaseException as error:  # or the run would wait for the future forever
+            future.set_exception(WriteError(f"a part's write was stopped by {error!r}"))
         finally:
             with _changed:
                 _held.pop(future, None)

@@ -64,7 +64,9 @@ def test_one_resumes_what_the_other_began(tmp_path, run, executor, aggregates, c
     report = run(OTHER[executor], job.path, resume=True).report
     assert job.written() == job.expected()
     assert [number for number, _ in job.calls()] == sorted(set(range(20)) - done)
-    assert report["resumed"]["partitions"] == len(done) >= 9
+    # On Dask, the others that were in flight with the failed task may have been dropped.
+    dropped = 0 if executor == "local" else 3 if aggregates else 5
+    assert report["resumed"]["partitions"] == len(done) >= 13 - dropped
 
 
 @pytest.mark.parametrize("output", [{"path": "out"}, None])

@@ -3,17 +3,39 @@
 import contextlib
 import functools
 import os
+import re
 import signal
 import threading
 
 import numpy as np
 import pytest
-from support.jobs import Job, finished, group_of, started, wait_until
+from support.jobs import HOOK, Job, finished, group_of, started, wait_until
 
 import tailrace
 from tailrace.pipeline.cluster.launch import local_client
+from tailrace.pipeline.execute.dispatch import Dispatcher, Done, Killed, Task
+from tailrace.pipeline.execute.executor import Interrupted, Submitted
+from tailrace.pipeline.execute.tasks import Summary
 
 SKIP = {"on_error": "skip"}
+# With this after the hook, the first part is still being downloaded when the device is ruined.
+SLOW_DOWNLOAD = """
+from tailrace.kernels.errors import DeviceError
+from tailrace.pipeline.outputs.formats import Encoded
+
+def fail_with_the_device(self, path):
+    Encoded.write = write
+    while not tailrace.device("emulate").fault():
+        time.sleep(0.02)
+    raise DeviceError("a copy failed")
+
+write, obey = Encoded.write, hook
+
+def hook(table):
+    if table["n"].to_arrow()[0].as_py() == 0 and (HERE / "order-1").exists():
+        Encoded.write = fail_with_the_device
+    return obey(table)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -166,6 +188,36 @@ def test_a_poisoned_context_restarts_its_worker(tmp_path, doomed_clients, kernel
     tailrace.run(job.path, client, resume=True)
     assert job.written() == job.expected()
     assert not poisoned & set(client.run(os.getpid).values())
+
+
+def test_a_part_whose_download_fails_with_the_device_is_not_blamed(tmp_path, executor):
+    job = Job(tmp_path, 2, backend="emulate")
+    (tmp_path / "hook.py").write_text(HOOK + SLOW_DOWNLOAD)
+    job.order(1, "poison once")
+    result = job.run("--set", f"cluster.executor={executor}")
+    assert "a copy failed" not in result.stderr
+    if executor == "local":
+        assert re.search(r"rows 100 to 200 .* device unusable", result.stderr)
+    else:
+        assert (result.returncode, job.written()) == (0, job.expected())
+
+
+def test_a_task_that_died_beside_a_shared_one_is_not_blamed_before_it_has_run_alone():
+    class Cluster:
+        """The shared task kills a worker that is writing the other's part, four times over."""
+
+        worker_count, submit = 1, Submitted
+
+        def first(self, running):
+            return next(iter(running)), endings.pop(0)
+
+    endings = [*[Interrupted("a worker died", 4)] * 2, Summary([], None)]
+    innocent, shared = Task([0]), Task([1, 2])
+    dispatcher = Dispatcher(Cluster(), lambda task: None, lambda *_: None)
+    dispatcher.add(innocent)
+    dispatcher.add(shared)
+    events = [dispatcher.next(), dispatcher.next()]
+    assert [(type(event), event.task) for event in events] == [(Killed, shared), (Done, innocent)]
 
 
 def test_a_cluster_without_workers_ends_the_run(tmp_path):

@@ -128,7 +128,7 @@ def test_persisted_partitions_go_without_a_garbage_collection(cluster_clients):
 
 
 def test_tasks_in_flight_are_bounded(write, tmp_path, cluster_clients):
-    client = cluster_clients(False)
+    client, full = cluster_clients(False), tmp_path / "full"
     wait_until(lambda: not any(client.processing().values()))
 
     def count(table):
@@ -138,17 +138,19 @@ def test_tasks_in_flight_are_bounded(write, tmp_path, cluster_clients):
             states = (task.state for task in dask_scheduler.tasks.values())
             return sum(state in ("processing", "waiting", "queued") for state in states)
 
-        known, deadline = get_client().run_on_scheduler(in_flight), time.monotonic() + 30
-        # Quick tasks can all end before the driver has filled the window.
-        while np.asarray(table["n"])[0] == 0 and known < 4 and time.monotonic() < deadline:
-            known = get_client().run_on_scheduler(in_flight)
+        deadline = time.monotonic() + 60
+        # No task ends before one has seen the window full, or it might never be.
+        while (known := get_client().run_on_scheduler(in_flight)) < 6 and not full.exists():
+            assert time.monotonic() < deadline, "the window is never filled"
+        full.touch()
         return {"known": [known]}
 
     rows = tailrace.scan(
         write({"n": np.arange(30)}), client=client, backend="cpu", partition_rows=1
     )
     known = rows.map(count).write(tmp_path / "out").to_arrow()["known"].to_pylist()
-    assert (len(known), max(known)) == (30, 4)
+    # Each of two workers has one task that it computes, one that it writes and one that waits.
+    assert (len(known), max(known)) == (30, 6)
 
 
 def test_small_files_share_tasks_but_stay_partitions(write, tmp_path, client, backend):

@@ -24,12 +24,14 @@ def client(cluster_clients):
 
 
 def stopped_job(folder, client, at=9, **options):
+    """Without a client it is stopped on the local executor, which keeps all earlier partitions."""
     job = Job(folder, **options)
     job.order(at, "raise")
     with pytest.raises(tailrace.TailraceError, match="a bad value"):
-        tailrace.run(job.path, client)
+        tailrace.run(job.path, client, overrides={} if client else {"cluster.executor": "local"})
     job.order(at, None)
-    wait_until_idle(client)
+    if client:
+        wait_until_idle(client)
     return job
 
 
@@ -39,6 +41,11 @@ def contents(folder):
 
 def check_resuming(job, client, **options):
     done, parts = job.recorded(), {p: p.stat().st_ino for p in job.out.glob("part-*")}
+    if not job.aggregates:  # a signal may have landed between a part's record and its name
+        named = {int(path.stem.removeprefix("part-")) for path in parts}
+        assert named <= done
+        assert len(done - named) <= 1
+        done = named
     assert not (job.out / "_report.json").exists()
     assert all(pq.read_table(path).num_rows == 100 for path in parts)
     job.forget_calls()
@@ -135,7 +142,7 @@ def test_a_change_is_refused_by_name(tmp_path, client):
 
 
 def test_damaged_state_costs_only_its_own_work(tmp_path, client):
-    job = stopped_job(tmp_path / "first", client)
+    job = stopped_job(tmp_path / "first", None)
     (job.out / "part-00001.parquet").unlink()
     (job.out / "part-00002.parquet").write_text("cut short")
     with (job.out / "_resume/done.jsonl").open("a") as journal:
@@ -143,7 +150,7 @@ def test_damaged_state_costs_only_its_own_work(tmp_path, client):
     moved = job.folder.rename(tmp_path / "moved")
     result = tailrace.run(moved / "job.yaml", client, resume=True)
     assert pq.read_table(moved / "out").to_pydict() == job.expected()
-    assert result.report["resumed"]["partitions"] > 2
+    assert result.report["resumed"]["partitions"] == 7
 
 
 def test_a_damaged_partial_aggregate_is_made_again(tmp_path, client):
