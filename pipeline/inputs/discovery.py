@@ -104,8 +104,9 @@ def warn_of_missing_data(found: Found, options: Mapping[str, Any] | None) -> Non
         outputs = hive.possible_outputs(path)
         # Each look at a URL is a request, so there only the likeliest folder gets one.
         folders.update(outputs[-1:] if is_url(path) else outputs or [os.path.dirname(path)])
-    for folder in folders:
-        if _is_unfinished(folder, options):
+    states = in_parallel(lambda folder: _is_unfinished(folder, options), sorted(folders))
+    for folder, is_unfinished in zip(sorted(folders), states, strict=True):
+        if is_unfinished:
             problem = "is an unfinished output, so parts are missing"
             warnings.warn(f"{without_secrets(folder)} {problem}", stacklevel=4)
     by_cause: dict[str, list[str]] = {}

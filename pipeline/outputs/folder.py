@@ -77,7 +77,7 @@ class OutputFolder:
 
     def names(self) -> list[str]:
         """Those of the files that could pass for its parts, among others."""
-        return self.place.names(self.keys.keys[0] if self.keys else None)
+        return self.place.names(in_key_folders=bool(self.keys))
 
     def report(self) -> dict[str, Any] | None:
         """None if there is none, or it is not one of ours."""

@@ -16,7 +16,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tailrace.kernels.errors import TailraceError, WriteError
+from tailrace.kernels.errors import TailraceError, UsageError, WriteError
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.job.progress import announce
 from tailrace.pipeline.outputs import increments, swap
@@ -209,7 +209,15 @@ class FolderSink(Sink):
         return named
 
     def _add_to_report(self, report: dict[str, Any], schema: pa.Schema) -> None:
-        earlier = self._earlier
+        earlier, job, base = self._earlier, self._inspection.fingerprint, self._earlier.base or {}
+        written = earlier.written[1] if earlier.written and base.get("parts") else schema
+        if change := increments.column_change(written, schema):
+            # Only a map step's columns can have changed without being refused at the start.
+            raise UsageError(
+                f"cannot add to {self._place}: {change}\nLet the map step give the same types "
+                "whatever its rows are, and start anew with --overwrite"
+            )
+        gaps = self._inspection.inputs.gaps(report, base) if job["files"] else {}
         if earlier.is_incremental:
             increments.add_to(report, earlier.base)
         if keys := self.output.keys:
@@ -218,10 +226,9 @@ class FolderSink(Sink):
             keys.warn_of_lost_spelling(report["parts"], schema)
         backends = sorted(earlier.backends)
         report["resumed"] = {"partitions": len(earlier.numbers), "backends": backends}
-        report["fingerprint"] = {"job": self._inspection.fingerprint, "schema": schema_text(schema)}
-        if earlier.is_incremental and isinstance(
-            source := self._inspection.plan.source, FileSource
-        ):
+        report["fingerprint"] = {"job": job, "schema": schema_text(schema), "gaps": gaps}
+        source = self._inspection.plan.source
+        if earlier.is_incremental and isinstance(source, FileSource):
             report["fingerprint"]["twins"] = increments.twin_numbers(source, report)
 
     def _tidy_up(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -89,37 +90,44 @@ class Inputs:
     def misfit(self, schema: pa.Schema) -> str | None:
         """How the result's columns differ from those of parts that are written already."""
         now = self.plan.schema
-        if now is None or now == schema:
-            return None
-        if now.names != schema.names:
-            odd = set(now.names) ^ set(schema.names)
-            state = f"column {min(odd)!r} is not in both" if odd else "their order differs"
-            return f"the new files change the result's columns: {state}"
-        for was, field in zip(schema, now, strict=True):
-            if common_field(was, field) is None:
-                return f"the new files make column {field.name!r} {field.type}; it was {was.type}"
-        return None
+        return None if now is None else column_change(schema, now)
 
     def covered(self, report: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
         """The report's fingerprint for the files that it has rows of; and their skipped cuts."""
-        job, folder = report["fingerprint"]["job"], self.output.place.folder
-        failed = defaultdict[str, list[list[int]]](list)
+        stored, job = report["fingerprint"], report["fingerprint"]["job"]
+        if job["files"] is None:
+            return job, []
+        # The reports of release 0.3 say what was skipped only by its paths.
+        gaps = stored["gaps"] if "gaps" in stored else self.gaps(report, {})
+        files, cuts = dict(job["files"]), list[Any]()
+        for name, ranges in gaps.items():
+            if name not in files:
+                raise UsageError(
+                    f"cannot add to {self.output.place}: rows of {os.path.basename(name)} were "
+                    "skipped, and it has moved since\nStart anew with --overwrite"
+                )
+            if ranges is None:
+                del files[name]
+            else:
+                cuts += [[name, [rows]] for rows in ranges]
+        return {**job, "files": files}, cuts
+
+    def gaps(self, report: Mapping[str, Any], base: Mapping[str, Any]) -> dict[str, Any]:
+        """The rows that one run has skipped, after `base`; None for a file that the output lacks.
+
+        Files are named as in a fingerprint, since the next run may reach them by other paths.
+        """
+        folder, failed = self.output.place.folder, defaultdict[str, list[list[int]]](list)
         for item in report["skipped"]:
             if item["start"] is not None:
-                failed[item["path"]].append([item["start"], item["stop"]])
-        done = {item["path"] for item in report["partitions"] if item["rows"] is not None}
-        files, cuts = job["files"] and dict(job["files"]), list[Any]()
-        for path, ranges in failed.items() if files else ():
-            if (name := recorded_name(path, folder)) not in files:
-                raise UsageError(
-                    f"cannot add to {self.output.place}: rows of {path} were skipped, and it has "
-                    "moved since\nStart anew with --overwrite"
-                )
-            if path in done:
-                cuts += [[name, [rows]] for rows in ranges]
-            else:
-                del files[name]
-        return {**job, "files": files}, cuts
+                failed[recorded_name(item["path"], folder)].append([item["start"], item["stop"]])
+        if not failed:
+            return {}
+        paths = {item["path"] for item in report["partitions"] if item["rows"] is not None}
+        begun = {recorded_name(path, folder) for path in paths}
+        if base:
+            begun.update(_read_files(self.covered(base)[0]) or ())
+        return {name: ranges if name in begun else None for name, ranges in failed.items()}
 
     def remainder(self, earlier: Mapping[str, Any], cuts: Sequence[Any]) -> Remainder:
         """Those cuts, which name their files as a fingerprint does; then the files not yet read."""
@@ -130,6 +138,20 @@ class Inputs:
             [(paths[name], ranges) for name, ranges in cuts],
             [paths[name] for name in new if name not in old],
         )
+
+
+def column_change(written: pa.Schema, now: pa.Schema) -> str | None:
+    """What would keep other libraries from reading parts of both as one table."""
+    if now == written:
+        return None
+    if now.names != written.names:
+        odd = set(now.names) ^ set(written.names)
+        state = f"column {min(odd)!r} is not in both" if odd else "their order differs"
+        return f"the new files change the result's columns: {state}"
+    for was, field in zip(written, now, strict=True):
+        if common_field(was, field) is None:
+            return f"the new files make column {field.name!r} {field.type}; it was {was.type}"
+    return None
 
 
 def add_to(report: dict[str, Any], base: Mapping[str, Any] | None) -> None:

@@ -54,8 +54,7 @@ class Inspection:
         parts = list(filter(self._is_like_our_parts, names))
         self.output.require_no_input(parts, self.plan.source)
         if not (parts or REPORT_NAME in names or self._journal.has_records()):
-            stages = self._always_stages or self.mode.incremental
-            return Takeover(is_staged=stages, is_incremental=self.mode.incremental)
+            return Takeover(is_staged=self._always_stages, is_incremental=self.mode.incremental)
         if not any(self.mode):
             is_stopped = REPORT_NAME not in names and self._journal.has_records()
             raise self._taken(is_unfinished=is_stopped or _is_waiting(saved))
@@ -67,13 +66,16 @@ class Inspection:
         return Journal(self.output.place)
 
     @property
-    def _inputs(self) -> Inputs:
+    def inputs(self) -> Inputs:
         return Inputs(self.output, self.plan, self.fingerprint)
 
     @property
     def _always_stages(self) -> bool:
-        """A store's moves are too slow to wait for one by one, and keys can be refused late."""
-        return self.output.place.folder is None or bool(self.output.keys)
+        """A store's moves are too slow to wait for one by one, and keys can be refused late.
+
+        And only staged work can be continued after more input files have come.
+        """
+        return self.output.place.folder is None or bool(self.output.keys) or self.mode.incremental
 
     def _stopped_swap(self, saved: Stored) -> Takeover | None:
         """None if it cannot be finished, but this run replaces all of it anyway."""
@@ -114,7 +116,7 @@ class Inspection:
     def _increment(self, names: Sequence[str], saved: Stored | None, report: Any) -> Takeover:
         """Staged work that no longer fits is dropped. No reader has seen any of it."""
         require_extensible(self.plan)
-        inputs, begun = self._inputs, self._begun(names, saved) if saved else None
+        inputs, begun = self.inputs, self._begun(names, saved) if saved else None
         if saved and begun and not saved["extends"]:
             return begun
         if not report:
@@ -145,7 +147,7 @@ class Inspection:
 
     def _begun(self, names: Sequence[str], saved: Stored) -> Takeover | None:
         """A stopped run's work, followed by the files that have come since; if it still fits."""
-        inputs = self._inputs
+        inputs = self.inputs
         if inputs.changes(saved["job"]):
             return None
         found = self._unfinished(names, saved)

@@ -24,6 +24,7 @@ from tailrace.pipeline.inputs.hive import HIVE_NULL, as_type
 
 MAX_FOLDERS = 10_000
 _MAX_NAME_BYTES = 255
+_DAY_MILLISECONDS = 86_400_000
 _TEXT = (pa.string(), pa.large_string())
 _DATE = re.compile(r"(?!0000)[0-9]{4}-[0-9]{2}-[0-9]{2}")
 # DuckDB takes such text for a null, or for a number or a date that is spelt otherwise. It leaves a
@@ -123,6 +124,10 @@ def _can_name_folders(kind: pa.DataType) -> bool:
 
 def _folder_names(key: str, values: pa.Array) -> list[str]:
     texts = values.cast(pa.large_string()).to_pylist()
+    if values.type == pa.date64():  # two times of one day would give two parts the same name
+        for text, milliseconds in zip(texts, values.view(pa.int64()).to_pylist(), strict=True):
+            if milliseconds and milliseconds % _DAY_MILLISECONDS:
+                raise _bad_value(key, text, "it is a date64 with a time of day")
     for text in filter(None, texts):
         if text == HIVE_NULL:
             raise _bad_value(key, text, "readers take that text for a null")

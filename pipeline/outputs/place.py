@@ -38,8 +38,8 @@ class Place(ABC):
         """Whether something other than a folder has its name."""
 
     @abstractmethod
-    def names(self, key: str | None = None) -> list[str]:
-        """The files at its top; with a `key`, also those at any depth of that key's folders."""
+    def names(self, in_key_folders: bool) -> list[str]:
+        """The files at its top and, if asked, those at any depth of its `key=value` folders."""
 
     @abstractmethod
     def work_files(self) -> list[str]:
@@ -129,9 +129,9 @@ class LocalPlace(Place):
     def is_file(self) -> bool:
         return self.folder.exists() and not self.folder.is_dir()
 
-    def names(self, key: str | None = None) -> list[str]:
+    def names(self, in_key_folders: bool) -> list[str]:
         names = os.listdir(self.folder) if self.folder.is_dir() else []
-        folders = [name for name in names if key and name.startswith(f"{key}=")]
+        folders = [name for name in names if in_key_folders and "=" in name]
         return sorted([*names, *(name for folder in folders for name in self._below(folder))])
 
     def work_files(self) -> list[str]:
@@ -176,7 +176,10 @@ class LocalPlace(Place):
         by_lower_case: dict[str, Path] = {}
         for folder in {posixpath.dirname(name) for name in names}:
             path = self.folder / folder
-            path.mkdir(parents=True, exist_ok=True)
+            try:
+                path.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise OSError(f"cannot create the folder {folder}: {error.strerror}") from None
             other = by_lower_case.setdefault(folder.lower(), path)
             if other != path and other.samefile(path):
                 raise OSError(f"its file system takes {other.name} and {path.name} for one folder")

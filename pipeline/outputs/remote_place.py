@@ -56,9 +56,9 @@ class RemotePlace(Place):
         found = self._unless_absent(lambda: self._store.info(self._root))
         return bool(found and found["type"] == "file" and found["size"])  # an empty one is a marker
 
-    def names(self, key: str | None = None) -> list[str]:
-        found = self._listed("", None if key else 1)
-        return sorted(name for name in found if "/" not in name or name.startswith(f"{key}="))
+    def names(self, in_key_folders: bool) -> list[str]:
+        found = self._listed("", None if in_key_folders else 1)
+        return sorted(name for name in found if "/" not in name or "=" in name.split("/")[0])
 
     def work_files(self) -> list[str]:
         return [name for name in self._listed(WORK_FOLDER) if not name.startswith(_CLAIMS)]

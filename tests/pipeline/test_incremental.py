@@ -236,6 +236,53 @@ def test_what_was_skipped_is_not_covered(nightly, first):
     assert skipped(nightly.run()) == [("d", None)]
 
 
+def test_skipped_rows_are_found_again_whatever_the_path(nightly, tmp_path):
+    (tmp_path / "link").symlink_to(nightly.inputs)
+    watch.failing.add(2)
+    for folder in ("link", "in", "in"):
+        nightly.settings = {"on_error": "skip", "input.path": str(tmp_path / folder)}
+        assert numbers(nightly.run()) == [0, 1]
+    (tmp_path / "moved").mkdir()
+    for name in ("in", "out"):
+        (tmp_path / name).rename(tmp_path / "moved" / name)
+    moved = Nightly(tmp_path / "moved")
+    assert numbers(moved.run()) == moved.out.numbers() == [0, 1, 2, 3]
+
+
+def test_what_a_report_of_release_0_3_has_skipped_is_added(nightly):
+    nightly.settings = {"on_error": "skip"}
+    nightly.add("c", 4, 6)
+    watch.failing.update([2, 4])
+    report = nightly.run("resume").report
+    del report["fingerprint"]["gaps"]
+    Path(nightly.out.path, "_report.json").write_text(json.dumps(report))
+    watch.failing.clear()
+    assert numbers(nightly.run()) == nightly.out.numbers() == list(range(6))
+
+
+def test_a_failed_new_start_in_an_empty_folder_goes_on_too(nightly):
+    watch.failing.add(2)
+    with pytest.raises(tailrace.TailraceError, match="a bad value"):
+        nightly.run(overwrite=True)
+    watch.failing.clear()
+    nightly.add("c", 4, 6)
+    assert (numbers(nightly.run()), watch.seen()) == (list(range(6)), [2, 4])
+
+
+def test_a_map_step_cannot_give_a_type_to_a_column_that_was_written_without(scan_on_cpu, tmp_path):
+    def untyped(table):
+        return {"x": [n or None for n in table["n"].to_arrow().to_pylist()]}
+
+    def add(n):
+        numbered(tmp_path / f"in/{n}.parquet", n, n + 1)
+        scan_on_cpu(tmp_path / "in").map(untyped).write(tmp_path / "out", incremental=True)
+
+    add(0)
+    with pytest.raises(tailrace.TailraceError, match="make column 'x' int64; it was null"):
+        add(1)
+    assert pq.read_table(tmp_path / "out").to_pylist() == [{"x": None}]
+
+
 def test_statuses_are_summed_and_a_file_that_is_ruled_out_is_covered(scan_on_cpu, tmp_path):
     def add(name, left):
         cells = subject_cells(1).to_pydict()

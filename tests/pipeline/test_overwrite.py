@@ -1,5 +1,6 @@
 """An output that is replaced: whole until the new one is, whenever the run fails or is killed."""
 
+import asyncio
 import contextlib
 import errno
 import itertools
@@ -17,6 +18,7 @@ from support.outputs import Output, each_kill, killed_at, new_output, numbered
 
 import tailrace
 from tailrace.kernels.errors import WriteError
+from tailrace.pipeline.outputs import formats
 
 STORED = Path(__file__).parent / "stored"
 OLD, NEW = list(range(100, 106)), list(range(4))
@@ -130,6 +132,15 @@ def test_a_full_disk_leaves_the_old_output(tmp_path, old, new, monkeypatch):
     assert room > 8
 
 
+def test_a_write_that_is_cancelled_ends_the_run(tmp_path, new, monkeypatch):
+    def cancelled(*_):
+        raise asyncio.CancelledError
+
+    monkeypatch.setattr(formats.Encoded, "write", cancelled)
+    with pytest.raises(WriteError, match="stopped by CancelledError"):
+        new.write(tmp_path / "out")
+
+
 def test_the_next_overwrite_first_finishes_a_swap(tmp_path, old, new):
     out = Output(tmp_path / "out")
     watch.reset()
@@ -174,7 +185,7 @@ def test_a_folder_in_a_parts_way_stops_the_run_before_the_swap(tmp_path, old, ne
     old.write(out.path)
     (tmp_path / "out/k=odd").write_text("mine")
     before = out.contents()
-    with pytest.raises(tailrace.TailraceError, match="out: File exists"):
+    with pytest.raises(tailrace.TailraceError, match="folder k=odd: File exists"):
         new.write(out.path, partition_by="k", overwrite=True)
     assert out.contents() == before
 

@@ -146,6 +146,7 @@ def test_a_device_without_room_leaves_the_other_keys_to_the_host(
         ({"k": ["語" * 85]}, "k", "at most 255 bytes"),
         ({"k": ["__HIVE_DEFAULT_PARTITION__"]}, "k", "readers take that text for a null"),
         ({"k": pa.array([3_000_000], pa.date32())}, "k", "its year is not 1 to 9999"),
+        ({"k": pa.array([1, 2]).view(pa.date64())}, "k", "'1970-01-01' .* with a time of day"),
         ({"k": np.arange(10_001)}, "k", "k would take at least 10,001 folders.* at most 10,000"),
     ],
 )
@@ -188,6 +189,8 @@ def test_outputs_in_key_folders_are_not_taken_for_parts(scan_on_cpu, tmp_path):
     rows.write(tmp_path / "k=1")
     with pytest.raises(tailrace.TailraceError, match=r"did not write .*k=1/part-00000"):
         rows.write(tmp_path, partition_by="k", overwrite=True)
+    with pytest.raises(tailrace.TailraceError, match="already holds an output"):
+        rows.write(tmp_path, partition_by="n")
     rows.write(tmp_path)
     rows.write(tmp_path, overwrite=True)
     assert (tmp_path / "k=1/part-00000.parquet").exists()
