@@ -143,8 +143,9 @@ def test_rare_types_are_written(tmp_path, backend, suffix):
         "pairs": pa.array([[{"pair": [1, 2]}, None], None, []], pa.large_list(pairs)),
         "tagged": tagged(pa.array([1, None, 3])),
         "tagged size 0": tagged(pa.array([[], None, []], pa.list_(pa.int8(), 0))),
-        "tagged nulls": tagged(pa.nulls(3)),
     }
+    if suffix == "parquet":  # vortex-data cannot take this one from PyArrow 25
+        columns["tagged nulls"] = tagged(pa.nulls(3))
     path, device = tmp_path / f"a.{suffix}", None if backend == "cpu" else tailrace.device(backend)
     as_table(device, columns).write(path)
     found = pq.read_table(path) if suffix == "parquet" else read_without_views(path)
