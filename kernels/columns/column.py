@@ -204,6 +204,8 @@ class HostColumn(Column):
     device = None
 
     def __init__(self, chunks: pa.ChunkedArray) -> None:
+        if storage_type(chunks.type).num_fields and any(map(_is_mistaken, chunks.chunks)):
+            chunks = pa.chunked_array([pa.concat_arrays([chunk]) for chunk in chunks.chunks])
         self.chunks = chunks
         self.type = chunks.type
 
@@ -266,6 +268,18 @@ def one_array(chunks: pa.ChunkedArray) -> pa.Array:
         return pa.concat_arrays(chunks.chunks)
     except pa.ArrowInvalid:
         return pa.concat_arrays(chunks.cast(with_large_offsets(chunks.type)).chunks)
+
+
+def _is_mistaken(array: pa.Array) -> bool:
+    """PyArrow takes and filters the wrong rows of sliced fixed-size lists of fixed-size lists."""
+    array = _storage(array)
+    if pa.types.is_struct(array.type):
+        return any(_is_mistaken(array.field(k)) for k in range(array.type.num_fields))
+    if array.type.num_fields != 1 or pa.types.is_union(array.type):
+        return False
+    items = _storage(array.values)
+    is_nested = all(pa.types.is_fixed_size_list(level.type) for level in (array, items))
+    return bool(is_nested and (array.offset or items.offset)) or _is_mistaken(items)
 
 
 def _storage(array: pa.Array) -> pa.Array:

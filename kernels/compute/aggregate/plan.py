@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -15,6 +14,7 @@ from tailrace.kernels.compute.expressions.binder import Binder
 from tailrace.kernels.compute.expressions.evaluate import result_types
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.keys.keys import can_be_key
+from tailrace.kernels.compute.plan_cache import cached_plan
 from tailrace.kernels.errors import UsageError
 
 
@@ -72,7 +72,7 @@ def parse_value(text: str) -> tuple[str, exp.Expr | None]:
     return function, None if is_every_row else arguments[0]
 
 
-@functools.lru_cache(256)
+@cached_plan
 def plan_aggregation(
     by: tuple[str, ...], values: tuple[tuple[str, str], ...], schema: pa.Schema
 ) -> Aggregation:

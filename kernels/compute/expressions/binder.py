@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -15,6 +14,7 @@ from tailrace.kernels.compute.expressions.builder import BOOL, Builder
 from tailrace.kernels.compute.expressions.functions import FUNCTIONS, negated
 from tailrace.kernels.compute.expressions.kinds import Family
 from tailrace.kernels.compute.expressions.program import Program
+from tailrace.kernels.compute.plan_cache import cached_plan
 from tailrace.kernels.errors import UsageError
 
 _CAST_OPTIONS = ("format", "default", "action", "safe")
@@ -195,14 +195,14 @@ class Binder:
         return function.build(b, *[self.bind(argument) for argument in arguments])
 
 
-@functools.lru_cache(256)
+@cached_plan
 def condition_program(text: str, schema: pa.Schema) -> Program:
     binder, tree = Binder(schema), sql.parse(text)
     binder.builder.origin = f"`{sql.shown(tree)}`"
     return binder.builder.finish([binder.builder.truth(binder.bind(tree))])
 
 
-@functools.lru_cache(256)
+@cached_plan
 def values_program(named: tuple[tuple[str, str], ...], schema: pa.Schema) -> Program:
     """For named expressions."""
     binder, results = Binder(schema), []

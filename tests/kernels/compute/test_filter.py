@@ -132,3 +132,35 @@ def test_a_zone_with_a_match_is_never_ruled_out():
 def test_wide_decimals_ride_along(write, backend):
     table = pa.table({"k": [1, 2, 3], "d": decimals([10**60, -1, 5], 70, 3)})
     assert_same(tailrace.read(write(table), filter="k <> 2", backend=backend), table.take([0, 2]))
+
+
+def scanned(table, backend, **options):
+    return tailrace.scan(table, backend=backend, executor="local", **options)
+
+
+def test_matrices_stay_in_their_rows(backend):
+    """PyArrow itself filters these wrongly once they have been sliced."""
+    pairs = pa.FixedSizeListArray.from_arrays(np.arange(240.0), 2)
+    table = pa.table({"matrix": pa.FixedSizeListArray.from_arrays(pairs, 3), "n": np.arange(40)})
+    sliced = scanned(table, backend, partition_rows=8).map(lambda rows: rows.to_arrow()[1:])
+    expected = [row for row in table.to_pylist() if row["n"] % 2 == 0 and row["n"] % 8]
+    assert sliced.filter("n % 2 = 0").to_arrow().to_pylist() == expected
+
+
+def test_a_users_own_type_passes_through_steps(backend):
+    class Metres(pa.ExtensionType):
+        def __arrow_ext_serialize__(self):
+            return b""
+
+        @classmethod
+        def __arrow_ext_deserialize__(cls, storage, _):
+            return cls(storage, "metres")
+
+    heights = pa.ExtensionArray.from_storage(Metres(pa.int64(), "metres"), pa.array([7, 8, 9]))
+    rows = scanned(pa.table({"n": [1, 2, 3], "height": heights}), backend).filter("n > 1")
+    assert rows.derive(m="n + 1").to_arrow().to_pydict() == {
+        "n": [2, 3],
+        "height": [8, 9],
+        "m": [3, 4],
+    }
+    assert rows.aggregate(total="sum(n)").to_arrow()["total"].to_pylist() == [5]
