@@ -1,6 +1,5 @@
 """Peak memory and time of `tailrace convert` as its input grows, beside converting at once."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -24,21 +23,21 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def peak_mebibytes(arguments, settings):
+def peak_mebibytes(arguments):
     command = [sys.executable, "-c", PEAK, *arguments]
-    return int(subprocess.check_output(command, env=os.environ | settings)) >> 10
+    return int(subprocess.check_output(command)) >> 10
 
 
 def measure(device, tables):
     convert = "-m", "tailrace", "convert", "--overwrite"
-    ways = {"tailrace convert": (convert, {"CUDA_VISIBLE_DEVICES": ""})}
-    ways |= {"the same with a GPU": (convert, {})} if find_gpus().visible else {}
-    ways |= {"in one piece": (("-c", WHOLE), {})}
+    ways = {"tailrace convert": (*convert, "--backend", "cpu")}
+    ways |= {"the same with a GPU": convert} if find_gpus().visible else {}
+    ways |= {"in one piece": ("-c", WHOLE)}
     for scale in (1, 4):
         with tempfile.TemporaryDirectory() as folder:
             files = write_tpch(Path(folder), str(scale)), f"{folder}/lineitem.vortex"
-            for by, (program, settings) in ways.items():
+            for by, program in ways.items():
                 start = time.perf_counter()
-                peak = peak_mebibytes([*program, *files], settings)
+                peak = peak_mebibytes([*program, *files])
                 seconds = time.perf_counter() - start
                 yield Figure(f"SF{scale} lineitem", by, peak, "MiB", f"{seconds:.1f} s")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 # A task costs milliseconds of overhead, so spreading the work stops at this size.
 MIN_SPREAD_ROWS = 1 << 16
-# A worker holds a few partitions at once, and a host copy of one while it writes.
+# A worker holds a few partitions at once, and the scratch space for encoding one.
 _GPU_PARTITION_BYTES = 1 << 30
 _GPU_PARTITION_SHARE = 16
 _LIMIT_SHARE = 8

@@ -31,7 +31,14 @@ def test_the_report_and_the_dashboard_say_where_the_time_went(write, tmp_path, c
     assert report["bytes_written"] == sum(p.stat().st_size for p in tmp_path.glob("out/part-*"))
     assert report["versions"]["pyarrow"] == pa.__version__
     assert report["config"]["steps"] == [{"moments": {"max_degree": 9, "value": False}}]
-    stages = {"read", "decode", "moments", "write", *["upload"] * (backend != "cpu")}
+    stages = {
+        "read",
+        "decode",
+        "moments",
+        "encode",
+        "write",
+        *["upload", "download"] * (backend != "cpu"),
+    }
     assert all(report["stage_seconds"][stage] > 0 for stage in stages)
     kernels = {(kernel["stage"], kernel["name"]): kernel for kernel in report["kernels"]}
     if backend != "cpu":
