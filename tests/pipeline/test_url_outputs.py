@@ -22,7 +22,7 @@ SECRET = "not-a-real-secret"
 
 @pytest.fixture(scope="module")
 def s3():
-    """The storage options of a server with one bucket."""
+    """The storage options of a server with one bucket. All servers of a process share theirs."""
     server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server.start()
@@ -32,14 +32,14 @@ def s3():
         "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
         "client_kwargs": {"region_name": "eu-west-1"},
     }
-    Output("s3://bucket", **options).store.mkdir("bucket")
+    Output("s3://outputs", **options).store.mkdir("outputs")
     yield options
     server.stop()
 
 
 @pytest.fixture
 def out(s3):
-    return Output(f"s3://bucket/{uuid.uuid4().hex}", **s3)
+    return Output(f"s3://outputs/{uuid.uuid4().hex}", **s3)
 
 
 @pytest.fixture
