@@ -5,6 +5,7 @@ import shutil
 import statistics
 import tempfile
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -41,7 +42,7 @@ def measure(device, tables):
 def to_parquet(lineitem, parquet, out, cudf_python):
     work, duckdb = "lineitem to Parquet", duckdb_peer.connect()
     expected = duckdb_peer.query(duckdb, DIGEST, parquet)
-    for compression in ("zstd", "none", "snappy"):
+    for compression in ("none", "zstd", "snappy"):
         yield ours(work, lineitem, out, compression=compression)
         assert duckdb_peer.query(duckdb, DIGEST, out / "*.parquet") == expected
     first = min(out.glob("part-*"))
@@ -102,8 +103,17 @@ def ours(work, dataset, out, **options):
         assert not dataset.write(out, **options).report["fallbacks"]
 
     timed(write, out, 1)  # it compiles the kernels, and fills the memory pool
-    by = ", ".join(["Tailrace", *options.values()])
-    return Figure(work, by, 1000 * timed(write, out, REPEATS), "ms", size_of(out))
+    first, seconds = checksums(out), timed(write, out, REPEATS)
+    assert checksums(out) == first, "two runs wrote different bytes"
+    return Figure(
+        work, ", ".join(["Tailrace", *options.values()]), 1000 * seconds, "ms", size_of(out)
+    )
+
+
+def checksums(out):
+    with ThreadPoolExecutor() as threads:
+        parts = sorted(out.glob("part-*"))
+        return list(threads.map(lambda part: zlib.crc32(part.read_bytes()), parts))
 
 
 def timed(write, out, repeats):

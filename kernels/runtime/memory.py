@@ -111,7 +111,9 @@ class Memory(ABC):
         self.refuse_in_capture("a download")
         if not self.owns(array):
             raise UsageError(f"download needs an array on this device; got {type(array).__name__}")
-        return self._download(array)
+        found = self._download(array)
+        self.current_stream().let_go()  # its work has ended, so nothing that it holds need linger
+        return found
 
     def copy(self, target: Any, source: Any, stream: Stream | None = None) -> None:
         """As `copy_async`, and then wait for it."""

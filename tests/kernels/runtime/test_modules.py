@@ -144,6 +144,8 @@ def test_includes_follow_conditions_and_comments(device, tmp_path):
 
 
 def test_a_header_that_the_compiler_reads_is_never_stale(device, tmp_path):
+    with device.stream(independent=True):
+        pass  # from now on, the default stream holds a launch's module until it has run
     for value in (1, 2):
         (tmp_path / "v.h").write_text(f"#define VALUE {value}")
         assert filled(device, device.compile(f'#include "{tmp_path}/v.h"\n{FILL}')) == value
