@@ -1,6 +1,6 @@
 """The threads on which a worker writes parts while it computes the next ones.
 
-A file takes a tenth of what storage can, however many threads write to it. So each part has a
+A file takes a fraction of what storage can, however many threads write to it. So each part has a
 thread of its own, and several are in flight.
 """
 
