@@ -143,7 +143,7 @@ class Table:
         Parquet and Vortex are encoded on the table's device. The file appears whole or not at all.
         `compression` is Parquet's: "snappy", "zstd" or "none".
         """
-        from tailrace.pipeline.outputs.single_file import write_table
+        from tailrace.kernels.formats.single_file import write_table
 
         write_table(self, path, compression, overwrite)
 

@@ -10,6 +10,7 @@ from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.device import Device, Ints
 
 SOURCE = "encode/image.cu"
+ALL_COLUMNS = "*"  # the column of a fallback that no one column caused
 _SPAN_BYTES, _WARP = 32 << 10, 32
 
 

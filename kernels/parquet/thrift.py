@@ -13,15 +13,17 @@ from tailrace.kernels.storage.refusals import Refused
 from tailrace.kernels.storage.source import Bytes
 
 ABSENT = -1
-_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
+# The types that a field's header names. Compiled code takes them as plain numbers.
+Wire = enum.IntEnum("Wire", "TRUE FALSE BYTE I16 I32 I64 DOUBLE BINARY LIST SET MAP STRUCT")
+_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = map(
+    int, Wire
+)
 # In place of a length, for values that are not bytes.
 _IS_NUMBER, _IS_STRUCT = -1, -2
 _MAX_DEPTH = 64
 _MAX_FIELD_ID = 31
 _UNWANTED, _ROOT = 0, 1
 _DAMAGED = "its footer is damaged"
-
-Wire = enum.IntEnum("Wire", "TRUE FALSE BYTE I16 I32 I64 DOUBLE BINARY LIST SET MAP STRUCT")
 
 
 class Fields:

@@ -12,13 +12,13 @@ import pyarrow as pa
 
 from tailrace.kernels.encode.image import Unencodable
 from tailrace.kernels.errors import DeviceMemoryError, UsageError
+from tailrace.kernels.formats.vortex import Vortex
 from tailrace.kernels.runtime.backends import choose_backend, device_for
+from tailrace.kernels.storage.durable import atomically
 from tailrace.pipeline.inputs.file_partition import FilePartition
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.partitions import Sizing
 from tailrace.pipeline.job import config
-from tailrace.pipeline.outputs.durable import atomically
-from tailrace.pipeline.outputs.vortex import Vortex
 
 # A device encodes a table in a time that hardly depends on its size, and no chunk spans two tables.
 GATHERED_BYTES = 128 << 20

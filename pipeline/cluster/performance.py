@@ -10,8 +10,8 @@ from pathlib import Path
 
 from distributed import Client, performance_report
 
+from tailrace.kernels.storage.durable import atomically
 from tailrace.pipeline.cluster import internals
-from tailrace.pipeline.outputs.durable import atomically
 
 # Workers send their metrics with their next heartbeat.
 _HEARTBEAT_SECONDS = 0.6

@@ -10,6 +10,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from tailrace.kernels.errors import UsageError
+from tailrace.kernels.formats.choice import problem_with_compression
 from tailrace.kernels.moments.model.splines import spline_parts
 from tailrace.kernels.moments.rule import MAX_DEGREE
 from tailrace.kernels.storage.urls import without_secrets
@@ -206,8 +207,8 @@ class Output(Section):
 
     @pydantic.model_validator(mode="after")
     def _compresses_only_parquet(self) -> Self:
-        if self.format != "parquet" and self.compression != "snappy":
-            raise ValueError(f"`compression` is for Parquet, and the format is {self.format}")
+        if problem := problem_with_compression(self.format, self.compression):
+            raise ValueError(problem)
         return self
 
     @pydantic.field_validator("path")

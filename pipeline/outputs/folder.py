@@ -14,11 +14,12 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.conform import empty_table
 from tailrace.kernels.errors import FileError, UsageError
+from tailrace.kernels.formats.choice import format_named
+from tailrace.kernels.formats.format import Format
 from tailrace.kernels.storage.urls import is_url, local_path, storage_errors, without_secrets
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.source import Source
 from tailrace.pipeline.job import config
-from tailrace.pipeline.outputs.formats import Format, format_named
 from tailrace.pipeline.outputs.journal import stored_schema
 from tailrace.pipeline.outputs.place import LocalPlace, Place
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.types import common_field
 from tailrace.kernels.errors import UsageError
+from tailrace.kernels.storage.durable import writing
 from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.source import Remainder
-from tailrace.pipeline.outputs.durable import writing
 from tailrace.pipeline.outputs.folder import OutputFolder
 from tailrace.pipeline.outputs.journal import Journal
 from tailrace.pipeline.plan.fingerprint import differences, recorded_name

@@ -9,10 +9,10 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
 from tailrace.kernels.columns.table import ReadReport, Table
+from tailrace.kernels.formats.format import downloaded
 from tailrace.pipeline.job.usage import Tally
 from tailrace.pipeline.outputs import background
 from tailrace.pipeline.outputs.folder import OutputFolder
-from tailrace.pipeline.outputs.formats import downloaded
 from tailrace.pipeline.outputs.sinks import Outcome, Part
 from tailrace.pipeline.plan.faults import is_out_of_memory
 from tailrace.pipeline.plan.work import StageOutput

@@ -14,9 +14,10 @@ from tailrace.kernels.columns.ipc import write_stream
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.device import Device
+from tailrace.kernels.storage.durable import checksum
 from tailrace.kernels.storage.location import Location
 from tailrace.pipeline.job.usage import Tally
-from tailrace.pipeline.outputs.durable import DraftStore, checksum
+from tailrace.pipeline.outputs.drafts import DraftStore
 from tailrace.pipeline.outputs.sinks import Outcome, Sink
 from tailrace.pipeline.plan.work import Origin, StageOutput
 

@@ -13,10 +13,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from tailrace.kernels.storage.durable import atomically, flush, writing
 from tailrace.kernels.storage.location import Location
 from tailrace.pipeline.inputs.parallel import in_parallel
 from tailrace.pipeline.outputs import lock
-from tailrace.pipeline.outputs.durable import Drafts, DraftStore, atomically, flush, writing
+from tailrace.pipeline.outputs.drafts import Drafts, DraftStore
 
 WORK_FOLDER = "_resume"
 

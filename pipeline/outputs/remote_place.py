@@ -19,11 +19,11 @@ from typing import Any, TypeVar
 import fsspec
 
 from tailrace.kernels.errors import FileError, WriteError
+from tailrace.kernels.storage.durable import writing
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.transient import passing_cause, with_retries
 from tailrace.kernels.storage.urls import child_url, filesystem, storage_errors, without_secrets
 from tailrace.pipeline.inputs.parallel import in_parallel
-from tailrace.pipeline.outputs.durable import writing
 from tailrace.pipeline.outputs.lease import Lease
 from tailrace.pipeline.outputs.place import WORK_FOLDER, Place, folders_of
 

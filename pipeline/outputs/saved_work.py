@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tailrace.kernels.storage.durable import checksum
 from tailrace.pipeline.job.usage import Tally
-from tailrace.pipeline.outputs.durable import checksum
 from tailrace.pipeline.outputs.folder import PART, OutputFolder
 from tailrace.pipeline.outputs.journal import STAGED, Journal, is_staged, schema_text, stored_schema
 from tailrace.pipeline.outputs.place import WORK_FOLDER

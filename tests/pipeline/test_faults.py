@@ -21,7 +21,7 @@ SKIP = {"on_error": "skip"}
 # With this after the hook, the first part is still being downloaded when the device is ruined.
 SLOW_DOWNLOAD = """
 from tailrace.kernels.errors import DeviceError
-from tailrace.pipeline.outputs.formats import Encoded
+from tailrace.kernels.formats.format import Encoded
 
 def fail_with_the_device(self, path):
     Encoded.write = write

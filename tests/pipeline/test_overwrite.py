@@ -18,7 +18,7 @@ from support.outputs import Output, each_kill, killed_at, new_output, numbered
 
 import tailrace
 from tailrace.kernels.errors import WriteError
-from tailrace.pipeline.outputs import formats
+from tailrace.kernels.formats.format import Encoded
 
 STORED = Path(__file__).parent / "stored"
 OLD, NEW = list(range(100, 106)), list(range(4))
@@ -136,7 +136,7 @@ def test_a_write_that_is_cancelled_ends_the_run(tmp_path, new, monkeypatch):
     def cancelled(*_):
         raise asyncio.CancelledError
 
-    monkeypatch.setattr(formats.Encoded, "write", cancelled)
+    monkeypatch.setattr(Encoded, "write", cancelled)
     with pytest.raises(WriteError, match="stopped by CancelledError"):
         new.write(tmp_path / "out")
 

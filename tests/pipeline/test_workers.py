@@ -19,7 +19,7 @@ from tailrace.pipeline.cluster import launch, transport
 from tailrace.pipeline.execute import workers
 from tailrace.pipeline.job import config
 from tailrace.pipeline.job.usage import Tally
-from tailrace.pipeline.outputs.durable import Drafts
+from tailrace.pipeline.outputs.drafts import Drafts
 from tailrace.pipeline.outputs.partials import SavePartials, load_partial
 from tailrace.pipeline.plan.work import Origin, StageOutput
 

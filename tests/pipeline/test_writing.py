@@ -8,14 +8,19 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+from support import handmade as hm
 from support.compare import assert_same, read_with_vortex
 
 import tailrace
 from tailrace.kernels.encode.image import FileImage
 from tailrace.kernels.errors import DeviceMemoryError
+from tailrace.kernels.formats import csv
+from tailrace.kernels.formats.format import Encoded
 from tailrace.kernels.runtime import draining
 from tailrace.pipeline.execute import layout
-from tailrace.pipeline.outputs import csv, formats
+from tailrace.pipeline.execute.workers import WorkerInfo
+from tailrace.pipeline.job import config
+from tailrace.pipeline.outputs.sinks import Sink
 from tailrace.pipeline.plan.work import Work
 
 TABLE = pa.table({"n": np.arange(400), "word": ["a", "=b", None, ""] * 100})
@@ -30,7 +35,7 @@ def scan_on_device(kernel_backend):
 
 @pytest.mark.parametrize("kind", ["parquet", "vortex"])
 def test_only_encoded_bytes_leave_the_device(tmp_path, monkeypatch, scan_on_device, kind):
-    monkeypatch.setattr(formats, "downloaded", None)
+    monkeypatch.setattr("tailrace.kernels.formats.format.downloaded", None)
     report = scan_on_device.write(tmp_path, kind).report
     assert_same(pa.concat_tables(READERS[kind](tmp_path / name) for name in report["parts"]), TABLE)
     assert "join_spans" in {item["name"] for item in report["kernels"] if item["stage"] == "encode"}
@@ -65,16 +70,16 @@ def test_a_part_is_written_while_the_next_is_computed(tmp_path, executor):
         if table["n"].to_arrow()[0].as_py():
             (tmp_path / "second").touch()
             return table
-        write = formats.Encoded.write
+        write = Encoded.write
 
         def held(self, path):
-            formats.Encoded.write, deadline = write, time.monotonic() + 120
+            Encoded.write, deadline = write, time.monotonic() + 120
             while not (tmp_path / "second").exists():
                 assert time.monotonic() < deadline, "the next partition waits for this write"
                 time.sleep(0.01)
             write(self, path)
 
-        formats.Encoded.write = held
+        Encoded.write = held
         return table
 
     pq.write_table(TABLE, tmp_path / "in.parquet")
@@ -89,7 +94,7 @@ def test_a_part_is_written_while_the_next_is_computed(tmp_path, executor):
 
 
 def test_no_partition_is_begun_while_writes_hold_too_much(tmp_path, monkeypatch, scan_on_cpu):
-    events, write, load = [], formats.Encoded.write, Work.load
+    events, write, load = [], Encoded.write, Work.load
 
     def slow_write(*arguments):
         time.sleep(0.05)  # without the limit, the next load would come first
@@ -97,7 +102,7 @@ def test_no_partition_is_begun_while_writes_hold_too_much(tmp_path, monkeypatch,
         write(*arguments)
 
     monkeypatch.setattr(layout, "_HOST_WRITING_BYTES", 1)
-    monkeypatch.setattr(formats.Encoded, "write", slow_write)
+    monkeypatch.setattr(Encoded, "write", slow_write)
     monkeypatch.setattr(Work, "load", lambda *arguments: events.append("load") or load(*arguments))
     scan_on_cpu(TABLE, partition_rows=100).write(tmp_path)
     assert events == ["load", "write"] * 4
@@ -109,7 +114,7 @@ def test_an_image_is_written_in_pieces_or_says_why_not(tmp_path, monkeypatch, de
     held = device.upload(np.frombuffer(data, np.uint8))
     start = device.address(held)
     image = FileImage(device, np.array([start + 1, 0, start, start]), np.array([70_000, 3, 0, 9]))
-    formats.Encoded([b"head", image, b"tail"]).write(tmp_path / "file")
+    Encoded([b"head", image, b"tail"]).write(tmp_path / "file")
     assert (tmp_path / "file").read_bytes() == b"head" + data[1:] + bytes(3) + data[:9] + b"tail"
     with open("/dev/full", "wb") as full, pytest.raises(OSError, match="No space") as raised:
         image.write(full.fileno())
@@ -142,5 +147,19 @@ def test_a_table_writes_itself(tmp_path, write, backend):
     ]:
         with pytest.raises(tailrace.TailraceError, match=message):
             table.write(path)
+    for name, compression in ("t.vortex", "zstd"), ("t.parquet", "gzip"):
+        with pytest.raises(tailrace.TailraceError, match="compression"):
+            table.write(tmp_path / name, compression=compression)
     table.select(["n"]).write(tmp_path / "t.csv", overwrite=True)
     assert pyarrow.csv.read_csv(tmp_path / "t.csv") == TABLE.select(["n"])
+
+
+@pytest.mark.parametrize(("gibibytes", "parts"), [(0.125, 1), (1, 4), (8, 16), (64, 64)])
+def test_a_gpu_gets_enough_parts_to_keep_storage_busy(tmp_path, scan_on_cpu, gibibytes, parts):
+    rows = int(gibibytes * 2**30) // 8
+    path = hm.write_column(tmp_path / "t.vortex", pa.int64(), hm.constant(7), rows)
+    sink, gpu = Sink(), WorkerInfo("cuda", "", "a GPU", 80 << 30)
+    sink.writes_in_background = True
+    stage = scan_on_cpu(path)._plan().stages[-1]
+    found = layout.lay_out(stage, sink, layout.RunOptions(config.Cluster()), [gpu], 1)
+    assert len(found.partitions) in (parts, parts + 1)  # a row's size is an estimate

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 FLAT_TYPES = [
@@ -68,3 +69,25 @@ def random_array(rng, kind, count):
     picks = np.repeat(picks, rng.choice([1, 1, 40]))[:count]
     nulls = rng.random(count) < rng.choice([0, 0, 0.1, 0.1, 0.97, 1])
     return distinct_values(rng, kind, size).take(pa.array(picks, mask=nulls))
+
+
+def random_table(rng, kinds, count):
+    return pa.table({f"c{k}": random_array(rng, kind, count) for k, kind in enumerate(kinds)})
+
+
+def for_random_tables(examples, types=TYPES, counts=(0, 1, 33, 1024, 2050, 5000), **more):
+    """Gives a test `kinds`, a `count` and a `seed` for `random_table`, the same on every run."""
+    drawn = given(
+        kinds=st.lists(types, min_size=1, max_size=3),
+        count=st.sampled_from(counts),
+        seed=st.integers(0, 2**32),
+        **{name: st.sampled_from(choices) for name, choices in more.items()},
+    )
+    seeded = settings(
+        max_examples=examples,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    return lambda test: seeded(drawn(test))

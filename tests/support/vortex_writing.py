@@ -9,10 +9,10 @@ import vortex
 
 from tailrace.kernels.columns.conform import conformed_arrow, plain_schema
 from tailrace.kernels.columns.table import Table
+from tailrace.kernels.formats.format import Encoded
+from tailrace.kernels.formats.vortex import Vortex
 from tailrace.kernels.vortex.explain import explain
 from tailrace.kernels.vortex.write.writer import VortexWriter
-from tailrace.pipeline.outputs.formats import Encoded
-from tailrace.pipeline.outputs.vortex import Vortex
 
 ROWS = 9000
 _WORDS = "the quick mill race turns a wheel slowly under grey evening clouds naïve 水車".split()  # noqa: SIM905

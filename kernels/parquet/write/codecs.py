@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.kernels.encode.image import Unencodable
+from tailrace.kernels.encode.image import ALL_COLUMNS, Unencodable
 from tailrace.kernels.encode.values import allocate_each, cut, upload_structs
 from tailrace.kernels.parquet.write.pages import Spans
 from tailrace.kernels.runtime.compile import sources
@@ -38,7 +38,7 @@ class Compression:
         if codec == "snappy":
             self._start_snappy()
         elif codec == "zstd" and (problem := device.zstd_problem()):
-            raise Unencodable("*", problem)
+            raise Unencodable(ALL_COLUMNS, problem)
 
     def wait(self) -> Compressed:
         pages, count = self._pages, len(self._must)

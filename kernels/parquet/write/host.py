@@ -16,15 +16,15 @@ from tailrace.kernels.errors import DataError
 from tailrace.kernels.parquet.thrift import Wire
 from tailrace.kernels.parquet.write import compact, schema
 from tailrace.kernels.parquet.write.compact import Spelt
+from tailrace.kernels.parquet.write.layout import GROUP_ROWS
 from tailrace.kernels.runtime.cores import usable_cores
 
-GROUP_ROWS = 1 << 20
 # Below this, moving a chunk's metadata takes longer than another core saves.
 _LEAST_COLUMN_BYTES = 256 << 10
 _BLOCKS_PER_CORE = 4
 # The ids of fields: in FileMetaData, RowGroup, ColumnChunk and ColumnMetaData.
 _FILE_ROWS, _GROUPS = 3, 4
-_CHUNKS, _GROUP_BYTES, _GROUP_ROWS = 1, 2, 3
+_CHUNKS, _TOTAL_BYTES, _NUM_ROWS = 1, 2, 3
 _CHUNK_METADATA = 3
 _PAGE_OFFSETS = (9, 11)
 
@@ -47,11 +47,11 @@ def write_on_host(table: pa.Table, compression: str) -> list[bytes | pa.Buffer]:
         for body, footer in map(schema.split_file, itertools.islice(files, len(starts))):
             (written,) = compact.structs_in(footer[_GROUPS])
             chunks += [_moved(chunk, shift) for chunk in compact.structs_in(written[_CHUNKS])]
-            nbytes += compact.number_of(written[_GROUP_BYTES])
+            nbytes += compact.number_of(written[_TOTAL_BYTES])
             pieces.append(body)
             shift += len(body)
         fields = {_CHUNKS: compact.lists(Spelt(Wire.STRUCT, chunks))}
-        fields |= {_GROUP_BYTES: compact.i64(nbytes), _GROUP_ROWS: compact.i64(len(group))}
+        fields |= {_TOTAL_BYTES: compact.i64(nbytes), _NUM_ROWS: compact.i64(len(group))}
         spelt_groups += compact.structs(fields).items
     own = {_FILE_ROWS: compact.i64(len(table))}
     own[_GROUPS] = compact.lists(Spelt(Wire.STRUCT, spelt_groups))

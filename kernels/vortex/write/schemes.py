@@ -94,13 +94,18 @@ def plain(batch: Batch) -> Iterator[Offer]:
             yield offer(encoding, members, arrays)
 
 
+def _with_patches(work: Work, arrays: Arrays, found: Found, operation: int) -> tuple[Arrays, Ints]:
+    """Jobs with the measured parameters, and nodes for the values that do not fit those."""
+    jobs = arrays.but(operation=operation, a=found.a, b=found.b, c=found.c)
+    return jobs, patch_nodes(work, jobs, found.patches)
+
+
 def packed(batch: Batch) -> Iterator[Offer]:
     """Distances from the least value; or zigzag forms, if there are outliers on both sides of 0."""
     work = batch.work
 
     def offer(members: Ints, arrays: Arrays, found: Found) -> Offer:
-        jobs = arrays.but(operation=Operation.TOO_WIDE, a=found.a, b=found.b, c=found.c)
-        patches = patch_nodes(work, jobs, found.patches)
+        jobs, patches = _with_patches(work, arrays, found, Operation.TOO_WIDE)
 
         def build(validity: Ints) -> Ints:
             residuals = bit_packed(work, jobs, [*patches, validity], found.patches)
@@ -122,8 +127,7 @@ def alp(batch: Batch) -> Iterator[Offer]:
     work = batch.work
 
     def offer(members: Ints, arrays: Arrays, found: Found) -> Offer:
-        jobs = arrays.but(operation=Operation.ALP, a=found.a, b=found.b, c=found.c)
-        patches = patch_nodes(work, jobs, found.patches)
+        jobs, patches = _with_patches(work, arrays, found, Operation.ALP)
         # The floats' own runs and dictionary have been tried, and those are the digits' too.
         digits = arrays.over(
             work.derive(jobs), arrays.stored, holds=Holds.SIGNED, schemes=Scheme.TRY_PACKING
@@ -144,8 +148,7 @@ def alp_rd(batch: Batch) -> Iterator[Offer]:
     work = batch.work
 
     def offer(members: Ints, arrays: Arrays, found: Found) -> Offer:
-        jobs = arrays.but(operation=Operation.ALP_RD, a=found.a, b=found.b, c=found.c)
-        patches = patch_nodes(work, jobs, found.patches)
+        jobs, patches = _with_patches(work, arrays, found, Operation.ALP_RD)
         codes = arrays.over(work.derive(jobs.but(stored=1)), 1, holds=Holds.UNSIGNED, stored=2)
         right_bits, code_bits = found.a & 255, found.a >> 8
 

@@ -12,21 +12,24 @@ import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 from support.compare import assert_same
-from support.random_arrays import FLAT_TYPES, nested_types, random_array
+from support.random_arrays import (
+    FLAT_TYPES,
+    for_random_tables,
+    nested_types,
+    random_table,
+)
 from support.vortex_writing import read_without_views
 
 import tailrace
 from tailrace.kernels.columns.arrays import as_table
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.encode import writer
+from tailrace.kernels.formats import parquet_types
 from tailrace.kernels.parquet.write import codecs, compact, host, layout, pages
 from tailrace.kernels.parquet.write.schema import split_file
 from tailrace.kernels.runtime import cores
 from tailrace.pipeline.cli import example_data
-from tailrace.pipeline.outputs import parquet_types
 
 pytestmark = pytest.mark.filterwarnings("error:.*the CPU encoded")
 
@@ -67,19 +70,12 @@ def check_readers(ours, theirs):
         assert rows[0] == rows[1]
 
 
-@settings(
-    max_examples=60,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-@given(
-    kinds=st.lists(nested_types([*FLAT_TYPES, *MORE_TYPES]), min_size=1, max_size=3),
-    count=st.sampled_from([0, 1, 33, 257, 1024, 2050]),
-    seed=st.integers(0, 2**32),
-    compression=st.sampled_from(list(codecs.CODECS)),
-    page_rows=st.sampled_from([300, layout.PAGE_ROWS]),
+@for_random_tables(
+    60,
+    nested_types([*FLAT_TYPES, *MORE_TYPES]),
+    counts=[0, 1, 33, 257, 1024, 2050],
+    compression=list(codecs.CODECS),
+    page_rows=[300, layout.PAGE_ROWS],
 )
 def test_other_libraries_read_what_is_written(
     tmp_path, monkeypatch, written, kinds, count, seed, compression, page_rows
@@ -87,7 +83,7 @@ def test_other_libraries_read_what_is_written(
     monkeypatch.setattr(layout, "PAGE_ROWS", page_rows)
     monkeypatch.setattr(layout, "GROUP_ROWS", 5 * page_rows)
     rng = np.random.default_rng(seed)
-    table = pa.table({f"c{k}": random_array(rng, kind, count) for k, kind in enumerate(kinds)})
+    table = random_table(rng, kinds, count)
     path = written(table, compression=compression)
     check_readers(path, by_pyarrow(table, tmp_path / "theirs.parquet"))
     assert (
@@ -202,7 +198,7 @@ def test_files_are_about_as_small_as_pyarrows(tmp_path, written):
 def test_statistics_are_pyarrows(tmp_path, written):
     rng = np.random.default_rng(1)
     kinds = [kind for kind in FLAT_TYPES if kind != pa.null()] * 3
-    table = pa.table({f"c{k}": random_array(rng, kind, 700) for k, kind in enumerate(kinds)})
+    table = random_table(rng, kinds, 700)
     table = table.append_column("zeros", [np.resize([0.0, -0.0], 700)])
     both = chunks(written(table)), chunks(by_pyarrow(table, tmp_path / "theirs.parquet"))
     for column, ours, theirs in zip(table.columns, *both, strict=True):
@@ -290,7 +286,7 @@ def test_the_cpu_writes_the_same_on_any_number_of_cores(tmp_path, monkeypatch):
     monkeypatch.setattr(host, "GROUP_ROWS", 1000)
     monkeypatch.setattr(host, "_LEAST_COLUMN_BYTES", 1)
     rng, kinds = np.random.default_rng(0), [pa.int64(), pa.string(), pa.list_(pa.float64())] * 4
-    table = pa.table({f"c{k}": random_array(rng, kind, 2500) for k, kind in enumerate(kinds)})
+    table = random_table(rng, kinds, 2500)
     for count in (1, 3):
         monkeypatch.setattr(cores, "_share", count)
         Table.from_arrow(None, table).write(tmp_path / f"{count}.parquet")
@@ -305,7 +301,7 @@ def test_cudf_reads_what_is_written(tmp_path):
     rng, day = np.random.default_rng(0), datetime.datetime(2020, 1, 1)
     kinds = [pa.int16(), pa.float64(), pa.bool_(), pa.string(), pa.decimal128(12, 2)] * 4
     kinds += [pa.list_(pa.string()), pa.struct({"a": pa.list_(pa.int32())})] * 3
-    table = pa.table({f"c{k}": random_array(rng, kind, 150_000) for k, kind in enumerate(kinds)})
+    table = random_table(rng, kinds, 150_000)
     table = table.append_column("day", pa.repeat(day, len(table)))
     paths = [tmp_path / f"{name}.parquet" for name in codecs.CODECS]
     for path in paths:

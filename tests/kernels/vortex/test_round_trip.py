@@ -1,33 +1,18 @@
 """Random schemas, values, nulls and row ranges through the real writer."""
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import vortex
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 from support.compare import assert_same
-from support.random_arrays import TYPES, random_array
+from support.random_arrays import for_random_tables, random_table
 
 import tailrace
 
 
-@settings(
-    max_examples=80,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-@given(
-    kinds=st.lists(TYPES, min_size=1, max_size=3),
-    count=st.sampled_from([0, 1, 33, 1024, 2050, 5000]),
-    seed=st.integers(0, 2**32),
-    dispatch=st.sampled_from(["auto", "standalone"]),
-)
+@for_random_tables(80, dispatch=["auto", "standalone"])
 def test_what_is_written_is_read(tmp_path, kernel_backend, kinds, count, seed, dispatch):
     rng = np.random.default_rng(seed)
-    table = pa.table({f"c{k}": random_array(rng, kind, count) for k, kind in enumerate(kinds)})
+    table = random_table(rng, kinds, count)
     path = tmp_path / "random.vortex"
     vortex.io.write(table, str(path))
     for rows in (slice(None), slice(*sorted(rng.integers(0, count + 1, 2).tolist()))):

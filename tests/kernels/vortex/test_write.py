@@ -8,10 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import vortex
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 from support.compare import assert_same, read_with_vortex
-from support.random_arrays import TYPES, random_array
+from support.random_arrays import for_random_tables, random_table
 from support.vortex_writing import (
     encodings,
     phrases,
@@ -23,28 +21,17 @@ from support.vortex_writing import (
 import tailrace
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.encode.image import Unencodable
+from tailrace.kernels.formats.vortex import Vortex
 from tailrace.kernels.runtime.compile.cache import cached_binary
 from tailrace.kernels.vortex.write import columns, nested, work, writer
-from tailrace.pipeline.outputs.vortex import Vortex
 
 
-@settings(
-    max_examples=60,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-@given(
-    kinds=st.lists(TYPES, min_size=1, max_size=3),
-    count=st.sampled_from([0, 1, 33, 1024, 2050, 5000]),
-    seed=st.integers(0, 2**32),
-)
+@for_random_tables(60)
 def test_random_tables_are_read_back(tmp_path, monkeypatch, device, kinds, count, seed):
     rng, path = np.random.default_rng(seed), tmp_path / "random.vortex"
     for module in (columns, nested, writer):
         monkeypatch.setattr(module, "CHUNK_VALUES", 2048 if seed % 2 else 1 << 18)
-    table = pa.table({f"c{k}": random_array(rng, kind, count) for k, kind in enumerate(kinds)})
+    table = random_table(rng, kinds, count)
     write_with_kernels(device, table, path, rng.integers(0, count + 1, rng.integers(3)))
     assert_same(read_without_views(path), table)
     # Compiling a kernel for each new shape takes longer than all the rest.

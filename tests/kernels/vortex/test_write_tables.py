@@ -11,10 +11,10 @@ from support.vortex_writing import read_without_views, write_with_kernels
 import tailrace
 from tailrace.kernels.columns.conform import conformed_arrow, plain_schema
 from tailrace.kernels.columns.table import Table
+from tailrace.kernels.formats.vortex import Vortex
 from tailrace.kernels.vortex.write import writer
 from tailrace.pipeline.cli import convert, example_data
 from tailrace.pipeline.job import config
-from tailrace.pipeline.outputs.vortex import Vortex
 
 
 def lineitem(folder):

@@ -15,19 +15,18 @@ import pyarrow as pa
 from tailrace.kernels.columns.conform import conformed_arrow
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import map_children
-from tailrace.kernels.encode.image import Unencodable
+from tailrace.kernels.encode.image import ALL_COLUMNS, Unencodable
 from tailrace.kernels.encode.writer import TableWriter
 from tailrace.kernels.errors import TailraceError, UsageError
-from tailrace.kernels.runtime.device import Device
-from tailrace.kernels.vortex.api import read
-from tailrace.kernels.vortex.library import library_errors, vortex_library
-from tailrace.pipeline.outputs.formats import (
-    ALL_COLUMNS,
+from tailrace.kernels.formats.format import (
     Encoded,
     cannot_hold,
     encode_where_possible,
 )
-from tailrace.pipeline.outputs.samples import once_for_each_type, sample_table
+from tailrace.kernels.formats.samples import once_for_each_type, sample_table
+from tailrace.kernels.runtime.device import Device
+from tailrace.kernels.vortex.api import read
+from tailrace.kernels.vortex.library import library_errors, vortex_library
 
 # vortex-data writes deeper nesting than it reads. Where that begins depends on the types: at about
 # 30 structs or lists, or 20 maps. So a column between these two depths is tried.

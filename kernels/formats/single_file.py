@@ -8,12 +8,12 @@ from pathlib import Path
 
 from tailrace.kernels.columns.arrays import as_table
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.errors import UsageError
+from tailrace.kernels.errors import UsageError, require_choice
+from tailrace.kernels.formats.choice import format_named, problem_with_compression
+from tailrace.kernels.parquet.write.codecs import CODECS
+from tailrace.kernels.storage.durable import atomically
 from tailrace.kernels.storage.urls import is_url
 from tailrace.kernels.vortex.read import FallbackWarning, describe_fallbacks
-from tailrace.pipeline.job import config, loading
-from tailrace.pipeline.outputs.durable import atomically
-from tailrace.pipeline.outputs.formats import format_named
 
 _SUFFIXES = (".parquet", ".vortex", ".csv")
 
@@ -30,9 +30,10 @@ def write_table(
         )
     if path.exists() and not overwrite:
         raise UsageError(f"{path} exists; replace it with overwrite=True")
-    settings = {"path": path, "format": path.suffix[1:], "compression": compression}
-    output = loading.checked(config.Output, settings, "write got a bad argument")
-    chosen = format_named(output.format, output.escape_formulas, output.compression)
+    require_choice("compression", compression, tuple(CODECS))
+    if problem := problem_with_compression(path.suffix[1:], compression):
+        raise UsageError(problem)
+    chosen = format_named(path.suffix[1:], compression=compression)
     encoded = chosen.encode(as_table(table.device, table), table.backend)
     with atomically(path) as draft:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -14,9 +14,9 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import storage_type
 from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.errors import DataError
+from tailrace.kernels.formats.format import Encoded, cannot_hold, downloaded
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.cores import usable_cores
-from tailrace.pipeline.outputs.formats import Encoded, cannot_hold, downloaded
 
 # What a spreadsheet would run, after any apostrophes; and what it would only take for a number.
 _FORMULA = r"^'*[=+\-@\t\r]"

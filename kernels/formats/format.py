@@ -9,13 +9,12 @@ from typing import NamedTuple, Protocol, TypeAlias
 import pyarrow as pa
 
 from tailrace.kernels.columns.table import ENCODED, Fallback, Table
-from tailrace.kernels.encode.image import FileImage, Unencodable
+from tailrace.kernels.encode.image import ALL_COLUMNS, FileImage, Unencodable
 from tailrace.kernels.encode.writer import TableWriter, encoded_pieces
 from tailrace.kernels.errors import DeviceMemoryError, UsageError
 from tailrace.kernels.runtime import stopwatch
 
 Piece: TypeAlias = FileImage | bytes | pa.Buffer
-ALL_COLUMNS = "*"
 
 
 class Encoded(NamedTuple):
@@ -50,21 +49,6 @@ class Format(Protocol):
         """On `backend`. The table is on that one's device, unless it did not fit there."""
 
     def read(self, path: Path, schema: pa.Schema) -> pa.Table: ...
-
-
-def format_named(name: str, escapes_formulas: bool = True, compression: str = "snappy") -> Format:
-    """Only the one that is used is imported."""
-    if name == "csv":
-        from tailrace.pipeline.outputs.csv import Csv
-
-        return Csv(escapes_formulas)
-    if name == "vortex":
-        from tailrace.pipeline.outputs.vortex import Vortex
-
-        return Vortex()
-    from tailrace.pipeline.outputs.parquet import Parquet
-
-    return Parquet(compression)
 
 
 def encode_where_possible(

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tailrace.kernels.columns.table import Table
+from tailrace.kernels.formats import parquet_types
+from tailrace.kernels.formats.format import Encoded, encode_where_possible
 from tailrace.kernels.parquet.write.host import write_on_host
 from tailrace.kernels.parquet.write.writer import ParquetWriter
-from tailrace.pipeline.outputs import parquet_types
-from tailrace.pipeline.outputs.formats import Encoded, encode_where_possible
 
 
 class Parquet:

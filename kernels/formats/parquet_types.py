@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from tailrace.kernels.columns.types import storage_type, with_large_offsets
 from tailrace.kernels.errors import UsageError
-from tailrace.pipeline.outputs.samples import once_for_each_type, sample_table
+from tailrace.kernels.formats.samples import once_for_each_type, sample_table
 
 
 def storable_schema(schema: pa.Schema) -> pa.Schema:

@@ -1,0 +1,29 @@
+"""Finding a format by its name. Checking a job imports this, so it imports little itself."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tailrace.kernels.formats.format import Format
+
+
+def problem_with_compression(name: str, compression: str) -> str:
+    """Why that format cannot have it, or nothing."""
+    is_fine = name == "parquet" or compression == "snappy"  # which is the default
+    return "" if is_fine else f"`compression` is for Parquet, and the format is {name}"
+
+
+def format_named(name: str, escapes_formulas: bool = True, compression: str = "snappy") -> Format:
+    """Only the one that is used is imported."""
+    if name == "csv":
+        from tailrace.kernels.formats.csv import Csv
+
+        return Csv(escapes_formulas)
+    if name == "vortex":
+        from tailrace.kernels.formats.vortex import Vortex
+
+        return Vortex()
+    from tailrace.kernels.formats.parquet import Parquet
+
+    return Parquet(compression)
