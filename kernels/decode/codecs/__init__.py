@@ -1,0 +1,1 @@
+"""General-purpose compression, undone on a device for many streams at once."""

@@ -1,0 +1,36 @@
+"""The numbers that the format gives to codecs, encodings and kinds of page."""
+
+from __future__ import annotations
+
+import enum
+
+
+class Codec(enum.IntEnum):
+    UNCOMPRESSED = 0
+    SNAPPY = 1
+    GZIP = 2
+    LZO = 3
+    BROTLI = 4
+    LZ4 = 5  # in Hadoop's framing, or else as LZ4_RAW
+    ZSTD = 6
+    LZ4_RAW = 7
+
+
+class Encoding(enum.IntEnum):
+    PLAIN = 0
+    PLAIN_DICTIONARY = 2
+    RLE = 3
+    BIT_PACKED = 4
+    DELTA_BINARY_PACKED = 5
+    DELTA_LENGTH_BYTE_ARRAY = 6
+    DELTA_BYTE_ARRAY = 7
+    RLE_DICTIONARY = 8
+    BYTE_STREAM_SPLIT = 9
+    ALP = 10
+
+
+class PageType(enum.IntEnum):
+    DATA = 0
+    INDEX = 1
+    DICTIONARY = 2
+    DATA_V2 = 3
