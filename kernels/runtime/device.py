@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from tailrace.kernels.runtime.staging import Staging
 
 Ints: TypeAlias = NDArray[np.int64]
+DEFLATE_ALIGNMENT = 4
 
 
 class Driver(NamedTuple):
@@ -263,6 +264,13 @@ class Device(Memory):
     @abstractmethod
     def compress_zstd(self, sources: Ints, sizes: Ints) -> tuple[DeviceArray, Ints, Ints]:
         """A frame for each span of device memory: what holds them, their addresses and sizes."""
+
+    @abstractmethod
+    def decompress_deflate(self, sources: Ints, sizes: Ints, targets: Ints, decoded: Ints) -> int:
+        """Decode sound, bare Deflate streams, and wait. Returns the batches it took.
+
+        Sources are multiples of `DEFLATE_ALIGNMENT`. It needs the same library as Zstandard.
+        """
 
     def _foreign_stream(self, stream: object) -> Stream | None:
         return None

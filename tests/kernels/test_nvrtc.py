@@ -20,6 +20,7 @@ from tailrace.kernels.compute.expressions.binder import values_program
 from tailrace.kernels.compute.keys import launch as keys_launch
 from tailrace.kernels.compute.keys import split
 from tailrace.kernels.decode import codegen, fusion
+from tailrace.kernels.decode.codecs import gzip
 from tailrace.kernels.decode.node import Node
 from tailrace.kernels.decode.nodes.strings import Slices
 from tailrace.kernels.encode import dictionary, image
@@ -112,6 +113,7 @@ def test_every_kernel_compiles(architecture, decode_sources):
         (random_expressions_source(), views.OPTIONS),
         *((sources.load(module.SOURCE), ()) for module in (image, leaves, split)),
         *(dictionary.program(), bounds.program(), codecs.snappy_program()),
+        *gzip.programs(),
         *map(pages.program, ("plain", "runs")),
         *map(model_launch.program, ("cells", "calibrate")),
     ]

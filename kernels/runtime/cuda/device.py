@@ -191,6 +191,12 @@ class CudaDevice(Device):
         with cupy.cuda.Device(self.ordinal):
             return nvcomp.compress_zstd(self, self.current_stream().ptr, sources, sizes)
 
+    def decompress_deflate(self, sources: Ints, sizes: Ints, targets: Ints, decoded: Ints) -> int:
+        members = np.array([sources, sizes, decoded, targets])
+        with cupy.cuda.Device(self.ordinal):
+            nvcomp.decompress_deflate(self, self.current_stream().ptr, members)
+        return 1
+
     def _unload_waiting(self) -> None:
         with self._unloading, contextlib.suppress(IndexError, DeviceError):
             while not self._captures:

@@ -1,4 +1,4 @@
-"""nvCOMP's batched Zstandard, through its C interface."""
+"""nvCOMP's batched Zstandard and Deflate, through its C interface."""
 
 from __future__ import annotations
 
@@ -106,6 +106,25 @@ def _compress_batch(device: Device, stream: int, frames: Ints) -> Ints:
     return device.download(written)
 
 
+def decompress_deflate(device: Device, stream: int, members: Ints) -> None:
+    """`members` has the rows source, size, decoded size and target."""
+    count, decoded = members.shape[1], members[2]
+    scratch_bytes = _scratch_bytes("Decompress", decoded, stream, "Deflate")
+    table, scratch = device.upload(members), device.empty(scratch_bytes.value)
+    written, statuses = device.zeros(count, np.int64), device.zeros(count, np.int32)
+    sources, sizes, capacities, targets, to_written, to_statuses, to_scratch = (
+        ctypes.c_void_p(device.address(array)) for array in (*table, written, statuses, scratch)
+    )
+    with device.library("deflate", int(decoded.sum())):
+        _check(
+            _library().nvcompBatchedDeflateDecompressAsync(
+                *(sources, sizes, capacities, to_written, ctypes.c_size_t(count), to_scratch),
+                *(scratch_bytes, targets, _Options(), to_statuses, ctypes.c_void_p(stream)),
+            )
+        )
+    _check(int(device.download(statuses).max()))
+
+
 def _frame_room(size: int) -> int:
     found = ctypes.c_size_t()
     most = _library().nvcompBatchedZstdCompressGetMaxOutputChunkSize
@@ -118,12 +137,14 @@ def _batches(frames: Ints, sizes: Ints) -> list[Ints]:
     return np.split(frames, np.flatnonzero(np.diff(filled)) + 1, axis=1)
 
 
-def _scratch_bytes(direction: str, decoded: Ints, stream: int) -> ctypes.c_size_t:
+def _scratch_bytes(
+    direction: str, decoded: Ints, stream: int, codec: str = "Zstd"
+) -> ctypes.c_size_t:
     library, found = _library(), ctypes.c_size_t()
     count, longest, total = map(ctypes.c_size_t, (len(decoded), decoded.max(), decoded.sum()))
     arguments = count, longest, _Options(), ctypes.byref(found), total
     # Version 6 renamed this call, and gave it a stream.
-    if hasattr(library, name := f"nvcompBatchedZstd{direction}GetTempSize"):
+    if hasattr(library, name := f"nvcompBatched{codec}{direction}GetTempSize"):
         _check(getattr(library, name)(*arguments, ctypes.c_void_p(stream)))
     else:
         _check(getattr(library, f"{name}Async")(*arguments))

@@ -7,6 +7,7 @@ import functools
 import math
 import os
 import threading
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from tailrace.kernels.errors import DeviceError, ZstdError
 from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.compile.cache import cached_binary
-from tailrace.kernels.runtime.device import Device, DeviceArray, Driver, Ints
+from tailrace.kernels.runtime.device import DEFLATE_ALIGNMENT, Device, DeviceArray, Driver, Ints
 from tailrace.kernels.runtime.emulator import memory
 from tailrace.kernels.runtime.emulator.compiler import EmulatingCompiler, HostCompiler
 from tailrace.kernels.runtime.emulator.modules import EmulatedImage, open_library
@@ -123,6 +124,19 @@ class EmulatedDevice(Device):
         joined = self.upload(np.frombuffer(b"".join(frames), np.uint8))
         lengths = np.array(list(map(len, frames)), np.int64)
         return joined, self.address(joined) + lengths.cumsum() - lengths, lengths
+
+    def decompress_deflate(self, sources: Ints, sizes: Ints, targets: Ints, decoded: Ints) -> int:
+        members = np.array([sources, sizes, targets, decoded]).T.tolist()
+        with self.library("deflate", int(decoded.sum())):
+            for source, size, target, decoded_size in members:
+                try:
+                    data = zlib.decompress(ctypes.string_at(source, size), -zlib.MAX_WBITS)
+                except zlib.error as error:
+                    raise DeviceError(f"a Deflate stream is not sound: {error}") from None
+                if source % DEFLATE_ALIGNMENT or len(data) != decoded_size:
+                    raise DeviceError("a Deflate stream is misaligned, or has another size")
+                ctypes.memmove(target, data, decoded_size)
+        return 1
 
     def _adopted(self, array: Any) -> DeviceArray | None:
         return array if memory.is_on_device(array) and array.flags.c_contiguous else None
