@@ -31,7 +31,7 @@ def concat_tables(tables: Sequence[Table], copy: bool = False) -> Table:
         joined = concat_arrow([table.to_arrow() for table in filled])
         return first.with_rows(Table.from_arrow(None, joined).columns, rows).with_report(report)
     parts = zip(*(cast(Sequence[DeviceColumn], table.columns) for table in filled), strict=True)
-    columns = list(map(_concat, parts))
+    columns = list(map(concat_columns, parts))
     return first.with_rows(columns, rows).with_report(report)
 
 
@@ -49,7 +49,7 @@ def count_items(column: DeviceColumn) -> Items:
 
 
 class Joiner:
-    """A column of known size, filled from parts that need not exist all at once."""
+    """A column with room for so many rows and items, filled from parts that come one by one."""
 
     def __init__(
         self, first: DeviceColumn, rows: int, items: Items, path: tuple[int, ...] = ()
@@ -58,6 +58,7 @@ class Joiner:
         self._type, self._rows, self._path = first.type, rows, path
         kind = self._kind = storage_type(first.type)
         self._row = self._item = 0
+        self._room = items[path]
         self._validity: DeviceArray | None = None
         self._width = offset_width(kind) and max(offset_width(kind), width_for(items[path]))
         self._buffers: list[DeviceArray] = []
@@ -74,10 +75,15 @@ class Joiner:
             Joiner(child, child_rows, items, (*path, k)) for k, child in enumerate(first.children)
         ]
 
+    def has_room(self, items: Items) -> bool:
+        fits = self._item + items[self._path] <= self._room
+        return fits and all(child.has_room(items) for child in self._children)
+
     def append(self, part: DeviceColumn, items: Items, length: int | None = None) -> None:
         """A list's child may have more rows than the `length` that the list uses."""
         device, kind, length = self._device, self._kind, len(part) if length is None else length
         if pa.types.is_null(kind) or not length:
+            self._row += length
             return
         part.wait()
         if part.validity is not None and self._validity is None:
@@ -103,13 +109,16 @@ class Joiner:
         self._row += length
 
     def column(self) -> DeviceColumn:
+        """Of the rows that were appended."""
         buffers = [] if pa.types.is_null(self._kind) else [self._validity, *self._buffers]
+        if self._width and not self._children:
+            buffers[2] = self._buffers[1][: self._item]
         if self._children:
             like = DeviceColumn(self._device, self._type, 0, [])
             children = [joiner.column() for joiner in self._children]
-            return take.nested(like, self._rows, buffers, children, self._width)
+            return take.nested(like, self._row, buffers, children, self._width)
         arrow = take.with_offsets(self._type, self._width) if self._width else self._type
-        return DeviceColumn(self._device, arrow, self._rows, buffers)
+        return DeviceColumn(self._device, arrow, self._row, buffers)
 
     def _copy(self, source: DeviceArray, at: int, nbytes: int) -> None:
         if nbytes:
@@ -117,7 +126,7 @@ class Joiner:
             self._device.copy_bytes(address(self._buffers[-1]) + at, address(source), nbytes)
 
 
-def _concat(columns: Sequence[DeviceColumn]) -> DeviceColumn:
+def concat_columns(columns: Sequence[DeviceColumn]) -> DeviceColumn:
     parts = list(map(_without_runs_or_views, columns))
     counts = list(map(count_items, parts))
     joiner = Joiner(parts[0], sum(map(len, parts)), sum(counts, Counter()))

@@ -1,14 +1,9 @@
-"""One read on a device.
-
-Columns go in waves. While one wave is planned and decoded, the next ones' segments are on their
-way, so the bus stays busy and only a bounded part of the file is on the device at a time.
-"""
+"""One read on a device, of a format whose chunks are trees of nodes."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
@@ -16,23 +11,22 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from tailrace.kernels.columns.column import DeviceColumn
-from tailrace.kernels.columns.concat import Items, Joiner, count_items
 from tailrace.kernels.columns.table import Fallback, ReadReport
 from tailrace.kernels.decode import nested, waves
-from tailrace.kernels.decode.chunked_file import ChunkedFile
+from tailrace.kernels.decode.chunked_file import ChunkedFile, ColumnSlice
 from tailrace.kernels.decode.decoder import CannotFuse, Decoder, room_for_dictionary
 from tailrace.kernels.decode.dtypes import Kind
 from tailrace.kernels.decode.node import ColumnPlan
 from tailrace.kernels.decode.queue import LaunchQueue
-from tailrace.kernels.decode.waves import Purpose, Wave
+from tailrace.kernels.decode.wave_loop import WaveLoop
+from tailrace.kernels.decode.waves import Wave
 from tailrace.kernels.errors import DeviceError, TailraceError
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.runtime.idle import IdleDevice
 from tailrace.kernels.runtime.staging import Transfer
-from tailrace.kernels.storage.refusals import Unsupported, naming, require
-from tailrace.kernels.storage.upload import Arena, Upload
+from tailrace.kernels.storage.refusals import Unsupported, naming
 
 Decoded = TypeVar("Decoded")
 
@@ -46,86 +40,46 @@ class DecodeRequest(NamedTuple):
     dictionaries: bool = False
 
 
-class _StartedWave(NamedTuple):
-    wave: Wave
-    segments: Ints
-    upload: Upload
-    plans: list[ColumnPlan]  # one for each slice, once it has been planned
-
-
-class DeviceRead:
-    """The loop over a request's waves. It runs once."""
-
-    _is_real = True
+class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
+    """Each slice gets a plan of nodes, and generated kernels decode those. It runs once."""
 
     def __init__(self, device: Device, request: DecodeRequest) -> None:
-        self._device, self._request, self._file = device, request, request.file
-        self._names = request.file.column_names
+        file, rows = request.file, sum(map(len, request.ranges))
+        super().__init__(device, file.path, file.source, file.column_names, rows)
+        self._request, self._file = request, file
         compile_all = functools.partial(_compile_all, device, request)
-        self._queue = LaunchQueue(device, self._file.path, self._names, compile_all)
-        self._decoded: dict[int, DeviceColumn] = {}
-        self._joiners: dict[int, Joiner] = {}
-        self._measured: dict[int, deque[Items]] = defaultdict(deque)
+        self._queue = LaunchQueue(device, file.path, self._names, compile_all)
         self._fallbacks: dict[Fallback, None] = {}
 
     def run(self) -> tuple[list[DeviceColumn], ReadReport]:
         file, request, numbers = self._file, self._request, range(len(self._names))
         wholes = [waves.locate_slice(file, number, request.ranges) for number in numbers]
         ordered = list(waves.waves(file, wholes, request.dictionaries))
-        segments = np.concatenate([np.empty(0, np.int64), *(whole.segments for whole in wholes)])
+        segments = _segments(wholes)
         metadata = file.read_ahead(self._device, segments) if self._is_real else None
-        arena = self._arena(ordered)
-        started: deque[_StartedWave] = deque()
-        try:
-            if metadata:
-                metadata.send()
-            for wave in ordered:
-                while not waves.has_room([*(other.wave for other in started), wave]):
-                    self._decode_first(started, metadata)
-                started.append(self._prepare(wave, arena))
-                started[-1].upload.transfer.send()
-            while started:
-                self._decode_first(started, metadata)
-        finally:
-            for transfer in filter(None, [metadata, *(other.upload.transfer for other in started)]):
-                transfer.abandon()
-        self._decoded |= {index: joiner.column() for index, joiner in self._joiners.items()}
+        decoded = self._read(ordered, metadata)
         nbytes = file.stored_bytes(segments)
         self._queue.raise_faults()
         report = ReadReport(self._queue.launches, list(self._fallbacks), nbytes)
-        return [self._decoded[number] for number in numbers], report
+        return [decoded[number] for number in numbers], report
 
-    def _arena(self, ordered: Sequence[Wave]) -> Arena | None:
-        nbytes = sum(wave.nbytes for wave in ordered)
-        segments = sum(len(piece.segments) for wave in ordered for piece in wave.slices)
-        is_one = len(ordered) > 1 and nbytes <= waves.WHOLE_COLUMN_BYTES
-        return Arena(self._device, nbytes, segments, len(ordered)) if is_one else None
+    def _byte_ranges(self, wave: Wave[ColumnSlice]) -> tuple[Ints, Ints]:
+        segments = _segments(wave.slices)
+        return self._file.segment_offsets[segments], self._file.segment_lengths[segments]
 
-    def _prepare(self, wave: Wave, arena: Arena | None) -> _StartedWave:
-        file, segments = self._file, np.concatenate([piece.segments for piece in wave.slices])
-        ranges = file.segment_offsets[segments], file.segment_lengths[segments]
-        upload = Upload(self._device, file.source, *ranges, self._is_real, arena)
-        return _StartedWave(wave, segments, upload, [])
+    def _planner(self, wave: Wave[ColumnSlice], addresses: Ints) -> Callable[[], list[ColumnPlan]]:
+        return lambda: list(self._plan(wave, addresses))
 
-    def _decode_first(self, started: deque[_StartedWave], metadata: Transfer | None) -> None:
-        """Until its bytes have arrived, the later waves are planned."""
-        if metadata:
-            with naming(self._file.path):
-                metadata.finish()
-        first = started[0]
-        for other in started:
-            if not other.plans and (other is first or not first.upload.transfer.is_done()):
-                other.plans.extend(self._plan(other))
-        self._queue.awaited = first.upload.transfer
+    def _decode(
+        self, wave: Wave[ColumnSlice], plan: list[ColumnPlan], transfer: Transfer
+    ) -> list[DeviceColumn]:
+        self._queue.awaited = transfer
         decoder = Decoder(self._device, self._queue, self._request.dispatch)
-        indices = [piece.column for piece in first.wave.slices]
-        pairs = list(zip(indices, first.plans, strict=True))
+        pairs = list(zip((piece.column for piece in wave.slices), plan, strict=True))
         self._count_strings(decoder, pairs)
-        columns = [self._for_column(k, self._column, decoder, plan) for k, plan in pairs]
+        columns = [self._for_column(k, self._column, decoder, one) for k, one in pairs]
         self._queue.flush_all()
-        for index, column in zip(indices, columns, strict=True):
-            self._place(index, column, first.wave.purpose)
-        started.popleft()
+        return columns
 
     def _count_strings(self, decoder: Decoder, pairs: Sequence[tuple[int, ColumnPlan]]) -> None:
         """With at most one wait for all their dictionaries, and one for the columns."""
@@ -164,27 +118,11 @@ class DeviceRead:
         except CannotFuse as error:
             raise self._not_fused(index, str(error), "its tree is too large") from None
 
-    def _place(self, index: int, column: DeviceColumn, purpose: Purpose) -> None:
-        if purpose is Purpose.KEEP:
-            self._decoded[index] = column
-            return
-        items, measured = count_items(column), self._measured[index]
-        if purpose is Purpose.MEASURE:
-            measured.append(items)
-            return
-        with naming(self._file.path, self._names[index]):
-            if index not in self._joiners:
-                rows = sum(map(len, self._request.ranges))
-                self._joiners[index] = Joiner(column, rows, sum(measured, Counter()))
-            is_alike = not measured or measured.popleft() == items
-            require(is_alike, "it decoded differently the second time; did the file change?")
-            self._joiners[index].append(column, items)
-
-    def _plan(self, started: _StartedWave) -> Iterator[ColumnPlan]:
+    def _plan(self, wave: Wave[ColumnSlice], addresses: Ints) -> Iterator[ColumnPlan]:
         file = self._file
         with naming(file.path):
-            plan_slice = file.planner(self._device, started.segments, started.upload.addresses)
-        for piece in started.wave.slices:
+            plan_slice = file.planner(self._device, _segments(wave.slices), addresses)
+        for piece in wave.slices:
             with naming(file.path, self._names[piece.column]):
                 plan = plan_slice(piece, functools.partial(self._fall_back, piece.column))
             yield plan
@@ -210,6 +148,10 @@ class DryRead(DeviceRead):
     def __init__(self, request: DecodeRequest, like: Device | None = None) -> None:
         self.device = IdleDevice(like)
         super().__init__(self.device, request)
+
+
+def _segments(slices: Sequence[ColumnSlice]) -> Ints:
+    return np.concatenate([np.empty(0, np.int64), *(piece.segments for piece in slices)])
 
 
 def _compile_all(device: Device, request: DecodeRequest) -> None:

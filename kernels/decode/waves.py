@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -33,10 +33,23 @@ class Purpose(enum.Enum):
     JOIN = enum.auto()  # it is a slice, to be copied into its column
 
 
-class Wave(NamedTuple):
+class Stored(Protocol):
+    """Some rows of a column, and the bytes that the file has for them."""
+
+    @property
+    def column(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+
+Slice = TypeVar("Slice", bound=Stored)
+
+
+class Wave(NamedTuple, Generic[Slice]):
     """Slices that are uploaded together, and then decoded together."""
 
-    slices: Sequence[ColumnSlice]
+    slices: Sequence[Slice]
     purpose: Purpose = Purpose.KEEP
 
     @property
@@ -53,7 +66,7 @@ def locate_slice(file: ChunkedFile, column: int, ranges: Sequence[range]) -> Col
     )
 
 
-def waves(file: ChunkedFile, wholes: Sequence[ColumnSlice], dictionaries: bool) -> Iterator[Wave]:
+def waves(file: ChunkedFile, wholes: Sequence[ColumnSlice], dictionaries: bool) -> Iterator[Wave[ColumnSlice]]:
     """Strings and lists go first, and may borrow the room of the columns that are yet to come.
 
     Then those that decode to most go first, so that the last bytes to arrive leave little to do.
@@ -81,7 +94,7 @@ def waves(file: ChunkedFile, wholes: Sequence[ColumnSlice], dictionaries: bool) 
         yield Wave(together)
 
 
-def has_room(started: Sequence[Wave]) -> bool:
+def has_room(started: Sequence[Wave[Slice]]) -> bool:
     """For the last of these waves. There always is for one."""
     first, *behind = (wave.nbytes for wave in started)
     # Slices have a decoded copy beside them, and leave holes in the pool.

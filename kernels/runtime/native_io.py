@@ -66,7 +66,7 @@ _call: Any = intrinsic(_call_typing)
 
 
 @shared_subroutine
-def _fetch(descriptor: int, source: int, length: int, target: int) -> int:
+def fetch(descriptor: int, source: int, length: int, target: int) -> int:
     if descriptor == FROM_MEMORY:
         _memcpy(target, source, length)
         return WHOLE
@@ -86,7 +86,7 @@ def read_ranges(descriptor: int, offsets: Words, lengths: Words, into: NDArray[n
     for k in range(len(offsets)):
         if lengths[k] < 0 or place + lengths[k] > len(into):
             return SHORT
-        outcome = _fetch(
+        outcome = fetch(
             descriptor, offsets[k], lengths[k], int(np.int64(into.ctypes.data)) + place
         )
         if outcome != WHOLE:
@@ -140,7 +140,7 @@ def serve(address: int) -> None:
                 begin = place if place > piece[BEGIN] else piece[BEGIN]
                 end = end if end < piece[END] else piece[END]
                 at = buffer + begin - piece[BEGIN]
-                outcome = _fetch(piece[DESCRIPTOR], source + begin - place, end - begin, at)
+                outcome = fetch(piece[DESCRIPTOR], source + begin - place, end - begin, at)
                 k += 3
             piece[FILLING_TIME] = _nanoseconds(scratch) - ready
             if is_sent and outcome == WHOLE:

@@ -12,6 +12,7 @@ FAULTS = {
     "TOO_FEW_VALUES": "a page has fewer values than it claims",
     "BAD_LENGTH": "a value's length does not fit its page or its type",
     "BAD_DELTAS": "a page's deltas are malformed",
+    "BAD_LIST_SIZE": "a list does not have the fixed size that its type states",
 }
 BITS = {name: 1 << bit for bit, name in enumerate(FAULTS)}
 OPTIONS = tuple(f"-D{name}={bit}u" for name, bit in BITS.items())

@@ -14,7 +14,7 @@ from support.compare import assert_same, read_with_vortex
 
 import tailrace
 from tailrace.kernels.columns import offsets
-from tailrace.kernels.decode import device_read, waves
+from tailrace.kernels.decode import wave_loop, waves
 from tailrace.kernels.runtime import native_io, staging
 from tailrace.kernels.storage.upload import Upload
 from tailrace.kernels.vortex import chunks
@@ -58,7 +58,7 @@ def uploads(monkeypatch):
                 alive[self] = sum(dict(zip(offsets, lengths, strict=True)).values())
                 totals.append(sum(alive.values()))
 
-    monkeypatch.setattr(device_read, "Upload", Watched)
+    monkeypatch.setattr(wave_loop, "Upload", Watched)
     return totals
 
 
@@ -97,7 +97,7 @@ def test_strings_that_change_between_the_passes(tmp_path, kernel_backend, upload
         chunk = hm.flat(hm.varbin(["ab", "cd"], [0, 2, last_offset]), 2)
         return hm.write_column(tmp_path / "x.vortex", pa.string(), hm.chunked(chunk, chunk))
 
-    counted, count_items = [], device_read.count_items
+    counted, count_items = [], wave_loop.count_items
 
     def count_and_rewrite(column):
         counted.append(count_items(column))
@@ -106,7 +106,7 @@ def test_strings_that_change_between_the_passes(tmp_path, kernel_backend, upload
         return counted[-1]
 
     monkeypatch.setattr(waves, "BYTES_AT_ONCE", 1)
-    monkeypatch.setattr(device_read, "count_items", count_and_rewrite)
+    monkeypatch.setattr(wave_loop, "count_items", count_and_rewrite)
     with pytest.raises(tailrace.TailraceError, match=r"x\.vortex: it has changed") as raised:
         tailrace.read(write(3), backend=kernel_backend)
     # The kernels noticed it first, before they wrote past the bytes that were counted.

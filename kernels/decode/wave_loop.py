@@ -1,0 +1,135 @@
+"""The loop of a read on a device, for any format.
+
+Columns go in waves. While one wave is planned and decoded, the next ones' bytes are on their way,
+so the bus stays busy and only a bounded part of the file is on the device at a time.
+"""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+from tailrace.kernels.columns.column import DeviceColumn
+from tailrace.kernels.columns.concat import Items, Joiner, concat_columns, count_items
+from tailrace.kernels.decode import waves
+from tailrace.kernels.decode.waves import Purpose, Slice, Wave
+from tailrace.kernels.runtime.device import Device, Ints
+from tailrace.kernels.runtime.staging import Transfer
+from tailrace.kernels.storage.refusals import naming, require
+from tailrace.kernels.storage.source import ByteSource
+from tailrace.kernels.storage.upload import Arena, Upload
+
+Plan = TypeVar("Plan")
+
+
+class _StartedWave(Generic[Slice, Plan]):
+    def __init__(self, wave: Wave[Slice], upload: Upload, planner: Callable[[], Plan]) -> None:
+        self.wave, self.upload, self.plan = wave, upload, functools.cache(planner)
+
+
+class WaveLoop(ABC, Generic[Slice, Plan]):
+    """A format says where a wave's bytes lie, plans it and decodes it. This runs once."""
+
+    _is_real = True  # a dry run reads no data
+
+    def __init__(
+        self, device: Device, path: str, source: ByteSource, names: Sequence[str], rows: int
+    ) -> None:
+        self._device, self._path, self._source = device, path, source
+        self._names, self._rows = names, rows
+        # The most items of a column in slices, where the file states them and none are measured.
+        self._stated_items: dict[int, Items] = {}
+        self._measured: dict[int, deque[Items]] = defaultdict(deque)
+        self._joiners: dict[int, Joiner] = {}
+        self._kept: dict[int, list[DeviceColumn]] = defaultdict(list)
+
+    @abstractmethod
+    def _byte_ranges(self, wave: Wave[Slice]) -> tuple[Ints, Ints]:
+        """Their offsets and lengths."""
+
+    @abstractmethod
+    def _planner(self, wave: Wave[Slice], addresses: Ints) -> Callable[[], Plan]:
+        """`addresses` say where each range will be. The result is called while they travel."""
+
+    @abstractmethod
+    def _decode(self, wave: Wave[Slice], plan: Plan, transfer: Transfer) -> list[DeviceColumn]:
+        """A column for each slice. It finishes the transfer before its first launch."""
+
+    def _has_room(self, started: Sequence[Wave[Slice]]) -> bool:
+        return waves.has_room(started)
+
+    def _read(
+        self, ordered: Sequence[Wave[Slice]], metadata: Transfer | None = None
+    ) -> dict[int, DeviceColumn]:
+        """`metadata` is sent first, and finished before anything is planned."""
+        ranges = [self._byte_ranges(wave) for wave in ordered]
+        arena = self._arena(ordered, sum(len(offsets) for offsets, _ in ranges))
+        started: deque[_StartedWave[Slice, Plan]] = deque()
+        try:
+            if metadata:
+                metadata.send()
+            for wave, byte_ranges in zip(ordered, ranges, strict=True):
+                while not self._has_room([*(other.wave for other in started), wave]):
+                    self._decode_first(started, metadata)
+                started.append(self._prepare(wave, byte_ranges, arena))
+                started[-1].upload.transfer.send()
+            while started:
+                self._decode_first(started, metadata)
+        finally:
+            for transfer in filter(None, [metadata, *(other.upload.transfer for other in started)]):
+                transfer.abandon()
+        for index, joiner in self._joiners.items():
+            self._kept[index].insert(0, joiner.column())
+        return {
+            index: parts[0] if len(parts) == 1 else concat_columns(parts)
+            for index, parts in self._kept.items()
+        }
+
+    def _arena(self, ordered: Sequence[Wave[Slice]], ranges: int) -> Arena | None:
+        nbytes = sum(wave.nbytes for wave in ordered)
+        is_one = len(ordered) > 1 and nbytes <= waves.WHOLE_COLUMN_BYTES
+        return Arena(self._device, nbytes, ranges, len(ordered)) if is_one else None
+
+    def _prepare(
+        self, wave: Wave[Slice], ranges: tuple[Ints, Ints], arena: Arena | None
+    ) -> _StartedWave[Slice, Plan]:
+        upload = Upload(self._device, self._source, *ranges, self._is_real, arena)
+        return _StartedWave(wave, upload, self._planner(wave, upload.addresses))
+
+    def _decode_first(
+        self, started: deque[_StartedWave[Slice, Plan]], metadata: Transfer | None
+    ) -> None:
+        """Until its bytes have arrived, the later waves are planned."""
+        if metadata:
+            with naming(self._path):
+                metadata.finish()
+        first = started[0]
+        for other in started:
+            if other is first or not first.upload.transfer.is_done():
+                other.plan()
+        columns = self._decode(first.wave, first.plan(), first.upload.transfer)
+        for piece, column in zip(first.wave.slices, columns, strict=True):
+            self._place(piece.column, column, first.wave.purpose)
+        started.popleft()
+
+    def _place(self, index: int, column: DeviceColumn, purpose: Purpose) -> None:
+        if purpose is Purpose.KEEP or index in self._kept:
+            self._kept[index].append(column)
+            return
+        items, measured = count_items(column), self._measured[index]
+        if purpose is Purpose.MEASURE:
+            measured.append(items)
+            return
+        with naming(self._path, self._names[index]):
+            if index not in self._joiners:
+                room = self._stated_items.get(index) or sum(measured, Counter())
+                self._joiners[index] = Joiner(column, self._rows, room)
+            is_alike = not measured or measured.popleft() == items
+            require(is_alike, "it decoded differently the second time; did the file change?")
+            if self._joiners[index].has_room(items):
+                self._joiners[index].append(column, items)
+            else:  # the file stated too few, so the rest is joined on at the end
+                self._kept[index].append(column)

@@ -1,0 +1,197 @@
+"""One read of a Parquet file on a device.
+
+`schedule.py` deals the leaves into waves, and the loop that all formats share uploads those. While a
+wave travels, threads read its pages' headers, and `pages.py` makes a table of them. `wave.py` then
+decodes it, and at the end `chains.py` joins the leaves into columns.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import cast
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.kernels.columns import offsets
+from tailrace.kernels.columns.column import DeviceColumn
+from tailrace.kernels.columns.conform import empty_table, plain_schema
+from tailrace.kernels.columns.table import ReadReport
+from tailrace.kernels.decode.wave_loop import WaveLoop
+from tailrace.kernels.decode.waves import Purpose, Wave
+from tailrace.kernels.parquet.footer import Physical
+from tailrace.kernels.parquet.read import addressing, chains, decompress, headers, launches
+from tailrace.kernels.parquet.read import locate, page_rows, schedule
+from tailrace.kernels.parquet.read.launches import Launcher, Program
+from tailrace.kernels.parquet.read.leaves import Conversion, Leaf
+from tailrace.kernels.parquet.read.locate import LeafSlice, Locator, Opening
+from tailrace.kernels.parquet.read.page_rows import Chunk, PageRows
+from tailrace.kernels.parquet.read.pages import Pages
+from tailrace.kernels.parquet.read.request import Request as Request
+from tailrace.kernels.parquet.read.request import stays_coded as stays_coded
+from tailrace.kernels.parquet.read.request import unsupported as unsupported
+from tailrace.kernels.parquet.read.survey import LeafPages as LeafPages
+from tailrace.kernels.parquet.read.survey import describe_pages as describe_pages
+from tailrace.kernels.parquet.read.wave import WaveDecoder
+from tailrace.kernels.parquet.spec import Encoding
+from tailrace.kernels.runtime.device import Device, Ints
+from tailrace.kernels.runtime.staging import Transfer
+from tailrace.kernels.storage.refusals import naming, require
+from tailrace.kernels.storage.upload import Upload
+
+# Each header costs a call to the system. Threads share those of a wave that has more entries.
+_HEADER_THREADS, _ENTRIES_WITHOUT_THREADS = 4, 1 << 22
+_ADDRESSED = (
+    Encoding.DELTA_BINARY_PACKED,
+    Encoding.DELTA_LENGTH_BYTE_ARRAY,
+    Encoding.DELTA_BYTE_ARRAY,
+    Encoding.BYTE_STREAM_SPLIT,
+)
+
+
+def decode_columns(device: Device, request: Request) -> tuple[list[DeviceColumn], ReadReport]:
+    """The rows of the ranges, end to end. No chunk of them may be `unsupported`."""
+    if request.columns and any(request.ranges):
+        with ThreadPoolExecutor(_HEADER_THREADS, "tailrace-headers") as threads:
+            return _PageRead(device, request, threads).run()
+    schema = plain_schema(request.file.footer.schema_in(request.int96_unit))
+    empty = empty_table(device, pa.schema(schema.field(k) for k in request.columns))
+    return cast(list[DeviceColumn], list(empty.columns)), ReadReport()
+
+
+class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
+    """The loop's columns are the leaves, numbered in the order of the request."""
+
+    def __init__(self, device: Device, request: Request, threads: ThreadPoolExecutor) -> None:
+        self._file, self._wanted, self._threads = request.file, request.rows(), threads
+        self._by_column = [
+            [leaf.as_codes() for leaf in request.leaves(column)]
+            if stays_coded(request, column, self._wanted.groups)
+            else request.leaves(column)
+            for column in request.columns
+        ]
+        self._leaves = leaves = list(itertools.chain(*self._by_column))
+        names = [leaf.name for leaf in leaves]
+        super().__init__(device, self._file.path, self._file.source, names, self._wanted.count)
+        self._launcher = Launcher(device, self._path, leaves)
+        self._dictionaries: dict[int, list[DeviceColumn]] = defaultdict(list)
+        self._first_codes = [0] * len(leaves)
+
+    def run(self) -> tuple[list[DeviceColumn], ReadReport]:
+        launches.compile_all(self._device, self._programs())
+        plan = schedule.Schedule(self._file, Locator(self._file, self._count_rows))
+        ordered = list(plan.waves(self._leaves, self._wanted))
+        self._stated_items = plan.stated_items
+        decoded = self._read(ordered)
+        self._launcher.raise_faults()
+        columns, places = [], itertools.count()
+        for leaves in self._by_column:
+            own = [(next(places), leaf) for leaf in leaves]
+            with naming(self._path, leaves[0].name):
+                parts = [chains.Chain(k, leaf, decoded.pop(k)) for k, leaf in own]
+                columns.append(chains.assembled(self._launcher, parts))
+                if dictionaries := self._dictionaries.pop(own[0][0], None):
+                    del parts
+                    columns[-1] = chains.as_dictionary(columns[-1], dictionaries)
+        nbytes = sum(wave.nbytes for wave in ordered if wave.purpose is not Purpose.MEASURE)
+        return columns, ReadReport(self._launcher.launches, bytes_read=nbytes)
+
+    def _programs(self) -> Iterator[Program]:
+        """Those that the footer shows a need for."""
+        footer, leaves = self._file.footer, self._leaves
+        chunks = np.ix_(self._wanted.groups, [leaf.number for leaf in leaves])
+        conversions = {leaf.conversion for leaf in leaves}
+        yield launches.program("levels")
+        if conversions - {Conversion.TEXT}:
+            yield launches.program("fixed")
+        if conversions & {Conversion.TEXT, Conversion.CODES}:
+            yield from (launches.program("text"), offsets.program())
+        encodings = [Encoding.PLAIN] * any(x.physical is Physical.BYTE_ARRAY for x in leaves)
+        if footer.uses(_ADDRESSED)[chunks].any():
+            encodings += [one for one in _ADDRESSED if footer.uses([one])[chunks].any()]
+        yield from addressing.programs(encodings)
+        yield from decompress.programs(np.unique(footer.numbers("codec")[chunks]).tolist())
+
+    def _has_room(self, started: Sequence[Wave[LeafSlice]]) -> bool:
+        return len(started) == 1 or sum(x.nbytes for x in started) <= schedule.BYTES_AT_ONCE
+
+    def _byte_ranges(self, wave: Wave[LeafSlice]) -> tuple[Ints, Ints]:
+        spans = np.concatenate([piece.spans for piece in wave.slices])
+        return spans[:, locate.OFFSET], spans[:, locate.LENGTH]
+
+    def _planner(self, wave: Wave[LeafSlice], addresses: Ints) -> Callable[[], WaveDecoder]:
+        spans = np.concatenate([piece.spans for piece in wave.slices])
+        through = spans[:, locate.LEAST_ENTRIES].cumsum(dtype=float)
+        jobs: list[Callable[[], Ints]] = [functools.partial(self._headers, wave, spans, 0, None)]
+        if through[-1] > _ENTRIES_WITHOUT_THREADS:
+            cuts = through.searchsorted(np.linspace(0, through[-1], _HEADER_THREADS + 1)[1:-1])
+            ends = itertools.pairwise(sorted({0, *cuts.tolist(), len(spans)}))
+            jobs = [self._threads.submit(self._headers, wave, spans, *x).result for x in ends]
+
+        def plan() -> WaveDecoder:
+            found = np.concatenate([job() for job in jobs])
+            pages = Pages(self._file, wave.slices, addresses, found)
+            return WaveDecoder(self._launcher, self._path, pages)
+
+        return plan
+
+    def _headers(self, wave: Wave[LeafSlice], spans: Ints, start: int, stop: int | None) -> Ints:
+        words = spans[start:stop].T[[locate.OFFSET, locate.LENGTH, locate.MOST_ENTRIES]]
+        with naming(self._path):
+            try:
+                found = headers.read_headers(self._source, *words)
+            except headers.BadHeader as error:
+                ends = np.cumsum([len(piece.spans) for piece in wave.slices])
+                piece = wave.slices[ends.searchsorted(start + error.span, "right")]
+                with naming(self._path, piece.leaf.name):
+                    raise
+        found[:, headers.SPAN] += start
+        return found
+
+    def _decode(
+        self, wave: Wave[LeafSlice], plan: WaveDecoder, transfer: Transfer
+    ) -> list[DeviceColumn]:
+        with naming(self._path):
+            transfer.finish()
+        decoded = plan.columns(self._first_codes)
+        coded = [piece for piece in wave.slices if piece.leaf.conversion is Conversion.CODES]
+        for piece, dictionary in zip(coded, decoded[len(wave.slices) :], strict=True):
+            self._dictionaries[piece.column].append(dictionary)
+            self._first_codes[piece.column] += len(dictionary)
+            with naming(self._path, piece.leaf.name):
+                is_few = self._first_codes[piece.column] <= offsets.MAX_SMALL_OFFSET
+                require(is_few, "its dictionaries have too many entries; leave `dictionaries` off")
+        for k, piece in enumerate(wave.slices):
+            with naming(self._path, piece.leaf.name):
+                decoded[k] = chains.wanted_rows(self._launcher, piece, decoded[k])
+        return decoded[: len(wave.slices)]
+
+    def _count_rows(self, chunk: Chunk, found: Ints) -> PageRows:
+        """From the pages' levels, a bounded number of bytes at a time."""
+        sizes = found[:, headers.STORED_BYTES] + found[:, headers.DECODED_BYTES]
+        cuts = np.flatnonzero(np.diff(sizes.cumsum() // schedule.WORKING_BYTES)) + 1
+        batches = [self._count_batch(chunk, batch) for batch in np.split(found, cuts)]
+        rows, begins_row = map(np.concatenate, zip(*batches, strict=True))
+        return page_rows.from_counts(chunk, found, rows, begins_row)
+
+    def _count_batch(self, chunk: Chunk, found: Ints) -> tuple[Ints, Ints]:
+        span = np.zeros((1, locate.WORDS), np.int64)
+        start = found[0, headers.HEADER_AT]
+        length = found[-1, headers.BODY_AT] + found[-1, headers.STORED_BYTES] - start
+        span[0, [locate.OFFSET, locate.LENGTH, locate.GROUP]] = start, length, chunk.group
+        span[0, [locate.MOST_ENTRIES, locate.OPENING]] = chunk.entries, Opening.EITHER_WAY
+        place = next(k for k, leaf in enumerate(self._leaves) if leaf is chunk.leaf)
+        piece = LeafSlice(place, chunk.leaf, self._wanted, span, 0, int(length))
+        found = found.copy()
+        found[:, headers.ENCODING] = Encoding.PLAIN  # only levels are read, so no dictionary is
+        upload = Upload(self._device, self._source, span[:, locate.OFFSET], span[:, locate.LENGTH])
+        try:
+            upload.transfer.send().finish()
+        finally:
+            upload.transfer.abandon()
+        pages = Pages(self._file, [piece], upload.addresses, found)
+        return WaveDecoder(self._launcher, self._path, pages).count_rows()

@@ -1,0 +1,175 @@
+"""Page headers, read and parsed by compiled code. Each one gives the place of the next."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tailrace.kernels.parquet.spec import PageType
+from tailrace.kernels.parquet.thrift import Wire
+from tailrace.kernels.runtime import native_io
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.runtime.jit import compiled, shared_subroutine
+from tailrace.kernels.storage.refusals import Refused
+from tailrace.kernels.storage.source import Bytes, ByteSource
+
+# The words of a header's row. From TYPE on they are its fields, or MISSING.
+SPAN, HEADER_AT, BODY_AT, TYPE, DECODED_BYTES, STORED_BYTES, CHECKSUM, ENTRIES, ENCODING = range(9)
+# Version 1 has the levels' encodings here, and version 2 their bytes.
+REPETITIONS, DEFINITIONS, ROWS, IS_COMPRESSED = range(9, 13)
+WORDS = 13
+MISSING = -(2**40)
+MAX_HEADER_BYTES = 16 << 20
+
+_GUESSED_BYTES, _FIRST_BUFFER_BYTES, _FIRST_ROWS, _MAX_DEPTH = 256, 1 << 14, 1 << 10, 32
+_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = map(
+    int, Wire
+)
+_DATA, _DICTIONARY, _DATA_V2 = map(int, (PageType.DATA, PageType.DICTIONARY, PageType.DATA_V2))
+# The word for each field: of the header itself, and then of the struct of each type of page.
+_WORD_OF = np.zeros((5, 9), np.int64)
+_WORD_OF[0, 1:5] = TYPE, DECODED_BYTES, STORED_BYTES, CHECKSUM
+_WORD_OF[1 + _DATA, 1:5] = ENTRIES, ENCODING, DEFINITIONS, REPETITIONS
+_WORD_OF[1 + _DICTIONARY, 1:3] = ENTRIES, ENCODING
+_WORD_OF[1 + _DATA_V2, 1:8] = ENTRIES, 0, ROWS, ENCODING, DEFINITIONS, REPETITIONS, IS_COMPRESSED
+# Where a walk stands, so that it can go on with more room.
+_SPAN, _AT, _SEEN, _COUNT = range(4)
+# Why it has stopped. The failures of `native_io` are negative.
+_DONE, _NO_ROW, _CUT_SHORT, _MALFORMED, _PAST_END = range(5)
+
+
+class BadHeader(Refused):
+    def __init__(self, span: int, problem: str) -> None:
+        super().__init__(f"its data is damaged: {problem}")
+        self.span = span
+
+
+def read_headers(source: ByteSource, offsets: Ints, lengths: Ints, most_entries: Ints) -> Ints:
+    """A row for each dictionary and each data page with entries, in some spans of whole pages.
+
+    A span also ends once it has had its `most_entries`, unless that is 0. It has been prefetched.
+    """
+    spans = np.array([offsets, offsets + lengths, most_entries])
+    rows = np.empty((_FIRST_ROWS + 2 * len(offsets), WORDS), np.int64)
+    buffer, stack = np.empty(_FIRST_BUFFER_BYTES, np.uint8), np.empty((_MAX_DEPTH, 2), np.int64)
+    state = np.array([0, -1, 0, 0])
+    while outcome := _walk(source.descriptor, spans, state, buffer, stack, rows):
+        native_io.require_whole(outcome)
+        if outcome == _NO_ROW:
+            rows = np.concatenate([rows, np.empty_like(rows)])
+        elif outcome == _CUT_SHORT and len(buffer) < MAX_HEADER_BYTES:
+            buffer = np.empty(4 * len(buffer), np.uint8)
+        else:
+            problem = "a page reaches past its chunk's end"
+            problem = problem if outcome == _PAST_END else "a page's header is malformed"
+            raise BadHeader(int(state[_SPAN]), problem)
+    return rows[: state[_COUNT]]
+
+
+@shared_subroutine
+def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """Its value and where it ends, which is past `end` if it is cut short or too long."""
+    value = shift = 0
+    while at < end and shift < 64:
+        value, at = value | (int(data[at]) & 127) << shift, at + 1
+        if data[at - 1] < 128:
+            return value, at
+        shift += 7
+    return 0, end + 1
+
+
+@shared_subroutine
+def _parse(data: Bytes, end: int, stack: Ints, row: Ints) -> int:
+    """Fills the row and gives the header's length; or else -_CUT_SHORT or -_MALFORMED.
+
+    The open struct or list has the last field's id or the items that are left; and the types of
+    its even and its odd items, which are 0 for a struct. Those around it wait on `stack`.
+    """
+    at = depth = progress = kinds = 0
+    while at < end:
+        if kinds and progress:
+            kind, progress = kinds >> 4 * (progress & 1) & 15, progress - 1
+        elif kinds:
+            kind = 0
+        else:
+            kind, step, at = int(data[at]) & 15, int(data[at]) >> 4, at + 1
+            progress += step
+            if kind and not step:
+                progress, at = _varint(data, at, end)
+                progress = progress >> 1 ^ -(progress & 1)
+        value = int(kind == _TRUE)
+        if kind == 0 and depth == 0:
+            return at
+        if kind == 0:
+            depth -= 1
+            progress, kinds = stack[depth, 0], stack[depth, 1]
+            continue
+        if kind <= _FALSE:
+            at += kinds != 0
+        elif _I16 <= kind <= _I64:
+            value, at = _varint(data, at, end)
+            value = value >> 1 ^ -(value & 1)
+        elif kind in (_BYTE, _DOUBLE):
+            at += 1 if kind == _BYTE else 8
+        elif kind == _BINARY:
+            length, at = _varint(data, at, end)
+            at = at + length if 0 <= length <= end else end + 1
+        elif kind > _STRUCT or depth == _MAX_DEPTH:
+            return -_MALFORMED
+        else:
+            stack[depth, 0], stack[depth, 1] = progress, kinds
+            depth, progress, kinds = depth + 1, 0, 0
+            if kind == _MAP:
+                progress, at = _varint(data, at, end)
+                kinds = int(data[at]) if progress and at < end else _BYTE
+                progress, at = 2 * progress, at + (progress != 0)
+            elif kind != _STRUCT and at < end:
+                progress, kinds, at = int(data[at]) >> 4, 17 * (int(data[at]) & 15 or _BYTE), at + 1
+                if progress == 15:
+                    progress, at = _varint(data, at, end)
+            continue
+        # The struct for a type of page is field 5, 7 or 8, and counts only in that type.
+        is_own = depth == 1 and 0 <= row[TYPE] <= _DATA_V2 and stack[0, 0] == 5 + row[TYPE]
+        if (depth == 0 or is_own) and not kinds and 0 < progress < 9:
+            word = _WORD_OF[depth * (1 + row[TYPE]), progress]
+            if word and (kind <= _FALSE if word == IS_COMPRESSED else kind == _I32):
+                if not -(2**31) <= value < 2**31:
+                    return -_MALFORMED
+                row[word] = value
+    return -_CUT_SHORT
+
+
+@compiled(nogil=True)
+def _walk(descriptor: int, spans: Ints, state: Ints, buffer: Bytes, stack: Ints, rows: Ints) -> int:
+    while state[_SPAN] < spans.shape[1]:
+        span = state[_SPAN]
+        at, end = state[_AT] if state[_AT] >= 0 else spans[0, span], spans[1, span]
+        if at >= end or 0 < spans[2, span] <= state[_SEEN]:
+            state[_SPAN], state[_AT], state[_SEEN] = span + 1, -1, 0
+            continue
+        if state[_COUNT] == len(rows):
+            return _NO_ROW
+        row, size, length = rows[state[_COUNT]], _GUESSED_BYTES // 4, -_CUT_SHORT
+        while length == -_CUT_SHORT:  # statistics make headers of any length
+            if size == len(buffer):
+                return _CUT_SHORT
+            size *= 4
+            got = size if size < end - at else end - at
+            if failure := native_io.fetch(descriptor, at, got, int(np.int64(buffer.ctypes.data))):
+                return failure
+            for word in range(WORDS):
+                row[word] = MISSING
+            length = _parse(buffer, got, stack, row)
+            if length == -_CUT_SHORT and got == end - at:
+                return _PAST_END
+        is_data = row[TYPE] == _DATA or row[TYPE] == _DATA_V2
+        is_known = is_data or row[TYPE] == _DICTIONARY
+        is_sized = row[STORED_BYTES] >= 0 and row[DECODED_BYTES] >= 0 and row[TYPE] != MISSING
+        if length < 0 or not is_sized or (is_known and (row[ENTRIES] < 0 or row[ENCODING] < 0)):
+            return _MALFORMED
+        if row[STORED_BYTES] > end - at - length:
+            return _PAST_END
+        row[SPAN], row[HEADER_AT], row[BODY_AT] = span, at, at + length
+        state[_AT] = at + length + row[STORED_BYTES]
+        state[_SEEN] += row[ENTRIES] if is_data else 0
+        state[_COUNT] += row[ENTRIES] > 0 if is_data else is_known
+    return _DONE

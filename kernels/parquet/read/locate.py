@@ -1,0 +1,171 @@
+"""From rows of a leaf to the spans of the file that hold their pages."""
+
+from __future__ import annotations
+
+import enum
+import re
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from tailrace.kernels.parquet.file import ParquetFile
+from tailrace.kernels.parquet.read import page_rows
+from tailrace.kernels.parquet.read.leaves import Leaf
+from tailrace.kernels.parquet.read.page_rows import Chunk, PageRows
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.refusals import require
+
+# The words of a span, which is some whole pages of one chunk. Its entries lie from LEAST to MOST.
+OFFSET, LENGTH, GROUP, FIRST_ROW, ROWS, LEAST_ENTRIES, MOST_ENTRIES, OPENING = range(8)
+WORDS = 8
+
+# Rows within lists are counted on the device only for a chunk that decodes to more than this.
+COUNTED_BYTES = 64 << 20
+# Those writers left a dictionary's header out of the size of its chunk.
+_UNDERSTATES = re.compile(r"parquet-mr($| version (0\.|1\.[01]\.|1\.2\.[0-8]\b))")
+_DICTIONARY_HEADER_BYTES = 100
+# A worker takes many partitions from a large chunk, and finds its pages' rows only once.
+_MOST_KEPT_PAGES = 1 << 20
+_kept: dict[Hashable, PageRows] = {}
+_lock = threading.Lock()
+
+RowCounter: TypeAlias = Callable[[Chunk, Ints], PageRows]
+
+
+class Opening(enum.IntEnum):
+    """How a page within lists begins. Kernels know these by their names."""
+
+    EITHER_WAY = 0
+    NEW_ROW = 1
+    MID_ROW = 2
+
+
+class RowSet:
+    """Ascending ranges of a file's rows, and the row groups that they touch."""
+
+    def __init__(self, ranges: Sequence[range], group_rows: Ints) -> None:
+        self.ranges = [rows for rows in ranges if rows]
+        ends = np.array([(rows.start, rows.stop) for rows in self.ranges], np.int64).reshape(-1, 2)
+        self.starts, self.lengths = ends[:, 0], ends[:, 1] - ends[:, 0]
+        self._earlier, self.count = self.lengths.cumsum() - self.lengths, int(self.lengths.sum())
+        edges = np.r_[0, group_rows.cumsum()]
+        wanted = np.diff(self.before(edges))
+        self.groups = np.flatnonzero(wanted)
+        self.first_rows, self.group_rows = edges[self.groups], group_rows[self.groups]
+        self.wanted = wanted[self.groups]
+        self.partial: list[int] = np.flatnonzero(self.wanted < self.group_rows).tolist()
+
+    def before(self, rows: Ints) -> Ints:
+        """How many of the set lie before each of those."""
+        if not self.count:
+            return np.zeros_like(rows)
+        last = np.maximum(self.starts.searchsorted(rows, "right") - 1, 0)
+        found: Ints = self._earlier[last] + np.clip(rows - self.starts[last], 0, self.lengths[last])
+        return found
+
+
+class LeafSlice(NamedTuple):
+    """Some rows of a leaf. Whole pages are decoded, and then cut down to those."""
+
+    column: int  # the leaf's place in the read
+    leaf: Leaf
+    wanted: RowSet
+    spans: Ints
+    rows: int  # that the pages have
+    nbytes: int
+
+    def kept_starts(self) -> Ints:
+        """Where each wanted range starts among the pages' rows."""
+        spans = self.spans[self.spans[:, ROWS] > 0]
+        within = spans[:, FIRST_ROW].searchsorted(self.wanted.starts, "right") - 1
+        shifts = spans[:, ROWS].cumsum() - spans[:, ROWS] - spans[:, FIRST_ROW]
+        starts: Ints = self.wanted.starts + shifts[within]
+        return starts
+
+
+class Locator:
+    """For one read. Without a `count_rows`, a chunk that would need it is read whole."""
+
+    def __init__(self, file: ParquetFile, count_rows: RowCounter | None = None) -> None:
+        self._file, self._count_rows = file, count_rows
+        footer, size = file.footer, file.source.size
+        data, dictionary = footer.numbers("data_at"), footer.numbers("dictionary_at")
+        self._starts = np.where((dictionary > 0) & (dictionary < data), dictionary, data)
+        self._lengths, self._entries = footer.numbers("stored_bytes"), footer.numbers("values")
+        self._is_inside = (self._starts >= 0) & (self._starts <= size - self._lengths)
+        if _UNDERSTATES.match(footer.writer):
+            padded = self._lengths + _DICTIONARY_HEADER_BYTES
+            self._lengths = np.minimum(padded, size - self._starts)
+
+    def locate(self, column: int, leaf: Leaf, wanted: RowSet) -> LeafSlice:
+        chunks = wanted.groups, leaf.number
+        require(self._is_inside[chunks], "its footer places it outside the file")
+        spans = np.empty((len(wanted.groups), WORDS), np.int64)
+        words = spans.T
+        words[OFFSET], words[LENGTH] = self._starts[chunks], self._lengths[chunks]
+        words[GROUP], words[FIRST_ROW] = wanted.groups, wanted.first_rows
+        words[ROWS], words[OPENING] = wanted.group_rows, Opening.NEW_ROW
+        words[LEAST_ENTRIES] = words[MOST_ENTRIES] = self._entries[chunks]
+        if wanted.partial:
+            self._prefetch_indexes(wanted.groups[wanted.partial], leaf)
+            parts = list(spans[:, None])
+            for k in wanted.partial:
+                if pages := self.page_rows(leaf, int(wanted.groups[k]), COUNTED_BYTES):
+                    parts[k] = _wanted_pages(spans[k], pages, wanted, leaf.is_repeated)
+            spans = np.concatenate(parts)
+        nbytes, rows = (int(spans[:, word].sum()) for word in (LENGTH, ROWS))
+        return LeafSlice(column, leaf, wanted, spans, rows, nbytes)
+
+    def page_rows(self, leaf: Leaf, group: int, counted_bytes: int) -> PageRows | None:
+        """None if they would have to be counted, and it decodes to at most `counted_bytes`."""
+        file, place = self._file, (group, leaf.number)
+        key = file.location, file.location.pinned_on[0], place
+        if known := _kept.get(key):
+            return known
+        start, rows = int(self._starts[place]), int(file.footer.rows[group])
+        end = start + int(self._lengths[place])
+        chunk = Chunk(leaf, group, start, end, rows, int(self._entries[place]))
+        if pages := page_rows.from_index(file, chunk):
+            return pages
+        found = page_rows.data_headers(file, chunk)
+        pages = page_rows.from_headers(file, chunk, found)
+        if not pages and self._count_rows and file.footer.decoded_bytes[place] > counted_bytes:
+            pages = self._count_rows(chunk, found)
+        if pages and file.location.version and file.footer.decoded_bytes[place] > COUNTED_BYTES:
+            _keep(key, pages)
+        return pages
+
+    def _prefetch_indexes(self, groups: Ints, leaf: Leaf) -> None:
+        numbers = self._file.footer.numbers
+        at, size = (numbers(f"offset_index_{x}")[groups, leaf.number] for x in ("at", "bytes"))
+        is_inside = (at > 0) & (size > 0) & (at <= self._file.source.size - size)
+        self._file.source.prefetch(at[is_inside], size[is_inside])
+
+
+def _wanted_pages(whole: Ints, pages: PageRows, wanted: RowSet, is_repeated: bool) -> Ints:
+    """Spans in place of a whole chunk's: its dictionary, and each run of pages with wanted rows."""
+    rows = pages.first_rows + whole[FIRST_ROW]
+    # A page that may go on with the row before it is needed for that row too.
+    lowest = np.maximum(rows[:-1] - (~pages.begins_row | pages.is_unproven), rows[0])
+    is_needed = wanted.before(rows[1:]) > wanted.before(lowest)
+    edges = np.flatnonzero(np.diff(np.r_[False, is_needed, False]))
+    first, end = edges[::2], edges[1::2]
+    spans = np.zeros((len(first) + 1, WORDS), np.int64)
+    spans[:, GROUP] = whole[GROUP]
+    spans[0, OFFSET], spans[0, LENGTH] = whole[OFFSET], pages.offsets[0] - whole[OFFSET]
+    words, begins_row = spans[1:].T, pages.begins_row[first]
+    words[OFFSET], words[LENGTH] = pages.offsets[first], pages.offsets[end] - pages.offsets[first]
+    words[FIRST_ROW] = rows[first] - ~begins_row
+    words[ROWS] = words[LEAST_ENTRIES] = rows[end] - words[FIRST_ROW]
+    words[MOST_ENTRIES] = whole[MOST_ENTRIES] if is_repeated else words[ROWS]
+    words[OPENING] = np.where(begins_row, Opening.NEW_ROW, Opening.MID_ROW)
+    return spans if spans[0, LENGTH] else spans[1:]
+
+
+def _keep(key: Hashable, pages: PageRows) -> None:
+    with _lock:
+        _kept[key] = pages
+        while len(_kept) > 1 and sum(len(x.offsets) for x in _kept.values()) > _MOST_KEPT_PAGES:
+            del _kept[next(iter(_kept))]

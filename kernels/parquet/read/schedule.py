@@ -1,0 +1,139 @@
+"""The waves of a read: which leaves go together, and where a large one is cut into slices."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tailrace.kernels.columns.concat import Items
+from tailrace.kernels.columns.offsets import MAX_SMALL_OFFSET
+from tailrace.kernels.columns.ranges import part_of
+from tailrace.kernels.decode.waves import Purpose, Wave
+from tailrace.kernels.parquet.file import ParquetFile
+from tailrace.kernels.parquet.footer import Physical
+from tailrace.kernels.parquet.read.leaves import Conversion, Leaf
+from tailrace.kernels.parquet.read.locate import LeafSlice, Locator, RowSet
+from tailrace.kernels.parquet.spec import Codec, Encoding
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.refusals import naming
+
+# The most stored bytes: in a wave of several leaves, and on the device at once.
+WAVE_BYTES = 128 << 20
+BYTES_AT_ONCE = 704 << 20
+# The most that a wave holds beside the columns that it leaves: stored, decompressed and so on.
+WORKING_BYTES = 896 << 20
+# A chunk whose rows must be counted before it is cut is read twice, so it may be this large.
+UNCUT_BYTES = 832 << 20
+_REWRITTEN = (Encoding.DELTA_BINARY_PACKED, Encoding.DELTA_BYTE_ARRAY, Encoding.BYTE_STREAM_SPLIT)
+# Stated sizes that are more than this many times the stored ones are measured before they are used.
+_PLAUSIBLE_GROWTH = 64
+_MOST_BYTES = 2**40
+
+
+class Schedule:
+    """It goes by the footer's sizes. Wrong ones cost time or memory, but change no value."""
+
+    def __init__(self, file: ParquetFile, locator: Locator) -> None:
+        self._file, self._locator = file, locator
+        footer, numbers = file.footer, file.footer.numbers
+        self._plain = np.clip(numbers("plain_bytes"), 0, _MOST_BYTES)
+        self._values = np.minimum(numbers("values"), _MOST_BYTES)
+        has_starts = (footer.physical_types == Physical.BYTE_ARRAY) & ~footer.is_all_dictionary
+        self._working = numbers("stored_bytes") + self._values // 16 + 4 * self._values * has_starts
+        self._working += self._plain * (numbers("codec") != Codec.UNCOMPRESSED)
+        self._working += footer.decoded_bytes * footer.uses(_REWRITTEN)
+        self.stated_items: dict[int, Items] = {}
+
+    def waves(self, leaves: Sequence[Leaf], wanted: RowSet) -> Iterator[Wave[LeafSlice]]:
+        """Text and lists go first, since the host must wait for their sizes.
+
+        Then those that decode to most go first, so that the last bytes to arrive leave little to do.
+        """
+        numbers, shares = [leaf.number for leaf in leaves], wanted.wanted / wanted.group_rows
+        stored, working, decoded = (
+            (shares @ sizes[np.ix_(wanted.groups, numbers)]).tolist()
+            for sizes in (
+                self._file.footer.numbers("stored_bytes"),
+                self._working,
+                self._file.footer.decoded_bytes,
+            )
+        )
+        ranks = [
+            (0, -size) if leaf.is_repeated or leaf.conversion is Conversion.TEXT else (1, -grown)
+            for leaf, size, grown in zip(leaves, stored, decoded, strict=True)
+        ]
+        together: list[LeafSlice] = []
+        filled = used = 0.0
+        for k in sorted(range(len(leaves)), key=lambda k: (ranks[k], -stored[k])):
+            size = working[k] + (decoded[k] if wanted.partial else 0)
+            with naming(self._file.path, leaves[k].name):
+                parts = self._cut(leaves[k], wanted) if size > WORKING_BYTES else [wanted]
+                slices = [self._locator.locate(k, leaves[k], rows) for rows in parts]
+            is_full = filled + stored[k] > WAVE_BYTES or used + size > WORKING_BYTES
+            if together and (is_full or len(slices) > 1):
+                yield _wave(together)
+                together, filled, used = [], 0, 0
+            if len(slices) == 1:
+                together += slices
+                filled, used = filled + stored[k], used + size
+                continue
+            if (items := self._most_items(leaves[k], wanted, stored[k])) is None:
+                yield from (Wave([piece], Purpose.MEASURE) for piece in slices)
+            else:
+                self.stated_items[k] = items
+            yield from (Wave([piece], Purpose.JOIN) for piece in slices)
+        if together:
+            yield _wave(together)
+
+    def _cut(self, leaf: Leaf, wanted: RowSet) -> list[RowSet]:
+        """Between row groups, and between the pages of a large one."""
+        footer, chunks = self._file.footer, (wanted.groups, leaf.number)
+        sizes = self._working[chunks] + footer.decoded_bytes[chunks]
+        starts, weights = list(wanted.first_rows[:, None]), list(sizes[:, None] * 1.0)
+        for k in np.flatnonzero(sizes > WORKING_BYTES).tolist():
+            if pages := self._locator.page_rows(leaf, int(wanted.groups[k]), UNCUT_BYTES):
+                starts[k] = wanted.first_rows[k] + pages.first_rows[:-1]
+                weights[k] = np.diff(pages.offsets) * (sizes[k] / np.ptp(pages.offsets))
+        edges = np.concatenate([*starts, wanted.first_rows[-1:] + wanted.group_rows[-1]])
+        positions = wanted.before(edges)
+        is_needed = np.diff(positions) > 0
+        through = np.cumsum(np.concatenate(weights) * is_needed)
+        count = min(int(through[-1] // WORKING_BYTES) + 1, len(through))
+        cuts = positions[through.searchsorted(np.linspace(0, through[-1], count + 1)[1:-1]) + 1]
+        ends = itertools.pairwise(sorted({0, *cuts.tolist(), wanted.count}))
+        return [RowSet(part_of(wanted.ranges, *pair), footer.rows) for pair in ends]
+
+    def _most_items(self, leaf: Leaf, wanted: RowSet, stored: float) -> Items | None:
+        """Bounds for a leaf's lists and text, if the footer gives close ones."""
+        footer, chunks = self._file.footer, (wanted.groups, leaf.number)
+        bounds: dict[tuple[int, ...], Ints] = {}
+        for k, layer in enumerate(leaf.layers):
+            if layer.is_list and layer.list_size is None:
+                if layer.depth + 1 < leaf.layers[-1].depth:
+                    return None
+                bounds[(0,) * k] = self._values[chunks]
+        if leaf.conversion is Conversion.TEXT:
+            if footer.is_unbounded[chunks].any():
+                return None
+            stated, nulls = footer.numbers("text_bytes")[chunks], footer.numbers("nulls")[chunks]
+            has_lengths = (nulls >= 0) & ~footer.uses([Encoding.DELTA_LENGTH_BYTE_ARRAY])[chunks]
+            has_lengths &= not leaf.is_repeated  # writers count nulls within lists in several ways
+            lengths = 4 * np.maximum(self._values[chunks] - nulls, 0) * has_lengths
+            rest = np.maximum(self._plain[chunks] - lengths, 0)
+            bounds[(0,) * (len(leaf.layers) - 1)] = np.where(stated >= 0, stated, rest)
+        shares = np.minimum(1.1 * wanted.wanted / wanted.group_rows, 1)
+        items = Counter({path: int(shares @ sizes) for path, sizes in bounds.items()})
+        # Too high a bound could also give 64-bit offsets where 32 are enough.
+        is_doubtful = any(
+            count > _PLAUSIBLE_GROWTH * stored or 1 < count / MAX_SMALL_OFFSET < 1.25
+            for count in items.values()
+        )
+        return None if is_doubtful else items
+
+
+def _wave(slices: Sequence[LeafSlice]) -> Wave[LeafSlice]:
+    """Text has kernels of its own, which take the last of a wave's tiles."""
+    return Wave(sorted(slices, key=lambda piece: piece.leaf.conversion is Conversion.TEXT))

@@ -1,0 +1,218 @@
+"""The launches that decode one wave. Each serves all of its leaves and pages at once.
+
+A leaf comes out as a chain: a column with one child at each depth, which is a struct or a list.
+The host waits once for the sizes of the wave's lists, if it has any, and once for those of its text.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tailrace.kernels.columns import bitmaps, offsets, take
+from tailrace.kernels.columns.column import DeviceColumn
+from tailrace.kernels.columns.types import offset_width
+from tailrace.kernels.errors import FileError
+from tailrace.kernels.parquet.read import addressing, launches
+from tailrace.kernels.parquet.read.decompress import decompress
+from tailrace.kernels.parquet.read.launches import Launcher
+from tailrace.kernels.parquet.read.leaves import Conversion
+from tailrace.kernels.parquet.read.pages import Content, Pages
+from tailrace.kernels.runtime.device import DeviceArray, Ints, struct
+from tailrace.kernels.storage.refusals import naming
+
+# The sizes of page.cuh's structs, and the words of `Layer` and `Leaf` that are filled in later.
+_VALUES_BYTES, _LEVELS_BYTES, _TILE_BYTES = 32, 32, 56
+_FIRST_SLOTS, _VALIDITY, _OFFSETS, _OFFSET_WIDTH = 3, 5, 6, 7
+_SCALE, _OUT = 9, 12
+_MOST_SHARES, _MOST_SHARED_TILES = 1 << 14, 1 << 21
+
+
+class WaveDecoder:
+    """It is made while the wave's bytes travel. `columns` or `count_rows` then runs it, once."""
+
+    def __init__(self, launcher: Launcher, path: str, pages: Pages) -> None:
+        self._launcher, self._device = launcher, launcher.device
+        self._path, self._pages, self._leaves = path, pages, pages.leaves
+        # Each leaf's place in the read. A dictionary reports through the leaf of its codes.
+        self._places = [piece.column for piece in pages.slices]
+        self._places += [x.column for x in pages.slices if x.leaf.conversion is Conversion.CODES]
+        self._fault_words = pages.of_leaves(list(map(launcher.address, self._places)))
+        self._first_layers = np.cumsum([0, *(len(leaf.layers) for leaf in self._leaves)]).tolist()
+        self._leaf_table, self._layer_table = self._tables()
+        self._tiles = pages.first_tiles[-1]
+        # By layer.
+        self._slots = np.repeat(pages.leaf_entries, np.diff(self._first_layers)).tolist()
+        self._validity: dict[int, DeviceArray] = {}
+        self._offsets: dict[int, DeviceArray] = {}
+        self._data: dict[int, DeviceArray] = {}  # by leaf
+        self._in_use: list[DeviceArray] = []
+
+    def columns(self, first_codes: list[int]) -> list[DeviceColumn]:
+        """A chain for each of the pages' leaves. Until faults are raised, values may be wrong.
+
+        `first_codes` has, by place in the read, the entries of earlier waves' dictionaries.
+        """
+        pages, launch = self._pages, self._launcher.launch_warps
+        self._open()
+        if any(leaf.is_repeated for leaf in self._leaves):
+            self._size_lists()
+        for k, leaf in enumerate(self._leaves):
+            with naming(self._path, leaf.name):
+                self._allocate(k)
+            if leaf.conversion is Conversion.CODES:
+                self._leaf_table[k, _SCALE] = first_codes[self._places[k]]
+        wave, count = self._argument(), len(pages.table)
+        launch("levels", "write_layers", self._tiles, wave, np.uint32(self._tiles))
+        launch("levels", "open_values", count, wave, np.uint32(count))
+        self._address_values()
+        first_text = sum(leaf.conversion is not Conversion.TEXT for leaf in self._leaves)
+        if first_text < len(self._leaves):
+            self._write_text(wave, first_text)
+        fixed_tiles = pages.first_tiles[first_text]
+        launch("fixed", "write_fixed", fixed_tiles, wave, np.uint32(fixed_tiles))
+        return list(map(self._chain, range(len(self._leaves))))
+
+    def count_rows(self) -> tuple[Ints, NDArray[np.bool_]]:
+        """For one leaf within lists: the rows that begin in each page, and whether it begins one."""
+        self._open()
+        begins_row = self._device.empty(len(self._pages.table), np.bool_)
+        counts = self._device.download(self._count_slots(begins_row)[0])
+        self._launcher.raise_faults()
+        rows = np.add.reduceat(counts.astype(np.int64), self._pages.table["first_tile"])
+        return rows, self._device.download(begins_row)
+
+    def _tables(self) -> tuple[Ints, Ints]:
+        leaves, layers, tiles = [], [], self._pages.first_tiles
+        for k, (leaf, place) in enumerate(zip(self._leaves, self._places, strict=True)):
+            words, own = self._launcher.address(place), leaf.layers[-1]
+            extent = self._first_layers[k], len(leaf.layers), tiles[k], tiles[k + 1] - tiles[k]
+            values = leaf.conversion, leaf.stored_width, leaf.width, leaf.scale
+            longest = words + 4 * launches.LONGEST_WORD
+            leaves.append((own.depth, own.valid, *extent, *values, words, longest, 0))
+            for j, layer in enumerate(leaf.layers):
+                has_nulls = words + 4 * (launches.NULLS_WORD + j)
+                layers.append((layer.depth, layer.exists, layer.valid, 0, has_nulls, 0, 0, 0))
+        return np.array(leaves, np.int64), np.array(layers, np.int64)
+
+    def _argument(self) -> np.void:
+        """A `Wave` of page.cuh, with the leaves and layers as they are now."""
+        tables = np.concatenate([self._leaf_table.ravel(), self._layer_table.ravel()])
+        self._in_use.append(self._device.upload(tables))
+        leaves = self._device.address(self._in_use[-1])
+        pages, *notes = map(self._device.address, self._page_arrays)
+        return struct(pages, leaves, leaves + self._leaf_table.nbytes, *notes)
+
+    def _open(self) -> None:
+        device, pages, count = self._device, self._pages, len(self._pages.table)
+        with naming(self._path, self._leaves[0].name if len(pages.slices) == 1 else None):
+            self._in_use.append(decompress(self._launcher, pages, self._fault_words))
+            sizes = count * _VALUES_BYTES, count * _LEVELS_BYTES, self._tiles * _TILE_BYTES
+            self._page_arrays = device.upload(pages.table.view(np.uint8)), *map(device.empty, sizes)
+        self._launcher.launch_warps("levels", "open_pages", count, self._argument(), np.uint32(count))
+
+    def _count_slots(self, begins_row: DeviceArray | None = None) -> list[DeviceArray]:
+        """For each depth of each leaf within lists, its tiles' slots."""
+        counts, tiles = [], self._pages.first_tiles
+        for k, leaf in enumerate(self._leaves):
+            for j, layer in enumerate(leaf.layers if leaf.is_repeated else ()):
+                if j == 0 or leaf.layers[j - 1].is_list:
+                    counts.append(self._device.empty(tiles[k + 1] - tiles[k], np.uint64))
+                address = self._device.address(counts[-1])
+                self._layer_table[self._first_layers[k] + j, _FIRST_SLOTS] = address
+        self._in_use += counts
+        arguments = self._argument(), np.uint32(self._tiles), begins_row
+        self._launcher.launch_warps("levels", "count_slots", self._tiles, *arguments)
+        return counts
+
+    def _size_lists(self) -> None:
+        totals = iter(self._scan(self._count_slots()))
+        for k, piece in enumerate(self._pages.slices):
+            if piece.leaf.is_repeated:
+                by_depth = [next(totals) for _ in range(piece.leaf.layers[-1].depth + 1)]
+                if by_depth[0] != piece.rows:
+                    raise FileError(
+                        f"{self._path}, column {piece.leaf.name!r}: its data is damaged: "
+                        "its pages do not hold as many rows as it states"
+                    )
+                for j, layer in enumerate(piece.leaf.layers, self._first_layers[k]):
+                    self._slots[j] = by_depth[layer.depth]
+
+    def _scan(self, counts: list[DeviceArray]) -> list[int]:
+        self._launcher.launches += -(-len(counts) // offsets.ARRAYS_PER_SCAN)
+        totals = offsets.scan_sums(self._device, counts)
+        self._launcher.raise_faults()  # damaged counts must not decide the size of an allocation
+        return totals
+
+    def _allocate(self, k: int) -> None:
+        device, leaf = self._device, self._leaves[k]
+        for j, layer in enumerate(leaf.layers, self._first_layers[k]):
+            # A leaf's validity also tells its kernel which slots have a value.
+            if layer.valid > layer.exists and (layer.field.nullable or layer is leaf.layers[-1]):
+                self._validity[j] = device.empty((self._slots[j] + 543) // 512 * 64)
+                device.memset(self._validity[j], 255)
+                self._layer_table[j, _VALIDITY] = device.address(self._validity[j])
+            if layer.is_list:
+                self._allocate_offsets(j, layer.field.type, self._slots[j + 1])
+        slots = self._slots[self._first_layers[k + 1] - 1]
+        if leaf.conversion is Conversion.BOOL:
+            self._set_data(k, bitmaps.allocate(device, slots))
+        elif leaf.width:
+            self._set_data(k, device.empty(slots * leaf.width))
+
+    def _allocate_offsets(self, j: int, kind: pa.DataType, items: int) -> None:
+        width, slots = max(offset_width(kind), offsets.width_for(items)), self._slots[j]
+        allocate = self._device.empty if slots else self._device.zeros
+        self._offsets[j] = allocate((slots + 1) * width)
+        self._layer_table[j, _OFFSETS:] = self._device.address(self._offsets[j]), width
+
+    def _set_data(self, k: int, data: DeviceArray) -> None:
+        self._data[k], self._leaf_table[k, _OUT] = data, self._device.address(data)
+
+    def _address_values(self) -> None:
+        pages = self._pages
+        if not len(numbers := np.flatnonzero(pages.table["content"] == Content.TO_ADDRESS)):
+            return
+        widths = pages.of_leaves([leaf.stored_width for leaf in self._leaves])
+        entries = pages.table["entries"].astype(np.int64)
+        fields = pages.encodings, widths, entries, pages.decoded_bytes, self._fault_words
+        encoded = addressing.Encoded(numbers, *(field[numbers] for field in fields))
+        memory, count = addressing.make_addressable(
+            self._device, self._page_arrays[1], encoded, self._launcher.raise_faults
+        )
+        self._in_use += memory
+        self._launcher.launches += count
+
+    def _write_text(self, wave: np.void, first_leaf: int) -> None:
+        launcher, texts = self._launcher, range(first_leaf, len(self._leaves))
+        edges, first = self._pages.first_tiles, self._pages.first_tiles[first_leaf]
+        tiles = self._tiles - first
+        sizes = self._device.empty(tiles, np.uint64)
+        arguments = np.uint32(first), np.uint32(tiles), sizes
+        launcher.launch_warps("text", "measure_text", tiles, wave, *arguments)
+        totals = self._scan([sizes[edges[k] - first : edges[k + 1] - first] for k in texts])
+        for k, total in zip(texts, totals, strict=True):
+            with naming(self._path, self._leaves[k].name):
+                self._allocate_offsets(self._first_layers[k + 1] - 1, self._leaves[k].type, total)
+                self._set_data(k, self._device.empty(total))
+        longest = max(launcher.word(self._places[k], launches.LONGEST_WORD) for k in texts)
+        shares = max(min(longest, _MOST_SHARES, _MOST_SHARED_TILES // (tiles + 1)), 1)
+        wave = self._argument()
+        launcher.launch_warps("text", "write_text", tiles, wave, *arguments, shares=shares)
+
+    def _chain(self, k: int) -> DeviceColumn:
+        leaf, device, own = self._leaves[k], self._device, self._first_layers[k + 1] - 1
+        kind, buffers = leaf.type, [self._validity.get(own), self._data.get(k)]
+        if leaf.conversion is Conversion.TEXT:
+            kind = take.with_offsets(kind, self._layer_table.item(own, _OFFSET_WIDTH))
+            buffers.insert(1, self._offsets[own])
+        column = DeviceColumn(device, kind, self._slots[own], buffers if k in self._data else [])
+        for j in reversed(range(self._first_layers[k], own)):
+            kind, buffers = pa.struct({"": column.type}), [self._validity.get(j)]
+            if j in self._offsets:
+                is_large = self._layer_table[j, _OFFSET_WIDTH] == 8
+                kind = (pa.large_list if is_large else pa.list_)(column.type)
+                buffers.append(self._offsets[j])
+            column = DeviceColumn(device, kind, self._slots[j], buffers, [column])
+        return column
