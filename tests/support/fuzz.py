@@ -74,7 +74,7 @@ def mutate(rng, data, ranges):
     return mutated
 
 
-def main():
+def main(write_seeds=write_seeds, targets=targets):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", default="emulate")
     parser.add_argument("--rounds", type=int, default=1000)

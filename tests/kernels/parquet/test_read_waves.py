@@ -1,0 +1,113 @@
+"""Files that are not on the device all at once, and reads that leave pages out."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support.compare import assert_same
+
+import tailrace
+from tailrace.kernels.columns import offsets
+from tailrace.kernels.decode import wave_loop
+from tailrace.kernels.parquet.read import decode, locate, schedule
+from tailrace.kernels.storage.upload import Upload
+
+ROWS = 4000
+
+
+@pytest.fixture(scope="module")
+def table():
+    n, noise = np.arange(ROWS), np.random.default_rng(2).integers(0, 1 << 40, ROWS)
+    text = pa.array(noise, mask=n % 9 == 0).cast(pa.string())
+    lists = pa.ListArray.from_arrays(np.arange(ROWS + 1), text, mask=pa.array(n % 6 == 0))
+    vectors = pa.FixedSizeListArray.from_arrays(noise.repeat(2), 2, mask=pa.array(n % 1500 == 7))
+    late_nulls = pa.array(noise, mask=(n > 3000) & (n % 7 == 0))
+    columns = {
+        "late_nulls": late_nulls,
+        "text": text,
+        "words": pa.array(noise % 900).cast(pa.string()),
+        "vectors": vectors,
+        "lists": lists,
+        "deep": pa.ListArray.from_arrays(np.arange(ROWS + 1) // 2 * 2, lists),
+        "pairs": pa.StructArray.from_arrays([late_nulls, pa.array(noise % 2 == 0), text], "abc"),
+    }
+    return pa.table(columns)
+
+
+def write(table, path, **options):
+    sizes = {"data_page_size": 1500, "write_batch_size": 50, "compression": "none"}
+    pq.write_table(table, path, use_dictionary=["words"], **sizes | options)
+    return path
+
+
+@pytest.fixture
+def uploads(monkeypatch):
+    """Limits of a few pages. Gives the bytes of each upload."""
+    for name, size in ("WAVE_BYTES", 1), ("WORKING_BYTES", 30_000), ("BYTES_AT_ONCE", 30_000):
+        monkeypatch.setattr(schedule, name, size)
+    monkeypatch.setattr(schedule, "UNCUT_BYTES", 0)
+    monkeypatch.setattr(decode, "_ENTRIES_WITHOUT_THREADS", 0)
+    sizes = []
+
+    class Watched(Upload):
+        def __init__(self, device, source, offsets, lengths, send, arena):
+            super().__init__(device, source, offsets, lengths, send, arena)
+            sizes.append(int(lengths.sum()))
+
+    monkeypatch.setattr(wave_loop, "Upload", Watched)
+    return sizes
+
+
+LAYOUTS = [
+    {"row_group_size": 500},
+    {"data_page_version": "1.0"},
+    {"data_page_version": "2.0"},
+    {"data_page_version": "1.0", "write_page_index": True},
+]
+
+
+@pytest.mark.parametrize("options", LAYOUTS)
+def test_large_columns_are_read_in_slices(table, options, kernel_backend, tmp_path, uploads):
+    path, rows = write(table, tmp_path / "t.parquet", **options), slice(77, -5)
+    found = tailrace.read(path, rows=rows, backend=kernel_backend)
+    assert_same(found, table.cast(pq.read_schema(path))[rows])
+    assert max(uploads) <= 30_000
+
+
+@pytest.mark.parametrize("name", ["text", "words", "lists", "vectors"])
+def test_stated_sizes_spare_a_second_reading(table, name, kernel_backend, tmp_path, uploads):
+    path = write(table.select([name]), tmp_path / "t.parquet", row_group_size=500)
+    assert tailrace.read(path, backend=kernel_backend).report.bytes_read == sum(uploads)
+    assert len(uploads) > 1
+
+
+@pytest.mark.parametrize("stated", [1, 20_000])
+def test_text_that_is_longer_than_stated(
+    table, stated, kernel_backend, tmp_path, uploads, monkeypatch
+):
+    monkeypatch.setattr(schedule.Schedule, "_most_items", lambda *_: schedule.Counter({(): stated}))
+    path = write(table.select(["text"]), tmp_path / "t.parquet", row_group_size=500)
+    assert_same(tailrace.read(path, backend=kernel_backend), table.select(["text"]))
+
+
+def test_dictionaries_of_several_slices(table, kernel_backend, tmp_path, uploads):
+    path = write(table.select(["words"]), tmp_path / "t.parquet", row_group_size=500)
+    found = tailrace.read(path, backend=kernel_backend, dictionaries=True)["words"].to_arrow()
+    assert found.dictionary_decode() == table["words"].chunk(0)
+    assert len(uploads) > 1
+
+
+def test_offsets_widen_where_32_bits_cannot_reach(table, kernel_backend, tmp_path, monkeypatch):
+    monkeypatch.setattr(offsets, "MAX_SMALL_OFFSET", 100)
+    path = write(table.select(["text", "lists"]), tmp_path / "t.parquet")
+    wide = pa.schema({"text": pa.large_string(), "lists": pa.large_list(pa.large_string())})
+    assert_same(tailrace.read(path, backend=kernel_backend), pq.read_table(path).cast(wide))
+
+
+@pytest.mark.parametrize("options", LAYOUTS)
+def test_only_the_pages_of_the_rows_are_read(table, options, kernel_backend, tmp_path, monkeypatch):
+    monkeypatch.setattr(locate, "COUNTED_BYTES", 0)
+    path, rows = write(table, tmp_path / "t.parquet", **options), slice(2000, 2010)
+    found = tailrace.read(path, rows=rows, backend=kernel_backend)
+    assert_same(found, table.cast(pq.read_schema(path))[rows])
+    assert found.report.bytes_read < path.stat().st_size / 8

@@ -1,0 +1,26 @@
+"""Runs one of the fuzzing scripts beside this in a process of its own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+def fuzz(script, backend, rounds, environment=None):
+    command = [sys.executable, Path(__file__).with_name(script), "--backend", backend]
+    command += ["--rounds", str(rounds)]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-1000:] + result.stderr[-4000:]
+    refused, read = map(int, result.stdout.split()[-4::2])
+    assert refused + read == rounds
+    assert min(refused, read) > rounds / 10
+
+
+def with_address_sanitizer():
+    runtime = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
+    return os.environ | {
+        "CXX": "g++",
+        "LD_PRELOAD": runtime,
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
+        "TAILRACE_EMULATE_FLAGS": "-fsanitize=address,alignment,bounds -fno-sanitize-recover=all",
+    }
