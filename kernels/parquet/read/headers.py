@@ -66,11 +66,17 @@ def read_headers(source: ByteSource, offsets: Ints, lengths: Ints, most_entries:
 
 
 @shared_subroutine
+def _byte(data: Bytes, at: int) -> int:
+    """As a signed word, since Numba makes a float of one that meets an unsigned word."""
+    return int(np.int64(data[at]))
+
+
+@shared_subroutine
 def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """Its value and where it ends, which is past `end` if it is cut short or too long."""
     value = shift = 0
     while at < end and shift < 64:
-        value, at = value | (int(data[at]) & 127) << shift, at + 1
+        value, at = value | (_byte(data, at) & 127) << shift, at + 1
         if data[at - 1] < 128:
             return value, at
         shift += 7
@@ -91,7 +97,7 @@ def _parse(data: Bytes, end: int, stack: Ints, row: Ints) -> int:
         elif kinds:
             kind = 0
         else:
-            kind, step, at = int(data[at]) & 15, int(data[at]) >> 4, at + 1
+            kind, step, at = _byte(data, at) & 15, _byte(data, at) >> 4, at + 1
             progress += step
             if kind and not step:
                 progress, at = _varint(data, at, end)
@@ -120,10 +126,10 @@ def _parse(data: Bytes, end: int, stack: Ints, row: Ints) -> int:
             depth, progress, kinds = depth + 1, 0, 0
             if kind == _MAP:
                 progress, at = _varint(data, at, end)
-                kinds = int(data[at]) if progress and at < end else _BYTE
+                kinds = _byte(data, at) if progress and at < end else _BYTE
                 progress, at = 2 * progress, at + (progress != 0)
             elif kind != _STRUCT and at < end:
-                progress, kinds, at = int(data[at]) >> 4, 17 * (int(data[at]) & 15 or _BYTE), at + 1
+                progress, kinds, at = _byte(data, at) >> 4, 17 * (_byte(data, at) & 15 or _BYTE), at + 1
                 if progress == 15:
                     progress, at = _varint(data, at, end)
             continue
