@@ -28,7 +28,7 @@ def comparable_form(column):
     kind = _plain(column.type)
     if pa.types.is_list_view(column.type):
         column = pa.chunked_array([pa.array(column.to_pylist(), kind)])
-    return column.cast(kind)
+    return column if column.type == kind else column.cast(kind)  # a cast spoils lists of nulls
 
 
 def _comparable(column):

@@ -160,8 +160,9 @@ def _walk(descriptor: int, spans: Ints, state: Ints, buffer: Bytes, stack: Ints,
                 return _CUT_SHORT
             size *= 4
             got = size if size < end - at else end - at
-            if failure := native_io.fetch(descriptor, at, got, int(np.int64(buffer.ctypes.data))):
-                return failure
+            outcome = native_io.fetch(descriptor, at, got, int(np.int64(buffer.ctypes.data)))
+            if outcome != native_io.WHOLE:
+                return outcome
             for word in range(WORDS):
                 row[word] = MISSING
             length = _parse(buffer, got, stack, row)

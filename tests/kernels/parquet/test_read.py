@@ -39,7 +39,8 @@ ENCODINGS = {
 
 def pyarrows(path, **options):
     table = pq.ParquetFile(path, **options).read()
-    return table.cast(plain_schema(table.schema))
+    plain = plain_schema(table.schema)
+    return table if table.schema.types == plain.types else table.cast(plain)
 
 
 def assert_read(path, backend, expected=None, **options):
@@ -90,8 +91,7 @@ def test_random_tables_options_and_rows(device, tmp_path, kinds, count, seed):
     edges = sorted(rng.integers(0, count + 1, 2 * rng.integers(1, 4))) if seed % 3 else [0, count]
     ranges = [range(*pair) for pair in zip(edges[::2], edges[1::2], strict=True)]
     # PyArrow cannot read every null fixed-size list that it has written.
-    schema = pq.read_schema(path)
-    whole = table.cast(schema) if any(map(has_fixed_lists, kinds)) else pyarrows(path)
+    whole = table if any(map(has_fixed_lists, kinds)) else pyarrows(path)
     expected = pa.concat_tables([whole[rows.start : rows.stop] for rows in ranges])
     assert_same(decoded(device, path, ranges), expected)
 
