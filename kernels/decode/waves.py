@@ -66,7 +66,9 @@ def locate_slice(file: ChunkedFile, column: int, ranges: Sequence[range]) -> Col
     )
 
 
-def waves(file: ChunkedFile, wholes: Sequence[ColumnSlice], dictionaries: bool) -> Iterator[Wave[ColumnSlice]]:
+def waves(
+    file: ChunkedFile, wholes: Sequence[ColumnSlice], dictionaries: bool
+) -> Iterator[Wave[ColumnSlice]]:
     """Strings and lists go first, and may borrow the room of the columns that are yet to come.
 
     Then those that decode to most go first, so that the last bytes to arrive leave little to do.

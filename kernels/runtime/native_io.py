@@ -86,9 +86,7 @@ def read_ranges(descriptor: int, offsets: Words, lengths: Words, into: NDArray[n
     for k in range(len(offsets)):
         if lengths[k] < 0 or place + lengths[k] > len(into):
             return SHORT
-        outcome = fetch(
-            descriptor, offsets[k], lengths[k], int(np.int64(into.ctypes.data)) + place
-        )
+        outcome = fetch(descriptor, offsets[k], lengths[k], int(np.int64(into.ctypes.data)) + place)
         if outcome != WHOLE:
             return outcome
         place += lengths[k]

@@ -56,10 +56,15 @@ def targets(path):
         tail = int((first + numbers("stored_bytes")).max(initial=0)), len(data)
         edges = itertools.pairwise(file.footer.first_leaves)
         for name, leaves in zip(file.schema.names, itertools.starmap(slice, edges), strict=True):
-            spans = (x[:, leaves].ravel() for x in (first, numbers("stored_bytes"), numbers("values")))
+            spans = (
+                x[:, leaves].ravel() for x in (first, numbers("stored_bytes"), numbers("values"))
+            )
             ranges = []
             for page in headers.read_headers(file.source, *spans):
-                body, end = page[headers.BODY_AT], page[headers.BODY_AT] + page[headers.STORED_BYTES]
+                body, end = (
+                    page[headers.BODY_AT],
+                    page[headers.BODY_AT] + page[headers.STORED_BYTES],
+                )
                 ranges += [(page[headers.HEADER_AT], body), (body, body + 16), (body, end + 1)]
             yield data, name, ranges + [tail] * (len(ranges) // 6 + 1)
 

@@ -20,7 +20,9 @@ def i32(number):
 
 def struct(fields):
     """Integers stand for themselves, as 32 bits."""
-    return thrift.structs({k: i32(v) if isinstance(v, int) else v for k, v in sorted(fields.items())})
+    return thrift.structs(
+        {k: i32(v) if isinstance(v, int) else v for k, v in sorted(fields.items())}
+    )
 
 
 def listed(items):

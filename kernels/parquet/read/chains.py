@@ -108,7 +108,9 @@ def _with_fixed_sizes(
         rows = take.Rows(count * size, step=0)
         if len(items):
             rows = take.Rows(count * size, device.empty(count * size, np.int64), 8)
-            launcher.kernel("reshape", "list_items").launch(lists, rows.listed, elements=rows.length)
+            launcher.kernel("reshape", "list_items").launch(
+                lists, rows.listed, elements=rows.length
+            )
         else:
             items = upload_column(device, pa.chunked_array([pa.nulls(1, items.type)]))
         items = take.take(items, rows)

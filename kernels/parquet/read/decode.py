@@ -24,10 +24,18 @@ from tailrace.kernels.columns.table import ReadReport
 from tailrace.kernels.decode.wave_loop import WaveLoop
 from tailrace.kernels.decode.waves import Purpose, Wave
 from tailrace.kernels.parquet.footer import Physical
-from tailrace.kernels.parquet.read import addressing, chains, decompress, headers, launches
-from tailrace.kernels.parquet.read import locate, page_rows, schedule
+from tailrace.kernels.parquet.read import (
+    addressing,
+    chains,
+    decompress,
+    headers,
+    launches,
+    locate,
+    page_rows,
+    schedule,
+)
 from tailrace.kernels.parquet.read.launches import Launcher, Program
-from tailrace.kernels.parquet.read.leaves import Conversion, Leaf
+from tailrace.kernels.parquet.read.leaves import Conversion
 from tailrace.kernels.parquet.read.locate import LeafSlice, Locator, Opening
 from tailrace.kernels.parquet.read.page_rows import Chunk, PageRows
 from tailrace.kernels.parquet.read.pages import Pages

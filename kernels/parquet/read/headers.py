@@ -129,7 +129,11 @@ def _parse(data: Bytes, end: int, stack: Ints, row: Ints) -> int:
                 kinds = _byte(data, at) if progress and at < end else _BYTE
                 progress, at = 2 * progress, at + (progress != 0)
             elif kind != _STRUCT and at < end:
-                progress, kinds, at = _byte(data, at) >> 4, 17 * (_byte(data, at) & 15 or _BYTE), at + 1
+                progress, kinds, at = (
+                    _byte(data, at) >> 4,
+                    17 * (_byte(data, at) & 15 or _BYTE),
+                    at + 1,
+                )
                 if progress == 15:
                     progress, at = _varint(data, at, end)
             continue

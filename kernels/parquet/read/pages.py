@@ -24,7 +24,10 @@ PREFIXED, OLD_PACKED = -1, -2
 PAGE = np.dtype(
     [
         *((name, "i8") for name in ("data", "levels", "first_entry")),
-        *((name, "u4") for name in ("size", "entries", "leaf", "first_tile", "tiles", "dictionary")),
+        *(
+            (name, "u4")
+            for name in ("size", "entries", "leaf", "first_tile", "tiles", "dictionary")
+        ),
         *((name, "i4") for name in ("repetition_bytes", "definition_bytes", "content", "opening")),
     ]
 )
@@ -103,7 +106,9 @@ class Pages:
         found: Ints = np.array(values, np.int64)[self.owners]
         return found
 
-    def _require(self, is_sound: NDArray[np.bool_], problem: str, owners: Ints | None = None) -> None:
+    def _require(
+        self, is_sound: NDArray[np.bool_], problem: str, owners: Ints | None = None
+    ) -> None:
         if not holds(is_sound):
             owner = (self.owners if owners is None else owners)[is_sound.argmin()]
             with naming(self._file.path, self.leaves[owner].name):
@@ -165,10 +170,17 @@ class Pages:
             level_bytes += stated * is_v2
         self.sources, self.sizes = self.bodies + level_bytes, self.stored_bytes - level_bytes
         decoded = words[headers.DECODED_BYTES] - level_bytes
-        self._require((self.sizes >= 0) & (decoded >= 0), "a page's levels are larger than the page")
+        self._require(
+            (self.sizes >= 0) & (decoded >= 0), "a page's levels are larger than the page"
+        )
 
-        chunks = self._spans[locate.GROUP][self._span], self.of_leaves([x.number for x in self.leaves])
-        is_packed = (words[headers.IS_COMPRESSED] != 0) | footer.writer.startswith(_ALWAYS_COMPRESSES)
+        chunks = (
+            self._spans[locate.GROUP][self._span],
+            self.of_leaves([x.number for x in self.leaves]),
+        )
+        is_packed = (words[headers.IS_COMPRESSED] != 0) | footer.writer.startswith(
+            _ALWAYS_COMPRESSES
+        )
         codecs = footer.numbers("codec")[chunks] * is_packed
         is_raw = codecs == Codec.UNCOMPRESSED
         is_possible = is_raw | (decoded <= self.sizes * _GROWTH_BY_CODEC[codecs])

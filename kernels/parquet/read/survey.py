@@ -51,7 +51,9 @@ def describe_pages(request: Request) -> list[LeafPages]:
             codecs = np.unique(footer.numbers("codec")[wanted.groups, number]).tolist()
             sizes = piece.nbytes, int(rows[:, headers.DECODED_BYTES].sum())
             names = [_name(Codec, codec) for codec in codecs]
-            found.append(LeafPages(column, stored.path, physical.name, names, Counter(pages), *sizes))
+            found.append(
+                LeafPages(column, stored.path, physical.name, names, Counter(pages), *sizes)
+            )
     return found
 
 

@@ -110,7 +110,9 @@ class WaveDecoder:
             self._in_use.append(decompress(self._launcher, pages, self._fault_words))
             sizes = count * _VALUES_BYTES, count * _LEVELS_BYTES, self._tiles * _TILE_BYTES
             self._page_arrays = device.upload(pages.table.view(np.uint8)), *map(device.empty, sizes)
-        self._launcher.launch_warps("levels", "open_pages", count, self._argument(), np.uint32(count))
+        self._launcher.launch_warps(
+            "levels", "open_pages", count, self._argument(), np.uint32(count)
+        )
 
     def _count_slots(self, begins_row: DeviceArray | None = None) -> list[DeviceArray]:
         """For each depth of each leaf within lists, its tiles' slots."""
