@@ -20,7 +20,7 @@ from tailrace.kernels.compute.expressions.binder import values_program
 from tailrace.kernels.compute.keys import launch as keys_launch
 from tailrace.kernels.compute.keys import split
 from tailrace.kernels.decode import codegen, fusion
-from tailrace.kernels.decode.codecs import gzip
+from tailrace.kernels.decode.codecs import gzip, zstd
 from tailrace.kernels.decode.node import Node
 from tailrace.kernels.decode.nodes.strings import Slices
 from tailrace.kernels.encode import dictionary, image
@@ -31,7 +31,7 @@ from tailrace.kernels.parquet.write import bounds, codecs, leaves, pages
 from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.compile.cache import cached_binary
 from tailrace.kernels.runtime.cores import usable_cores
-from tailrace.kernels.vortex.encodings import zstd
+from tailrace.kernels.vortex.encodings import zstd as zstd_arrays
 from tailrace.kernels.vortex.explain import explain
 
 nvrtc = pytest.importorskip("tailrace.kernels.runtime.compile.nvrtc", reason="needs a CUDA extra")
@@ -104,7 +104,7 @@ def test_every_kernel_compiles(architecture, decode_sources):
     programs = [
         (sources.load("columns/bitmaps.cu"), ()),
         offsets.program(),
-        *((text, codegen.OPTIONS) for text in (sources.load(zstd.SOURCE), *decode_sources)),
+        *((text, codegen.OPTIONS) for text in (sources.load(zstd_arrays.SOURCE), *decode_sources)),
         *(launch.sum_program(degree) for degree in (None, 0, 9, 24)),
         launch.expect_program(),
         statuses.program(),
@@ -115,6 +115,7 @@ def test_every_kernel_compiles(architecture, decode_sources):
         *((sources.load(module.SOURCE), ()) for module in (image, leaves, split)),
         *(dictionary.program(), bounds.program(), codecs.snappy_program()),
         *gzip.programs(),
+        *zstd.programs(),
         *map(pages.program, ("plain", "runs")),
         *addressing.programs(addressing.SOURCES),
         *map(model_launch.program, ("cells", "calibrate")),

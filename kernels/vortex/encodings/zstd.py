@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tailrace.kernels.decode import dtypes
+from tailrace.kernels.decode.codecs import zstd
+from tailrace.kernels.decode.codecs.streams import SLACK_BYTES, Streams
 from tailrace.kernels.decode.dtypes import DType, Kind
 from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES
 from tailrace.kernels.decode.node import ChunkBatch, Deferred, Node, starts_of
@@ -76,18 +78,21 @@ class Zstd(Deferred):
     def _decompress(self, decoder: Decoder) -> list[DeviceArray]:
         """The decoded frames end to end and then, for strings, a span for each value."""
         device, queue = decoder.device, decoder.queue
-        addresses, sizes, decoded_sizes, counts = flat = self._frames.reshape(4, -1)
+        addresses, sizes, decoded_sizes, counts = self._frames.reshape(4, -1)
         if not len(addresses):
             return [device.empty(_SPAN_BYTES)]
         decoded_at = starts_of(decoded_sizes)
-        frames = device.upload(np.vstack([flat, decoded_at, starts_of(counts)]).T)
-        queue.launch_serial(SOURCE, "check_frames", len(addresses), frames)
+        decoded = device.empty(int(decoded_sizes.sum()) + SLACK_BYTES)
+        targets, damage = device.address(decoded) + decoded_at, device.zeros(1, np.uint32)
+        faults = np.full(len(sizes), device.address(damage))
+        queue.flush()  # which waits for the frames to arrive
+        streams = Streams(addresses, sizes, targets, decoded_sizes, faults)
+        queue.launches += zstd.decompress(device, streams)
+        queue.launch_serial(SOURCE, "report_damage", 1, damage)
         queue.raise_faults()
-        decoded = device.empty(int(decoded_sizes.sum()))
-        targets = device.address(decoded) + decoded_at
-        queue.launches += device.decompress_zstd(addresses, sizes, targets, decoded_sizes)
         if self.dtype.kind is not Kind.BYTES:
             return [decoded]
         spans = device.empty(int(counts.sum()) * _SPAN_BYTES)
-        queue.launch_serial(SOURCE, "find_strings", len(addresses), frames, decoded, spans)
+        frames = device.upload(np.column_stack([targets, decoded_sizes, counts, starts_of(counts)]))
+        queue.launch_serial(SOURCE, "find_strings", len(addresses), frames, spans)
         return [decoded, spans]

@@ -1,0 +1,124 @@
+"""Zstandard. `zstd.cu` lists the stages; this gives each stream its scratch space and runs them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.kernels.decode.codecs.streams import DAMAGED, Streams
+from tailrace.kernels.runtime.compile import sources
+from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
+
+# Streams that together need more scratch space than this are decoded in several batches.
+BATCH_SCRATCH_BYTES = 640 << 20
+# A stream may have so many blocks, and one more for each `BYTES_PER_BLOCK` of its output.
+SPARE_BLOCKS, BYTES_PER_BLOCK = 16, 256
+USES_NVCOMP = True
+_BLOCK_BYTES, _SEQUENCE_BYTES, _JOB_BYTES, _LINK_BYTES = 232, 8, 16, 4
+_WARP = 32
+_TUNING = {
+    "TILE": 16 << 10,
+    "TILE_THREADS": 512,
+    "TILES_AT_ONCE": 3,
+    "NEAR_TILES": 2,
+    "GROUP": 4,
+    "GROUPS_AT_ONCE": 8,
+}
+
+
+class _Needs(NamedTuple):
+    """For each stream. `tiles` is an upper bound, as a block may end within a tile."""
+
+    stream: Ints
+    blocks: Ints
+    sequences: Ints
+    literals: Ints
+    checksums: Ints
+    tiles: Ints
+
+
+def programs() -> list[tuple[str, tuple[str, ...]]]:
+    constants = _TUNING | {
+        "DAMAGED": DAMAGED,
+        "BLOCK_BYTES": _BLOCK_BYTES,
+        "SPARE_BLOCKS": SPARE_BLOCKS,
+        "BYTES_PER_BLOCK": BYTES_PER_BLOCK,
+    }
+    options = tuple(f"-D{name}={value}u" for name, value in constants.items())
+    return [(sources.load("decode/codecs/zstd.cu"), options)]
+
+
+def scratch_bytes(decoded_bytes: int) -> int:
+    """Only a single stream of over 160 MiB can need more: at most four times its decoded size."""
+    return min(4 * decoded_bytes + (1 << 20), BATCH_SCRATCH_BYTES)
+
+
+def decompress(device: Device, streams: Streams) -> int:
+    """Waits for the device once, to learn from the blocks' headers how much space they need."""
+    count = len(streams.sizes)
+    if not count:
+        return 0
+    table = device.upload(np.column_stack(streams).astype(np.int64, copy=False))
+    measured = device.empty((count, 4), np.uint32)
+    _launch(device, "measure_streams", _warps(count), table, np.uint32(count), measured)
+    found = device.download(measured).T.astype(np.int64)
+    tiles = (streams.decoded_sizes // _TUNING["TILE"] + found[0]) * (found[0] > 0)
+    needs = np.vstack([np.arange(count), found, tiles])[:, np.argsort(-tiles)]
+    costs = np.array([0, _BLOCK_BYTES, _SEQUENCE_BYTES, 1, 0, _JOB_BYTES]) @ needs
+    launches = 1
+    while len(costs):
+        taken = max(1, np.searchsorted(costs.cumsum(), BATCH_SCRATCH_BYTES, "right").item())
+        launches += _decompress_batch(device, table, _Needs(*needs[:, :taken]))
+        needs, costs = needs[:, taken:], costs[taken:]
+    return launches
+
+
+def _decompress_batch(device: Device, table: DeviceArray, needs: _Needs) -> int:
+    """The streams are in descending order of tiles."""
+    count, group = len(needs.stream), _TUNING["GROUP"]
+    shares = np.zeros((count + 1, 4), np.int64)
+    shares[:-1, 0] = needs.stream
+    shares[1:, 1:] = np.column_stack([needs.blocks, needs.sequences, needs.literals]).cumsum(axis=0)
+    block_count, sequence_count, literal_count = shares[-1, 1:].tolist()
+    in_turn = count - np.bincount(needs.tiles).cumsum()[:-1]
+    turns, job_count = in_turn.cumsum() - in_turn, int(in_turn.sum())
+    plan = device.upload(np.concatenate([shares.ravel(), turns]).astype(np.uint32))
+
+    blocks = device.empty(block_count * _BLOCK_BYTES)
+    sequences = device.empty(sequence_count * _SEQUENCE_BYTES)
+    literals = device.empty(literal_count)
+    listed = table, plan, np.uint32(count), blocks
+    _launch(device, "list_blocks", _warps(count), *listed, sequences, literals)
+    groups, threads = -(-block_count // group), (group + 1) * _WARP
+    _launch(device, "decode_sequences", groups, blocks, np.uint32(block_count), threads=threads)
+    _launch(device, "decode_literals", block_count, blocks, threads=4 * _WARP)
+
+    jobs, counters = device.zeros(job_count * _JOB_BYTES), device.zeros(count + 1, np.int32)
+    _launch(device, "place_blocks", _warps(count), *listed, plan[shares.size :], jobs)
+    if USES_NVCOMP:
+        frames = device.zeros((block_count, 5), np.int64)
+        _launch(device, "check_offsets", block_count, blocks, frames, threads=256)
+        _launch(device, "drop_damaged", block_count, frames, threads=1)
+        sound = device.download(frames)
+        del sequences, literals
+        sound = sound[sound[:, 3] > 0]
+        return 6 + (device.decompress_zstd(*sound.T[:4]) if len(sound) else 0)
+    threads, shared = _TUNING["TILE_THREADS"], _TUNING["TILE"] * _LINK_BYTES
+    _launch(device, "write_tiles", job_count, jobs, counters, threads=threads, shared=shared)
+    if not needs.checksums.any():
+        return 5
+    _launch(device, "verify_checksums", block_count, blocks)
+    return 6
+
+
+def _warps(threads: int) -> int:
+    return -(-threads // _WARP)
+
+
+def _launch(
+    device: Device, name: str, grid: int, *arguments: object, threads: int = _WARP, shared: int = 0
+) -> None:
+    kernel = device.resident(*programs()[0]).kernel(name)
+    if grid:
+        kernel.launch(*arguments, grid=grid, block=threads, shared=shared)
