@@ -26,6 +26,12 @@ __device__ inline u32 last_up_to(u64 wanted, u32 count, Key key) {
   return found;
 }
 
+// For launches in which each block takes a tile of some page.
+template <typename Job>
+__device__ inline u32 job_of_tile(const Job* jobs, u32 count) {
+  return last_up_to(blockIdx.x, count, [&](u32 k) { return jobs[k].first_tile; });
+}
+
 // A page's bytes, at least BYTES of which are copied to shared memory, since a chain of loads that
 // depend on each other is far quicker there. A block has one window.
 template <u32 BYTES, u32 THREADS>
@@ -36,7 +42,7 @@ struct Window {
 
   const u8* data;
   u32 size;
-  u32 origin;  // the place in the page of the first copied byte; it wraps if that is before the page
+  u32 origin;  // the place of the first copied byte, which wraps if that is before the page
 
   __device__ static uint4* chunks() {
     __shared__ uint4 copied[CHUNKS];
@@ -69,6 +75,7 @@ struct Window {
   }
 
   __device__ u8 byte(u32 at) const {
-    return at - origin < 16 * CHUNKS ? reinterpret_cast<const u8*>(chunks())[at - origin] : data[at];
+    const u32 offset = at - origin;
+    return offset < 16 * CHUNKS ? reinterpret_cast<const u8*>(chunks())[offset] : data[at];
   }
 };

@@ -105,7 +105,8 @@ class _Work:
         """The address of scratch of each size in bytes, in whole pieces."""
         padded = (sizes + (_PIECE_BYTES - 1)) & -_PIECE_BYTES
         self.kept.append(self.device.empty(int(padded.sum()) + 2 * _SLACK_BYTES))
-        return self.device.address(self.kept[-1]) + _SLACK_BYTES + padded.cumsum() - padded
+        offsets: Ints = padded.cumsum() - padded
+        return self.device.address(self.kept[-1]) + _SLACK_BYTES + offsets
 
     def upload_jobs(self, *fields: Ints) -> DeviceArray:
         """A kernel's table of `Job`, which has these fields after those of `Page`."""

@@ -4,7 +4,7 @@
 //
 // A page is cut into tiles, which a warp takes, and a tile into slices, one for each lane.
 //   1. guess_tiles  follows each tile's chain from a guess. A page's first tile needs none.
-//   2. join_tiles   goes through a page's tiles, redoes those that guessed wrong, and numbers the values.
+//   2. join_tiles   redoes the tiles of a page that guessed wrong, and numbers the values.
 //   3. write_tiles  follows each tile's chain from its true start, and writes `starts`.
 #include "parquet/read/addressing.cuh"
 #include "runtime/scan.cuh"
@@ -142,7 +142,7 @@ __device__ inline Stretch follow_tile(const Values& values, u32 tile, u32 entry,
 
 extern "C" __global__ void __launch_bounds__(WARP)
     guess_tiles(const Job* jobs, u32 job_count, Tile* tiles) {
-  const u32 number = last_up_to(blockIdx.x, job_count, [&](u32 k) { return jobs[k].first_tile; });
+  const u32 number = job_of_tile(jobs, job_count);
   const Job job = jobs[number];
   const Values values = *job.values;
   const u32 tile = blockIdx.x - job.first_tile, known = tile ? NONE : 0;
@@ -175,7 +175,8 @@ extern "C" __global__ void __launch_bounds__(WARP) join_tiles(const Job* jobs, T
         const Stretch redone = follow_tile(values, base + first, at, NONE, nullptr);
         if (lane == first) own = redone;
       }
-      at = accept_from(first, own, own.entry != NONE && (own.exit != next || next == NONE), is_accepted);
+      const bool is_last = own.entry != NONE && (own.exit != next || next == NONE);
+      at = accept_from(first, own, is_last, is_accepted);
     }
     const u32 count = is_accepted ? own.count : 0, through = warp_inclusive_sum(count);
     if (is_accepted) tiles[tile] = {own, found + through - count, blockIdx.x};
@@ -197,5 +198,6 @@ extern "C" __global__ void __launch_bounds__(WARP) write_tiles(const Job* jobs, 
   if (tile.first_value == NONE) return;
   const Job job = jobs[tile.job];
   const Values values = *job.values;
-  follow_tile(values, blockIdx.x - job.first_tile, tile.stretch.entry, tile.first_value, job.starts);
+  const u32 number = blockIdx.x - job.first_tile;
+  follow_tile(values, number, tile.stretch.entry, tile.first_value, job.starts);
 }

@@ -116,7 +116,8 @@ __device__ inline RunEnd read_deltas(const Values& page, u32 from, bool is_follo
         }
         groups[(delta - done) / GROUP] = {headers.least_delta, u32(group_at), headers.width};
         // The last miniblock need not be padded.
-        headers.is_bad |= group_at + (least(GROUP, end - delta) * headers.width + 7) / 8 > page.size;
+        const u32 bits = least(GROUP, end - delta) * headers.width;
+        headers.is_bad |= group_at + (bits + 7) / 8 > page.size;
         group_at += GROUP / 8 * headers.width;
       }
       if (is_followed && done + ROUND >= count && claimed >= count) {

@@ -20,7 +20,9 @@ struct Measured {
 };
 
 // The least prefix of the `span` values before `end`. A span is a power of two that divides `end`.
-__device__ inline u32& least_prefix(u32* tree, u32 end, u32 span) { return tree[2 * end - span - 1]; }
+__device__ inline u32& least_prefix(u32* tree, u32 end, u32 span) {
+  return tree[2 * end - span - 1];
+}
 
 __device__ inline u32& prefix_of(u32* tree, u32 value) { return least_prefix(tree, value + 1, 1); }
 

@@ -1,4 +1,4 @@
-// BYTE_STREAM_SPLIT, which stores the first bytes of all values, then their second bytes, and so on.
+// BYTE_STREAM_SPLIT, which stores the first bytes of all values, then their second, and so on.
 //   1. interleave_streams  has each block write a tile of a page's PLAIN values.
 //   2. adopt_interleaved   then points the page at them, when no block needs the old address.
 #include "parquet/read/addressing.cuh"
@@ -19,7 +19,7 @@ __device__ inline u32 fault_of(const Job& job, const Values& values) {
 
 extern "C" __global__ void __launch_bounds__(BLOCK)
     interleave_streams(const Job* jobs, u32 job_count) {
-  const Job job = jobs[last_up_to(blockIdx.x, job_count, [&](u32 k) { return jobs[k].first_tile; })];
+  const Job job = jobs[job_of_tile(jobs, job_count)];
   const Values values = *job.values;
   if (!values.is_sound || fault_of(job, values)) return;
   const u32 width = job.width, stream_bytes = values.size / width;
