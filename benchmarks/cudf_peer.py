@@ -2,8 +2,10 @@
 
 It runs as a process of its own, since importing cuDF changes how CuPy allocates:
 `cudf_peer.py REPEATS JOB PATH [FOLDER]` prints the median milliseconds and the answer as JSON.
+Without arguments it does so for each line of its input, which has them as a JSON list.
 """
 
+import contextlib
 import json
 import os
 import statistics
@@ -29,6 +31,34 @@ def is_installed(python):
 
 def timed(python, *arguments):
     return json.loads(subprocess.check_output(command(python, *arguments)))
+
+
+class Server:
+    """One process for many jobs. If one fails, so does the process, and another takes over."""
+
+    def __init__(self, python):
+        self._command = command(python)
+        self._start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
+
+    def timed(self, *arguments):
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(json.dumps(list(map(str, arguments))).encode() + b"\n")
+        if not (line := self._process.stdout.readline()):
+            status = self._process.wait()
+            self._start()
+            raise subprocess.CalledProcessError(status, self._command)
+        return json.loads(line)
+
+    def _start(self):
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(self._command, bufsize=0, stdin=pipe, stdout=pipe)
 
 
 def q6(cudf, path):
@@ -107,16 +137,22 @@ def total(cudf, folder):
     return cudf.read_parquet(paths, columns=["l_quantity"])["l_quantity"].sum()
 
 
-def main(repeats, job, *paths):
+def main(arguments):
     os.environ.setdefault("KVIKIO_NTHREADS", str(len(os.sched_getaffinity(0))))
-    if job in ("rewrite_slices", "rewrite_groups"):
+    if arguments[1:2] in (["rewrite_slices"], ["rewrite_groups"]):
         os.environ.setdefault("CUDF_PER_THREAD_STREAM", "1")
     import cudf
-    import cupy
     import rmm
 
     room = rmm.mr.available_device_memory()[0] // 2 // 256 * 256
     rmm.reinitialize(pool_allocator=True, initial_pool_size=min(POOL_BYTES, room))
+    for request in [arguments] if arguments else map(json.loads, sys.stdin):
+        print(json.dumps(run(cudf, *request)), flush=True)
+
+
+def run(cudf, repeats, job, *paths):
+    import cupy
+
     times = []
     for _ in range(1 + int(repeats)):
         for earlier in Path(paths[1]).iterdir() if paths[1:] else ():
@@ -125,8 +161,8 @@ def main(repeats, job, *paths):
         answer = globals()[job](cudf, *paths)
         cupy.cuda.runtime.deviceSynchronize()
         times.append(1000 * (time.perf_counter() - start))
-    print(json.dumps([statistics.median(times[1:] or times), str(answer)]))
+    return statistics.median(times[1:] or times), str(answer)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1:])

@@ -4,6 +4,8 @@ import statistics
 import time
 from typing import NamedTuple
 
+FAILED = "FAILED"  # in place of who did the work
+
 
 class Figure(NamedTuple):
     work: str

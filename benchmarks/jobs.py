@@ -1,5 +1,6 @@
 """Whole jobs, warm, from the call to the answer, beside DuckDB, cuDF and vortex-data."""
 
+import functools
 import statistics
 import time
 import warnings
@@ -27,7 +28,7 @@ def measure(device, tables):
     vortex, parquet = tables.path(tables.lineitem), tables.path(tables.lineitem, ".parquet")
     many_vortex, many_parquet = tables.small_files()
     with local_client(True, 1) as client:
-        jobs = Jobs(device, client, tables)
+        jobs = Jobs(device, client, tables.cudf_python)
         yield from jobs.reading("Vortex to the device", vortex)
         yield from jobs.query("q6", {"Vortex": vortex, "Parquet": parquet}, parquet, "revenue")
         yield from jobs.query("q1", {"Vortex": vortex}, parquet, "sum_charge")
@@ -38,9 +39,9 @@ def measure(device, tables):
 
 
 class Jobs:
-    def __init__(self, device, client, tables):
+    def __init__(self, device, client, cudf_python):
         self._device, self._client, self._duckdb = device, client, duckdb_peer.connect()
-        self._cudf = tables.cudf_python if cudf_peer.is_installed(tables.cudf_python) else None
+        self._cudf = cudf_python if cudf_python and cudf_peer.is_installed(cudf_python) else None
 
     def reading(self, work, path):
         check(self._scan(path).gather(), path)
@@ -51,9 +52,10 @@ class Jobs:
         task = lambda: self._client.submit(time.time, pure=False).result()  # noqa: E731
         yield self._timed(work, "an empty Dask task", task)
 
-    def query(self, name, paths, parquet, compared):
+    def query(self, name, paths, parquet, compared, repeats=15):
         work, text = f"TPC-H {name.upper()}", getattr(duckdb_peer, name.upper())
-        expected = duckdb_peer.query(self._duckdb, text, parquet)[compared].to_pylist()
+        theirs = functools.partial(duckdb_peer.query, self._duckdb, text, parquet)
+        expected = theirs()[compared].to_pylist()
 
         def run(path, executor):
             overrides = {"input.path": path, "cluster": {"backend": "cuda", "executor": executor}}
@@ -63,8 +65,9 @@ class Jobs:
 
         for kind, path in paths.items():
             for executor, by in (("dask", CLUSTER), ("local", LOCAL)):
-                yield self._timed(work, f"{by}, on {kind}", lambda p=path, e=executor: run(p, e))
-        yield self._timed(work, "DuckDB", lambda: duckdb_peer.query(self._duckdb, text, parquet), 7)
+                ours = functools.partial(run, path, executor)
+                yield self._timed(work, f"{by}, on {kind}", ours, repeats)
+        yield self._timed(work, "DuckDB", theirs, min(repeats, 7))
         yield from self._by_cudf(work, expected[0], 5, name, parquet)
 
     def reading_parquet(self, path):

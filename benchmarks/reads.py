@@ -124,9 +124,9 @@ def planning_milliseconds(path):
     return 1000 * (time.thread_time() - start)
 
 
-def extra_memory(path):
+def extra_memory(path, columns=None):
     """What a new pool has to take from the driver."""
     pool = cupy.cuda.MemoryPool()
     with cupy.cuda.using_allocator(pool.malloc):
-        table = tailrace.read(path, backend="cuda")
+        table = tailrace.read(path, columns, backend="cuda")
     return pool.total_bytes() - table.nbytes

@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from figures import FAILED
 from tables import Tables
 
 import tailrace
@@ -17,7 +18,7 @@ from tailrace.pipeline.cli.text import aligned
 from tailrace.pipeline.job.progress import announce
 
 FORMAT_VERSION = 1
-PARTS = ("jobs", "writes", "processes", "reads", "decoders", "starts", "launch")
+PARTS = ("jobs", "writes", "processes", "reads", "parquet", "decoders", "starts", "launch")
 SLOW_PARTS = ("aggregates", "moments", "memory", "convert", "growth")
 NEED_NO_GPU = {"convert", "growth"}
 PEERS = ("duckdb", "pyarrow", "vortex-data")
@@ -34,6 +35,7 @@ def main():
     parser.add_argument("--disk", type=Path, help="a folder on a disk; by default a temporary one")
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
     parser.add_argument("--cudf-python", default=sys.executable, help="an interpreter with cuDF")
+    parser.add_argument("--file", action="append", default=[], help="of `parquet`, or a pattern")
     options = parser.parse_args()
     names = options.only or PARTS
     started, figures = time.perf_counter(), []
@@ -41,8 +43,9 @@ def main():
     room = device.total_memory // DEVICE_BYTES_PER_SCALE if device else 10
     with tempfile.TemporaryDirectory() as temporary:
         scale = options.scale or min(max(room, 1), 10)
+        folder = options.data or Path(temporary)
         tables = Tables(
-            options.data or Path(temporary), scale, options.cells, options.cudf_python, options.disk
+            folder, scale, options.cells, options.cudf_python, options.disk, options.file
         )
         for name in names:
             for figure in importlib.import_module(name).measure(device, tables):
@@ -51,6 +54,7 @@ def main():
             if device:
                 device.release_memory()
     report(device, figures, time.perf_counter() - started, options.out, "reads" in names)
+    sys.exit(any(figure.by == FAILED for figure in figures))
 
 
 def report(device, figures, seconds, folder, has_reads):

@@ -21,10 +21,10 @@ FSST_EDITION = "core2025.10.0"  # the last without OnPair
 
 
 class Tables:
-    def __init__(self, folder, scale, cells=0, cudf_python=sys.executable, disk=None):
+    def __init__(self, folder, scale, cells=0, cudf_python=sys.executable, disk=None, patterns=()):
         """`scale` is TPC-H's scale factor, and sizes the other tables too."""
         self.folder, self.scale, self.cells = folder / f"scale-{scale:g}", scale, cells
-        self.cudf_python, self.disk = cudf_python, disk
+        self.cudf_python, self.disk, self.patterns = cudf_python, disk, patterns
         self.lineitem, self.tenth = f"SF{scale:g} lineitem", f"SF{scale / 10:g} lineitem"
 
     def path(self, name, suffix=".vortex"):
