@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.column import Column, DeviceColumn, HostColumn
 from tailrace.kernels.columns.names import Names
-from tailrace.kernels.columns.upload import upload_column
+from tailrace.kernels.columns.upload import upload_columns
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.device import Device
 
@@ -70,7 +70,9 @@ class Table:
     def from_arrow(
         cls, device: Device | None, table: pa.Table, report: ReadReport | None = None
     ) -> Table:
-        columns = [upload_column(device, c) if device else HostColumn(c) for c in table.columns]
+        columns = (
+            upload_columns(device, table.columns) if device else [*map(HostColumn, table.columns)]
+        )
         return cls(device, list(table.schema), columns, table.num_rows, report)
 
     @property

@@ -12,7 +12,7 @@ from support import handmade as hm
 from support.sql import RandomSql, mixed_table
 
 import tailrace.kernels
-from tailrace.kernels.columns import offsets, take
+from tailrace.kernels.columns import offsets, take, upload
 from tailrace.kernels.compute import user_kernel, views
 from tailrace.kernels.compute.aggregate import launch as aggregate_launch
 from tailrace.kernels.compute.expressions import codegen as expressions
@@ -109,6 +109,7 @@ def test_every_kernel_compiles(architecture, decode_sources):
         launch.expect_program(),
         statuses.program(),
         (sources.load(take.SOURCE), ()),
+        (sources.load(upload.SOURCE), ()),
         *((aggregate_launch.source(name), views.OPTIONS) for name in ("extremes", "sums")),
         (sources.load(keys_launch.SOURCE), views.OPTIONS),
         (random_expressions_source(), views.OPTIONS),
