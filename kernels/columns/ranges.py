@@ -36,3 +36,12 @@ def flagged(starts: NDArray[np.int64], flags: NDArray[np.bool_], rows: int) -> l
     """The stretches, each from its start to the next, whose flags are set."""
     edges = np.append(starts, rows)[np.flatnonzero(np.diff(np.r_[False, flags, False]))].tolist()
     return [range(*pair) for pair in zip(edges[::2], edges[1::2], strict=True) if pair[0] < pair[1]]
+
+
+def rows_before(ranges: Sequence[range], points: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each point, how many of their rows lie before it."""
+    starts = np.array([0, *(rows.start for rows in ranges)], np.int64)
+    lengths = np.array([0, *map(len, ranges)], np.int64)
+    last = starts.searchsorted(points, "right") - 1
+    within: NDArray[np.int64] = np.minimum(points - starts[last], lengths[last])
+    return (lengths.cumsum() - lengths)[last] + within

@@ -25,8 +25,8 @@ from tailrace.kernels.formats.format import (
 )
 from tailrace.kernels.formats.samples import once_for_each_type, sample_table
 from tailrace.kernels.runtime.device import Device
-from tailrace.kernels.vortex.api import read
 from tailrace.kernels.vortex.library import library_errors, vortex_library
+from tailrace.kernels.vortex.read import read_on_host
 
 # vortex-data writes deeper nesting than it reads. Where that begins depends on the types: at about
 # 30 structs or lists, or 20 maps. So a column between these two depths is tried.
@@ -105,7 +105,7 @@ class Vortex:
             raise failures[0]
 
     def read(self, path: Path, schema: pa.Schema) -> pa.Table:
-        return conformed_arrow(read(path, backend="cpu").to_arrow(), schema)
+        return conformed_arrow(read_on_host(path), schema)
 
 
 class _Sink:
@@ -156,7 +156,7 @@ def _reads_back(field: pa.Field) -> bool:
         with library_errors(OSError):
             vortex_library().io.write(sample_table(field), file.name)
         try:
-            read(file.name, backend="cpu")
+            read_on_host(file.name)
         except TailraceError:
             return False
     return True

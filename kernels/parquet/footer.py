@@ -1,13 +1,15 @@
 """What a Parquet file's footer says of its row groups and their chunks, checked.
 
-PyArrow still gives the schema. Its objects for chunks are never made, because a damaged one throws
-a C++ exception that nothing catches, and that ends the process.
+PyArrow gives the schema, from a copy of the footer without the row groups, which are nearly all of
+it. Its objects for chunks are never made, because a damaged one throws a C++ exception that nothing
+catches, and that ends the process.
 """
 
 from __future__ import annotations
 
 import enum
 import functools
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -15,51 +17,59 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tailrace.kernels.columns.types import storage_type
-from tailrace.kernels.parquet.thrift import ABSENT, Fields, Parsed
+from tailrace.kernels.parquet.spec import Encoding, PageType
+from tailrace.kernels.parquet.thrift import ABSENT, LONG_LIST, Field, Fields, Parsed, Wire
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import require
-from tailrace.kernels.storage.source import MAX_METADATA_BYTES, TOO_LARGE
+from tailrace.kernels.storage.source import ByteSource
 
 MAX_ROWS = 2**40
+_ENCRYPTED = "it is encrypted, and Tailrace does not decrypt Parquet"
+_MISCOUNTED = "its footer is damaged: a histogram of levels does not fit the schema"
+_MAGIC, _ENCRYPTED_MAGIC = b"PAR1", b"PARE"
 _ENDING_BYTES = 8
+# A store is asked for so much of the end at once, which is mostly the whole footer.
 _GUESSED_BYTES = 1 << 16
-_PLAIN_DICTIONARY, _DELTA_BYTE_ARRAY, _RLE_DICTIONARY = 2, 7, 8
-_DICTIONARY = (_PLAIN_DICTIONARY, _RLE_DICTIONARY)
-_FOR_LEVELS = (3, 4)
-_DATA_PAGES = (0, 3)
+_DICTIONARY = (Encoding.PLAIN_DICTIONARY, Encoding.RLE_DICTIONARY)
+_FOR_LEVELS = (Encoding.RLE, Encoding.BIT_PACKED)
 _CHUNK = (4, 1, 3)
 _FIELDS = Fields(
     {
-        "group": (4,),
-        "rows": (4, 3),
-        "chunk": (4, 1),
-        "other_file": (4, 1, 1),
-        "offset_index_at": (4, 1, 4),
-        "offset_index_bytes": (4, 1, 5),
-        "chunk_metadata": _CHUNK,
-        "physical_type": (*_CHUNK, 1),
-        "encoding": (*_CHUNK, 2),
-        "codec": (*_CHUNK, 4),
-        "values": (*_CHUNK, 5),
-        "plain_bytes": (*_CHUNK, 6),
-        "stored_bytes": (*_CHUNK, 7),
-        "data_at": (*_CHUNK, 9),
-        "dictionary_at": (*_CHUNK, 11),
-        "statistics": (*_CHUNK, 12),
-        "signed_max": (*_CHUNK, 12, 1),
-        "signed_min": (*_CHUNK, 12, 2),
-        "nulls": (*_CHUNK, 12, 3),
-        "max": (*_CHUNK, 12, 5),
-        "min": (*_CHUNK, 12, 6),
-        "pages": (*_CHUNK, 13),
-        "page_type": (*_CHUNK, 13, 1),
-        "page_encoding": (*_CHUNK, 13, 2),
-        "sizes": (*_CHUNK, 16),
-        "text_bytes": (*_CHUNK, 16, 1),
-        "writer": (6,),
-        "order": (7,),
-        "type_order": (7, 1),
-        "ieee_order": (7, 2),
+        "group": Field((4,), Wire.STRUCT, is_list=True),
+        "rows": Field((4, 3)),
+        "chunk": Field((4, 1), Wire.STRUCT, is_list=True),
+        "other_file": Field((4, 1, 1), Wire.BINARY),
+        "offset_index_at": Field((4, 1, 4)),
+        "offset_index_bytes": Field((4, 1, 5)),
+        "column_index_at": Field((4, 1, 6)),
+        "column_index_bytes": Field((4, 1, 7)),
+        "encryption": Field((4, 1, 8), Wire.STRUCT),
+        "chunk_metadata": Field(_CHUNK, Wire.STRUCT),
+        "physical_type": Field((*_CHUNK, 1)),
+        "encoding": Field((*_CHUNK, 2), is_list=True),
+        "codec": Field((*_CHUNK, 4)),
+        "values": Field((*_CHUNK, 5)),
+        "plain_bytes": Field((*_CHUNK, 6)),
+        "stored_bytes": Field((*_CHUNK, 7)),
+        "data_at": Field((*_CHUNK, 9)),
+        "dictionary_at": Field((*_CHUNK, 11)),
+        "statistics": Field((*_CHUNK, 12), Wire.STRUCT),
+        "signed_max": Field((*_CHUNK, 12, 1), Wire.BINARY),
+        "signed_min": Field((*_CHUNK, 12, 2), Wire.BINARY),
+        "nulls": Field((*_CHUNK, 12, 3)),
+        "max": Field((*_CHUNK, 12, 5), Wire.BINARY),
+        "min": Field((*_CHUNK, 12, 6), Wire.BINARY),
+        "pages": Field((*_CHUNK, 13), Wire.STRUCT, is_list=True),
+        "page_type": Field((*_CHUNK, 13, 1)),
+        "page_encoding": Field((*_CHUNK, 13, 2)),
+        "sizes": Field((*_CHUNK, 16), Wire.STRUCT),
+        "text_bytes": Field((*_CHUNK, 16, 1)),
+        "repetition_counts": Field((*_CHUNK, 16, 2), Wire.LIST),
+        "definition_counts": Field((*_CHUNK, 16, 3), Wire.LIST),
+        "writer": Field((6,), Wire.BINARY),
+        "order": Field((7,), Wire.STRUCT, is_list=True),
+        "type_order": Field((7, 1), Wire.STRUCT),
+        "ieee_order": Field((7, 2), Wire.STRUCT),
     }
 )
 
@@ -80,27 +90,51 @@ class Physical(enum.IntEnum):
 class Footer:
     """Its arrays have a row for each row group, and a column for each leaf of the schema.
 
-    Making one raises `Refused`, or an error of PyArrow's, if the file is damaged.
+    Making one raises `Refused`, or an error of PyArrow's, if the file is damaged. It never changes,
+    so threads and reads may share it.
     """
 
-    def __init__(self, stream: pa.NativeFile) -> None:
-        self._size = stream.size()
-        tail, length = _read_tail(stream, self._size)
-        described = pq.ParquetFile(pa.BufferReader(tail))
-        self.metadata, self.schema = described.metadata, described.schema_arrow
-        self._parsed = Parsed(tail[-_ENDING_BYTES - length : -_ENDING_BYTES], _FIELDS)
-        self.rows = self._parsed.numbers("rows", "group")
+    def __init__(self, source: ByteSource) -> None:
+        self._size = source.size
+        self._parsed = Parsed(_read_footer(source), _FIELDS)
+        self._numbers: dict[str, Ints] = {}
+        described = pq.ParquetFile(self._with_groups([]))
+        self.metadata, self.schema = described.metadata, described.schema_arrow  # no row groups
+        self.rows = self._parsed.numbers("rows")
         # A nested column has several leaves, one after another.
-        self.leaf_types = [leaf for kind in self.schema.types for leaf in _leaves(kind)]
-        self.first_leaves: Ints = np.cumsum(
-            [0, *(len(_leaves(kind)) for kind in self.schema.types)]
-        )
+        leaves = list(map(_leaves, self.schema.types))
+        self.leaf_types = [leaf for own in leaves for leaf in own]
+        self.first_leaves: Ints = np.cumsum([0, *map(len, leaves)])
         self._shape = len(self.rows), self.metadata.num_columns
         self._check()
+        self.edges: Ints = np.append(0, self.rows.cumsum())  # each row group's first row; the end
+
+    @property
+    def data(self) -> bytes:
+        """The footer as it is stored."""
+        return self._parsed.data
+
+    def metadata_of(self, groups: Sequence[int]) -> pq.FileMetaData:
+        """What PyArrow needs to read those row groups, which it numbers from 0."""
+        reader = pq.ParquetReader()
+        reader.open(self._with_groups(groups))
+        return reader.metadata
+
+    def schema_in(self, int96_unit: str) -> pa.Schema:
+        """With the timestamps of the old INT96 type in that unit."""
+        empty = self._with_groups([])
+        return pq.ParquetFile(empty, coerce_int96_timestamp_unit=int96_unit).schema_arrow
+
+    def leaves_of(self, columns: Sequence[int]) -> Ints:
+        """In the file's order."""
+        is_wanted = np.zeros(len(self.schema), bool)
+        is_wanted[list(columns)] = True
+        return np.flatnonzero(is_wanted.repeat(np.diff(self.first_leaves)))
 
     @functools.cached_property
     def writer(self) -> str:
-        return self._parsed.text("writer")
+        (at,), (length,) = self._parsed.spans("writer")
+        return self.data[at : at + max(length, 0)].decode(errors="replace")
 
     @functools.cached_property
     def physical_types(self) -> Ints:
@@ -111,21 +145,23 @@ class Footer:
     @functools.cached_property
     def has_known_order(self) -> NDArray[np.bool_]:
         """For each leaf, whether the file says that `min` and `max` go by its type's own order."""
-        is_known = np.zeros(self._shape[1], bool)
-        for name in (
-            ("type_order", "ieee_order") if self._parsed.count("order") == len(is_known) else ()
-        ):
-            is_known[self._parsed.owners(name, "order")] = True
-        return is_known
+        stated = np.maximum(*(self._parsed.spans(name)[0] for name in ("type_order", "ieee_order")))
+        return stated >= 0 if len(stated) == self._shape[1] else np.zeros(self._shape[1], bool)
 
     def numbers(self, name: str) -> Ints:
         """One of the chunks' fields, such as "stored_bytes"; ABSENT where it is not stated."""
-        return self._parsed.numbers(name, "chunk").reshape(self._shape)
+        if name not in self._numbers:
+            found = self._parsed.numbers(name).reshape(self._shape)
+            found.flags.writeable = False
+            self._numbers[name] = found
+        return self._numbers[name]
 
-    def bounds(self, name: str, leaves: list[int]) -> list[list[bytes | None]]:
-        """For each of those leaves, a field of its statistics in each row group."""
-        spans = self._parsed.spans(name, "chunk").reshape(*self._shape, 2)
-        return [self._parsed.bytes_at(spans[:, leaf]) for leaf in leaves]
+    def uses(self, encodings: Collection[int], invert: bool = False) -> NDArray[np.bool_]:
+        """Whether each chunk lists one of those encodings; with `invert`, any other."""
+        uses = np.zeros(self._shape, bool)
+        is_meant = _is_among(self._parsed.numbers("encoding"), encodings) ^ invert
+        uses.reshape(-1)[self._parsed.owners("encoding")[is_meant]] = True
+        return uses
 
     @functools.cached_property
     def decoded_bytes(self) -> Ints:
@@ -139,7 +175,7 @@ class Footer:
     @functools.cached_property
     def repeats_text(self) -> NDArray[np.bool_]:
         """Whether a chunk stores text once for many rows, so that it can decode to any size."""
-        return self._uses((*_DICTIONARY, _DELTA_BYTE_ARRAY)) & self._is_text
+        return self.uses((*_DICTIONARY, Encoding.DELTA_BYTE_ARRAY)) & self._is_text
 
     @property
     def is_unbounded(self) -> NDArray[np.bool_]:
@@ -148,32 +184,57 @@ class Footer:
     @functools.cached_property
     def is_all_dictionary(self) -> NDArray[np.bool_]:
         """Whether a chunk is known to have no data page that does without its dictionary."""
-        parsed, has_others = self._parsed, self._uses((*_DICTIONARY, *_FOR_LEVELS), invert=True)
+        parsed, has_others = self._parsed, self.uses((*_DICTIONARY, *_FOR_LEVELS), invert=True)
         # That list includes the dictionary page's own encoding. Newer writers tell them apart.
-        chunks = parsed.owners("pages", "chunk")
-        is_other = np.isin(parsed.numbers("page_type", "pages"), _DATA_PAGES)
-        is_other &= ~np.isin(parsed.numbers("page_encoding", "pages"), _DICTIONARY)
+        chunks = parsed.owners("pages")
+        is_other = _is_among(parsed.numbers("page_type"), (PageType.DATA, PageType.DATA_V2))
+        is_other &= ~_is_among(parsed.numbers("page_encoding"), _DICTIONARY)
         has_others.flat[chunks] = False
         has_others.flat[chunks[is_other]] = True
-        return self._uses(_DICTIONARY) & ~has_others
+        return self.uses(_DICTIONARY) & ~has_others
+
+    def unreadable(self) -> dict[int, str]:
+        """The columns that no decoder may be given, by their places, each with the cause."""
+        is_encrypted = (self.numbers("encryption") != ABSENT).any(axis=0)
+        causes = dict.fromkeys(np.flatnonzero(self._miscounts_levels()).tolist(), _MISCOUNTED)
+        causes |= dict.fromkeys(np.flatnonzero(is_encrypted).tolist(), _ENCRYPTED)
+        places = self.first_leaves.searchsorted([*causes], "right") - 1
+        return dict(zip(places.tolist(), causes.values(), strict=True))
+
+    def _miscounts_levels(self) -> NDArray[np.bool_]:
+        """For each leaf, whether a chunk counts the values at other levels than the schema's."""
+        is_wrong = np.zeros(self._shape[1], bool)
+        for kind in ("repetition", "definition") if (self.numbers("sizes") >= 0).any() else ():
+            leaves = map(self.metadata.schema.column, range(self._shape[1]))
+            levels = np.array([getattr(leaf, f"max_{kind}_level") + 1 for leaf in leaves])
+            counted = self._parsed.list_lengths(f"{kind}_counts").reshape(self._shape)
+            is_wrong |= ((counted > 0) & (counted != levels.clip(max=LONG_LIST))).any(axis=0)
+        return is_wrong
 
     @property
     def _is_text(self) -> NDArray[np.bool_]:
         return np.array([not _is_fixed(kind) for kind in self.leaf_types], bool)
 
-    def _uses(self, encodings: tuple[int, ...], invert: bool = False) -> NDArray[np.bool_]:
-        chunks, used = self._parsed.all_numbers("encoding", "chunk")
-        uses = np.zeros(self._shape, bool)
-        uses.flat[chunks[np.isin(used, encodings, invert=invert)]] = True
-        return uses
+    def _with_groups(self, groups: Sequence[int]) -> pa.NativeFile:
+        """The end of a file whose footer has only those row groups."""
+        data, (starts, lengths) = self.data, self._parsed.spans("group")
+        (at,), (length,) = self._parsed.spans("group", whole_list=True)
+        require(at >= 0, "its footer is damaged")
+        # A list's header may give its length in a varint, and that may be longer than it need be.
+        count = bytes(len(groups) >> 7 * k & 127 | 128 * (k < 4) for k in range(5))
+        kept = (data[starts[k] : starts[k] + lengths[k]] for k in groups)
+        footer = b"".join(
+            [data[:at], bytes([0xF0 | Wire.STRUCT]), count, *kept, data[at + length :]]
+        )
+        return pa.BufferReader(footer + len(footer).to_bytes(4, "little") + _MAGIC)
 
     def _check(self) -> None:
         parsed, (groups, leaves) = self._parsed, self._shape
-        chunks = np.bincount(parsed.owners("chunk", "group"), minlength=groups)
-        is_whole = groups == self.metadata.num_row_groups and leaves == len(self.leaf_types)
+        chunks = np.bincount(parsed.owners("chunk"), minlength=groups)
+        is_whole = self.metadata.num_row_groups == 0 and leaves == len(self.leaf_types)
         require(is_whole and (chunks == leaves).all(), "its row groups do not match its schema")
         require(
-            parsed.spans("other_file", "chunk")[:, 1] <= 0,
+            parsed.spans("other_file")[1] <= 0,
             "it is a summary of other files, and has no rows of its own; name their folder",
         )
         is_possible = (self.rows >= 0).all() and self.rows.sum(dtype=float) <= MAX_ROWS
@@ -190,16 +251,26 @@ class Footer:
         require(
             (stored >= 0) & (stored <= self._size), "a column claims more bytes than the file has"
         )
+        for name in ("physical_type", "codec", "data_at"):
+            require(self.numbers(name) != ABSENT, "a column's metadata is incomplete")
 
 
-def _read_tail(stream: pa.NativeFile, size: int) -> tuple[bytes, int]:
-    """The file's last bytes, which hold all of its footer; and the length of that."""
-    tail: bytes = stream.read_at(min(size, _GUESSED_BYTES), max(size - _GUESSED_BYTES, 0))
-    length = int.from_bytes(tail[-_ENDING_BYTES:-4], "little")
-    if tail.endswith(b"PAR1") and len(tail) < length + _ENDING_BYTES <= size:
-        require(length <= MAX_METADATA_BYTES, TOO_LARGE)
-        tail = stream.read_at(length + _ENDING_BYTES, size - length - _ENDING_BYTES)
-    return tail, length
+def _read_footer(source: ByteSource) -> bytes:
+    end = source.size - _ENDING_BYTES
+    require(end >= len(_MAGIC), f"it has {source.size} bytes, too few for a Parquet file")
+    source.prefetch(np.array([max(source.size - _GUESSED_BYTES, 0)]), np.array([_GUESSED_BYTES]))
+    ending = source.read(end, _ENDING_BYTES)
+    require(not ending.endswith(_ENCRYPTED_MAGIC), _ENCRYPTED)
+    require(ending.endswith(_MAGIC), "magic bytes not found at its end; is it cut short?")
+    length = int.from_bytes(ending[:4], "little")
+    require(length <= end, "its footer claims more bytes than the file has")
+    return source.read(end - length, length)
+
+
+def _is_among(values: Ints, choices: Collection[int]) -> NDArray[np.bool_]:
+    """For a few choices this is many times quicker than `np.isin`."""
+    found: NDArray[np.bool_] = np.equal.outer(np.array(list(choices), np.int64), values).any(axis=0)
+    return found
 
 
 def _leaves(kind: pa.DataType) -> list[pa.DataType]:

@@ -1,4 +1,4 @@
-"""The statistics of a Parquet file's row groups, as far as they can be trusted.
+"""The statistics of a Parquet file's row groups and pages, as far as they can be trusted.
 
 Writers have compared values in the wrong order. That often leaves a minimum above its maximum,
 which pruning notices; but not always, so the types at risk count only from writers known to be
@@ -8,8 +8,8 @@ right.
 from __future__ import annotations
 
 import re
-import struct
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,10 @@ from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.compute.expressions.kinds import Family
 from tailrace.kernels.compute.expressions.pruning import Statistics
 from tailrace.kernels.parquet.footer import Footer, Physical
+from tailrace.kernels.parquet.thrift import ABSENT, unpacked
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.refusals import Refused, require
+from tailrace.kernels.storage.source import Bytes
 
 _WRITER = re.compile(r"(.*?)(?: version v?([0-9]{1,9})\.([0-9]{1,9}).*)?", re.DOTALL)
 # The first releases that order unsigned integers, and decimals stored as bytes, by their values.
@@ -40,48 +44,66 @@ _ORDERS_TEXT = {
 _NEVER_TRUSTED = "Arrow2"
 _FORMATS = {
     Physical.BOOLEAN: "?",
-    Physical.INT32: "i",
-    Physical.INT64: "q",
-    Physical.FLOAT: "f",
-    Physical.DOUBLE: "d",
+    Physical.INT32: "<i4",
+    Physical.INT64: "<i8",
+    Physical.FLOAT: "<f4",
+    Physical.DOUBLE: "<f8",
 }
+_DECIMAL_BYTES = 16
 
 
-def row_group_statistics(footer: Footer, names: Collection[str]) -> dict[str, Statistics]:
-    """For those columns, with a zone for each row group that has rows."""
-    columns = zip(footer.schema, footer.first_leaves.tolist(), strict=False)
-    flat = {
-        leaf: field
-        for field, leaf in columns
-        if field.name in names and kinds.family(plain_type(field.type)) is not Family.OTHER
-    }
-    if not flat or footer.writer.startswith(_NEVER_TRUSTED):
+class Stated(NamedTuple):
+    """What a file says of one flat column, with an entry for each zone, or ABSENT."""
+
+    starts: Ints
+    rows: Ints
+    nulls: Ints
+    data: bytes  # the bounds are spans of this, as `Parsed.numbers` gives them
+    bounds: tuple[Ints, Ints]  # in the order of the column's type
+    signed_bounds: tuple[Ints, Ints]  # the older fields, which compare everything as signed
+
+
+def testable_leaves(footer: Footer, names: Collection[str]) -> dict[str, int]:
+    """Those of the columns whose statistics can serve a condition."""
+    if footer.writer.startswith(_NEVER_TRUSTED):
         return {}
-    (groups,), found = np.nonzero(footer.rows), {}
-    starts, rows = (footer.rows.cumsum() - footer.rows)[groups], footer.rows[groups]
-    null_counts = footer.numbers("nulls")[groups]
-    stated = (footer.bounds(end, list(flat)) for end in ("min", "max", "signed_min", "signed_max"))
-    for (leaf, field), *ends in zip(flat.items(), *stated, strict=True):
-        kind, physical = plain_type(field.type), Physical(footer.physical_types[leaf])
-        ends = [[end[k] for k in groups] for end in ends]
-        has_bounds = np.array(
-            [any(end is not None for end in four) for four in zip(*ends, strict=True)], bool
-        )
-        if _is_signed(kind, physical):  # the order that the older fields have
-            chosen = [[a or b for a, b in zip(ends[k], ends[k + 2], strict=True)] for k in (0, 1)]
-        elif footer.has_known_order[leaf] and _orders_rightly(footer.writer, kind):
-            chosen = ends[:2]
-        else:
-            chosen = [[None] * len(groups)] * 2
-        low, high = (_values(end, kind, physical) for end in chosen)
-        # Polars has counted each null once for every page, which can come to the number of rows.
-        nulls = null_counts[:, leaf]
-        may_be_valid = (nulls != rows) | has_bounds | footer.writer.startswith("Polars")
-        may_be_null = (nulls != 0) | ~has_bounds
-        found[field.name] = Statistics(
-            starts, low, high, may_be_null, may_be_valid, np.ones(len(rows), bool)
-        )
-    return found
+    fields = ((k, footer.schema.field(k)) for k, n in enumerate(footer.schema.names) if n in names)
+    return {
+        field.name: int(footer.first_leaves[k])
+        for k, field in fields
+        if kinds.family(plain_type(field.type)) is not Family.OTHER
+    }
+
+
+def of_row_groups(footer: Footer, leaf: int) -> Statistics:
+    """With a zone for each row group that has rows."""
+    (groups,) = np.nonzero(footer.rows)
+    nulls, low, high, signed_low, signed_high = (
+        footer.numbers(name)[groups, leaf]
+        for name in ("nulls", "min", "max", "signed_min", "signed_max")
+    )
+    zones = footer.edges[groups], footer.rows[groups]
+    return trusted(
+        footer, leaf, Stated(*zones, nulls, footer.data, (low, high), (signed_low, signed_high))
+    )
+
+
+def trusted(footer: Footer, leaf: int, stated: Stated) -> Statistics:
+    column = int(footer.first_leaves.searchsorted(leaf, "right")) - 1
+    kind = plain_type(footer.schema.field(column).type)
+    physical, ends = Physical(footer.physical_types[leaf]), list(stated.bounds)
+    if _is_signed(kind, physical):
+        pairs = zip(ends, stated.signed_bounds, strict=True)
+        ends = [np.where(unpacked(new)[1] > 0, new, old) for new, old in pairs]
+    elif not (footer.has_known_order[leaf] and _orders_rightly(footer.writer, kind)):
+        ends = [np.full(len(stated.rows), ABSENT)] * 2
+    low, high = (_values(stated.data, *unpacked(end), kind, physical) for end in ends)
+    has_bounds = np.max([*stated.bounds, *stated.signed_bounds], axis=0) != ABSENT
+    # Polars has counted each null once for every page, which can come to the number of rows.
+    may_be_valid = (stated.nulls != stated.rows) | has_bounds | footer.writer.startswith("Polars")
+    may_be_null = (stated.nulls != 0) | ~has_bounds
+    may_be_nan = np.ones(len(stated.rows), bool)
+    return Statistics(stated.starts, low, high, may_be_null, may_be_valid, may_be_nan)
 
 
 def _is_signed(kind: pa.DataType, physical: Physical) -> bool:
@@ -98,29 +120,47 @@ def _orders_rightly(writer: str, kind: pa.DataType) -> bool:
     return is_right and kinds.family(kind) is Family.EXACT
 
 
-def _values(stated: Sequence[bytes | None], kind: pa.DataType, physical: Physical) -> pa.Array:
+def _values(
+    data: bytes, starts: Ints, lengths: Ints, kind: pa.DataType, physical: Physical
+) -> pa.Array:
     """All null, if any is no value of that type."""
     if kinds.family(kind) is Family.TEXT:
-        return pa.array(stated, pa.binary())  # a shortened bound need not be valid UTF-8
+        spans = zip(starts.tolist(), lengths.tolist(), strict=True)
+        texts = [None if size < 0 else data[at : at + size] for at, size in spans]
+        return pa.array(texts, pa.binary())  # a shortened bound need not be valid UTF-8
     try:
-        numbers = [_number(data, kind, physical) if data else None for data in stated]
         if pa.types.is_decimal(kind):
-            counts = pa.array(numbers, pa.decimal128(kind.precision))
-            return counts.view(kinds.computed_type(kind))
-        if not pa.types.is_temporal(kind):
-            return pa.array(numbers, kind)
-        # Days that PyArrow turns into milliseconds would not have the width of their type.
-        if kind.byte_width == struct.calcsize(_FORMATS[physical]):
-            return pa.array(numbers, f"int{kind.bit_width}").view(kind)
-    except (ArithmeticError, KeyError, TypeError, ValueError, struct.error, pa.ArrowException):
-        pass
-    return pa.nulls(len(stated), kind)
+            return _decimals(data, starts, lengths, kind, physical)
+        stored = np.dtype(_FORMATS[physical])
+        stored = np.dtype(f"<u{stored.itemsize}") if pa.types.is_unsigned_integer(kind) else stored
+        require((lengths <= 0) | (lengths == stored.itemsize), "a bound has another width")
+        raw = _bytes_at(data, starts[:, None] + np.arange(stored.itemsize))
+        numbers = pa.array(raw.view(stored)[:, 0], mask=lengths <= 0)
+        # Days that PyArrow turns into milliseconds lack the width of their type, so this fails.
+        return numbers.view(kind) if pa.types.is_temporal(kind) else numbers.cast(kind)
+    except (KeyError, Refused, ValueError, pa.ArrowException):
+        return pa.nulls(len(starts), kind)
 
 
-def _number(data: bytes, kind: pa.DataType, physical: Physical) -> object:
-    if pa.types.is_decimal(kind) and physical not in _FORMATS:
-        return int.from_bytes(data, "big", signed=True)
-    letter = _FORMATS[physical]
-    return struct.unpack(
-        "<" + (letter.upper() if pa.types.is_unsigned_integer(kind) else letter), data
-    )[0]
+def _decimals(
+    data: bytes, starts: Ints, lengths: Ints, kind: pa.DataType, physical: Physical
+) -> pa.Array:
+    """They are two's complement: lowest byte first as integers, and last as bytes."""
+    places, sizes = np.arange(_DECIMAL_BYTES), lengths[:, None]
+    if physical in (Physical.INT32, Physical.INT64):
+        is_sound = (lengths <= 0) | (lengths == np.dtype(_FORMATS[physical]).itemsize)
+        within = np.minimum(places, sizes - 1)
+    else:
+        is_sound, within = lengths <= _DECIMAL_BYTES, np.maximum(sizes - 1 - places, 0)
+    require(is_sound, "a bound has another width")
+    raw = _bytes_at(data, starts[:, None] + within)  # past its length, the highest byte repeats
+    raw = np.where(places < sizes, raw, (raw >> 7) * np.uint8(255))
+    buffers = pa.py_buffer(np.packbits(lengths > 0, bitorder="little")), pa.py_buffer(raw)
+    values = pa.Array.from_buffers(kinds.computed_type(kind), len(raw), buffers)
+    values.validate(full=True)  # none has more digits than its type
+    return values
+
+
+def _bytes_at(data: bytes, places: Ints) -> Bytes:
+    """Any byte will do for a place outside, since that is of an absent bound."""
+    return np.frombuffer(data, np.uint8).take(places, mode="clip")

@@ -1,108 +1,138 @@
-"""Chosen fields of a struct in Thrift's compact protocol, found by compiled code."""
+"""Chosen fields of a struct in Thrift's compact protocol, found by compiled code in one walk.
+
+The root and each wanted list have a table, with a row for each item. A field's value goes into the
+row of the nearest item around it.
+"""
 
 from __future__ import annotations
 
 import enum
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.runtime.jit import compiled, shared_subroutine
-from tailrace.kernels.storage.refusals import Refused
+from tailrace.kernels.runtime.jit import compiled, shared_subroutine, subroutine
+from tailrace.kernels.storage.refusals import Refused, require
 from tailrace.kernels.storage.source import Bytes
 
 ABSENT = -1
+LONG_LIST = 15  # in a list's header, this says that its length follows
 # The types that a field's header names. Compiled code takes them as plain numbers.
 Wire = enum.IntEnum("Wire", "TRUE FALSE BYTE I16 I32 I64 DOUBLE BINARY LIST SET MAP STRUCT")
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = map(
     int, Wire
 )
-# In place of a length, for values that are not bytes.
-_IS_NUMBER, _IS_STRUCT = -1, -2
 _MAX_DEPTH = 64
 _MAX_FIELD_ID = 31
 _UNWANTED, _ROOT = 0, 1
+# What the walk is told of each code. A list's items have the code after the list's own.
+_WIRE, _TABLE, _SLOT, _WIDTH, _OUTER_TABLE = range(5)
+# An item's row starts with the number of the row around it, and the item's own value.
+_OWNER, _VALUE = 0, 1
+# Sound metadata fills far fewer words of a table than this for each of its bytes.
+_MOST_WORDS = 4
 _DAMAGED = "its footer is damaged"
 
 
+class Field(NamedTuple):
+    """A value of another type counts as absent. I64 stands for all integers, and TRUE for bools."""
+
+    path: tuple[int, ...]  # the ids that lead to it from the root
+    wire: int = _I64
+    is_list: bool = False  # then `wire` is that of its items; a plain LIST's are skipped
+
+
 class Fields:
-    """The fields that are wanted, each named by the ids that lead to it from the root.
+    """The fields that are wanted. The structs on a path must be wanted too, and come before it."""
 
-    A list's items count as values of its field. The structs on a path must be wanted too.
-    """
-
-    def __init__(self, paths: Mapping[str, tuple[int, ...]]) -> None:
-        self.codes = {name: code for code, name in enumerate(paths, _ROOT + 1)}
-        by_path = {(): _ROOT} | {paths[name]: code for name, code in self.codes.items()}
-        self.children = np.full((len(by_path) + 1, _MAX_FIELD_ID + 1), _UNWANTED)
-        for name, path in paths.items():
-            self.children[by_path[path[:-1]], path[-1]] = self.codes[name]
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        plan = [[0, 0, 0, 0, ABSENT], [_STRUCT, 0, _VALUE, 0, ABSENT]]
+        self.children = np.full((2 * len(fields) + 2, _MAX_FIELD_ID + 1), _UNWANTED)
+        self.codes: dict[str, int] = {}
+        self.widths = [_VALUE + 1]
+        by_path: dict[tuple[int, ...], int] = {(): _ROOT}
+        for name, (path, wire, is_list) in fields.items():
+            outer = by_path[path[:-1]]
+            table, self.children[outer, path[-1]] = plan[outer][_TABLE], len(plan)
+            plan.append([_LIST if is_list else wire, table, self.widths[table], 0, ABSENT])
+            self.widths[table] += 1
+            if is_list:
+                plan.append([wire, len(self.widths), _VALUE, 0, table])
+                self.widths.append(_VALUE + 1)
+            by_path[path] = self.codes[name] = len(plan) - 1
+        self.plan: Ints = np.array(plan, np.int64)
+        self.plan[:, _WIDTH] = np.take(self.widths, self.plan[:, _TABLE])
 
 
 class Parsed:
-    """The wanted values of one struct. An `owner` is a wanted struct that lies around a field."""
+    """The wanted values of a struct, or of several that lie end to end and stop at `ends`.
 
-    def __init__(self, data: bytes, fields: Fields) -> None:
-        self._data, self._codes = data, fields.codes
-        walked = np.frombuffer(data, np.uint8), fields.children, np.empty((_MAX_DEPTH, 4), np.int64)
-        values = np.empty((3, _walk(*walked, np.empty((3, 0), np.int64))), np.int64)
-        _walk(*walked, values)
-        self._fields, self._numbers, self._lengths = values
+    Each array that it gives has an entry for each item of the nearest list around the field, or
+    of the field itself if it is a list. Outside any list, it has one for each struct.
+    """
 
-    def count(self, name: str) -> int:
-        return len(self._structs(name))
+    def __init__(self, data: bytes, fields: Fields, ends: Ints | None = None) -> None:
+        self.data, self._fields = data, fields
+        ends = np.array([len(data)]) if ends is None else ends
+        walked = np.frombuffer(data, np.uint8), ends, fields.children, fields.plan
+        stack, spare = np.empty((_MAX_DEPTH, 5), np.int64), max(fields.widths) * len(ends)
+        room = len(data) // 2 + spare
+        while True:  # twice at most, since the first walk counts what it has no room for
+            counts = np.zeros(len(fields.widths), np.int64)
+            words = np.empty((len(counts), room), np.int64)
+            _walk(*walked, stack, counts, words)
+            if (needed := int((counts * fields.widths).max())) <= room:
+                break
+            require(needed <= _MOST_WORDS * len(data) + spare, _DAMAGED)
+            room = needed
+        shapes = zip(words, counts.tolist(), fields.widths, strict=True)
+        self._tables = [table[: rows * width].reshape(rows, width) for table, rows, width in shapes]
 
-    def owners(self, name: str, owner: str) -> Ints:
-        """For each struct of that field, the number of the one around it."""
-        return self._owners(self._structs(name), owner)
+    def numbers(self, name: str) -> Ints:
+        """Integers, bools as 0 and 1, or spans that are still to be `unpacked`; or ABSENT."""
+        return self._column(self._fields.codes[name])
 
-    def all_numbers(self, name: str, owner: str) -> tuple[Ints, Ints]:
-        """The owner of each of a field's integers, and its value."""
-        (found,) = np.nonzero((self._fields == self._codes[name]) & (self._lengths == _IS_NUMBER))
-        return self._owners(found, owner), self._numbers[found]
+    def owners(self, name: str) -> Ints:
+        """For each item of a list, the number of the item or the struct that has the list."""
+        return self._tables[self._fields.plan[self._fields.codes[name], _TABLE]][:, _OWNER].copy()
 
-    def numbers(self, name: str, owner: str) -> Ints:
-        """One for each owner, or ABSENT."""
-        owners, values = self.all_numbers(name, owner)
-        numbers = np.full(self.count(owner), ABSENT)
-        numbers[owners] = values
-        return numbers
+    def spans(self, name: str, whole_list: bool = False) -> tuple[Ints, Ints]:
+        """Where in `data` a binary, a struct or a list starts, and its length; or ABSENT."""
+        return unpacked(self._column(self._fields.codes[name] - whole_list))
 
-    def spans(self, name: str, owner: str) -> Ints:
-        """For each owner, where a field's bytes start and how many they are; or ABSENT."""
-        (found,) = np.nonzero((self._fields == self._codes[name]) & (self._lengths >= 0))
-        spans = np.full((self.count(owner), 2), ABSENT)
-        spans[self._owners(found, owner)] = np.c_[self._numbers[found], self._lengths[found]]
-        return spans
+    def list_lengths(self, name: str) -> Ints:
+        """For a plain LIST: its number of items, up to LONG_LIST; 0 if it is absent."""
+        starts, _ = self.spans(name)
+        return np.where(starts >= 0, np.frombuffer(self.data, np.uint8)[starts] >> 4, starts * 0)
 
-    def bytes_at(self, spans: Ints) -> list[bytes | None]:
-        return [None if size < 0 else self._data[at : at + size] for at, size in spans.tolist()]
-
-    def text(self, name: str) -> str:
-        """Of a field of the root."""
-        for k in np.flatnonzero((self._fields == self._codes[name]) & (self._lengths >= 0)):
-            return self._data[self._numbers[k] :][: self._lengths[k]].decode(errors="replace")
-        return ""
-
-    def _structs(self, name: str) -> Ints:
-        return np.flatnonzero((self._fields == self._codes[name]) & (self._lengths == _IS_STRUCT))
-
-    def _owners(self, places: Ints, owner: str) -> Ints:
-        return self._structs(owner).searchsorted(places) - 1
+    def _column(self, code: int) -> Ints:
+        _, table, slot, *_ = self._fields.plan[code].tolist()
+        column: Ints = self._tables[table][:, slot].copy()
+        return column
 
 
-@shared_subroutine
-def _varint(data: Bytes, at: int) -> tuple[int, int]:
+def unpacked(spans: Ints) -> tuple[Ints, Ints]:
+    """A start and a length from each word that holds both."""
+    return spans >> 32, spans << 32 >> 32
+
+
+@subroutine
+def _byte(data: Bytes, at: int) -> int:
+    return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
+
+
+@subroutine
+def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """Its value, and where it ends."""
-    value = 0
-    for shift in range(0, 70, 7):
-        if at >= len(data):
-            break
-        byte, at = int(data[at]), at + 1
+    value = shift = 0
+    while at < end and shift < 70:
+        byte, at = _byte(data, at), at + 1
         value |= (byte & 127) << shift
         if byte < 128:
             return value, at
+        shift += 7
     raise Refused(_DAMAGED)
 
 
@@ -111,77 +141,104 @@ def _signed(zigzag: int) -> int:
     return (zigzag >> 1 & 0x7FFF_FFFF_FFFF_FFFF) ^ -(zigzag & 1)
 
 
-@compiled()
-def _walk(data: Bytes, children: Ints, stack: Ints, values: Ints) -> int:
-    """Counts the wanted values. Those that `values` has room for get a code, a number and a length.
+@subroutine
+def _place(plan: Ints, counts: Ints, words: Ints, code: int) -> int:
+    """Which of all the words gets a value of that code; ABSENT if its table is full.
 
-    Each open struct or list has a row of `stack`: its code; the last field's id or the items that
-    are left; and the types of its even and its odd items, which are 0 for a struct.
+    An item starts a row.
     """
-    stack[0, 0], stack[0, 1], stack[0, 2], stack[0, 3] = _ROOT, 0, 0, 0
-    at = depth = count = 0
-    while depth >= 0:
-        code, is_item = stack[depth, 0], stack[depth, 2] != 0
-        if is_item and stack[depth, 1] == 0:
-            depth -= 1
-            continue
-        if at >= len(data):
-            raise Refused(_DAMAGED)
-        if is_item:
-            kind = stack[depth, 2 + stack[depth, 1] % 2]
-            stack[depth, 1] -= 1
-        else:
-            kind, step, at = int(data[at]) & 15, int(data[at]) >> 4, at + 1
+    rule = plan[np.uint64(code)]
+    table, width, room = np.uint64(rule[_TABLE]), rule[_WIDTH], words.shape[1]
+    is_item = rule[_SLOT] == _VALUE
+    counts[table] += is_item
+    row = (counts[table] - 1) * width
+    if row + width > room:
+        return ABSENT
+    if is_item:
+        for slot in range(width):
+            words[table, np.uint64(row + slot)] = ABSENT
+        words[table, np.uint64(row + _OWNER)] = counts[rule[_OUTER_TABLE]] - 1
+    return rule[_TABLE] * room + row + rule[_SLOT]  # type: ignore[no-any-return]
+
+
+@compiled()
+def _walk(
+    data: Bytes, ends: Ints, children: Ints, plan: Ints, stack: Ints, counts: Ints, words: Ints
+) -> None:
+    """Counts each table's rows, and fills those that it has room for.
+
+    The open struct or list has a code; the last field's id, or the items that are left; the types
+    of its even and its odd items, which are 0 for a struct; and a word and a start for its span.
+    Those around it wait on `stack`. An unsigned index spares Numba's test for a negative one.
+    """
+    flat = words.flat
+    for number in range(len(ends)):
+        at, end, depth = ends[number - 1] if number else 0, ends[number], 0
+        outer, progress, kinds, span, start = _ROOT, 0, 0, _place(plan, counts, words, _ROOT), at
+        while True:
+            if kinds and not progress:
+                kind = code = 0
+            elif at >= end:
+                raise Refused(_DAMAGED)
+            elif kinds:
+                kind, code, progress = kinds >> 4 * (progress & 1) & 15, outer, progress - 1
+            else:
+                header, at = _byte(data, at), at + 1
+                kind, progress = header & 15, progress + (header >> 4)
+                if kind and header < 16:
+                    progress, at = _varint(data, at, end)
+                    progress = _signed(progress)
+                is_known = 0 <= progress <= _MAX_FIELD_ID
+                code = children[np.uint64(outer), np.uint64(progress)] if is_known else _UNWANTED
             if kind == 0:
+                if span >= 0:
+                    flat[span] = start << 32 | at - start
+                if depth == 0:
+                    break
                 depth -= 1
+                frame = stack[np.uint64(depth)]
+                outer, progress, kinds = frame[0], frame[1], frame[2]
+                span, start = frame[3], frame[4]
                 continue
-            field = stack[depth, 1] + step
-            if step == 0:
-                field, at = _varint(data, at)
-                field = _signed(field)
-            stack[depth, 1] = field
-            code = children[code, field] if 0 <= field <= _MAX_FIELD_ID else _UNWANTED
 
-        number, length = 0, _IS_NUMBER
-        if kind in (_TRUE, _FALSE):
-            code, at = _UNWANTED, at + is_item
-        elif kind in (_BYTE, _DOUBLE):
-            code, at = _UNWANTED, at + (1 if kind == _BYTE else 8)
-        elif _I16 <= kind <= _I64:
-            number, at = _varint(data, at)
-            number = _signed(number)
-        elif kind == _BINARY:
-            length, number = _varint(data, at)
-            if not 0 <= length <= len(data) - number:
+            value, wire = 0, kind
+            if _I16 <= kind <= _I64:
+                value, at = _varint(data, at, end)
+                value, wire = _signed(value), _I64
+            elif kind == _BINARY:
+                length, at = _varint(data, at, end)
+                if not 0 <= length <= end - at:
+                    raise Refused(_DAMAGED)
+                value, at = at << 32 | length, at + length
+            elif kind <= _FALSE:  # a field's header holds a bool, and an item takes a byte
+                value, wire = 1 if (_byte(data, at) if kinds else kind) == _TRUE else 0, _TRUE
+                at += kinds != 0
+            elif kind in (_BYTE, _DOUBLE):
+                at += 1 if kind == _BYTE else 8
+            elif kind > _STRUCT or depth + 1 >= _MAX_DEPTH or at >= end:
                 raise Refused(_DAMAGED)
-            at = number + length
-        elif _LIST <= kind <= _STRUCT and depth + 1 < _MAX_DEPTH and at < len(data):
-            items = even = odd = 0
+            code = code if plan[np.uint64(code), _WIRE] == wire else _UNWANTED
+            place = _place(plan, counts, words, code) if code else ABSENT
+            if kind < _LIST:
+                if place >= 0:
+                    flat[place] = value
+                continue
+
+            frame = stack[np.uint64(depth)]
+            frame[0], frame[1], frame[2], frame[3], frame[4] = outer, progress, kinds, span, start
+            outer, progress, kinds, span, start, depth = code, 0, 0, place, at, depth + 1
             if kind == _MAP:
-                items, at = _varint(data, at)
-                if items != 0 and at < len(data):
-                    even, odd, at = int(data[at]) >> 4, int(data[at]) & 15, at + 1
-                code, items = _UNWANTED, 2 * items
+                progress, at = _varint(data, at, end)
+                if progress and at < end:
+                    kinds, at = _byte(data, at) >> 4 | (_byte(data, at) & 15) << 4, at + 1
+                progress = 2 * progress if 0 <= progress <= end else ABSENT
             elif kind != _STRUCT:
-                items, even, at = int(data[at]) >> 4, int(data[at]) & 15, at + 1
-                odd = even
-                if items == 15:
-                    items, at = _varint(data, at)
-            if kind != _STRUCT and items == 0:
-                continue
-            if kind != _STRUCT and not (0 < items <= len(data) and even != 0):
-                raise Refused(_DAMAGED)
-            depth += 1
-            stack[depth, 0], stack[depth, 1] = code, items
-            stack[depth, 2], stack[depth, 3] = even, odd
+                progress, kinds, at = _byte(data, at) >> 4, (_byte(data, at) & 15) * 17, at + 1
+                if progress == LONG_LIST:
+                    progress, at = _varint(data, at, end)
+                has_rows = code + 1 < len(plan) and plan[code + 1, _OUTER_TABLE] != ABSENT
+                outer = code + 1 if has_rows else _UNWANTED
             if kind != _STRUCT:
-                continue
-            length = _IS_STRUCT
-        else:
-            raise Refused(_DAMAGED)
-
-        if code != _UNWANTED:
-            if count < values.shape[1]:
-                values[0, count], values[1, count], values[2, count] = code, number, length
-            count += 1
-    return count
+                if progress and not (0 < progress <= end - at and kinds & 15 and kinds >> 4):
+                    raise Refused(_DAMAGED)
+                kinds |= 256  # an empty list need not name a type

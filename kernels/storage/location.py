@@ -100,17 +100,18 @@ class Location:
     @contextlib.contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
         """Whatever goes wrong inside becomes an error that names the file."""
-        with storage_errors(self.path):
-            if is_url(self.path):
-                store, path = filesystem(self.path, self.storage_options)
-                # Formats ask for what they need, so reading ahead would only fetch what they skip.
-                stream = pa.PythonFile(store.open(path, cache_type="none"), "r")
-            elif os.path.exists(self.path) and not os.path.isfile(self.path):
-                raise FileError(f"{self}: it is not a regular file")
-            else:
-                stream = pa.OSFile(os.fsencode(self.path))
-            with stream:
-                yield stream
+        with storage_errors(self.path), self.stream() as stream:
+            yield stream
+
+    def stream(self) -> pa.NativeFile:
+        """As `open`, for a caller that words the errors itself."""
+        if is_url(self.path):
+            store, path = filesystem(self.path, self.storage_options)
+            # Formats ask for what they need, so reading ahead would only fetch what they skip.
+            return pa.PythonFile(store.open(path, cache_type="none"), "r")
+        if os.path.exists(self.path) and not os.path.isfile(self.path):
+            raise FileError(f"{self}: it is not a regular file")
+        return pa.OSFile(os.fsencode(self.path))
 
     def _require_pinned(self) -> None:
         assert self.version

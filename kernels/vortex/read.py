@@ -1,13 +1,11 @@
-"""A Vortex file as a table, in this process."""
+"""Columns of an open Vortex file as a table."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
-import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -15,15 +13,10 @@ from tailrace.kernels.columns.column import Column, HostColumn, one_array
 from tailrace.kernels.columns.table import ENCODED, Fallback, ReadReport, Table
 from tailrace.kernels.decode.device_read import DecodeRequest, DeviceRead
 from tailrace.kernels.decode.dtypes import Kind
-from tailrace.kernels.decode.fusion import DISPATCH_MODES
 from tailrace.kernels.decode.nested import is_dictionary_coded
-from tailrace.kernels.errors import UsageError, require_choice
 from tailrace.kernels.runtime import stopwatch
-from tailrace.kernels.runtime.backends import BACKENDS, device_for
 from tailrace.kernels.runtime.device import Device
-from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.refusals import naming
-from tailrace.kernels.storage.urls import full_path
 from tailrace.kernels.vortex import host
 from tailrace.kernels.vortex.chunks import VortexChunks
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
@@ -46,39 +39,6 @@ class Request(NamedTuple):
     dictionaries: bool = False
 
 
-class Options(NamedTuple):
-    backend: str
-    dispatch: str
-    dictionaries: bool
-    prune: bool
-    storage_options: Mapping[str, Any] | None
-
-
-def read_file(
-    path: str | os.PathLike[str],
-    columns: Sequence[str] | None,
-    condition: str | None,
-    rows: slice | None,
-    options: Options,
-) -> Table:
-    require_choice("dispatch", options.dispatch, DISPATCH_MODES)
-    require_choice("backend", options.backend, BACKENDS)
-    location = Location(full_path(path), options.storage_options).pinned()
-    with location.unchanged(), VortexFile(path, options.storage_options) as file:
-        device = device_for(options.backend)
-        with naming(file.path):
-            selected, ranges = file.select(columns), [_row_range(rows, file.num_rows)]
-            request = Request(file, selected, ranges, options.dispatch, options.dictionaries)
-            if condition is None:
-                table = read_table(device, request)
-            else:
-                table = _read_filtered(device, request, condition, options.prune)
-    if table.report.fallbacks:
-        message = f"{file.path}: {describe_fallbacks(table.report.fallbacks)}"
-        warnings.warn(message, FallbackWarning, stacklevel=3)
-    return table
-
-
 def read_table(device: Device | None, request: Request) -> Table:
     """The rows of the ranges, end to end."""
     columns, report = _read_on_device(device, request) if device else _read_on_host(request)
@@ -86,24 +46,10 @@ def read_table(device: Device | None, request: Request) -> Table:
     return Table(device, fields, columns, rows, report)
 
 
-def _read_filtered(device: Device | None, request: Request, condition: str, prune: bool) -> Table:
-    # sqlglot is slow to import.
-    from tailrace.kernels.compute.expressions.binder import condition_program
-    from tailrace.kernels.compute.expressions.evaluate import filter_rows
-    from tailrace.kernels.vortex.statistics import pruned
-
-    file, selected = request.file, request.columns
-    try:
-        program = condition_program(condition, pa.schema(file.fields(file.columns)))
-    except UsageError as error:
-        raise UsageError(f"{file.path}: filter: {error}") from None
-    names = [column.name for column in selected]
-    chosen = set(names)
-    needed = [*selected, *file.select([name for name in program.columns if name not in chosen])]
-    ranges, skipped = pruned(file, needed, request.ranges, [program] if prune else [])
-    table = read_table(device, request._replace(columns=needed, ranges=ranges))
-    table = filter_rows(program, table, None if len(needed) == len(names) else names)
-    return table.with_report(dataclasses.replace(table.report, bytes_skipped=skipped))
+def read_on_host(path: str | os.PathLike[str]) -> pa.Table:
+    """All of a local file."""
+    with VortexFile(path) as file, naming(file.path):
+        return read_table(None, Request(file, file.select(), [range(file.num_rows)])).to_arrow()
 
 
 def describe_fallbacks(fallbacks: Iterable[Fallback]) -> str:
@@ -116,16 +62,6 @@ def describe_fallbacks(fallbacks: Iterable[Fallback]) -> str:
         else f"the CPU decoded {encoding} in {', '.join(names)} ({reason})"
         for (encoding, reason), names in columns.items()
     )
-
-
-def _row_range(rows: slice | None, count: int) -> range:
-    try:
-        if rows is None or (isinstance(rows, slice) and rows.step in (None, 1)):
-            start, stop, _ = (rows or slice(None)).indices(count)
-            return range(start, max(start, stop))
-    except TypeError:
-        pass
-    raise UsageError(f"rows must be a slice without a step, such as slice(0, 1000); got {rows!r}")
 
 
 def _read_on_device(device: Device, request: Request) -> tuple[Sequence[Column], ReadReport]:

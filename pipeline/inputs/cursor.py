@@ -74,7 +74,10 @@ class Cursor:
 
 @contextlib.contextmanager
 def continued(key: Hashable, row: int, start: Callable[[], Cursor]) -> Iterator[Cursor]:
-    """The cursor that was kept under `key`, unless it has passed that row; or else a new one."""
+    """The cursor that was kept under `key`, unless it has passed that row; or else a new one.
+
+    With a `key` of None, none is kept.
+    """
     cursor = _take(key)
     if cursor and cursor.row > row:
         cursor.close()
@@ -85,7 +88,7 @@ def continued(key: Hashable, row: int, start: Callable[[], Cursor]) -> Iterator[
     except BaseException:
         cursor.close()
         raise
-    if cursor.is_at_end:
+    if cursor.is_at_end or key is None:
         cursor.close()
     else:
         _keep(key, cursor)

@@ -21,7 +21,7 @@ from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.urls import is_url, local_path, storage_errors, without_secrets
-from tailrace.pipeline.inputs.file import InputFile, Survey
+from tailrace.pipeline.inputs.file import FOR_JOBS, Decoding, InputFile, Survey
 from tailrace.pipeline.inputs.parallel import in_parallel
 from tailrace.pipeline.inputs.partitions import Extent
 from tailrace.pipeline.inputs.stores import Store
@@ -141,13 +141,19 @@ class NoFiles(InputFile):
     """It stands for a table that has no live file, and gives its schema."""
 
     def __init__(self, location: Location, schema: pa.Schema) -> None:
-        self.location, self.schema = location, schema
+        self.location, self.schema, self.num_rows = location, schema, 0
 
     def survey(self, schema: pa.Schema, conditions: Sequence[Program]) -> Survey:
         nowhere = np.empty(0, np.int64)
         return Survey(self, [], Extent(0, 0, nowhere, nowhere), 0)
 
-    def load(self, device: Device | None, schema: pa.Schema, ranges: Sequence[range]) -> Table:
+    def load(
+        self,
+        device: Device | None,
+        schema: pa.Schema,
+        ranges: Sequence[range],
+        how: Decoding = FOR_JOBS,
+    ) -> Table:
         return empty_table(device, schema)
 
     def stream(self, schema: pa.Schema, rows: range) -> Iterator[pa.Table]:

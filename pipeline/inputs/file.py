@@ -33,6 +33,17 @@ class Survey(NamedTuple):
     bytes_skipped: int
 
 
+class Decoding(NamedTuple):
+    """What `tailrace.read` may ask of a load, beside what a job does."""
+
+    dispatch: str = "auto"
+    dictionaries: bool = False  # only for a schema with the file's own types
+    is_last: bool = False  # no later load goes on from where this one ends
+
+
+FOR_JOBS = Decoding()
+
+
 class InputFile(ABC):
     """What each format offers: a survey on the driver, and rows on a worker.
 
@@ -41,17 +52,28 @@ class InputFile(ABC):
 
     location: Location
     schema: pa.Schema
+    num_rows: int
     int96_columns: Set[str] = frozenset()  # of Parquet's old timestamps
 
     @abstractmethod
     def survey(self, schema: pa.Schema, conditions: Sequence[Program]) -> Survey: ...
 
     @abstractmethod
-    def load(self, device: Device | None, schema: pa.Schema, ranges: Sequence[range]) -> Table: ...
+    def load(
+        self,
+        device: Device | None,
+        schema: pa.Schema,
+        ranges: Sequence[range],
+        how: Decoding = FOR_JOBS,
+    ) -> Table: ...
 
     @abstractmethod
     def stream(self, schema: pa.Schema, rows: range) -> Iterator[pa.Table]:
         """Those rows, in pieces of about PIECE_BYTES."""
+
+    def bytes_skipped(self, schema: pa.Schema, rows: range, conditions: Sequence[Program]) -> int:
+        """As a survey's, for only those rows."""
+        return 0
 
     def in_microseconds(self) -> InputFile:
         """The same file, with its `int96_columns` in a unit that reaches all ordinary years."""
@@ -68,15 +90,26 @@ class InputFile(ABC):
     @contextlib.contextmanager
     def _checked(self) -> Iterator[None]:
         """What is read inside is of the pinned version, and an error names the file."""
+        with self.location.unchanged(), self._named():
+            yield
+
+    @contextlib.contextmanager
+    def _named(self) -> Iterator[None]:
         try:
-            with self.location.unchanged(), naming(str(self.location)):
+            with naming(str(self.location)):
                 yield
         except DataError as error:
             raise FileError(f"{self.location}: {error}") from None
 
 
+def with_dictionaries(schema: pa.Schema, table: Table) -> pa.Schema:
+    """The schema, but for the columns that the table has as dictionaries."""
+    coded = {field.name: field for field in table.schema if pa.types.is_dictionary(field.type)}
+    return pa.schema(coded.get(field.name, field) for field in schema) if coded else schema
+
+
 def estimated_row_bytes(schema: pa.Schema, stored_row_bytes: float) -> float:
-    widths = [_width(kind) for kind in schema.types]
+    widths = [fixed_width(kind) for kind in schema.types]
     varying = sum(width is None for width in widths)
     fixed = sum(width or 0 for width in widths)
     guess = _ASSUMED_COMPRESSION * stored_row_bytes + _ASSUMED_OVERHEAD_BYTES * varying
@@ -88,9 +121,10 @@ def next_piece_rows(rows: int, nbytes: int) -> int:
     return max(min(4 * rows, rows * PIECE_BYTES // max(nbytes, 1)), 1)
 
 
-def _width(kind: pa.DataType) -> float | None:
+def fixed_width(kind: pa.DataType) -> float | None:
+    """In bytes; None if its values vary in size."""
     if pa.types.is_fixed_size_list(kind):
-        item = _width(kind.value_type)
+        item = fixed_width(kind.value_type)
         return item and item * kind.list_size
     try:
         return float(kind.bit_width / 8)

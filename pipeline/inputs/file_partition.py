@@ -13,7 +13,7 @@ from tailrace.kernels.columns.conform import conformed, empty_table, repeated
 from tailrace.kernels.columns.ranges import merged, part_of
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.runtime.device import Device
-from tailrace.pipeline.inputs.file import InputFile, Survey
+from tailrace.pipeline.inputs.file import FOR_JOBS, Decoding, InputFile, Survey, with_dictionaries
 from tailrace.pipeline.inputs.partitions import Sizing
 from tailrace.pipeline.inputs.source import Remainder, Selection
 
@@ -65,10 +65,15 @@ class FilePartition:
     def sent(self, put: object) -> FilePartition:
         return self
 
-    def load(self, device: Device | None, schema: pa.Schema, rows: range) -> Table:
+    def load(
+        self, device: Device | None, schema: pa.Schema, rows: range, how: Decoding = FOR_JOBS
+    ) -> Table:
         if not (ranges := part_of(self.ranges, rows.start, rows.stop)):
             return empty_table(device, schema)
-        return self.completed(self.file.load(device, self.stored(schema), ranges), schema)
+        table = self.file.load(device, self.stored(schema), ranges, how)
+        return self.completed(
+            table, with_dictionaries(schema, table) if how.dictionaries else schema
+        )
 
     def stream(self, schema: pa.Schema) -> Iterator[pa.Table]:
         """Its rows in host memory, in pieces of a bounded size."""

@@ -90,6 +90,11 @@ class FileSource:
         return selected(pa.schema(fields), self._settings.columns, str(self._files[0].location))
 
     @property
+    def files(self) -> Sequence[InputFile]:
+        """By the numbers that partitions give them."""
+        return self._files
+
+    @property
     def unopened(self) -> Collection[str]:
         return self._twins.keys()
 

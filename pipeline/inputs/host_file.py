@@ -16,18 +16,25 @@ import pyarrow.compute as pc
 
 from tailrace.kernels.columns.concat import concat_arrow
 from tailrace.kernels.columns.conform import conformed_arrow
-from tailrace.kernels.columns.ranges import flagged
+from tailrace.kernels.columns.ranges import rows_before
 from tailrace.kernels.columns.table import ReadReport, Table
 from tailrace.kernels.columns.types import is_bytes
 from tailrace.kernels.compute.expressions.program import Program
-from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
+from tailrace.kernels.compute.expressions.pruning import possible_zones
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.refusals import naming
 from tailrace.kernels.storage.urls import storage_errors
 from tailrace.pipeline.inputs.cursor import BlockReader, Cursor, continued
-from tailrace.pipeline.inputs.file import PIECE_BYTES, InputFile, Survey, estimated_row_bytes
+from tailrace.pipeline.inputs.file import (
+    FOR_JOBS,
+    PIECE_BYTES,
+    Decoding,
+    InputFile,
+    Survey,
+    estimated_row_bytes,
+)
 from tailrace.pipeline.inputs.partitions import Extent
 
 _SAMPLED_ROWS = 256
@@ -42,6 +49,7 @@ class HostFile(InputFile):
         self.location = location.pinned()
         with self._checked():
             self._describe()
+        self.num_rows = int(self.block_rows.sum())
 
     @abstractmethod
     def _describe(self) -> None:
@@ -55,51 +63,63 @@ class HostFile(InputFile):
     def _block_bytes(self, schema: pa.Schema) -> Ints:
         """What it takes to read those columns from each block."""
 
-    def _statistics(self, names: set[str]) -> dict[str, Statistics]:
-        """Those columns' statistics, with a zone for each block that has rows."""
-        return {}
+    def _pruned(
+        self, schema: pa.Schema, rows: range, conditions: Sequence[Program]
+    ) -> tuple[Sequence[range], int]:
+        """What is left of those rows to read, and how many bytes that saves."""
+        if conditions and not possible_zones(conditions, {})[1].any():
+            return [], self._stored_bytes(schema, [rows])
+        return [rows], 0
+
+    def _joinable_rows(self, schema: pa.Schema, row_bytes: float) -> int:
+        """As in an `Extent`. Reading several partitions at once gains PyArrow nothing."""
+        return 0
 
     def _row_bytes(self, schema: pa.Schema, first_row: int) -> float:
         """An estimate of a row's decoded size, for a read that starts at `first_row`."""
-        return estimated_row_bytes(schema, self._block_bytes(schema).sum() / self.block_rows.sum())
+        return estimated_row_bytes(schema, self._block_bytes(schema).sum() / self.num_rows)
 
     def survey(self, schema: pa.Schema, conditions: Sequence[Program]) -> Survey:
         file = self._pinned_again()
-        starts = np.cumsum(self.block_rows) - self.block_rows
-        rows, is_read = int(self.block_rows.sum()), self.block_rows > 0
-        if conditions and rows:
-            names = {name for program in conditions for name in program.columns}
-            zones, is_possible = possible_zones(
-                conditions, file._statistics(names & {*schema.names})
-            )
-            is_read &= is_possible[np.searchsorted(zones, starts, "right") - 1]
-        ranges, kept = flagged(starts, is_read, rows), self.block_rows[is_read]
-        row_bytes = file._row_bytes(schema, ranges[0].start) if ranges else 0
-        extent = Extent(int(kept.sum()), row_bytes, np.cumsum(kept) - kept, np.ones_like(kept))
-        skipped = self._block_bytes(schema)[~is_read & (self.block_rows > 0)].sum()
-        return Survey(file, ranges, extent, int(skipped))
+        everything = range(self.num_rows)
+        ranges, skipped = file._pruned(schema, everything, conditions) if everything else ([], 0)
+        kept = self._rows_by_block(ranges)
+        kept, row_bytes = kept[kept > 0], file._row_bytes(schema, ranges[0].start) if ranges else 0
+        cuts = np.cumsum(kept) - kept, np.ones_like(kept)
+        extent = Extent(int(kept.sum()), row_bytes, *cuts, file._joinable_rows(schema, row_bytes))
+        return Survey(file, ranges, extent, skipped)
 
-    def load(self, device: Device | None, schema: pa.Schema, ranges: Sequence[range]) -> Table:
+    def bytes_skipped(self, schema: pa.Schema, rows: range, conditions: Sequence[Program]) -> int:
+        return self._pruned(schema, rows, conditions)[1]
+
+    def load(
+        self,
+        device: Device | None,
+        schema: pa.Schema,
+        ranges: Sequence[range],
+        how: Decoding = FOR_JOBS,
+    ) -> Table:
         if not schema.names:
             return Table(device, [], [], sum(map(len, ranges)))
-        key = self.location, self.location.pinned_on, schema
+        key = None if how.is_last else (self.location, self.location.pinned_on, schema)
         with (
             stopwatch.stage("read"),
             self._checked(),
             continued(key, ranges[0].start, lambda: self._cursor(schema)) as cursor,
         ):
             pieces = [piece for rows in ranges for piece in self._decoded(cursor, schema, rows)]
-        ends, is_read = np.cumsum(self.block_rows), np.zeros(len(self.block_rows), bool)
-        for rows in ranges:
-            first, last = ends.searchsorted([rows.start, rows.stop - 1], "right")
-            is_read[first : last + 1] = True
-        report = ReadReport(bytes_read=int(self._block_bytes(schema)[is_read].sum()))
-        with stopwatch.stage("upload" if device else "read"):
-            return Table.from_arrow(device, concat_arrow(pieces), report)
+        return uploaded(device, concat_arrow(pieces), self._stored_bytes(schema, ranges))
 
     def stream(self, schema: pa.Schema, rows: range) -> Iterator[pa.Table]:
         with self._checked(), contextlib.closing(self._cursor(schema)) as cursor:
             yield from self._decoded(cursor, schema, rows)
+
+    def _rows_by_block(self, ranges: Sequence[range]) -> Ints:
+        return np.diff(rows_before(ranges, np.cumsum(self.block_rows)), prepend=0)
+
+    def _stored_bytes(self, schema: pa.Schema, ranges: Sequence[range]) -> int:
+        """Of the blocks that those rows lie in."""
+        return int(self._block_bytes(schema)[self._rows_by_block(ranges) > 0].sum())
 
     def _pinned_again(self) -> Self:
         file = copy.copy(self)
@@ -107,7 +127,7 @@ class HostFile(InputFile):
         return file
 
     def _sampled_row_bytes(self, schema: pa.Schema, first_row: int) -> float:
-        rows = range(first_row, int(self.block_rows.sum()))[:_SAMPLED_ROWS]
+        rows = range(first_row, self.num_rows)[:_SAMPLED_ROWS]
         return float(sum(piece.nbytes for piece in self.stream(schema, rows)) / len(rows))
 
     def _cursor(self, schema: pa.Schema) -> Cursor:
@@ -118,6 +138,11 @@ class HostFile(InputFile):
             for table in cursor.tables(rows):
                 for piece in _in_pieces(table):
                     yield conformed_arrow(piece, schema)
+
+
+def uploaded(device: Device | None, table: pa.Table, bytes_read: int) -> Table:
+    with stopwatch.stage("upload" if device else "read"):
+        return Table.from_arrow(device, table, ReadReport(bytes_read=bytes_read))
 
 
 def _in_pieces(table: pa.Table) -> Iterator[pa.Table]:

@@ -1,4 +1,4 @@
-"""Parquet files, by row group."""
+"""Parquet files, which are decoded on the device, or by PyArrow where there is none."""
 
 from __future__ import annotations
 
@@ -6,72 +6,125 @@ import contextlib
 import copy
 import functools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from tailrace.kernels.columns.concat import concat_arrow
 from tailrace.kernels.columns.conform import leaf_arrays, plain_schema
 from tailrace.kernels.columns.names import Names
-from tailrace.kernels.columns.types import is_bytes
-from tailrace.kernels.compute.expressions.pruning import Statistics
+from tailrace.kernels.columns.offsets import MAX_SMALL_OFFSET
+from tailrace.kernels.columns.ranges import part_of, rows_before
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.compute.expressions.program import Program
+from tailrace.kernels.compute.widen import widened
+from tailrace.kernels.errors import FileError
+from tailrace.kernels.parquet.file import ParquetFile, open_pinned
 from tailrace.kernels.parquet.footer import Footer, Physical
-from tailrace.kernels.parquet.statistics import row_group_statistics
-from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.storage.refusals import naming
-from tailrace.pipeline.inputs.cursor import BlockReader
-from tailrace.pipeline.inputs.file import PIECE_BYTES, next_piece_rows
-from tailrace.pipeline.inputs.host_file import HostFile
+from tailrace.kernels.parquet.host import HostReader, Pace
+from tailrace.kernels.parquet.pruning import pruned
+from tailrace.kernels.runtime import stopwatch
+from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.kernels.runtime.device import Device, Ints
+from tailrace.kernels.storage.urls import storage_errors
+from tailrace.pipeline.inputs.cursor import BlockReader, Cursor, continued
+from tailrace.pipeline.inputs.file import (
+    FOR_JOBS,
+    PIECE_BYTES,
+    Decoding,
+    Survey,
+    fixed_width,
+    next_piece_rows,
+    with_dictionaries,
+)
+from tailrace.pipeline.inputs.host_file import HostFile, uploaded
 
-_BUFFER_BYTES = 4 << 20
-# Where text may decode to any size, a row group's first batch and its largest have so many rows.
-_FIRST_ROWS, _MOST_ROWS = 64, 1 << 16
 # Text that cannot come to this is not worth sampling.
 _HARMLESS_BYTES = 256 << 20
-# PyArrow takes over 10 KiB for each column that it has open, however short that is.
-_OPEN_COLUMNS = 512
 
 
 class ParquetInput(HostFile):
+    """Its blocks are row groups. It travels without its footer, which a process keeps a while."""
+
     int96_unit = "ns"  # what timestamps of the old INT96 type are read in
 
     def _describe(self) -> None:
-        with self._open() as (_, footer):
-            self.schema, self.block_rows = plain_schema(footer.schema), footer.rows
-            stored, plain = footer.numbers("stored_bytes"), footer.numbers("plain_bytes")
-            self._stored = _by_column(footer, stored)
-            self._decoded_bytes = _by_column(footer, footer.decoded_bytes).sum(axis=0)
-            # At worst, all of a chunk is one value, which every row has.
-            at_worst = (footer.is_unbounded * footer.numbers("values")).astype(float) * plain
-            self._may_be_vast = _by_column(footer, at_worst).sum(axis=0) > _HARMLESS_BYTES
-            is_int96 = footer.numbers("physical_type") == Physical.INT96
-            has_int96 = _by_column(footer, is_int96).any(axis=0)
-            self.int96_columns = {
-                self.schema.field(k).name for k in np.flatnonzero(has_int96).tolist()
-            }
+        with open_pinned(self.location, afresh=True) as file:
+            footer = file.footer
+        self.schema, self.block_rows = file.schema, footer.rows
+        self._stored = _by_column(footer, footer.numbers("stored_bytes"))
+        self._decoded_bytes = _by_column(footer, footer.decoded_bytes).sum(axis=0)
+        # At worst, all of a chunk is one value, which every row has.
+        values, plain = footer.numbers("values"), footer.numbers("plain_bytes")
+        at_worst = (footer.is_unbounded * values).astype(float) * plain
+        self._may_be_vast = _by_column(footer, at_worst).sum(axis=0) > _HARMLESS_BYTES
+        has_int96 = _by_column(footer, footer.numbers("physical_type") == Physical.INT96).any(
+            axis=0
+        )
+        names = self.schema.names
+        self.int96_columns = {names[k] for k in np.flatnonzero(has_int96).tolist()}
+        self._unreadable = {names[k]: cause for k, cause in footer.unreadable().items()}
+
+    def survey(self, schema: pa.Schema, conditions: Sequence[Program]) -> Survey:
+        for name in filter(self._unreadable.__contains__, schema.names):
+            raise FileError(f"{self.location}: column {name!r}: {self._unreadable[name]}")
+        return super().survey(schema, conditions)
+
+    def load(
+        self,
+        device: Device | None,
+        schema: pa.Schema,
+        ranges: Sequence[range],
+        how: Decoding = FOR_JOBS,
+    ) -> Table:
+        if not schema.names:
+            return Table(device, [], [], sum(map(len, ranges)))
+        with self._open() as file:
+            if device or how.dictionaries:
+                # The kernels' modules are slow to import.
+                from tailrace.kernels.parquet.read.decode import Request
+
+                from tailrace.kernels.parquet.table import read_table
+
+                columns = self._columns(schema.names)
+                request = Request(file, columns, ranges, how.dictionaries, self.int96_unit)
+                on_host = functools.partial(self._on_host, file.footer, how)
+                table = read_table(device, request, how.dispatch, on_host)
+                return widened(table, with_dictionaries(schema, table))
+            return uploaded(None, *self._on_host(file.footer, how, schema, ranges))
 
     def in_microseconds(self) -> ParquetInput:
         if not self.int96_columns or self.int96_unit == "us":
             return self
         file = copy.copy(self)
-        with self._checked(), self.location.open() as stream:
-            described = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
-            file.schema, file.int96_unit = plain_schema(described.schema_arrow), "us"
+        file.schema, file.int96_unit = plain_schema(self._footer().schema_in("us")), "us"
         return file
 
     def int96_counts(self, name: str, ranges: Sequence[range], unit: str) -> Iterator[pa.Array]:
-        """A column's INT96 values as counts of that unit, wrapped around where they do not fit."""
-        starts = np.cumsum(self.block_rows) - self.block_rows
-        groups = [
-            k for rows in ranges for k in range(*starts.searchsorted([rows.start, rows.stop]))
-        ]
-        with self._checked(), self._open() as (stream, footer):
-            leaves = self._leaves(footer, [name])
+        """A column's INT96 values as counts of that unit, wrapped around where they do not fit.
+
+        They are those of the row groups that the ranges lie in.
+        """
+        with self._open() as file, storage_errors(self.location.path):
+            footer, columns = file.footer, self._columns([name])
+            reader, leaves = (
+                HostReader(self.location, footer, columns, unit),
+                footer.leaves_of(columns),
+            )
             leaves = leaves[footer.physical_types[leaves] == Physical.INT96]
-            reader = _pyarrow_reader(stream, footer, unit)
-            for batch in reader.iter_batches(_MOST_ROWS, groups, leaves.tolist()):
-                yield from (array.cast(pa.int64()) for array in leaf_arrays(batch.column(0)))
+            for group in np.flatnonzero(self._rows_by_block(ranges)).tolist():
+                for batch in reader.leaf_batches(group, leaves):
+                    yield from (array.cast(pa.int64()) for array in leaf_arrays(batch.column(0)))
+
+    def _pruned(
+        self, schema: pa.Schema, rows: range, conditions: Sequence[Program]
+    ) -> tuple[Sequence[range], int]:
+        if not any({*program.columns} & {*schema.names} for program in conditions):
+            return super()._pruned(schema, rows, conditions)
+        with self._open() as file:
+            return pruned(file, self._columns(schema.names), rows, conditions)
 
     def _block_bytes(self, schema: pa.Schema) -> Ints:
         stored: Ints = self._stored[:, self._columns(schema.names)].sum(axis=1)
@@ -81,87 +134,70 @@ class ParquetInput(HostFile):
         columns = self._columns(schema.names)
         unsure = pa.schema(self.schema.field(k) for k in columns if self._may_be_vast[k])
         sampled = self._sampled_row_bytes(unsure, first_row) if unsure.names else 0
-        stated = self._decoded_bytes[columns] / self.block_rows.sum()
+        stated = self._decoded_bytes[columns] / self.num_rows
         is_unsure = self._may_be_vast[columns]
         return float(stated[~is_unsure].sum() + max(stated[is_unsure].sum(), sampled))
 
-    def _statistics(self, names: set[str]) -> dict[str, Statistics]:
-        if not names:
-            return {}
-        with self._checked(), self._open() as (_, footer):
-            return row_group_statistics(footer, names)
+    def _joinable_rows(self, schema: pa.Schema, row_bytes: float) -> int:
+        """More would likely need 64-bit offsets, in the widest column of strings or lists."""
+        columns = self._columns(schema.names)
+        stated = self._decoded_bytes[columns] / max(self.num_rows, 1)
+        varies = [fixed_width(self.schema.field(k).type) is None for k in columns]
+        unstated = max(row_bytes - stated.sum(), 0)  # a sample found it, in any of the columns
+        widest = stated[varies].max(initial=0) + unstated
+        return int(min(MAX_SMALL_OFFSET / max(widest, 1e-9), self.num_rows))
 
     @contextlib.contextmanager
     def _reader(self, schema: pa.Schema) -> Iterator[BlockReader]:
-        def read_block(group: int) -> Iterator[pa.Table]:
-            # Text that stays a dictionary can be measured before it is spelt out.
-            is_coded = is_flat_text & footer.is_all_dictionary[group, leaves]
-            reader = reader_with(tuple(leaves[is_coded].tolist()))
-            nbytes = max(int(footer.decoded_bytes[group, leaves].sum()), 1)
-            rows = most = max(int(footer.rows[group]) * PIECE_BYTES // nbytes, 1)
-            if is_unsure := footer.repeats_text[group, leaves[~is_coded]].any():
-                rows, most = min(most, _FIRST_ROWS), min(most, _MOST_ROWS)
-            if len(schema) > _OPEN_COLUMNS and rows >= footer.rows[group]:
-                yield _in_column_blocks(reader, group, leaves, footer.first_leaves)
-                return
-            for batch in reader.iter_batches(
-                min(rows, footer.rows[group]), [group], leaves.tolist()
-            ):
-                yield pa.Table.from_batches([batch])
-                if is_unsure:
-                    rows = min(next_piece_rows(rows, batch.nbytes), most)
-                    reader.set_batch_size(rows)
+        yield self._block_reader(self._footer(), schema)
 
-        with self._open() as (stream, footer):
-            leaves = self._leaves(footer, schema.names)
-            types = [self.schema.field(k).type for k in self._columns(schema.names)]
-            texts = [is_bytes(kind) and kind != pa.json_() for kind in types]
-            is_flat_text = np.repeat(
-                texts, np.diff(footer.first_leaves)[self._columns(schema.names)]
-            )
-            with_coded = functools.partial(_pyarrow_reader, stream, footer, self.int96_unit)
-            reader_with = functools.lru_cache(1)(with_coded)
-            yield read_block
+    def _block_reader(self, footer: Footer, schema: pa.Schema) -> BlockReader:
+        reader = HostReader(self.location, footer, self._columns(schema.names), self.int96_unit)
+        return lambda group: reader.pieces(group, Pace(PIECE_BYTES, next_piece_rows))
+
+    def _on_host(
+        self, footer: Footer, how: Decoding, schema: pa.Schema, ranges: Sequence[range]
+    ) -> tuple[pa.Table, int]:
+        """The table, and the bytes that were read. The row groups are decoded side by side."""
+        read_block, counts = self._block_reader(footer, schema), rows_before(ranges, footer.edges)
+        groups = np.flatnonzero(np.diff(counts)).tolist()
+
+        def decode(group: int) -> list[pa.Table]:
+            def start() -> Cursor:
+                opening = contextlib.nullcontext(lambda _: read_block(group))
+                return Cursor(opening, footer.rows[group : group + 1])
+
+            first = int(footer.edges[group])
+            found = part_of(ranges, int(counts[group]), int(counts[group + 1]))
+            own = [range(rows.start - first, rows.stop - first) for rows in found]
+            # Only the first and the last row group can be shared with another partition.
+            is_shared = group in (groups[0], groups[-1]) and not how.is_last
+            key = (self.location, self.location.pinned_on, schema, group) if is_shared else None
+            with continued(key, own[0].start, start) as cursor:
+                return [piece for rows in own for piece in self._decoded(cursor, schema, rows)]
+
+        with stopwatch.stage("read"):
+            threads = ThreadPoolExecutor(usable_cores(), "tailrace-parquet")
+            try:
+                found = (threads.map if len(groups) > 1 else map)(decode, groups)
+                pieces = [piece for own in found for piece in own]
+            finally:
+                threads.shutdown(cancel_futures=True)
+        return concat_arrow(pieces), self._stored_bytes(schema, ranges)
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator[tuple[pa.NativeFile, Footer]]:
-        with self.location.open() as stream, naming(str(self.location)):
-            yield stream, Footer(stream)
+    def _open(self) -> Iterator[ParquetFile]:
+        with open_pinned(self.location) as file, self._named():
+            yield file
+
+    def _footer(self) -> Footer:
+        with self._open() as file:
+            return file.footer
 
     def _columns(self, names: Sequence[str]) -> list[int]:
-        """Their places in the file, ascending."""
+        """Their places in the file."""
         places = Names(self.schema.names).places
-        return sorted(places[name] for name in names)
-
-    def _leaves(self, footer: Footer, names: Sequence[str]) -> Ints:
-        is_wanted = np.zeros(len(self.schema), bool)
-        is_wanted[self._columns(names)] = True
-        return np.flatnonzero(is_wanted.repeat(np.diff(footer.first_leaves)))
-
-
-def _pyarrow_reader(
-    stream: pa.NativeFile, footer: Footer, int96_unit: str, coded_leaves: Sequence[int] = ()
-) -> pq.ParquetReader:
-    """It takes leaves by number. A name with a dot could stand for a struct's field too."""
-    return pq.ParquetFile(
-        stream,
-        metadata=footer.metadata,
-        read_dictionary=coded_leaves,
-        buffer_size=_BUFFER_BYTES,
-        pre_buffer=False,
-        coerce_int96_timestamp_unit=int96_unit,
-    ).reader
-
-
-def _in_column_blocks(
-    reader: pq.ParquetReader, group: int, leaves: Ints, first_leaves: Ints
-) -> pa.Table:
-    """A whole row group, with only some of its columns open at a time."""
-    starts = np.flatnonzero(np.isin(leaves, first_leaves))
-    blocks = np.split(leaves, starts[_OPEN_COLUMNS::_OPEN_COLUMNS])
-    tables = [reader.read_row_group(group, block.tolist()) for block in blocks]
-    schema = pa.schema(field for table in tables for field in table.schema)
-    return pa.Table.from_arrays([c for table in tables for c in table.columns], schema=schema)
+        return [places[name] for name in names]
 
 
 def _by_column(footer: Footer, by_leaf: NDArray[np.generic]) -> Ints:

@@ -18,7 +18,15 @@ from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import chunk_starts, locate
 from tailrace.kernels.vortex.read import Request, read_table
 from tailrace.kernels.vortex.statistics import pruned
-from tailrace.pipeline.inputs.file import InputFile, Survey, estimated_row_bytes, next_piece_rows
+from tailrace.pipeline.inputs.file import (
+    FOR_JOBS,
+    Decoding,
+    InputFile,
+    Survey,
+    estimated_row_bytes,
+    next_piece_rows,
+    with_dictionaries,
+)
 from tailrace.pipeline.inputs.partitions import Extent
 
 _FIRST_STREAMED_ROWS = 1024
@@ -32,7 +40,7 @@ class VortexInput(InputFile):
         self.location = location.pinned()
         with self._open() as file:
             self.schema = pa.schema(file.fields(file.columns))
-            self._rows, self._size = file.num_rows, file.source.size
+            self.num_rows, self._size = file.num_rows, file.source.size
             is_readable = all(column.dtype.is_readable for column in file.columns)
             self._is_small = self._size <= _SMALL_BYTES and is_readable and not file.has_chunks
 
@@ -41,7 +49,7 @@ class VortexInput(InputFile):
         file = copy.copy(self)
         file.location = self.location.pinned()
         if file.location == self.location and self._is_small and not conditions:
-            return file._small_survey(schema, [range(self._rows)], 0)
+            return file._small_survey(schema, [range(self.num_rows)], 0)
         return file._survey(schema, conditions)
 
     def _survey(self, schema: pa.Schema, conditions: Sequence[Program]) -> Survey:
@@ -63,10 +71,23 @@ class VortexInput(InputFile):
             extent = Extent(rows, row_bytes, *chunk_starts(located), joinable)
             return Survey(self, ranges, extent, skipped)
 
-    def load(self, device: Device | None, schema: pa.Schema, ranges: Sequence[range]) -> Table:
+    def load(
+        self,
+        device: Device | None,
+        schema: pa.Schema,
+        ranges: Sequence[range],
+        how: Decoding = FOR_JOBS,
+    ) -> Table:
         with self._open() as file:
-            request = Request(file, file.select(schema.names), ranges)
-            return widened(read_table(device, request), schema)
+            columns = file.select(schema.names)
+            table = read_table(
+                device, Request(file, columns, ranges, how.dispatch, how.dictionaries)
+            )
+            return widened(table, with_dictionaries(schema, table) if how.dictionaries else schema)
+
+    def bytes_skipped(self, schema: pa.Schema, rows: range, conditions: Sequence[Program]) -> int:
+        with self._open() as file:
+            return pruned(file, file.select(schema.names), [rows], conditions)[1]
 
     def stream(self, schema: pa.Schema, rows: range) -> Iterator[pa.Table]:
         count = _FIRST_STREAMED_ROWS
@@ -77,7 +98,7 @@ class VortexInput(InputFile):
 
     def _small_survey(self, schema: pa.Schema, ranges: Sequence[range], skipped: int) -> Survey:
         """Among thousands of files, walking each one's layouts would take most of the time."""
-        row_bytes = estimated_row_bytes(schema, self._size / max(self._rows, 1))
+        row_bytes = estimated_row_bytes(schema, self._size / max(self.num_rows, 1))
         nowhere = np.empty(0, np.int64)
         rows = sum(map(len, ranges))
         return Survey(self, ranges, Extent(rows, row_bytes, nowhere, nowhere, rows), skipped)

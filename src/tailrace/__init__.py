@@ -1,4 +1,4 @@
-"""Tailrace: batch jobs over Vortex files on every GPU of a machine.
+"""Tailrace: batch jobs over Parquet and Vortex files on every GPU of a machine.
 
 The names in `__all__` are the public interface. They load on first use, so importing the package
 is quick and touches no GPU.
@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from tailrace.kernels.moments.api import moments
     from tailrace.kernels.moments.model.api import calibrate, cells
     from tailrace.kernels.runtime.backends import device
-    from tailrace.kernels.vortex.api import read
     from tailrace.pipeline.dataset import scan
+    from tailrace.pipeline.reading.api import read
     from tailrace.pipeline.runner import run
 
 __version__ = "0.4.0"
@@ -25,7 +25,7 @@ _HOMES = {
     "cells": "tailrace.kernels.moments.model.api",
     "device": "tailrace.kernels.runtime.backends",
     "moments": "tailrace.kernels.moments.api",
-    "read": "tailrace.kernels.vortex.api",
+    "read": "tailrace.pipeline.reading.api",
     "run": "tailrace.pipeline.runner",
     "scan": "tailrace.pipeline.dataset",
 }

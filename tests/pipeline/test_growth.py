@@ -10,8 +10,9 @@ import pytest
 from support.files import FAULTS, saved
 
 import tailrace
+from tailrace.kernels.parquet import host
 from tailrace.pipeline.cli import convert
-from tailrace.pipeline.inputs import cursor, parquet, text_file
+from tailrace.pipeline.inputs import cursor, text_file
 from tailrace.pipeline.inputs.file import PIECE_BYTES
 from tailrace.pipeline.inputs.partitions import Sizing
 from tailrace.pipeline.job import config
@@ -103,7 +104,7 @@ def test_a_worker_goes_on_from_where_its_last_partition_ended(
 
 
 def test_a_wide_row_group_is_read_in_blocks_of_columns(scan_on_cpu, tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "_OPEN_COLUMNS", 2)
+    monkeypatch.setattr(host, "_OPEN_COLUMNS", 2)
     kinds = [[1, None, 3], ["a", "a", None], [{"x": 1, "y": [2]}, None, {"x": 3, "y": []}]]
     table = pa.table({f"c{k}": kinds[k % 3] for k in range(11)})
     pq.write_table(table, tmp_path / "t.parquet", row_group_size=2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.decode.dtypes import DType, Kind
-from tailrace.kernels.errors import FileError, UsageError
+from tailrace.kernels.errors import FileError
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import Refused, naming, require
 from tailrace.kernels.storage.remote import RemoteSource
@@ -89,9 +89,6 @@ class VortexFile:
         """The named columns in the order given, or all of them, if their types can be read."""
         columns = self.columns
         if names is not None:
-            is_list = isinstance(names, Collection) and not isinstance(names, str)
-            if not is_list or len({name for name in names if isinstance(name, str)}) < len(names):
-                raise UsageError(f"columns must be a list of distinct names; got {names!r}")
             known = Names([column.name for column in columns])
             columns = [columns[known.index(name, self.path)] for name in names]
         for column in columns:
