@@ -1,8 +1,8 @@
 """One read of a Parquet file on a device.
 
-`schedule.py` deals the leaves into waves, and the loop that all formats share uploads those. While a
-wave travels, threads read its pages' headers, and `pages.py` makes a table of them. `wave.py` then
-decodes it, and at the end `chains.py` joins the leaves into columns.
+`schedule.py` deals the leaves into waves, and the loop that all formats share uploads those. While
+a wave travels, threads read its pages' headers, and `pages.py` makes a table of them. `wave.py`
+then decodes it, and at the end `chains.py` joins the leaves into columns.
 """
 
 from __future__ import annotations

@@ -50,7 +50,7 @@ class Schedule:
     def waves(self, leaves: Sequence[Leaf], wanted: RowSet) -> Iterator[Wave[LeafSlice]]:
         """Text and lists go first, since the host must wait for their sizes.
 
-        Then those that decode to most go first, so that the last bytes to arrive leave little to do.
+        Those that decode to most follow, so that the last bytes to arrive leave little to do.
         """
         numbers, shares = [leaf.number for leaf in leaves], wanted.wanted / wanted.group_rows
         stored, working, decoded = (

@@ -1,7 +1,7 @@
 """The launches that decode one wave. Each serves all of its leaves and pages at once.
 
 A leaf comes out as a chain: a column with one child at each depth, which is a struct or a list.
-The host waits once for the sizes of the wave's lists, if it has any, and once for those of its text.
+The host waits once for the sizes of the wave's lists, if it has any, and once for its text's.
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ class WaveDecoder:
         return list(map(self._chain, range(len(self._leaves))))
 
     def count_rows(self) -> tuple[Ints, NDArray[np.bool_]]:
-        """For one leaf within lists: the rows that begin in each page, and whether it begins one."""
+        """For one leaf within lists: the rows that begin in each page, and if it begins one."""
         self._open()
         begins_row = self._device.empty(len(self._pages.table), np.bool_)
         counts = self._device.download(self._count_slots(begins_row)[0])
@@ -118,7 +118,7 @@ class WaveDecoder:
         """For each depth of each leaf within lists, its tiles' slots."""
         counts, tiles = [], self._pages.first_tiles
         for k, leaf in enumerate(self._leaves):
-            for j, layer in enumerate(leaf.layers if leaf.is_repeated else ()):
+            for j in range(len(leaf.layers) * leaf.is_repeated):
                 if j == 0 or leaf.layers[j - 1].is_list:
                     counts.append(self._device.empty(tiles[k + 1] - tiles[k], np.uint64))
                 address = self._device.address(counts[-1])

@@ -156,7 +156,8 @@ def test_duckdbs_files(kernel_backend, tmp_path, options):
     duckdb.sql(f"""
         COPY (SELECT i, i % 7 AS few, CASE WHEN i % 5 > 0 THEN md5(i::TEXT)[: i % 30] END AS text,
             (i / 7)::DECIMAL(15, 2) AS price, (i * 1e20)::DECIMAL(38, 1) AS wide, i / 3 AS third,
-            i % 3 = 0 AS flag, range(i % 4) AS items, MAP {{'k': i}} AS pairs, [i, i]::INT[2] AS two,
+            i % 3 = 0 AS flag, range(i % 4) AS items, MAP {{'k': i}} AS pairs,
+            [i, i]::INT[2] AS two,
             {{'a': i, 'b': [(i % 9)::TEXT]}} AS record, INTERVAL (i) DAY AS wait, uuid() AS id
             FROM range(5000) t(i)) TO '{path}' (ROW_GROUP_SIZE 2048{options})""")
     assert_read(path, kernel_backend)
