@@ -17,7 +17,9 @@ def fuzz(script, backend, rounds, environment=None):
 
 
 def with_address_sanitizer():
-    runtime = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
+    # Without the second, the sanitizer ends the process at PyArrow's first C++ exception.
+    found = (["g++", f"-print-file-name={name}"] for name in ("libasan.so", "libstdc++.so"))
+    runtime = " ".join(subprocess.check_output(command, text=True).strip() for command in found)
     return os.environ | {
         "CXX": "g++",
         "LD_PRELOAD": runtime,

@@ -117,10 +117,12 @@ extern "C" __global__ void __launch_bounds__(BLOCK) write_fixed(Wave wave, u32 c
   } else if (conversion == INTEGER) {
     write_integers(slots, [&](u64 v) { return i32(four_bytes(data + stored_width * v)) * i64(scale); });
   } else if (conversion == INT96) {
-    // It wraps around as PyArrow does. `scale` is the nanoseconds in a unit.
+    // `scale` is the nanoseconds in a unit. Spark's far dates have a negative day and a negative
+    // time, and come right by wrapping around as they did when they were written.
     write_integers(slots, [&](u64 v) {
-      const u64 days = four_bytes(data + 12 * v + 8) - JULIAN_DAY_OF_1970;
-      return i64(days * (NANOSECONDS_A_DAY / scale) + eight_bytes(data + 12 * v) / scale);
+      const i64 day = i32(four_bytes(data + 12 * v + 8));
+      const u64 time = eight_bytes(data + 12 * v), units = day < 0 ? i64(time) / i64(scale) : time / scale;
+      return i64((day - JULIAN_DAY_OF_1970) * (NANOSECONDS_A_DAY / scale) + units);
     });
   } else if (conversion == CODES) {
     const u64 first_code = wave.pages[slots.page.dictionary].first_entry + scale;

@@ -93,7 +93,7 @@ def _parse(data: Bytes, end: int, stack: Ints, row: Ints) -> int:
     at = depth = progress = kinds = 0
     while at < end:
         if kinds and progress:
-            kind, progress = kinds >> 4 * (progress & 1) & 15, progress - 1
+            kind, progress = kinds >> 4 * (~progress & 1) & 15, progress - 1
         elif kinds:
             kind = 0
         else:

@@ -90,6 +90,7 @@ class Locator:
 
     def __init__(self, file: ParquetFile, count_rows: RowCounter | None = None) -> None:
         self._file, self._count_rows = file, count_rows
+        self._found: dict[tuple[int, int], PageRows] = {}
         footer, size = file.footer, file.source.size
         data, dictionary = footer.numbers("data_at"), footer.numbers("dictionary_at")
         self._starts = np.where((dictionary > 0) & (dictionary < data), dictionary, data)
@@ -120,6 +121,12 @@ class Locator:
 
     def page_rows(self, leaf: Leaf, group: int, counted_bytes: int) -> PageRows | None:
         """None if they would have to be counted, and it decodes to at most `counted_bytes`."""
+        place = group, leaf.number
+        if place not in self._found and (pages := self._page_rows(leaf, group, counted_bytes)):
+            self._found[place] = pages
+        return self._found.get(place)
+
+    def _page_rows(self, leaf: Leaf, group: int, counted_bytes: int) -> PageRows | None:
         file, place = self._file, (group, leaf.number)
         key = file.location, file.location.pinned_on[0], place
         if known := _kept.get(key):

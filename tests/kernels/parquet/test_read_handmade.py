@@ -62,8 +62,8 @@ RARE = {
         {},
         [20, 7, 30],
     ),
-    "empty pages and an index page": (
-        [page(0, b""), Page(PageType.INDEX, 0, b"abc", {}, {}), page(1, ints([4])), page(0, b"")],
+    "an index page and an empty page": (
+        [Page(PageType.INDEX, 0, b"abc", {}, {}), page(1, ints([4])), page(0, b"")],
         {},
         [4],
     ),

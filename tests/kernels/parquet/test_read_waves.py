@@ -43,7 +43,7 @@ def write(table, path, **options):
 @pytest.fixture
 def uploads(monkeypatch):
     """Limits of a few pages. Gives the bytes of each upload."""
-    for name, size in ("WAVE_BYTES", 1), ("WORKING_BYTES", 30_000), ("BYTES_AT_ONCE", 30_000):
+    for name, size in ("WAVE_BYTES", 1), ("WORKING_BYTES", 20_000), ("BYTES_AT_ONCE", 20_000):
         monkeypatch.setattr(schedule, name, size)
     monkeypatch.setattr(schedule, "UNCUT_BYTES", 0)
     monkeypatch.setattr(decode, "_ENTRIES_WITHOUT_THREADS", 0)
@@ -71,7 +71,7 @@ def test_large_columns_are_read_in_slices(table, options, kernel_backend, tmp_pa
     path, rows = write(table, tmp_path / "t.parquet", **options), slice(77, -5)
     found = tailrace.read(path, rows=rows, backend=kernel_backend)
     assert_same(found, table.cast(pq.read_schema(path))[rows])
-    assert max(uploads) <= 30_000
+    assert max(uploads) <= 20_000
 
 
 @pytest.mark.parametrize("name", ["text", "words", "lists", "vectors"])
