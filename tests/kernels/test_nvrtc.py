@@ -26,7 +26,7 @@ from tailrace.kernels.decode.nodes.strings import Slices
 from tailrace.kernels.encode import dictionary, image
 from tailrace.kernels.moments import launch, statuses
 from tailrace.kernels.moments.model import launch as model_launch
-from tailrace.kernels.parquet.read import addressing
+from tailrace.kernels.parquet.read import addressing, launches
 from tailrace.kernels.parquet.write import bounds, codecs, leaves, pages
 from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.compile.cache import cached_binary
@@ -119,6 +119,7 @@ def test_every_kernel_compiles(architecture, decode_sources):
         *zstd.programs(),
         *map(pages.program, ("plain", "runs")),
         *addressing.programs(addressing.SOURCES),
+        *map(launches.program, ("levels", "fixed", "text", "reshape")),
         *map(model_launch.program, ("cells", "calibrate")),
     ]
     programs.append((user_kernel.program(WIND_CHILL.read_text(), "wind_chill", ()), ()))
