@@ -104,9 +104,13 @@ extern "C" __global__ void place_blocks(const Stream* streams, const Share* shar
 extern "C" __global__ void __launch_bounds__(TILE_THREADS, TILES_AT_ONCE)
     write_tiles(const TileJob* jobs, i32* counters) {
   __shared__ TileJob job;
-  if (threadIdx.x == 0) job = jobs[atomicAdd(counters, 1)];
+  __shared__ zstd::Tile tile;
+  if (threadIdx.x == 0) {
+    job = jobs[atomicAdd(counters, 1)];
+    if (job.block) tile = zstd::Tile::of(*job.block, job.number);
+  }
   __syncthreads();
-  if (job.block) zstd::write_tile(*job.block, job.number, counters + 1 + job.share);
+  if (job.block) zstd::write_tile(tile, counters + 1 + job.share);
 }
 
 extern "C" __global__ void verify_checksums(const Block* blocks) {
@@ -122,8 +126,8 @@ extern "C" __global__ void check_offsets(const Block* blocks, Stream* frames) {
   if (!block.target) return;
   for (u32 k = threadIdx.x; k < block.sequence_count; k += blockDim.x) {
     const zstd::Sequence before = k ? block.sequences[k - 1] : zstd::Sequence{}, own = block.sequences[k];
-    const u32 match = (k ? before.last_byte + 1 : 0) + own.literals_end - before.literals_end;
-    const u32 offset = block.before.resolve(own.offset);
+    const u32 match = (k ? before.end() : 0) + own.literals_end() - before.literals_end();
+    const u32 offset = block.before.resolve(own.offset());
     if (!offset || offset > block.frame_position + match) block.set_fault();
   }
   if (threadIdx.x || !block.ends_frame) return;

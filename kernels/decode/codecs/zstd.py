@@ -21,6 +21,7 @@ _TUNING = {
     "TILE": 16 << 10,
     "TILE_THREADS": 512,
     "TILES_AT_ONCE": 3,
+    "BATCH": 8,
     "NEAR_TILES": 2,
     "GROUP": 4,
     "GROUPS_AT_ONCE": 8,

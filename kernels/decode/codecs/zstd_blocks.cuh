@@ -22,13 +22,23 @@ struct Stream {
 };
 
 // Some literals and then a match. The ends count from the start of the block.
-struct alignas(8) Sequence {
-  u64 last_byte : 17, literals_end : 17, offset : 30;
+struct Sequence {
+  u64 packed;
+
+  __device__ static Sequence of(u32 end, u32 literals_end, u32 offset) {
+    return {u64(offset) << 34 | u64(literals_end) << 17 | (end - 1)};
+  }
+  __device__ i32 end() const { return low_bits(packed, 17) + 1; }
+  __device__ i32 literals_end() const { return low_bits(packed >> 17, 17); }
+  __device__ u32 offset() const { return packed >> 34; }
 };
 
 // A block may repeat the three offsets that were used last before it, and may count them down. It
 // is decoded before those are known, so the largest offsets stand for "the nth, less so much".
 constexpr u32 INHERITED = (1 << 30) - (4 << 16);
+
+// The low half of an offset that stands for another is 0xFFFF, less the times it was counted down.
+__device__ inline u32 counted_down(u32 meant, u32 offset) { return meant - least(meant, ~offset & 0xFFFF); }
 
 struct Recent {
   u32 first, second, third;
@@ -38,7 +48,7 @@ struct Recent {
   // What an offset means if these came before it.
   __device__ u32 resolve(u32 offset) const {
     const u32 meant = offset < INHERITED + 0x10000 ? first : offset < INHERITED + 0x20000 ? second : third;
-    return offset < INHERITED ? offset : meant - least(meant, ~offset & 0xFFFF);
+    return offset < INHERITED ? offset : counted_down(meant, offset);
   }
 
   __device__ Recent then(Recent later) const {

@@ -29,6 +29,17 @@ __device__ inline u32 extra_bits(u32 field, u32 symbol) {
   return symbol;
 }
 
+// For each symbol, its least length over a byte with its number of extra bits.
+struct Lengths {
+  u32 literal[36], match[53];
+
+  __device__ void fill() {
+    const u32 k = threadIdx.x;
+    if (k < 36) literal[k] = (k < 16 ? k : LITERAL_BASE[k - 16]) << 8 | extra_bits(LITERAL_LENGTH, k);
+    if (k < 53) match[k] = (k < 32 ? k + MIN_MATCH : MATCH_BASE[k - 32]) << 8 | extra_bits(MATCH_LENGTH, k);
+  }
+};
+
 // Passes over the description of a field's table, if the mode has one.
 __device__ inline bool read_distribution(Bytes& input, u32 field, u32 mode, Distribution& found) {
   const u32 max_symbols = field == LITERAL_LENGTH ? 36 : field == OFFSET ? 32 : 53;
@@ -93,21 +104,32 @@ struct Chain {
   }
 };
 
-// The recent offsets after each lane's sequence, given those before the first.
-__device__ inline Recent recent_offsets(Recent before, u32 coded, bool has_literals) {
-  const u32 lane = threadIdx.x % WARP, which = coded > 3 ? 4 : coded - has_literals;
-  const Recent old = Recent::inherited();
-  Recent recent{which == 4 ? coded - 3 : which == 3 ? old.first - 1 : old.first + (which << 16),
-                which > 0 ? old.first : old.second, which > 1 ? old.second : old.third};
-  if (lane == 0) recent = before.then(recent);
-  for (u32 distance = 1; distance < WARP; distance *= 2) {
-    const bool is_open = lane >= distance && greatest(recent.first, greatest(recent.second, recent.third)) >= INHERITED;
-    if (!__any_sync(WHOLE_WARP, is_open)) break;
-    const auto lower = [&](u32 offset) { return __shfl_up_sync(WHOLE_WARP, offset, distance); };
-    const Recent earlier{lower(recent.first), lower(recent.second), lower(recent.third)};
-    if (is_open) recent = earlier.then(recent);
-  }
-  return recent;
+// Each lane's offset, from its coded form. `recent` moves past the warp's sequences.
+//
+// A sequence makes its offset the most recent. So ballots of how far each one disturbs the three tell
+// which lane's offset a repeat means. That may be a repeat too, and such links are then followed.
+__device__ inline u32 resolve_repeats(Recent& recent, u32 coded, bool has_literals) {
+  constexpr u32 LINK = 1u << 31;
+  const u32 which = coded > 3 ? 4 : coded - has_literals;  // 3 is the most recent, less one
+  const u32 move_first = __ballot_sync(WHOLE_WARP, which > 0), move_second = __ballot_sync(WHOLE_WARP, which > 1);
+  // The nth most recent offset after the sequences of those lanes, or a link to the lane that has it.
+  const auto nth = [&](u32 n, u32 lanes) {
+    if (n == 2 && lanes & move_second) lanes = low_bits(lanes, highest_bit(lanes & move_second)), n = 1;
+    lanes &= move_first;
+    if (n == 1 && lanes) lanes = low_bits(lanes, highest_bit(lanes)), n = 0;
+    const u32 link = LINK | highest_bit(lanes) << 16 | 0xFFFF;
+    return n == 2 ? recent.third : n == 1 ? recent.second : lanes ? link : recent.first;
+  };
+  const u32 repeated = nth(which < 3 ? which : 0, low_bits(WHOLE_WARP, threadIdx.x));
+  u32 offset = which == 4 ? coded - 3 : repeated;
+  if (which == 3 && offset) --offset;
+  const auto follow = [&](u32 link) {
+    const u32 meant = __shfl_sync(WHOLE_WARP, offset, link >> 16 & 31);
+    return link & LINK ? counted_down(meant, link) : link;
+  };
+  while (__any_sync(WHOLE_WARP, offset & LINK)) offset = follow(offset);
+  recent = {follow(nth(0, WHOLE_WARP)), follow(nth(1, WHOLE_WARP)), follow(nth(2, WHOLE_WARP))};
+  return offset;
 }
 
 // A block's own warp. All lanes call each function.
@@ -159,6 +181,7 @@ struct Finisher {
   }
 
   __device__ void feed(Workspace& space, i32 position) {
+#pragma unroll 1
     while (ring_bottom > (position >> 5) - WORDS_AHEAD) {
       ring_bottom -= WARP;
       const i32 index = ring_bottom + threadIdx.x % WARP, slot = index & (RING_WORDS - 1);
@@ -168,36 +191,34 @@ struct Finisher {
     }
   }
 
-  __device__ void finish_round(Workspace& space, u32 round) {
+  __device__ void finish_round(Workspace& space, const Lengths& lengths, u32 round) {
     const u32 lane = threadIdx.x % WARP, index = round * WARP + lane;
     const Step step = space.steps[round % 2][lane];
     feed(space, space.steps[round % 2][WARP - 1].position);
     // Past the last sequence, these values change nothing.
     u32 coded = 1, literal = 0, match = 0;
     if (index < count) {
-      const u32 l = step.symbols & 63, o = step.symbols >> 8 & 63, m = step.symbols >> 16 & 63;
-      const u32 literal_bits = extra_bits(LITERAL_LENGTH, l), match_bits = extra_bits(MATCH_LENGTH, m);
+      const u32 literal_code = lengths.literal[step.symbols & 63], match_code = lengths.match[step.symbols >> 16 & 63];
+      const u32 offset_bits = step.symbols >> 8 & 31;
       i32 position = step.position;
-      coded = (1u << o) + bits.read(position, o);
-      const u32 extra = bits.at(position -= literal_bits + match_bits);
-      literal = l < 16 ? l : LITERAL_BASE[l - 16] + low_bits(extra, literal_bits);
-      match = m < 32 ? m + MIN_MATCH : MATCH_BASE[m - 32] + low_bits(extra >> literal_bits, match_bits);
+      coded = (1u << offset_bits) + bits.read(position, offset_bits);
+      const u32 extra = bits.at(position -= u8(literal_code + match_code));
+      literal = (literal_code >> 8) + low_bits(extra, literal_code);
+      match = (match_code >> 8) + low_bits(extra >> literal_code % 32, match_code);
       is_sound &= coded < INHERITED && (index + 1 < count || position == bits.bottom);
     }
-    const Recent mine = recent_offsets(recent, coded, literal || index >= count);
+    const u32 offset = resolve_repeats(recent, is_sound ? coded : 1, literal || index >= count);
     const u32 my_end = output_end + warp_inclusive_sum(literal + match);
     const u32 my_literals_end = literals_end + warp_inclusive_sum(literal);
     is_sound &= my_end <= MAX_BLOCK && my_literals_end <= literal_count;
     if (is_sound && index < count) {
-      sequences[index] = {my_end - 1, my_literals_end, mine.first};
+      sequences[index] = Sequence::of(my_end, my_literals_end, offset);
       for (u32 tile = (my_end - literal - match + TILE - 1) / TILE; tile * TILE < my_end; ++tile) {
         block->tile_sequences[tile] = index;
       }
     }
-    const auto last = [](u32 value) { return __shfl_sync(WHOLE_WARP, value, WARP - 1); };
-    recent = {last(mine.first), last(mine.second), last(mine.third)};
-    output_end = last(my_end);
-    literals_end = last(my_literals_end);
+    output_end = __shfl_sync(WHOLE_WARP, my_end, WARP - 1);
+    literals_end = __shfl_sync(WHOLE_WARP, my_literals_end, WARP - 1);
   }
 
   __device__ void finish_block() {
@@ -212,6 +233,8 @@ struct Finisher {
 // For a thread block of GROUP + 1 warps.
 __device__ inline void decode_sequences(Block* blocks, u32 block_count) {
   __shared__ Workspace spaces[GROUP];
+  __shared__ Lengths lengths;
+  lengths.fill();
   const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
   const bool is_chain = warp == GROUP;
   const u32 member = is_chain ? least(lane, GROUP - 1) : warp, index = blockIdx.x * GROUP + member;
@@ -228,7 +251,7 @@ __device__ inline void decode_sequences(Block* blocks, u32 block_count) {
   if (is_chain && rounds) chain.start(space);
   for (u32 round = 0; round <= most_rounds; ++round) {
     if (is_chain && round < rounds) chain.follow(space, round);
-    if (!is_chain && round && round <= rounds) finisher.finish_round(space, round - 1);
+    if (!is_chain && round && round <= rounds) finisher.finish_round(space, lengths, round - 1);
     __syncthreads();
   }
   if (has_work) finisher.finish_block();

@@ -1,9 +1,9 @@
 // One tile of a block's output, written by one thread block.
 //
-// Each byte has a link in shared memory: the distance to the byte that it copies. A link that leads
-// below the tile is to earlier output, and one that leads past it is to a literal.
-// 1. Each run of literals and each match puts its link at its first byte.
-// 2. The other bytes take the link of their run.
+// Each byte has a link in shared memory: the place in the tile of the byte that it copies. A link
+// below the tile is to earlier output, and one past it is to a literal.
+// 1. Each run of literals and each match links its first byte.
+// 2. The other bytes count on from the start of their run.
 // 3. Each byte follows links until one leaves the tile. None of this needs the tiles before.
 // 4. Once those are written, each byte is fetched. Only this step is serial within a stream.
 #pragma once
@@ -11,134 +11,154 @@
 
 namespace zstd {
 
-// Output that is this far below a tile is fetched while the tiles in between are still at work.
+// A thread loads BATCH bytes before it stores any. Links are padded to a whole sweep of such batches.
+constexpr u32 SWEEP = BATCH * TILE_THREADS;
+static_assert(TILE % SWEEP == 0);
+// Output further below a tile than this is fetched while the tiles in between are still at work.
 constexpr i32 NEAR = NEAR_TILES * TILE;
-constexpr u32 BATCH = 8;
-static_assert(TILE % (BATCH * TILE_THREADS) == 0);
+constexpr i32 ANY_LITERAL = 1 << 30;  // the link of padding, and of a damaged match
 
 struct Tile {
-  const Block& block;
-  u32 number;
-  i32 start, size;  // within the block
-  i32* links;
-  u32* run_starts;  // a bit for each byte
+  const Block* block;
+  u8* target;
+  const u8* linked_literals;  // such that a link past the tile is an index
+  i32 last_literal;           // as a link
+  i32 start, size;            // within the block
+  i32 stream_position;
+  u32 first_sequence, last_sequence;
 
-  // Every 32nd byte counts as a start, so that no byte has to search far for its run.
-  __device__ void mark_run(i32 from, i32 to, i32 link) const {
-    from = greatest(from - start, 0);
-    to = least(to - start, size);
-    if (from >= to) return;
-    atomicOr(run_starts + from / 32, 1u << from % 32);
-    for (; from < to; from = (from | 31) + 1) links[from] = link;
+  __device__ static Tile of(const Block& block, u32 number) {
+    const i32 start = number * TILE;
+    const u32 stored = block.literal_form == REPEATED_BYTE ? 1 : greatest(block.literal_count, 1u);
+    return {&block,
+            block.target + start,
+            block.literals - TILE,
+            i32(TILE + stored - 1),
+            start,
+            least<i32>(block.size - start, TILE),
+            i32(block.stream_position + start),
+            block.tile_sequences[number],
+            block.tile_sequences[number + 1]};
   }
 
-  __device__ void mark_runs() const {
-    const Sequence* sequences = block.sequences;
-    const u32 count = block.sequence_count, last = block.tile_sequences[number + 1];
-    const u32 frame_position = block.frame_position;
-    const Recent recent = block.before;
-    for (u32 k = block.tile_sequences[number] + threadIdx.x; k <= last; k += TILE_THREADS) {
-      const Sequence before = k ? sequences[k - 1] : Sequence{}, own = sequences[least(k, count - 1)];
-      const i32 from = k ? before.last_byte + 1 : 0, first_literal = before.literals_end;
-      const i32 match = k < count ? from + i32(own.literals_end) - first_literal : MAX_BLOCK;
-      mark_run(from, match, TILE + first_literal - (from - start));
-      if (k == count) break;
-      const u32 offset = recent.resolve(own.offset);
-      const bool is_sound = offset && offset <= frame_position + match;
-      if (!is_sound) block.set_fault();
-      mark_run(match, own.last_byte + 1, is_sound ? -offset : NOWHERE);
+  // Every 32nd byte counts as a start, so that no byte has to search far for its run.
+  __device__ void mark_run(i32* links, u32* run_starts, i32 from, i32 to, i32 distance) const {
+    from = greatest(from, 0);
+    to = least<i32>(to, TILE);
+    if (from >= to) return;
+    atomicOr(run_starts + u32(from) / 32, 1u << u32(from) % 32);
+#pragma unroll 1
+    for (; from < to; from = (from | 31) + 1) links[from] = from + distance;
+  }
+
+  __device__ void mark_runs(i32* links, u32* run_starts) const {
+    const Sequence* sequences = block->sequences;
+    const u32 count = block->sequence_count, frame_position = block->frame_position + start;
+    const Recent recent = block->before;
+    const auto load = [&](u32 k) { return k < count ? sequences[k] : Sequence{}; };
+    u32 k = first_sequence + threadIdx.x;
+    for (Sequence before = load(k - 1), own = load(k); k <= last_sequence; k += TILE_THREADS) {
+      const i32 from = (k ? before.end() : 0) - start, first_literal = before.literals_end();
+      const i32 match = k < count ? from + own.literals_end() - first_literal : size, end = own.end() - start;
+      const u32 offset = recent.resolve(own.offset());
+      if (k + TILE_THREADS <= last_sequence) before = load(k + TILE_THREADS - 1), own = load(k + TILE_THREADS);
+      mark_run(links, run_starts, from, match, TILE + first_literal - from);
+      const bool is_sound = k < count && offset - 1 < frame_position + match;
+      if (!is_sound && k < count) block->set_fault();
+      const i32 padded = (size + SWEEP - 1) / SWEEP * SWEEP;
+      mark_run(links, run_starts, match, k < count ? end : padded, is_sound ? -offset : ANY_LITERAL);
     }
   }
 
-  __device__ void spread_links() const {
+  __device__ void spread_links(i32* links, const u32* run_starts) const {
     const u32 lane = threadIdx.x % WARP, up_to_lane = ~0u >> (31 - lane);
-#pragma unroll 4
-    for (i32 i = threadIdx.x; i < size; i += TILE_THREADS) {
-      const u32 first = highest_bit((run_starts[u32(i) / 32] | 1) & up_to_lane);
-      if (first != lane) links[i] = links[i - lane + first];
+    for (i32 sweep = 0; sweep < size; sweep += SWEEP) {
+      i32* mine = links + sweep + threadIdx.x;
+      const u32* starts = run_starts + sweep / 32 + threadIdx.x / 32;
+      i32 into_run[BATCH], found[BATCH];
+#pragma unroll
+      for (i32 k = 0; k < BATCH; ++k) {
+        into_run[k] = lane - highest_bit((starts[k * TILE_THREADS / 32] | 1) & up_to_lane);
+        found[k] = (mine - into_run[k])[k * TILE_THREADS] + into_run[k];
+      }
+#pragma unroll
+      for (i32 k = 0; k < BATCH; ++k) {
+        if (into_run[k]) mine[k * TILE_THREADS] = found[k];
+      }
     }
   }
 
   // Threads shorten their links while others read them. That needs no barrier, as the old link and
   // the new lead to the same byte, and it makes a chain of n links take about log n steps.
-  __device__ void follow_links() const {
-    volatile i32* shared = links;
-    for (i32 i = threadIdx.x; i < size; i += TILE_THREADS) {
-      for (i32 source = i + shared[i]; u32(source) < TILE;) {
-        source += shared[source];
-        shared[i] = source - i;
+  __device__ void follow_links(volatile i32* links) const {
+    for (i32 sweep = 0; sweep < size; sweep += SWEEP) {
+      volatile i32* mine = links + sweep + threadIdx.x;
+      i32 found[BATCH];
+#pragma unroll
+      for (i32 k = 0; k < BATCH; ++k) found[k] = mine[k * TILE_THREADS];
+#pragma unroll
+      for (i32 k = 0; k < BATCH; ++k) {
+        while (u32(found[k]) < TILE) mine[k * TILE_THREADS] = found[k] = links[found[k]];
       }
     }
   }
 
-  // Writes the bytes whose sources are near, or the others.
-  template <bool IS_NEAR>
-  __device__ void fetch() const {
-    u8* target = block.target + start;
-    const u8* literals = block.literals - TILE;
-    const bool is_repeated = block.literal_form == REPEATED_BYTE;
-    for (i32 first = threadIdx.x; first < size; first += BATCH * TILE_THREADS) {
+  // `load` gives the byte at a place in the tile, or a negative number to leave it.
+  template <typename Load>
+  __device__ void write(Load load) const {
+    for (i32 first = threadIdx.x; first < size; first += SWEEP) {
       i32 bytes[BATCH];
 #pragma unroll
-      for (u32 k = 0; k < BATCH; ++k) {
-        const i32 i = first + k * TILE_THREADS, source = i < size ? i + links[i] : NOWHERE;
-        const bool is_near = -NEAR <= source && source < 0;
-        const u8* from = IS_NEAR || source < 0 ? target + source : literals + (is_repeated ? TILE : source);
-        bytes[k] = (IS_NEAR ? is_near : !is_near && source < NOWHERE) ? *from : -1;
-      }
+      for (i32 k = 0; k < BATCH; ++k) bytes[k] = load(first + k * i32(TILE_THREADS));
+      u8* mine = target + first;
+      const i32 left = size - first;
 #pragma unroll
-      for (u32 k = 0; k < BATCH; ++k) {
-        if (bytes[k] >= 0) target[first + k * TILE_THREADS] = bytes[k];
+      for (i32 k = 0; k < BATCH; ++k) {
+        if (k * i32(TILE_THREADS) < left && bytes[k] >= 0) mine[k * TILE_THREADS] = bytes[k];
       }
     }
   }
 
-  __device__ void copy_literals() const {
-    u8* target = block.target + start;
-    const u8* literals = block.literals;
-    const u32 stride = block.literal_form != REPEATED_BYTE;
-#pragma unroll 8
-    for (i32 i = threadIdx.x; i < size; i += TILE_THREADS) target[i] = __ldg(literals + (start + i) * stride);
-  }
-
-  static constexpr i32 NOWHERE = 1 << 30;  // the link of a damaged match, which is not written
+  __device__ u8 linked(i32 link) const { return (link < 0 ? target : linked_literals)[least(link, last_literal)]; }
 };
 
-// Waits until so many bytes of the stream are written, and visible to all threads.
-__device__ inline void await(const volatile i32* written, i32 count) {
+// Waits until so many bytes of the stream are written and visible. Says whether `hoped` are, too.
+__device__ inline bool await(const volatile i32* written, i32 count, i32 hoped = 0) {
+  i32 found = 0;
   if (threadIdx.x == 0) {
-    for (i32 missing; (missing = count - *written) > 0;) {
+    while ((found = *written) < count) {
 #ifdef __CUDA_ARCH__
-      if (missing > NEAR) __nanosleep(1000);
+      if (count - found > NEAR) __nanosleep(1000);
 #endif
     }
     __threadfence();
   }
-  __syncthreads();
+  return __syncthreads_or(threadIdx.x == 0 && found >= hoped);
 }
 
 // The stream's earlier tiles must have been started.
-__device__ inline void write_tile(const Block& block, u32 number, volatile i32* written) {
+__device__ inline void write_tile(const Tile tile, volatile i32* written) {
   extern __shared__ i32 links[];
   __shared__ u32 run_starts[TILE / 32];
-  const i32 start = number * TILE, position = block.stream_position + start;
-  const Tile tile{block, number, start, least<i32>(block.size - start, TILE), links, run_starts};
-  if (block.sequence_count) {
+  const i32 position = tile.stream_position;
+  if (tile.block->sequence_count) {
     for (u32 k = threadIdx.x; k < TILE / 32; k += TILE_THREADS) run_starts[k] = 0;
     __syncthreads();
-    tile.mark_runs();
+    tile.mark_runs(links, run_starts);
     __syncthreads();
-    tile.spread_links();
+    tile.spread_links(links, run_starts);
     __syncthreads();
-    tile.follow_links();
-    await(written, position - NEAR);
-    tile.fetch<false>();
-    if (NEAR) {
+    tile.follow_links(links);
+    if (await(written, position - NEAR, position)) {
+      tile.write([&](i32 i) { return tile.linked(links[i]); });
+    } else {
+      const auto is_near = [&](i32 i) { return u32(links[i]) >= u32(-NEAR); };
+      tile.write([&](i32 i) { return is_near(i) ? u8(0) : tile.linked(links[i]); });
       await(written, position);
-      tile.fetch<true>();
+      tile.write([&](i32 i) { return is_near(i) ? tile.target[links[i]] : -1; });
     }
   } else {
-    tile.copy_literals();
+    tile.write([&](i32 i) { return tile.linked_literals[least(i32(TILE) + tile.start + i, tile.last_literal)]; });
     await(written, position);
   }
   __syncthreads();
