@@ -10,7 +10,6 @@ from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from tailrace.kernels.parquet.read.decode import Request, decode_columns, stays_coded, unsupported
 
 from tailrace.kernels.columns.column import Column, one_array
 from tailrace.kernels.columns.concat import concat_tables
@@ -18,6 +17,7 @@ from tailrace.kernels.columns.conform import plain_schema
 from tailrace.kernels.columns.ranges import part_of, rows_before
 from tailrace.kernels.columns.table import Fallback, ReadReport, Table
 from tailrace.kernels.errors import DeviceError
+from tailrace.kernels.parquet.read.decode import Request, decode_columns, stays_coded, unsupported
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.device import Device
 

@@ -85,7 +85,6 @@ class ParquetInput(HostFile):
             if device or how.dictionaries:
                 # The kernels' modules are slow to import.
                 from tailrace.kernels.parquet.read.decode import Request
-
                 from tailrace.kernels.parquet.table import read_table
 
                 columns = self._columns(schema.names)

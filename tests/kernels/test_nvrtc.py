@@ -20,7 +20,7 @@ from tailrace.kernels.compute.expressions.binder import values_program
 from tailrace.kernels.compute.keys import launch as keys_launch
 from tailrace.kernels.compute.keys import split
 from tailrace.kernels.decode import codegen, fusion
-from tailrace.kernels.decode.codecs import gzip, zstd
+from tailrace.kernels.decode.codecs import gzip, lz4, snappy, zstd
 from tailrace.kernels.decode.node import Node
 from tailrace.kernels.decode.nodes.strings import Slices
 from tailrace.kernels.encode import dictionary, image
@@ -117,6 +117,8 @@ def test_every_kernel_compiles(architecture, decode_sources):
         *(dictionary.program(), bounds.program(), codecs.snappy_program()),
         *gzip.programs(),
         *zstd.programs(),
+        *snappy.programs(),
+        *lz4.programs(),
         *map(pages.program, ("plain", "runs")),
         *addressing.programs(addressing.SOURCES),
         *map(launches.program, ("levels", "fixed", "text", "reshape")),
