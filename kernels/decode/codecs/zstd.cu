@@ -6,11 +6,12 @@
 //   decode_sequences   about a warp for each block
 //   place_blocks       a thread for each stream   passes positions and recent offsets down the blocks
 //   write_tiles        a thread block for each tile of output
+//   link_windows, write_windows   the same, for the tiles that remain when few streams do
 //   verify_checksums   a warp for each frame that has one
 #include "decode/codecs/zstd_checksum.cuh"
 #include "decode/codecs/zstd_literals.cuh"
 #include "decode/codecs/zstd_sequences.cuh"
-#include "decode/codecs/zstd_tiles.cuh"
+#include "decode/codecs/zstd_windows.cuh"
 
 using zstd::Block;
 using zstd::Stream;
@@ -111,6 +112,42 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS, TILES_AT_ONCE)
   }
   __syncthreads();
   if (job.block) zstd::write_tile(tile, counters + 1 + job.share);
+}
+
+// `jobs` are those of some whole turns. Each share has a window of `span` words for them.
+struct Windows {
+  const TileJob* jobs;
+  i32* words;
+  u64 span;
+
+  // Calls `work` with the tile, its window and its place there.
+  template <typename Work>
+  __device__ void run(u32 index, Work work) const {
+    __shared__ zstd::Tile tile;
+    __shared__ i32 place;
+    const TileJob job = jobs[index];
+    if (!job.block) return;
+    if (threadIdx.x == 0) {
+      const TileJob first = jobs[job.share];
+      tile = zstd::Tile::of(*job.block, job.number);
+      place = tile.stream_position - (first.block->stream_position + first.number * TILE);
+    }
+    __syncthreads();
+    work(tile, words + job.share * span, place);
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(TILE_THREADS, TILES_AT_ONCE) link_windows(Windows windows) {
+  windows.run(blockIdx.x, [](const zstd::Tile& tile, i32* window, i32 place) {
+    zstd::link_in_window(tile, window, place);
+  });
+}
+
+extern "C" __global__ void __launch_bounds__(TILE_THREADS) write_windows(Windows windows) {
+  constexpr u32 SWEEPS = TILE / zstd::SWEEP;
+  windows.run(blockIdx.x / SWEEPS, [](const zstd::Tile& tile, i32* window, i32 place) {
+    zstd::follow_in_window(tile, window, place, blockIdx.x % SWEEPS);
+  });
 }
 
 extern "C" __global__ void verify_checksums(const Block* blocks) {

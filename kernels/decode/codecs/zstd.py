@@ -8,12 +8,14 @@ import numpy as np
 
 from tailrace.kernels.decode.codecs.streams import DAMAGED, Streams
 from tailrace.kernels.runtime.compile import sources
-from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
+from tailrace.kernels.runtime.device import Device, DeviceArray, Ints, struct
 
 # Streams that together need more scratch space than this are decoded in several batches.
 BATCH_SCRATCH_BYTES = 640 << 20
 # A stream may have so many blocks, and one more for each `BYTES_PER_BLOCK` of its output.
 SPARE_BLOCKS, BYTES_PER_BLOCK = 16, 256
+# If so few streams go on for so many more tiles, those are written in windows of this many in all.
+FEW_STREAMS, MANY_TURNS, WINDOW_TILES = 16, 320, 1024
 USES_NVCOMP = True
 _BLOCK_BYTES, _SEQUENCE_BYTES, _JOB_BYTES, _LINK_BYTES = 232, 8, 16, 4
 _WARP = 32
@@ -95,7 +97,7 @@ def _decompress_batch(device: Device, table: DeviceArray, needs: _Needs) -> int:
     _launch(device, "decode_sequences", groups, blocks, np.uint32(block_count), threads=threads)
     _launch(device, "decode_literals", block_count, blocks, threads=4 * _WARP)
 
-    jobs, counters = device.zeros(job_count * _JOB_BYTES), device.zeros(count + 1, np.int32)
+    jobs = device.zeros(job_count * _JOB_BYTES)
     _launch(device, "place_blocks", _warps(count), *listed, plan[shares.size :], jobs)
     if USES_NVCOMP:
         frames = device.zeros((block_count, 5), np.int64)
@@ -105,12 +107,33 @@ def _decompress_batch(device: Device, table: DeviceArray, needs: _Needs) -> int:
         del sequences, literals
         sound = sound[sound[:, 3] > 0]
         return 6 + (device.decompress_zstd(*sound.T[:4]) if len(sound) else 0)
-    threads, shared = _TUNING["TILE_THREADS"], _TUNING["TILE"] * _LINK_BYTES
-    _launch(device, "write_tiles", job_count, jobs, counters, threads=threads, shared=shared)
+    launches = 4 + _write(device, jobs, in_turn)
     if not needs.checksums.any():
-        return 5
+        return launches
     _launch(device, "verify_checksums", block_count, blocks)
-    return 6
+    return launches + 1
+
+
+def _write(device: Device, jobs: DeviceArray, in_turn: Ints) -> int:
+    """`in_turn` has the number of jobs in each turn."""
+    tile, threads = _TUNING["TILE"], _TUNING["TILE_THREADS"]
+    linking = {"threads": threads, "shared": tile * _LINK_BYTES}
+    turn = np.count_nonzero(in_turn > FEW_STREAMS)
+    if len(in_turn) - turn < MANY_TURNS:
+        turn = len(in_turn)
+    done, counters = int(in_turn[:turn].sum()), device.zeros(in_turn[:1].sum() + 1, np.int32)
+    _launch(device, "write_tiles", done, jobs, counters, **linking)
+    launches, words = 1, device.empty(WINDOW_TILES * tile * (turn < len(in_turn)), np.int32)
+    while turn < len(in_turn):
+        turns = WINDOW_TILES // int(in_turn[turn])
+        count = int(in_turn[turn : turn + turns].sum())
+        first_job = device.address(jobs) + done * _JOB_BYTES
+        windows = struct(first_job, device.address(words), turns * tile)
+        _launch(device, "link_windows", count, windows, **linking)
+        sweeps = count * tile // (threads * _TUNING["BATCH"])
+        _launch(device, "write_windows", sweeps, windows, threads=threads)
+        turn, done, launches = turn + turns, done + count, launches + 2
+    return launches
 
 
 def _warps(threads: int) -> int:

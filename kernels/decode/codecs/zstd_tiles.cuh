@@ -103,6 +103,23 @@ struct Tile {
     }
   }
 
+  // Steps 1 to 3, for a block that has sequences. A thread may then read the links of its own bytes.
+  __device__ const i32* link() const {
+    extern __shared__ i32 links[];
+    __shared__ u32 run_starts[TILE / 32];
+    for (u32 k = threadIdx.x; k < TILE / 32; k += TILE_THREADS) run_starts[k] = 0;
+    __syncthreads();
+    mark_runs(links, run_starts);
+    __syncthreads();
+    spread_links(links, run_starts);
+    __syncthreads();
+    follow_links(links);
+    return links;
+  }
+
+  // The link of a byte in a block that has none.
+  __device__ i32 own_literal(i32 i) const { return TILE + start + i; }
+
   // `load` gives the byte at a place in the tile, or a negative number to leave it.
   template <typename Load>
   __device__ void write(Load load) const {
@@ -138,17 +155,9 @@ __device__ inline bool await(const volatile i32* written, i32 count, i32 hoped =
 
 // The stream's earlier tiles must have been started.
 __device__ inline void write_tile(const Tile tile, volatile i32* written) {
-  extern __shared__ i32 links[];
-  __shared__ u32 run_starts[TILE / 32];
   const i32 position = tile.stream_position;
   if (tile.block->sequence_count) {
-    for (u32 k = threadIdx.x; k < TILE / 32; k += TILE_THREADS) run_starts[k] = 0;
-    __syncthreads();
-    tile.mark_runs(links, run_starts);
-    __syncthreads();
-    tile.spread_links(links, run_starts);
-    __syncthreads();
-    tile.follow_links(links);
+    const i32* links = tile.link();
     if (await(written, position - NEAR, position)) {
       tile.write([&](i32 i) { return tile.linked(links[i]); });
     } else {
@@ -158,7 +167,7 @@ __device__ inline void write_tile(const Tile tile, volatile i32* written) {
       tile.write([&](i32 i) { return is_near(i) ? tile.target[links[i]] : -1; });
     }
   } else {
-    tile.write([&](i32 i) { return tile.linked_literals[least(i32(TILE) + tile.start + i, tile.last_literal)]; });
+    tile.write([&](i32 i) { return tile.linked_literals[least(tile.own_literal(i), tile.last_literal)]; });
     await(written, position);
   }
   __syncthreads();

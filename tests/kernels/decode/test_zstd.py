@@ -108,6 +108,22 @@ def test_varied_data(device, size, levels):
     assert_decodes(device, streams, contents * len(levels))
 
 
+def test_a_few_long_streams_are_written_in_windows(device, monkeypatch):
+    for name, value in (
+        ("FEW_STREAMS", 7),
+        ("MANY_TURNS", 1),
+        ("WINDOW_TILES", 20),
+        ("USES_NVCOMP", False),
+    ):
+        monkeypatch.setattr(zstd, name, value)
+    contents = [data[: 40_000 + 15_000 * k] for k, data in enumerate(samples(180_000))]
+    contents += [samples(150_000)[0]] * 2
+    streams = [*map(compress, contents[:-1]), streamed(contents[-1], 25_001)]
+    with device.trace() as trace:
+        assert_decodes(device, streams, contents)
+    assert {"write_tiles", "write_windows"} <= {launch.name for launch in trace.launches}
+
+
 def test_blocks_that_reuse_tables(device):
     contents = samples(20_000)
     text = samples(300_000)[0]
@@ -217,5 +233,7 @@ def test_mutated_streams_are_flagged_or_decode_as_libzstd_has_them(device):
 
 
 if __name__ == "__main__":
+    zstd.MANY_TURNS = 1
     for seed in range(int(sys.argv[1])):
+        zstd.FEW_STREAMS = 1000 * (seed % 3 == 0)
         check_mutations(tailrace.device("emulate"), seed, (300, 3000, 3000, 20_000)[seed % 4])
