@@ -43,5 +43,6 @@ def rows_before(ranges: Sequence[range], points: NDArray[np.int64]) -> NDArray[n
     starts = np.array([0, *(rows.start for rows in ranges)], np.int64)
     lengths = np.array([0, *map(len, ranges)], np.int64)
     last = starts.searchsorted(points, "right") - 1
-    within: NDArray[np.int64] = np.minimum(points - starts[last], lengths[last])
-    return (lengths.cumsum() - lengths)[last] + within
+    counts: NDArray[np.int64] = (lengths.cumsum() - lengths)[last]
+    counts += np.minimum(points - starts[last], lengths[last])
+    return counts

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Hashable, Iterator
 from typing import Self
 
-from tailrace.kernels.columns.conform import plain_schema
 from tailrace.kernels.parquet.footer import Footer
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.refusals import naming
@@ -34,7 +33,7 @@ class ParquetFile:
             except BaseException:
                 self.source.close()
                 raise
-        self.schema = plain_schema(self.footer.schema)
+        self.schema = self.footer.plain_schema
 
     def __enter__(self) -> Self:
         return self

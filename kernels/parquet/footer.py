@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from tailrace.kernels.columns.conform import plain_schema
 from tailrace.kernels.columns.types import storage_type
 from tailrace.kernels.parquet.spec import Encoding, PageType
 from tailrace.kernels.parquet.thrift import ABSENT, LONG_LIST, Field, Fields, Parsed, Wire
@@ -100,6 +101,7 @@ class Footer:
         self._numbers: dict[str, Ints] = {}
         described = pq.ParquetFile(self._with_groups([]))
         self.metadata, self.schema = described.metadata, described.schema_arrow  # no row groups
+        self.plain_schema = plain_schema(self.schema)
         self.rows = self._parsed.numbers("rows")
         # A nested column has several leaves, one after another.
         leaves = list(map(_leaves, self.schema.types))
@@ -269,8 +271,7 @@ def _read_footer(source: ByteSource) -> bytes:
 
 def _is_among(values: Ints, choices: Collection[int]) -> NDArray[np.bool_]:
     """For a few choices this is many times quicker than `np.isin`."""
-    found: NDArray[np.bool_] = np.equal.outer(np.array(list(choices), np.int64), values).any(axis=0)
-    return found
+    return np.asarray(np.equal.outer(np.array(list(choices), np.int64), values).any(axis=0))
 
 
 def _leaves(kind: pa.DataType) -> list[pa.DataType]:

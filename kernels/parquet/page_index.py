@@ -57,6 +57,8 @@ class Pages(NamedTuple):
 def locate_pages(file: ParquetFile, chunks: Chunks) -> Pages:
     """Those of the chunks that have an offset index."""
     footer, (indexed,) = file.footer, np.nonzero(_has(file, "offset_index", chunks))
+    if not len(indexed):
+        return Pages(*[indexed] * len(Pages._fields))
     parsed = _read(file, "offset_index", _OFFSET_INDEX, Chunks(*(x[indexed] for x in chunks)))
     owners, firsts = indexed[parsed.owners("page")], parsed.numbers("first_row")
     sizes, groups = parsed.numbers("stored_bytes"), chunks.groups[owners]
@@ -80,8 +82,11 @@ def page_statistics(file: ParquetFile, chunks: Chunks) -> dict[int, Stated]:
         *(_place(file, index, chunks) for index in ("column_index", "offset_index")), strict=True
     )
     file.source.prefetch(*map(np.concatenate, places))
-    pages, parsed = locate_pages(file, chunks), _read(file, "column_index", _COLUMN_INDEX, chunks)
+    pages = locate_pages(file, chunks)
     counts = np.bincount(pages.chunks, minlength=len(chunks.groups))
+    if counts.max() <= 1:  # then they say what their chunks' statistics do
+        return {}
+    parsed = _read(file, "column_index", _COLUMN_INDEX, chunks)
 
     def by_page(name: str) -> Ints:
         """ABSENT in a chunk whose list has another length than its pages."""
@@ -94,7 +99,7 @@ def page_statistics(file: ParquetFile, chunks: Chunks) -> dict[int, Stated]:
     has_bounds, nulls = by_page("is_null") == 0, by_page("nulls")
     low, high = (np.where(has_bounds, by_page(name), ABSENT) for name in ("min", "max"))
     found, leaves = {}, chunks.leaves[pages.chunks]
-    for leaf in np.unique(leaves).tolist():
+    for leaf in set(chunks.leaves[counts > 0].tolist()):
         (own,) = np.nonzero(leaves == leaf)
         starts = np.union1d(np.append(0, pages.starts[own]), pages.stops[own])
         values = np.full((3, len(starts)), ABSENT)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tailrace.kernels.columns.ranges import flagged, intersection, rows_before
 from tailrace.kernels.compute.expressions.program import Program
-from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
+from tailrace.kernels.compute.expressions.pruning import possible_zones
 from tailrace.kernels.parquet import statistics
 from tailrace.kernels.parquet.file import ParquetFile
 from tailrace.kernels.parquet.page_index import Chunks, locate_pages, page_statistics
@@ -19,44 +19,81 @@ from tailrace.kernels.runtime.device import Ints
 # those that have so many stored bytes or, in a small read, that share of its rows.
 _MOST_GAPS = 1024
 _LEAST_GAP_BYTES, _LEAST_GAP_SHARE = 64 << 10, 1 / 64
+_SAMPLED_GROUPS = 4
 
 
 def pruned(
     file: ParquetFile, columns: Sequence[int], rows: range, conditions: Sequence[Program]
 ) -> tuple[Sequence[range], int]:
     """What is left of the rows to read, and how many bytes of those columns that saves."""
-    footer, leaves = file.footer, file.footer.leaves_of(columns)
-    names = {name for program in conditions for name in program.columns}
-    tested = statistics.testable_leaves(
-        footer, names & {file.schema.field(k).name for k in columns}
-    )
-    found = {name: statistics.of_row_groups(footer, leaf) for name, leaf in tested.items()}
-    kept = intersection([rows], flagged(*possible_zones(conditions, found), rows.stop))
-    (groups,) = np.nonzero(np.diff(rows_before(kept, footer.edges)))
-    stated = page_statistics(file, _chunks(groups, np.array([*tested.values()], np.int64)))
-    if stated:
-        indexed = ((name, leaf) for name, leaf in tested.items() if leaf in stated)
-        found |= {name: statistics.trusted(footer, leaf, stated[leaf]) for name, leaf in indexed}
-        row_bytes = footer.numbers("stored_bytes")[:, leaves].sum() / footer.edges[-1]
-        least = min(_LEAST_GAP_BYTES / max(row_bytes, 1e-9), sum(map(len, kept)) * _LEAST_GAP_SHARE)
-        kept = _by_pages(kept, conditions, found, least)
-    if kept == [rows]:
-        return kept, 0
-    return kept, _stored_bytes(file, leaves, [rows]) - _stored_bytes(file, leaves, kept)
+    pruner = _Pruner(file, columns, conditions)
+    kept = pruner.by_row_groups(rows)
+    if kept != [rows] or pruner.pages_may_help(rows):
+        kept = pruner.by_pages(kept)
+    return kept, 0 if kept == [rows] else pruner.stored_bytes([rows]) - pruner.stored_bytes(kept)
 
 
-def _by_pages(
-    kept: Sequence[range], conditions: Sequence[Program], found: dict[str, Statistics], least: float
-) -> Sequence[range]:
-    """Without the gaps of at least so many rows in which the conditions cannot hold."""
-    zones, is_possible = possible_zones(conditions, found)
-    if is_possible.all():
-        return kept
-    edges = np.union1d(zones, [end for rows in kept for end in (rows.start, rows.stop)])
-    is_kept = np.diff(rows_before(kept, edges)) > 0
-    is_gap = is_kept & ~is_possible[zones.searchsorted(edges[:-1], "right") - 1]
-    is_read = is_kept & ~_wide(is_gap, np.diff(edges), least)
-    return flagged(edges[:-1], is_read, int(edges[-1]))
+class _Pruner:
+    def __init__(
+        self, file: ParquetFile, columns: Sequence[int], conditions: Sequence[Program]
+    ) -> None:
+        footer, names = file.footer, file.schema.names
+        self._file, self._footer, self._conditions = file, footer, conditions
+        self._leaves = footer.leaves_of(columns)
+        named = {name for program in conditions for name in program.columns}
+        self._tested = statistics.testable_leaves(footer, named & {names[k] for k in columns})
+        self._of_groups = {
+            name: statistics.of_row_groups(footer, leaf) for name, leaf in self._tested.items()
+        }
+
+    def by_row_groups(self, rows: range) -> Sequence[range]:
+        zones, is_possible = possible_zones(self._conditions, self._of_groups)
+        return intersection([rows], flagged(zones, is_possible, int(self._footer.edges[-1])))
+
+    def pages_may_help(self, rows: range) -> bool:
+        """For rows whose row groups all survive. Most often their pages do too, and are many."""
+        groups = self._groups([rows])
+        if len(groups) <= 2 * _SAMPLED_GROUPS:
+            return True
+        sampled = groups[np.linspace(0, len(groups) - 1, _SAMPLED_GROUPS, dtype=int)]
+        return not self._possible_pages(sampled)[1].all()
+
+    def by_pages(self, kept: Sequence[range]) -> Sequence[range]:
+        zones, is_possible = self._possible_pages(self._groups(kept))
+        if is_possible.all():
+            return kept
+        footer = self._footer
+        row_bytes = max(footer.numbers("stored_bytes")[:, self._leaves].sum(), 1) / footer.edges[-1]
+        least = min(_LEAST_GAP_BYTES / row_bytes, sum(map(len, kept)) * _LEAST_GAP_SHARE)
+        edges = np.union1d(zones, [end for rows in kept for end in (rows.start, rows.stop)])
+        is_kept = np.diff(rows_before(kept, edges)) > 0
+        is_gap = is_kept & ~is_possible[zones.searchsorted(edges[:-1], "right") - 1]
+        return flagged(edges[:-1], is_kept & ~_wide(is_gap, np.diff(edges), least), int(edges[-1]))
+
+    def stored_bytes(self, ranges: Sequence[range]) -> int:
+        """Of the chunks that have those rows, less the pages that an index shows to have none."""
+        footer = self._footer
+        counts = np.diff(rows_before(ranges, footer.edges))
+        partly_read = np.flatnonzero((counts > 0) & (counts < footer.rows))
+        pages = locate_pages(self._file, _chunks(partly_read, self._leaves))
+        is_unread = rows_before(ranges, pages.starts) == rows_before(ranges, pages.stops)
+        chunks = footer.numbers("stored_bytes")[counts > 0][:, self._leaves]
+        return int(chunks.sum() - pages.stored_bytes[is_unread].sum())
+
+    def _possible_pages(self, groups: Ints) -> tuple[Ints, NDArray[np.bool_]]:
+        """As `possible_zones`, by the pages of those row groups."""
+        leaves = np.array([*self._tested.values()], np.int64)
+        if not (stated := page_statistics(self._file, _chunks(groups, leaves))):
+            return np.zeros(1, np.int64), np.ones(1, bool)
+        of_pages = {
+            name: statistics.trusted(self._footer, leaf, stated[leaf])
+            for name, leaf in self._tested.items()
+            if leaf in stated
+        }
+        return possible_zones(self._conditions, self._of_groups | of_pages)
+
+    def _groups(self, ranges: Sequence[range]) -> Ints:
+        return np.flatnonzero(np.diff(rows_before(ranges, self._footer.edges)))
 
 
 def _wide(is_gap: NDArray[np.bool_], rows: Ints, least: float) -> NDArray[np.bool_]:
@@ -65,19 +102,7 @@ def _wide(is_gap: NDArray[np.bool_], rows: Ints, least: float) -> NDArray[np.boo
     widths = np.bincount(runs, rows * is_gap)
     is_wide = widths >= least
     is_wide[np.argsort(-widths, kind="stable")[_MOST_GAPS:]] = False
-    return is_gap & is_wide[runs]
-
-
-def _stored_bytes(file: ParquetFile, leaves: Ints, ranges: Sequence[range]) -> int:
-    """Of the chunks that have those rows, without any pages that an index shows to have none."""
-    footer = file.footer
-    counts = np.diff(rows_before(ranges, footer.edges))
-    pages = locate_pages(
-        file, _chunks(np.flatnonzero((counts > 0) & (counts < footer.rows)), leaves)
-    )
-    is_unread = rows_before(ranges, pages.starts) == rows_before(ranges, pages.stops)
-    chunks = footer.numbers("stored_bytes")[counts > 0][:, leaves]
-    return int(chunks.sum() - pages.stored_bytes[is_unread].sum())
+    return np.asarray(is_gap & is_wide[runs])
 
 
 def _chunks(groups: Ints, leaves: Ints) -> Chunks:

@@ -163,4 +163,4 @@ def _decimals(
 
 def _bytes_at(data: bytes, places: Ints) -> Bytes:
     """Any byte will do for a place outside, since that is of an absent bound."""
-    return np.frombuffer(data, np.uint8).take(places, mode="clip")
+    return np.frombuffer(data or b"\0", np.uint8).take(places, mode="clip")

@@ -30,22 +30,29 @@ def read_table(device: Device | None, request: Request, dispatch: str, on_host: 
     read = _Read(device, request, on_host)
     if device is None:
         return read.by_pyarrow(request)
-    missing = unsupported(device, request)
+    missing = find_fallbacks(device, request, dispatch)
     if not missing:
         return read.by_kernels(request)
     groups: dict[int, set[int]] = defaultdict(set)
-    fallbacks: dict[Fallback, None] = {}
-    for (group, column), cause in missing.items():
-        name = request.file.schema.field(column).name
+    for (column, _), own in missing.items():
+        groups[column].update(own)
+    table, fallbacks = read.mixed(groups), [fallback for _, fallback in missing]
+    return table.with_report(dataclasses.replace(table.report, fallbacks=fallbacks))
+
+
+def find_fallbacks(
+    device: Device | None, request: Request, dispatch: str
+) -> dict[tuple[int, Fallback], list[int]]:
+    """The row groups that have no kernel, by column and cause."""
+    found, names = defaultdict(list), request.file.schema.names
+    for (group, column), cause in unsupported(device, request).items():
         if dispatch == "fused":
             raise DeviceError(
-                f'{request.file.path}, column {name!r}: dispatch="fused" cannot decode '
+                f'{request.file.path}, column {names[column]!r}: dispatch="fused" cannot decode '
                 f'{cause.encoding} ({cause.reason}); use dispatch="auto"'
             )
-        groups[column].add(group)
-        fallbacks[Fallback(name, cause.encoding, cause.reason)] = None
-    table = read.mixed(groups)
-    return table.with_report(dataclasses.replace(table.report, fallbacks=list(fallbacks)))
+        found[column, Fallback(names[column], cause.encoding, cause.reason)].append(group)
+    return found
 
 
 class _Read:

@@ -105,7 +105,8 @@ class Parsed:
     def list_lengths(self, name: str) -> Ints:
         """For a plain LIST: its number of items, up to LONG_LIST; 0 if it is absent."""
         starts, _ = self.spans(name)
-        return np.where(starts >= 0, np.frombuffer(self.data, np.uint8)[starts] >> 4, starts * 0)
+        headers = np.frombuffer(self.data, np.uint8)[starts] * (starts >= 0)
+        return np.array(headers >> 4, np.int64)
 
     def _column(self, code: int) -> Ints:
         _, table, slot, *_ = self._fields.plan[code].tolist()

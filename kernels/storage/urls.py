@@ -33,7 +33,7 @@ def local_path(path: str) -> str:
 def full_path(path: str | os.PathLike[str]) -> str:
     """Of the one file that a caller has named."""
     if not isinstance(path, str | os.PathLike):
-        raise UsageError(f"path must be one file's path, as a str or a Path; got {path!r}")
+        raise UsageError(f"path must be a str or a Path; got {path!r}")
     return os.path.expanduser(local_path(os.fspath(path)))
 
 

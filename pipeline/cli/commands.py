@@ -94,10 +94,10 @@ def demo(folder: Path) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--dispatch", type=click.Choice(["auto", "fused", "standalone"]), default="auto")
 def explain(file: Path, dispatch: str) -> None:
-    """Show how a Vortex file would be decoded. Needs no GPU."""
-    from tailrace.kernels.vortex.explain import explain as explain_file
+    """Show how a Parquet or Vortex file is stored and would be decoded. Needs no GPU."""
+    from tailrace.pipeline.cli.explain import explanation
 
-    click.echo(text.format_explanation(explain_file(file, dispatch)))
+    click.echo(explanation(file, dispatch))
 
 
 @commands.command()

@@ -10,8 +10,6 @@ from tailrace.pipeline.job.printable import printable
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tailrace.kernels.vortex.explain import Explanation
-
 _MAX_CELL_CHARACTERS = 40
 
 
@@ -73,24 +71,3 @@ def format_devices(found: Mapping[str, Any]) -> str:
         rows = [("", key.replace("_", " "), str(value)) for key, value in facts.items()]
         lines += [f"cuda:{gpu['ordinal']}  {gpu['name']}  {total}", aligned(rows, "<<<")]
     return "\n".join(lines)
-
-
-def format_explanation(found: Explanation) -> str:
-    rows = [("column", "chunks", "rows", "bytes", "launches", "strategy", "type, then shapes")]
-    for column in found.columns:
-        stored = sum(shape.stored_bytes for shape in column.shapes)
-        rows.append(
-            (column.name, "", "", f"{stored:,}", str(column.launches), "", str(column.type))
-        )
-        for tree, chunks, count, size, strategy in column.shapes:
-            rows.append(("", f"{chunks:,}", f"{count:,}", f"{size:,}", "", strategy, f"  {tree}"))
-    fallbacks = [
-        printable(f"The CPU decodes part of {column.name!r}: {fallback}")
-        for column in found.columns
-        for fallback in column.fallbacks
-    ]
-    total = (
-        f"{found.rows:,} rows, {len(found.columns):,} columns, {found.stored_bytes:,} bytes; "
-        f"{found.launches:,} launches to read it all"
-    )
-    return "\n".join([aligned(rows, "<>>>><<"), "", total, *(fallbacks or ["No fallbacks"])])

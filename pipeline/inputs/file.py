@@ -54,6 +54,7 @@ class InputFile(ABC):
     schema: pa.Schema
     num_rows: int
     int96_columns: Set[str] = frozenset()  # of Parquet's old timestamps
+    may_sample = True  # whether a survey may decode some rows, to estimate their size
 
     @abstractmethod
     def survey(self, schema: pa.Schema, conditions: Sequence[Program]) -> Survey: ...

@@ -21,6 +21,7 @@ def open_parquet(location: Location) -> InputFile:
 
 
 _MAGIC = {b"VTXF": "vortex", b"PAR1": "parquet", arrow.FILE_MAGIC: "arrow", b"\xff" * 4: "arrow"}
+_ENCRYPTED_PARQUET = b"PARE"  # text may start so too
 _READERS: dict[str, Callable[[Location], InputFile]] = {
     "vortex": VortexInput,
     "parquet": open_parquet,
@@ -42,6 +43,11 @@ def format_by_content(location: Location) -> str | None:
         remote_info(location.path, location.storage_options)  # it refuses a file of unknown size
     with location.open() as stream:
         start = stream.read(8)
+        if (
+            start.startswith(_ENCRYPTED_PARQUET)
+            and stream.read_at(4, stream.size() - 4) == start[:4]
+        ):
+            return "parquet"
     found = (kind for magic, kind in _MAGIC.items() if start.startswith(magic))
     return next(found, None) if start else ""
 

@@ -127,6 +127,8 @@ class HostFile(InputFile):
         return file
 
     def _sampled_row_bytes(self, schema: pa.Schema, first_row: int) -> float:
+        if not self.may_sample:
+            return 0
         rows = range(first_row, self.num_rows)[:_SAMPLED_ROWS]
         return float(sum(piece.nbytes for piece in self.stream(schema, rows)) / len(rows))
 

@@ -37,7 +37,10 @@ def open_files(paths: Any, options: Options) -> Readable:
         raise UsageError(f"{_BAD_ARGUMENT}: partition_rows is for scan; read gives one table")
     given = {**options.input, "path": paths, "storage_options": options.storage_options}
     settings = loading.checked(config.Input, given, _BAD_ARGUMENT)
-    return _Files(FileSource(settings, Path.cwd()), options)
+    source = FileSource(settings, Path.cwd())
+    for file in source.files:
+        file.may_sample = False  # no partition has to be sized
+    return _Files(source, options)
 
 
 class _Files(Readable):

@@ -4,6 +4,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support.compare import read_with_vortex
 
@@ -68,6 +70,20 @@ def test_explain_shows_shapes_and_fallbacks_as_plain_text(write):
     assert "\\x1b[2Jn" in output
     assert ["fused", "sequence"] in [line.split()[-2:] for line in output.splitlines()]
     assert "The CPU decodes part of 'x': vortex.pco" in output
+
+
+def test_explain_shows_parquets_pages_and_fallbacks(tmp_path):
+    table, path = pa.table({"\x1b[2Jn": np.arange(300), "l": [["a"]] * 300}), tmp_path / "unnamed"
+    codecs = {"\x1b[2Jn": "zstd", "l.list.element": "brotli"}
+    options = {"use_dictionary": False, "data_page_version": "1.0", "max_rows_per_page": 50}
+    pq.write_table(table, path, 100, compression=codecs, **options)
+    groups = map(pq.read_metadata(path).row_group, range(3))
+    stored = sum(group.column(0).total_compressed_size for group in groups)
+    output = tailrace("explain", path).stdout
+    first, pages = (line.split() for line in output.splitlines()[1:3])
+    assert (first[:3], first[4]) == (["\\x1b[2Jn", "6", f"{stored:,}"], "ZSTD")
+    assert pages == ["6", "v1", "PLAIN"]
+    assert "The CPU decodes part of 'l': BROTLI in 3 of 3 row groups" in output
 
 
 def test_convert(tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support.compare import assert_same
 from support.files import converted, saved
 
 import tailrace
@@ -185,3 +186,25 @@ def test_a_passing_read_error_is_retried(
     server.failures = 1000
     with pytest.raises(tailrace.TailraceError, match=rf"{name}: 503.*\(tried 4 times\)"):
         scan(f"{server.url}/{name}")
+
+
+def test_parquet_is_fetched_in_few_requests_at_once(backend, server, tmp_path):
+    rng = np.random.default_rng(0)
+    sizes = {"a": 4000, "narrow": 40_000, "b": 4000, "wide": 600_000, "c": 4000, "end": 600_000}
+    table = pa.table({name: [rng.bytes(size) for _ in range(3)] for name, size in sizes.items()})
+    pq.write_table(table, tmp_path / "t.parquet", 1, compression="none", write_statistics=False)
+    asked, pair, end = [], threading.Barrier(2), (tmp_path / "t.parquet").stat().st_size
+
+    def note(request):
+        first, last = map(int, request.headers.get("Range", f"bytes=0-{end}")[6:].split("-"))
+        if last < end - 1:  # neither the footer nor a look at the file's size
+            asked.append(last - first)
+            pair.wait(10)  # a request on its own would fail here
+
+    server.on_request = note
+    found = tailrace.read(
+        f"{server.url}/t.parquet", ["a", "b", "c"], backend=backend, format="parquet"
+    )
+    assert_same(found, table.select(["a", "b", "c"]))
+    assert len(asked) == 6
+    assert sum(asked) < end / 5

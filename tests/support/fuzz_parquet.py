@@ -1,4 +1,4 @@
-"""Plans and runs jobs over Parquet files with mutated footers.
+"""Plans and runs jobs over Parquet files with mutated footers and page indexes.
 
 Each must give a sound table or a TailraceError that names the file; anything else is a crash.
 tests/pipeline/test_parquet_files.py runs a short round. For a long one, give more --rounds.
@@ -38,8 +38,18 @@ def write_seeds(folder):
         "indexed": {"write_page_index": True, "use_dictionary": False, "compression": "zstd"},
     }.items():
         path = folder / f"{name}.parquet"
-        pq.write_table(table, path, ROWS // 2, store_schema=name == "plain", **options)
+        options |= {"store_schema": name == "plain", "max_rows_per_page": ROWS // 8}
+        pq.write_table(table, path, ROWS // 2, **options)
         yield path
+
+
+def metadata_spans(path):
+    """The footer, and what lies between it and the last chunk."""
+    data, metadata = path.read_bytes(), pq.read_metadata(path)
+    footer = len(data) - 8 - metadata.serialized_size
+    last = metadata.row_group(metadata.num_row_groups - 1).column(metadata.num_columns - 1)
+    index = (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
+    return [(footer, len(data)), *([(index, footer)] if index < footer else [])]
 
 
 def run_job(path, has_filter):
@@ -66,11 +76,9 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="tailrace-fuzz-"))
     path = folder / "mutated.parquet"
     print(f"After a crash, the file that caused it is {path}", flush=True)
-    seeds = [seed.read_bytes() for seed in arguments.files or write_seeds(folder)]
+    seeds = [(x.read_bytes(), metadata_spans(x)) for x in arguments.files or write_seeds(folder)]
     for _ in range(arguments.rounds):
-        data = seeds[rng.integers(len(seeds))]
-        footer = len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data)
-        path.write_bytes(mutate(rng, data, [footer]))
+        path.write_bytes(mutate(rng, *seeds[rng.integers(len(seeds))]))
         try:
             run_job(path, rng.random() < 0.5)
         except tailrace.TailraceError as error:

@@ -34,7 +34,7 @@ def test_a_range_inside_blocks(write, backend):
         ({"columns": "price"}, "a list of distinct names"),
         ({"columns": ["price", "price"]}, "a list of distinct names"),
         ({"columns": 5}, "a list of distinct names"),
-        ({"path": ["a.vortex"]}, "one file's path"),
+        ({"path": 5}, "path must be a str or a Path"),
         ({"rows": slice(0, 9, 2)}, "without a step"),
         ({"rows": (0, 9)}, "must be a slice"),
         ({"dispatch": "fast"}, "one of auto, fused, standalone"),
