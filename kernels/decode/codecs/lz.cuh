@@ -3,8 +3,10 @@
 //
 // The templates in the headers beside this take a Format, which has:
 //   Element read(input, at)               any element; none if it does not end within the input
-//   Element read_short(head, input, at)   one of at most a few hundred bytes, or else none. `head`
-//                                         is the 4 bytes at `at`. It may run past the input's end.
+//   Hop hop(first, second, input, at)     over the element that starts with these bytes, or none if
+//                                         it is long. It may run past the input's end.
+//   Element read_short(head, input, at)   an element that has a hop. `head` is the 5 bytes at `at`.
+//   HAS_PAIRS                             whether an element has both a literal and a match
 //   LAST_MATCH_START, LAST_MATCH_END      how far before the output's end these must be
 #pragma once
 #include "runtime/types.cuh"
@@ -20,6 +22,14 @@ struct Stream {
   u32 first_chunk, first_piece;  // only Snappy has these
 };
 
+template <typename T>
+__device__ inline T* in_global(T* pointer) {
+#if defined(__CUDA_ARCH__) && !defined(GENERIC)
+  __builtin_assume(__isGlobal(pointer));
+#endif
+  return pointer;
+}
+
 // Positions count from an aligned address, so that segments can be loaded as vectors.
 struct Input {
   const u8* bytes;
@@ -27,7 +37,7 @@ struct Input {
 
   __device__ Input(const u8* source, u32 size) {
     start = reinterpret_cast<u64>(source) % SEGMENT;
-    bytes = source - start;
+    bytes = in_global(source) - start;
     end = start + size;
   }
 
@@ -46,6 +56,8 @@ struct Output {
 // Where an element starts, in the input and in the output.
 struct Place {
   u32 in, out;
+
+  __device__ u32 window() const { return in - in % SEGMENT; }
 };
 
 struct Element {
@@ -53,7 +65,7 @@ struct Element {
   u32 literal_start, literal_length;
   u32 match_length, offset;  // the match comes after the literal
 
-  __device__ u32 length() const { return literal_length + match_length; }
+  __device__ constexpr u32 length() const { return literal_length + match_length; }
 };
 
 // Blocks are single warps.

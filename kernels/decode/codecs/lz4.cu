@@ -8,8 +8,8 @@ struct Lz4 {
   static constexpr u32 LAST_MATCH_START = 12, LAST_MATCH_END = 5;
   static constexpr u32 GOES_ON = 15, SHORTEST_MATCH = 4;
 
-  __device__ static Hop hop(u32 head, const Input& input, u32 at) {
-    const Element element = read_short(head, input, at);
+  __device__ static Hop hop(u32 first, u32 second, const Input& input, u32 at) {
+    const Element element = read_short(first | second << 8, input, at);
     return element.size ? Hop::over(element) : Hop{0};
   }
 
@@ -48,7 +48,7 @@ struct Lz4 {
 
 __device__ __noinline__ bool decode_block(const u8* source, u32 size, u8* target, u32 decoded_size) {
   const Input input(source, size);
-  return decode<Lz4>(input, {target, decoded_size, 0, decoded_size}, {input.start, 0});
+  return decode<Lz4>(input, {in_global(target), decoded_size, 0, decoded_size}, {input.start, 0});
 }
 
 // Hadoop puts a block's decoded and stored sizes before it, highest byte first, and may repeat that.

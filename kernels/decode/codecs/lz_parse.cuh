@@ -16,9 +16,10 @@ static_assert(SEGMENT == 2 * sizeof(uint4));
 
 // Three counts in a word, so that one addition joins two hops. All are 0 at a long element.
 struct Hop {
+  static constexpr u32 LITERAL_BYTE = 1 + (1 << 20);  // what one more adds
   u32 bits;
 
-  __device__ static Hop over(const Element& element) {
+  __device__ static constexpr Hop over(const Element& element) {
     const u32 parts = (element.literal_length > 0) + (element.match_length > 0);
     return {element.size + (parts << 10) + (element.length() << 20)};
   }
@@ -28,48 +29,48 @@ struct Hop {
   __device__ u32 length() const { return bits >> 20; }
 };
 
-// In both of these a lane has a column, and thus a bank of shared memory, to itself.
+// A lane has a column, and thus a bank of shared memory, to itself. The last row is for a segment's
+// first byte. Until that is filled in, it holds zeros for the successors beyond the segment.
 struct Hops {
-  Hop columns[SEGMENT][WARP];
+  Hop rows[SEGMENT][WARP];
 
-  __device__ Hop from(u32 at) const { return columns[at % SEGMENT][at / SEGMENT]; }
+  __device__ Hop from(u32 at) const { return rows[(at - 1) % SEGMENT][at / SEGMENT]; }
+  __device__ Hop& own(u32 at) { return rows[(at - 1) % SEGMENT][lane()]; }
+  // The size 0 wraps around, and so it gets zeros too.
+  __device__ Hop after(u32 at, u32 size) const { return (rows + at + 1)[least(size - 2, SEGMENT - 2 - at)][lane()]; }
 };
 
-struct Segments {
-  u32 columns[SEGMENT_WORDS + 1][WARP];
+// A lane's part of a window, and the word after it.
+struct Segment {
+  u32 start, words[SEGMENT_WORDS + 1];
 
-  __device__ u32 own_head(u32 at) const {
-    const u32 word = at % SEGMENT / 4;
-    return __funnelshift_r(columns[word][lane()], columns[word + 1][lane()], 8 * at);
+  __device__ static Segment of(const Input& input, u32 window) {
+    const u32 start = window + lane() * SEGMENT;
+    // A lane past the end loads the window's first segment. Nobody follows its hops.
+    const uint4* vectors = reinterpret_cast<const uint4*>(input.bytes + (start < input.end ? start : window));
+    const uint4 low = vectors[0], high = vectors[1];
+    return {start, {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w, vectors[2].x}};
   }
+
+  __device__ u32 byte(u32 at) const { return __byte_perm(words[at / 4], 0, 0x4440 + at % 4); }
 };
 
 template <typename Format>
-__device__ inline void find_hops(const Input& input, u32 window, Hops& hops, Segments* kept = nullptr) {
-  const u32 start = window + lane() * SEGMENT;
-  // A lane past the end takes the window's first segment. Nobody follows its hops.
-  const uint4* vectors = reinterpret_cast<const uint4*>(input.bytes + (start < input.end ? start : window));
-  const uint4 low = vectors[0], high = vectors[1];
-  const u32 beyond = *reinterpret_cast<const u32*>(vectors + 2);
-  const u32 words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w, beyond};
-  if (kept) {
-#pragma unroll
-    for (u32 k = 0; k <= SEGMENT_WORDS; ++k) kept->columns[k][lane()] = words[k];
-  }
+__device__ inline void find_hops(const Input& input, const Segment& segment, Hops& hops) {
   __syncwarp();
+  hops.own(0) = {0};
   // No element is a single byte, so two neighbours can wait for their successors at once.
 #pragma unroll
   for (i32 pair = SEGMENT - 2; pair >= 0; pair -= 2) {
     Hop found[2];
 #pragma unroll
     for (u32 k = 0; k < 2; ++k) {
-      const u32 at = pair + k, head = __funnelshift_r(words[at / 4], words[at / 4 + 1], 8 * at);
-      found[k] = Format::hop(head, input, start + at);
-      const u32 size = found[k].size();
-      if (size && size < SEGMENT - at) found[k].bits += hops.columns[at + size][lane()].bits;
+      const u32 at = pair + k;
+      found[k] = Format::hop(segment.byte(at), segment.byte(at + 1), input, segment.start + at);
+      if (at + 2 < SEGMENT) found[k].bits += hops.after(at, found[k].size()).bits;
     }
-    hops.columns[pair][lane()] = found[0];
-    hops.columns[pair + 1][lane()] = found[1];
+    hops.own(pair) = found[0];
+    hops.own(pair + 1) = found[1];
   }
   __syncwarp();
 }
@@ -86,7 +87,7 @@ struct Route {
 // It takes elements that start before `limit`, a segment's edge or the input's end, and that have
 // `most_length` bytes of output at most.
 __device__ inline Route find_route(const Input& input, const Hops& hops, Place place, u32 limit, u32 most_length) {
-  const u32 window = place.in - place.in % SEGMENT, last = least(limit - window, WINDOW);
+  const u32 window = place.window(), last = least(limit - window, WINDOW);
   u32 at = place.in - window, entry = WINDOW;
   while (at < last) {
     const u32 size = hops.from(at).size();

@@ -19,7 +19,7 @@
 constexpr u32 BATCH = ROWS * WARP;
 // Batches start at a sector's edge, since reading a half-written sector means waiting for DRAM.
 constexpr u32 SECTOR = 32;
-constexpr u32 MARKED_BYTES = 8192, MOST_WINDOW_LENGTH = MARKED_BYTES - SECTOR;
+constexpr u32 MARKED_BYTES = 6144, MOST_WINDOW_LENGTH = MARKED_BYTES - SECTOR - BATCH;
 // A part takes 2 bytes of input on average, but the last element may reach beyond the window.
 constexpr u32 MOST_PARTS = WINDOW / 2 + 4;
 // Sources in the input are told from those in the output by adding this.
@@ -27,110 +27,136 @@ constexpr i32 IN_INPUT = 1 << 30;
 
 struct Parts {
   u32 marks[MARKED_BYTES / WARP];
-  i32 distances[MOST_PARTS];
-  i32 sources[BATCH];
+  i32 distances[1 + MOST_PARTS];  // by the number of marks up to a byte
+  union {
+    u32 segments[SEGMENT_WORDS + 1][WARP];
+    i32 sources[SECTOR + BATCH];
+  };
 };
 
 // A window's output, counted from the sector in which it starts.
 struct Frame {
   u8* bytes;
-  i32 start, end;  // of the elements' output
-  i32 from, to;    // of what this warp may write
+  i32 start;     // of the elements' output
+  i32 from, to;  // of what this warp may write
 
   __device__ Frame(const Output& output, u32 first, u32 last) {
     start = reinterpret_cast<u64>(output.bytes + first) % SECTOR;
     bytes = output.bytes + first - start;
-    end = start + (last - first);
     from = start + i32(output.from - first);
     to = start + least(output.to - first, last - first);
   }
 };
 
-// Whether the bytes of a match that this warp writes come from bytes that it has written.
-__device__ inline bool is_in_reach(i32 start, const Element& element, i32 from, i32 to) {
-  if (start >= to || start + i32(element.match_length) <= from) return true;
-  return start > from && element.offset - 1 < u32(start) - u32(from);
-}
-
+// Returns whether every match looks backwards.
 template <typename Format>
-__device__ inline bool list_parts(const Input& input, const Segments& segments, const Route& route, const Frame& frame, Parts& parts) {
+__device__ inline bool list_parts(const Input& input, const Segment& segment, const Route& route, const Frame& frame, Parts& parts) {
   __syncwarp();
-  for (u32 word = lane(); word < (frame.end + BATCH - 1) / BATCH * ROWS; word += WARP) parts.marks[word] = 0;
+#pragma unroll
+  for (u32 k = 0; k <= SEGMENT_WORDS; ++k) parts.segments[k][lane()] = segment.words[k];
+#pragma unroll
+  for (u32 word = 0; word < MARKED_BYTES / WARP; word += WARP) parts.marks[word + lane()] = 0;
   __syncwarp();
-  i32* distance = parts.distances + route.parts_before;
+  i32* distance = parts.distances + 1 + route.parts_before;
   u32 out = frame.start + route.length_before;
   const auto add = [&](i32 to_source, u32 length) {
     atomicOr(&parts.marks[out / WARP], 1u << out % WARP);
     *distance++ = to_source;
     out += length;
   };
-  bool is_sound = true;
+  i32 nearest = -1;
   for (u32 at = route.start; at < route.end;) {
-    const Element element = Format::read_short(segments.own_head(at), input, at);
-    const i32 to_literal = IN_INPUT + (element.literal_start - route.window) - out;
-    if (element.match_length) is_sound &= is_in_reach(out + element.literal_length, element, frame.from, frame.to);
-    if (Format::HAS_PAIRS && element.literal_length) add(to_literal, element.literal_length);
-    if (Format::HAS_PAIRS) add(-element.offset, element.match_length);
-    else add(element.match_length ? -element.offset : to_literal, element.length());
+    const u32 word = at % SEGMENT / 4;
+    const u64 words = u64(parts.segments[word + 1][lane()]) << 32 | parts.segments[word][lane()];
+    const Element element = Format::read_short(words >> at % 4 * 8, input, at);
+    const i32 to_literal = IN_INPUT + (element.literal_start - route.window) - out, to_match = -element.offset;
+    if (element.match_length) nearest = greatest(nearest, to_match);
+    if constexpr (Format::HAS_PAIRS) {
+      if (element.literal_length) add(to_literal, element.literal_length);
+      add(to_match, element.match_length);
+    } else {
+      add(element.match_length ? to_match : to_literal, element.length());
+    }
     at += element.size;
   }
   __syncwarp();
-  return __all_sync(WHOLE_WARP, is_sound);
+  return __all_sync(WHOLE_WARP, nearest < 0);
 }
 
-// `shared` has an entry for each byte of the batch, and sources count from its entry `skipped`.
-__device__ inline void leave_batch(i32 (&sources)[ROWS], i32* shared, u32 skipped) {
-  while (true) {
-    u32 nearest = sources[0];
+template <typename T>
+__device__ inline T least_of(const i32 (&sources)[ROWS]) {
+  T found = sources[0];
 #pragma unroll
-    for (u32 row = 1; row < ROWS; ++row) nearest = least<u32>(nearest, sources[row]);
-    if (!__any_sync(WHOLE_WARP, nearest < BATCH)) return;
+  for (u32 row = 1; row < ROWS; ++row) found = least<T>(found, sources[row]);
+  return found;
+}
+
+// Sources count from the batch's first byte that is to be written, which has `skipped` before it.
+__device__ inline void leave_batch(i32 (&sources)[ROWS], u32 skipped, Parts& parts) {
+  i32* own = parts.sources + SECTOR - skipped + lane();
+  while (__any_sync(WHOLE_WARP, least_of<u32>(sources) < BATCH)) {
 #pragma unroll
-    for (u32 row = 0; row < ROWS; ++row) shared[row * WARP + lane()] = sources[row];
+    for (u32 row = 0; row < ROWS; ++row) own[row * WARP] = sources[row];
     __syncwarp();
 #pragma unroll
     for (u32 row = 0; row < ROWS; ++row) {
-      if (u32(sources[row]) < BATCH) sources[row] = (shared + skipped)[sources[row]];
+      if (u32(sources[row]) < BATCH) sources[row] = parts.sources[SECTOR + sources[row]];
     }
     __syncwarp();
   }
 }
 
-__device__ inline void write_parts(const u8* window, const Frame& frame, Parts& parts) {
-  const i32 first = greatest(frame.start, frame.from);
-  const u32 count = frame.to - first, up_to_lane = WHOLE_WARP >> (WARP - 1 - lane());
-  const i32* distances = parts.distances - 1;
+// Returns whether all sources are within what this warp writes.
+__device__ inline bool write_parts(const u8* window, const Frame& frame, Parts& parts) {
+  const i32 first = greatest(frame.start, frame.from), first_batch = first - first % SECTOR;
+  const u32 up_to_lane = WHOLE_WARP >> (WARP - 1 - lane());
+  const auto is_whole = [&](i32 batch) { return batch >= first && batch + i32(BATCH) <= frame.to; };
+  const auto is_idle = [&](i32 batch, u32 row) { return batch + row * WARP + lane() - first >= u32(frame.to - first); };
   u8 bytes[ROWS];
   const auto store = [&](i32 batch) {
     u8* own = frame.bytes + batch + lane();
+    if (is_whole(batch)) {
 #pragma unroll
-    for (u32 row = 0; row < ROWS; ++row) {
-      if (batch + row * WARP + lane() - first < count) own[row * WARP] = bytes[row];
+      for (u32 row = 0; row < ROWS; ++row) own[row * WARP] = bytes[row];
+    } else {
+#pragma unroll
+      for (u32 row = 0; row < ROWS; ++row) {
+        if (!is_idle(batch, row)) own[row * WARP] = bytes[row];
+      }
     }
     __syncwarp();
   };
-  i32 batch = 0;
-  for (; batch < frame.to; batch += BATCH) {
-    // Sources count from the first byte that is not yet written. Idle lanes load the window's first.
+  const i32* distances = parts.distances;
+  const u32* marks = parts.marks;
+#pragma unroll 1
+  for (; marks < parts.marks + first / WARP; ++marks) distances += __popc(*marks);
+  i32 batch = first_batch;
+  for (; batch < frame.to; batch += BATCH, marks += ROWS) {
     const i32 origin = greatest(batch, first);
     i32 sources[ROWS];
 #pragma unroll
     for (u32 row = 0; row < ROWS; ++row) {
-      const u32 marks = parts.marks[u32(batch) / WARP + row], at = batch + row * WARP + lane();
-      sources[row] = at - first < count ? at - origin + distances[__popc(marks & up_to_lane)] : IN_INPUT - origin;
-      distances += __popc(marks);
+      sources[row] = batch - origin + row * WARP + lane() + distances[__popc(marks[row] & up_to_lane)];
+      distances += __popc(marks[row]);
     }
-    leave_batch(sources, parts.sources, origin - batch);
-    // The batch before this one is stored only now, so that its loads had time to arrive.
-    if (PIPELINED && batch) store(batch - BATCH);
-    const u64 in_output = reinterpret_cast<u64>(frame.bytes + origin), in_input = reinterpret_cast<u64>(window) + origin - IN_INPUT;
+    if (!is_whole(batch)) {
 #pragma unroll
-    for (u32 row = 0; row < ROWS; ++row) {
-      bytes[row] = *reinterpret_cast<const u8*>((sources[row] < 0 ? in_output : in_input) + sources[row]);
+      for (u32 row = 0; row < ROWS; ++row) {
+        if (is_idle(batch, row)) sources[row] = IN_INPUT - origin;  // any byte that can be loaded
+      }
     }
+    if (__any_sync(WHOLE_WARP, least_of<i32>(sources) < frame.from - origin)) return false;
+    leave_batch(sources, origin - batch, parts);
+    // The batch before this one is stored only now, so that its loads had time to arrive.
+    if (PIPELINED && batch > first_batch) store(batch - BATCH);
+    const u8* in_output = frame.bytes + origin;
+    const u8* in_input = window + origin - IN_INPUT;
+#pragma unroll
+    for (u32 row = 0; row < ROWS; ++row) bytes[row] = *in_global((sources[row] < 0 ? in_output : in_input) + sources[row]);
     if (!PIPELINED) store(batch);
   }
   if (PIPELINED) store(batch - BATCH);
+  return true;
 }
 
 // The two spans do not overlap. It may load a few bytes on either side of the source.
@@ -169,7 +195,7 @@ __device__ inline bool write_element(const Input& input, const Output& output, u
   }
   const u32 end = least(match + element.match_length, output.to);
   if (end <= greatest(match, output.from)) return true;
-  if (!is_in_reach(match, element, output.from, output.to)) return false;
+  if (match < output.from || element.offset - 1 >= match - output.from) return false;
   // A match that overlaps itself repeats its first `offset` bytes, so each copy can be twice the last.
   const u8* source = output.bytes + match - element.offset;
   for (u32 at = match; at < end;) {

@@ -44,7 +44,7 @@ __device__ inline void cross_window(const Input& input, u32 limit, Place& place)
   __shared__ Hops hops;
   if (!__any_sync(WHOLE_WARP, place.in < limit)) return;
   const u32 window = limit - WINDOW;
-  find_hops<Snappy>(input, window, hops);
+  find_hops<Snappy>(input, Segment::of(input, window), hops);
   while (place.in < limit) {
     if (const Hop hop = hops.from(place.in - window); hop.bits) {
       place = {place.in + hop.size(), place.out + hop.length()};
@@ -58,6 +58,7 @@ __device__ inline void cross_window(const Input& input, u32 limit, Place& place)
 // The chains start at 32 bytes in a row, a window before the chunk. Unless a literal covers them
 // all, one is true from the start. Otherwise they have that window in which to meet the true one.
 extern "C" __global__ void __launch_bounds__(WARP) survey_snappy(const Stream* streams, u32 count, Crossing* crossings) {
+  prepare();
   const Stream& stream = *find_owner(streams, count, &Stream::first_chunk);
   const Input input(stream.source, stream.size);
   const u32 chunk = (blockIdx.x - stream.first_chunk) * CHUNK;
@@ -100,6 +101,7 @@ struct Survey {
 
 // It stops at damage. The pieces that are left then start there, and find it for themselves.
 extern "C" __global__ void __launch_bounds__(WARP) split_snappy(const Stream* streams, const Crossing* crossings, Piece* all_pieces) {
+  prepare();
   __shared__ Hops hops;
   const Stream stream = streams[blockIdx.x];
   const Input input(stream.source, stream.size);
@@ -116,7 +118,7 @@ extern "C" __global__ void __launch_bounds__(WARP) split_snappy(const Stream* st
   while (placed < count && place.in < last_chunk) {
     Place next = survey.skip_chunk(place);
     if (next.in == place.in && pace.wants_window(input, place)) {
-      find_hops<Snappy>(input, place.in - place.in % SEGMENT, hops);
+      find_hops<Snappy>(input, Segment::of(input, place.window()), hops);
       const Route route = find_route(input, hops, place, (place.in / CHUNK + 1) * CHUNK, stream.decoded_size - place.out);
       pace.note(route);
       next = route.next;
@@ -135,19 +137,21 @@ extern "C" __global__ void __launch_bounds__(WARP) split_snappy(const Stream* st
 }
 
 extern "C" __global__ void __launch_bounds__(WARP, BLOCKS) decode_snappy(const Stream* streams, u32 count, Piece* pieces) {
+  prepare();
   const Stream& stream = *find_owner(streams, count, &Stream::first_piece);
   const Input input(stream.source, stream.size);
   const u32 size = stream.decoded_size, from = (blockIdx.x - stream.first_piece) * PIECE;
   const Place place = from ? pieces[blockIdx.x].place : Snappy::first_place(input, size);
-  if (decode<Snappy>(input, {stream.target, size, from, least(from + PIECE, size)}, place)) return;
+  if (decode<Snappy>(input, {in_global(stream.target), size, from, least(from + PIECE, size)}, place)) return;
   if (size <= PIECE) report_damage(stream);
   else if (lane() == 0) atomicOr(&pieces[stream.first_piece].has_failed, 1);
 }
 
 extern "C" __global__ void __launch_bounds__(WARP) redo_snappy(const Stream* streams, const Piece* pieces) {
+  prepare();
   const Stream& stream = streams[blockIdx.x];
   if (!pieces[stream.first_piece].has_failed) return;
   const Input input(stream.source, stream.size);
   const u32 size = stream.decoded_size;
-  if (!decode<Snappy>(input, {stream.target, size, 0, size}, Snappy::first_place(input, size))) report_damage(stream);
+  if (!decode<Snappy>(input, {in_global(stream.target), size, 0, size}, Snappy::first_place(input, size))) report_damage(stream);
 }

@@ -2,36 +2,64 @@
 #pragma once
 #include "decode/codecs/lz_parse.cuh"
 
+enum Kind : u32 { LITERAL, NEAR_MATCH, MATCH, FAR_MATCH };
+// From this code on, a literal's length less one follows the tag, in 1 to 4 bytes.
+constexpr u32 LENGTH_FOLLOWS = 60;
+
+// For a length in the next byte, it gives the hop as if that byte were 0.
+__device__ constexpr Hop hop_of_tag(u32 tag) {
+  const u32 kind = tag % 4, code = tag / 4;
+  if (kind == NEAR_MATCH) return Hop::over({2, 0, 0, code % 8 + 4});
+  if (kind != LITERAL) return Hop::over({kind == MATCH ? 3u : 5u, 0, 0, code + 1});
+  if (code < LENGTH_FOLLOWS) return Hop::over({code + 2, 0, code + 1});
+  return code == LENGTH_FOLLOWS ? Hop::over({3, 0, 1}) : Hop{0};
+}
+
+struct TagHops {
+  Hop of[256] = {};
+
+  __device__ constexpr TagHops() {
+    for (u32 tag = 0; tag < 256; ++tag) of[tag] = hop_of_tag(tag);
+  }
+};
+
+__device__ constexpr TagHops TAG_HOPS;
+
+#ifndef TABLE
+#define TABLE 1
+#endif
+#if TABLE == 2
+__shared__ u32 shared_hops[256];
+__device__ inline void prepare() { for (u32 k = lane(); k < 256; k += 32) shared_hops[k] = TAG_HOPS.of[k].bits; __syncwarp(); }
+#else
+__device__ inline void prepare() {}
+#endif
+
 struct Snappy {
   static constexpr bool HAS_PAIRS = false;
   static constexpr u32 LAST_MATCH_START = 0, LAST_MATCH_END = 0;
-  enum Kind : u32 { LITERAL, NEAR_MATCH, MATCH, FAR_MATCH };
-  // From this code on, a literal's length follows the tag, in 1 to 4 bytes.
-  static constexpr u32 LENGTH_FOLLOWS = 60;
 
-  __device__ static u32 match_size(u32 kind) { return __byte_perm(0x05030200, 0, kind); }
-  __device__ static u32 length_in_tag(u32 kind, u32 code) { return kind == NEAR_MATCH ? code % 8 + 4 : code + 1; }
-
-  __device__ static Hop hop(u32 head, const Input&, u32) {
-    const u32 kind = head & 3, code = head >> 2 & 63;
-    const u32 literal = code < LENGTH_FOLLOWS ? code * 0x100001 + 0x100402 : (head >> 8 & 255) * 0x100001 + 0x100403;
-    const u32 match = length_in_tag(kind, code) * 0x100000 + match_size(kind) + 0x400;
-    return {kind != LITERAL ? match : code > LENGTH_FOLLOWS ? 0 : literal};
+  __device__ static Hop hop(u32 tag, u32 second, const Input&, u32) {
+#if TABLE == 1
+    Hop found = {__ldg(&TAG_HOPS.of[tag].bits)};
+#else
+    Hop found = {shared_hops[tag]};
+#endif
+    if (tag == 4 * LENGTH_FOLLOWS) found.bits += second * Hop::LITERAL_BYTE;
+    return found;
   }
 
-  __device__ static Element read_short(u32 head, const Input& input, u32 at) {
-    const u32 kind = head & 3, code = head >> 2 & 63, second = head >> 8 & 255;
-    u32 offset = kind == NEAR_MATCH ? code >> 3 << 8 | second : head >> 8 & 0xFFFF;
-    if (kind == FAR_MATCH) offset = input.four_bytes(at + 1);
-    const bool is_literal = kind == LITERAL, follows = is_literal && code == LENGTH_FOLLOWS;
-    const u32 length = follows ? second + 1 : length_in_tag(kind, code), header = 1 + follows;
-    return {is_literal ? header + length : match_size(kind), at + header, is_literal ? length : 0, is_literal ? 0 : length, offset};
+  __device__ static Element read_short(u64 head, const Input& input, u32 at) {
+    const Hop own = hop(head & 255, head >> 8 & 255, input, at);
+    const u32 tag = head & 255, kind = tag % 4, size = own.size(), length = own.length();
+    const u32 offset = (u32(head >> 8) & ~0u >> (40 - 8 * size) % 32) | (kind == NEAR_MATCH ? tag >> 5 << 8 : 0);
+    return {size, at + size - length, kind == LITERAL ? length : 0, kind == LITERAL ? 0 : length, offset};
   }
 
   __device__ static Element read(const Input& input, u32 at) {
     const u32 head = input.four_bytes(at), after_tag = input.four_bytes(at + 1), code = head >> 2 & 63, left = input.end - at;
     if ((head & 3) != LITERAL || code <= LENGTH_FOLLOWS) {
-      const Element element = read_short(head, input, at);
+      const Element element = read_short(u64(after_tag) << 8 | (head & 255), input, at);
       return element.size <= left ? element : Element{};
     }
     const u32 header = 2 + code - LENGTH_FOLLOWS, last = after_tag & ~0u >> 8 * (5 - header);
