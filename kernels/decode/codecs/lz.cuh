@@ -22,9 +22,10 @@ struct Stream {
   u32 first_chunk, first_piece;  // only Snappy has these
 };
 
+// The compiler cannot tell this of a pointer that comes from a table.
 template <typename T>
 __device__ inline T* in_global(T* pointer) {
-#if defined(__CUDA_ARCH__) && !defined(GENERIC)
+#ifdef __CUDA_ARCH__
   __builtin_assume(__isGlobal(pointer));
 #endif
   return pointer;

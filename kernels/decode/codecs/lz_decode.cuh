@@ -5,28 +5,19 @@
 // `place` is that of an element at or before the first byte to write. Returns whether all was sound.
 template <typename Format>
 __device__ inline bool decode(const Input& input, const Output& output, Place place) {
+  // Shared memory is taken from the L1 cache, so the two stages use the same.
   __shared__ __align__(16) union { Hops hops; Parts parts; } room;
   const bool is_last = output.to == output.size;
   Pace pace;
-#ifdef PREFETCH
-  Segment segment = {~0u};
-#endif
   while (place.in < input.end && (is_last || place.out < output.to)) {
     const u32 left = output.size - place.out;
     if (pace.wants_window(input, place) && left > Format::LAST_MATCH_START) {
-#ifdef PREFETCH
-      if (segment.start != place.window() + lane() * SEGMENT) segment = Segment::of(input, place.window());
-#else
       const Segment segment = Segment::of(input, place.window());
-#endif
       find_hops<Format>(input, segment, room.hops);
       const Route route = find_route(input, room.hops, place, input.end, least(left - Format::LAST_MATCH_START, MOST_WINDOW_LENGTH));
       if (route.next.out > greatest(place.out, output.from)) {
         const Frame frame(output, place.out, route.next.out);
         if (!list_parts<Format>(input, segment, route, frame, room.parts)) return false;
-#ifdef PREFETCH
-        segment = Segment::of(input, route.next.window());
-#endif
         if (!write_parts(input.bytes + route.window, frame, room.parts)) return false;
       }
       pace.note(route);

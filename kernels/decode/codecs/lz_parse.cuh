@@ -16,17 +16,18 @@ static_assert(SEGMENT == 2 * sizeof(uint4));
 
 // Three counts in a word, so that one addition joins two hops. All are 0 at a long element.
 struct Hop {
-  static constexpr u32 LITERAL_BYTE = 1 + (1 << 20);  // what one more adds
+  static constexpr u32 FIELD = 1024;
+  static constexpr u32 LITERAL_BYTE = 1 + FIELD * FIELD;  // what one more of them adds
   u32 bits;
 
   __device__ static constexpr Hop over(const Element& element) {
     const u32 parts = (element.literal_length > 0) + (element.match_length > 0);
-    return {element.size + (parts << 10) + (element.length() << 20)};
+    return {element.size + FIELD * (parts + FIELD * element.length())};
   }
 
-  __device__ u32 size() const { return bits & 1023; }
-  __device__ u32 parts() const { return bits >> 10 & 1023; }  // literals and matches
-  __device__ u32 length() const { return bits >> 20; }
+  __device__ u32 size() const { return bits % FIELD; }
+  __device__ u32 parts() const { return bits / FIELD % FIELD; }  // literals and matches
+  __device__ u32 length() const { return bits / FIELD / FIELD; }
 };
 
 // A lane has a column, and thus a bank of shared memory, to itself. The last row is for a segment's
@@ -96,14 +97,14 @@ __device__ inline Route find_route(const Input& input, const Hops& hops, Place p
     at += size;
   }
   const Hop own = entry < WINDOW ? hops.from(entry) : Hop{0};
-  const u32 sums = warp_inclusive_sum(own.length() << 10 | own.parts());
-  const u32 start = window + entry, end = start + own.size(), length = sums >> 10;
+  const u32 sums = warp_inclusive_sum(own.length() * Hop::FIELD + own.parts());
+  const u32 start = window + entry, end = start + own.size(), length = sums / Hop::FIELD;
   const bool is_taken = own.bits && end <= input.end && length <= most_length;
   const u32 takers = __ballot_sync(WHOLE_WARP, is_taken);
   if (!takers) return {window, place, true};
   const u32 last_taker = WARP - 1 - __clz(takers);
   const Place next = {__shfl_sync(WHOLE_WARP, end, last_taker), place.out + __shfl_sync(WHOLE_WARP, length, last_taker)};
-  return {window, next, at < last, start, is_taken ? end : start, (sums & 1023) - own.parts(), length - own.length()};
+  return {window, next, at < last, start, is_taken ? end : start, sums % Hop::FIELD - own.parts(), length - own.length()};
 }
 
 // Chooses between windows and single elements. Long elements seldom come alone, and a window that

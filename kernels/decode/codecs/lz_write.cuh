@@ -13,14 +13,12 @@
 #ifndef ROWS
 #define ROWS 8
 #endif
-#ifndef PIPELINED
-#define PIPELINED 1
-#endif
 constexpr u32 BATCH = ROWS * WARP;
 // Batches start at a sector's edge, since reading a half-written sector means waiting for DRAM.
 constexpr u32 SECTOR = 32;
+// The bitmap limits the output of a window. A segment alone never has that much.
 constexpr u32 MARKED_BYTES = 6144, MOST_WINDOW_LENGTH = MARKED_BYTES - SECTOR - BATCH;
-// A part takes 2 bytes of input on average, but the last element may reach beyond the window.
+// There is at most a part for every 2 bytes of input, but the last element may reach beyond the window.
 constexpr u32 MOST_PARTS = WINDOW / 2 + 4;
 // Sources in the input are told from those in the output by adding this.
 constexpr i32 IN_INPUT = 1 << 30;
@@ -91,16 +89,16 @@ __device__ inline T least_of(const i32 (&sources)[ROWS]) {
   return found;
 }
 
-// Sources count from the batch's first byte that is to be written, which has `skipped` before it.
-__device__ inline void leave_batch(i32 (&sources)[ROWS], u32 skipped, Parts& parts) {
-  i32* own = parts.sources + SECTOR - skipped + lane();
+// Places count from the batch's first byte that is to be written. This lane's first is at `own`.
+__device__ inline void leave_batch(i32 (&sources)[ROWS], i32 own, Parts& parts) {
+  i32* shared = parts.sources + SECTOR;
   while (__any_sync(WHOLE_WARP, least_of<u32>(sources) < BATCH)) {
 #pragma unroll
-    for (u32 row = 0; row < ROWS; ++row) own[row * WARP] = sources[row];
+    for (u32 row = 0; row < ROWS; ++row) (shared + own)[row * WARP] = sources[row];
     __syncwarp();
 #pragma unroll
     for (u32 row = 0; row < ROWS; ++row) {
-      if (u32(sources[row]) < BATCH) sources[row] = parts.sources[SECTOR + sources[row]];
+      if (u32(sources[row]) < BATCH) sources[row] = shared[sources[row]];
     }
     __syncwarp();
   }
@@ -108,54 +106,46 @@ __device__ inline void leave_batch(i32 (&sources)[ROWS], u32 skipped, Parts& par
 
 // Returns whether all sources are within what this warp writes.
 __device__ inline bool write_parts(const u8* window, const Frame& frame, Parts& parts) {
-  const i32 first = greatest(frame.start, frame.from), first_batch = first - first % SECTOR;
+  const i32 first = greatest(frame.start, frame.from);
   const u32 up_to_lane = WHOLE_WARP >> (WARP - 1 - lane());
-  const auto is_whole = [&](i32 batch) { return batch >= first && batch + i32(BATCH) <= frame.to; };
-  const auto is_idle = [&](i32 batch, u32 row) { return batch + row * WARP + lane() - first >= u32(frame.to - first); };
-  u8 bytes[ROWS];
-  const auto store = [&](i32 batch) {
-    u8* own = frame.bytes + batch + lane();
-    if (is_whole(batch)) {
-#pragma unroll
-      for (u32 row = 0; row < ROWS; ++row) own[row * WARP] = bytes[row];
-    } else {
-#pragma unroll
-      for (u32 row = 0; row < ROWS; ++row) {
-        if (!is_idle(batch, row)) own[row * WARP] = bytes[row];
-      }
-    }
-    __syncwarp();
-  };
   const i32* distances = parts.distances;
   const u32* marks = parts.marks;
 #pragma unroll 1
   for (; marks < parts.marks + first / WARP; ++marks) distances += __popc(*marks);
-  i32 batch = first_batch;
-  for (; batch < frame.to; batch += BATCH, marks += ROWS) {
-    const i32 origin = greatest(batch, first);
+  for (i32 batch = first - first % SECTOR; batch < frame.to; batch += BATCH, marks += ROWS) {
+    const i32 origin = greatest(batch, first), own = batch - origin + lane();
+    const bool is_whole = batch == origin && batch + i32(BATCH) <= frame.to;
+    const auto is_idle = [&](u32 row) { return own + row * WARP >= u32(frame.to - origin); };
     i32 sources[ROWS];
 #pragma unroll
     for (u32 row = 0; row < ROWS; ++row) {
-      sources[row] = batch - origin + row * WARP + lane() + distances[__popc(marks[row] & up_to_lane)];
+      sources[row] = own + row * WARP + distances[__popc(marks[row] & up_to_lane)];
       distances += __popc(marks[row]);
     }
-    if (!is_whole(batch)) {
+    if (!is_whole) {
 #pragma unroll
       for (u32 row = 0; row < ROWS; ++row) {
-        if (is_idle(batch, row)) sources[row] = IN_INPUT - origin;  // any byte that can be loaded
+        if (is_idle(row)) sources[row] = IN_INPUT - origin;  // any byte that can be loaded
       }
     }
     if (__any_sync(WHOLE_WARP, least_of<i32>(sources) < frame.from - origin)) return false;
-    leave_batch(sources, origin - batch, parts);
-    // The batch before this one is stored only now, so that its loads had time to arrive.
-    if (PIPELINED && batch > first_batch) store(batch - BATCH);
-    const u8* in_output = frame.bytes + origin;
+    leave_batch(sources, own, parts);
+    u8* in_output = frame.bytes + origin;
     const u8* in_input = window + origin - IN_INPUT;
+    u8 bytes[ROWS];
 #pragma unroll
     for (u32 row = 0; row < ROWS; ++row) bytes[row] = *in_global((sources[row] < 0 ? in_output : in_input) + sources[row]);
-    if (!PIPELINED) store(batch);
+    if (is_whole) {
+#pragma unroll
+      for (u32 row = 0; row < ROWS; ++row) (in_output + own)[row * WARP] = bytes[row];
+    } else {
+#pragma unroll
+      for (u32 row = 0; row < ROWS; ++row) {
+        if (!is_idle(row)) (in_output + own)[row * WARP] = bytes[row];
+      }
+    }
+    __syncwarp();
   }
-  if (PIPELINED) store(batch - BATCH);
   return true;
 }
 

@@ -15,6 +15,7 @@
 #define BLOCKS 32
 #endif
 constexpr u32 CHUNK = CHUNK_BYTES, PIECE = PIECE_BYTES;
+constexpr u32 LONG_STREAM = 32;  // chunks
 static_assert(CHUNK % WINDOW == 0 && CHUNK < 1 << 15);
 
 // A chain through a chunk. `entry` and `exit` count from the chunk's start.
@@ -39,8 +40,9 @@ __device__ inline const Stream* find_owner(const Stream* streams, u32 count, u32
   return streams;
 }
 
-// Every chain is taken to its first element at or after `limit`, the window's end.
-__device__ inline void cross_window(const Input& input, u32 limit, Place& place) {
+// Every chain is taken to its first element at or after `limit`, the window's end. In the run-up,
+// a chain that meets a huge literal is most likely false, and starts again at the next byte.
+__device__ inline void cross_window(const Input& input, u32 limit, bool is_run_up, Place& place) {
   __shared__ Hops hops;
   if (!__any_sync(WHOLE_WARP, place.in < limit)) return;
   const u32 window = limit - WINDOW;
@@ -48,25 +50,32 @@ __device__ inline void cross_window(const Input& input, u32 limit, Place& place)
   while (place.in < limit) {
     if (const Hop hop = hops.from(place.in - window); hop.bits) {
       place = {place.in + hop.size(), place.out + hop.length()};
+    } else if (const Element element = Snappy::read(input, place.in); element.size && !(is_run_up && element.size > CHUNK)) {
+      place = {place.in + element.size, place.out + element.length()};
     } else {
-      const Element element = Snappy::read(input, place.in);
-      place = {element.size ? place.in + element.size : ~0u, place.out + element.length()};
+      place.in = is_run_up ? place.in + 1 : ~0u;
     }
   }
 }
 
-// The chains start at 32 bytes in a row, a window before the chunk. Unless a literal covers them
-// all, one is true from the start. Otherwise they have that window in which to meet the true one.
+// In a stream that hardly shrinks, the elements are far apart and chains need longer to meet one.
+// In a short one, it costs less to parse the chunks in which they fail to.
+__device__ inline u32 run_up(const Stream& stream) {
+  return stream.size > LONG_STREAM * CHUNK && stream.size > stream.decoded_size / 5 * 4 ? CHUNK : WINDOW;
+}
+
+// The chains start at 32 bytes in a row, some way before the chunk. Unless a literal covers them
+// all, one is true from the start. Otherwise they have the run-up in which to meet the true one.
 extern "C" __global__ void __launch_bounds__(WARP) survey_snappy(const Stream* streams, u32 count, Crossing* crossings) {
   prepare();
   const Stream& stream = *find_owner(streams, count, &Stream::first_chunk);
   const Input input(stream.source, stream.size);
-  const u32 chunk = (blockIdx.x - stream.first_chunk) * CHUNK;
-  Place place = {(chunk ? chunk - WINDOW : input.start) + lane(), 0};
+  const u32 chunk = (blockIdx.x - stream.first_chunk) * CHUNK, start = chunk ? chunk - run_up(stream) : 0;
+  Place place = {greatest(start, input.start) + lane(), 0};
   u32 entry = place.in;
 #pragma unroll 1
-  for (u32 limit = chunk ? chunk : WINDOW; limit <= chunk + CHUNK; limit += WINDOW) {
-    cross_window(input, limit, place);
+  for (u32 limit = start + WINDOW; limit <= chunk + CHUNK; limit += WINDOW) {
+    cross_window(input, limit, limit <= chunk, place);
     if (limit == chunk) entry = place.in - chunk, place.out = 0;
   }
   const u32 exit = place.in - chunk;
@@ -74,28 +83,42 @@ extern "C" __global__ void __launch_bounds__(WARP) survey_snappy(const Stream* s
   crossings[u64(blockIdx.x) * WARP + lane()] = {is_of_use ? entry : Crossing::NO_ENTRY, exit, place.out};
 }
 
-// A stream's crossings. Each lane holds its own for a run of chunks, so that few steps wait for memory.
-struct Survey {
-  static constexpr u32 HELD = 32;
-  const Crossing* crossings;
-  u32 chunks, held_end = 0;
+// Notes `place` for the pieces that start from there up to `end`. `lanes` share the work.
+__device__ inline void place_pieces(Piece* pieces, Place place, u32 end, u32 rank = lane(), u32 lanes = WARP) {
+  for (u32 piece = greatest((place.out + PIECE - 1) / PIECE, 1u) + rank; piece * PIECE < end; piece += lanes) pieces[piece].place = place;
+}
 
-  // The place after the chunk that `place` is the first of, or `place` if no chain entered there.
-  __device__ Place skip_chunk(Place place) {
-    __shared__ Crossing held[HELD][WARP];
-    const u32 chunk = place.in / CHUNK;
-    if (chunk >= chunks) return place;
-    if (chunk >= held_end) {
-      const u32 first = chunk - chunk % HELD;
+// A stream's crossings, taken a group of chunks at a time so that few steps wait for memory.
+struct Survey {
+  const Crossing* crossings;
+  u32 chunks, held_group = ~0u;
+
+  // Goes on for as long as a chain enters where the last one left, and at most to the group's end.
+  __device__ Place follow(Place place, u32 decoded_size, Piece* pieces) {
+    __shared__ Crossing held[WARP][WARP];  // each lane reads only the column that it wrote
+    const u32 group = place.in / CHUNK / WARP * WARP, limit = least(group + WARP, chunks) * CHUNK;
+    if (place.in >= limit) return place;
+    if (group != held_group) {
 #pragma unroll
-      for (u32 k = 0; k < HELD; ++k) held[k][lane()] = crossings[least(first + k, chunks - 1) * WARP + lane()];
-      held_end = first + HELD;
+      for (u32 k = 0; k < WARP; ++k) held[k][lane()] = crossings[least(group + k, chunks - 1) * WARP + lane()];
+      held_group = group;
     }
-    const Crossing own = held[chunk % HELD][lane()];
-    const u32 fitting = __ballot_sync(WHOLE_WARP, own.entry == place.in % CHUNK);
-    if (!fitting) return place;
-    const u32 exit = __shfl_sync(WHOLE_WARP, u32(own.exit), __ffs(fitting) - 1);
-    return {chunk * CHUNK + exit, place.out + __shfl_sync(WHOLE_WARP, u32(own.length), __ffs(fitting) - 1)};
+    // Each lane remembers the way through one chunk, and afterwards places the pieces in that.
+    Place entry = {};
+    u32 own_end = 0;
+    while (place.in < limit) {
+      const u32 chunk = place.in / CHUNK;
+      const Crossing crossing = held[chunk % WARP][lane()];
+      const Place exit = {chunk * CHUNK + u32(crossing.exit), place.out + u32(crossing.length)};
+      const u32 fitting = __ballot_sync(WHOLE_WARP, crossing.entry == place.in % CHUNK && exit.out <= decoded_size);
+      if (!fitting) break;
+      const u32 chain = WARP - 1 - __clz(fitting);
+      const Place next = {__shfl_sync(WHOLE_WARP, exit.in, chain), __shfl_sync(WHOLE_WARP, exit.out, chain)};
+      if (chunk % WARP == lane()) entry = place, own_end = next.out;
+      place = next;
+    }
+    place_pieces(pieces, entry, own_end, 0, 1);
+    return place;
   }
 };
 
@@ -107,32 +130,31 @@ extern "C" __global__ void __launch_bounds__(WARP) split_snappy(const Stream* st
   const Input input(stream.source, stream.size);
   Survey survey = {crossings + u64(stream.first_chunk) * WARP, streams[blockIdx.x + 1].first_chunk - stream.first_chunk};
   Piece* pieces = all_pieces + stream.first_piece;
-  const u32 count = (stream.decoded_size + PIECE - 1) / PIECE, last_chunk = (input.end - 1) / CHUNK * CHUNK;
-  Place place = Snappy::first_place(input, stream.decoded_size);
+  const u32 size = stream.decoded_size, last_piece = (size - 1) / PIECE * PIECE, last_chunk = (input.end - 1) / CHUNK * CHUNK;
+  Place place = Snappy::first_place(input, size);
   Pace pace;
-  u32 placed = 1;
-  const auto place_up_to = [&](u32 end) {
-    for (u32 piece = placed + lane(); piece < end; piece += WARP) pieces[piece].place = place;
-    placed = end;
-  };
-  while (placed < count && place.in < last_chunk) {
-    Place next = survey.skip_chunk(place);
-    if (next.in == place.in && pace.wants_window(input, place)) {
+  for (u32 tried_end = 0; place.out <= last_piece && place.in < last_chunk;) {
+    if (place.in >= tried_end) {
+      tried_end = (place.in / CHUNK + 1) * CHUNK;
+      place = survey.follow(place, size, pieces);
+      continue;
+    }
+    Place next;
+    if (pace.wants_window(input, place)) {
       find_hops<Snappy>(input, Segment::of(input, place.window()), hops);
-      const Route route = find_route(input, hops, place, (place.in / CHUNK + 1) * CHUNK, stream.decoded_size - place.out);
+      const Route route = find_route(input, hops, place, tried_end, size - place.out);
       pace.note(route);
       next = route.next;
-    } else if (next.in == place.in) {
+    } else {
       const Element element = Snappy::read(input, place.in);
-      if (!element.size) break;
+      if (!element.size || element.length() > size - place.out) break;
       pace.note(element);
       next = {place.in + element.size, place.out + element.length()};
     }
-    if (next.out > stream.decoded_size) break;
-    if (next.out > placed * PIECE) place_up_to((next.out + PIECE - 1) / PIECE);
+    place_pieces(pieces, place, next.out);
     place = next;
   }
-  place_up_to(count);
+  place_pieces(pieces, place, size);
   if (lane() == 0) pieces->has_failed = false;
 }
 

@@ -52,6 +52,7 @@ struct Snappy {
   __device__ static Element read_short(u64 head, const Input& input, u32 at) {
     const Hop own = hop(head & 255, head >> 8 & 255, input, at);
     const u32 tag = head & 255, kind = tag % 4, size = own.size(), length = own.length();
+    // The bytes after the tag, and for a near match also the tag's top three bits.
     const u32 offset = (u32(head >> 8) & ~0u >> (40 - 8 * size) % 32) | (kind == NEAR_MATCH ? tag >> 5 << 8 : 0);
     return {size, at + size - length, kind == LITERAL ? length : 0, kind == LITERAL ? 0 : length, offset};
   }

@@ -56,6 +56,13 @@ def test_a_stream_of_many_chunks(device):
 
 
 @pytest.mark.usefixtures("without_redoing")
+def test_a_long_stream_that_hardly_shrinks(device):
+    rng = np.random.default_rng(0)
+    parts = [rng.bytes(length) for length in rng.integers(300, 900, 800)]
+    check_round_trip(device, [bytes(48).join(parts)])
+
+
+@pytest.mark.usefixtures("without_redoing")
 @pytest.mark.parametrize("reach", [1, 9, 300, PIECE])
 def test_every_kind_of_element_within_pieces(device, reach):
     rng = np.random.default_rng(reach)
