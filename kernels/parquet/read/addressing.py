@@ -31,7 +31,7 @@ _MOST_PAGE_BYTES = 2**31 - 1
 _VALUES_STRUCT_BYTES, _TILE_STRUCT_BYTES = 32, 20
 _SLACK_BYTES, _PIECE_BYTES, _WARP = 64, 16, 32
 # An odd number of words, so that the lanes' slices start in different banks of shared memory.
-_SLICE_BYTES = 260
+_SLICE_BYTES = 132
 _TRIAL_HOPS = 3
 _BLOCK, _DELTAS_EACH = 128, 8
 _SPLIT_TILE_BYTES = 16 << 10
