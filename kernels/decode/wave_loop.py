@@ -26,8 +26,10 @@ Plan = TypeVar("Plan")
 
 
 class _StartedWave(Generic[Slice, Plan]):
-    def __init__(self, wave: Wave[Slice], upload: Upload, planner: Callable[[], Plan]) -> None:
-        self.wave, self.upload, self.plan = wave, upload, functools.cache(planner)
+    plan: Callable[[], Plan]
+
+    def __init__(self, wave: Wave[Slice], upload: Upload) -> None:
+        self.wave, self.upload = wave, upload
 
 
 class WaveLoop(ABC, Generic[Slice, Plan]):
@@ -61,6 +63,9 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
     def _has_room(self, started: Sequence[Wave[Slice]]) -> bool:
         return waves.has_room(started)
 
+    def _count_items(self, column: DeviceColumn) -> Items:
+        return count_items(column)
+
     def _read(
         self, ordered: Sequence[Wave[Slice]], metadata: Transfer | None = None
     ) -> dict[int, DeviceColumn]:
@@ -74,8 +79,7 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
             for wave, byte_ranges in zip(ordered, ranges, strict=True):
                 while not self._has_room([*(other.wave for other in started), wave]):
                     self._decode_first(started, metadata)
-                started.append(self._prepare(wave, byte_ranges, arena))
-                started[-1].upload.transfer.send()
+                self._start(started, wave, byte_ranges, arena)
             while started:
                 self._decode_first(started, metadata)
         finally:
@@ -93,11 +97,17 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
         is_one = len(ordered) > 1 and nbytes <= waves.WHOLE_COLUMN_BYTES
         return Arena(self._device, nbytes, ranges, len(ordered)) if is_one else None
 
-    def _prepare(
-        self, wave: Wave[Slice], ranges: tuple[Ints, Ints], arena: Arena | None
-    ) -> _StartedWave[Slice, Plan]:
+    def _start(
+        self,
+        started: deque[_StartedWave[Slice, Plan]],
+        wave: Wave[Slice],
+        ranges: tuple[Ints, Ints],
+        arena: Arena | None,
+    ) -> None:
         upload = Upload(self._device, self._source, *ranges, self._is_real, arena)
-        return _StartedWave(wave, upload, self._planner(wave, upload.addresses))
+        started.append(_StartedWave(wave, upload))
+        upload.transfer.send()
+        started[-1].plan = functools.cache(self._planner(wave, upload.addresses))
 
     def _decode_first(
         self, started: deque[_StartedWave[Slice, Plan]], metadata: Transfer | None
@@ -119,7 +129,7 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
         if purpose is Purpose.KEEP or index in self._kept:
             self._kept[index].append(column)
             return
-        items, measured = count_items(column), self._measured[index]
+        items, measured = self._count_items(column), self._measured[index]
         if purpose is Purpose.MEASURE:
             measured.append(items)
             return

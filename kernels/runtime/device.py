@@ -120,6 +120,10 @@ class Device(Memory):
 
         return Staging(self)
 
+    def upload_table(self, table: NDArray[Any]) -> DeviceArray:
+        """As `upload`, but it does not wait for a file's bytes that are on their way."""
+        return self.upload(table)
+
     @abstractmethod
     def staging_driver(self) -> Driver: ...
 

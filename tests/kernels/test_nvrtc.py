@@ -28,6 +28,7 @@ from tailrace.kernels.moments import launch, statuses
 from tailrace.kernels.moments.model import launch as model_launch
 from tailrace.kernels.parquet.read import addressing, launches
 from tailrace.kernels.parquet.write import bounds, codecs, leaves, pages
+from tailrace.kernels.runtime import table_ring
 from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.compile.cache import cached_binary
 from tailrace.kernels.runtime.cores import usable_cores
@@ -113,7 +114,7 @@ def test_every_kernel_compiles(architecture, decode_sources):
         *((aggregate_launch.source(name), views.OPTIONS) for name in ("extremes", "sums")),
         (sources.load(keys_launch.SOURCE), views.OPTIONS),
         (random_expressions_source(), views.OPTIONS),
-        *((sources.load(module.SOURCE), ()) for module in (image, leaves, split)),
+        *((sources.load(module.SOURCE), ()) for module in (image, leaves, split, table_ring)),
         *(dictionary.program(), bounds.program(), codecs.snappy_program()),
         *gzip.programs(),
         *zstd.programs(),

@@ -35,7 +35,7 @@ def verify(
     spans["data"], spans["faults"], spans["size"] = addresses, faults, sizes
     spans["first_piece"], spans["difference"] = pieces.cumsum() - pieces, expected
 
-    uploaded, module = device.upload(table), device.resident(*programs()[0])
+    uploaded, module = device.upload_table(table), device.resident(*programs()[0])
     listed, total = (uploaded[powers.nbytes :], np.uint32(len(sizes))), int(pieces.sum())
     module.kernel("add_pieces").launch(
         uploaded, *listed, np.uint32(total), grid=-(-total * _WARP // _BLOCK), block=_BLOCK

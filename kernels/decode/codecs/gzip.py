@@ -45,7 +45,9 @@ def decompress(device: Device, streams: Streams) -> int:
     faults = streams.faults[members.stream]
     outputs = np.column_stack([members.targets, members.decoded_sizes, members.checksums, faults])
     if len(summed := outputs[members.is_zlib == 1]):
-        module.kernel("verify_adler").launch(device.upload(summed), grid=len(summed), block=_BLOCK)
+        module.kernel("verify_adler").launch(
+            device.upload_table(summed), grid=len(summed), block=_BLOCK
+        )
         launches += 1
     addresses, sizes, expected, faults = outputs[members.is_zlib == 0].T
     return launches + crc.verify(device, addresses, sizes, expected, faults, DAMAGED)
@@ -63,7 +65,7 @@ def _program() -> tuple[str, tuple[str, ...]]:
 def _sound_members(device: Device, module: Module, streams: Streams) -> tuple[_Members, int]:
     """Those of the sound streams, longest first, and the launches that it took to find them."""
     count, width = len(streams.sizes), len(_Members._fields)
-    table = device.upload(np.column_stack(streams))
+    table = device.upload_table(np.column_stack(streams))
 
     def find(capacity: int) -> tuple[Ints, DeviceArray]:
         counts, found = device.zeros(1 + count, np.int64), device.empty((capacity, width), np.int64)
@@ -86,5 +88,7 @@ def _aligned(device: Device, module: Module, members: _Members) -> tuple[DeviceA
     rooms = members.sizes + -members.sizes % DEFLATE_ALIGNMENT
     memory, starts = device.empty(int(rooms.sum()) + SLACK_BYTES), rooms.cumsum() - rooms
     copies = np.column_stack([members.sources, device.address(memory) + starts, members.sizes])
-    module.kernel("copy_to_aligned").launch(device.upload(copies), grid=len(copies), block=_BLOCK)
+    module.kernel("copy_to_aligned").launch(
+        device.upload_table(copies), grid=len(copies), block=_BLOCK
+    )
     return memory, starts

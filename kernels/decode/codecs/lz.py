@@ -30,4 +30,4 @@ def upload_table(
     table[:-1, 0], table[:-1, 1], table[:-1, 2] = streams.sources, streams.targets, streams.faults
     table[:-1, 3] = streams.sizes | streams.decoded_sizes << 32
     table[1:, 4] = np.cumsum(chunks | pieces << 32)
-    return device.upload(table)
+    return device.upload_table(table)

@@ -62,7 +62,7 @@ def decompress(device: Device, streams: Streams) -> int:
     count = len(streams.sizes)
     if not count:
         return 0
-    table = device.upload(np.column_stack(streams).astype(np.int64, copy=False))
+    table = device.upload_table(np.column_stack(streams).astype(np.int64, copy=False))
     measured = device.empty((count, 4), np.uint32)
     _launch(device, "measure_streams", _warps(count), table, np.uint32(count), measured)
     found = device.download(measured).T.astype(np.int64)
@@ -86,7 +86,7 @@ def _decompress_batch(device: Device, table: DeviceArray, needs: _Needs) -> int:
     block_count, sequence_count, literal_count = shares[-1, 1:].tolist()
     in_turn = count - np.bincount(needs.tiles).cumsum()[:-1]
     turns, job_count = in_turn.cumsum() - in_turn, int(in_turn.sum())
-    plan = device.upload(np.concatenate([shares.ravel(), turns]).astype(np.uint32))
+    plan = device.upload_table(np.concatenate([shares.ravel(), turns]).astype(np.uint32))
 
     blocks = device.empty(block_count * _BLOCK_BYTES)
     sequences = device.empty(sequence_count * _SEQUENCE_BYTES)

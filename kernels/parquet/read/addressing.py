@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.kernels.encode.values import upload_structs
 from tailrace.kernels.parquet.read import faults
 from tailrace.kernels.parquet.spec import Encoding
 from tailrace.kernels.runtime.compile import sources
@@ -110,7 +109,7 @@ class _Work:
 
     def upload_jobs(self, *fields: Ints) -> DeviceArray:
         """A kernel's table of `Job`, which has these fields after those of `Page`."""
-        return upload_structs(self.device, self._values, self.pages.faults, *fields)
+        return self.device.upload_table(np.column_stack([self._values, self.pages.faults, *fields]))
 
     def launch(self, name: str, *arguments: object, grid: int, block: int) -> None:
         if grid:

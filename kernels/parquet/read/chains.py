@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Sequence, Sized
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from tailrace.kernels.columns import take
 from tailrace.kernels.columns.column import DeviceColumn
-from tailrace.kernels.columns.concat import concat_columns
+from tailrace.kernels.columns.concat import Items, concat_columns
 from tailrace.kernels.columns.types import offset_width, storage_type
 from tailrace.kernels.columns.upload import upload_column
 from tailrace.kernels.compute.keys.launch import DeviceKeys
@@ -35,6 +36,14 @@ def wanted_rows(launcher: Launcher, piece: LeafSlice, chain: DeviceColumn) -> De
     if all(layer.list_size is None for layer in piece.leaf.layers):
         return chain
     return _with_fixed_sizes(launcher, piece.column, piece.leaf.layers, chain)
+
+
+def count_items(chain: DeviceColumn, path: tuple[int, ...] = ()) -> Items:
+    """It needs no wait, since a chain's buffers and children have only what its rows use."""
+    items = count_items(chain.children[0], (*path, 0)) if chain.children else Counter()
+    if offset_width(chain.type):
+        items[path] = len(chain.children[0] if chain.children else cast(Sized, chain.buffers[2]))
+    return items
 
 
 def assembled(launcher: Launcher, chains: Sequence[Chain], depth: int = 0) -> DeviceColumn:
@@ -82,7 +91,7 @@ def _kept_rows(launcher: Launcher, piece: LeafSlice) -> take.Rows:
     if len(starts) == 1:
         return take.Rows(count, start=int(starts[0]))
     ends = lengths.cumsum()
-    table = launcher.device.upload(np.array([ends, starts - (ends - lengths)]))
+    table = launcher.device.upload_table(np.array([ends, starts - (ends - lengths)]))
     rows = launcher.device.empty(count, np.int64)
     arguments = *table, np.uint64(len(starts)), np.uint64(count), rows
     launcher.kernel("reshape", "list_ranges").launch(*arguments, elements=count)

@@ -19,6 +19,7 @@ import pyarrow as pa
 
 from tailrace.kernels.columns import offsets
 from tailrace.kernels.columns.column import DeviceColumn
+from tailrace.kernels.columns.concat import Items
 from tailrace.kernels.columns.conform import empty_table, plain_schema
 from tailrace.kernels.columns.table import ReadReport
 from tailrace.kernels.decode.wave_loop import WaveLoop
@@ -52,7 +53,7 @@ from tailrace.kernels.storage.refusals import naming, require
 from tailrace.kernels.storage.upload import Upload
 
 # Each header costs a call to the system. Threads share those of a wave that has more entries.
-_HEADER_THREADS, _ENTRIES_WITHOUT_THREADS = 4, 1 << 22
+_HEADER_THREADS, _ENTRIES_WITHOUT_THREADS = 2, 1 << 22
 _ADDRESSED = (
     Encoding.DELTA_BINARY_PACKED,
     Encoding.DELTA_LENGTH_BYTE_ARRAY,
@@ -141,11 +142,15 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
             jobs = [self._threads.submit(self._headers, wave, spans, *x).result for x in ends]
 
         def plan() -> WaveDecoder:
-            found = np.concatenate([job() for job in jobs])
-            pages = Pages(self._file, wave.slices, addresses, found)
-            return WaveDecoder(self._launcher, self._path, pages)
+            found = np.concatenate([job() for job in jobs]) if len(jobs) > 1 else jobs[0]()
+            return self._decoder(wave.slices, addresses, found)
 
         return plan
+
+    def _decoder(self, slices: Sequence[LeafSlice], addresses: Ints, found: Ints) -> WaveDecoder:
+        fault_words = [self._launcher.address(piece.column) for piece in slices]
+        pages = Pages(self._file, slices, addresses, found, fault_words)
+        return WaveDecoder(self._launcher, self._path, pages)
 
     def _headers(self, wave: Wave[LeafSlice], spans: Ints, start: int, stop: int | None) -> Ints:
         words = spans[start:stop].T[[locate.OFFSET, locate.LENGTH, locate.MOST_ENTRIES]]
@@ -178,6 +183,9 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
                 decoded[k] = chains.wanted_rows(self._launcher, piece, decoded[k])
         return decoded[: len(wave.slices)]
 
+    def _count_items(self, column: DeviceColumn) -> Items:
+        return chains.count_items(column)
+
     def _count_rows(self, chunk: Chunk, found: Ints) -> PageRows:
         """From the pages' levels, a bounded number of bytes at a time."""
         sizes = found[:, headers.STORED_BYTES] + found[:, headers.DECODED_BYTES]
@@ -201,5 +209,4 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
             upload.transfer.send().finish()
         finally:
             upload.transfer.abandon()
-        pages = Pages(self._file, [piece], upload.addresses, found)
-        return WaveDecoder(self._launcher, self._path, pages).count_rows()
+        return self._decoder([piece], upload.addresses, found).count_rows()

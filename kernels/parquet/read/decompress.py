@@ -8,12 +8,12 @@ from types import ModuleType
 
 import numpy as np
 
-from tailrace.kernels.decode.codecs.streams import SLACK_BYTES, TARGET_ALIGNMENT, Streams
-from tailrace.kernels.parquet.read import faults, headers
+from tailrace.kernels.decode.codecs.streams import SLACK_BYTES, Streams
+from tailrace.kernels.parquet.read import faults, headers, pages
 from tailrace.kernels.parquet.read.launches import Launcher, Program
 from tailrace.kernels.parquet.read.pages import Pages
 from tailrace.kernels.parquet.spec import Codec
-from tailrace.kernels.runtime.device import DeviceArray, Ints
+from tailrace.kernels.runtime.device import DeviceArray
 
 # The module in `decode/codecs/`, and its function.
 DECOMPRESSORS = {
@@ -30,24 +30,26 @@ def programs(codecs: Iterable[int]) -> Iterator[Program]:
         yield from _module(DECOMPRESSORS[Codec(codec)][0]).programs()
 
 
-def decompress(launcher: Launcher, pages: Pages, fault_words: Ints) -> DeviceArray:
+def decompress(launcher: Launcher, wave: Pages) -> DeviceArray:
     """Points the pages' table to the memory that it returns."""
-    device = launcher.device
-    if len(checked := np.flatnonzero(pages.checksums != headers.MISSING)):
+    device, notes = launcher.device, wave.notes
+    if len(checked := np.flatnonzero(wave.headers[:, headers.CHECKSUM] != headers.MISSING)):
+        sizes, expected = wave.headers[checked].T[[headers.STORED_BYTES, headers.CHECKSUM]]
+        bodies = notes[pages.SOURCE, checked] + notes[pages.SIZE, checked] - sizes
+        reports = notes[pages.FAULTS, checked], faults.BITS["BAD_CHECKSUM"]
         launcher.launches += _module("crc").verify(
-            *(device, pages.bodies[checked], pages.stored_bytes[checked]),
-            *(pages.checksums[checked] % 2**32, fault_words[checked], faults.BITS["BAD_CHECKSUM"]),
+            device, bodies, sizes, expected % 2**32, *reports
         )
-    is_packed = pages.codecs != Codec.UNCOMPRESSED
-    rooms = (pages.decoded_bytes + (TARGET_ALIGNMENT - 1) & -TARGET_ALIGNMENT) * is_packed
-    memory = device.empty(int(rooms.sum()) + 2 * SLACK_BYTES)
-    targets = device.address(memory) + SLACK_BYTES + rooms.cumsum() - rooms
-    pages.table["data"] = np.where(is_packed, targets, pages.sources)
-    streams = np.array([pages.sources, pages.sizes, targets, pages.decoded_bytes, fault_words])
-    for codec in np.flatnonzero(np.bincount(pages.codecs[is_packed])).tolist():
-        module, name = DECOMPRESSORS[Codec(codec)]
-        own = Streams(*streams.compress(pages.codecs == codec, axis=1))
-        launcher.launches += getattr(_module(module), name)(device, own)
+    memory = device.empty(wave.scratch_bytes + 2 * SLACK_BYTES)
+    scratch, codecs = device.address(memory) + SLACK_BYTES, notes[pages.CODEC]
+    wave.table["data"] += scratch * (codecs != Codec.UNCOMPRESSED)
+    notes[pages.TARGET] += scratch
+    for codec, count in enumerate(np.bincount(codecs).tolist()):
+        if codec and count:
+            own = notes[: len(Streams._fields)]
+            own = own if count == len(codecs) else own.compress(codecs == codec, axis=1)
+            module, name = DECOMPRESSORS[Codec(codec)]
+            launcher.launches += getattr(_module(module), name)(device, Streams(*own))
     return memory
 
 

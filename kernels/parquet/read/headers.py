@@ -20,7 +20,8 @@ WORDS = 13
 MISSING = -(2**40)
 MAX_HEADER_BYTES = 16 << 20
 
-_GUESSED_BYTES, _FIRST_BUFFER_BYTES, _FIRST_ROWS, _MAX_DEPTH = 256, 1 << 14, 1 << 10, 32
+_GUESSED_BYTES, _FIRST_BUFFER_BYTES, _MAX_DEPTH = 256, 1 << 14, 32
+_FIRST_ROWS, _USUAL_PAGE_ENTRIES = 256, 20_000
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = map(
     int, Wire
 )
@@ -49,7 +50,8 @@ def read_headers(source: ByteSource, offsets: Ints, lengths: Ints, most_entries:
     A span also ends once it has had its `most_entries`, unless that is 0. It has been prefetched.
     """
     spans = np.array([offsets, offsets + lengths, most_entries])
-    rows = np.empty((_FIRST_ROWS + 2 * len(offsets), WORDS), np.int64)
+    likely = np.minimum(most_entries // _USUAL_PAGE_ENTRIES, lengths // 64).sum()
+    rows = np.empty((_FIRST_ROWS + 3 * len(offsets) + likely, WORDS), np.int64)
     buffer, stack = np.empty(_FIRST_BUFFER_BYTES, np.uint8), np.empty((_MAX_DEPTH, 2), np.int64)
     state = np.array([0, -1, 0, 0])
     while outcome := _walk(source.descriptor, spans, state, buffer, stack, rows):

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tailrace.kernels.decode.codecs.streams import TARGET_ALIGNMENT
 from tailrace.kernels.parquet.file import ParquetFile
 from tailrace.kernels.parquet.footer import Physical
 from tailrace.kernels.parquet.read import headers, locate
@@ -15,7 +17,8 @@ from tailrace.kernels.parquet.read.leaves import Conversion
 from tailrace.kernels.parquet.read.locate import LeafSlice, Opening
 from tailrace.kernels.parquet.spec import Codec, Encoding, PageType
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.storage.refusals import holds, naming, require
+from tailrace.kernels.runtime.jit import compiled, shared_subroutine
+from tailrace.kernels.storage.refusals import Refused, naming
 
 TILE = 1024
 # In place of the bytes of a page's levels, in version 1.
@@ -72,134 +75,178 @@ def _contents() -> Ints:
 
 
 _CONTENTS = _contents()
+# The words of `Pages.notes`. The first five are a codec's `Streams`.
+SOURCE, SIZE, TARGET, DECODED_BYTES, FAULTS, CODEC, ENCODING, WIDTH = range(8)
+# What compiled code is told of each span, after its own words; and of each leaf.
+_ADDRESS, _SLICE, _CODEC = range(locate.WORDS, locate.WORDS + 3)
+_PHYSICAL, _WIDTH, _REPETITION, _DEFINITION, _FAULTS, _POOL, _ENTRIES, _TILES = range(8)
+_PROBLEMS = (
+    "its pages do not hold as many values as it states",
+    "a dictionary is not plainly encoded",
+    "a page has an encoding that its type or its chunk cannot have",
+    "a dictionary comes after another page",
+    "a page's dictionary is missing",
+    "a page does without the dictionary that its chunk claims",
+    "a page's header misstates its levels",
+    "a page's levels are larger than the page",
+    "a page claims more bytes than it could decompress to",
+)
+_MISCOUNTED, _ODD_DICTIONARY, _ODD_ENCODING, _LATE, _NO_DICTIONARY, _UNCODED = range(6)
+_ODD_LEVELS, _LONG_LEVELS, _VAST = range(6, 9)
+_SOUND = -1
+# Compiled code takes plain numbers.
+_V1, _V2, _DICTIONARY = map(int, (PageType.DATA, PageType.DATA_V2, PageType.DICTIONARY))
+_PLAIN, _PLAIN_DICTIONARY = int(Encoding.PLAIN), int(Encoding.PLAIN_DICTIONARY)
+_RLE, _BIT_PACKED = int(Encoding.RLE), int(Encoding.BIT_PACKED)
+_INDICES, _EITHER_WAY = int(Content.INDICES), int(Opening.EITHER_WAY)
 
 
 class Pages:
-    """A wave's pages. Its arrays have an entry for each, and `table` lacks only where they decode.
+    """A wave's pages. Where `notes` has a codec, `table` lacks the address of the scratch.
 
     `leaves` are the slices' own, and then the dictionary of each one that stays coded.
     """
 
     def __init__(
-        self, file: ParquetFile, slices: Sequence[LeafSlice], addresses: Ints, found: Ints
+        self,
+        file: ParquetFile,
+        slices: Sequence[LeafSlice],
+        addresses: Ints,
+        found: Ints,
+        fault_words: Sequence[int],
     ) -> None:
         """`addresses` are those of the slices' spans on the device, and `found` their headers."""
-        self._file, self.slices = file, slices
-        self.leaves = [piece.leaf for piece in slices]
-        self._spans = np.concatenate([piece.spans for piece in slices]).T
-        self._span_slices = np.repeat(np.arange(len(slices)), [len(x.spans) for x in slices])
-        self._headers = words = np.ascontiguousarray(found.T)
-        self._span = span = words[headers.SPAN]
-        self.owners: Ints = self._span_slices[span]
-        self._is_dictionary = words[headers.TYPE] == PageType.DICTIONARY
-        self.bodies = words[headers.BODY_AT] + (addresses - self._spans[locate.OFFSET])[span]
-        self.stored_bytes, self.checksums = words[headers.STORED_BYTES], words[headers.CHECKSUM]
-        self.table = np.zeros(len(found), PAGE)
-        self._count_entries()
-        self._find_contents()
-        self._find_dictionaries()
-        self._find_streams()
-        self._deal_tiles()
+        self.slices, self.headers, self.leaves = slices, found, [piece.leaf for piece in slices]
+        described = []
+        for piece, faults in zip(slices, fault_words, strict=True):
+            leaf, own = piece.leaf, piece.leaf.layers[-1]
+            pool = len(self.leaves) if leaf.conversion is Conversion.CODES else 0
+            described.append((leaf.physical, leaf.stored_width, own.depth, own.valid, faults, pool))
+            self.leaves += [leaf.dictionary_leaf()] if pool else []
+        leaves = np.zeros((len(self.leaves) + 1, _TILES + 1), np.int64)
+        leaves[: len(slices), :_ENTRIES] = described
 
-    def of_leaves(self, values: Sequence[int]) -> Ints:
-        """For each page, its slice's value."""
-        found: Ints = np.array(values, np.int64)[self.owners]
-        return found
+        spans = np.concatenate([piece.spans for piece in slices])
+        owners = np.repeat(np.arange(len(slices)), [len(piece.spans) for piece in slices])
+        numbers = np.array([piece.leaf.number for piece in slices])[owners]
+        codecs = file.footer.numbers("codec")[spans[:, locate.GROUP], numbers]
+        spans = np.column_stack([spans, addresses, owners, codecs])
 
-    def _require(
-        self, is_sound: NDArray[np.bool_], problem: str, owners: Ints | None = None
-    ) -> None:
-        if not holds(is_sound):
-            owner = (self.owners if owners is None else owners)[is_sound.argmin()]
-            with naming(self._file.path, self.leaves[owner].name):
-                require(False, f"its data is damaged: {problem}")
+        self.table, self.notes = np.empty(len(found), PAGE), np.empty((8, len(found)), np.int64)
+        is_all_packed = file.footer.writer.startswith(_ALWAYS_COMPRESSES)
+        outcome = np.zeros(2, np.int64)
+        problem = _tabulate(found, spans, leaves, is_all_packed, self.table, self.notes, outcome)
+        owner, self.scratch_bytes = outcome.tolist()
+        if problem != _SOUND:
+            with naming(file.path, self.leaves[owner].name):
+                raise Refused(f"its data is damaged: {_PROBLEMS[problem]}")
+        self.leaf_entries: list[int] = leaves[:-1, _ENTRIES].tolist()
+        self.first_tiles: list[int] = leaves[:, _TILES].tolist()
 
-    def _count_entries(self) -> None:
-        spans, entries = self._spans, self._headers[headers.ENTRIES]
-        sums = np.bincount(self._span, entries * ~self._is_dictionary, spans.shape[1])
-        fits = (spans[locate.LEAST_ENTRIES] <= sums) & (sums <= spans[locate.MOST_ENTRIES])
-        self._require(fits, "its pages do not hold as many values as it states", self._span_slices)
-        self.table["entries"] = entries
-        is_first = np.r_[True, (np.diff(self._span) > 0) | self._is_dictionary[:-1]]
-        self.table["opening"] = np.where(
-            is_first, spans[locate.OPENING][self._span], Opening.EITHER_WAY
-        )
 
-    def _find_contents(self) -> None:
-        stated = self._headers[headers.ENCODING]
-        is_plain = (stated == Encoding.PLAIN) | (stated == Encoding.PLAIN_DICTIONARY)
-        self._require(is_plain | ~self._is_dictionary, "a dictionary is not plainly encoded")
-        self.encodings = np.where(self._is_dictionary, Encoding.PLAIN, stated)
-        physical = self.of_leaves([leaf.physical for leaf in self.leaves])
-        contents = _CONTENTS[physical, np.minimum(self.encodings, _CONTENTS.shape[1] - 1)]
-        self._require(contents > 0, "a page has an encoding that its type or its chunk cannot have")
-        self.table["content"] = contents
+@compiled()
+def _tabulate(
+    found: Ints,
+    spans: Ints,
+    leaves: Ints,
+    is_all_packed: bool,
+    table: NDArray[np.void],
+    notes: Ints,
+    outcome: Ints,
+) -> int:
+    """Gives the first problem. `outcome` gets the slice that has it, and the scratch's bytes."""
+    k, dictionary, first, slice_number, group = 0, -1, 0, -1, -1
+    for number in range(len(spans)):
+        span, entries = spans[number], 0
+        if span[_SLICE] != slice_number or span[locate.GROUP] != group:
+            dictionary, first, slice_number, group = -1, k, span[_SLICE], span[locate.GROUP]
+        leaf, outcome[0] = leaves[slice_number], slice_number
+        while k < len(found) and found[k, headers.SPAN] == number:
+            header, page = found[k], table[k]
+            is_dictionary = header[headers.TYPE] == _DICTIONARY
+            if is_dictionary and k != first:
+                return _LATE
+            dictionary = k if is_dictionary else dictionary
+            problem = _find_content(header, leaf, dictionary, page, notes, k)
+            if problem == _SOUND:
+                problem = _find_stream(header, span, leaf, is_all_packed, page, notes, k)
+            if problem != _SOUND:
+                return problem
+            if notes[CODEC, k]:
+                page["data"] = notes[TARGET, k] = outcome[1]
+                outcome[1] += notes[DECODED_BYTES, k] + TARGET_ALIGNMENT - 1 & -TARGET_ALIGNMENT
 
-    def _find_dictionaries(self) -> None:
-        groups = self._spans[locate.GROUP][self._span]
-        is_first = np.r_[True, (np.diff(self.owners) != 0) | (np.diff(groups) != 0)]
-        self._require(is_first | ~self._is_dictionary, "a dictionary comes after another page")
-        firsts = np.flatnonzero(is_first)[is_first.cumsum() - 1]
-        has_indices = self.table["content"] == Content.INDICES
-        self._require(self._is_dictionary[firsts] | ~has_indices, "a page's dictionary is missing")
-        self.table["dictionary"], self.table["leaf"] = firsts, self.owners
-        self._has_tiles = ~self._is_dictionary
-        for k, piece in enumerate(self.slices):
-            if piece.leaf.conversion is Conversion.CODES:
-                is_own = self.owners == k
-                is_coded = has_indices | self._is_dictionary | ~is_own
-                self._require(is_coded, "a page does without the dictionary that its chunk claims")
-                self.table["leaf"][is_own & self._is_dictionary] = len(self.leaves)
-                self._has_tiles |= is_own
-                self.leaves.append(piece.leaf.dictionary_leaf())
+            # Only a dictionary that stays one has tiles, as the leaf that is its pool.
+            has_tiles = not is_dictionary or leaf[_POOL] > 0
+            page["leaf"] = leaf[_POOL] if is_dictionary and has_tiles else slice_number
+            own, count = leaves[page["leaf"]], header[headers.ENTRIES] if has_tiles else 0
+            page["entries"], page["tiles"] = header[headers.ENTRIES], (count + TILE - 1) // TILE
+            page["first_entry"], page["first_tile"] = own[_ENTRIES], own[_TILES]
+            page["opening"] = _EITHER_WAY if entries else span[locate.OPENING]
+            own[_ENTRIES] += count
+            own[_TILES] += page["tiles"]
+            entries, k = entries + (0 if is_dictionary else count), k + 1
+        if not span[locate.LEAST_ENTRIES] <= entries <= span[locate.MOST_ENTRIES]:
+            return _MISCOUNTED
+    tiles = 0
+    for number in range(len(leaves)):
+        leaves[number, _TILES], tiles = tiles, tiles + leaves[number, _TILES]
+    for k in range(len(table)):
+        table[k]["first_tile"] += leaves[table[k]["leaf"], _TILES]
+    return _SOUND
 
-    def _find_streams(self) -> None:
-        """Version 2 keeps a page's levels before the compressed stream, and version 1 within it."""
-        words, table, footer = self._headers, self.table, self._file.footer
-        is_v1, is_v2 = (words[headers.TYPE] == x for x in (PageType.DATA, PageType.DATA_V2))
-        level_bytes = np.zeros(len(table), np.int64)
-        for name, word, highest in (
-            ("repetition_bytes", headers.REPETITIONS, [x.layers[-1].depth for x in self.leaves]),
-            ("definition_bytes", headers.DEFINITIONS, [x.layers[-1].valid for x in self.leaves]),
-        ):
-            stated, is_old = words[word], words[word] == Encoding.BIT_PACKED
-            is_unused = ~is_v1 | (self.of_leaves(highest) == 0)
-            is_known = np.where(is_v2, stated >= 0, (stated == Encoding.RLE) | is_old | is_unused)
-            self._require(is_known, "a page's header misstates its levels")
-            table[name] = np.where(is_v2, stated, np.where(is_old, OLD_PACKED, PREFIXED))
-            level_bytes += stated * is_v2
-        self.sources, self.sizes = self.bodies + level_bytes, self.stored_bytes - level_bytes
-        decoded = words[headers.DECODED_BYTES] - level_bytes
-        self._require(
-            (self.sizes >= 0) & (decoded >= 0), "a page's levels are larger than the page"
-        )
 
-        chunks = (
-            self._spans[locate.GROUP][self._span],
-            self.of_leaves([x.number for x in self.leaves]),
-        )
-        is_packed = (words[headers.IS_COMPRESSED] != 0) | footer.writer.startswith(
-            _ALWAYS_COMPRESSES
-        )
-        codecs = footer.numbers("codec")[chunks] * is_packed
-        is_raw = codecs == Codec.UNCOMPRESSED
-        is_possible = is_raw | (decoded <= self.sizes * _GROWTH_BY_CODEC[codecs])
-        self._require(is_possible, "a page claims more bytes than it could decompress to")
-        self.codecs: Ints = codecs * (decoded > 0)
-        self.decoded_bytes: Ints = np.where(is_raw, self.sizes, decoded)
-        table["data"], table["size"] = self.sources, self.decoded_bytes
-        table["levels"] = self.bodies * is_v2
+@shared_subroutine
+def _find_content(header: Ints, leaf: Ints, dictionary: int, page: Any, notes: Ints, k: int) -> int:
+    encoding = header[headers.ENCODING]
+    if dictionary == k:
+        if encoding != _PLAIN and encoding != _PLAIN_DICTIONARY:
+            return _ODD_DICTIONARY
+        encoding = _PLAIN
+    content = _CONTENTS[leaf[_PHYSICAL], encoding] if encoding < _CONTENTS.shape[1] else 0
+    if not content:
+        return _ODD_ENCODING
+    if content == _INDICES and dictionary < 0:
+        return _NO_DICTIONARY
+    if leaf[_POOL] and content != _INDICES and dictionary != k:
+        return _UNCODED
+    page["content"], page["dictionary"] = content, dictionary
+    notes[ENCODING, k], notes[WIDTH, k], notes[FAULTS, k] = encoding, leaf[_WIDTH], leaf[_FAULTS]
+    return _SOUND
 
-    def _deal_tiles(self) -> None:
-        """Each leaf's tiles lie together, in the order of `leaves`."""
-        table = self.table
-        order = table["leaf"].argsort(kind="stable")
-        leaves = table["leaf"][order]
-        entries = (self._headers[headers.ENTRIES] * self._has_tiles)[order]
-        tiles = -(-entries // TILE)
-        edges = leaves.searchsorted(np.arange(len(self.leaves) + 1))
-        first_entries, first_tiles = np.r_[0, entries.cumsum()], np.r_[0, tiles.cumsum()]
-        table["first_entry"][order] = first_entries[:-1] - first_entries[edges[leaves]]
-        table["first_tile"][order], table["tiles"][order] = first_tiles[:-1], tiles
-        self.leaf_entries: list[int] = np.diff(first_entries[edges]).tolist()
-        self.first_tiles: list[int] = first_tiles[edges].tolist()
+
+@shared_subroutine
+def _level_bytes(header: Ints, stated: int, highest: int) -> int:
+    """Or PREFIXED, or OLD_PACKED; or MISSING, if what is stated is impossible."""
+    if header[headers.TYPE] == _V2:
+        return stated if stated >= 0 else headers.MISSING
+    if header[headers.TYPE] != _V1 or not highest or stated == _RLE:
+        return PREFIXED
+    return OLD_PACKED if stated == _BIT_PACKED else headers.MISSING
+
+
+@shared_subroutine
+def _find_stream(
+    header: Ints, span: Ints, leaf: Ints, is_all_packed: bool, page: Any, notes: Ints, k: int
+) -> int:
+    """Version 2 keeps a page's levels before the compressed stream, and version 1 within it."""
+    repetitions = _level_bytes(header, header[headers.REPETITIONS], leaf[_REPETITION])
+    definitions = _level_bytes(header, header[headers.DEFINITIONS], leaf[_DEFINITION])
+    if repetitions == headers.MISSING or definitions == headers.MISSING:
+        return _ODD_LEVELS
+    is_v2 = header[headers.TYPE] == _V2
+    apart = repetitions + definitions if is_v2 else 0
+    size, decoded = header[headers.STORED_BYTES] - apart, header[headers.DECODED_BYTES] - apart
+    if size < 0 or decoded < 0:
+        return _LONG_LEVELS
+    codec = span[_CODEC] if is_all_packed or header[headers.IS_COMPRESSED] else 0
+    if not codec:
+        decoded = size
+    elif not 0 < codec < len(_GROWTH_BY_CODEC) or decoded > size * _GROWTH_BY_CODEC[codec]:
+        return _VAST
+    body = span[_ADDRESS] + header[headers.BODY_AT] - span[locate.OFFSET]
+    page["data"], page["size"], page["levels"] = body + apart, decoded, body if is_v2 else 0
+    page["repetition_bytes"], page["definition_bytes"] = repetitions, definitions
+    notes[SOURCE, k], notes[SIZE, k], notes[DECODED_BYTES, k] = body + apart, size, decoded
+    notes[CODEC, k] = codec if decoded else 0
+    return _SOUND

@@ -20,8 +20,10 @@ from tailrace.kernels.parquet.spec import Codec, Encoding
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import naming
 
-# The most stored bytes: in a wave of several leaves, and on the device at once.
-WAVE_BYTES = 128 << 20
+# Each wave costs the host a millisecond, and the last is decoded when the bus is already idle. So a
+# wave of several leaves stores half of what is left, within these bounds.
+WAVE_BYTES, LARGEST_WAVE_BYTES = 96 << 20, 256 << 20
+# The most stored bytes on the device at once.
 BYTES_AT_ONCE = 704 << 20
 # The most that a wave holds beside the columns that it leaves: stored, decompressed and so on.
 WORKING_BYTES = 896 << 20
@@ -66,13 +68,15 @@ class Schedule:
             for leaf, size, grown in zip(leaves, stored, decoded, strict=True)
         ]
         together: list[LeafSlice] = []
-        filled = used = 0.0
+        filled, used, left = 0.0, 0.0, sum(stored)
         for k in sorted(range(len(leaves)), key=lambda k: (ranks[k], -stored[k])):
             size = working[k] + (decoded[k] if wanted.partial else 0)
             with naming(self._file.path, leaves[k].name):
                 parts = self._cut(leaves[k], wanted) if size > WORKING_BYTES else [wanted]
                 slices = [self._locator.locate(k, leaves[k], rows) for rows in parts]
-            is_full = filled + stored[k] > WAVE_BYTES or used + size > WORKING_BYTES
+            room = min(max((filled + left) / 2, WAVE_BYTES), LARGEST_WAVE_BYTES)
+            left -= stored[k]
+            is_full = filled + stored[k] > room or used + size > WORKING_BYTES
             if together and (is_full or len(slices) > 1):
                 yield _wave(together)
                 together, filled, used = [], 0, 0

@@ -18,7 +18,14 @@ from tailrace.kernels.parquet.read import addressing, launches
 from tailrace.kernels.parquet.read.decompress import decompress
 from tailrace.kernels.parquet.read.launches import Launcher
 from tailrace.kernels.parquet.read.leaves import Conversion
-from tailrace.kernels.parquet.read.pages import Content, Pages
+from tailrace.kernels.parquet.read.pages import (
+    DECODED_BYTES,
+    ENCODING,
+    FAULTS,
+    WIDTH,
+    Content,
+    Pages,
+)
 from tailrace.kernels.runtime.device import DeviceArray, Ints, struct
 from tailrace.kernels.storage.refusals import naming
 
@@ -38,7 +45,6 @@ class WaveDecoder:
         # Each leaf's place in the read. A dictionary reports through the leaf of its codes.
         self._places = [piece.column for piece in pages.slices]
         self._places += [x.column for x in pages.slices if x.leaf.conversion is Conversion.CODES]
-        self._fault_words = pages.of_leaves(list(map(launcher.address, self._places)))
         self._first_layers = np.cumsum([0, *(len(leaf.layers) for leaf in self._leaves)]).tolist()
         self._leaf_table, self._layer_table = self._tables()
         self._tiles = pages.first_tiles[-1]
@@ -55,8 +61,8 @@ class WaveDecoder:
         `first_codes` has, by place in the read, the entries of earlier waves' dictionaries.
         """
         pages, launch = self._pages, self._launcher.launch_warps
-        self._open()
-        if any(leaf.is_repeated for leaf in self._leaves):
+        self._decompress()
+        if has_lists := any(leaf.is_repeated for leaf in self._leaves):
             self._size_lists()
         for k, leaf in enumerate(self._leaves):
             with naming(self._path, leaf.name):
@@ -64,6 +70,8 @@ class WaveDecoder:
             if leaf.conversion is Conversion.CODES:
                 self._leaf_table[k, _SCALE] = first_codes[self._places[k]]
         wave, count = self._argument(), len(pages.table)
+        if not has_lists:
+            self._open_pages(wave)
         launch("levels", "write_layers", self._tiles, wave, np.uint32(self._tiles))
         launch("levels", "open_values", count, wave, np.uint32(count))
         self._address_values()
@@ -76,7 +84,7 @@ class WaveDecoder:
 
     def count_rows(self) -> tuple[Ints, NDArray[np.bool_]]:
         """For one leaf within lists: the rows that begin in each page, and if it begins one."""
-        self._open()
+        self._decompress()
         begins_row = self._device.empty(len(self._pages.table), np.bool_)
         counts = self._device.download(self._count_slots(begins_row)[0])
         self._launcher.raise_faults()
@@ -99,20 +107,25 @@ class WaveDecoder:
     def _argument(self) -> np.void:
         """A `Wave` of page.cuh, with the leaves and layers as they are now."""
         tables = np.concatenate([self._leaf_table.ravel(), self._layer_table.ravel()])
-        self._in_use.append(self._device.upload(tables))
+        self._in_use.append(self._device.upload_table(tables))
         leaves = self._device.address(self._in_use[-1])
-        pages, *notes = map(self._device.address, self._page_arrays)
-        return struct(pages, leaves, leaves + self._leaf_table.nbytes, *notes)
+        layers, notes = leaves + self._leaf_table.nbytes, self._device.address(self._notes)
+        pages, count = self._device.address(self._page_table), len(self._pages.table)
+        levels = notes + count * _VALUES_BYTES
+        return struct(pages, leaves, layers, notes, levels, levels + count * _LEVELS_BYTES)
 
-    def _open(self) -> None:
-        device, pages, count = self._device, self._pages, len(self._pages.table)
+    def _decompress(self) -> None:
+        device, pages = self._device, self._pages
         with naming(self._path, self._leaves[0].name if len(pages.slices) == 1 else None):
-            self._in_use.append(decompress(self._launcher, pages, self._fault_words))
-            sizes = count * _VALUES_BYTES, count * _LEVELS_BYTES, self._tiles * _TILE_BYTES
-            self._page_arrays = device.upload(pages.table.view(np.uint8)), *map(device.empty, sizes)
-        self._launcher.launch_warps(
-            "levels", "open_pages", count, self._argument(), np.uint32(count)
-        )
+            self._in_use.append(decompress(self._launcher, pages))
+            self._page_table = device.upload_table(pages.table.view(np.uint8))
+            # What kernels pass on to each other: all `Values`, then `Levels`, then `Tile`s.
+            by_page = len(pages.table) * (_VALUES_BYTES + _LEVELS_BYTES)
+            self._notes = device.empty(by_page + self._tiles * _TILE_BYTES)
+
+    def _open_pages(self, wave: np.void) -> None:
+        count = len(self._pages.table)
+        self._launcher.launch_warps("levels", "open_pages", count, wave, np.uint32(count))
 
     def _count_slots(self, begins_row: DeviceArray | None = None) -> list[DeviceArray]:
         """For each depth of each leaf within lists, its tiles' slots."""
@@ -125,6 +138,7 @@ class WaveDecoder:
                 self._layer_table[self._first_layers[k] + j, _FIRST_SLOTS] = address
         self._in_use += counts
         arguments = self._argument(), np.uint32(self._tiles), begins_row
+        self._open_pages(arguments[0])
         self._launcher.launch_warps("levels", "count_slots", self._tiles, *arguments)
         return counts
 
@@ -176,12 +190,12 @@ class WaveDecoder:
         pages = self._pages
         if not len(numbers := np.flatnonzero(pages.table["content"] == Content.TO_ADDRESS)):
             return
-        widths = pages.of_leaves([leaf.stored_width for leaf in self._leaves])
-        entries = pages.table["entries"].astype(np.int64)
-        fields = pages.encodings, widths, entries, pages.decoded_bytes, self._fault_words
-        encoded = addressing.Encoded(numbers, *(field[numbers] for field in fields))
+        notes, entries = pages.notes[:, numbers], pages.table["entries"][numbers].astype(np.int64)
+        encoded = addressing.Encoded(
+            numbers, notes[ENCODING], notes[WIDTH], entries, notes[DECODED_BYTES], notes[FAULTS]
+        )
         memory, count = addressing.make_addressable(
-            self._device, self._page_arrays[1], encoded, self._launcher.raise_faults
+            self._device, self._notes, encoded, self._launcher.raise_faults
         )
         self._in_use += memory
         self._launcher.launches += count

@@ -29,8 +29,10 @@ from tailrace.kernels.runtime.limits import Extent, Limits
 from tailrace.kernels.runtime.memory import Allocation, HostBytes
 from tailrace.kernels.runtime.modules import Image
 from tailrace.kernels.runtime.streams import Graph, Stream
+from tailrace.kernels.runtime.table_ring import TableRing
 
 _Pointer = driver.CUpointer_attribute
+_INLINE_BYTES = 64 << 10  # a larger copy from pageable memory waits for the stream
 _DLPACK_GPU = (2, 13)  # device memory, and managed memory
 
 
@@ -158,6 +160,16 @@ class CudaDevice(Device):
     def copy_bytes(self, target: int, source: int, nbytes: int, stream: Any = None) -> None:
         handle = (stream or self.current_stream()).handle
         self.context.call(driver.cuMemcpyAsync, target, source, nbytes, handle)
+
+    def upload_table(self, table: NDArray[Any]) -> DeviceArray:
+        is_quick = table.nbytes < _INLINE_BYTES and not self.staging.unfinished
+        if is_quick or self.current_stream() is not self.default_stream:
+            return self.upload(table)
+        return self._table_ring.upload(table)
+
+    @functools.cached_property
+    def _table_ring(self) -> TableRing:
+        return TableRing(self)
 
     def staging_driver(self) -> Driver:
         library = ctypes.CDLL("libcuda.so.1")
