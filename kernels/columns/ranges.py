@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,6 +31,13 @@ def merged(ranges: Sequence[range]) -> list[range]:
 def intersection(a: Sequence[range], b: Sequence[range]) -> list[range]:
     overlaps = (range(max(x.start, y.start), min(x.stop, y.stop)) for x in a for y in b)
     return [rows for rows in overlaps if rows]
+
+
+def between(ranges: Sequence[range], start: int, stop: int) -> list[range]:
+    """Their rows from `start` to `stop`, in a time that does not grow with the others."""
+    first = bisect.bisect_right(ranges, start, key=lambda rows: rows.stop)
+    last = bisect.bisect_left(ranges, stop, key=lambda rows: rows.start)
+    return intersection(ranges[first:last], [range(start, stop)])
 
 
 def flagged(starts: NDArray[np.int64], flags: NDArray[np.bool_], rows: int) -> list[range]:

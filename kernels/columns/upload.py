@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 SOURCE = "columns/upload.cu"
 # PyArrow joins chunks that are smaller than this sooner than Python can list them.
 _LEAST_CHUNK_BYTES = 32 << 10
+_MOST_TRANSFERS = 32  # under way at once; each holds a stream and a file descriptor
 _BITMAP_PADDING = 64  # cuDF reads whole words
 _ZEROS = pa.py_buffer(bytes(_BITMAP_PADDING))
 _UNSUPPORTED = {
@@ -207,6 +208,9 @@ class _Upload:
         ranges, out = np.c_[addresses, sizes.cumsum() - sizes, sizes.cumsum()], device.empty(nbytes)
         self.transfers.append(device.staging.prepare(out, FROM_MEMORY, ranges, spans))
         self.transfers[-1].send()
+        if len(self.transfers) > _MOST_TRANSFERS:
+            self.transfers[0].finish("upload")
+            del self.transfers[0]
         return out
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailrace.kernels.columns.types import is_bytes, plain_type
+from tailrace.kernels.columns.types import is_bytes
 from tailrace.kernels.errors import FileError
 from tailrace.kernels.parquet.footer import Footer
 from tailrace.kernels.runtime.device import Ints
@@ -20,7 +20,9 @@ from tailrace.kernels.storage.transient import passing_cause
 from tailrace.kernels.storage.urls import is_url
 
 _BUFFER_BYTES = 4 << 20
-# Up to this size, a remote row group's chunks are fetched together before they are decoded.
+# A bundle of small row groups has about so many decoded bytes, or so many of them.
+_BUNDLE_BYTES, _BUNDLE_GROUPS = 16 << 20, 256
+# Up to this size, a remote bundle's chunks are fetched together before they are decoded.
 _FETCHED_BYTES = 256 << 20
 # Where text may decode to any size, a row group's first batch and its largest have so many rows.
 _FIRST_ROWS, _MOST_ROWS = 64, 1 << 16
@@ -35,84 +37,116 @@ class Pace(NamedTuple):
     next_rows: Callable[[int, int], int]  # from the last piece's rows and bytes
 
 
+class HostColumns(NamedTuple):
+    """Some columns of a file, which PyArrow gives in the file's order."""
+
+    location: Location
+    footer: Footer
+    columns: Sequence[int]
+    int96_unit: str
+
+    def bundles(self, groups: Ints) -> list[list[int]]:
+        """Those row groups, with small ones together, since opening one takes a while."""
+        leaves, footer = self.footer.leaves_of(self.columns), self.footer
+        sizes = footer.decoded_bytes[np.ix_(groups, leaves)].sum(axis=1)
+        shares = np.maximum(sizes / _BUNDLE_BYTES, 1 / _BUNDLE_GROUPS)
+        cuts = np.flatnonzero(np.diff(shares.cumsum() // 1)) + 1
+        return [bundle.tolist() for bundle in np.split(groups, cuts) if len(bundle)]
+
+
 class HostReader:
-    """Some columns of a file, which it gives in the file's order. Threads may share it."""
+    """It has one bundle of row groups open at a time. Close it after use."""
 
-    def __init__(
-        self, location: Location, footer: Footer, columns: Sequence[int], int96_unit: str
-    ) -> None:
-        self._location, self._footer, self._int96_unit = location, footer, int96_unit
-        self._columns, self._leaves = sorted(columns), footer.leaves_of(columns)
-        types = (plain_type(footer.schema.field(k).type) for k in self._columns)
+    def __init__(self, wanted: HostColumns, bundles: Sequence[Sequence[int]], pace: Pace) -> None:
+        self._wanted, self._footer, self._pace = wanted, wanted.footer, pace
+        self._bundles = {group: bundle for bundle in bundles for group in bundle}
+        self._columns, self._leaves = sorted(wanted.columns), self._footer.leaves_of(wanted.columns)
+        types = (self._footer.plain_schema.field(k).type for k in self._columns)
         texts = [is_bytes(kind) and kind != pa.json_() for kind in types]
-        self._is_flat_text = np.repeat(texts, np.diff(footer.first_leaves)[self._columns])
+        self._is_flat_text = np.repeat(texts, np.diff(self._footer.first_leaves)[self._columns])
+        self._bundle: Sequence[int] = ()
+        self._stream: pa.NativeFile = pa.BufferReader(b"")
+        self._last: tuple[list[int], pq.ParquetReader] | None = None  # with its coded leaves
 
-    def pieces(self, group: int, pace: Pace) -> Iterator[pa.Table]:
+    def close(self) -> None:
+        self._stream.close()
+        self._bundle, self._last = (), None
+
+    def pieces(self, group: int) -> Iterator[pa.Table]:
         """A row group's rows. Flat text may come as dictionaries."""
         try:
-            yield from self._pieces(group, pace)
+            yield from self._pieces(group)
         except (pa.ArrowException, OSError) as error:
             is_damage = not (isinstance(error, MemoryError) or passing_cause(error))
-            if not (name := is_damage and self._culprit(group, pace, error)):
+            if not (name := is_damage and self._culprit(group, error)):
                 raise
-            raise FileError(f"{self._location}: column {name!r}: {str(error).strip()}") from None
+            cause = str(error).strip()
+            raise FileError(f"{self._wanted.location}: column {name!r}: {cause}") from None
 
     def leaf_batches(self, group: int, leaves: Ints) -> Iterator[pa.RecordBatch]:
         """Of only those leaves, whose values have a fixed width."""
-        with self._open(group, leaves, leaves[:0]) as reader:
-            yield from reader.iter_batches(_MOST_ROWS, [0], leaves.tolist())
+        reader, place = self._open(group, [])
+        yield from reader.iter_batches(_MOST_ROWS, [place], leaves.tolist())
 
-    def _pieces(self, group: int, pace: Pace) -> Iterator[pa.Table]:
+    def _pieces(self, group: int) -> Iterator[pa.Table]:
         footer, leaves, count = self._footer, self._leaves, int(self._footer.rows[group])
         # Text that stays a dictionary can be measured before it is spelt out.
         is_coded = self._is_flat_text & footer.is_all_dictionary[group, leaves]
         nbytes = max(int(footer.decoded_bytes[group, leaves].sum()), 1)
-        rows = most = max(count * pace.nbytes // nbytes, 1)
+        rows = most = max(count * self._pace.nbytes // nbytes, 1)
         if is_unsure := footer.repeats_text[group, leaves[~is_coded]].any():
             rows, most = min(most, _FIRST_ROWS), min(most, _MOST_ROWS)
-        with self._open(group, leaves, leaves[is_coded]) as reader:
-            if len(self._columns) > _OPEN_COLUMNS and rows >= count:
-                yield _in_column_blocks(reader, leaves, footer.first_leaves)
-                return
-            for batch in reader.iter_batches(min(rows, count), [0], leaves.tolist()):
-                yield pa.Table.from_batches([batch])
-                if is_unsure:
-                    rows = min(pace.next_rows(rows, batch.nbytes), most)
-                    reader.set_batch_size(rows)
+        reader, place = self._open(group, leaves[is_coded].tolist())
+        if len(self._columns) > _OPEN_COLUMNS and rows >= count:
+            yield _in_column_blocks(reader, place, leaves, footer.first_leaves)
+            return
+        for batch in reader.iter_batches(min(rows, count), [place], leaves.tolist()):
+            yield pa.Table.from_batches([batch])
+            if is_unsure:
+                rows = min(self._pace.next_rows(rows, batch.nbytes), most)
+                reader.set_batch_size(rows)
 
-    def _culprit(self, group: int, pace: Pace, error: Exception) -> str | None:
+    def _culprit(self, group: int, error: Exception) -> str | None:
         """The column that fails in the same way when it is read alone. PyArrow does not say."""
         for column in self._columns:
-            alone = HostReader(self._location, self._footer, [column], self._int96_unit)
+            alone = HostReader(self._wanted._replace(columns=[column]), [[group]], self._pace)
             try:
-                for _ in alone._pieces(group, pace):
+                for _ in alone._pieces(group):
                     pass
             except (pa.ArrowException, OSError) as own:
                 if str(own) == str(error):
                     return str(self._footer.schema.field(column).name)
+            finally:
+                alone.close()
         return None
 
-    @contextlib.contextmanager
-    def _open(self, group: int, leaves: Ints, coded: Ints) -> Iterator[pq.ParquetReader]:
-        """It knows only that row group, and takes leaves by number, since a name may have a dot."""
-        with self._stream(group, leaves) as stream:
+    def _open(self, group: int, coded: list[int]) -> tuple[pq.ParquetReader, int]:
+        """A reader, and its number for the row group.
+
+        It takes leaves by number. A name with a dot could stand for a struct's field too.
+        """
+        if group not in self._bundle:
+            self.close()
+            self._stream, self._bundle = self._fetched(self._bundles[group]), self._bundles[group]
+        if self._last is None or self._last[0] != coded:
             reader = pq.ParquetReader()
             reader.open(
-                stream,
-                metadata=self._footer.metadata_of([group]),
-                read_dictionary=coded.tolist(),
+                self._stream,
+                metadata=self._footer.metadata_of(self._bundle),
+                read_dictionary=coded,
                 buffer_size=_BUFFER_BYTES,
                 pre_buffer=False,
-                coerce_int96_timestamp_unit=self._int96_unit,
+                coerce_int96_timestamp_unit=self._wanted.int96_unit,
                 page_checksum_verification=True,
                 arrow_extensions_enabled=True,
             )
-            yield reader
+            self._last = coded, reader
+        return self._last[1], self._bundle.index(group)
 
-    def _stream(self, group: int, leaves: Ints) -> pa.NativeFile:
-        place = self._location
+    def _fetched(self, groups: Sequence[int]) -> pa.NativeFile:
+        place, chunks = self._wanted.location, np.ix_(groups, self._leaves)
         names = "stored_bytes", "data_at", "dictionary_at"
-        stored, data, dictionary = (self._footer.numbers(name)[group, leaves] for name in names)
+        stored, data, dictionary = (self._footer.numbers(name)[chunks].ravel() for name in names)
         if not is_url(place.path) or stored.sum() > _FETCHED_BYTES:
             return place.stream()
         assert place.version
@@ -124,10 +158,12 @@ class HostReader:
             return pa.BufferReader(pa.py_buffer(source.mapped()))
 
 
-def _in_column_blocks(reader: pq.ParquetReader, leaves: Ints, first_leaves: Ints) -> pa.Table:
+def _in_column_blocks(
+    reader: pq.ParquetReader, group: int, leaves: Ints, first_leaves: Ints
+) -> pa.Table:
     """A whole row group, with only some of its columns open at a time."""
     starts = np.flatnonzero(np.isin(leaves, first_leaves))
     blocks = np.split(leaves, starts[_OPEN_COLUMNS::_OPEN_COLUMNS])
-    tables = [reader.read_row_group(0, block.tolist()) for block in blocks]
+    tables = [reader.read_row_group(group, block.tolist()) for block in blocks]
     schema = pa.schema(field for table in tables for field in table.schema)
     return pa.Table.from_arrays([c for table in tables for c in table.columns], schema=schema)

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tailrace.kernels.columns.column import Column, one_array
 from tailrace.kernels.columns.concat import concat_tables
 from tailrace.kernels.columns.conform import plain_schema
-from tailrace.kernels.columns.ranges import part_of, rows_before
+from tailrace.kernels.columns.ranges import between, rows_before
 from tailrace.kernels.columns.table import Fallback, ReadReport, Table
 from tailrace.kernels.errors import DeviceError
 from tailrace.kernels.parquet.read.decode import Request, decode_columns, stays_coded, unsupported
@@ -96,13 +96,13 @@ class _Read:
 
     def _in_runs(self, part: Request, on_host: Set[int]) -> Iterator[Table]:
         """A table for each run of row groups that one of the decoders takes."""
-        counts = rows_before(part.ranges, part.file.footer.edges)
-        groups = np.flatnonzero(np.diff(counts)).tolist()
+        edges = part.file.footer.edges
+        groups = np.flatnonzero(np.diff(rows_before(part.ranges, edges))).tolist()
         runs = [
             (is_host, [*run]) for is_host, run in itertools.groupby(groups, on_host.__contains__)
         ]
         for is_host, run in runs:
-            ranges = part_of(part.ranges, int(counts[run[0]]), int(counts[run[-1] + 1]))
+            ranges = between(part.ranges, int(edges[run[0]]), int(edges[run[-1] + 1]))
             piece = part._replace(ranges=ranges, dictionaries=part.dictionaries and len(runs) == 1)
             yield self.by_pyarrow(piece) if is_host else self.by_kernels(piece)
 

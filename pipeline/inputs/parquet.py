@@ -7,6 +7,7 @@ import copy
 import functools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 
 import numpy as np
 import pyarrow as pa
@@ -16,14 +17,14 @@ from tailrace.kernels.columns.concat import concat_arrow
 from tailrace.kernels.columns.conform import leaf_arrays, plain_schema
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.offsets import MAX_SMALL_OFFSET
-from tailrace.kernels.columns.ranges import part_of, rows_before
+from tailrace.kernels.columns.ranges import between
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.widen import widened
 from tailrace.kernels.errors import FileError
 from tailrace.kernels.parquet.file import ParquetFile, open_pinned
 from tailrace.kernels.parquet.footer import Footer, Physical
-from tailrace.kernels.parquet.host import HostReader, Pace
+from tailrace.kernels.parquet.host import HostColumns, HostReader, Pace
 from tailrace.kernels.parquet.pruning import pruned
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.cores import usable_cores
@@ -43,6 +44,7 @@ from tailrace.pipeline.inputs.host_file import HostFile, uploaded
 
 # Text that cannot come to this is not worth sampling.
 _HARMLESS_BYTES = 256 << 20
+_PACE = Pace(PIECE_BYTES, next_piece_rows)
 
 
 class ParquetInput(HostFile):
@@ -107,14 +109,15 @@ class ParquetInput(HostFile):
         They are those of the row groups that the ranges lie in.
         """
         with self._open() as file, storage_errors(self.location.path):
-            footer, columns = file.footer, self._columns([name])
-            reader, leaves = (
-                HostReader(self.location, footer, columns, unit),
-                footer.leaves_of(columns),
-            )
+            footer, wanted = file.footer, self._host_columns(file.footer, [name])
+            leaves, groups = footer.leaves_of(wanted.columns), self._groups(ranges)
             leaves = leaves[footer.physical_types[leaves] == Physical.INT96]
-            for group in np.flatnonzero(self._rows_by_block(ranges)).tolist():
-                for batch in reader.leaf_batches(group, leaves):
+            reader = HostReader(wanted._replace(int96_unit=unit), wanted.bundles(groups), _PACE)
+            with contextlib.closing(reader):
+                batches = (
+                    batch for k in groups.tolist() for batch in reader.leaf_batches(k, leaves)
+                )
+                for batch in batches:
                     yield from (array.cast(pa.int64()) for array in leaf_arrays(batch.column(0)))
 
     def _pruned(
@@ -146,39 +149,35 @@ class ParquetInput(HostFile):
         widest = stated[varies].max(initial=0) + unstated
         return int(min(MAX_SMALL_OFFSET / max(widest, 1e-9), self.num_rows))
 
-    @contextlib.contextmanager
-    def _reader(self, schema: pa.Schema) -> Iterator[BlockReader]:
-        yield self._block_reader(self._footer(), schema)
-
-    def _block_reader(self, footer: Footer, schema: pa.Schema) -> BlockReader:
-        reader = HostReader(self.location, footer, self._columns(schema.names), self.int96_unit)
-        return lambda group: reader.pieces(group, Pace(PIECE_BYTES, next_piece_rows))
+    def _reader(self, schema: pa.Schema) -> AbstractContextManager[BlockReader]:
+        wanted = self._host_columns(self._footer(), schema.names)
+        return _reading(wanted, wanted.bundles(np.flatnonzero(self.block_rows)))
 
     def _on_host(
         self, footer: Footer, how: Decoding, schema: pa.Schema, ranges: Sequence[range]
     ) -> tuple[pa.Table, int]:
-        """The table, and the bytes that were read. The row groups are decoded side by side."""
-        read_block, counts = self._block_reader(footer, schema), rows_before(ranges, footer.edges)
-        groups = np.flatnonzero(np.diff(counts)).tolist()
+        """The table, and the bytes that were read. Row groups are decoded side by side."""
+        wanted, groups = self._host_columns(footer, schema.names), self._groups(ranges)
+        # Another partition may have the rows before these in the first row group, or after them in
+        # the last. Those two go alone, through cursors that are kept.
+        ends = (groups[0], ranges[0].start), (groups[-1], ranges[-1].stop)
+        shared = {int(k) for k, row in ends if not how.is_last and row not in footer.edges}
+        others = np.array([k for k in groups.tolist() if k not in shared], np.int64)
+        bundles = sorted([[k] for k in shared] + wanted.bundles(others))
 
-        def decode(group: int) -> list[pa.Table]:
+        def decode(bundle: list[int]) -> list[pa.Table]:
             def start() -> Cursor:
-                opening = contextlib.nullcontext(lambda _: read_block(group))
-                return Cursor(opening, footer.rows[group : group + 1])
+                return Cursor(_reading(wanted, [bundle]), footer.rows[: bundle[-1] + 1])
 
-            first = int(footer.edges[group])
-            found = part_of(ranges, int(counts[group]), int(counts[group + 1]))
-            own = [range(rows.start - first, rows.stop - first) for rows in found]
-            # Only the first and the last row group can be shared with another partition.
-            is_shared = group in (groups[0], groups[-1]) and not how.is_last
-            key = (self.location, self.location.pinned_on, schema, group) if is_shared else None
-            with continued(key, own[0].start, start) as cursor:
+            own = between(ranges, int(footer.edges[bundle[0]]), int(footer.edges[bundle[-1] + 1]))
+            key = self.location, self.location.pinned_on, schema, bundle[0]
+            with continued(key if bundle[0] in shared else None, own[0].start, start) as cursor:
                 return [piece for rows in own for piece in self._decoded(cursor, schema, rows)]
 
         with stopwatch.stage("read"):
             threads = ThreadPoolExecutor(usable_cores(), "tailrace-parquet")
             try:
-                found = (threads.map if len(groups) > 1 else map)(decode, groups)
+                found = (threads.map if len(bundles) > 1 else map)(decode, bundles)
                 pieces = [piece for own in found for piece in own]
             finally:
                 threads.shutdown(cancel_futures=True)
@@ -193,10 +192,22 @@ class ParquetInput(HostFile):
         with self._open() as file:
             return file.footer
 
+    def _host_columns(self, footer: Footer, names: Sequence[str]) -> HostColumns:
+        return HostColumns(self.location, footer, self._columns(names), self.int96_unit)
+
+    def _groups(self, ranges: Sequence[range]) -> Ints:
+        return np.flatnonzero(self._rows_by_block(ranges))
+
     def _columns(self, names: Sequence[str]) -> list[int]:
         """Their places in the file."""
         places = Names(self.schema.names).places
         return [places[name] for name in names]
+
+
+@contextlib.contextmanager
+def _reading(wanted: HostColumns, bundles: Sequence[Sequence[int]]) -> Iterator[BlockReader]:
+    with contextlib.closing(HostReader(wanted, bundles, _PACE)) as reader:
+        yield reader.pieces
 
 
 def _by_column(footer: Footer, by_leaf: NDArray[np.generic]) -> Ints:

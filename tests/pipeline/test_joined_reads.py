@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 from support import handmade as hm
 from support.compare import assert_same
+from support.files import saved
 
 import tailrace
 from tailrace.kernels.columns import offsets
@@ -25,8 +26,9 @@ def table():
     return pa.table({"n": n, "holes": pa.array(n, mask=n % 3 == 0), "text": list(map(str, n))})
 
 
-def test_the_partitions_stay_what_they_were(scan, write):
-    path = write(table())
+@pytest.mark.parametrize("suffix", ["vortex", "parquet"])
+def test_the_partitions_stay_what_they_were(scan, tmp_path, suffix):
+    path = saved(table(), tmp_path / f"t.{suffix}")
     held, apart = scan(path).persist(), scan(path).select("n", "holes", "text").persist()
     assert held.report["partitions"] == apart.report["partitions"]
     assert held.report["tasks"] < apart.report["tasks"]

@@ -38,9 +38,9 @@ def on_host(monkeypatch):
     """The row group and the columns of each time that PyArrow starts to decode."""
     calls, pieces = [], host.HostReader.pieces
 
-    def noted(self, group, pace):
+    def noted(self, group):
         calls.append((group, *self._columns))
-        return pieces(self, group, pace)
+        return pieces(self, group)
 
     monkeypatch.setattr(host.HostReader, "pieces", noted)
     return calls
@@ -81,7 +81,7 @@ def test_a_jobs_partitions_share_one_footer_and_decode_each_row_group_once(
 ):
     parsed, parse = [], file.Footer
     monkeypatch.setattr(file, "Footer", lambda source: parsed.append(source) or parse(source))
-    monkeypatch.setattr(parquet, "PIECE_BYTES", 500)
+    monkeypatch.setattr(parquet, "_PACE", parquet._PACE._replace(nbytes=500))
     options = {"backend": kernel_backend, "executor": "local", "partition_rows": 100}
     dataset = tailrace.scan(path, ["n", "s"], "n >= 0", **options)
     with pytest.warns(RuntimeWarning, match="BROTLI"):
