@@ -262,10 +262,6 @@ class Device(Memory):
         return ""
 
     @abstractmethod
-    def decompress_zstd(self, sources: Ints, sizes: Ints, targets: Ints, decoded: Ints) -> int:
-        """Decode sound Zstandard frames between device addresses. Returns the batches it took."""
-
-    @abstractmethod
     def compress_zstd(self, sources: Ints, sizes: Ints) -> tuple[DeviceArray, Ints, Ints]:
         """A frame for each span of device memory: what holds them, their addresses and sizes."""
 

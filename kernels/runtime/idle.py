@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from tailrace.kernels.runtime.compile.cache import Compiler
-from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
+from tailrace.kernels.runtime.device import Device, DeviceArray
 from tailrace.kernels.runtime.emulator.device import EmulatedDevice
 from tailrace.kernels.runtime.emulator.streams import ImmediateStream
 from tailrace.kernels.runtime.limits import Limits
@@ -62,9 +62,6 @@ class IdleDevice(EmulatedDevice):
 
     def copy_bytes(self, target: int, source: int, nbytes: int, stream: Any = None) -> None:
         pass
-
-    def decompress_zstd(self, sources: Ints, sizes: Ints, targets: Ints, decoded: Ints) -> int:
-        return 1
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         return np.ndarray(shape, dtype, bytes(dtype.itemsize), strides=(0,) * len(shape))

@@ -5,7 +5,7 @@
 //   decode_literals    four warps for each block
 //   decode_sequences   about a warp for each block
 //   place_blocks       a thread for each stream   passes positions and recent offsets down the blocks
-//   write_tiles        a thread block for each tile of output
+//   write_output       a thread block for each tile of output
 //   link_windows, write_windows   the same, for the tiles that remain when few streams do
 //   verify_checksums   a warp for each frame that has one
 #include "decode/codecs/zstd_checksum.cuh"
@@ -103,7 +103,7 @@ extern "C" __global__ void place_blocks(const Stream* streams, const Share* shar
 // `counters` has the number of jobs taken, and then the bytes written for each share. Jobs are taken
 // in order, so a tile only ever waits for tiles that are running.
 extern "C" __global__ void __launch_bounds__(TILE_THREADS, TILES_AT_ONCE)
-    write_tiles(const TileJob* jobs, i32* counters) {
+    write_output(const TileJob* jobs, i32* counters) {
   __shared__ TileJob job;
   __shared__ zstd::Tile tile;
   if (threadIdx.x == 0) {
@@ -155,26 +155,4 @@ extern "C" __global__ void verify_checksums(const Block* blocks) {
   if (!block.checksum || !block.target) return;
   const u32 found = zstd::xxh64({block.target - block.frame_position, block.frame_position + block.size});
   if (found != zstd::Bytes{block.checksum, 4}.peek(0, 4)) block.set_fault();
-}
-
-// For nvCOMP, in place of `write_tiles`: checks the offsets, and describes each frame at its last block.
-extern "C" __global__ void check_offsets(const Block* blocks, Stream* frames) {
-  const Block& block = blocks[blockIdx.x];
-  if (!block.target) return;
-  for (u32 k = threadIdx.x; k < block.sequence_count; k += blockDim.x) {
-    const zstd::Sequence before = k ? block.sequences[k - 1] : zstd::Sequence{}, own = block.sequences[k];
-    const u32 match = (k ? before.end() : 0) + own.literals_end() - before.literals_end();
-    const u32 offset = block.before.resolve(own.offset());
-    if (!offset || offset > block.frame_position + match) block.set_fault();
-  }
-  if (threadIdx.x || !block.ends_frame) return;
-  const zstd::Bytes literals = block.coded_literals, sequences = block.coded_sequences;
-  const u8* end = greatest(literals.data + literals.size, sequences.data + sequences.size);
-  frames[blockIdx.x] = {block.frame, u64(end - block.frame) + (block.checksum ? 4 : 0),
-                        block.target - block.frame_position, block.frame_position + block.size, block.fault};
-}
-
-extern "C" __global__ void drop_damaged(Stream* frames) {
-  Stream& frame = frames[blockIdx.x];
-  if (frame.fault && *frame.fault & DAMAGED) frame.decoded_size = 0;
 }

@@ -11,22 +11,21 @@ from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints, struct
 
 # Streams that together need more scratch space than this are decoded in several batches.
-BATCH_SCRATCH_BYTES = 640 << 20
+BATCH_SCRATCH_BYTES = 576 << 20
 # A stream may have so many blocks, and one more for each `BYTES_PER_BLOCK` of its output.
 SPARE_BLOCKS, BYTES_PER_BLOCK = 16, 256
 # If so few streams go on for so many more tiles, those are written in windows of this many in all.
-FEW_STREAMS, MANY_TURNS, WINDOW_TILES = 16, 320, 1024
-USES_NVCOMP = True
-_BLOCK_BYTES, _SEQUENCE_BYTES, _JOB_BYTES, _LINK_BYTES = 232, 8, 16, 4
-_WARP = 32
+FEW_STREAMS, MANY_TURNS, WINDOW_TILES = 6, 64, 1024
+_BLOCK_BYTES, _SEQUENCE_BYTES, _JOB_BYTES, _LINK_BYTES = 224, 8, 16, 4
+_WORKSPACE_BYTES, _WARP = 6688, 32
 _TUNING = {
     "TILE": 16 << 10,
-    "TILE_THREADS": 512,
-    "TILES_AT_ONCE": 3,
-    "BATCH": 8,
+    "TILE_THREADS": 1024,
+    "TILES_AT_ONCE": 2,
+    "BATCH": 4,
     "NEAR_TILES": 2,
-    "GROUP": 4,
-    "GROUPS_AT_ONCE": 8,
+    "GROUP": 6,
+    "GROUPS_AT_ONCE": 5,
 }
 
 
@@ -45,6 +44,7 @@ def programs() -> list[tuple[str, tuple[str, ...]]]:
     constants = _TUNING | {
         "DAMAGED": DAMAGED,
         "BLOCK_BYTES": _BLOCK_BYTES,
+        "WORKSPACE_BYTES": _WORKSPACE_BYTES,
         "SPARE_BLOCKS": SPARE_BLOCKS,
         "BYTES_PER_BLOCK": BYTES_PER_BLOCK,
     }
@@ -53,8 +53,9 @@ def programs() -> list[tuple[str, tuple[str, ...]]]:
 
 
 def scratch_bytes(decoded_bytes: int) -> int:
-    """Only a single stream of over 160 MiB can need more: at most four times its decoded size."""
-    return min(4 * decoded_bytes + (1 << 20), BATCH_SCRATCH_BYTES)
+    """Only a single stream of over 144 MiB can need more: at most four times its decoded size."""
+    windows = WINDOW_TILES * _TUNING["TILE"] * _LINK_BYTES
+    return min(4 * decoded_bytes, BATCH_SCRATCH_BYTES) + windows
 
 
 def decompress(device: Device, streams: Streams) -> int:
@@ -93,20 +94,13 @@ def _decompress_batch(device: Device, table: DeviceArray, needs: _Needs) -> int:
     literals = device.empty(literal_count)
     listed = table, plan, np.uint32(count), blocks
     _launch(device, "list_blocks", _warps(count), *listed, sequences, literals)
-    groups, threads = -(-block_count // group), (group + 1) * _WARP
-    _launch(device, "decode_sequences", groups, blocks, np.uint32(block_count), threads=threads)
+    groups = -(-block_count // group)
+    shape = {"threads": (group + 1) * _WARP, "shared": group * _WORKSPACE_BYTES}
+    _launch(device, "decode_sequences", groups, blocks, np.uint32(block_count), **shape)
     _launch(device, "decode_literals", block_count, blocks, threads=4 * _WARP)
 
     jobs = device.zeros(job_count * _JOB_BYTES)
     _launch(device, "place_blocks", _warps(count), *listed, plan[shares.size :], jobs)
-    if USES_NVCOMP:
-        frames = device.zeros((block_count, 5), np.int64)
-        _launch(device, "check_offsets", block_count, blocks, frames, threads=256)
-        _launch(device, "drop_damaged", block_count, frames, threads=1)
-        sound = device.download(frames)
-        del sequences, literals
-        sound = sound[sound[:, 3] > 0]
-        return 6 + (device.decompress_zstd(*sound.T[:4]) if len(sound) else 0)
     launches = 4 + _write(device, jobs, in_turn)
     if not needs.checksums.any():
         return launches
@@ -122,7 +116,7 @@ def _write(device: Device, jobs: DeviceArray, in_turn: Ints) -> int:
     if len(in_turn) - turn < MANY_TURNS:
         turn = len(in_turn)
     done, counters = int(in_turn[:turn].sum()), device.zeros(in_turn[:1].sum() + 1, np.int32)
-    _launch(device, "write_tiles", done, jobs, counters, **linking)
+    _launch(device, "write_output", done, jobs, counters, **linking)
     launches, words = 1, device.empty(WINDOW_TILES * tile * (turn < len(in_turn)), np.int32)
     while turn < len(in_turn):
         turns = WINDOW_TILES // int(in_turn[turn])

@@ -60,7 +60,7 @@ struct Recent {
 struct Block {
   // From the walk. The tree and each field's table may be described in an earlier block.
   Bytes coded_literals, coded_sequences;
-  const u8 *tree, *tables[FIELDS], *checksum, *frame;
+  const u8 *tree, *tables[FIELDS], *checksum;
   u8* literals;
   Sequence* sequences;
   u32* fault;
@@ -149,7 +149,6 @@ __device__ inline bool walk(const Stream& stream, Visit visit) {
   u64 least_output = 0, blocks_left = SPARE_BLOCKS + stream.decoded_size / BYTES_PER_BLOCK;
   while (input.size > 0) {
     Block block{};
-    block.frame = input.data;
     const u32 magic = input.integer(4);
     if (magic >> 4 == 0x184D2A5) {  // a skippable frame
       input.take(input.integer(4));

@@ -74,6 +74,7 @@ struct Workspace {
     return __funnelshift_r(words[0], words[1], position);
   }
 };
+static_assert(sizeof(Workspace) <= WORKSPACE_BYTES);
 
 struct Chain {
   i32 position;
@@ -232,7 +233,7 @@ struct Finisher {
 
 // For a thread block of GROUP + 1 warps.
 __device__ inline void decode_sequences(Block* blocks, u32 block_count) {
-  __shared__ Workspace spaces[GROUP];
+  extern __shared__ Workspace spaces[];
   __shared__ Lengths lengths;
   lengths.fill();
   const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
@@ -246,7 +247,7 @@ __device__ inline void decode_sequences(Block* blocks, u32 block_count) {
   __syncthreads();
   const u32 rounds = is_chain && lane >= GROUP ? 0 : space.rounds;
   u32 most_rounds = 0;
-  for (const Workspace& other : spaces) most_rounds = greatest(most_rounds, other.rounds);
+  for (u32 k = 0; k < GROUP; ++k) most_rounds = greatest(most_rounds, spaces[k].rounds);
   Chain chain;
   if (is_chain && rounds) chain.start(space);
   for (u32 round = 0; round <= most_rounds; ++round) {

@@ -194,11 +194,6 @@ class CudaDevice(Device):
     def zstd_problem(self) -> str:
         return nvcomp.problem()
 
-    def decompress_zstd(self, sources: Ints, sizes: Ints, targets: Ints, decoded: Ints) -> int:
-        frames = np.array([sources, sizes, decoded, targets])
-        with cupy.cuda.Device(self.ordinal):
-            return nvcomp.decompress_zstd(self, self.current_stream().ptr, frames)
-
     def compress_zstd(self, sources: Ints, sizes: Ints) -> tuple[DeviceArray, Ints, Ints]:
         with cupy.cuda.Device(self.ordinal):
             return nvcomp.compress_zstd(self, self.current_stream().ptr, sources, sizes)

@@ -1,4 +1,4 @@
-"""nvCOMP's batched Zstandard and Deflate, through its C interface."""
+"""nvCOMP's batched Zstandard encoder and Deflate decoder, through its C interface."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import functools
 
 import numpy as np
 
-from tailrace.kernels.errors import DeviceError, ZstdError
+from tailrace.kernels.errors import DeviceError
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 
-# nvCOMP's scratch space is about three times a batch's output.
+# nvCOMP's scratch space grows with a batch.
 BATCH_BYTES = 128 << 20
 BATCH_FRAMES = 2048
 _SOURCE_ALIGNMENT, _TARGET_ALIGNMENT = 4, 16
@@ -40,33 +40,6 @@ def problem() -> str:
     except (ImportError, OSError) as error:
         return f"nvCOMP, which the cuda12 and cuda13 extras install, did not load: {error}"
     return ""
-
-
-def decompress_zstd(device: Device, stream: int, frames: Ints) -> int:
-    """`frames` has the rows source, size, decoded size and target. Returns the batch count."""
-    batches = _batches(frames, frames[2])
-    for batch in batches:
-        _decompress_batch(device, stream, batch)
-    return len(batches)
-
-
-def _decompress_batch(device: Device, stream: int, frames: Ints) -> None:
-    size, pointer = ctypes.c_size_t, ctypes.c_void_p
-    count, decoded = frames.shape[1], frames[2]
-    scratch_bytes = _scratch_bytes("Decompress", decoded, stream)
-    table, scratch = device.upload(frames), device.empty(scratch_bytes.value)
-    written, statuses = device.zeros(count, np.int64), device.zeros(count, np.int32)
-    sources, sizes, capacities, targets = (pointer(device.address(row)) for row in table)
-    with device.library("zstd", int(decoded.sum())):
-        _check(
-            _library().nvcompBatchedZstdDecompressAsync(
-                *(sources, sizes, capacities, pointer(device.address(written)), size(count)),
-                *(pointer(device.address(scratch)), scratch_bytes, targets, _Options()),
-                *(pointer(device.address(statuses)), pointer(stream)),
-            )
-        )
-    if device.download(statuses).any() or (device.download(written) != decoded).any():
-        raise ZstdError("nvCOMP could not decode a Zstandard frame")
 
 
 def compress_zstd(

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.kernels.errors import DeviceError, ZstdError
+from tailrace.kernels.errors import DeviceError
 from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.compile.cache import cached_binary
 from tailrace.kernels.runtime.device import DEFLATE_ALIGNMENT, Device, DeviceArray, Driver, Ints
@@ -101,19 +101,6 @@ class EmulatedDevice(Device):
 
     def current_stream(self) -> ImmediateStream:
         return vars(self.thread_streams).get("current") or self._default_stream
-
-    def decompress_zstd(self, sources: Ints, sizes: Ints, targets: Ints, decoded: Ints) -> int:
-        import pyarrow as pa
-
-        frames = np.array([sources, sizes, targets, decoded]).T.tolist()
-        with self.library("zstd", int(decoded.sum())):
-            for source, size, target, decoded_size in frames:
-                try:
-                    data = pa.decompress(ctypes.string_at(source, size), decoded_size, "zstd")
-                except OSError as error:
-                    raise ZstdError(str(error)) from None
-                ctypes.memmove(target, data.address, decoded_size)
-        return 1
 
     def compress_zstd(self, sources: Ints, sizes: Ints) -> tuple[DeviceArray, Ints, Ints]:
         import pyarrow as pa

@@ -38,7 +38,7 @@ class Zstd(Deferred):
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.INTEGER, Kind.FLOAT, Kind.BYTES)
         if encoded.same(encoded.metadata.value(1) != 0):
-            raise Unsupported(encoded.name, "nvCOMP does not take Zstandard dictionaries")
+            raise Unsupported(encoded.name, "Tailrace has no kernel for Zstandard dictionaries")
         frames = np.empty((4, len(length), encoded.buffer_count), np.int64)
         for k in range(encoded.buffer_count):
             frames[:2, :, k] = encoded.buffer(k), encoded.buffer_size(k)

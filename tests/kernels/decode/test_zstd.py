@@ -109,19 +109,14 @@ def test_varied_data(device, size, levels):
 
 
 def test_a_few_long_streams_are_written_in_windows(device, monkeypatch):
-    for name, value in (
-        ("FEW_STREAMS", 7),
-        ("MANY_TURNS", 1),
-        ("WINDOW_TILES", 20),
-        ("USES_NVCOMP", False),
-    ):
+    for name, value in (("FEW_STREAMS", 7), ("MANY_TURNS", 1), ("WINDOW_TILES", 20)):
         monkeypatch.setattr(zstd, name, value)
     contents = [data[: 40_000 + 15_000 * k] for k, data in enumerate(samples(180_000))]
     contents += [samples(150_000)[0]] * 2
     streams = [*map(compress, contents[:-1]), streamed(contents[-1], 25_001)]
     with device.trace() as trace:
         assert_decodes(device, streams, contents)
-    assert {"write_tiles", "write_windows"} <= {launch.name for launch in trace.launches}
+    assert {"write_output", "write_windows"} <= {launch.name for launch in trace.launches}
 
 
 def test_blocks_that_reuse_tables(device):
@@ -174,8 +169,7 @@ def test_literals_of_one_byte(device):
     assert_decodes(device, [stream], [by_libzstd(stream, 65)])
 
 
-def test_checksums(device, monkeypatch):
-    monkeypatch.setattr(zstd, "USES_NVCOMP", False)
+def test_checksums(device):
     cases = []
     for size, checksum in CHECKSUMS.items():
         for data in squares(size), squares(size)[:-1] + b"\xff":

@@ -144,7 +144,7 @@ def test_libraries_run_on_our_streams_and_are_traced(device, linger, write):
             np.testing.assert_allclose(device.download(found), expected, atol=1e-12)
         assert tailrace.read(path, backend=device.backend).to_arrow()["words"].to_pylist() == words
     traced = {launch.name: launch for launch in trace.launches}
-    assert all(traced[name].seconds > 0 for name in ("gemm", "fft", "zstd"))
+    assert all(traced[name].seconds > 0 for name in ("gemm", "fft", "decode_sequences"))
     assert traced["gemm"].length == a.size
 
 
