@@ -46,11 +46,25 @@ def flagged(starts: NDArray[np.int64], flags: NDArray[np.bool_], rows: int) -> l
     return [range(*pair) for pair in zip(edges[::2], edges[1::2], strict=True) if pair[0] < pair[1]]
 
 
+class CountedRanges:
+    """Ranges as arrays, for asking about many rows at once."""
+
+    def __init__(self, ranges: Sequence[range]) -> None:
+        self.ranges = [rows for rows in ranges if rows]
+        # An empty range comes first, so that every row has one at or before it.
+        self._starts = np.array([0, *(rows.start for rows in self.ranges)], np.int64)
+        self._lengths = np.array([0, *map(len, self.ranges)], np.int64)
+        self._earlier = self._lengths.cumsum() - self._lengths
+        self.starts, self.lengths = self._starts[1:], self._lengths[1:]
+        self.count = int(self._lengths.sum())
+
+    def before(self, points: NDArray[np.int64]) -> NDArray[np.int64]:
+        """For each point, how many of their rows lie before it."""
+        last = self._starts.searchsorted(points, "right") - 1
+        within = np.minimum(points - self._starts[last], self._lengths[last])
+        counts: NDArray[np.int64] = self._earlier[last] + within
+        return counts
+
+
 def rows_before(ranges: Sequence[range], points: NDArray[np.int64]) -> NDArray[np.int64]:
-    """For each point, how many of their rows lie before it."""
-    starts = np.array([0, *(rows.start for rows in ranges)], np.int64)
-    lengths = np.array([0, *map(len, ranges)], np.int64)
-    last = starts.searchsorted(points, "right") - 1
-    counts: NDArray[np.int64] = (lengths.cumsum() - lengths)[last]
-    counts += np.minimum(points - starts[last], lengths[last])
-    return counts
+    return CountedRanges(ranges).before(points)

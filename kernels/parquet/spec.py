@@ -5,7 +5,14 @@ from __future__ import annotations
 import enum
 
 
-class Codec(enum.IntEnum):
+class _Numbered(enum.IntEnum):
+    @classmethod
+    def named(cls, number: int) -> str:
+        """A file may have a number that is newer than these."""
+        return cls(number).name if number in list(cls) else f"{cls.__name__.lower()} {number}"
+
+
+class Codec(_Numbered):
     UNCOMPRESSED = 0
     SNAPPY = 1
     GZIP = 2
@@ -16,7 +23,7 @@ class Codec(enum.IntEnum):
     LZ4_RAW = 7
 
 
-class Encoding(enum.IntEnum):
+class Encoding(_Numbered):
     PLAIN = 0
     PLAIN_DICTIONARY = 2
     RLE = 3

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence, Sized
 from typing import NamedTuple, cast
@@ -54,17 +55,15 @@ def assembled(launcher: Launcher, chains: Sequence[Chain], depth: int = 0) -> De
     first = first if has_nulls else first.with_validity(None)
     if not first.children:
         return first
-    kind, children = storage_type(field.type), []
+    kind = storage_type(field.type)
     below = [chain._replace(column=chain.column.children[0]) for chain in chains]
     is_alike = all(len(chain.column) == len(below[0].column) for chain in below)
     require(is_alike, "its data is damaged: its fields disagree about the lengths of its lists")
-    for k in range(kind.num_fields):
-        start = sum(count for _, count in children)
-        count = _leaf_count(kind.field(k).type)
-        children.append((assembled(launcher, below[start : start + count], depth + 1), count))
+    counts = (_leaf_count(kind.field(k).type) for k in range(kind.num_fields))
+    ends = itertools.pairwise(itertools.accumulate(counts, initial=0))
+    children = [assembled(launcher, below[start:stop], depth + 1) for start, stop in ends]
     like = DeviceColumn(first.device, field.type, 0, [])
-    columns = [column for column, _ in children]
-    return take.nested(like, len(first), first.buffers, columns, offset_width(first.type))
+    return take.nested(like, len(first), first.buffers, children, offset_width(first.type))
 
 
 def as_dictionary(codes: DeviceColumn, dictionaries: Sequence[DeviceColumn]) -> DeviceColumn:

@@ -16,6 +16,7 @@ from typing import cast
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tailrace.kernels.columns import offsets
 from tailrace.kernels.columns.column import DeviceColumn
@@ -112,7 +113,7 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
     def _programs(self) -> Iterator[Program]:
         """Those that the footer shows a need for."""
         footer, leaves = self._file.footer, self._leaves
-        chunks = np.ix_(self._wanted.groups, [leaf.number for leaf in leaves])
+        chunks = self._wanted.chunks(leaves)
         conversions = {leaf.conversion for leaf in leaves}
         yield launches.program("levels")
         if conversions - {Conversion.TEXT}:
@@ -126,7 +127,7 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
         yield from decompress.programs(np.unique(footer.numbers("codec")[chunks]).tolist())
 
     def _has_room(self, started: Sequence[Wave[LeafSlice]]) -> bool:
-        return len(started) == 1 or sum(x.nbytes for x in started) <= schedule.BYTES_AT_ONCE
+        return schedule.has_room(started)
 
     def _byte_ranges(self, wave: Wave[LeafSlice]) -> tuple[Ints, Ints]:
         spans = np.concatenate([piece.spans for piece in wave.slices])
@@ -159,7 +160,7 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
                 found = headers.read_headers(self._source, *words)
             except headers.BadHeader as error:
                 ends = np.cumsum([len(piece.spans) for piece in wave.slices])
-                piece = wave.slices[ends.searchsorted(start + error.span, "right")]
+                piece = wave.slices[int(ends.searchsorted(start + error.span, "right"))]
                 with naming(self._path, piece.leaf.name):
                     raise
         found[:, headers.SPAN] += start
@@ -194,7 +195,7 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
         rows, begins_row = map(np.concatenate, zip(*batches, strict=True))
         return page_rows.from_counts(chunk, found, rows, begins_row)
 
-    def _count_batch(self, chunk: Chunk, found: Ints) -> tuple[Ints, Ints]:
+    def _count_batch(self, chunk: Chunk, found: Ints) -> tuple[Ints, NDArray[np.bool_]]:
         span = np.zeros((1, locate.WORDS), np.int64)
         start = found[0, headers.HEADER_AT]
         length = found[-1, headers.BODY_AT] + found[-1, headers.STORED_BYTES] - start

@@ -76,7 +76,7 @@ class Launcher:
 
     def word(self, leaf: int, word: int) -> int:
         """As it was at the last `raise_faults`."""
-        return self._seen.item(self._firsts.item(leaf) + word)
+        return int(self._seen[self._firsts[leaf] + word])
 
     def raise_faults(self) -> None:
         """Waits for the launches so far, and reports damage that they met."""

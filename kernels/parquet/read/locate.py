@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from tailrace.kernels.columns.ranges import CountedRanges
 from tailrace.kernels.parquet.file import ParquetFile
 from tailrace.kernels.parquet.read import page_rows
 from tailrace.kernels.parquet.read.leaves import Leaf
@@ -42,28 +43,20 @@ class Opening(enum.IntEnum):
     MID_ROW = 2
 
 
-class RowSet:
-    """Ascending ranges of a file's rows, and the row groups that they touch."""
+class RowSet(CountedRanges):
+    """Some of a file's rows, and the row groups that they touch. `edges` are the footer's."""
 
-    def __init__(self, ranges: Sequence[range], group_rows: Ints) -> None:
-        self.ranges = [rows for rows in ranges if rows]
-        ends = np.array([(rows.start, rows.stop) for rows in self.ranges], np.int64).reshape(-1, 2)
-        self.starts, self.lengths = ends[:, 0], ends[:, 1] - ends[:, 0]
-        self._earlier, self.count = self.lengths.cumsum() - self.lengths, int(self.lengths.sum())
-        edges = np.r_[0, group_rows.cumsum()]
+    def __init__(self, ranges: Sequence[range], edges: Ints) -> None:
+        super().__init__(ranges)
         wanted = np.diff(self.before(edges))
         self.groups = np.flatnonzero(wanted)
-        self.first_rows, self.group_rows = edges[self.groups], group_rows[self.groups]
-        self.wanted = wanted[self.groups]
+        self.first_rows, self.wanted = edges[self.groups], wanted[self.groups]
+        self.group_rows = edges[self.groups + 1] - self.first_rows
         self.partial: list[int] = np.flatnonzero(self.wanted < self.group_rows).tolist()
 
-    def before(self, rows: Ints) -> Ints:
-        """How many of the set lie before each of those."""
-        if not self.count:
-            return np.zeros_like(rows)
-        last = np.maximum(self.starts.searchsorted(rows, "right") - 1, 0)
-        found: Ints = self._earlier[last] + np.clip(rows - self.starts[last], 0, self.lengths[last])
-        return found
+    def chunks(self, leaves: Sequence[Leaf]) -> tuple[Ints, Ints]:
+        """An index of their chunks, for the footer's arrays."""
+        return self.groups[:, None], np.array([leaf.number for leaf in leaves], np.int64)
 
 
 class LeafSlice(NamedTuple):

@@ -72,10 +72,10 @@ def data_headers(file: ParquetFile, chunk: Chunk) -> Ints:
     span = np.array([[chunk.start], [chunk.end - chunk.start], [chunk.entries]])
     file.source.prefetch(*span[:2])
     found = headers.read_headers(file.source, *span)
-    found = found[found[:, headers.TYPE] != PageType.DICTIONARY]
-    is_whole = found[:, headers.ENTRIES].sum() == chunk.entries
+    pages: Ints = found[found[:, headers.TYPE] != PageType.DICTIONARY]
+    is_whole = pages[:, headers.ENTRIES].sum() == chunk.entries
     require(is_whole, "its data is damaged: its pages do not hold as many values as it states")
-    return found
+    return pages
 
 
 def from_headers(file: ParquetFile, chunk: Chunk, found: Ints) -> PageRows | None:

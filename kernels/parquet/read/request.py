@@ -18,7 +18,7 @@ from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.refusals import Unsupported
 
 _ENCODINGS = [encoding for encoding in Encoding if encoding is not Encoding.ALP]
-_NEEDS_NVCOMP = Codec.GZIP, Codec.ZSTD
+_NO_KERNEL = "it has no kernel"
 
 
 class Request(NamedTuple):
@@ -31,7 +31,7 @@ class Request(NamedTuple):
     int96_unit: str = "ns"
 
     def rows(self) -> RowSet:
-        return RowSet(self.ranges, self.file.footer.rows)
+        return RowSet(self.ranges, self.file.footer.edges)
 
     def leaves(self, column: int) -> list[Leaf]:
         field = self.file.schema.field(column)
@@ -41,28 +41,25 @@ class Request(NamedTuple):
 def unsupported(device: Device | None, request: Request) -> dict[tuple[int, int], Unsupported]:
     """The chunks that have no kernel, by row group and column. It reads only the footer."""
     footer, groups = request.file.footer, request.rows().groups
-    codecs, found = footer.numbers("codec")[groups], {}
-    library_problem = device and np.isin(codecs, _NEEDS_NVCOMP).any() and device.zstd_problem()
-    known = [codec for codec in MOST_GROWTH if not (library_problem and codec in _NEEDS_NVCOMP)]
-    has_other_codec = ~np.isin(codecs, known)
-    is_odd = has_other_codec | footer.uses(_ENCODINGS, invert=True)[groups]
-    has_any = is_odd.any()
+    codecs, causes = footer.numbers("codec")[groups], {}
+    for codec in np.unique(codecs).tolist():
+        if codec not in MOST_GROWTH:
+            causes[Unsupported(Codec.named(codec), _NO_KERNEL)] = codecs == codec
+        elif codec == Codec.GZIP and device and (problem := device.zstd_problem()):
+            causes[Unsupported(Codec.GZIP.name, problem)] = codecs == codec  # nvCOMP is missing
+    if footer.uses(_ENCODINGS, invert=True).any():
+        unknown = footer.uses(list(Encoding), invert=True)[groups]
+        causes[Unsupported("an unknown encoding", _NO_KERNEL)] = unknown
+        causes[Unsupported(Encoding.ALP.name, _NO_KERNEL)] = footer.uses([Encoding.ALP])[groups]
+    found: dict[tuple[int, int], Unsupported] = {}
     for column in request.columns:
         try:
-            leaves = request.leaves(column)
+            request.leaves(column)
         except Unsupported as cause:
             found |= {(group, column): cause for group in groups.tolist()}
-            continue
-        for leaf in leaves if has_any else ():
-            for k in np.flatnonzero(is_odd[:, leaf.number]).tolist():
-                codec = int(codecs[k, leaf.number])
-                if not has_other_codec[k, leaf.number]:
-                    is_alp = footer.uses([Encoding.ALP])[groups[k], leaf.number]
-                    name, reason = "ALP" if is_alp else "an unknown encoding", ""
-                else:
-                    name = Codec(codec).name if codec in list(Codec) else f"codec {codec}"
-                    reason = library_problem if library_problem and codec in _NEEDS_NVCOMP else ""
-                found[int(groups[k]), column] = Unsupported(name, reason or "it has no kernel")
+        for other, applies in causes.items():
+            is_hit = applies[:, slice(*footer.first_leaves[column : column + 2])].any(axis=1)
+            found |= {(group, column): other for group in groups[is_hit].tolist()}
     return found
 
 

@@ -23,10 +23,10 @@ from tailrace.kernels.storage.refusals import naming
 # Each wave costs the host a millisecond, and the last is decoded when the bus is already idle. So a
 # wave of several leaves stores half of what is left, within these bounds.
 WAVE_BYTES, LARGEST_WAVE_BYTES = 96 << 20, 256 << 20
-# The most stored bytes on the device at once.
-BYTES_AT_ONCE = 704 << 20
+# The most stored bytes on the device at once; and the same for three or more slices.
+BYTES_AT_ONCE, SLICED_BYTES_AT_ONCE = 896 << 20, 512 << 20
 # The most that a wave holds beside the columns that it leaves: stored, decompressed and so on.
-WORKING_BYTES = 896 << 20
+WORKING_BYTES = 1024 << 20
 # A chunk whose rows must be counted before it is cut is read twice, so it may be this large.
 UNCUT_BYTES = 832 << 20
 _REWRITTEN = (Encoding.DELTA_BINARY_PACKED, Encoding.DELTA_BYTE_ARRAY, Encoding.BYTE_STREAM_SPLIT)
@@ -54,9 +54,9 @@ class Schedule:
 
         Those that decode to most follow, so that the last bytes to arrive leave little to do.
         """
-        numbers, shares = [leaf.number for leaf in leaves], wanted.wanted / wanted.group_rows
+        chunks, shares = wanted.chunks(leaves), wanted.wanted / wanted.group_rows
         stored, working, decoded = (
-            (shares @ sizes[np.ix_(wanted.groups, numbers)]).tolist()
+            (shares @ sizes[chunks]).tolist()
             for sizes in (
                 self._file.footer.numbers("stored_bytes"),
                 self._working,
@@ -96,19 +96,20 @@ class Schedule:
         """Between row groups, and between the pages of a large one."""
         footer, chunks = self._file.footer, (wanted.groups, leaf.number)
         sizes = self._working[chunks] + footer.decoded_bytes[chunks]
-        starts, weights = list(wanted.first_rows[:, None]), list(sizes[:, None] * 1.0)
-        for k in np.flatnonzero(sizes > WORKING_BYTES).tolist():
+        starts, weights = wanted.first_rows, sizes * 1.0
+        for k in np.flatnonzero(sizes > WORKING_BYTES)[::-1].tolist():
             if pages := self._locator.page_rows(leaf, int(wanted.groups[k]), UNCUT_BYTES):
-                starts[k] = wanted.first_rows[k] + pages.first_rows[:-1]
-                weights[k] = np.diff(pages.offsets) * (sizes[k] / np.ptp(pages.offsets))
-        edges = np.concatenate([*starts, wanted.first_rows[-1:] + wanted.group_rows[-1]])
+                own = np.diff(pages.offsets) * (sizes[k] / np.ptp(pages.offsets))
+                starts = np.r_[starts[:k], starts[k] + pages.first_rows[:-1], starts[k + 1 :]]
+                weights = np.r_[weights[:k], own, weights[k + 1 :]]
+        edges = np.append(starts, wanted.first_rows[-1] + wanted.group_rows[-1])
         positions = wanted.before(edges)
         is_needed = np.diff(positions) > 0
-        through = np.cumsum(np.concatenate(weights) * is_needed)
+        through = np.cumsum(weights * is_needed)
         count = min(int(through[-1] // WORKING_BYTES) + 1, len(through))
         cuts = positions[through.searchsorted(np.linspace(0, through[-1], count + 1)[1:-1]) + 1]
         ends = itertools.pairwise(sorted({0, *cuts.tolist(), wanted.count}))
-        return [RowSet(part_of(wanted.ranges, *pair), footer.rows) for pair in ends]
+        return [RowSet(part_of(wanted.ranges, *pair), footer.edges) for pair in ends]
 
     def _most_items(self, leaf: Leaf, wanted: RowSet, stored: float) -> Items | None:
         """Bounds for a leaf's lists and text, if the footer gives close ones."""
@@ -136,6 +137,13 @@ class Schedule:
             for count in items.values()
         )
         return None if is_doubtful else items
+
+
+def has_room(started: Sequence[Wave[LeafSlice]]) -> bool:
+    """For the last of these. A slice has a decoded copy beside it, and leaves holes in the pool."""
+    is_sliced = len(started) > 2 and started[0].purpose is not Purpose.KEEP
+    most = SLICED_BYTES_AT_ONCE if is_sliced else BYTES_AT_ONCE
+    return len(started) == 1 or sum(wave.nbytes for wave in started) <= most
 
 
 def _wave(slices: Sequence[LeafSlice]) -> Wave[LeafSlice]:

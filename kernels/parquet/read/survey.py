@@ -47,15 +47,11 @@ def describe_pages(request: Request) -> list[LeafPages]:
                 file.source.prefetch(*spans[:2])
                 rows = headers.read_headers(file.source, *spans)
             kinds = Counter(map(tuple, rows[:, [headers.TYPE, headers.ENCODING]].tolist()))
-            pages = {(_PAGE_NAMES[t], _name(Encoding, e)): count for (t, e), count in kinds.items()}
+            pages = {(_PAGE_NAMES[t], Encoding.named(e)): count for (t, e), count in kinds.items()}
             codecs = np.unique(footer.numbers("codec")[wanted.groups, number]).tolist()
             sizes = piece.nbytes, int(rows[:, headers.DECODED_BYTES].sum())
-            names = [_name(Codec, codec) for codec in codecs]
+            names = list(map(Codec.named, codecs))
             found.append(
                 LeafPages(column, stored.path, physical.name, names, Counter(pages), *sizes)
             )
     return found
-
-
-def _name(known: type[Codec | Encoding], number: int) -> str:
-    return known(number).name if number in list(known) else f"{known.__name__.lower()} {number}"
