@@ -36,6 +36,8 @@ from tailrace.pipeline.plan.steps import build_step
 if TYPE_CHECKING:
     from distributed import Client
 
+    from tailrace.kernels.fit.fitted import Fitted
+
 
 def scan(
     paths: Any,
@@ -57,9 +59,8 @@ def scan(
     settings = loading.checked(config.Cluster, chosen, "scan got a bad argument")
     executors.require_no_client_if_local(settings, client)
     options["columns"] = list(columns) if isinstance(columns, tuple) else columns
-    given = paths if isinstance(paths, list | tuple) else [paths]
     source: Source
-    if all(isinstance(path, str | os.PathLike) for path in given):
+    if are_paths(paths):
         reading: config.Reading
         reading = files = loading.checked(
             config.Input, {"path": paths, **options}, "scan got a bad argument"
@@ -70,6 +71,11 @@ def scan(
         source = MemorySource(paths, reading.columns)
     dataset = Dataset(source, reading, settings, client)
     return dataset if filter is None else dataset.filter(filter)
+
+
+def are_paths(given: Any) -> bool:
+    listed = given if isinstance(given, list | tuple) else [given]
+    return all(isinstance(path, str | os.PathLike) for path in listed)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -274,6 +280,12 @@ class Dataset:
             _steps=steps,
             _reports=[],
         )
+
+    def _fitted(self) -> Fitted:
+        """The model of its fit step."""
+        model = self._execute(self._prepare(), self._opening(), runner.ALL_ROWS)._model
+        assert model
+        return model
 
     def _prepare(self) -> runner.Run:
         started = time.perf_counter()

@@ -33,6 +33,7 @@ from tailrace.pipeline.job import config, loading, progress
 from tailrace.pipeline.job.document import JobSource
 from tailrace.pipeline.outputs.sinks import Fetch, Mode, Sink
 from tailrace.pipeline.plan.fingerprint import fingerprint
+from tailrace.pipeline.plan.model_steps import Fit
 from tailrace.pipeline.plan.plan import Plan
 from tailrace.pipeline.plan.step import schemas_through, warn_of_alike_names
 from tailrace.pipeline.plan.steps import build_step, moment_names
@@ -40,6 +41,7 @@ from tailrace.pipeline.plan.steps import build_step, moment_names
 if TYPE_CHECKING:
     from distributed import Client
 
+    from tailrace.kernels.fit.fitted import Fitted
     from tailrace.pipeline.outputs.folder_sink import FolderSink
 
 ALL_ROWS = sys.maxsize
@@ -52,6 +54,7 @@ class Result:
     report: dict[str, Any]
     _parts: Callable[[], list[pa.Table]] = field(repr=False)
     _held: HeldSource | None = field(default=None, repr=False)
+    _model: Fitted | None = field(default=None, repr=False)
 
     def to_arrow(self) -> pa.Table:
         """All rows in host memory: in input order, or in that of an output's parts."""
@@ -134,6 +137,9 @@ class Run:
         plan, target = self.plan, OutputFolder.of(output, folder)
         if plan.schema is not None:
             target.format.storable(target.stored(plan.schema))
+        for step in plan.steps:
+            if isinstance(step, Fit) and target.place.folder:
+                step.require_saved_outside(target.place.folder)
         identity = fingerprint(plan, self.reading, self.steps, output, target.place.folder)
         inspection = Inspection(target, plan, identity, mode)
         target.require_apart(plan.source)
@@ -179,7 +185,9 @@ class Run:
             return self._written(report)
         if first_rows:
             heads = [outcome.first_rows for outcome in execution.outcomes.values()]
-            return Result(report, lambda: [_joined(heads, schema)[:first_rows]])
+            return Result(
+                report, lambda: [_joined(heads, schema)[:first_rows]], None, execution.model
+            )
         source = HeldSource(schema, sorted(held, key=lambda partition: partition.number))
         return Result(report, functools.partial(_to_host, source, executor, self.settings), source)
 

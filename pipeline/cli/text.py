@@ -2,25 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from tailrace.pipeline.job.printable import printable
+from tailrace.pipeline.job.printable import aligned as aligned
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _MAX_CELL_CHARACTERS = 40
-
-
-def aligned(rows: Iterable[Sequence[str]], alignments: str) -> str:
-    """`alignments` has a < or a > for each column."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    layout = "  ".join(
-        f"{{:{side}{width}}}" for side, width in zip(alignments, widths, strict=True)
-    )
-    return "\n".join(layout.format(*row).rstrip() for row in cells)
 
 
 def format_rows(table: pa.Table) -> str:

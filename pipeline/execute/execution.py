@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Generator, Sequence
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -17,15 +18,21 @@ from tailrace.pipeline.job.progress import Progress
 from tailrace.pipeline.job.usage import Usage
 from tailrace.pipeline.outputs.sinks import Outcome, Sink
 from tailrace.pipeline.plan.agreement import result_schema
+from tailrace.pipeline.plan.model_steps import Fit
 from tailrace.pipeline.plan.plan import Plan
 from tailrace.pipeline.plan.stage import Stage
 from tailrace.pipeline.plan.work import Work
+
+if TYPE_CHECKING:
+    from tailrace.kernels.fit.fitted import Fitted
+    from tailrace.pipeline.execute.fitting import FitSchedule
 
 
 class Execution:
     """Its attributes describe the run so far. They are final once `tables` is exhausted."""
 
     schema: pa.Schema  # of the result
+    model: Fitted | None = None  # if the plan has a fit
 
     def __init__(self, plan: Plan, executor: Executor, sink: Sink, options: RunOptions) -> None:
         self.executor, self.stage, self.sink = executor, plan.stages[-1], sink
@@ -61,7 +68,7 @@ class Execution:
             self._rows, self.schema = written[0]
         self._agree_on_schema(list(self.outcomes.values()))
         with self.executor.running():
-            schedule = self._schedule(self.stage, sink, self.layout, self._options, progress)
+            schedule = self._main_schedule(progress)
             running = schedule.run() if prefetch is None else schedule.run_in_order(prefetch)
             with contextlib.closing(running):
                 for finished in running:
@@ -71,6 +78,7 @@ class Execution:
                     del finished
         self._sides.clear()
         self.usage.add(schedule.usage)
+        self.model = None if isinstance(schedule, Schedule) else schedule.model
         self.skipped, self.outcomes = schedule.skipped, dict(sorted(self.outcomes.items()))
         if not (self.outcomes or written):
             first = self.skipped[min(self.skipped)]
@@ -94,6 +102,20 @@ class Execution:
         work, limit = Work.of(stage, workers[0].backend), options.memory_limit(workers)
         spec = tasks.TaskSpec(work, sink, memory_limit=limit, traces=options.cluster.trace)
         return spec._replace(writing_bytes=options.writing_bytes(workers))
+
+    def _main_schedule(self, progress: Progress) -> Schedule | FitSchedule:
+        stage, options = self.stage, self._options
+        if not any(isinstance(each.reduction, Fit) for each in stage.chain):
+            return self._schedule(stage, self.sink, self.layout, options, progress)
+        from tailrace.pipeline.execute.fitting import FitSchedule
+
+        def of_visit(
+            own: Stage, sink: Sink, layout: Layout, shown: Progress, may_skip: bool
+        ) -> Schedule:
+            chosen = options._replace(skips=options.skips and may_skip)
+            return self._schedule(own, sink, layout, chosen, shown)
+
+        return FitSchedule(self.executor, of_visit, stage, self.sink, self.layout, progress)
 
     def _schedule(
         self, stage: Stage, sink: Sink, layout: Layout, options: RunOptions, progress: Progress

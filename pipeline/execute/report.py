@@ -10,6 +10,7 @@ from tailrace.pipeline.execute.execution import Execution
 from tailrace.pipeline.job.usage import Tally
 
 FORMAT_VERSION = 1
+_FIT_KEYS = {"rows", "dropped_rows", "passes", "converged", "log_likelihood", "smoothing"}
 
 
 def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[str, Any]:
@@ -55,6 +56,7 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
                 for number, cause in sorted(run.skipped.items())
             ),
         ],
+        **({"fit": run.model.model_dump(include=_FIT_KEYS)} if run.model else {}),
         "left_out": [{"path": path, "cause": cause} for path, cause in selection.left_out.items()],
         "parts": [name for names in parts.values() for name in names],
         "partitions": [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 import re
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
@@ -10,8 +11,9 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from tailrace.kernels.errors import UsageError
+from tailrace.kernels.fit.limits import DEFAULT_KNOTS, MAX_COLUMNS, MAX_KNOTS, MIN_KNOTS
 from tailrace.kernels.formats.choice import problem_with_compression
-from tailrace.kernels.moments.model.splines import spline_parts
+from tailrace.kernels.moments.model.splines import is_a, spline_parts
 from tailrace.kernels.moments.rule import MAX_DEGREE
 from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline.job.config_values import (
@@ -110,8 +112,8 @@ class SplineOptions(Section):
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _from_ppoly(cls, value: Any) -> object:
-        if not (hasattr(value, "x") and hasattr(value, "c")):
+    def _from_scipy(cls, value: Any) -> object:
+        if not (is_a(value, "BSpline") or (hasattr(value, "x") and hasattr(value, "c"))):
             return value
         try:
             return dict(zip(cls.model_fields, spline_parts(value, "it"), strict=True))
@@ -124,6 +126,59 @@ class CalibrateOptions(Section):
     b: str = "b"
     score_warp: SplineOptions | None = None
     link_deviation: SplineOptions | None = None
+
+
+def _knot_count(value: Any) -> object:
+    count = as_lists(value)  # which makes NumPy's integers Python's
+    if type(count) is not int or not (count == 0 or MIN_KNOTS <= count <= MAX_KNOTS):
+        raise ValueError(
+            f"it counts interior knots, from {MIN_KNOTS} to {MAX_KNOTS}, or is 0 for no spline; "
+            f"got {value!r:.60}"
+        )
+    return count
+
+
+_Knots = Annotated[int, BeforeValidator(_knot_count)]
+_Terms = Annotated[
+    list[str],
+    BeforeValidator(lambda value: as_list(as_lists(value))),
+    Field(max_length=MAX_COLUMNS),
+    AfterValidator(distinct),
+]
+
+
+class FitOptions(Section):
+    outcome: str
+    score: str
+    marginal: _Terms = []
+    slope: _Terms = []
+    score_warp: _Knots = DEFAULT_KNOTS
+    link_deviation: _Knots = DEFAULT_KNOTS
+    weights: str | None = None
+    score_distribution: Literal["normal", "empirical"] = "normal"
+    save: PathText | None = None
+
+
+class PredictOptions(Section):
+    model: Any  # a file's path or, from Python, a model's `Fitted`
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _bare_path(cls, value: object) -> object:
+        return {"model": value} if isinstance(value, str | os.PathLike) else value
+
+    @pydantic.field_validator("model")
+    @classmethod
+    def _path_or_given(cls, value: object) -> object:
+        if isinstance(value, str | os.PathLike):
+            return os.fspath(value)
+        if not is_a(value, "Fitted"):
+            raise ValueError(f"it must be the path of a saved model; got {value!r:.60}")
+        return value
+
+    @pydantic.field_serializer("model", when_used="json")
+    def _name(self, model: object) -> str:
+        return model if isinstance(model, str) else "a model in memory"
 
 
 class MapOptions(Section):
@@ -180,6 +235,8 @@ class StepOptions(Section):
     select: Names | None = None
     aggregate: AggregateOptions | None = None
     kernel: KernelOptions | None = None
+    fit: FitOptions | None = None
+    predict: PredictOptions | None = None
 
     @pydantic.model_validator(mode="before")
     @classmethod

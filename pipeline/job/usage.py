@@ -16,15 +16,17 @@ class Tally:
 
     read: ReadReport = field(default_factory=ReadReport)
     statuses: Mapping[str, Mapping[int, int]] = field(default_factory=dict)  # by step
+    findings: tuple[Any, ...] = ()  # of measurements, which no report or journal has
 
     @classmethod
     def total(cls, tallies: Iterable[Tally]) -> Tally:
-        reads, statuses = [], defaultdict[str, Counter[int]](Counter)
+        reads, findings, statuses = [], list[Any](), defaultdict[str, Counter[int]](Counter)
         for tally in tallies:
             reads.append(tally.read)
+            findings += tally.findings
             for step, counts in tally.statuses.items():
                 statuses[step].update(counts)
-        return cls(ReadReport.total(reads), dict(statuses))
+        return cls(ReadReport.total(reads), dict(statuses), tuple(findings))
 
     def to_json(self) -> dict[str, Any]:
         return {

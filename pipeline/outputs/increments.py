@@ -20,7 +20,7 @@ from tailrace.pipeline.outputs.folder import OutputFolder
 from tailrace.pipeline.outputs.journal import Journal
 from tailrace.pipeline.plan.fingerprint import differences, recorded_name
 from tailrace.pipeline.plan.plan import Plan
-from tailrace.pipeline.plan.step import Reduction
+from tailrace.pipeline.plan.step import Barrier
 
 _SUMMED = ("input_rows", "rows", "bytes_written", "escaped_cells")
 
@@ -30,7 +30,7 @@ def require_extensible(plan: Plan) -> None:
     if not isinstance(plan.source, FileSource):
         raise UsageError("--incremental needs a job that reads files")
     for step in plan.steps:
-        if isinstance(step, Reduction) or step.side_names:
+        if isinstance(step, Barrier) or step.side_names:
             raise UsageError(
                 f"--incremental: {step.key} spans partitions, so a new file would change the rows "
                 "that are written already; use --overwrite"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
@@ -14,8 +15,9 @@ from tailrace.kernels.errors import UsageError
 from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline.inputs.files import FileSource, with_csv_repairs
 from tailrace.pipeline.inputs.source import Remainder, Selection, Source
+from tailrace.pipeline.plan.model_steps import Fit, Predict
 from tailrace.pipeline.plan.stage import Stage
-from tailrace.pipeline.plan.step import Reduction, Step, schemas_through, without_unused_columns
+from tailrace.pipeline.plan.step import Barrier, Step, schemas_through, without_unused_columns
 from tailrace.pipeline.plan.steps import Filter
 
 
@@ -37,6 +39,7 @@ class Plan:
         sides: Mapping[str, Plan] | None = None,
     ) -> None:
         self.steps, self._prunes, self._sides = steps, prune, sides or {}
+        _require_no_model_after_fit(steps)
         self.source = with_csv_repairs(source, self._build)
 
     @property
@@ -70,21 +73,31 @@ class Plan:
 
     def _add_stages(self, source: Selection | Stage, steps: Sequence[Step]) -> None:
         """Each reduction ends a stage, whose result is the source of the next."""
-        ends = [place + 1 for place, step in enumerate(steps) if isinstance(step, Reduction)]
+        ends = [place + 1 for place, step in enumerate(steps) if isinstance(step, Barrier)]
         start = 0
         for end in dict.fromkeys([*ends, len(steps)]):
             own, start = list(steps[start:end]), end
             sides = {name: self._sides[name].stages[-1] for step in own for name in step.side_names}
-            reduction = own[-1] if own and isinstance(own[-1], Reduction) else None
+            reduction = own[-1] if own and isinstance(own[-1], Barrier) else None
             source = Stage(source, tuple(own[:-1] if reduction else own), reduction, sides)
             self.stages.append(source)
+
+
+def _require_no_model_after_fit(steps: Sequence[Step]) -> None:
+    models = [step for step in steps if isinstance(step, Fit | Predict)]
+    for earlier, step in itertools.pairwise(models):
+        if isinstance(earlier, Fit):
+            raise UsageError(
+                f"{step.key}: a fit leaves only its coefficients; give it `save`, and put this "
+                "step in another job"
+            )
 
 
 def _conditions(steps: Sequence[Step], schemas: Sequence[pa.Schema]) -> list[Program]:
     """The filters that apply to the input's rows. Columns that steps made count as unknown."""
     conditions, unchanged = [], set(schemas[0].names)
     for step, given, after in zip(steps, schemas, schemas[1:], strict=False):
-        if isinstance(step, Reduction):
+        if isinstance(step, Barrier):
             break
         if isinstance(step, Filter):
             program = condition_program(step.condition, given)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tailrace.pipeline.inputs.file import estimated_row_bytes
 from tailrace.pipeline.inputs.source import Selection
-from tailrace.pipeline.plan.step import Reduction, Step, schemas_through
+from tailrace.pipeline.plan.step import Barrier, Step, schemas_through
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Stage:
 
     source: Selection | Stage
     steps: tuple[Step, ...]
-    reduction: Reduction | None = None
+    reduction: Barrier | None = None
     sides: Mapping[str, Stage] = field(default_factory=dict)
 
     @property

@@ -73,8 +73,23 @@ class Step(ABC):
         return f"steps.{self.number}.{self.name}"
 
 
-class Reduction(Step):
-    """A step whose result depends on all the rows. It ends a stage.
+class Measurement(Step):
+    """A step that also finds something out about each partition, which goes to the driver."""
+
+    @abstractmethod
+    def measure(self, table: Table) -> tuple[Table, Any]:
+        """The output, and a small finding for the partition's `Tally`."""
+
+    def apply(self, table: Table) -> Table:
+        return self.measure(table)[0]
+
+
+class Barrier(Step):
+    """A step whose result is one table that depends on all the rows. It ends a stage."""
+
+
+class Reduction(Barrier):
+    """A barrier that needs to see each partition only once.
 
     Each partition gives a partial table. Those are merged in any order and grouping, and the last
     is finished. In each method, `given` is the schema of the step's `columns` in its input.

@@ -28,6 +28,7 @@ from tailrace.kernels.moments.model.splines import Spline, as_spline
 from tailrace.kernels.runtime.compile import sources, spelling
 from tailrace.pipeline.inputs.source import selected
 from tailrace.pipeline.job import config
+from tailrace.pipeline.plan.model_steps import Fit, Predict
 from tailrace.pipeline.plan.step import Reduction, Step
 from tailrace.pipeline.plan.user_function import UserFunction
 
@@ -266,7 +267,8 @@ class Aggregate(Reduction):
 
 
 _KINDS: tuple[type[Step], ...] = Filter, Derive, Moments, Calibrate, Map, Kernel, Select, Aggregate
-STEPS = {kind.name: kind for kind in _KINDS}
+_MODEL_KINDS: tuple[type[Step], ...] = Fit, Predict
+STEPS = {kind.name: kind for kind in _KINDS + _MODEL_KINDS}
 
 
 def build_step(configured: config.StepOptions, number: int, folder: Path) -> Step:

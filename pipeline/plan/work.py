@@ -22,7 +22,7 @@ from tailrace.pipeline.job.usage import Tally
 from tailrace.pipeline.plan.agreement import common_schema, joined
 from tailrace.pipeline.plan.faults import explained
 from tailrace.pipeline.plan.stage import Stage
-from tailrace.pipeline.plan.step import Reduction, Step, without_unused_columns
+from tailrace.pipeline.plan.step import Measurement, Reduction, Step, without_unused_columns
 
 
 class Origin(NamedTuple):
@@ -57,6 +57,7 @@ class Work:
     @classmethod
     def of(cls, stage: Stage, backend: str) -> Work:
         first, *others = stage.chain
+        assert isinstance(first.reduction, Reduction | None)
         later = tuple(step for other in others for step in other.all_steps)
         return cls(backend, stage.selection.schema, first.steps, first.reduction, later)
 
@@ -127,18 +128,22 @@ def _through(
     steps: Sequence[Step], table: Table, tally: Tally | None, then: Reduction | None = None
 ) -> StageOutput:
     tally, left = tally or Tally(table.report), list(steps)
-    statuses = dict(tally.statuses)
+    statuses, findings = dict(tally.statuses), tally.findings
     while left:
         step = left.pop(0)
         with _running(step, table.device):
             hides_schema = step.schema(table.schema) is None
-            table = step.apply(table)
+            if isinstance(step, Measurement):
+                table, finding = step.measure(table)
+                findings = (*findings, finding)
+            else:
+                table = step.apply(table)
             if step.has_statuses:
                 statuses[step.key] = count_statuses(table)
         if hides_schema and left:  # only now can the steps after it be checked and narrowed
             ahead = [*left, then] if then else left
             left = without_unused_columns(ahead, table.schema)[0][: len(left)]
-    return StageOutput(table, Tally(tally.read, statuses))
+    return StageOutput(table, Tally(tally.read, statuses, findings))
 
 
 @contextlib.contextmanager

@@ -14,16 +14,30 @@ if TYPE_CHECKING:
     from tailrace.kernels.moments.model.api import calibrate, cells
     from tailrace.kernels.runtime.backends import device
     from tailrace.pipeline.dataset import scan
+    from tailrace.pipeline.fit.api import fit, load_model
     from tailrace.pipeline.reading.api import read
     from tailrace.pipeline.runner import run
 
 __version__ = "0.4.0"
-__all__ = ["TailraceError", "calibrate", "cells", "device", "moments", "read", "run", "scan"]
+__all__ = [
+    "TailraceError",
+    "calibrate",
+    "cells",
+    "device",
+    "fit",
+    "load_model",
+    "moments",
+    "read",
+    "run",
+    "scan",
+]
 
 _HOMES = {
     "calibrate": "tailrace.kernels.moments.model.api",
     "cells": "tailrace.kernels.moments.model.api",
     "device": "tailrace.kernels.runtime.backends",
+    "fit": "tailrace.pipeline.fit.api",
+    "load_model": "tailrace.pipeline.fit.api",
     "moments": "tailrace.kernels.moments.api",
     "read": "tailrace.pipeline.reading.api",
     "run": "tailrace.pipeline.runner",

@@ -24,6 +24,7 @@ from tailrace.kernels.decode.codecs import gzip, lz4, snappy, zstd
 from tailrace.kernels.decode.node import Node
 from tailrace.kernels.decode.nodes.strings import Slices
 from tailrace.kernels.encode import dictionary, image
+from tailrace.kernels.fit import launch as fit_launch
 from tailrace.kernels.moments import launch, statuses
 from tailrace.kernels.moments.model import launch as model_launch
 from tailrace.kernels.parquet.read import addressing, launches
@@ -124,6 +125,7 @@ def test_every_kernel_compiles(architecture, decode_sources):
         *addressing.programs(addressing.SOURCES),
         *map(launches.program, ("levels", "fixed", "text", "reshape")),
         *map(model_launch.program, ("cells", "calibrate")),
+        fit_launch.program(),
     ]
     programs.append((user_kernel.program(WIND_CHILL.read_text(), "wind_chill", ()), ()))
     compiler = nvrtc.Nvrtc(architecture)

@@ -67,10 +67,20 @@ def calibrate(count: int, inputs: Sequence[Numbers], warp: Spline, link: Spline)
 
     def run(rows: slice) -> None:
         q, b = (floats(numbers, rows) for numbers in inputs)
-        _solve_rows(warp, link, q, b, tuple(array[rows] for array in results), new_sums(_SUMS))
+        own = tuple(array[rows] for array in results)
+        _solve_rows(warp, link, q, b, np.zeros(len(q)), STEP_TOLERANCE, own, new_sums(_SUMS))
 
     for_each_batch(count, _BATCH, run)
     return results
+
+
+def intercepts_from(
+    shifts: Floats, tolerance: float, q: Floats, b: Floats, warp: Spline, link: Spline
+) -> tuple[Floats, Any]:
+    """The intercepts and statuses, on this thread. Each starts its shift from q sqrt(1 + b^2)."""
+    results: tuple[Any, ...] = (*(np.empty(len(q)) for _ in range(3)), np.empty(len(q), np.uint8))
+    _solve_rows(warp, link, q, b, shifts, tolerance, results, new_sums(_SUMS))
+    return results[0], results[-1]
 
 
 @subroutine
@@ -148,7 +158,7 @@ def _failed(outcome: Outcome) -> tuple[float, float, float, Outcome]:
 
 @subroutine
 def _solve(
-    warp: Spline, link: Spline, q: float, b: float, sums: Floats
+    warp: Spline, link: Spline, q: float, b: float, shift: float, tolerance: float, sums: Floats
 ) -> tuple[float, float, float, Outcome]:
     if not (math.isfinite(q) and math.isfinite(b)):
         return _failed(Outcome.NON_FINITE_INPUT)
@@ -158,6 +168,8 @@ def _solve(
     reach, scale = math.sqrt(fma(q, q, 2 * TAIL_DEPTH)), math.sqrt(fma(b, b, 1.0))
     a, leeway = q * scale, fma(abs(b), warp.bound, link.bound) + scale
     low, high, last_move, earlier_move = a - leeway, a + leeway, 4 * leeway, 4 * leeway
+    if abs(shift) < leeway:
+        a += shift
     for _ in range(MAX_ITERATIONS):
         trial = _Trial(Row(warp.pieces, link.pieces, a, b), side, rough_log(target) - LOG_SCALE)
         for row in range(_SUMS):
@@ -169,16 +181,16 @@ def _solve(
         g, per_tail = side * np.log(tail * PHI_AT_0 / target), PHI_AT_0 / tail
         slope = by_a * per_tail
         newton, is_steep = -g / slope, slope * scale >= LEAST_SLOPE
-        if abs(g) <= STEP_TOLERANCE * lesser(100.0, greater(slope * scale, LEAST_SLOPE)) or (
-            is_steep and abs(newton) <= 2.0**-52 * abs(a)
-        ):
-            if not (is_steep and math.isfinite(a + newton + slope + by_b / by_a)):
-                return _failed(Outcome.FLAT)
-            da_dq = PHI_AT_0 / (scaled_tail(abs(q)) * slope)
-            return a + newton, da_dq, -by_b / by_a, Outcome.SOLVED
-        low, high = (a, high) if g < 0 else (low, a)
         bend = fma(total(load(sums, _BY_A_TWICE)), per_tail, -side * slope * slope)
         after = a + newton / lesser(greater(fma(0.5 * newton, bend / slope, 1.0), 0.5), 2.0)
+        if abs(g) <= tolerance * lesser(100.0, greater(slope * scale, LEAST_SLOPE)) or (
+            is_steep and abs(newton) <= 2.0**-52 * abs(a)
+        ):
+            if not (is_steep and math.isfinite(after + slope + by_b / by_a)):
+                return _failed(Outcome.FLAT)
+            da_dq = PHI_AT_0 / (scaled_tail(abs(q)) * slope)
+            return after, da_dq, -by_b / by_a, Outcome.SOLVED
+        low, high = (a, high) if g < 0 else (low, a)
         if not (low < after < high and abs(after - a) <= 0.5 * earlier_move):
             after = 0.5 * low + 0.5 * high
         if not low < after < high:
@@ -189,9 +201,17 @@ def _solve(
 
 @entry_point
 def _solve_rows(
-    warp: Spline, link: Spline, q: Floats, b: Floats, results: Any, sums: Floats
+    warp: Spline,
+    link: Spline,
+    q: Floats,
+    b: Floats,
+    shifts: Floats,
+    tolerance: float,
+    results: Any,
+    sums: Floats,
 ) -> None:
     intercept, da_dq, da_db, statuses = results
     for i in range(len(q)):
-        intercept[i], da_dq[i], da_db[i], outcome = _solve(warp, link, q[i], b[i], sums)
+        found = _solve(warp, link, q[i], b[i], shifts[i], tolerance, sums)
+        intercept[i], da_dq[i], da_db[i], outcome = found
         statuses[i] = outcome.value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ class Spline(NamedTuple):
 
 
 def as_spline(given: Any, name: str) -> Spline:
-    """From a PPoly, anything with its `x` and `c`, a mapping of knots and coefficients, or None."""
+    """From a BSpline, anything with a PPoly's `x` and `c`, a mapping of those two, or None."""
     if given is None:
         return Spline(np.array([[-np.inf, np.inf, 0, 0, 0, 0, 0, 0]]), 0.0)
     knots, cubics = _checked(*spline_parts(given, name), name)
@@ -58,15 +59,29 @@ def as_spline(given: Any, name: str) -> Spline:
 def spline_parts(given: Any, name: str) -> tuple[Any, Any]:
     if isinstance(given, Mapping) and set(given) == {"knots", "coefficients"}:
         return given["knots"], given["coefficients"]
-    if any(kind.__name__ == "BPoly" for kind in type(given).__mro__):
+    if is_a(given, "BSpline"):
+        return _base_pieces(given)
+    if is_a(given, "BPoly"):
         raise UsageError(f"{name} is in the Bernstein basis; use PPoly.from_bernstein_basis")
     if not (hasattr(given, "x") and hasattr(given, "c")):
-        hint = "; use PPoly.from_spline" if hasattr(given, "t") else ""
         raise UsageError(
-            f"{name} must be a scipy.interpolate.PPoly, have its x and c, or be a mapping of just "
-            f"knots and coefficients; got a {type(given).__name__}{hint}"
+            f"{name} must be a BSpline or PPoly of scipy.interpolate, have a PPoly's x and c, or "
+            f"be a mapping of just knots and coefficients; got a {type(given).__name__}"
         )
     return given.x, given.c
+
+
+def is_a(given: Any, name: str) -> bool:
+    """Tells by the name of its class, which spares importing that."""
+    return any(kind.__name__ == name for kind in type(given).__mro__)
+
+
+def _base_pieces(spline: Any) -> tuple[Any, Any]:
+    """A B-spline is defined only between its knots k and n, unlike what PPoly.from_spline keeps."""
+    degree = spline.k
+    knots = np.unique(spline.t[degree : len(spline.t) - degree])
+    terms = [spline(knots[:-1], power) / math.factorial(power) for power in range(degree + 1)]
+    return knots, np.array(terms[::-1])
 
 
 def _checked(x: Any, c: Any, name: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pyarrow as pa
 import pytest
-from scipy.interpolate import BPoly, PPoly, make_interp_spline
+from scipy.interpolate import BPoly, BSpline, PPoly, make_interp_spline
 from support import model
 from support.cells import NAMES
 
@@ -46,6 +46,36 @@ def test_cells_tile_the_line_and_follow_eta(backend, splines):
         np.testing.assert_allclose(total, model.tail(a, b, warp, link, 1), rtol=1e-12)
 
 
+@pytest.mark.parametrize("degree", [1, 3])
+def test_a_b_spline_is_held_constant_outside_its_base_interval(degree):
+    knots = np.arange(-4.0, 5)  # not clamped, so its outer spans are no part of it
+    given = BSpline(knots, np.random.default_rng(0).normal(0, 0.1, 8 - degree), degree)
+    table = tailrace.cells([0.3], [0.8], given, given, backend="cpu").to_arrow()
+    _, _, right, *cubic = (column.to_numpy() for column in table.columns)
+    z, end = np.linspace(-6, 6, 100), 4 - degree
+    found = sum(c[np.searchsorted(right, z, "right")] * z**k for k, c in enumerate(cubic))
+    u = 0.3 + 0.8 * z
+    expected = u + 0.8 * given(z.clip(-end, end)) + given(u.clip(-end, end))
+    np.testing.assert_allclose(found, expected, atol=1e-13, rtol=0)
+    rows = tailrace.scan({"q": [0.3], "b": [0.8]}, backend="cpu", executor="local")
+    direct = tailrace.calibrate([0.3], [0.8], given, backend="cpu").intercept
+    assert rows.calibrate(score_warp=given).to_arrow()["intercept"].to_pylist() == list(direct)
+
+
+def test_the_boundary_term_of_the_manual():
+    link = PPoly([[0.5], [0]], [0, 1])
+    table = tailrace.cells([0.0], [1.0], None, link, backend="cpu")
+    c0, c1 = (np.asarray(table[name]) for name in ("c0", "c1"))  # at b = 1, eta_a is c1
+    of_cells = tailrace.moments(table, backend="cpu").expect(-np.c_[c0 * c1**2, c1**3]).sum()
+    of_knots = sum(
+        jump * np.exp(-(z**2 + model.eta(z, 0, 1, None, link) ** 2) / 2) / (2 * np.pi)
+        for z, jump in ((0, 0.5), (1, -0.5))
+    )
+    below, at, above = (model.tail(a, 1, None, link, 1) for a in (-1e-3, 0, 1e-3))
+    assert of_cells + of_knots == pytest.approx((below - 2 * at + above) / 1e-6, abs=1e-7)
+    assert (round(of_cells, 5), round(of_knots, 5)) == (-0.07138, 0.06391)
+
+
 def test_knots_that_coincide_make_one_edge(backend):
     rows = tailrace.cells([0.3, 0], [0.8, 1], WARP, WARP, backend=backend)["row"].to_arrow()
     assert np.bincount(rows).tolist() == [21, 11]
@@ -74,7 +104,8 @@ def spline(x, c):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        (B_SPLINE, "PPoly.from_spline"),
+        (make_interp_spline(range(7), [0, 1, 0, 2, 0, 3, 0], k=5), "at most cubic"),
+        (B_SPLINE.tck, "BSpline or PPoly"),
         (BPoly(JUMPY, [0, 1, 2, 3]), "Bernstein"),
         ({"knots": [0, 1], "coeffs": [[1]]}, "knots and coefficients; got a dict"),
         (spline([0, 2, 1], np.ones((4, 2))), "in order"),

@@ -1,0 +1,1 @@
+"""A pass and a prediction on the `cpu` backend, in plain Numba."""

@@ -1,0 +1,151 @@
+"""What can be wrong with a fit's data, in words that name the cause."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import ndtr
+
+from tailrace.kernels.errors import DataError
+from tailrace.kernels.fit.formula import Covariate, Formula
+from tailrace.kernels.fit.limits import Kind, Total
+from tailrace.kernels.fit.parameters import Parameters
+from tailrace.kernels.fit.point import Floats
+from tailrace.kernels.fit.survey import SCORE_EDGES, Moments, Survey, sorted_levels
+from tailrace.kernels.moments.model.limits import MAX_B, MAX_Q
+
+# A term is collinear if the others leave less than this share of its variance.
+_COLLINEAR = 1e-11
+# The score is far from normal if its distribution function differs by more than this, and by more
+# than it would in one sample of a thousand (Kolmogorov's bound).
+_LEAST_DISTANCE, _CHANCE_DISTANCE = 0.02, 1.95
+_NAMED_TERMS = 6
+
+
+def require_sound(
+    formula: Formula, covariates: Sequence[Covariate], found: Survey | None
+) -> Survey:
+    if not found:
+        raise DataError("there are no rows to fit")
+    if not found.complete:
+        name, count = max(sorted(found.missing.items()), key=lambda item: item[1])
+        raise DataError(
+            f"every row has a missing value; column {name!r} lacks {count:,} of {found.rows:,}"
+        )
+    if not found.used:
+        raise DataError(f"the weights {formula.weights!r} are 0 in every complete row")
+    for name, ends in found.ranges.items():
+        if not np.isfinite(ends).all():
+            raise DataError(f"column {name!r} has an infinite value")
+    if math.isfinite(found.odd_outcome):
+        raise DataError(
+            f"the outcome {formula.outcome!r} must be 0 or 1; it has {found.odd_outcome!r}"
+        )
+    if formula.weights is not None and (least := found.ranges[formula.weights][0]) < 0:
+        raise DataError(
+            f"the weights {formula.weights!r} must not be negative; they have {least!r}"
+        )
+    varying = [("the outcome", formula.outcome), ("the score", formula.score)]
+    varying += [
+        ("the covariate", c.name) for c in covariates if c.kind in (Kind.LINEAR, Kind.SMOOTH)
+    ]
+    values = [(role, name, set(found.ranges[name])) for role, name in varying]
+    for role, name, own in [*values, *(("the covariate", *pair) for pair in found.levels.items())]:
+        if len(own) == 1:
+            raise DataError(
+                f"{role} {name!r} is constant: it is {next(iter(own))!r} in every row used"
+            )
+    return found
+
+
+def require_both_outcomes(marginal: Sequence[Covariate], found: Survey, moments: Moments) -> None:
+    for name in (covariate.name for covariate in marginal if covariate.kind is Kind.CATEGORY):
+        for outcome, others in enumerate(("cases", "controls")):
+            for level, count in zip(
+                sorted_levels(found, name), moments.of(others, name), strict=True
+            ):
+                if not count:
+                    raise DataError(
+                        f"separation: the outcome is {outcome} in every row where {name!r} is "
+                        f"{level!r}, so its effect has no finite estimate; merge that level with "
+                        "another, or leave its rows out"
+                    )
+
+
+def doubt_of_score(name: str, moments: Moments, mean: float, deviation: float) -> str:
+    """A warning if it is far from the standard normal distribution, or else nothing."""
+    (weight,), (squares,) = moments.of("weight"), moments.of("weight", 2)
+    below = np.cumsum(moments.of("histogram", name))[:-1] / weight
+    distance = abs(below - ndtr(SCORE_EDGES)).max()
+    if distance <= max(_LEAST_DISTANCE, _CHANCE_DISTANCE * math.sqrt(squares) / weight):
+        return ""
+    return (
+        f"the score {name!r} is far from N(0, 1): its mean is {mean:.3g}, its standard deviation "
+        f"{deviation:.3g}, and its distribution function differs by up to {distance:.3f}. The "
+        'marginal risks will be off; standardise it, or use score_distribution="empirical"'
+    )
+
+
+def failure(totals: Floats) -> str:
+    """Why some rows are missing from a pass's sums, or nothing."""
+    advice = "look for outliers in the covariates, the offsets and the score"
+    causes = {
+        Total.FAR_ROWS: f"have a marginal index past ±{MAX_Q:.0f} or a slope past ±{MAX_B:,.0f}",
+        Total.UNSOLVED_ROWS: "have no intercept that gives their marginal risk",
+        Total.HUGE_ROWS: "have a loss or derivatives too large to add up",
+    }
+    found = (f"{totals[k]:,.0f} rows {cause}; {advice}" for k, cause in causes.items() if totals[k])
+    return next(found, "")
+
+
+def require_independent(parameters: Parameters, information: Floats) -> None:
+    """Names the first term that earlier ones determine, by a Cholesky factor that stops there."""
+    sizes = np.sqrt(np.diag(information).clip(1e-300))
+    correlation, factor = information / np.outer(sizes, sizes), np.zeros(information.shape)
+    for k in range(parameters.size):
+        if k:
+            factor[k, :k] = solve_triangular(factor[:k, :k], correlation[k, :k], lower=True)
+        left = correlation[k, k] - factor[k, :k] @ factor[k, :k]
+        if left < _COLLINEAR:
+            shares = solve_triangular(factor[:k, :k], factor[k, :k], lower=True, trans="T")
+            others = _named(parameters, abs(shares) > 1e-4) or "0"
+            raise DataError(
+                f"collinear covariates: {_named(parameters, np.arange(k + 1) == k)} is a linear "
+                f"combination of {others}; leave one of them out"
+            )
+        factor[k, k] = math.sqrt(left)
+
+
+class SeparationWatch:
+    """Under separation, steps stay long while the information in their direction vanishes.
+
+    Lengths are measured by the `first` information, which has every row in it.
+    """
+
+    def __init__(self, parameters: Parameters, first: Floats, unit: float) -> None:
+        self._parameters, self._first, self._unit = parameters, first, unit
+
+    def __call__(self, move: Floats, curvature: Floats, is_last: bool) -> None:
+        length = move @ self._first @ move
+        if length < 1e-3 * self._unit or not (is_last or move @ curvature @ move < 1e-7 * length):
+            return
+        shares = abs(move) * np.sqrt(np.diag(self._first))
+        is_named = shares > 0.1 * shares.max()
+        # A marginal intercept moves with any term that is not centred.
+        is_named[0] &= not is_named[1:].any()
+        raise DataError(
+            f"separation: the estimates of {_named(self._parameters, is_named)} grow without "
+            "bound, because they predict the outcome perfectly in some or all rows"
+        )
+
+
+def _named(parameters: Parameters, chosen: Floats) -> str:
+    labels = [parameters.labels[k] for k in np.flatnonzero(chosen)]
+    words = [
+        "the score's slope" if (block, term) == ("slope", "(intercept)") else f"{term!r} ({block})"
+        for block, term in labels
+    ]
+    return ", ".join(words[:_NAMED_TERMS]) + ", ..." * (len(words) > _NAMED_TERMS)

@@ -1,0 +1,112 @@
+"""A pass of a fit, and a prediction, on one partition and on whichever backend holds it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.kernels.columns import bitmaps
+from tailrace.kernels.columns.column import Column, DeviceColumn, HostColumn, numeric_column
+from tailrace.kernels.columns.names import Names
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.errors import DataError, UsageError
+from tailrace.kernels.fit import launch
+from tailrace.kernels.fit.columns import Level, arrays_of, categories, numbers
+from tailrace.kernels.fit.formula import Source, require_readable
+from tailrace.kernels.fit.limits import Place
+from tailrace.kernels.fit.point import Floats, Point
+from tailrace.kernels.fit.sums import ExactSums
+from tailrace.kernels.moments.model.limits import MAX_Q
+
+_PREDICTED = [pa.field(name, pa.float64()) for name in ("risk", "lower", "upper", "marginal_risk")]
+_SHOWN_LEVELS = 10
+
+
+def fit_pass(
+    point: Point, is_exact: bool, weight_scale: float, table: Table
+) -> tuple[Table, ExactSums | None]:
+    """The sums have the Hessian if `is_exact`, and otherwise the Fisher information.
+
+    The rows' intercepts go into a new table, so that a pass which is repeated gives the same bits.
+    """
+    if not len(table):
+        return table, None
+    columns: list[Any] = [None] * (max(map(int, table)) + 1)
+    for name, column in zip(table, table.columns, strict=True):
+        columns[int(name)] = column.tensor()
+    if table.device:
+        shifts, sums = launch.fit_pass(table.device, point, columns, is_exact, weight_scale)
+    else:
+        from tailrace.kernels.fit.cpu import batches
+
+        shifts, sums = batches.fit_pass(point, columns, is_exact, weight_scale)
+    field = pa.field(str(Place.SHIFT.value), pa.float64())
+    return table.with_columns([field], [numeric_column(table.device, shifts)]), sums
+
+
+class Predictor(NamedTuple):
+    """All that a worker needs of a fitted model."""
+
+    point: Point
+    covariance: Floats  # of the raw parameters
+    sources: Sequence[Source | None]  # in the order of `Place`
+    levels: Mapping[str, Sequence[Level]]
+
+    @property
+    def columns(self) -> set[str]:
+        return {source.name for source in self.sources if source}
+
+    def schema(self, given: pa.Schema) -> pa.Schema:
+        names = Names(given.names)
+        for source in filter(None, self.sources):
+            require_readable(source, given.types[names.index(source.name, "the data")])
+        if taken := [field.name for field in _PREDICTED if field.name in names.places]:
+            raise UsageError(f"the data already has a column {taken[0]!r}; rename or leave it out")
+        return pa.schema([*given, *_PREDICTED])
+
+    def apply(self, table: Table) -> Table:
+        columns = [source and self._read(table, source) for source in self.sources]
+        if table.device:
+            results, failures = launch.predict(table.device, self.point, columns, self.covariance)
+        else:
+            from tailrace.kernels.fit.cpu import batches
+
+            results, failures = batches.predict(self.point, columns, self.covariance)
+        if failures:
+            raise DataError(
+                f"{failures:,} rows cannot be calibrated, as when the marginal index is beyond "
+                f"±{MAX_Q:.0f}; look for covariates far outside those of the fit"
+            )
+        return table.with_columns(_PREDICTED, [_nullable(table, values) for values in results])
+
+    def _read(self, table: Table, source: Source) -> Any:
+        xp, name = arrays_of(table), source.name
+        if not (source.is_category and len(table)):
+            values = numbers(table, name)
+            if xp.isinf(values).any():
+                raise DataError(f"column {name!r} has an infinite value")
+            return values
+        found, levels = categories(table, name), self.levels[name]
+        # So many distinct values cannot all be levels.
+        first = found.values.drop_null()[: len(levels) + 1].to_pylist()
+        if unseen := [value for value in first if value not in levels]:
+            known = ", ".join(map(repr, levels[:_SHOWN_LEVELS]))
+            raise DataError(
+                f"column {name!r} has the category {unseen[0]!r}, which the fit did not see; "
+                f"it saw {known}{', ...' * (len(levels) > _SHOWN_LEVELS)}"
+            )
+        return found.coded(xp, levels)
+
+
+def _nullable(table: Table, values: Any) -> Column:
+    """With a null for each NaN."""
+    is_missing, device = arrays_of(table).isnan(values), table.device
+    if not is_missing.any():
+        return numeric_column(device, values)
+    if not device:
+        return HostColumn(pa.chunked_array([pa.array(values, mask=is_missing)]))
+    validity = bitmaps.pack(device, ~is_missing, len(values))
+    return DeviceColumn(device, pa.float64(), len(values), [validity, values.view(np.uint8)])

@@ -1,0 +1,214 @@
+"""A fitted model as plain data, which is also what its file holds."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import pydantic
+from pydantic import Field
+
+from tailrace.kernels.errors import FileError, UsageError
+from tailrace.kernels.fit.columns import Level
+from tailrace.kernels.fit.formula import Source
+from tailrace.kernels.fit.limits import MAX_COLUMNS, MAX_KNOTS, MAX_LEVELS, MIN_KNOTS
+from tailrace.kernels.fit.survey import GRID_NODES
+from tailrace.kernels.storage.durable import atomically, writing
+from tailrace.kernels.storage.urls import is_url
+
+FORMAT = "tailrace model"
+FORMAT_VERSION = 1
+_MAX_FILE_BYTES = 16 << 20
+
+Positive = Annotated[float, Field(gt=0)]
+
+
+class _Data(pydantic.BaseModel):
+    """Unknown keys are ignored, so that later releases can add some."""
+
+    model_config = pydantic.ConfigDict(frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Term(_Data):
+    """A term of a block. A number x enters it as (x - centre) / scale."""
+
+    kind: Literal["intercept", "linear", "category", "smooth", "offset"]
+    column: str = ""
+    centre: float = 0.0
+    scale: Positive = 1.0
+    levels: Annotated[list[Level], Field(max_length=MAX_LEVELS)] = []  # the reference comes first
+    # Of each B-spline of a smooth term over the rows. The term's own mean is held to 0.
+    means: Annotated[list[float], Field(max_length=MAX_KNOTS + 4)] = []
+
+    @property
+    def source(self) -> Source:
+        return Source(self.column, self.kind == "category")
+
+    @property
+    def width(self) -> int:
+        """Its columns of the design."""
+        widths = {"category": len(self.levels) - 1, "smooth": len(self.means), "offset": 0}
+        return widths.get(self.kind, 1)
+
+    @property
+    def name(self) -> str:
+        calls = {"intercept": "(intercept)", "smooth": "s({})", "offset": "offset({})"}
+        return calls.get(self.kind, "{}").format(self.column)
+
+    @pydantic.model_validator(mode="after")
+    def _whole(self) -> Self:
+        if self.width < {"category": 1, "smooth": 5}.get(self.kind, 0):
+            raise ValueError("it lacks its levels or its means")
+        if self.kind == "category" and (self.centre, self.scale) != (0, 1):
+            raise ValueError("a category has no centre or scale")
+        return self
+
+
+class Curve(_Data):
+    """The score warp or the link deviation, with knots spread evenly around its centre."""
+
+    knots: Annotated[int, Field(ge=MIN_KNOTS, le=MAX_KNOTS)]  # interior ones
+    centre: float = 0.0
+    scale: Positive = 1.0
+
+
+class Structure(_Data):
+    """A model without its coefficients."""
+
+    score: str
+    marginal: Annotated[list[Term], Field(min_length=1)]
+    slope: Annotated[list[Term], Field(min_length=1)]
+    score_warp: Curve | None = None
+    link_deviation: Curve | None = None
+    score_centre: float = 0.0
+    score_scale: Positive = 1.0
+    # Standardised scores and their probabilities; none for normal scores.
+    grid: Annotated[list[tuple[float, Positive]], Field(max_length=GRID_NODES)] = []
+
+    @property
+    def terms(self) -> list[Term]:
+        return [*self.marginal, *self.slope]
+
+    @property
+    def curves(self) -> dict[str, Curve]:
+        both = {"score_warp": self.score_warp, "link_deviation": self.link_deviation}
+        return {name: curve for name, curve in both.items() if curve}
+
+    @property
+    def sources(self) -> list[Source]:
+        """The covariates, in the order of their `Place`."""
+        return list(dict.fromkeys(term.source for term in self.terms if term.kind != "intercept"))
+
+    @property
+    def levels(self) -> dict[str, list[Level]]:
+        return {term.column: term.levels for term in self.terms if term.kind == "category"}
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if sum(term.width for term in self.terms) > MAX_COLUMNS:
+            raise ValueError(f"its design has more than {MAX_COLUMNS} columns")
+        if self.marginal[0].kind != "intercept" or self.slope[0].kind != "intercept":
+            raise ValueError("each block must start with its intercept")
+        levels = self.levels
+        if any(t.kind == "category" and t.levels != levels[t.column] for t in self.terms):
+            raise ValueError("a category has two lists of levels")
+        if self.grid != sorted(self.grid):
+            raise ValueError("its grid is out of order")
+        return self
+
+
+class Smoothing(_Data):
+    """How a penalised term came out."""
+
+    block: str
+    term: str
+    parameter: float
+    freedom: float  # its effective degrees of freedom
+    bounds_reached: int  # of those that keep the risk monotone
+
+
+class Fitted(_Data):
+    format: str = FORMAT
+    format_version: int = FORMAT_VERSION
+    tailrace_version: str
+    outcome: str
+    weights: str | None
+    rows: int
+    dropped_rows: int
+    passes: int
+    converged: bool
+    log_likelihood: float
+    smoothing: list[Smoothing]
+    structure: Structure
+    # The free parameters, which apply to the terms' centred and scaled numbers.
+    parameters: list[float]
+    covariance: list[list[float]]
+
+    @pydantic.model_validator(mode="after")
+    def _of_its_size(self) -> Self:
+        size = sum(term.width - (term.kind == "smooth") for term in self.structure.terms)
+        size += sum(curve.knots - 2 for curve in self.structure.curves.values())
+        if {len(self.parameters), len(self.covariance), *map(len, self.covariance)} != {size}:
+            raise ValueError(f"its terms need {size} parameters, and their covariance")
+        return self
+
+    def to_json(self) -> str:
+        return json.dumps(self.model_dump(mode="json"), indent=1) + "\n"
+
+
+def local_path(given: str, folder: Path) -> Path:
+    if is_url(given):
+        raise UsageError("a model's file must be local, not at a URL")
+    return folder / Path(given).expanduser()
+
+
+def require_replaceable(path: Path) -> None:
+    """Only an earlier model is replaced."""
+    with writing(path):
+        is_there = path.exists()
+    if is_there:
+        try:
+            _document(path)
+        except FileError:
+            raise UsageError(f"{path} exists and is no model, so it is not replaced") from None
+
+
+def save(fitted: Fitted, path: Path) -> None:
+    require_replaceable(path)
+    with atomically(path) as draft:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(fitted.to_json())
+
+
+def load(path: Path) -> Fitted:
+    text, version = _document(path)
+    if version != FORMAT_VERSION:
+        raise FileError(
+            f"{path} has format_version {version!r:.40}, and this release reads {FORMAT_VERSION}"
+        )
+    try:
+        return Fitted.model_validate_json(text)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "the model"
+        raise FileError(f"{path} is damaged: {place}: {first['msg']}") from None
+
+
+def _document(path: Path) -> tuple[bytes, object]:
+    """A model's file, and its format's version."""
+    try:
+        if path.exists() and not path.is_file():
+            raise FileError(f"{path} is not a file")
+        with path.open("rb") as file:
+            text = file.read(_MAX_FILE_BYTES + 1)
+        if len(text) > _MAX_FILE_BYTES:
+            raise FileError(f"{path} is no model, since it has over {_MAX_FILE_BYTES >> 20} MiB")
+        document = json.loads(text)
+    except OSError as error:
+        raise FileError(f"{path}: {error.strerror}") from None
+    except (RecursionError, ValueError) as error:
+        raise FileError(f"{path} is no model, since it is not JSON: {error}") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise FileError(f"{path} is no model that Tailrace saved")
+    return text, document.get("format_version")

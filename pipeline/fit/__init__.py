@@ -1,0 +1,1 @@
+"""`tailrace.fit`, and the model that it gives."""

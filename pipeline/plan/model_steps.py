@@ -1,0 +1,119 @@
+"""The steps that fit a model and predict with it. Only a job that has one imports their code."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import pyarrow as pa
+
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.errors import UsageError
+from tailrace.pipeline.job import config
+from tailrace.pipeline.job.lean_imports import show_all_libraries
+from tailrace.pipeline.plan.step import Barrier, Measurement, Step
+
+if TYPE_CHECKING:
+    from tailrace.kernels.fit.evaluate import Predictor
+    from tailrace.kernels.fit.formula import Formula
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(Barrier):
+    """Its result is the table of coefficients. `execute/fitting.py` runs it, as many visits."""
+
+    name: ClassVar[str] = "fit"
+    picks_columns: ClassVar[bool] = True
+    formula: Formula
+    save: Path | None
+
+    @classmethod
+    def from_options(cls, options: config.FitOptions, folder: Path) -> Self:
+        show_all_libraries()  # the driver needs SciPy
+        from tailrace.kernels.fit import fitted
+        from tailrace.kernels.fit.formula import Formula
+
+        formula = Formula(
+            *(options.outcome, options.score, options.weights),
+            *(tuple(options.marginal), tuple(options.slope)),
+            *(options.score_warp, options.link_deviation),
+            is_empirical=options.score_distribution == "empirical",
+        )
+        if not options.save:
+            return cls(formula, None)
+        fitted.require_replaceable(path := fitted.local_path(options.save, folder))
+        return cls(formula, path)
+
+    def require_saved_outside(self, output: Path) -> None:
+        if self.save and self.save.resolve().is_relative_to(output.resolve()):
+            raise UsageError(f"{self.key}: `save` must lie outside the output's folder, {output}")
+
+    def schema(self, given: pa.Schema) -> pa.Schema:
+        from tailrace.kernels.fit.formula import COEFFICIENTS
+
+        self.formula.sources(given)
+        return COEFFICIENTS
+
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        return set(self.formula.columns(given))
+
+    def apply(self, table: Table) -> Table:
+        raise NotImplementedError("a fit is never applied to one partition")
+
+
+@dataclass(frozen=True, eq=False)
+class Visit(Measurement):
+    """One of a fit's visits to its rows. No job names it."""
+
+    name: ClassVar[str] = "fit"
+    function: Callable[[Table], tuple[Table, Any]]
+
+    @classmethod
+    def from_options(cls, options: Any, folder: Path) -> Self:
+        return cls(options)
+
+    def schema(self, given: pa.Schema) -> pa.Schema:
+        return given  # no step follows that would need to know
+
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        return set(given.names)
+
+    def measure(self, table: Table) -> tuple[Table, Any]:
+        return self.function(table)
+
+
+@dataclass(frozen=True, eq=False)
+class Predict(Step):
+    name: ClassVar[str] = "predict"
+    predictor: Predictor
+    model_hash: str
+
+    @classmethod
+    def from_options(cls, options: config.PredictOptions, folder: Path) -> Self:
+        show_all_libraries()  # the driver needs SciPy
+        from tailrace.kernels.fit import fitted
+        from tailrace.kernels.fit.parameters import predictor
+
+        model = options.model
+        if isinstance(model, str):
+            model = fitted.load(fitted.local_path(model, folder))
+        return cls(predictor(model), hashlib.sha256(model.model_dump_json().encode()).hexdigest())
+
+    @property
+    def digest(self) -> str:
+        return self.model_hash
+
+    def schema(self, given: pa.Schema) -> pa.Schema:
+        return self.predictor.schema(given)
+
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        return wanted | self.predictor.columns
+
+    def apply(self, table: Table) -> Table:
+        return self.predictor.apply(table)
+
+    def unchanged(self, names: set[str]) -> set[str]:
+        return names
