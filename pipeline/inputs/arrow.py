@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import functools
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.columns.conform import plain_schema
-from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.pipeline.inputs.cursor import BlockReader
-from tailrace.pipeline.inputs.host_file import HostFile
+from tailrace.pipeline.inputs.file import FOR_JOBS, PIECE_BYTES, Decoding, fixed_width
+from tailrace.pipeline.inputs.host_file import HostFile, uploaded
+from tailrace.pipeline.inputs.parallel import on_all_cores
 
 FILE_MAGIC = b"ARROW1"
 
@@ -24,12 +30,32 @@ class ArrowInput(HostFile):
         with self._open(None) as reader:
             self.schema = plain_schema(reader.schema)
             self._coded = {f.name for f in reader.schema if pa.types.is_dictionary(f.type)}
-        # Only a batch says how many rows it has, so one of its columns has to be read.
-        with self._open([0] if self.schema.names else None) as reader:
-            batches = (
-                map(reader.get_batch, range(reader.num_record_batches)) if self._is_file else reader
-            )
-            self.block_rows = np.array([len(batch) for batch in batches], np.int64)
+            count = reader.num_record_batches if self._is_file else 0
+        shares = _shared_out(np.arange(count), self._size) if self._is_file else [[]]
+        rows = [rows for own in on_all_cores(self._count_rows, shares) for rows in own]
+        self.block_rows = np.array(rows, np.int64)
+
+    def load(
+        self,
+        device: Device | None,
+        schema: pa.Schema,
+        ranges: Sequence[range],
+        how: Decoding = FOR_JOBS,
+    ) -> Table:
+        # A stream has no index, and each thread would read a file's dictionaries again.
+        if not (self._is_file and schema.names) or self._coded:
+            return super().load(device, schema, ranges, how)
+        nbytes = self._stored_bytes(schema, ranges)
+        bundled = functools.partial(_shared_out, nbytes=nbytes)
+        with self._checked():
+            table = self._side_by_side(schema, ranges, how, bundled, lambda _: self._reader(schema))
+        return uploaded(device, table, nbytes)
+
+    def _count_rows(self, blocks: Sequence[int]) -> list[int]:
+        """Only a batch says how many rows it has, so its narrowest column is read."""
+        widths = [fixed_width(kind) or math.inf for kind in self.schema.types]
+        with self._open([widths.index(min(widths))] if widths else None) as reader:
+            return list(map(len, map(reader.get_batch, blocks) if self._is_file else reader))
 
     def _block_bytes(self, schema: pa.Schema) -> Ints:
         """An estimate: the file's size, shared evenly among rows and columns."""
@@ -67,3 +93,9 @@ class ArrowInput(HostFile):
             stream.seek(0)
             begin = pa.ipc.open_file if self._is_file else pa.ipc.open_stream
             yield begin(stream, options=pa.ipc.IpcReadOptions(included_fields=fields))
+
+
+def _shared_out(blocks: Ints, nbytes: int) -> list[list[int]]:
+    """Among the cores, as far as each share is worth opening the file for."""
+    shares = np.array_split(blocks, min(nbytes // PIECE_BYTES + 1, usable_cores()))
+    return [share.tolist() for share in shares if len(share)]

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Self
 
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from tailrace.kernels.columns.concat import concat_arrow
 from tailrace.kernels.columns.conform import conformed_arrow
-from tailrace.kernels.columns.ranges import rows_before
+from tailrace.kernels.columns.ranges import between, rows_before
 from tailrace.kernels.columns.table import ReadReport, Table
 from tailrace.kernels.columns.types import is_bytes
 from tailrace.kernels.compute.expressions.program import Program
@@ -35,6 +35,7 @@ from tailrace.pipeline.inputs.file import (
     Survey,
     estimated_row_bytes,
 )
+from tailrace.pipeline.inputs.parallel import on_all_cores
 from tailrace.pipeline.inputs.partitions import Extent
 
 _SAMPLED_ROWS = 256
@@ -113,6 +114,38 @@ class HostFile(InputFile):
     def stream(self, schema: pa.Schema, rows: range) -> Iterator[pa.Table]:
         with self._checked(), contextlib.closing(self._cursor(schema)) as cursor:
             yield from self._decoded(cursor, schema, rows)
+
+    def _side_by_side(
+        self,
+        schema: pa.Schema,
+        ranges: Sequence[range],
+        how: Decoding,
+        bundled: Callable[[Ints], list[list[int]]],
+        reader: Callable[[list[int]], AbstractContextManager[BlockReader]],
+    ) -> pa.Table:
+        """For blocks that can be read in any order. A thread takes a bundle of them at a time."""
+        blocks, edges = self._blocks(ranges), np.append(0, self.block_rows.cumsum())
+        # Another partition may have the rows before these in the first block, or after them in the
+        # last. Those two go alone, through cursors that are kept.
+        ends = (blocks[0], ranges[0].start), (blocks[-1], ranges[-1].stop)
+        shared = {int(k) for k, row in ends if not how.is_last and row not in edges}
+        others = np.array([k for k in blocks.tolist() if k not in shared], np.int64)
+        bundles = sorted([[k] for k in shared] + bundled(others))
+
+        def decode(bundle: list[int]) -> list[pa.Table]:
+            def start() -> Cursor:
+                return Cursor(reader(bundle), self.block_rows[: bundle[-1] + 1])
+
+            own = between(ranges, int(edges[bundle[0]]), int(edges[bundle[-1] + 1]))
+            key = self.location, self.location.pinned_on, schema, bundle[0]
+            with continued(key if bundle[0] in shared else None, own[0].start, start) as cursor:
+                return [piece for rows in own for piece in self._decoded(cursor, schema, rows)]
+
+        with stopwatch.stage("read"):
+            return concat_arrow([piece for own in on_all_cores(decode, bundles) for piece in own])
+
+    def _blocks(self, ranges: Sequence[range]) -> Ints:
+        return np.flatnonzero(self._rows_by_block(ranges))
 
     def _rows_by_block(self, ranges: Sequence[range]) -> Ints:
         return np.diff(rows_before(ranges, np.cumsum(self.block_rows)), prepend=0)

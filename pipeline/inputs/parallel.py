@@ -1,4 +1,4 @@
-"""Opening many files at once."""
+"""Opening many files at once, and decoding many blocks."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
+
+from tailrace.kernels.runtime.cores import usable_cores
 
 Found = TypeVar("Found")
 
@@ -28,8 +30,19 @@ def in_parallel(function: Callable[[Any], Found], items: Sequence[Any]) -> list[
         while len(found) < len(items) and time.monotonic() < deadline:
             found.append(function(items[len(found)]))
             deadline += _QUICK_SECONDS
-    threads = ThreadPoolExecutor(_THREADS, "tailrace-inputs")
+    return found + _in_threads(function, items[len(found) :], _THREADS)
+
+
+def on_all_cores(function: Callable[[Any], Found], items: Sequence[Any]) -> list[Found]:
+    """For work in a library that lets go of the interpreter's lock."""
+    if len(items) == 1:
+        return [function(items[0])]
+    return _in_threads(function, items, usable_cores())
+
+
+def _in_threads(function: Callable[[Any], Found], items: Sequence[Any], count: int) -> list[Found]:
+    threads = ThreadPoolExecutor(count, "tailrace-inputs")
     try:
-        return found + list(threads.map(function, items[len(found) :]))
+        return list(threads.map(function, items))
     finally:
         threads.shutdown(cancel_futures=True)

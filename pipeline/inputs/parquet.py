@@ -6,18 +6,15 @@ import contextlib
 import copy
 import functools
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tailrace.kernels.columns.concat import concat_arrow
 from tailrace.kernels.columns.conform import leaf_arrays, plain_schema
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.offsets import MAX_SMALL_OFFSET
-from tailrace.kernels.columns.ranges import between
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.widen import widened
@@ -26,11 +23,9 @@ from tailrace.kernels.parquet.file import ParquetFile, open_pinned
 from tailrace.kernels.parquet.footer import Footer, Physical
 from tailrace.kernels.parquet.host import HostColumns, HostReader, Pace
 from tailrace.kernels.parquet.pruning import pruned
-from tailrace.kernels.runtime import stopwatch
-from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.urls import storage_errors
-from tailrace.pipeline.inputs.cursor import BlockReader, Cursor, continued
+from tailrace.pipeline.inputs.cursor import BlockReader
 from tailrace.pipeline.inputs.file import (
     FOR_JOBS,
     PIECE_BYTES,
@@ -110,7 +105,7 @@ class ParquetInput(HostFile):
         """
         with self._open() as file, storage_errors(self.location.path):
             footer, wanted = file.footer, self._host_columns(file.footer, [name])
-            leaves, groups = footer.leaves_of(wanted.columns), self._groups(ranges)
+            leaves, groups = footer.leaves_of(wanted.columns), self._blocks(ranges)
             leaves = leaves[footer.physical_types[leaves] == Physical.INT96]
             reader = HostReader(wanted._replace(int96_unit=unit), wanted.bundles(groups), _PACE)
             with contextlib.closing(reader):
@@ -157,31 +152,11 @@ class ParquetInput(HostFile):
         self, footer: Footer, how: Decoding, schema: pa.Schema, ranges: Sequence[range]
     ) -> tuple[pa.Table, int]:
         """The table, and the bytes that were read. Row groups are decoded side by side."""
-        wanted, groups = self._host_columns(footer, schema.names), self._groups(ranges)
-        # Another partition may have the rows before these in the first row group, or after them in
-        # the last. Those two go alone, through cursors that are kept.
-        ends = (groups[0], ranges[0].start), (groups[-1], ranges[-1].stop)
-        shared = {int(k) for k, row in ends if not how.is_last and row not in footer.edges}
-        others = np.array([k for k in groups.tolist() if k not in shared], np.int64)
-        bundles = sorted([[k] for k in shared] + wanted.bundles(others))
-
-        def decode(bundle: list[int]) -> list[pa.Table]:
-            def start() -> Cursor:
-                return Cursor(_reading(wanted, [bundle]), footer.rows[: bundle[-1] + 1])
-
-            own = between(ranges, int(footer.edges[bundle[0]]), int(footer.edges[bundle[-1] + 1]))
-            key = self.location, self.location.pinned_on, schema, bundle[0]
-            with continued(key if bundle[0] in shared else None, own[0].start, start) as cursor:
-                return [piece for rows in own for piece in self._decoded(cursor, schema, rows)]
-
-        with stopwatch.stage("read"):
-            threads = ThreadPoolExecutor(usable_cores(), "tailrace-parquet")
-            try:
-                found = (threads.map if len(bundles) > 1 else map)(decode, bundles)
-                pieces = [piece for own in found for piece in own]
-            finally:
-                threads.shutdown(cancel_futures=True)
-        return concat_arrow(pieces), self._stored_bytes(schema, ranges)
+        wanted = self._host_columns(footer, schema.names)
+        table = self._side_by_side(
+            schema, ranges, how, wanted.bundles, lambda bundle: _reading(wanted, [bundle])
+        )
+        return table, self._stored_bytes(schema, ranges)
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[ParquetFile]:
@@ -194,9 +169,6 @@ class ParquetInput(HostFile):
 
     def _host_columns(self, footer: Footer, names: Sequence[str]) -> HostColumns:
         return HostColumns(self.location, footer, self._columns(names), self.int96_unit)
-
-    def _groups(self, ranges: Sequence[range]) -> Ints:
-        return np.flatnonzero(self._rows_by_block(ranges))
 
     def _columns(self, names: Sequence[str]) -> list[int]:
         """Their places in the file."""
