@@ -144,7 +144,7 @@ class HostReader:
         return self._last[1], self._bundle.index(group)
 
     def _fetched(self, groups: Sequence[int]) -> pa.NativeFile:
-        place, chunks = self._wanted.location, np.ix_(groups, self._leaves)
+        place, chunks = self._wanted.location, np.ix_(np.array(groups), self._leaves)
         names = "stored_bytes", "data_at", "dictionary_at"
         stored, data, dictionary = (self._footer.numbers(name)[chunks].ravel() for name in names)
         if not is_url(place.path) or stored.sum() > _FETCHED_BYTES:

@@ -57,10 +57,8 @@ class ParquetInput(HostFile):
         values, plain = footer.numbers("values"), footer.numbers("plain_bytes")
         at_worst = (footer.is_unbounded * values).astype(float) * plain
         self._may_be_vast = _by_column(footer, at_worst).sum(axis=0) > _HARMLESS_BYTES
-        has_int96 = _by_column(footer, footer.numbers("physical_type") == Physical.INT96).any(
-            axis=0
-        )
-        names = self.schema.names
+        is_int96, names = footer.numbers("physical_type") == Physical.INT96, self.schema.names
+        has_int96 = _by_column(footer, is_int96).any(axis=0)
         self.int96_columns = {names[k] for k in np.flatnonzero(has_int96).tolist()}
         self._unreadable = {names[k]: cause for k, cause in footer.unreadable().items()}
 
