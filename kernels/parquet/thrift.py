@@ -96,7 +96,8 @@ class Parsed:
 
     def owners(self, name: str) -> Ints:
         """For each item of a list, the number of the item or the struct that has the list."""
-        return self._tables[self._fields.plan[self._fields.codes[name], _TABLE]][:, _OWNER].copy()
+        table = self._fields.plan.item(self._fields.codes[name], _TABLE)
+        return np.array(self._tables[table][:, _OWNER], np.int64)
 
     def spans(self, name: str, whole_list: bool = False) -> tuple[Ints, Ints]:
         """Where in `data` a binary, a struct or a list starts, and its length; or ABSENT."""
