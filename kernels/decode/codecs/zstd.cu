@@ -2,8 +2,8 @@
 //
 //   measure_streams    a thread for each stream   says how much scratch space it needs
 //   list_blocks        a thread for each stream   describes its blocks, of up to 128 KiB each
-//   decode_literals    four warps for each block
 //   decode_sequences   about a warp for each block
+//   decode_literals    four warps for each block
 //   place_blocks       a thread for each stream   passes positions and recent offsets down the blocks
 //   write_output       a thread block for each tile of output
 //   link_windows, write_windows   the same, for the tiles that remain when few streams do

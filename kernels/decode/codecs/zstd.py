@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +20,12 @@ FEW_STREAMS, MANY_TURNS, WINDOW_TILES = 6, 64, 1024
 _BLOCK_BYTES, _SEQUENCE_BYTES, _JOB_BYTES, _LINK_BYTES = 224, 8, 16, 4
 _WORKSPACE_BYTES, _WARP = 6688, 32
 _TUNING = {
-    "TILE": 16 << 10,
+    "TILE": 16 << 10,  # the bytes of output for a thread block
     "TILE_THREADS": 1024,
-    "TILES_AT_ONCE": 2,
-    "BATCH": 4,
-    "NEAR_TILES": 2,
-    "GROUP": 6,
+    "TILES_AT_ONCE": 2,  # on a multiprocessor
+    "BATCH": 4,  # the bytes that a thread works on together
+    "NEAR_TILES": 2,  # those before a tile that may be unwritten when it starts to fetch
+    "GROUP": 6,  # the blocks whose sequences one thread block decodes
     "GROUPS_AT_ONCE": 5,
 }
 
@@ -40,6 +41,7 @@ class _Needs(NamedTuple):
     tiles: Ints
 
 
+@functools.cache
 def programs() -> list[tuple[str, tuple[str, ...]]]:
     constants = _TUNING | {
         "DAMAGED": DAMAGED,
@@ -53,7 +55,10 @@ def programs() -> list[tuple[str, tuple[str, ...]]]:
 
 
 def scratch_bytes(decoded_bytes: int) -> int:
-    """Only a single stream of over 144 MiB can need more: at most four times its decoded size."""
+    """The most temporary device memory for that much output, beside a few KB for each stream.
+
+    One stream is never split, so if it has over 144 MiB it can take up to four times its size.
+    """
     windows = WINDOW_TILES * _TUNING["TILE"] * _LINK_BYTES
     return min(4 * decoded_bytes, BATCH_SCRATCH_BYTES) + windows
 
@@ -112,7 +117,7 @@ def _write(device: Device, jobs: DeviceArray, in_turn: Ints) -> int:
     """`in_turn` has the number of jobs in each turn."""
     tile, threads = _TUNING["TILE"], _TUNING["TILE_THREADS"]
     linking = {"threads": threads, "shared": tile * _LINK_BYTES}
-    turn = np.count_nonzero(in_turn > FEW_STREAMS)
+    turn = int(np.count_nonzero(in_turn > FEW_STREAMS))
     if len(in_turn) - turn < MANY_TURNS:
         turn = len(in_turn)
     done, counters = int(in_turn[:turn].sum()), device.zeros(in_turn[:1].sum() + 1, np.int32)

@@ -34,7 +34,8 @@ struct Sequence {
 };
 
 // A block may repeat the three offsets that were used last before it, and may count them down. It
-// is decoded before those are known, so the largest offsets stand for "the nth, less so much".
+// is decoded before those are known, so the largest offsets stand for "the nth, less so much". A true
+// offset that large, of nearly 1 GiB, counts as damage.
 constexpr u32 INHERITED = (1 << 30) - (4 << 16);
 
 // The low half of an offset that stands for another is 0xFFFF, less the times it was counted down.

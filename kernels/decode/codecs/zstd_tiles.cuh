@@ -93,12 +93,20 @@ struct Tile {
   __device__ void follow_links(volatile i32* links) const {
     for (i32 sweep = 0; sweep < size; sweep += SWEEP) {
       volatile i32* mine = links + sweep + threadIdx.x;
-      i32 found[BATCH];
+      u32 found[BATCH], lowest = ~0u;  // unsigned, so that only links within the tile are low
 #pragma unroll
-      for (i32 k = 0; k < BATCH; ++k) found[k] = mine[k * TILE_THREADS];
+      for (i32 k = 0; k < BATCH; ++k) lowest = least(lowest, found[k] = mine[k * TILE_THREADS]);
+      while (lowest < TILE) {
+        lowest = ~0u;
 #pragma unroll
-      for (i32 k = 0; k < BATCH; ++k) {
-        while (u32(found[k]) < TILE) mine[k * TILE_THREADS] = found[k] = links[found[k]];
+        for (i32 k = 0; k < BATCH; ++k) {
+          if (found[k] < TILE) found[k] = links[found[k]];
+        }
+#pragma unroll
+        for (i32 k = 0; k < BATCH; ++k) {
+          mine[k * TILE_THREADS] = found[k];
+          lowest = least(lowest, found[k]);
+        }
       }
     }
   }
