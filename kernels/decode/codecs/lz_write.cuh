@@ -10,10 +10,7 @@
 #pragma once
 #include "decode/codecs/lz_parse.cuh"
 
-#ifndef ROWS
-#define ROWS 8
-#endif
-constexpr u32 BATCH = ROWS * WARP;
+constexpr u32 ROWS = 8, BATCH = ROWS * WARP;
 // Batches start at a sector's edge, since reading a half-written sector means waiting for DRAM.
 constexpr u32 SECTOR = 32;
 // The bitmap limits the output of a window. A segment alone never has that much.

@@ -11,11 +11,9 @@
 #include "decode/codecs/lz_decode.cuh"
 #include "decode/codecs/snappy_format.cuh"
 
-#ifndef BLOCKS
-#define BLOCKS 32
-#endif
 constexpr u32 CHUNK = CHUNK_BYTES, PIECE = PIECE_BYTES;
 constexpr u32 LONG_STREAM = 32;  // chunks
+constexpr u32 RESIDENT_WARPS = 32;  // on a multiprocessor, which leaves each thread 64 registers
 static_assert(CHUNK % WINDOW == 0 && CHUNK < 1 << 15);
 
 // A chain through a chunk. `entry` and `exit` count from the chunk's start.
@@ -67,7 +65,6 @@ __device__ inline u32 run_up(const Stream& stream) {
 // The chains start at 32 bytes in a row, some way before the chunk. Unless a literal covers them
 // all, one is true from the start. Otherwise they have the run-up in which to meet the true one.
 extern "C" __global__ void __launch_bounds__(WARP) survey_snappy(const Stream* streams, u32 count, Crossing* crossings) {
-  prepare();
   const Stream& stream = *find_owner(streams, count, &Stream::first_chunk);
   const Input input(stream.source, stream.size);
   const u32 chunk = (blockIdx.x - stream.first_chunk) * CHUNK, start = chunk ? chunk - run_up(stream) : 0;
@@ -124,7 +121,6 @@ struct Survey {
 
 // It stops at damage. The pieces that are left then start there, and find it for themselves.
 extern "C" __global__ void __launch_bounds__(WARP) split_snappy(const Stream* streams, const Crossing* crossings, Piece* all_pieces) {
-  prepare();
   __shared__ Hops hops;
   const Stream stream = streams[blockIdx.x];
   const Input input(stream.source, stream.size);
@@ -158,8 +154,7 @@ extern "C" __global__ void __launch_bounds__(WARP) split_snappy(const Stream* st
   if (lane() == 0) pieces->has_failed = false;
 }
 
-extern "C" __global__ void __launch_bounds__(WARP, BLOCKS) decode_snappy(const Stream* streams, u32 count, Piece* pieces) {
-  prepare();
+extern "C" __global__ void __launch_bounds__(WARP, RESIDENT_WARPS) decode_snappy(const Stream* streams, u32 count, Piece* pieces) {
   const Stream& stream = *find_owner(streams, count, &Stream::first_piece);
   const Input input(stream.source, stream.size);
   const u32 size = stream.decoded_size, from = (blockIdx.x - stream.first_piece) * PIECE;
@@ -170,7 +165,6 @@ extern "C" __global__ void __launch_bounds__(WARP, BLOCKS) decode_snappy(const S
 }
 
 extern "C" __global__ void __launch_bounds__(WARP) redo_snappy(const Stream* streams, const Piece* pieces) {
-  prepare();
   const Stream& stream = streams[blockIdx.x];
   if (!pieces[stream.first_piece].has_failed) return;
   const Input input(stream.source, stream.size);

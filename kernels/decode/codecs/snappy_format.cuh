@@ -25,26 +25,12 @@ struct TagHops {
 
 __device__ constexpr TagHops TAG_HOPS;
 
-#ifndef TABLE
-#define TABLE 1
-#endif
-#if TABLE == 2
-__shared__ u32 shared_hops[256];
-__device__ inline void prepare() { for (u32 k = lane(); k < 256; k += 32) shared_hops[k] = TAG_HOPS.of[k].bits; __syncwarp(); }
-#else
-__device__ inline void prepare() {}
-#endif
-
 struct Snappy {
   static constexpr bool HAS_PAIRS = false;
   static constexpr u32 LAST_MATCH_START = 0, LAST_MATCH_END = 0;
 
   __device__ static Hop hop(u32 tag, u32 second, const Input&, u32) {
-#if TABLE == 1
     Hop found = {__ldg(&TAG_HOPS.of[tag].bits)};
-#else
-    Hop found = {shared_hops[tag]};
-#endif
     if (tag == 4 * LENGTH_FOLLOWS) found.bits += second * Hop::LITERAL_BYTE;
     return found;
   }
