@@ -17,6 +17,7 @@ def samples(rng, size):
     words = [rng.bytes(length) for length in rng.integers(2, 11, 300)]
     text = b" ".join(words[k] for k in rng.integers(0, 300, size // 3 + 1))
     noise = rng.bytes(size)
+    origins = text, noise, noise[::-1]
     kinds = {
         "text": text,
         "noise": noise,
@@ -31,7 +32,7 @@ def samples(rng, size):
         parts, total = [], 0
         while total < size:
             start, length = rng.integers(size), rng.integers(1, longest)
-            parts.append((text, noise, noise[::-1])[len(parts) % 3][start : start + length])
+            parts.append(origins[len(parts) % 3][start : start + length])
             total += len(parts[-1])
         kinds[f"mixed up to {longest}"] = b"".join(parts)
     return {name: data[:size] for name, data in kinds.items()}
