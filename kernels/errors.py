@@ -41,10 +41,6 @@ class CompileError(DeviceError):
     """Kernel source did not compile. The message carries the compiler's log."""
 
 
-class ZstdError(DeviceError):
-    """The device's Zstandard library rejected a frame."""
-
-
 class DeviceLostError(DeviceError):
     """A fault has left the device unusable until its process ends."""
 

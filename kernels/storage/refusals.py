@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.kernels.errors import DeviceMemoryError, FileError, ZstdError
+from tailrace.kernels.errors import DeviceMemoryError, FileError
 from tailrace.kernels.storage.urls import read_error
 
 
@@ -45,7 +45,7 @@ class naming:
         if error is None:
             return
         where = self._path if self._column is None else f"{self._path}, column {self._column!r}"
-        if isinstance(error, Refused | ZstdError | EOFError):
+        if isinstance(error, Refused | EOFError):
             raise FileError(f"{where}: {error}") from None
         if isinstance(error, DeviceMemoryError) and not str(error).startswith(self._path):
             raise DeviceMemoryError(f"{where}: {error}") from None

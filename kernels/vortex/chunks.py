@@ -62,7 +62,7 @@ class VortexChunks(ChunkedFile):
         by_segment = np.zeros(len(self.segment_offsets), np.int64)
         by_segment[segments] = addresses
         tails = self._tails or Tails(self._file, segments).read()
-        planner = Planner(self._file, tails, by_segment, device.zstd_problem)
+        planner = Planner(self._file, tails, by_segment)
 
         def plan_slice(piece: ColumnSlice, fall_back: FallBack) -> ColumnPlan:
             def decode_on_host(field: Located, gap: Gap) -> list[pa.Array]:

@@ -60,18 +60,12 @@ def no_values(located: Located, gap: Gap) -> list[pa.Array]:
 class Planner:
     """Groups a column's chunks by shape, and parses each shape once. `shapes` lists them."""
 
-    def __init__(
-        self,
-        file: VortexFile,
-        tails: Tails,
-        addresses: Ints,
-        zstd_problem: Callable[[], str] = str,
-    ) -> None:
+    def __init__(self, file: VortexFile, tails: Tails, addresses: Ints) -> None:
         """For columns whose segments' `tails` are read. `addresses` are theirs on the device."""
         self.shapes: list[Shape] = []
         self._file = file
         self._addresses, self._tails = addresses, tails
-        self._encoding = functools.cache(functools.partial(_encoding, file, zstd_problem))
+        self._encoding = functools.cache(functools.partial(_encoding, file))
 
     def plan(self, located: Located, decode_on_host: HostDecoder = no_values) -> ColumnPlan:
         if located.parts:
@@ -140,13 +134,9 @@ class Planner:
                 yield Shape(encoded, content, table, node)
 
 
-def _encoding(
-    file: VortexFile, zstd_problem: Callable[[], str], identity: int
-) -> tuple[str, Parser | str]:
-    """Asking about Zstandard loads a large library."""
+def _encoding(file: VortexFile, identity: int) -> tuple[str, Parser | str]:
     name = file.array_id(identity)
-    problem = zstd_problem() if name == "vortex.zstd" else ""
-    return name, problem or ENCODINGS.get(name, "Tailrace has no kernel for this encoding")
+    return name, ENCODINGS.get(name, "Tailrace has no kernel for this encoding")
 
 
 def _values(pool: ColumnPlan, codes: Ints) -> Node:

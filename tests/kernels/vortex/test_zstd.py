@@ -46,10 +46,3 @@ def test_a_damaged_frame_is_reported(tmp_path, kernel_backend):
     path = hm.write_column(tmp_path / "x.vortex", pa.uint8(), array, 100)
     with pytest.raises(tailrace.TailraceError, match=r"'x'.*Zstandard frame is corrupt"):
         tailrace.read(path, backend=kernel_backend)
-
-
-def test_without_nvcomp_the_cpu_decodes_and_says_why(tmp_path, device, monkeypatch):
-    monkeypatch.setattr(device, "zstd_problem", lambda: "nvCOMP did not load")
-    path = hm.write_column(tmp_path / "x.vortex", pa.uint8(), zstd_array([b"\1\2"], [2]), 2)
-    with pytest.warns(RuntimeWarning, match="vortex.zstd in 'x' .nvCOMP did not load"):
-        assert tailrace.read(path, backend=device.backend)["x"].to_arrow().to_pylist() == [1, 2]
