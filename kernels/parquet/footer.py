@@ -7,7 +7,6 @@ catches, and that ends the process.
 
 from __future__ import annotations
 
-import enum
 import functools
 from collections.abc import Collection, Sequence
 
@@ -18,7 +17,8 @@ from numpy.typing import NDArray
 
 from tailrace.kernels.columns.conform import plain_schema
 from tailrace.kernels.columns.types import storage_type
-from tailrace.kernels.parquet.spec import Encoding, PageType
+from tailrace.kernels.parquet import int96
+from tailrace.kernels.parquet.spec import Encoding, PageType, Physical
 from tailrace.kernels.parquet.thrift import ABSENT, LONG_LIST, Field, Fields, Parsed, Wire
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import require
@@ -75,19 +75,6 @@ _FIELDS = Fields(
 )
 
 
-class Physical(enum.IntEnum):
-    """The types in which Parquet stores values."""
-
-    BOOLEAN = 0
-    INT32 = 1
-    INT64 = 2
-    INT96 = 3
-    FLOAT = 4
-    DOUBLE = 5
-    BYTE_ARRAY = 6
-    FIXED_LEN_BYTE_ARRAY = 7
-
-
 class Footer:
     """Its arrays have a row for each row group, and a column for each leaf of the schema.
 
@@ -116,10 +103,10 @@ class Footer:
         """The footer as it is stored."""
         return self._parsed.data
 
-    def metadata_of(self, groups: Sequence[int]) -> pq.FileMetaData:
+    def metadata_of(self, groups: Sequence[int], int96_as_bytes: bool = False) -> pq.FileMetaData:
         """What PyArrow needs to read those row groups, which it numbers from 0."""
         reader = pq.ParquetReader()
-        reader.open(self._with_groups(groups))
+        reader.open(self._with_groups(groups, int96_as_bytes))
         return reader.metadata
 
     def schema_in(self, int96_unit: str) -> pa.Schema:
@@ -161,6 +148,8 @@ class Footer:
     def uses(self, encodings: Collection[int], invert: bool = False) -> NDArray[np.bool_]:
         """Whether each chunk lists one of those encodings; with `invert`, any other."""
         uses = np.zeros(self._shape, bool)
+        if not any((listed in encodings) != invert for listed in self._listed_encodings):
+            return uses
         is_meant = _is_among(self._parsed.numbers("encoding"), encodings) ^ invert
         uses.reshape(-1)[self._parsed.owners("encoding")[is_meant]] = True
         return uses
@@ -213,11 +202,18 @@ class Footer:
             is_wrong |= ((counted > 0) & (counted != levels.clip(max=LONG_LIST))).any(axis=0)
         return is_wrong
 
+    @functools.cached_property
+    def _listed_encodings(self) -> list[int]:
+        """By any chunk. All that are unknown count as one."""
+        listed = np.minimum(self._parsed.numbers("encoding").view(np.uint64), max(Encoding) + 1)
+        found: list[int] = np.flatnonzero(np.bincount(listed.view(np.int64))).tolist()
+        return found
+
     @property
     def _is_text(self) -> NDArray[np.bool_]:
         return np.array([not _is_fixed(kind) for kind in self.leaf_types], bool)
 
-    def _with_groups(self, groups: Sequence[int]) -> pa.NativeFile:
+    def _with_groups(self, groups: Sequence[int], int96_as_bytes: bool = False) -> pa.NativeFile:
         """The end of a file whose footer has only those row groups."""
         data, (starts, lengths) = self.data, self._parsed.spans("group")
         (at,), (length,) = self._parsed.spans("group", whole_list=True)
@@ -228,6 +224,7 @@ class Footer:
         footer = b"".join(
             [data[:at], bytes([0xF0 | Wire.STRUCT]), count, *kept, data[at + length :]]
         )
+        footer = int96.footer_with_bytes(footer) if int96_as_bytes else footer
         return pa.BufferReader(footer + len(footer).to_bytes(4, "little") + _MAGIC)
 
     def _check(self) -> None:

@@ -10,9 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tailrace.kernels.columns.conform import leaf_arrays
 from tailrace.kernels.columns.types import is_bytes
 from tailrace.kernels.errors import FileError
+from tailrace.kernels.parquet import int96
 from tailrace.kernels.parquet.footer import Footer
+from tailrace.kernels.parquet.spec import Physical
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.remote import RemoteSource
@@ -64,6 +67,8 @@ class HostReader:
         types = (self._footer.plain_schema.field(k).type for k in self._columns)
         texts = [is_bytes(kind) and kind != pa.json_() for kind in types]
         self._is_flat_text = np.repeat(texts, np.diff(self._footer.first_leaves)[self._columns])
+        is_int96 = self._footer.physical_types[self._leaves] == Physical.INT96
+        self._has_far_dates = wanted.int96_unit == "us" and bool(is_int96.any())
         self._bundle: Sequence[int] = ()
         self._stream: pa.NativeFile = pa.BufferReader(b"")
         self._last: tuple[list[int], pq.ParquetReader] | None = None  # with its coded leaves
@@ -75,7 +80,8 @@ class HostReader:
     def pieces(self, group: int) -> Iterator[pa.Table]:
         """A row group's rows. Flat text may come as dictionaries."""
         try:
-            yield from self._pieces(group)
+            pieces = self._pieces(group)
+            yield from map(self._with_far_dates, pieces) if self._has_far_dates else pieces
         except (pa.ArrowException, OSError) as error:
             is_damage = not (isinstance(error, MemoryError) or passing_cause(error))
             if not (name := is_damage and self._culprit(group, error)):
@@ -83,10 +89,19 @@ class HostReader:
             cause = str(error).strip()
             raise FileError(f"{self._wanted.location}: column {name!r}: {cause}") from None
 
-    def leaf_batches(self, group: int, leaves: Ints) -> Iterator[pa.RecordBatch]:
-        """Of only those leaves, whose values have a fixed width."""
+    def int96_arrays(self, group: int) -> Iterator[pa.Array]:
+        """The values of those leaves, as their bytes. The unit is microseconds."""
+        leaves = self._leaves[self._footer.physical_types[self._leaves] == Physical.INT96]
         reader, place = self._open(group, [])
-        yield from reader.iter_batches(_MOST_ROWS, [place], leaves.tolist())
+        for batch in reader.iter_batches(_MOST_ROWS, [place], leaves.tolist()):
+            yield from (array for column in batch.columns for array in leaf_arrays(column))
+
+    def _with_far_dates(self, table: pa.Table) -> pa.Table:
+        for k, column in enumerate(self._columns):
+            kind, chunks = self._footer.plain_schema.field(column).type, table.column(k).chunks
+            values = pa.chunked_array([int96.in_microseconds(chunk, kind) for chunk in chunks])
+            table = table.set_column(k, table.field(k).with_type(values.type), values)
+        return table
 
     def _pieces(self, group: int) -> Iterator[pa.Table]:
         footer, leaves, count = self._footer, self._leaves, int(self._footer.rows[group])
@@ -132,11 +147,10 @@ class HostReader:
             reader = pq.ParquetReader()
             reader.open(
                 self._stream,
-                metadata=self._footer.metadata_of(self._bundle),
+                metadata=self._footer.metadata_of(self._bundle, self._has_far_dates),
                 read_dictionary=coded,
                 buffer_size=_BUFFER_BYTES,
                 pre_buffer=False,
-                coerce_int96_timestamp_unit=self._wanted.int96_unit,
                 page_checksum_verification=True,
                 arrow_extensions_enabled=True,
             )

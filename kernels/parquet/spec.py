@@ -1,4 +1,4 @@
-"""The numbers that the format gives to codecs, encodings and kinds of page."""
+"""The numbers that the format gives to types, codecs, encodings and kinds of page."""
 
 from __future__ import annotations
 
@@ -10,6 +10,19 @@ class _Numbered(enum.IntEnum):
     def named(cls, number: int) -> str:
         """A file may have a number that is newer than these."""
         return cls(number).name if number in list(cls) else f"{cls.__name__.lower()} {number}"
+
+
+class Physical(enum.IntEnum):
+    """The types in which Parquet stores values."""
+
+    BOOLEAN = 0
+    INT32 = 1
+    INT64 = 2
+    INT96 = 3
+    FLOAT = 4
+    DOUBLE = 5
+    BYTE_ARRAY = 6
+    FIXED_LEN_BYTE_ARRAY = 7
 
 
 class Codec(_Numbered):

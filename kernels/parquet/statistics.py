@@ -18,7 +18,8 @@ from tailrace.kernels.columns.types import plain_type
 from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.compute.expressions.kinds import Family
 from tailrace.kernels.compute.expressions.pruning import Statistics
-from tailrace.kernels.parquet.footer import Footer, Physical
+from tailrace.kernels.parquet.footer import Footer
+from tailrace.kernels.parquet.spec import Physical
 from tailrace.kernels.parquet.thrift import ABSENT, unpacked
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import Refused, require

@@ -28,6 +28,8 @@ Shape: TypeAlias = int | Sequence[int]
 
 # Below this, a copy from pageable memory is over before the staging threads have woken.
 STAGED_UPLOAD_BYTES = 1 << 20
+# A pool keeps a block that is a little too small, and takes another from the driver.
+_ROUNDED_BYTES, _SCRATCH_BITS = 16 << 20, 5
 _BYTE = np.dtype(np.uint8)
 
 
@@ -62,6 +64,11 @@ class Memory(ABC):
             f"{self.name} cannot allocate {nbytes:,} more bytes "
             f"(it has {self.total_memory:,} in all); take fewer rows or columns at a time"
         )
+
+    def scratch(self, nbytes: int) -> DeviceArray:
+        """Bytes that are soon dropped. Large sizes are rounded up, so that the next fits too."""
+        step = 1 << nbytes.bit_length() - _SCRATCH_BITS if nbytes >= _ROUNDED_BYTES else 1
+        return self.empty(nbytes + -nbytes % step)[:nbytes]
 
     def zeros(self, shape: Shape, dtype: DTypeLike = np.uint8) -> DeviceArray:
         array = self.empty(shape, dtype)

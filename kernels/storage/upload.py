@@ -56,7 +56,7 @@ class Upload:
         sizes = reached[is_edge[1:]] - starts
         padded = (sizes + (_ALIGNMENT - 1)) & -_ALIGNMENT
         places = padded.cumsum() - padded
-        allocate = arena.take if arena else device.empty
+        allocate = arena.take if arena else device.scratch
         memory = self._memory = allocate(int(padded.sum()) + 2 * _SLACK_BYTES)[_SLACK_BYTES:]
         shifts = device.address(memory) + places - starts
         self.addresses: Ints = np.empty(len(offsets), np.int64)

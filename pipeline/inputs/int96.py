@@ -11,8 +11,6 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, cast
 
-import pyarrow.compute as pc
-
 from tailrace.kernels.errors import FileError
 from tailrace.pipeline.inputs.file import Survey
 from tailrace.pipeline.inputs.parallel import in_parallel
@@ -21,7 +19,9 @@ if TYPE_CHECKING:
     from tailrace.pipeline.inputs.parquet import ParquetInput
 
 _NANOSECONDS_REACH = range(-(2**63) // 10**6, 2**63 // 10**6 + 1)  # in milliseconds
-_MICROSECONDS_REACH = range(-(2**63) // 10**3 + 1, 2**63 // 10**3)
+# Spark counts from Julian day 0 as it writes, so its last 6,700 years wrap to before its first.
+_JULIAN_MILLISECONDS = 2_440_588 * 86_400_000
+_MICROSECONDS_REACH = range(-(2**63) // 10**3 + 1 - _JULIAN_MILLISECONDS, 2**63 // 10**3)
 _COARSER = re.compile(r"date(32|64)\[|timestamp\[(s|ms|us)")
 
 
@@ -29,8 +29,7 @@ def needs_microseconds(survey: Survey, names: Collection[str]) -> bool:
     """Whether nanoseconds cannot hold some value, among those columns and the survey's rows."""
     is_beyond = False
     for file, name in _columns(survey, names):
-        for counts in file.int96_counts(name, survey.ranges, "ms"):
-            ends = [end.as_py() for end in pc.min_max(counts).values() if end.is_valid]
+        for *ends, _ in file.int96_reaches(name, survey.ranges):
             if not all(end in _MICROSECONDS_REACH for end in ends):
                 raise FileError(f"{file.location}, column {name!r}: a timestamp is out of range")
             is_beyond |= not all(end in _NANOSECONDS_REACH for end in ends)
@@ -68,13 +67,11 @@ def _first_loss(surveys: Mapping[int, Survey], names: Collection[str]) -> str | 
 
 def _loss(survey: Survey, names: Collection[str]) -> str | None:
     for file, name in _columns(survey, names):
-        both = (file.int96_counts(name, survey.ranges, unit) for unit in ("us", "ns"))
-        for coarse, fine in zip(*both, strict=True):
-            if pc.any(pc.not_equal(pc.multiply(coarse, 1000), fine)).as_py():  # both wrap alike
-                return (
-                    f"{file.location}, column {name!r}: its timestamps are rounded down to "
-                    "microseconds, because some in the input lie outside the years 1677 to 2262"
-                )
+        if any(reach.has_nanoseconds for reach in file.int96_reaches(name, survey.ranges)):
+            return (
+                f"{file.location}, column {name!r}: its timestamps are rounded down to "
+                "microseconds, because some in the input lie outside the years 1677 to 2262"
+            )
     return None
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tailrace.kernels.columns.conform import leaf_arrays, plain_schema
+from tailrace.kernels.columns.conform import plain_schema
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.offsets import MAX_SMALL_OFFSET
 from tailrace.kernels.columns.table import Table
@@ -20,9 +20,11 @@ from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.widen import widened
 from tailrace.kernels.errors import FileError
 from tailrace.kernels.parquet.file import ParquetFile, open_pinned
-from tailrace.kernels.parquet.footer import Footer, Physical
+from tailrace.kernels.parquet.footer import Footer
 from tailrace.kernels.parquet.host import HostColumns, HostReader, Pace
+from tailrace.kernels.parquet.int96 import Reach, reach_of
 from tailrace.kernels.parquet.pruning import pruned
+from tailrace.kernels.parquet.spec import Physical
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.urls import storage_errors
 from tailrace.pipeline.inputs.cursor import BlockReader
@@ -36,6 +38,7 @@ from tailrace.pipeline.inputs.file import (
     with_dictionaries,
 )
 from tailrace.pipeline.inputs.host_file import HostFile, uploaded
+from tailrace.pipeline.inputs.parallel import on_all_cores
 
 # Text that cannot come to this is not worth sampling.
 _HARMLESS_BYTES = 256 << 20
@@ -96,22 +99,16 @@ class ParquetInput(HostFile):
         file.schema, file.int96_unit = plain_schema(self._footer().schema_in("us")), "us"
         return file
 
-    def int96_counts(self, name: str, ranges: Sequence[range], unit: str) -> Iterator[pa.Array]:
-        """A column's INT96 values as counts of that unit, wrapped around where they do not fit.
+    def int96_reaches(self, name: str, ranges: Sequence[range]) -> list[Reach]:
+        """Between them, of a column's INT96 values in the row groups that the ranges lie in."""
 
-        They are those of the row groups that the ranges lie in.
-        """
+        def reach(bundle: list[int]) -> Reach:
+            with contextlib.closing(HostReader(wanted, [bundle], _PACE)) as reader:
+                return reach_of(array for group in bundle for array in reader.int96_arrays(group))
+
         with self._open() as file, storage_errors(self.location.path):
-            footer, wanted = file.footer, self._host_columns(file.footer, [name])
-            leaves, groups = footer.leaves_of(wanted.columns), self._blocks(ranges)
-            leaves = leaves[footer.physical_types[leaves] == Physical.INT96]
-            reader = HostReader(wanted._replace(int96_unit=unit), wanted.bundles(groups), _PACE)
-            with contextlib.closing(reader):
-                batches = (
-                    batch for k in groups.tolist() for batch in reader.leaf_batches(k, leaves)
-                )
-                for batch in batches:
-                    yield from (array.cast(pa.int64()) for array in leaf_arrays(batch.column(0)))
+            wanted = self._host_columns(file.footer, [name])._replace(int96_unit="us")
+            return on_all_cores(reach, wanted.bundles(self._blocks(ranges)))
 
     def _pruned(
         self, schema: pa.Schema, rows: range, conditions: Sequence[Program]

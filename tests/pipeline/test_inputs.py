@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-from support.compare import assert_same, read_with_vortex
+from support.compare import assert_same, outside_file, read_with_vortex
 from support.files import WRITERS, saved
 
 import tailrace
@@ -297,10 +297,17 @@ def pytest_generate_tests(metafunc):
 
 
 def test_other_writers_parquet_reads_as_pyarrow_reads_it(scan, parquet_file):
-    if parquet_file.stem == "int96_from_spark":  # its last value wrapped around as it was written
-        with pytest.raises(tailrace.TailraceError, match="'a': a timestamp is out of range"):
-            scan(parquet_file).to_arrow()
-        return
-    expected = pq.read_table(parquet_file)
+    expected = outside_file(parquet_file)
     assert_same(scan(parquet_file).gather(), expected)
     assert_same(scan(parquet_file, partition_rows=len(expected) // 3 + 1).to_arrow(), expected)
+
+
+def test_an_arrow_files_batches_are_shared_among_threads(scan_on_cpu, tmp_path, monkeypatch):
+    monkeypatch.setattr("tailrace.pipeline.inputs.arrow.PIECE_BYTES", 100)
+    monkeypatch.setattr("tailrace.pipeline.inputs.arrow.usable_cores", lambda: 3)
+    table = pa.table({"s": list(map(str, range(1000))), "n": np.arange(1000)})
+    with pa.ipc.new_file(tmp_path / "t.arrow", table.schema) as writer:
+        writer.write_table(table, 70)
+    assert_same(scan_on_cpu(tmp_path / "t.arrow", partition_rows=333).to_arrow(), table)
+    rows = slice(75, 901)
+    assert_same(tailrace.read(tmp_path / "t.arrow", rows=rows, backend="cpu"), table[rows])

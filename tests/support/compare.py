@@ -1,6 +1,7 @@
 """Equality of Arrow data with floats compared by bit pattern."""
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import vortex
 
 
@@ -51,6 +52,15 @@ def assert_same(actual, expected):
         if not got.equals(wanted):
             difference = got.combine_chunks().diff(wanted.combine_chunks())
             raise AssertionError(f"column {name} differs: {difference[:500]}")
+
+
+def outside_file(path):
+    """PyArrow's reading of a file of apache/parquet-testing; or the values that its notes state."""
+    if path.stem != "int96_from_spark":
+        return pq.read_table(path)
+    seconds = [1704141296, 1704070800, 253402225200, 1735599600, None, 9089380393200]
+    counts = [None if count is None else count * 10**6 for count in seconds]
+    return pa.table({"a": pa.array([counts[0] + 123456, *counts[1:]], pa.timestamp("us"))})
 
 
 def read_with_vortex(path):

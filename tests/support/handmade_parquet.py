@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tailrace.kernels.parquet.footer import Physical
-from tailrace.kernels.parquet.spec import Codec, Encoding, PageType
+from tailrace.kernels.parquet.spec import Codec, Encoding, PageType, Physical
 from tailrace.kernels.parquet.write import compact as thrift
 
 REQUIRED, OPTIONAL, REPEATED = range(3)

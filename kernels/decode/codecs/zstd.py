@@ -95,8 +95,8 @@ def _decompress_batch(device: Device, table: DeviceArray, needs: _Needs) -> int:
     plan = device.upload_table(np.concatenate([shares.ravel(), turns]).astype(np.uint32))
 
     blocks = device.empty(block_count * _BLOCK_BYTES)
-    sequences = device.empty(sequence_count * _SEQUENCE_BYTES)
-    literals = device.empty(literal_count)
+    sequences = device.scratch(sequence_count * _SEQUENCE_BYTES)
+    literals = device.scratch(literal_count)
     listed = table, plan, np.uint32(count), blocks
     _launch(device, "list_blocks", _warps(count), *listed, sequences, literals)
     groups = -(-block_count // group)

@@ -103,7 +103,7 @@ class _Work:
     def allocate(self, sizes: Ints) -> Ints:
         """The address of scratch of each size in bytes, in whole pieces."""
         padded = (sizes + (_PIECE_BYTES - 1)) & -_PIECE_BYTES
-        self.kept.append(self.device.empty(int(padded.sum()) + 2 * _SLACK_BYTES))
+        self.kept.append(self.device.scratch(int(padded.sum()) + 2 * _SLACK_BYTES))
         offsets: Ints = padded.cumsum() - padded
         return self.device.address(self.kept[-1]) + _SLACK_BYTES + offsets
 

@@ -25,7 +25,6 @@ from tailrace.kernels.columns.conform import empty_table, plain_schema
 from tailrace.kernels.columns.table import ReadReport
 from tailrace.kernels.decode.wave_loop import WaveLoop
 from tailrace.kernels.decode.waves import Purpose, Wave
-from tailrace.kernels.parquet.footer import Physical
 from tailrace.kernels.parquet.read import (
     addressing,
     chains,
@@ -47,7 +46,7 @@ from tailrace.kernels.parquet.read.request import unsupported as unsupported
 from tailrace.kernels.parquet.read.survey import LeafPages as LeafPages
 from tailrace.kernels.parquet.read.survey import describe_pages as describe_pages
 from tailrace.kernels.parquet.read.wave import WaveDecoder
-from tailrace.kernels.parquet.spec import Encoding
+from tailrace.kernels.parquet.spec import Encoding, Physical
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.runtime.staging import Transfer
 from tailrace.kernels.storage.refusals import naming, require
@@ -171,7 +170,7 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
     ) -> list[DeviceColumn]:
         with naming(self._path):
             transfer.finish()
-        decoded = plan.columns(self._first_codes)
+        decoded = plan.columns(self._first_codes, wave.purpose is Purpose.KEEP)
         coded = [piece for piece in wave.slices if piece.leaf.conversion is Conversion.CODES]
         for piece, dictionary in zip(coded, decoded[len(wave.slices) :], strict=True):
             self._dictionaries[piece.column].append(dictionary)
@@ -190,7 +189,7 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
     def _count_rows(self, chunk: Chunk, found: Ints) -> PageRows:
         """From the pages' levels, a bounded number of bytes at a time."""
         sizes = found[:, headers.STORED_BYTES] + found[:, headers.DECODED_BYTES]
-        cuts = np.flatnonzero(np.diff(sizes.cumsum() // schedule.WORKING_BYTES)) + 1
+        cuts = np.flatnonzero(np.diff(sizes.cumsum() // schedule.SLICE_BYTES)) + 1
         batches = [self._count_batch(chunk, batch) for batch in np.split(found, cuts)]
         rows, begins_row = map(np.concatenate, zip(*batches, strict=True))
         return page_rows.from_counts(chunk, found, rows, begins_row)

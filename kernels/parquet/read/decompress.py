@@ -40,7 +40,7 @@ def decompress(launcher: Launcher, wave: Pages) -> DeviceArray:
         launcher.launches += _module("crc").verify(
             device, bodies, sizes, expected % 2**32, *reports
         )
-    memory = device.empty(wave.scratch_bytes + 2 * SLACK_BYTES)
+    memory = device.scratch(wave.scratch_bytes + 2 * SLACK_BYTES)
     scratch, codecs = device.address(memory) + SLACK_BYTES, notes[pages.CODEC]
     wave.table["data"] += scratch * (codecs != Codec.UNCOMPRESSED)
     notes[pages.TARGET] += scratch

@@ -1,7 +1,7 @@
 // Stored values to an Arrow array of a fixed width. Null slots get zeros.
 #include "parquet/read/slots.cuh"
 
-constexpr u64 JULIAN_DAY_OF_1970 = 2440588, NANOSECONDS_A_DAY = 86400000000000;
+constexpr u64 NANOSECONDS_A_DAY = 86400000000000;
 constexpr u32 WIDEST_FOR_A_LANE = 64;
 
 // At any alignment. It loads the aligned words around them, so 4 more bytes must follow.
@@ -121,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) write_fixed(Wave wave, u32 c
     // time, and come right by wrapping around as they did when they were written.
     write_integers(slots, [&](u64 v) {
       const i64 day = i32(four_bytes(data + 12 * v + 8));
-      const u64 time = eight_bytes(data + 12 * v), units = day < 0 ? i64(time) / i64(scale) : time / scale;
+      const u64 time = eight_bytes(data + 12 * v), units = day <= 0 ? i64(time) / i64(scale) : time / scale;
       return i64((day - JULIAN_DAY_OF_1970) * (NANOSECONDS_A_DAY / scale) + units);
     });
   } else if (conversion == CODES) {

@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tailrace.kernels.errors import FileError
+from tailrace.kernels.parquet.int96 import JULIAN_DAY_OF_1970
 from tailrace.kernels.parquet.read import faults, pages
 from tailrace.kernels.parquet.read.leaves import Conversion, Leaf
 from tailrace.kernels.parquet.read.locate import Opening
@@ -30,7 +31,7 @@ _OPTIONS = (
     *faults.OPTIONS,
     *(f"-D{member.name}={member.value}u" for members in _ENUMS for member in members),
     *(f"-DBLOCK={BLOCK}u", f"-DTILE={pages.TILE}u", f"-DSHARE={SHARE}u"),
-    f"-DOLD_PACKED={pages.OLD_PACKED}",
+    *(f"-DOLD_PACKED={pages.OLD_PACKED}", f"-DJULIAN_DAY_OF_1970={JULIAN_DAY_OF_1970}ull"),
 )
 # A leaf's words: its faults, its longest tile of text, and for each layer whether it has nulls.
 FAULT_WORD, LONGEST_WORD, NULLS_WORD = range(3)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tailrace.kernels.columns.types import is_bytes, storage_type
-from tailrace.kernels.parquet.footer import Footer, Physical
+from tailrace.kernels.parquet.footer import Footer
+from tailrace.kernels.parquet.spec import Physical
 from tailrace.kernels.storage.refusals import Unsupported
 
 MAX_LEVEL = 255

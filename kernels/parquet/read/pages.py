@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from tailrace.kernels.decode.codecs.streams import TARGET_ALIGNMENT
 from tailrace.kernels.parquet.file import ParquetFile
-from tailrace.kernels.parquet.footer import Physical
 from tailrace.kernels.parquet.read import headers, locate
 from tailrace.kernels.parquet.read.leaves import Conversion
 from tailrace.kernels.parquet.read.locate import LeafSlice, Opening
-from tailrace.kernels.parquet.spec import Codec, Encoding, PageType
+from tailrace.kernels.parquet.spec import Codec, Encoding, PageType, Physical
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.jit import compiled, shared_subroutine
 from tailrace.kernels.storage.refusals import Refused, naming

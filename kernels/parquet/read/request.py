@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.columns.types import is_bytes
 from tailrace.kernels.parquet.file import ParquetFile
+from tailrace.kernels.parquet.footer import Footer
 from tailrace.kernels.parquet.read.leaves import Leaf, leaves_of
 from tailrace.kernels.parquet.read.locate import RowSet
 from tailrace.kernels.parquet.read.pages import MOST_GROWTH
@@ -19,6 +21,7 @@ from tailrace.kernels.storage.refusals import Unsupported
 
 _ENCODINGS = [encoding for encoding in Encoding if encoding is not Encoding.ALP]
 _NO_KERNEL = "it has no kernel"
+_leaves: WeakKeyDictionary[Footer, dict[tuple[int, str], list[Leaf]]] = WeakKeyDictionary()
 
 
 class Request(NamedTuple):
@@ -34,8 +37,11 @@ class Request(NamedTuple):
         return RowSet(self.ranges, self.file.footer.edges)
 
     def leaves(self, column: int) -> list[Leaf]:
-        field = self.file.schema.field(column)
-        return leaves_of(self.file.footer, column, field, self.int96_unit)
+        footer, key = self.file.footer, (column, self.int96_unit)
+        known = _leaves.setdefault(footer, {})
+        if key not in known:
+            known[key] = leaves_of(footer, column, self.file.schema.field(column), self.int96_unit)
+        return known[key]
 
 
 def unsupported(device: Device | None, request: Request) -> dict[tuple[int, int], Unsupported]:

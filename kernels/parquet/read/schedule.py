@@ -13,20 +13,21 @@ from tailrace.kernels.columns.offsets import MAX_SMALL_OFFSET
 from tailrace.kernels.columns.ranges import part_of
 from tailrace.kernels.decode.waves import Purpose, Wave
 from tailrace.kernels.parquet.file import ParquetFile
-from tailrace.kernels.parquet.footer import Physical
 from tailrace.kernels.parquet.read.leaves import Conversion, Leaf
 from tailrace.kernels.parquet.read.locate import LeafSlice, Locator, RowSet
-from tailrace.kernels.parquet.spec import Codec, Encoding
+from tailrace.kernels.parquet.spec import Codec, Encoding, Physical
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import naming
 
 # Each wave costs the host a millisecond, and the last is decoded when the bus is already idle. So a
 # wave of several leaves stores half of what is left, within these bounds.
-WAVE_BYTES, LARGEST_WAVE_BYTES = 96 << 20, 256 << 20
+WAVE_BYTES, LARGEST_WAVE_BYTES = 160 << 20, 320 << 20
 # The most stored bytes on the device at once; and the same for three or more slices.
 BYTES_AT_ONCE, SLICED_BYTES_AT_ONCE = 896 << 20, 512 << 20
 # The most that a wave holds beside the columns that it leaves: stored, decompressed and so on.
 WORKING_BYTES = 1024 << 20
+# The same for a slice of a larger leaf, with its decoded copy.
+SLICE_BYTES = 896 << 20
 # A chunk whose rows must be counted before it is cut is read twice, so it may be this large.
 UNCUT_BYTES = 832 << 20
 _REWRITTEN = (Encoding.DELTA_BINARY_PACKED, Encoding.DELTA_BYTE_ARRAY, Encoding.BYTE_STREAM_SPLIT)
@@ -97,7 +98,7 @@ class Schedule:
         footer, chunks = self._file.footer, (wanted.groups, leaf.number)
         sizes = self._working[chunks] + footer.decoded_bytes[chunks]
         starts, weights = wanted.first_rows, sizes * 1.0
-        for k in np.flatnonzero(sizes > WORKING_BYTES)[::-1].tolist():
+        for k in np.flatnonzero(sizes > SLICE_BYTES)[::-1].tolist():
             if pages := self._locator.page_rows(leaf, int(wanted.groups[k]), UNCUT_BYTES):
                 own = np.diff(pages.offsets) * (sizes[k] / np.ptp(pages.offsets))
                 starts = np.r_[starts[:k], starts[k] + pages.first_rows[:-1], starts[k + 1 :]]
@@ -106,7 +107,7 @@ class Schedule:
         positions = wanted.before(edges)
         is_needed = np.diff(positions) > 0
         through = np.cumsum(weights * is_needed)
-        count = min(int(through[-1] // WORKING_BYTES) + 1, len(through))
+        count = min(int(through[-1] // SLICE_BYTES) + 1, len(through))
         cuts = positions[through.searchsorted(np.linspace(0, through[-1], count + 1)[1:-1]) + 1]
         ends = itertools.pairwise(sorted({0, *cuts.tolist(), wanted.count}))
         return [RowSet(part_of(wanted.ranges, *pair), footer.edges) for pair in ends]
@@ -141,7 +142,7 @@ class Schedule:
 
 def has_room(started: Sequence[Wave[LeafSlice]]) -> bool:
     """For the last of these. A slice has a decoded copy beside it, and leaves holes in the pool."""
-    is_sliced = len(started) > 2 and started[0].purpose is not Purpose.KEEP
+    is_sliced = len(started) > 2 and started[-1].purpose is not Purpose.KEEP
     most = SLICED_BYTES_AT_ONCE if is_sliced else BYTES_AT_ONCE
     return len(started) == 1 or sum(wave.nbytes for wave in started) <= most
 

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.kernels.parquet.footer import Physical
 from tailrace.kernels.parquet.read import headers, locate
 from tailrace.kernels.parquet.read.leaves import Conversion, Layer, Leaf
 from tailrace.kernels.parquet.read.locate import Locator
 from tailrace.kernels.parquet.read.request import Request
-from tailrace.kernels.parquet.spec import Codec, Encoding, PageType
+from tailrace.kernels.parquet.spec import Codec, Encoding, PageType, Physical
 from tailrace.kernels.storage.refusals import naming
 
 _PAGE_NAMES = {PageType.DATA: "v1", PageType.DATA_V2: "v2", PageType.DICTIONARY: "dictionary"}

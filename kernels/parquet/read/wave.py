@@ -55,12 +55,13 @@ class WaveDecoder:
         self._data: dict[int, DeviceArray] = {}  # by leaf
         self._in_use: list[DeviceArray] = []
 
-    def columns(self, first_codes: list[int]) -> list[DeviceColumn]:
+    def columns(self, first_codes: list[int], are_kept: bool) -> list[DeviceColumn]:
         """A chain for each of the pages' leaves. Until faults are raised, values may be wrong.
 
         `first_codes` has, by place in the read, the entries of earlier waves' dictionaries.
         """
         pages, launch = self._pages, self._launcher.launch_warps
+        self._allocate_data = self._device.empty if are_kept else self._device.scratch
         self._decompress()
         if has_lists := any(leaf.is_repeated for leaf in self._leaves):
             self._size_lists()
@@ -175,7 +176,7 @@ class WaveDecoder:
         if leaf.conversion is Conversion.BOOL:
             self._set_data(k, bitmaps.allocate(device, slots))
         elif leaf.width:
-            self._set_data(k, device.empty(slots * leaf.width))
+            self._set_data(k, self._allocate_data(slots * leaf.width))
 
     def _allocate_offsets(self, j: int, kind: pa.DataType, items: int) -> None:
         width, slots = max(offset_width(kind), offsets.width_for(items)), self._slots[j]
@@ -211,7 +212,7 @@ class WaveDecoder:
         for k, total in zip(texts, totals, strict=True):
             with naming(self._path, self._leaves[k].name):
                 self._allocate_offsets(self._first_layers[k + 1] - 1, self._leaves[k].type, total)
-                self._set_data(k, self._device.empty(total))
+                self._set_data(k, self._allocate_data(total))
         longest = max(launcher.word(self._places[k], launches.LONGEST_WORD) for k in texts)
         shares = max(min(longest, _MOST_SHARES, _MOST_SHARED_TILES // (tiles + 1)), 1)
         wave = self._argument()

@@ -12,7 +12,7 @@ from tailrace.kernels.columns.take import address_of
 from tailrace.kernels.encode.dictionary import Dictionaries, build_dictionaries
 from tailrace.kernels.encode.image import Unencodable
 from tailrace.kernels.encode.values import allocate_each, upload_structs
-from tailrace.kernels.parquet.footer import Physical
+from tailrace.kernels.parquet.spec import Physical
 from tailrace.kernels.parquet.write.layout import Layout
 from tailrace.kernels.parquet.write.leaves import Kind
 from tailrace.kernels.runtime.compile import sources

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailrace.kernels.parquet.footer import Physical
+from tailrace.kernels.parquet.spec import Physical
 from tailrace.kernels.parquet.thrift import Wire
 from tailrace.kernels.parquet.write import compact
 from tailrace.kernels.parquet.write.compact import Spelt

@@ -1,7 +1,6 @@
 """Files from several writers, decoded by the kernels and by PyArrow."""
 
 import datetime
-import warnings
 from decimal import Decimal
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.compare import assert_same
+from support.compare import assert_same, outside_file
 from support.random_arrays import (
     FLAT_TYPES,
     for_random_tables,
@@ -219,29 +218,23 @@ def test_dictionaries_stay_coded_and_have_no_repeats(kernel_backend, tmp_path):
     assert sorted(entries.to_pylist()) == sorted(set(words.drop_null().to_pylist()))
 
 
-def test_int96_beyond_nanoseconds(kernel_backend, tmp_path):
+def test_int96_beyond_nanoseconds(backend, tmp_path):
     times = [datetime.datetime(1, 1, 1), None, datetime.datetime(9999, 12, 31, 23, 59, 59, 999999)]
-    table = pa.table({"t": times, "in_list": [[time] for time in times]})
+    deep = [{"n": 1, "pairs": [("k", [time, time])]} for time in times]
+    pairs = pa.map_(pa.string(), pa.list_(pa.timestamp("us"), 2))
+    table = pa.table({"t": times, "deep": pa.array(deep, pa.struct({"n": "i1", "pairs": pairs}))})
     pq.write_table(table, tmp_path / "t.parquet", use_deprecated_int96_timestamps=True)
-    found = tailrace.read(tmp_path / "t.parquet", backend=kernel_backend)
-    assert found.to_arrow().to_pydict() == table.to_pydict()
+    assert_same(tailrace.read(tmp_path / "t.parquet", backend=backend), table)
 
 
 def pytest_generate_tests(metafunc):
-    if "outside_file" in metafunc.fixturenames:
+    if "outside_path" in metafunc.fixturenames:
         folder = metafunc.config.getoption("--parquet")
         files = sorted(Path(folder).glob("*.parquet")) if folder else []
-        metafunc.parametrize("outside_file", files, ids=[file.name for file in files])
+        metafunc.parametrize("outside_path", files, ids=[file.name for file in files])
 
 
-def test_outside_files(kernel_backend, outside_file):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*rounded down to microseconds")
-        schema = tailrace.scan(outside_file, executor="local").schema
-        count = pq.ParquetFile(outside_file).read().num_rows
-        for rows in (slice(None), slice(count // 3, 2 * count // 3 + 1)):
-            table = tailrace.read(outside_file, rows=rows, backend=kernel_backend)
-            unit = "ns" if table.schema == plain_schema(pq.read_schema(outside_file)) else "us"
-            assert table.schema.names == schema.names
-            assert not table.report.fallbacks
-            assert_same(table, pyarrows(outside_file, coerce_int96_timestamp_unit=unit)[rows])
+def test_outside_files(kernel_backend, outside_path):
+    expected = outside_file(outside_path)
+    for rows in (slice(None), slice(len(expected) // 3, 2 * len(expected) // 3 + 1)):
+        assert_read(outside_path, kernel_backend, expected[rows], rows=rows)

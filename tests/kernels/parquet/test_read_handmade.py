@@ -24,9 +24,8 @@ from support.handmade_parquet import (
 
 import tailrace
 from tailrace.kernels.errors import FileError
-from tailrace.kernels.parquet.footer import Physical
 from tailrace.kernels.parquet.read import locate
-from tailrace.kernels.parquet.spec import Codec, Encoding, PageType
+from tailrace.kernels.parquet.spec import Codec, Encoding, PageType, Physical
 from tailrace.kernels.parquet.write import compact as thrift
 
 CODED = Encoding.RLE_DICTIONARY
@@ -114,6 +113,18 @@ def test_old_levels_go_highest_bit_first(kernel_backend, tmp_path):
     path = hm.write(tmp_path / "x.parquet", pages, OPTIONAL)
     found = tailrace.read(path, backend=kernel_backend)["x"].to_arrow().to_pylist()
     assert found == [1, 2, *[None] * 5, 3, None, 4]
+
+
+def test_sparks_far_dates(backend, tmp_path):
+    """It adds the microseconds since Julian day 0, wrapping around, and divides toward zero."""
+    counts, stored = [0, 2**63 - 1, 9 * 10**18 + 10**17 + 7, -(10**18) - 1, -(2**63) + 10**4], b""
+    counts.append(-2_440_588 * 86_400 * 10**6 - 5)
+    for count in counts:
+        julian = (count + 2_440_588 * 86_400 * 10**6 + 2**63) % 2**64 - 2**63
+        day, time = (np.sign(julian) * part for part in divmod(abs(julian), 86_400 * 10**6))
+        stored += np.int64(1000 * time).tobytes() + ints([day])
+    path = hm.write(tmp_path / "x.parquet", [page(len(counts), stored)], physical=Physical.INT96)
+    assert tailrace.read(path, backend=backend)["x"].to_arrow() == pa.array(counts, "timestamp[us]")
 
 
 def test_any_rows_of_lists_that_span_pages(kernel_backend, tmp_path, monkeypatch):

@@ -43,12 +43,9 @@ def write(table, path, **options):
 @pytest.fixture
 def uploads(monkeypatch):
     """Limits of a few pages. Gives the bytes of each upload."""
-    for name, size in (
-        ("LARGEST_WAVE_BYTES", 1),
-        ("WORKING_BYTES", 20_000),
-        ("BYTES_AT_ONCE", 20_000),
-    ):
-        monkeypatch.setattr(schedule, name, size)
+    for name in ("WORKING_BYTES", "SLICE_BYTES", "BYTES_AT_ONCE"):
+        monkeypatch.setattr(schedule, name, 20_000)
+    monkeypatch.setattr(schedule, "LARGEST_WAVE_BYTES", 1)
     monkeypatch.setattr(schedule, "UNCUT_BYTES", 0)
     monkeypatch.setattr(decode, "_ENTRIES_WITHOUT_THREADS", 0)
     sizes = []
