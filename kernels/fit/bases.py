@@ -17,6 +17,7 @@ from tailrace.kernels.moments.model.splines import Spline
 REACH = 3.5
 # With h' and w' both above this, eta rises or falls with the score throughout.
 LEAST_SLOPE = -0.49
+AT_BOUND = 1e-8  # a slope this near it has reached it
 
 
 class Basis(NamedTuple):
@@ -33,7 +34,7 @@ class Basis(NamedTuple):
         return np.asarray(self.raw(x) @ self.free)
 
     def bounds_reached(self, free: Floats) -> int:
-        return int((self.slopes @ free < LEAST_SLOPE + 1e-8).sum())
+        return int((self.slopes @ free < LEAST_SLOPE + AT_BOUND).sum())
 
     def spline(self, free: Floats) -> Spline:
         """With those coefficients, as calibration takes it."""

@@ -10,6 +10,8 @@ lowers the loss costs one pass in all.
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,7 +20,7 @@ from scipy.linalg import LinAlgError, cho_solve, cholesky, solve_triangular
 from scipy.optimize import nnls
 
 from tailrace.kernels.errors import DataError
-from tailrace.kernels.fit.bases import LEAST_SLOPE
+from tailrace.kernels.fit.bases import AT_BOUND, LEAST_SLOPE
 from tailrace.kernels.fit.parameters import Parameters
 from tailrace.kernels.fit.point import Floats
 
@@ -32,6 +34,7 @@ _LEAST_FALL, _ROUNDING = 1e-4, 1e-12
 # In degrees of freedom. Without it, a fit whose criterion is flat would never settle.
 _DEAD_BAND = 0.05
 _SMOOTHING_RANGE, _SMOOTHING_STRIDE = (1e-4, 1e8), 30
+_MIXED_SHARES, _STIFFNESSES = (0, 0.03, 0.1, 0.3, 0.6), (0, 10, 1000)
 _UPDATES, _UNDAMPED_STEPS = 100, 5
 
 
@@ -82,48 +85,64 @@ class Minimiser:
     def minimise(self, at: Pass, smoothing: Floats) -> Optimum:
         """`at` has the Fisher information."""
         try:
-            at, smoothing, has_settled = self._score(at, smoothing)
+            at, information, smoothing, has_settled = self._score(at, smoothing)
             penalty = penalty_matrix(self._parameters, smoothing)
-            last = self._evaluate(self._finish(at, penalty), False)
+            last = self._evaluate(self._finish(at, penalty, information), False)
             if last.failure:
                 raise DataError(f"the fit did not converge: {last.failure}")
             return Optimum(last, smoothing, _inverse(last.matrix + penalty), has_settled)
         except LinAlgError:
             raise self._stuck("the data say nothing about some combination of the terms") from None
 
-    def _score(self, at: Pass, smoothing: Floats) -> tuple[Pass, Floats, bool]:
+    def _score(self, at: Pass, smoothing: Floats) -> tuple[Pass, Floats, Floats, bool]:
+        """The last pass, the last information, the smoothing parameters and whether they settled."""
         for number in range(MAX_SCORING_STEPS):
             before, (smoothing, freedom) = smoothing, self._fellner_schall(at, smoothing)
             if number >= _UNDAMPED_STEPS:
                 smoothing = np.sqrt(smoothing * before)
             penalty = penalty_matrix(self._parameters, smoothing)
-            step = self._step(at, penalty)
-            self._watch(step.move, at.matrix + penalty, False)
+            information = at.matrix
+            step = self._step(at, penalty, information + penalty)
+            self._watch(step.move, information + penalty, False)
             is_still = (freedom * abs(np.log(smoothing / before)) < _DEAD_BAND).all()
             has_settled = bool(is_still and step.decrement < _ROUGH_TOLERANCE * self._unit)
             at = self._along(at, step, penalty, is_exact=has_settled)
             if has_settled:
                 break
-        return at, smoothing, bool(is_still)
+        return at, information, smoothing, bool(is_still)
 
-    def _finish(self, at: Pass, penalty: Floats) -> Floats:
+    def _finish(self, at: Pass, penalty: Floats, information: Floats) -> Floats:
         for _ in range(MAX_NEWTON_STEPS):
-            try:
-                step = self._step(at, penalty)
-            except LinAlgError:  # the Hessian is not positive definite here
-                at = self._evaluate(at.free, False)
-                step = self._step(at, penalty)
+            curvature = self._definite(at.free, at.matrix + penalty, information + penalty)
+            step = self._step(at, penalty, curvature)
             is_last = step.decrement < _TOLERANCE * self._unit
-            self._watch(step.move, at.matrix + penalty, is_last)
+            self._watch(step.move, curvature, is_last)
             if is_last:
                 return at.free + step.move
             at = self._along(at, step, penalty, is_exact=True)
         raise self._stuck(f"the loss was still falling after {MAX_NEWTON_STEPS} Newton steps")
 
-    def _step(self, at: Pass, penalty: Floats) -> Step:
+    def _definite(self, free: Floats, hessian: Floats, information: Floats) -> Floats:
+        """The Hessian, changed as little as it takes to make it positive definite.
+
+        At a bound it often bends the wrong way across that bound. Stiffening it there changes no step
+        along the bound, and so keeps Newton's pace. Only then is the information mixed in.
+        """
+        slopes = self._parameters.slopes
+        reached = slopes[slopes @ free < LEAST_SLOPE + AT_BOUND]
+        variances = (reached @ _inverse(information) * reached).sum(axis=1)
+        across = reached.T @ (reached / variances[:, None])
+        for share, stiffness in itertools.product(_MIXED_SHARES, _STIFFNESSES):
+            candidate: Floats = hessian + share * (information - hessian) + stiffness * across
+            with contextlib.suppress(LinAlgError):
+                cholesky(candidate)
+                return candidate
+        return information
+
+    def _step(self, at: Pass, penalty: Floats, curvature: Floats) -> Step:
         """To the quadratic model's least point within the bounds, which its dual finds."""
         slopes, gradient = self._parameters.slopes, at.gradient + penalty @ at.free
-        factor = cholesky(at.matrix + penalty, lower=True)
+        factor = cholesky(curvature, lower=True)
         whitened = solve_triangular(factor, np.column_stack([gradient, slopes.T]), lower=True)
         downhill, normals = -whitened[:, 0], whitened[:, 1:]
         shortfall = LEAST_SLOPE - slopes @ at.free - downhill @ normals
