@@ -19,7 +19,8 @@ from tailrace.pipeline.job.progress import announce
 
 FORMAT_VERSION = 1
 PARTS = ("jobs", "writes", "processes", "reads", "parquet", "decoders", "starts", "launch")
-SLOW_PARTS = ("aggregates", "moments", "memory", "convert", "growth")
+SLOW_PARTS = ("aggregates", "moments", "fit", "memory", "convert", "growth")
+MODULES = {"fit": "fits"}
 NEED_NO_GPU = {"convert", "growth"}
 PEERS = ("duckdb", "pyarrow", "vortex-data")
 # For a few copies of a decoded table, in this process and a worker.
@@ -48,7 +49,7 @@ def main():
             folder, scale, options.cells, options.cudf_python, options.disk, options.file
         )
         for name in names:
-            for figure in importlib.import_module(name).measure(device, tables):
+            for figure in importlib.import_module(MODULES.get(name, name)).measure(device, tables):
                 announce(f"[{time.perf_counter() - started:3.0f} s] {figure}")
                 figures.append(figure)
             if device:

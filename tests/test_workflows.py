@@ -55,6 +55,21 @@ def test_calibrate(tmp_path, backend):
         assert abs(row["intercept"] - model.intercept(row["q"], row["b"], *splines)) <= 1e-10
 
 
+@pytest.mark.parametrize(
+    ("backend", "subjects"), [("cpu", 4000), pytest.param("cuda", 200_000, marks=pytest.mark.gpu)]
+)
+def test_fit(tmp_path, backend, subjects, capsys):
+    predicted = load_workflow("fit").main(tmp_path, backend, subjects).drop_null()
+    error = np.subtract(predicted["risk"], predicted["true_risk"])
+    assert np.sqrt(np.mean(error**2)) < 2.5 / math.sqrt(subjects)
+    report = json.loads((tmp_path / "out/coefficients/_report.json").read_text())
+    assert (report["backend"], report["fit"]["converged"]) == (backend, True)
+    assert f"{report['fit']['dropped_rows']:,} dropped" in capsys.readouterr().out
+    saved = tailrace.load_model(tmp_path / "model.json").coefficients
+    assert pq.read_table(tmp_path / "out/coefficients").to_pydict() == saved.to_pydict()
+    assert (tmp_path / "splines.png").read_bytes().startswith(b"\x89PNG")
+
+
 Q1 = """
 select l_returnflag, l_linestatus, sum(l_quantity), sum(l_extendedprice),
   sum(l_extendedprice * (1 - l_discount)), sum(l_extendedprice * (1 - l_discount) * (1 + l_tax)),

@@ -111,11 +111,10 @@ def require_independent(parameters: Parameters, information: Floats) -> None:
         left = correlation[k, k] - factor[k, :k] @ factor[k, :k]
         if left < _COLLINEAR:
             shares = solve_triangular(factor[:k, :k], factor[k, :k], lower=True, trans="T")
-            others = _named(parameters, abs(shares) > 1e-4) or "0"
-            raise DataError(
-                f"collinear covariates: {_named(parameters, np.arange(k + 1) == k)} is a linear "
-                f"combination of {others}; leave one of them out"
-            )
+            (own,) = _named(parameters, np.arange(k + 1) == k)
+            others = [word for word in _named(parameters, abs(shares) > 1e-4) if word != own]
+            cause = f"can be made from {_listed(others)}" if others else "has nothing to estimate"
+            raise DataError(f"collinear covariates: {own} {cause}; leave a term out")
         factor[k, k] = math.sqrt(left)
 
 
@@ -136,16 +135,24 @@ class SeparationWatch:
         is_named = shares > 0.1 * shares.max()
         # A marginal intercept moves with any term that is not centred.
         is_named[0] &= not is_named[1:].any()
+        terms = _listed(_named(self._parameters, is_named))
         raise DataError(
-            f"separation: the estimates of {_named(self._parameters, is_named)} grow without "
-            "bound, because they predict the outcome perfectly in some or all rows"
+            f"separation: the estimates of {terms} grow without bound, because the outcome can "
+            "be predicted perfectly in some or all rows"
         )
 
 
-def _named(parameters: Parameters, chosen: Floats) -> str:
-    labels = [parameters.labels[k] for k in np.flatnonzero(chosen)]
-    words = [
-        "the score's slope" if (block, term) == ("slope", "(intercept)") else f"{term!r} ({block})"
-        for block, term in labels
-    ]
+def _named(parameters: Parameters, chosen: Floats) -> list[str]:
+    """A smooth term is named once, since its coefficients mean little alone."""
+    words = []
+    for group in parameters.groups:
+        for k, label in enumerate(group.labels, group.places.start):
+            if k < len(chosen) and chosen[k]:
+                term = group.name if group.basis else label
+                is_score = (group.block, term) == ("slope", "(intercept)")
+                words.append("the score's slope" if is_score else f"{term!r} ({group.block})")
+    return list(dict.fromkeys(words))
+
+
+def _listed(words: Sequence[str]) -> str:
     return ", ".join(words[:_NAMED_TERMS]) + ", ..." * (len(words) > _NAMED_TERMS)

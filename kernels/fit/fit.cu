@@ -6,6 +6,9 @@
 #include "fit/exact_sums.cuh"
 #include "fit/index.cuh"
 
+// With more, a Hessian pass spills registers; with fewer, a Fisher pass waits for memory.
+constexpr int RESIDENT_BLOCKS = 3;
+
 // -log Phi(x) for x = +-e by the outcome, its derivatives in e, and the second one's mean over outcomes.
 struct ProbitLoss {
   double value, slope, bend, information;
@@ -20,7 +23,7 @@ struct ProbitLoss {
   }
 };
 
-// `totals` has COPIES arrays of [2, sum_count], so that fewer warps meet at one address.
+// `totals` has the coarse parts of the sums, and then the fine ones.
 extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
 fit_pass(const __grid_constant__ Point point, u64 start, u64 stop, u32 is_exact, double weight_scale, double* shifts,
          u64* totals, u32 sum_count) {
@@ -48,8 +51,7 @@ fit_pass(const __grid_constant__ Point point, u64 start, u64 stop, u32 is_exact,
     }
   }
 
-  u64* copy = totals + u64(blockIdx.x % COPIES) * 2 * sum_count;
-  ExactSums sums{tiles[threadIdx.x / WARP], copy, copy + sum_count};
+  ExactSums sums{tiles[threadIdx.x / WARP], totals, totals + sum_count};
   const bool counts = is_own && is_solved && fits;
   const auto add = [&](double term) { sums.add(counts ? term : 0); };
   add(weight * loss.value);

@@ -70,7 +70,13 @@ class Curve(_Data):
 
     knots: Annotated[int, Field(ge=MIN_KNOTS, le=MAX_KNOTS)]  # interior ones
     centre: float = 0.0
-    scale: Positive = 1.0
+    scale: Annotated[float, Field(le=1e30)] = 1.0
+
+    @pydantic.model_validator(mode="after")
+    def _spread(self) -> Self:
+        if not self.scale > 1e-12 * (1 + abs(self.centre)):
+            raise ValueError("its knots cannot be told apart")
+        return self
 
 
 class Structure(_Data):
@@ -151,6 +157,8 @@ class Fitted(_Data):
         size += sum(curve.knots - 2 for curve in self.structure.curves.values())
         if {len(self.parameters), len(self.covariance), *map(len, self.covariance)} != {size}:
             raise ValueError(f"its terms need {size} parameters, and their covariance")
+        if any(row[k] <= 0 for k, row in enumerate(self.covariance)):
+            raise ValueError("a parameter's variance is not positive")
         return self
 
     def to_json(self) -> str:

@@ -19,8 +19,6 @@ from tailrace.kernels.runtime.launch import Kernel
 
 # More rows could overflow the 64-bit totals.
 _LAUNCH_ROWS = 1 << 21
-_COPIES = 8
-_RESIDENT_BLOCKS = 3
 # The driver reserves a thread's arrays for all that a GPU can hold, so usual models get small ones.
 _USUAL_COLUMNS = 64
 _USUAL_VARIABLES = 2 + 2 * limits.DEFAULT_KNOTS
@@ -31,8 +29,6 @@ def program(columns: int = 0, variables: int = 0) -> tuple[str, tuple[str, ...]]
     sizes = {
         "MOST_COLUMNS": _USUAL_COLUMNS if columns <= _USUAL_COLUMNS else limits.MAX_COLUMNS,
         "MOST_VARIABLES": max(variables, _USUAL_VARIABLES),
-        "COPIES": _COPIES,
-        "RESIDENT_BLOCKS": _RESIDENT_BLOCKS,
     }
     options = (*prelude.OPTIONS, *(f"-D{name}={size}" for name, size in sizes.items()))
     return prelude.source("fit/fit.cu", model_limits, limits), options
@@ -46,14 +42,14 @@ def fit_pass(
     argument, _tables = _argument(device, point, columns)
     shifts, sums = device.empty(rows, np.float64), ExactSums.none(count)
     for start in range(0, rows, _LAUNCH_ROWS):
-        stop, totals = min(start + _LAUNCH_ROWS, rows), device.zeros((_COPIES, 2, count), np.int64)
+        stop, totals = min(start + _LAUNCH_ROWS, rows), device.zeros((2, count), np.int64)
         _kernel(device, point, "fit_pass").launch(
             *(argument, np.uint64(start), np.uint64(stop), np.uint32(is_exact)),
             *(np.float64(weight_scale), shifts, totals, np.uint32(count)),
             grid=-(-(stop - start) // BLOCK),
             block=BLOCK,
         )
-        sums = sums.merged(ExactSums.of(*device.download(totals).sum(axis=0)))
+        sums = sums.merged(ExactSums.of(*device.download(totals)))
     return shifts, sums
 
 

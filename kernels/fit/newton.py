@@ -95,16 +95,21 @@ class Minimiser:
             raise self._stuck("the data say nothing about some combination of the terms") from None
 
     def _score(self, at: Pass, smoothing: Floats) -> tuple[Pass, Floats, Floats, bool]:
-        """The last pass, the last information, the smoothing parameters and whether they settled."""
+        """The last pass and information, the smoothing parameters, and whether they settled."""
+        change, damping = np.zeros(len(smoothing)), np.full(len(smoothing), 2)
         for number in range(MAX_SCORING_STEPS):
-            before, (smoothing, freedom) = smoothing, self._fellner_schall(at, smoothing)
+            wanted, freedom = self._fellner_schall(at, smoothing)
+            before, change = change, np.log(wanted / smoothing)
             if number >= _UNDAMPED_STEPS:
-                smoothing = np.sqrt(smoothing * before)
+                # On few rows the update can swing to and fro, so each turn shortens its steps.
+                damping += change * before < 0
+                change /= damping
+            smoothing = smoothing * np.exp(change)
             penalty = penalty_matrix(self._parameters, smoothing)
             information = at.matrix
             step = self._step(at, penalty, information + penalty)
             self._watch(step.move, information + penalty, False)
-            is_still = (freedom * abs(np.log(smoothing / before)) < _DEAD_BAND).all()
+            is_still = (freedom * abs(change) < _DEAD_BAND).all()
             has_settled = bool(is_still and step.decrement < _ROUGH_TOLERANCE * self._unit)
             at = self._along(at, step, penalty, is_exact=has_settled)
             if has_settled:
@@ -125,8 +130,8 @@ class Minimiser:
     def _definite(self, free: Floats, hessian: Floats, information: Floats) -> Floats:
         """The Hessian, changed as little as it takes to make it positive definite.
 
-        At a bound it often bends the wrong way across that bound. Stiffening it there changes no step
-        along the bound, and so keeps Newton's pace. Only then is the information mixed in.
+        At a bound it often bends the wrong way across that bound. Stiffening it there changes no
+        step along the bound, and so keeps Newton's pace. Only then is the information mixed in.
         """
         slopes = self._parameters.slopes
         reached = slopes[slopes @ free < LEAST_SLOPE + AT_BOUND]

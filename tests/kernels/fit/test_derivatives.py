@@ -80,7 +80,7 @@ def differences(variant, row):
     parameters, (q, b, outcome) = parameters_of(variant), row
     free, rng, found = free_at(parameters, q, b), np.random.default_rng(2), []
     a = intercept(parameters, free)[0]
-    z = (-0.3 - a) / b if abs(b) > 2 else 0.9  # midway between two knots of the link deviation
+    z = (-0.8 - a) / b if abs(b) > 2 else 0.9  # midway between two knots of the link deviation
     step = 0.02 if abs(b) > 10 else 0.004  # a steep row's loss has more rounding in it
     for direction in rng.normal(size=(2, parameters.size)) / (1 + abs(b)):
         steps = (free + k * step * direction for k in range(-4, 5))
