@@ -23,7 +23,7 @@ WARP, LINK = Curve(knots=8), Curve(knots=8, centre=-0.8, scale=1.3)
 VARIANTS = {
     "both": {"score_warp": WARP, "link_deviation": LINK},
     "warp": {"score_warp": Curve(knots=3)},
-    "link": {"link_deviation": LINK.model_copy(update={"knots": 5})},
+    "link": {"link_deviation": LINK.model_copy(update={"knots": 6})},
     "rigid": {},
     "grid": {"score_warp": WARP, "link_deviation": LINK, "grid": GRID},
 }
