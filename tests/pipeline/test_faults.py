@@ -7,6 +7,7 @@ import re
 import signal
 import threading
 
+import dask.config
 import numpy as np
 import pytest
 from support.jobs import HOOK, Job, finished, group_of, started, wait_until
@@ -41,7 +42,9 @@ def hook(table):
 @pytest.fixture(scope="module")
 def doomed_clients():
     """A cluster of each kind, as a run would start it, whose workers tests may kill."""
-    with contextlib.ExitStack() as stack:
+    # Dask often tries to fetch from a worker that has just died, by default for 30 s.
+    patience = dask.config.set({"distributed.comm.timeouts.connect": "10s"})
+    with patience, contextlib.ExitStack() as stack:
 
         @functools.cache
         def get(on_gpus):

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+CHECKS = "address,alignment,bounds"
+
 
 def fuzz(script, backend, rounds, environment=None):
     command = [sys.executable, Path(__file__).with_name(script), "--backend", backend]
@@ -24,5 +26,6 @@ def with_address_sanitizer():
         "CXX": "g++",
         "LD_PRELOAD": runtime,
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
-        "TAILRACE_EMULATE_FLAGS": "-fsanitize=address,alignment,bounds -fno-sanitize-recover=all",
+        # Optimising takes longer than it saves, and would remove loads that are to be checked.
+        "TAILRACE_EMULATE_FLAGS": f"-O0 -fsanitize={CHECKS} -fno-sanitize-recover=all",
     }

@@ -1,14 +1,12 @@
 import os
 import struct
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from support import handmade as hm
 from support.files import FAULTS
+from support.fuzzing import fuzz, with_address_sanitizer
 from support.handmade import Array, Layout, message, primitive
 
 import tailrace
@@ -216,27 +214,10 @@ def test_paths_that_are_no_file(tmp_path):
             tailrace.read(tmp_path / name, backend="cpu")
 
 
-def fuzz(backend, rounds, environment=None):
-    script = Path(__file__).parents[2] / "support/fuzz.py"
-    command = [sys.executable, script, "--backend", backend, "--rounds", str(rounds)]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout[-1000:] + result.stderr[-4000:]
-    refused, read = map(int, result.stdout.split()[-4::2])
-    assert refused + read == rounds
-    assert min(refused, read) > rounds / 10
-
-
 def test_mutated_files_under_address_sanitizer():
-    runtime = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
-    environment = os.environ | {
-        "CXX": "g++",
-        "LD_PRELOAD": runtime,
-        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
-        "TAILRACE_EMULATE_FLAGS": "-fsanitize=address,alignment,bounds -fno-sanitize-recover=all",
-    }
-    fuzz("emulate", 1500, environment)
+    fuzz("fuzz.py", "emulate", 1500, with_address_sanitizer())
 
 
 @pytest.mark.gpu
 def test_mutated_files_on_the_gpu():
-    fuzz("cuda", 3000)
+    fuzz("fuzz.py", "cuda", 3000)
