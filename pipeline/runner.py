@@ -33,7 +33,6 @@ from tailrace.pipeline.job import config, loading, progress
 from tailrace.pipeline.job.document import JobSource
 from tailrace.pipeline.outputs.sinks import Fetch, Mode, Sink
 from tailrace.pipeline.plan.fingerprint import fingerprint
-from tailrace.pipeline.plan.model_steps import Fit
 from tailrace.pipeline.plan.plan import Plan
 from tailrace.pipeline.plan.step import schemas_through, warn_of_alike_names
 from tailrace.pipeline.plan.steps import build_step, moment_names
@@ -137,9 +136,9 @@ class Run:
         plan, target = self.plan, OutputFolder.of(output, folder)
         if plan.schema is not None:
             target.format.storable(target.stored(plan.schema))
-        for step in plan.steps:
-            if isinstance(step, Fit) and target.place.folder:
-                step.require_saved_outside(target.place.folder)
+        if target.place.folder:
+            for step in plan.steps:
+                step.require_outside(target.place.folder)
         identity = fingerprint(plan, self.reading, self.steps, output, target.place.folder)
         inspection = Inspection(target, plan, identity, mode)
         target.require_apart(plan.source)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import ndtr
 
 from tailrace.kernels.errors import DataError
+from tailrace.kernels.fit.columns import Level
 from tailrace.kernels.fit.formula import Covariate, Formula
 from tailrace.kernels.fit.limits import Kind, Total
 from tailrace.kernels.fit.parameters import Parameters
 from tailrace.kernels.fit.point import Floats
-from tailrace.kernels.fit.survey import SCORE_EDGES, Moments, Survey, sorted_levels
+from tailrace.kernels.fit.survey import SCORE_EDGES, Moments, Survey
 from tailrace.kernels.moments.model.limits import MAX_B, MAX_Q
 
 # A term is collinear if the others leave less than this share of its variance.
@@ -61,12 +62,12 @@ def require_sound(
     return found
 
 
-def require_both_outcomes(marginal: Sequence[Covariate], found: Survey, moments: Moments) -> None:
+def require_both_outcomes(
+    marginal: Sequence[Covariate], levels: Mapping[str, Sequence[Level]], moments: Moments
+) -> None:
     for name in (covariate.name for covariate in marginal if covariate.kind is Kind.CATEGORY):
         for outcome, others in enumerate(("cases", "controls")):
-            for level, count in zip(
-                sorted_levels(found, name), moments.of(others, name), strict=True
-            ):
+            for level, count in zip(levels[name], moments.of(others, name), strict=True):
                 if not count:
                     raise DataError(
                         f"separation: the outcome is {outcome} in every row where {name!r} is "
@@ -93,11 +94,15 @@ def failure(totals: Floats) -> str:
     """Why some rows are missing from a pass's sums, or nothing."""
     advice = "look for outliers in the covariates, the offsets and the score"
     causes = {
-        Total.FAR_ROWS: f"have a marginal index past ±{MAX_Q:.0f} or a slope past ±{MAX_B:,.0f}",
-        Total.UNSOLVED_ROWS: "have no intercept that gives their marginal risk",
-        Total.HUGE_ROWS: "have a loss or derivatives too large to add up",
+        Total.FAR_ROWS: f"the marginal index is past ±{MAX_Q:.0f} or the slope past ±{MAX_B:,.0f}",
+        Total.UNSOLVED_ROWS: "no intercept gives the marginal risk",
+        Total.HUGE_ROWS: "the loss or its derivatives are too large to add up",
     }
-    found = (f"{totals[k]:,.0f} rows {cause}; {advice}" for k, cause in causes.items() if totals[k])
+    found = (
+        f"{cause} in {totals[k]:,.0f} of the rows; {advice}"
+        for k, cause in causes.items()
+        if totals[k]
+    )
     return next(found, "")
 
 
@@ -113,7 +118,9 @@ def require_independent(parameters: Parameters, information: Floats) -> None:
             shares = solve_triangular(factor[:k, :k], factor[k, :k], lower=True, trans="T")
             (own,) = _named(parameters, np.arange(k + 1) == k)
             others = [word for word in _named(parameters, abs(shares) > 1e-4) if word != own]
-            cause = f"can be made from {_listed(others)}" if others else "has nothing to estimate"
+            cause = (
+                f"can be made from {_listed(others)}" if others else "adds nothing to the others"
+            )
             raise DataError(f"collinear covariates: {own} {cause}; leave a term out")
         factor[k, k] = math.sqrt(left)
 
@@ -121,15 +128,18 @@ def require_independent(parameters: Parameters, information: Floats) -> None:
 class SeparationWatch:
     """Under separation, steps stay long while the information in their direction vanishes.
 
-    Lengths are measured by the `first` information, which has every row in it.
+    Lengths are measured by the `first` information, which has every row in it. A loss below that
+    of the `lightest` row at even odds shows that every row is on its right side.
     """
 
-    def __init__(self, parameters: Parameters, first: Floats, unit: float) -> None:
+    def __init__(self, parameters: Parameters, first: Floats, unit: float, lightest: float) -> None:
         self._parameters, self._first, self._unit = parameters, first, unit
+        self._least_loss = lightest * math.log(2)
 
-    def __call__(self, move: Floats, curvature: Floats, is_last: bool) -> None:
+    def __call__(self, loss: float, move: Floats, curvature: Floats, is_last: bool) -> None:
         length = move @ self._first @ move
-        if length < 1e-3 * self._unit or not (is_last or move @ curvature @ move < 1e-7 * length):
+        is_flat = is_last or move @ curvature @ move < 1e-7 * length
+        if not (loss < self._least_loss or (is_flat and length > 1e-3 * self._unit)):
             return
         shares = abs(move) * np.sqrt(np.diag(self._first))
         is_named = shares > 0.1 * shares.max()
@@ -138,7 +148,7 @@ class SeparationWatch:
         terms = _listed(_named(self._parameters, is_named))
         raise DataError(
             f"separation: the estimates of {terms} grow without bound, because the outcome can "
-            "be predicted perfectly in some or all rows"
+            "be predicted perfectly in some or all rows, or a covariate has an extreme outlier"
         )
 
 

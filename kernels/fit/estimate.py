@@ -55,16 +55,19 @@ class Estimation:
         found = rows.visit(functools.partial(survey.survey, formula))
         self._blocks = marginal, slope = formula.covariates(rows.schema)
         self._survey = found = diagnosis.require_sound(formula, [*marginal, *slope], found)
+        self._levels = levels = survey.ordered_levels(found, [*marginal, *slope])
         self._require_fitting_size()
         # A power of two changes no digit of the weights, and brings them below 1.
         heaviest = None if formula.weights is None else found.ranges[formula.weights][1]
         self._weight_scale = math.ldexp(1, min(math.frexp(heaviest)[1], 1023)) if heaviest else 1.0
         smooth = [c.name for c in (*marginal, *slope) if c.kind is Kind.SMOOTH]
         sources = formula.sources(rows.schema)
-        encode = functools.partial(survey.encode, sources, found, self._weight_scale, smooth)
+        encode = functools.partial(
+            survey.encode, sources, found, levels, self._weight_scale, smooth
+        )
         self._moments: survey.Moments = rows.visit(encode)
         self._weight = float(self._moments.of("weight")[0])
-        diagnosis.require_both_outcomes(marginal, found, self._moments)
+        diagnosis.require_both_outcomes(marginal, levels, self._moments)
         # Light weights make the loss small, and the tolerances follow it.
         self._unit = min(self._weight * self._weight_scale / found.used, 1.0)
 
@@ -147,7 +150,9 @@ class Estimation:
         row = self._weight * self._weight_scale / self._survey.used
         information = at.matrix + newton.penalty_matrix(parameters, smoothing * row)
         diagnosis.require_independent(parameters, information)
-        watch = diagnosis.SeparationWatch(parameters, at.matrix, self._unit)
+        weights = self._formula.weights
+        lightest = 1.0 if weights is None else self._survey.ranges[weights][0]
+        watch = diagnosis.SeparationWatch(parameters, at.matrix, self._unit, lightest)
         evaluate = functools.partial(self.evaluate, parameters)
         return Minimiser(parameters, evaluate, self._unit, watch).minimise(at, smoothing)
 
@@ -159,7 +164,7 @@ class Estimation:
 
     def _require_fitting_size(self) -> None:
         levels, width = self._survey.levels, 2
-        for kind, name, knots in (covariate for block in self._blocks for covariate in block):
+        for kind, name, knots, _ in (covariate for block in self._blocks for covariate in block):
             if kind is not Kind.OFFSET:
                 width += (
                     len(levels[name]) - 1 if kind is Kind.CATEGORY else knots + 4 if knots else 1
@@ -177,11 +182,9 @@ class Estimation:
 
     def _term(self, covariate: Covariate) -> Term:
         """No column of the design exceeds 1 in size, which the exact sums rely on."""
-        kind, name, knots = covariate
+        kind, name, knots, _ = covariate
         if kind is Kind.CATEGORY:
-            return Term(
-                kind="category", column=name, levels=survey.sorted_levels(self._survey, name)
-            )
+            return Term(kind="category", column=name, levels=self._levels[name])
         if kind is Kind.OFFSET:
             return Term(kind="offset", column=name)
         middle, half = self._survey.span(name)

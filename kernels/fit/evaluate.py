@@ -77,8 +77,8 @@ class Predictor(NamedTuple):
             results, failures = batches.predict(self.point, columns, self.covariance)
         if failures:
             raise DataError(
-                f"{failures:,} rows cannot be calibrated, as when the marginal index is beyond "
-                f"±{MAX_Q:.0f}; look for covariates far outside those of the fit"
+                f"{failures:,} of the rows cannot be calibrated, as when the marginal index is "
+                f"past ±{MAX_Q:.0f}; look for covariates far outside those of the fit"
             )
         return table.with_columns(_PREDICTED, [_nullable(table, values) for values in results])
 

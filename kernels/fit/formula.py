@@ -17,6 +17,7 @@ COEFFICIENTS = pa.schema(
 )
 _CALL = re.compile(r"(s|c|offset)\((.+)\)", re.DOTALL)
 _WITH_KNOTS = re.compile(r"(.+), ?knots ?= ?(\d{1,9})", re.DOTALL)
+_WITH_REFERENCE = re.compile(r"(.+), ?reference ?= ?(.*)", re.DOTALL)
 _CALLS = {"s": Kind.SMOOTH, "c": Kind.CATEGORY, "offset": Kind.OFFSET}
 
 
@@ -31,6 +32,7 @@ class Covariate(NamedTuple):
     kind: Kind
     name: str  # of its column
     knots: int = 0
+    reference: str | None = None  # a category's level, as text
 
     @property
     def source(self) -> Source:
@@ -112,9 +114,16 @@ def _covariate(text: str, schema: pa.Schema, names: Names) -> Covariate:
         name, knots = (given[1], int(given[2])) if given else (name, DEFAULT_KNOTS)
         if not 1 <= knots <= MAX_KNOTS:
             raise UsageError(f"{text!r} must have from 1 to {MAX_KNOTS} knots")
+    reference = None
+    if (
+        kind is Kind.CATEGORY
+        and name not in names.places
+        and (given := _WITH_REFERENCE.fullmatch(name))
+    ):
+        name, reference = given.groups()
     column_type = schema.types[names.index(name, "the data")]
     if not call and (is_text(column_type) or pa.types.is_boolean(column_type)):
         kind = Kind.CATEGORY
-    covariate = Covariate(kind, name, knots)
+    covariate = Covariate(kind, name, knots, reference)
     require_readable(covariate.source, column_type)
     return covariate

@@ -64,7 +64,7 @@ class Optimum(NamedTuple):
 class Minimiser:
     """`evaluate(free, is_exact)` makes a pass. The tolerances are in units of `unit`.
 
-    `watch(move, curvature, is_last)` sees each step before it is taken, and may raise an error.
+    `watch(loss, move, curvature, is_last)` sees each step first, and may raise an error.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class Minimiser:
         parameters: Parameters,
         evaluate: Callable[[Floats, bool], Pass],
         unit: float,
-        watch: Callable[[Floats, Floats, bool], None] = lambda *_: None,
+        watch: Callable[[float, Floats, Floats, bool], None] = lambda *_: None,
     ) -> None:
         self._parameters, self._evaluate, self._unit, self._watch = (
             parameters,
@@ -108,7 +108,7 @@ class Minimiser:
             penalty = penalty_matrix(self._parameters, smoothing)
             information = at.matrix
             step = self._step(at, penalty, information + penalty)
-            self._watch(step.move, information + penalty, False)
+            self._watch(at.loss, step.move, information + penalty, False)
             is_still = (freedom * abs(change) < _DEAD_BAND).all()
             has_settled = bool(is_still and step.decrement < _ROUGH_TOLERANCE * self._unit)
             at = self._along(at, step, penalty, is_exact=has_settled)
@@ -121,7 +121,7 @@ class Minimiser:
             curvature = self._definite(at.free, at.matrix + penalty, information + penalty)
             step = self._step(at, penalty, curvature)
             is_last = step.decrement < _TOLERANCE * self._unit
-            self._watch(step.move, curvature, is_last)
+            self._watch(at.loss, step.move, curvature, is_last)
             if is_last:
                 return at.free + step.move
             at = self._along(at, step, penalty, is_exact=True)

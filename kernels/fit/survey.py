@@ -18,7 +18,7 @@ from tailrace.kernels.columns.column import numeric_column
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.fit.columns import Categories, Level, arrays_of, categories, numbers
-from tailrace.kernels.fit.formula import Formula, Source
+from tailrace.kernels.fit.formula import Covariate, Formula, Source
 from tailrace.kernels.fit.limits import MAX_LEVELS, Place
 from tailrace.kernels.fit.point import Floats
 from tailrace.kernels.fit.sums import ExactSums, summed
@@ -100,6 +100,7 @@ def survey(formula: Formula, table: Table) -> tuple[Table, Survey | None]:
 def encode(
     sources: Sequence[Source | None],
     found: Survey,
+    levels: Mapping[str, Sequence[Level]],
     weight_scale: float,
     smooth: Sequence[str],
     table: Table,
@@ -111,7 +112,7 @@ def encode(
         if source and not (read and read.used):
             columns[place] = xp.zeros(0)
         elif source and read and source.is_category:
-            codes = read.categories[source.name].coded(xp, sorted_levels(found, source.name))
+            codes = read.categories[source.name].coded(xp, levels[source.name])
             columns[place] = read.kept(codes)
         elif source and read:
             columns[place] = read.kept(read.numbers[source.name])
@@ -126,7 +127,7 @@ def encode(
     sums: dict[Any, ExactSums] = {("weight",): add(weight), ("weight", 2): add(weight * weight)}
     for place, source in enumerate(sources):
         if source and source.is_category:
-            codes, size = columns[place].astype(np.int64), len(found.levels[source.name])
+            codes, size = columns[place].astype(np.int64), len(levels[source.name])
             sums["controls", source.name] = add(1 - outcome, codes, size)
             sums["cases", source.name] = add(outcome, codes, size)
         elif source and place != Place.WEIGHT:
@@ -157,9 +158,21 @@ def bin_scores(
     return table, Moments({key: summed(xp, own, bins, GRID_NODES) for key, own in terms.items()})
 
 
-def sorted_levels(found: Survey, name: str) -> list[Level]:
-    levels: list[Any] = list(found.levels[name])
-    return [int(x) if isinstance(x, float) and x.is_integer() else x for x in sorted(levels)]
+def ordered_levels(found: Survey, covariates: Sequence[Covariate]) -> dict[str, list[Level]]:
+    """Each category's reference level, and then its others in ascending order."""
+    ordered = {}
+    for name, own in found.levels.items():
+        given: list[Any] = list(own)
+        levels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in sorted(given)]
+        chosen = {c.reference for c in covariates if c.name == name and c.reference is not None}
+        if len(chosen) > 1:
+            raise UsageError(f"the category {name!r} is given two reference levels")
+        if unknown := chosen - set(map(str, levels)):
+            raise UsageError(
+                f"the category {name!r} has no level {min(unknown)!r} in the rows used"
+            )
+        ordered[name] = sorted(levels, key=lambda level: str(level) not in chosen)
+    return ordered
 
 
 class _Read:

@@ -18,7 +18,6 @@ from tailrace.pipeline.job.progress import Progress
 from tailrace.pipeline.job.usage import Usage
 from tailrace.pipeline.outputs.sinks import Outcome, Sink
 from tailrace.pipeline.plan.agreement import result_schema
-from tailrace.pipeline.plan.model_steps import Fit
 from tailrace.pipeline.plan.plan import Plan
 from tailrace.pipeline.plan.stage import Stage
 from tailrace.pipeline.plan.work import Work
@@ -105,7 +104,7 @@ class Execution:
 
     def _main_schedule(self, progress: Progress) -> Schedule | FitSchedule:
         stage, options = self.stage, self._options
-        if not any(isinstance(each.reduction, Fit) for each in stage.chain):
+        if not any(each.reduction and each.reduction.name == "fit" for each in stage.chain):
             return self._schedule(stage, self.sink, self.layout, options, progress)
         from tailrace.pipeline.execute.fitting import FitSchedule
 

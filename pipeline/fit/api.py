@@ -50,9 +50,9 @@ def fit(
         "score_distribution": score_distribution,
     }
     options = loading.checked(config.FitOptions, given, "fit got a bad argument").model_dump()
-    coded = _coded_columns(data)
+    coded = _category_terms(data)
     for block in ("marginal", "slope"):
-        options[block] = [f"c({term})" if term in coded else term for term in options[block]]
+        options[block] = [coded.get(term, term) for term in options[block]]
     model = as_dataset(data, backend)._then(fit=options)._fitted()
     return Model(model, backend)
 
@@ -62,10 +62,15 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     return Model(fitted.load(model_path(path)), "auto")
 
 
-def _coded_columns(data: Any) -> set[str]:
-    """Those that pandas or Arrow marks as categories. Reading them loses that mark."""
+def _category_terms(data: Any) -> dict[str, str]:
+    """For the columns that pandas or Arrow marks as categories. Reading them loses that mark."""
+    terms = {}
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return {field.name for field in data.schema if pa.types.is_dictionary(field.type)}
-    if type(data).__module__.partition(".")[0] == "pandas" and data.ndim == 2:
-        return {name for name, kind in data.dtypes.items() if kind.name == "category"}
-    return set()
+        terms = {f.name: f"c({f.name})" for f in data.schema if pa.types.is_dictionary(f.type)}
+    elif type(data).__module__.partition(".")[0] == "pandas" and data.ndim == 2:
+        for name, column in data.select_dtypes("category").items():
+            # As elsewhere in statistics, the first that occurs in its own order is the reference.
+            for first in column.cat.remove_unused_categories().cat.categories[:1]:
+                level = int(first) if isinstance(first, float) and first.is_integer() else first
+                terms[name] = f"c({name}, reference={level})"
+    return terms

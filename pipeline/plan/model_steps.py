@@ -1,4 +1,7 @@
-"""The steps that fit a model and predict with it. Only a job that has one imports their code."""
+"""The steps that fit a model and predict with it. Only a job that has one imports this module.
+
+Workers import it too, and the command hides SciPy from them, so the driver's part is imported late.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +9,17 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import UsageError
+from tailrace.kernels.fit import fitted
+from tailrace.kernels.fit.evaluate import Predictor
+from tailrace.kernels.fit.formula import COEFFICIENTS, Formula
 from tailrace.pipeline.job import config
-from tailrace.pipeline.job.lean_imports import show_all_libraries
 from tailrace.pipeline.plan.step import Barrier, Measurement, Step
-
-if TYPE_CHECKING:
-    from tailrace.kernels.fit.evaluate import Predictor
-    from tailrace.kernels.fit.formula import Formula
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +33,6 @@ class Fit(Barrier):
 
     @classmethod
     def from_options(cls, options: config.FitOptions, folder: Path) -> Self:
-        show_all_libraries()  # the driver needs SciPy
-        from tailrace.kernels.fit import fitted
-        from tailrace.kernels.fit.formula import Formula
-
         formula = Formula(
             *(options.outcome, options.score, options.weights),
             *(tuple(options.marginal), tuple(options.slope)),
@@ -47,13 +44,11 @@ class Fit(Barrier):
         fitted.require_replaceable(path := fitted.local_path(options.save, folder))
         return cls(formula, path)
 
-    def require_saved_outside(self, output: Path) -> None:
+    def require_outside(self, output: Path) -> None:
         if self.save and self.save.resolve().is_relative_to(output.resolve()):
             raise UsageError(f"{self.key}: `save` must lie outside the output's folder, {output}")
 
     def schema(self, given: pa.Schema) -> pa.Schema:
-        from tailrace.kernels.fit.formula import COEFFICIENTS
-
         self.formula.sources(given)
         return COEFFICIENTS
 
@@ -93,8 +88,6 @@ class Predict(Step):
 
     @classmethod
     def from_options(cls, options: config.PredictOptions, folder: Path) -> Self:
-        show_all_libraries()  # the driver needs SciPy
-        from tailrace.kernels.fit import fitted
         from tailrace.kernels.fit.parameters import predictor
 
         model = options.model

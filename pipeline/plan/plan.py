@@ -15,7 +15,6 @@ from tailrace.kernels.errors import UsageError
 from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline.inputs.files import FileSource, with_csv_repairs
 from tailrace.pipeline.inputs.source import Remainder, Selection, Source
-from tailrace.pipeline.plan.model_steps import Fit, Predict
 from tailrace.pipeline.plan.stage import Stage
 from tailrace.pipeline.plan.step import Barrier, Step, schemas_through, without_unused_columns
 from tailrace.pipeline.plan.steps import Filter
@@ -84,9 +83,9 @@ class Plan:
 
 
 def _require_no_model_after_fit(steps: Sequence[Step]) -> None:
-    models = [step for step in steps if isinstance(step, Fit | Predict)]
+    models = [step for step in steps if step.name in ("fit", "predict")]
     for earlier, step in itertools.pairwise(models):
-        if isinstance(earlier, Fit):
+        if earlier.name == "fit":
             raise UsageError(
                 f"{step.key}: a fit leaves only its coefficients; give it `save`, and put this "
                 "step in another job"

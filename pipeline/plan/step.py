@@ -62,6 +62,9 @@ class Step(ABC):
         """On a worker, before it is applied: the step with those tables at hand."""
         return self
 
+    def require_outside(self, output: Path) -> None:  # noqa: B027 - most steps write no file
+        """Refuses to write a file of its own in the output's folder, which a run replaces."""
+
     @property
     def digest(self) -> str | None:
         """A hash of any code that its options only name, so that a resume notices a change."""

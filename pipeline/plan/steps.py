@@ -28,7 +28,7 @@ from tailrace.kernels.moments.model.splines import Spline, as_spline
 from tailrace.kernels.runtime.compile import sources, spelling
 from tailrace.pipeline.inputs.source import selected
 from tailrace.pipeline.job import config
-from tailrace.pipeline.plan.model_steps import Fit, Predict
+from tailrace.pipeline.job.lean_imports import show_all_libraries
 from tailrace.pipeline.plan.step import Reduction, Step
 from tailrace.pipeline.plan.user_function import UserFunction
 
@@ -267,14 +267,20 @@ class Aggregate(Reduction):
 
 
 _KINDS: tuple[type[Step], ...] = Filter, Derive, Moments, Calibrate, Map, Kernel, Select, Aggregate
-_MODEL_KINDS: tuple[type[Step], ...] = Fit, Predict
-STEPS = {kind.name: kind for kind in _KINDS + _MODEL_KINDS}
+STEPS = {kind.name: kind for kind in _KINDS}
 
 
 def build_step(configured: config.StepOptions, number: int, folder: Path) -> Step:
     name, options = next(entry for entry in configured if entry[1] is not None)
+    if name in STEPS:
+        kind = STEPS[name]
+    else:
+        show_all_libraries()  # a model's driver needs SciPy
+        from tailrace.pipeline.plan.model_steps import Fit, Predict
+
+        kind = Fit if name == Fit.name else Predict
     try:
-        return dataclasses.replace(STEPS[name].from_options(options, folder), number=number)
+        return dataclasses.replace(kind.from_options(options, folder), number=number)
     except UsageError as error:
         raise UsageError(f"steps.{number}.{name}: {error}") from None
 

@@ -33,8 +33,8 @@ class Scratch(NamedTuple):
     @classmethod
     def of(cls, point: Point) -> Scratch:
         size = point.variables
-        shapes = size, (size, size), 10, 7, (_ACTIVE, 6)
-        return cls(*map(np.zeros, shapes))
+        shapes = [(size,), (size, size), (10,), (7,), (_ACTIVE, 6)]
+        return cls(*(np.zeros(shape) for shape in shapes))
 
 
 class Cell(NamedTuple):

@@ -11,6 +11,7 @@ from scipy.special import log_ndtr, ndtr
 from support import model
 
 from tailrace.kernels.columns.table import Table
+from tailrace.kernels.fit import launch
 from tailrace.kernels.fit.evaluate import fit_pass
 from tailrace.kernels.fit.fitted import Curve, Structure, Term
 from tailrace.kernels.fit.limits import Total
@@ -131,7 +132,10 @@ def test_information_is_the_hessian_averaged_over_outcomes(backend, variant):
 
 @pytest.mark.parametrize("variant", ["both", "grid"])
 @pytest.mark.parametrize("is_exact", [False, True])
-def test_sums_ignore_the_order_of_rows_and_agree_with_the_cpu(kernel_backend, variant, is_exact):
+def test_sums_ignore_the_order_of_rows_and_agree_with_the_cpu(
+    kernel_backend, variant, is_exact, monkeypatch
+):
+    monkeypatch.setattr(launch, "_LAUNCH_ROWS", 170)
     parameters, rng = parameters_of(variant), np.random.default_rng(0)
     free, rows = free_at(parameters, -0.5, 0.3), 300
     columns = np.array([rng.normal(size=rows), rng.random(rows) < 0.3, *rng.random((4, rows))])

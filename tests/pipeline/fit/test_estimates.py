@@ -12,6 +12,7 @@ from support import model as reference
 from support.cohort import RIGID, age_effect, cohort, estimates, fit, predicted
 
 import tailrace
+from tailrace.kernels.fit.estimate import Estimation
 
 
 def test_the_rigid_model_is_statsmodels_probit(backend):
@@ -194,6 +195,33 @@ def test_nulls_are_dropped_and_counted(backend):
     for name in ("risk", "lower", "upper"):
         assert found[name].is_null().to_pylist() == list(lacks | gaps["z"])
     assert len(model.predict(pa.table(data)[:0]).to_arrow()) == 0
+
+
+def test_the_reference_level_can_be_chosen():
+    data = cohort(300)
+    intercept, north, west, _ = estimates(fit(data, ["site"], [], **RIGID))
+    frame = pd.DataFrame(
+        data | {"site": pd.Categorical(data["site"], ["?", "west", "east", "north"])}
+    )
+    for given, term in ((data, "c(site, reference=west)"), (frame, "site")):
+        model = fit(given, [term], [], **RIGID)
+        np.testing.assert_allclose(estimates(model)[:3], [intercept + west, -west, north - west])
+
+
+def test_a_step_whose_rows_fail_is_halved(monkeypatch):
+    expected, evaluate, failed = fit(cohort(300)), Estimation.evaluate, []
+
+    def failing_once(self, parameters, free, is_exact):
+        found = evaluate(self, parameters, free, is_exact)
+        if free[6:].any() and not failed:
+            failed.append(free)
+            return found._replace(loss=0.0, failure="it lacks its rows")
+        return found
+
+    monkeypatch.setattr(Estimation, "evaluate", failing_once)
+    model = fit(cohort(300))
+    assert failed
+    assert model.log_likelihood == pytest.approx(expected.log_likelihood, abs=0.2)
 
 
 def test_columns_of_every_type(backend):

@@ -125,5 +125,9 @@ def test_the_command_fits_although_it_hides_scipy(write, tmp_path):
 def test_other_jobs_do_not_import_the_fit():
     code = "import sys, tailrace; tailrace.scan, tailrace.run; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    found = {name for name in modules if name.startswith(("scipy.linalg", "tailrace.kernels.fit."))}
+    found = {
+        name
+        for name in modules
+        if name.startswith(("scipy.linalg", "tailrace.kernels.fit.", "tailrace.pipeline.fit"))
+    }
     assert found == {"tailrace.kernels.fit.limits"}

@@ -49,13 +49,24 @@ def but(values, place, value):
             "separation: the outcome is 0 .*'site' is 'west'",
         ),
         ({"y": X > 0.2}, {"slope": []}, r"separation: .*'x' \(marginal\)"),
+        ({"y": abs(DATA["age"] - 60) < 8}, {"marginal": ["s(age)"]}, r"separation: .*s\(age"),
+        ({}, {"marginal": ["c(site, reference=south)"]}, "'site' has no level 'south'"),
+        (
+            {},
+            {"marginal": ["c(site, reference=west)"], "slope": ["c(site, reference=east)"]},
+            "two reference levels",
+        ),
         ({"y": Z > 0.2}, {"slope": []}, "separation: .*the score's slope"),
         (
             {"v": but(0, Y.argmax(), 1)},
             {"marginal": ["x", "v"]},
             r"separation: the estimates of 'v' \S+ grow",
         ),
-        ({"x": but(X, Y.argmax(), 500)}, {"slope": []}, "1 rows have a marginal index past ±37"),
+        (
+            {"x": but(X, Y.argmax(), 500)},
+            {"slope": []},
+            "marginal index is past ±37 .* in 1 of the rows",
+        ),
         ({"v": PLACE.astype(str)}, {"marginal": ["v"]}, "'v' has more than 200 levels"),
         (
             {"v": PLACE % 150},
@@ -80,9 +91,9 @@ def test_the_cause_is_named(changed, options, message):
 
 
 def test_rows_that_fail_in_a_pass_are_counted(backend):
-    with pytest.raises(tailrace.TailraceError, match="2 rows have a loss"):
+    with pytest.raises(tailrace.TailraceError, match="too large to add up in 2 of"):
         fit(DATA | {"z": np.where(PLACE < 2, 1e9, Z)}, backend=backend)
-    with pytest.raises(tailrace.TailraceError, match="1 rows have a marginal index past"):
+    with pytest.raises(tailrace.TailraceError, match=r"index is past .* in 1 of the rows"):
         fit(DATA | {"x": but(X, Y.argmax(), 500)}, slope=[], backend=backend)
 
 
@@ -107,7 +118,7 @@ def test_a_fit_that_does_not_converge(monkeypatch):
         ({"site": PLACE}, r"category \d+, which the fit did not see; it saw 'east', 'north'"),
         ({"x": DATA["site"]}, "'x' must hold numbers"),
         ({"z": but(Z, 1, -np.inf)}, "'z' has an infinite value"),
-        ({"x": but(X, 1, 1e4)}, "1 rows cannot be calibrated"),
+        ({"x": but(X, 1, 1e4)}, "1 of the rows cannot be calibrated"),
         ({"risk": X}, "already has a column 'risk'"),
     ],
 )
