@@ -88,20 +88,20 @@ struct Tile {
     }
   }
 
-  // Threads shorten their links while others read them. That needs no barrier, as the old link and
-  // the new lead to the same byte, and it makes a chain of n links take about log n steps.
-  __device__ void follow_links(volatile i32* links) const {
+  // In each round a link becomes the one that it leads to, so a chain of n takes about log n rounds.
+  __device__ void follow_links(i32* links) const {
     for (i32 sweep = 0; sweep < size; sweep += SWEEP) {
-      volatile i32* mine = links + sweep + threadIdx.x;
+      i32* mine = links + sweep + threadIdx.x;
       u32 found[BATCH], lowest = ~0u;  // unsigned, so that only links within the tile are low
 #pragma unroll
       for (i32 k = 0; k < BATCH; ++k) lowest = least(lowest, found[k] = mine[k * TILE_THREADS]);
-      while (lowest < TILE) {
+      while (__syncthreads_or(lowest < TILE)) {
         lowest = ~0u;
 #pragma unroll
         for (i32 k = 0; k < BATCH; ++k) {
           if (found[k] < TILE) found[k] = links[found[k]];
         }
+        __syncthreads();
 #pragma unroll
         for (i32 k = 0; k < BATCH; ++k) {
           mine[k * TILE_THREADS] = found[k];
