@@ -16,7 +16,6 @@ from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 CODECS = {"none": 0, "snappy": 1, "zstd": 6}  # with Parquet's number for each
 _LEAST_SAVING = 1 / 32
 _PIECE_BYTES, _HASH_BITS, _SKIP_BYTES, _WARP = 1 << 16, 13, 64, 32
-_SAMPLE_BYTES = 32 << 10
 
 
 class Compressed(NamedTuple):
@@ -75,18 +74,8 @@ class Compression:
         return np.repeat(self._owners, 2), Spans(addresses.ravel(), sizes.ravel())
 
     def _zstd(self) -> tuple[Ints, Spans]:
-        """The library takes as long for a page that does not shrink, so a sample goes first."""
-        device, (addresses, sizes) = self._device, self._pages
-        is_tried = sizes > 0
-        (large,) = np.nonzero((sizes >= 4 * _SAMPLE_BYTES) & ~self._must)
-        if len(large):
-            middles, lengths = (
-                addresses[large] + sizes[large] // 2,
-                np.full(len(large), _SAMPLE_BYTES),
-            )
-            is_tried[large] = _pays(device.compress_zstd(middles & -16, lengths)[2], lengths)
-        (tried,) = np.nonzero(is_tried)
-        self._memory, *found = device.compress_zstd(addresses[tried], sizes[tried])
+        (addresses, sizes), (tried,) = self._pages, np.nonzero(self._pages.sizes)
+        self._memory, *found = self._device.compress_zstd(addresses[tried], sizes[tried])
         return tried, Spans(*found)
 
 
