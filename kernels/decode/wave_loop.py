@@ -26,10 +26,8 @@ Plan = TypeVar("Plan")
 
 
 class _StartedWave(Generic[Slice, Plan]):
-    plan: Callable[[], Plan]
-
-    def __init__(self, wave: Wave[Slice], upload: Upload) -> None:
-        self.wave, self.upload = wave, upload
+    def __init__(self, wave: Wave[Slice], upload: Upload, planner: Callable[[], Plan]) -> None:
+        self.wave, self.upload, self.plan = wave, upload, functools.cache(planner)
 
 
 class WaveLoop(ABC, Generic[Slice, Plan]):
@@ -105,9 +103,8 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
         arena: Arena | None,
     ) -> None:
         upload = Upload(self._device, self._source, *ranges, self._is_real, arena)
-        started.append(_StartedWave(wave, upload))
+        started.append(_StartedWave(wave, upload, self._planner(wave, upload.addresses)))
         upload.transfer.send()
-        started[-1].plan = functools.cache(self._planner(wave, upload.addresses))
 
     def _decode_first(
         self, started: deque[_StartedWave[Slice, Plan]], metadata: Transfer | None

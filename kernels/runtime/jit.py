@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -24,6 +25,16 @@ def compiled(nogil: bool = False, allocates: bool = False) -> Callable[[Function
     if allocates:
         return cast(Callable[[Function], Function], decorator)
     return lambda function: _quick(decorator, function)
+
+
+def c_function(function: Callable[[int], int]) -> Any:
+    """Compiles a C function of one word now, as `compiled` would. It has `address` and `ctypes`."""
+    options = {"_nrt": False, "error_model": "numpy"}
+    found = CFunc(function, ((numba.int64,), numba.int32), {}, options)
+    found.enable_caching()
+    _make_quick(found, function)
+    found.compile()
+    return found
 
 
 def subroutine(function: Function) -> Function:
@@ -63,6 +74,10 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
 
 def _quick(decorator: Callable[[Function], Any], function: Function) -> Function:
     dispatcher = decorator(function)
-    if hasattr(FunctionCache, "_load_overload"):  # it is not part of Numba's public interface
-        dispatcher._cache = _QuickCache(function)
+    _make_quick(dispatcher, function)
     return cast(Function, dispatcher)
+
+
+def _make_quick(compiler: Any, function: Callable[..., Any]) -> None:
+    if hasattr(FunctionCache, "_load_overload"):  # it is not part of Numba's public interface
+        compiler._cache = _QuickCache(function)

@@ -22,6 +22,7 @@ Words: TypeAlias = NDArray[np.int64]
 # How a read ended. A piece can also have the driver's status, which is positive.
 WHOLE, SHORT, FAILED, PENDING = 0, -1, -2, -3
 FROM_MEMORY = -1  # in place of a descriptor
+CALL = -2  # so is this, if TARGET is a C function that is to be called with RANGES
 TO_HOST = -1  # in place of a stream: the target is filled directly
 
 # The words of a piece. Its RANGES are triples, of which it takes what lies from BEGIN to END.
@@ -44,11 +45,16 @@ _errno_location = types.ExternalFunction("__errno_location", types.CPointer(type
 _clock_gettime = types.ExternalFunction("clock_gettime", types.intc(types.intc, _word))
 
 
-def _words_typing(_: Any, address: Any) -> Any:
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], ir.IntType(64).as_pointer())
+def _pointer_to(item: Any) -> Any:
+    """For compiled code: from an address to a pointer."""
 
-    return types.CPointer(_word)(_word), generate
+    def typing(_: Any, address: Any) -> Any:
+        def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+            return builder.inttoptr(arguments[0], ir.IntType(item.bitwidth).as_pointer())
+
+        return types.CPointer(item)(_word), generate
+
+    return intrinsic(typing)
 
 
 def _call_typing(_: Any, function: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
@@ -61,7 +67,7 @@ def _call_typing(_: Any, function: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     return types.int32(*[_word] * 5), generate
 
 
-_words_at: Any = intrinsic(_words_typing)
+words_at, bytes_at = _pointer_to(_word), _pointer_to(types.uint8)
 _call: Any = intrinsic(_call_typing)
 
 
@@ -96,7 +102,7 @@ def read_ranges(descriptor: int, offsets: Words, lengths: Words, into: NDArray[n
 @shared_subroutine
 def _nanoseconds(scratch: int) -> int:
     _clock_gettime(_CLOCK, scratch)
-    return _words_at(scratch)[0] * 1_000_000_000 + _words_at(scratch)[1]  # type: ignore[no-any-return]
+    return words_at(scratch)[0] * 1_000_000_000 + words_at(scratch)[1]  # type: ignore[no-any-return]
 
 
 @compiled(nogil=True)
@@ -104,7 +110,7 @@ def enqueue(queue: int, address: int, count: int) -> None:
     """Pieces that lie end to end. No interrupt can come between marking one and queueing it."""
     for k in range(count):
         at = address + 8 * PIECE_WORDS * k
-        piece = _words_at(at)
+        piece = words_at(at)
         piece[OUTCOME], piece[_ITSELF] = PENDING, at
         while _write(queue, at + 8 * _ITSELF, 8) < 0:  # a signal
             pass
@@ -115,15 +121,17 @@ def serve(address: int) -> None:
     """Take the addresses of pieces from the queue, fill and send them, until it is closed."""
     if address == 0:
         return
-    thread, scratch, turn = _words_at(address), address + 8 * _SCRATCH, 0
+    thread, scratch, turn = words_at(address), address + 8 * _SCRATCH, 0
     while True:
         count = _read(thread[QUEUE], scratch, 8)
         if count == 0:
             return
         if count < 0:  # a signal
             continue
-        piece, outcome = _words_at(thread[_SCRATCH]), WHOLE
-        if piece[IS_CANCELLED] == 0:
+        piece, outcome = words_at(thread[_SCRATCH]), WHOLE
+        if piece[IS_CANCELLED] == 0 and piece[DESCRIPTOR] == CALL:
+            _call(piece[TARGET], piece[RANGES], 0, 0, 0)
+        elif piece[IS_CANCELLED] == 0:
             turn = 1 - turn
             buffer, event = thread[BUFFERS + turn], thread[EVENTS + turn]
             started = _nanoseconds(scratch)
@@ -132,7 +140,7 @@ def serve(address: int) -> None:
                 outcome = _call(thread[WAIT], event, 0, 0, 0)
             else:
                 buffer = piece[TARGET] + piece[BEGIN]
-            ready, ranges, k = _nanoseconds(scratch), _words_at(piece[RANGES]), 0
+            ready, ranges, k = _nanoseconds(scratch), words_at(piece[RANGES]), 0
             while outcome == WHOLE and k < 3 * piece[RANGE_COUNT]:
                 source, place, end = ranges[k], ranges[k + 1], ranges[k + 2]
                 begin = place if place > piece[BEGIN] else piece[BEGIN]
@@ -168,7 +176,7 @@ def drain(address: int, source: int, nbytes: int, size: int, stream: int, descri
     """Device memory to a file, `size` bytes at a time. Returns 0, a driver's status, or -errno."""
     if nbytes == 0:
         return WHOLE
-    thread, scratch, outcome = _words_at(address), address + 8 * _SCRATCH, WHOLE
+    thread, scratch, outcome = words_at(address), address + 8 * _SCRATCH, WHOLE
     pieces = (nbytes + size - 1) // size
     for k in range(pieces + 1):
         if k < pieces:

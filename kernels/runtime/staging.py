@@ -11,6 +11,7 @@ import ctypes
 import os
 import threading
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -123,6 +124,17 @@ class Staging:
         ranges = np.ascontiguousarray(ranges)
         pieces = _pieces(descriptor, ranges, _GATHERED_BYTES, into.ctypes.data, native.TO_HOST)
         return Transfer(self, None, pieces, (into, ranges))
+
+    def prepare_calls(self, function: int, arguments: Sequence[int], in_use: object) -> Transfer:
+        """Calls of a C function of one word, whose results are ignored.
+
+        Work that goes with an upload is done by its threads, since more threads than cores would
+        hold up the one that launches kernels.
+        """
+        pieces = np.zeros((len(arguments), native.PIECE_WORDS), np.int64)
+        pieces[:, native.DESCRIPTOR], pieces[:, native.TARGET] = native.CALL, function
+        pieces[:, native.RANGES] = arguments
+        return Transfer(self, None, pieces, in_use)
 
     def upload(self, data: NDArray[np.uint8], destination: DeviceArray) -> None:
         ranges = np.array([[data.ctypes.data, 0, len(data)]])

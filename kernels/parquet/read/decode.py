@@ -7,11 +7,10 @@ then decodes it, and at the end `chains.py` joins the leaves into columns.
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import cast
 
 import numpy as np
@@ -35,6 +34,7 @@ from tailrace.kernels.parquet.read import (
     page_rows,
     schedule,
 )
+from tailrace.kernels.parquet.read.headers import HeaderWalk
 from tailrace.kernels.parquet.read.launches import Launcher, Program
 from tailrace.kernels.parquet.read.leaves import Conversion
 from tailrace.kernels.parquet.read.locate import LeafSlice, Locator, Opening
@@ -52,8 +52,8 @@ from tailrace.kernels.runtime.staging import Transfer
 from tailrace.kernels.storage.refusals import naming, require
 from tailrace.kernels.storage.upload import Upload
 
-# Each header costs a call to the system. Threads share those of a wave that has more entries.
-_HEADER_THREADS, _ENTRIES_WITHOUT_THREADS = 2, 1 << 22
+# Each header costs a call to the system. The upload's threads share a wave's, if they may be many.
+_MOST_WALKS, _ENTRIES_PER_WALK = 6, 1 << 21
 _ADDRESSED = (
     Encoding.DELTA_BINARY_PACKED,
     Encoding.DELTA_LENGTH_BYTE_ARRAY,
@@ -65,8 +65,8 @@ _ADDRESSED = (
 def decode_columns(device: Device, request: Request) -> tuple[list[DeviceColumn], ReadReport]:
     """The rows of the ranges, end to end. No chunk of them may be `unsupported`."""
     if request.columns and any(request.ranges):
-        with ThreadPoolExecutor(_HEADER_THREADS, "tailrace-headers") as threads:
-            return _PageRead(device, request, threads).run()
+        with ExitStack() as at_the_end:
+            return _PageRead(device, request, at_the_end).run()
     schema = plain_schema(request.file.footer.schema_in(request.int96_unit))
     empty = empty_table(device, pa.schema(schema.field(k) for k in request.columns))
     return cast(list[DeviceColumn], list(empty.columns)), ReadReport()
@@ -75,8 +75,8 @@ def decode_columns(device: Device, request: Request) -> tuple[list[DeviceColumn]
 class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
     """The loop's columns are the leaves, numbered in the order of the request."""
 
-    def __init__(self, device: Device, request: Request, threads: ThreadPoolExecutor) -> None:
-        self._file, self._wanted, self._threads = request.file, request.rows(), threads
+    def __init__(self, device: Device, request: Request, at_the_end: ExitStack) -> None:
+        self._file, self._wanted, self._at_the_end = request.file, request.rows(), at_the_end
         self._by_column = [
             [leaf.as_codes() for leaf in request.leaves(column)]
             if stays_coded(request, column, self._wanted.groups)
@@ -134,16 +134,21 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
 
     def _planner(self, wave: Wave[LeafSlice], addresses: Ints) -> Callable[[], WaveDecoder]:
         spans = np.concatenate([piece.spans for piece in wave.slices])
+        words = spans.T[[locate.OFFSET, locate.LENGTH, locate.MOST_ENTRIES]]
         through = spans[:, locate.LEAST_ENTRIES].cumsum(dtype=float)
-        jobs: list[Callable[[], Ints]] = [functools.partial(self._headers, wave, spans, 0, None)]
-        if through[-1] > _ENTRIES_WITHOUT_THREADS:
-            cuts = through.searchsorted(np.linspace(0, through[-1], _HEADER_THREADS + 1)[1:-1])
-            ends = itertools.pairwise(sorted({0, *cuts.tolist(), len(spans)}))
-            jobs = [self._threads.submit(self._headers, wave, spans, *x).result for x in ends]
+        count = min(int(through[-1] // _ENTRIES_PER_WALK) + 1, _MOST_WALKS)
+        cuts = through.searchsorted(np.arange(1, count) * (through[-1] / count)).tolist()
+        ends = itertools.pairwise(sorted({0, *cuts, len(spans)}))
+        walks = {start: HeaderWalk(self._source, *words[:, start:stop]) for start, stop in ends}
+        ahead = [walk.address for walk in walks.values()] if count > 1 else []
+        calls = self._device.staging.prepare_calls(headers.walker().address, ahead, walks)
+        self._at_the_end.callback(calls.abandon)
+        calls.send()
 
         def plan() -> WaveDecoder:
-            found = np.concatenate([job() for job in jobs]) if len(jobs) > 1 else jobs[0]()
-            return self._decoder(wave.slices, addresses, found)
+            calls.finish()
+            found = [self._headers(wave, start, walk) for start, walk in walks.items()]
+            return self._decoder(wave.slices, addresses, np.concatenate(found))
 
         return plan
 
@@ -152,11 +157,11 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
         pages = Pages(self._file, slices, addresses, found, fault_words)
         return WaveDecoder(self._launcher, self._path, pages)
 
-    def _headers(self, wave: Wave[LeafSlice], spans: Ints, start: int, stop: int | None) -> Ints:
-        words = spans[start:stop].T[[locate.OFFSET, locate.LENGTH, locate.MOST_ENTRIES]]
+    def _headers(self, wave: Wave[LeafSlice], start: int, walk: HeaderWalk) -> Ints:
+        """`start` is the number of the walk's first span."""
         with naming(self._path):
             try:
-                found = headers.read_headers(self._source, *words)
+                found = walk.finish()
             except headers.BadHeader as error:
                 ends = np.cumsum([len(piece.spans) for piece in wave.slices])
                 piece = wave.slices[int(ends.searchsorted(start + error.span, "right"))]

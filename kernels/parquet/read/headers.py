@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
 import numpy as np
 
 from tailrace.kernels.parquet.spec import PageType
 from tailrace.kernels.parquet.thrift import Wire
 from tailrace.kernels.runtime import native_io
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.runtime.jit import compiled, shared_subroutine
+from tailrace.kernels.runtime.jit import c_function, shared_subroutine
+from tailrace.kernels.runtime.native_io import bytes_at, words_at
 from tailrace.kernels.storage.refusals import Refused
 from tailrace.kernels.storage.source import Bytes, ByteSource
 
@@ -32,8 +36,10 @@ _WORD_OF[0, 1:5] = TYPE, DECODED_BYTES, STORED_BYTES, CHECKSUM
 _WORD_OF[1 + _DATA, 1:5] = ENTRIES, ENCODING, DEFINITIONS, REPETITIONS
 _WORD_OF[1 + _DICTIONARY, 1:3] = ENTRIES, ENCODING
 _WORD_OF[1 + _DATA_V2, 1:8] = ENTRIES, 0, ROWS, ENCODING, DEFINITIONS, REPETITIONS, IS_COMPRESSED
-# Where a walk stands, so that it can go on with more room.
-_SPAN, _AT, _SEEN, _COUNT = range(4)
+# A walk's words. The first four say where it stands, so that it can go on with more room.
+_SPAN, _AT, _SEEN, _COUNT, _DESCRIPTOR, _SPAN_COUNT = range(6)
+_ROWS, _ROW_ROOM, _BUFFER, _BUFFER_ROOM, _STACK = range(6, 11)
+_SPANS = _STACK + 2 * _MAX_DEPTH
 # Why it has stopped. The failures of `native_io` are negative.
 _DONE, _NO_ROW, _CUT_SHORT, _MALFORMED, _PAST_END = range(5)
 
@@ -44,27 +50,51 @@ class BadHeader(Refused):
         self.span = span
 
 
-def read_headers(source: ByteSource, offsets: Ints, lengths: Ints, most_entries: Ints) -> Ints:
-    """A row for each dictionary and each data page with entries, in some spans of whole pages.
+class HeaderWalk:
+    """Finds a row for each dictionary and each data page with entries, in spans of whole pages.
 
     A span also ends once it has had its `most_entries`, unless that is 0. It has been prefetched.
+    Another thread may call `walker()` with `address` first, and gets as far as there is room.
     """
-    spans = np.array([offsets, offsets + lengths, most_entries])
-    likely = np.minimum(most_entries // _USUAL_PAGE_ENTRIES, lengths // 64).sum()
-    rows = np.empty((_FIRST_ROWS + 3 * len(offsets) + likely, WORDS), np.int64)
-    buffer, stack = np.empty(_FIRST_BUFFER_BYTES, np.uint8), np.empty((_MAX_DEPTH, 2), np.int64)
-    state = np.array([0, -1, 0, 0])
-    while outcome := _walk(source.descriptor, spans, state, buffer, stack, rows):
-        native_io.require_whole(outcome)
-        if outcome == _NO_ROW:
-            rows = np.concatenate([rows, np.empty_like(rows)])
-        elif outcome == _CUT_SHORT and len(buffer) < MAX_HEADER_BYTES:
-            buffer = np.empty(4 * len(buffer), np.uint8)
-        else:
-            problem = "a page reaches past its chunk's end"
-            problem = problem if outcome == _PAST_END else "a page's header is malformed"
-            raise BadHeader(int(state[_SPAN]), problem)
-    return rows[: state[_COUNT]]
+
+    def __init__(
+        self, source: ByteSource, offsets: Ints, lengths: Ints, most_entries: Ints
+    ) -> None:
+        likely = np.minimum(most_entries // _USUAL_PAGE_ENTRIES, lengths // 64).sum()
+        self._rows = np.empty((_FIRST_ROWS + 3 * len(offsets) + likely, WORDS), np.int64)
+        self._buffer = np.empty(_FIRST_BUFFER_BYTES, np.uint8)
+        spans = offsets, offsets + lengths, most_entries
+        self._words = np.concatenate([np.zeros(_SPANS, np.int64), *spans])
+        self._words[[_DESCRIPTOR, _SPAN_COUNT, _AT]] = source.descriptor, len(offsets), -1
+        self.address: int = self._words.ctypes.data
+        self._give_room()
+
+    def finish(self) -> Ints:
+        while outcome := walker().ctypes(self.address):
+            native_io.require_whole(outcome)
+            if outcome == _NO_ROW:
+                self._rows = np.concatenate([self._rows, np.empty_like(self._rows)])
+            elif outcome == _CUT_SHORT and len(self._buffer) < MAX_HEADER_BYTES:
+                self._buffer = np.empty(4 * len(self._buffer), np.uint8)
+            else:
+                problem = "a page reaches past its chunk's end"
+                problem = problem if outcome == _PAST_END else "a page's header is malformed"
+                raise BadHeader(int(self._words[_SPAN]), problem)
+            self._give_room()
+        return self._rows[: self._words[_COUNT]]
+
+    def _give_room(self) -> None:
+        rows, buffer = self._rows, self._buffer
+        self._words[_ROWS:_STACK] = rows.ctypes.data, len(rows), buffer.ctypes.data, len(buffer)
+
+
+def read_headers(source: ByteSource, offsets: Ints, lengths: Ints, most_entries: Ints) -> Ints:
+    return HeaderWalk(source, offsets, lengths, most_entries).finish()
+
+
+@functools.cache
+def walker() -> Any:
+    return c_function(_walk)
 
 
 @shared_subroutine
@@ -109,7 +139,7 @@ def _parse(data: Bytes, end: int, stack: Ints, row: Ints) -> int:
             return at
         if kind == 0:
             depth -= 1
-            progress, kinds = stack[depth, 0], stack[depth, 1]
+            progress, kinds = stack[2 * depth], stack[2 * depth + 1]
             continue
         if kind <= _FALSE:
             at += kinds != 0
@@ -124,7 +154,7 @@ def _parse(data: Bytes, end: int, stack: Ints, row: Ints) -> int:
         elif kind > _STRUCT or depth == _MAX_DEPTH:
             return -_MALFORMED
         else:
-            stack[depth, 0], stack[depth, 1] = progress, kinds
+            stack[2 * depth], stack[2 * depth + 1] = progress, kinds
             depth, progress, kinds = depth + 1, 0, 0
             if kind == _MAP:
                 progress, at = _varint(data, at, end)
@@ -140,7 +170,7 @@ def _parse(data: Bytes, end: int, stack: Ints, row: Ints) -> int:
                     progress, at = _varint(data, at, end)
             continue
         # The struct for a type of page is field 5, 7 or 8, and counts only in that type.
-        is_own = depth == 1 and 0 <= row[TYPE] <= _DATA_V2 and stack[0, 0] == 5 + row[TYPE]
+        is_own = depth == 1 and 0 <= row[TYPE] <= _DATA_V2 and stack[0] == 5 + row[TYPE]
         if (depth == 0 or is_own) and not kinds and 0 < progress < 9:
             word = _WORD_OF[depth * (1 + row[TYPE]), progress]
             if word and (kind <= _FALSE if word == IS_COMPRESSED else kind == _I32):
@@ -150,23 +180,27 @@ def _parse(data: Bytes, end: int, stack: Ints, row: Ints) -> int:
     return -_CUT_SHORT
 
 
-@compiled(nogil=True)
-def _walk(descriptor: int, spans: Ints, state: Ints, buffer: Bytes, stack: Ints, rows: Ints) -> int:
-    while state[_SPAN] < spans.shape[1]:
+def _walk(address: int) -> int:
+    """Its arrays, and those that it passes on, are plain pointers."""
+    state, stack = words_at(address), words_at(address + 8 * _STACK)
+    buffer, count = bytes_at(state[_BUFFER]), state[_SPAN_COUNT]
+    while state[_SPAN] < count:
         span = state[_SPAN]
-        at, end = state[_AT] if state[_AT] >= 0 else spans[0, span], spans[1, span]
-        if at >= end or 0 < spans[2, span] <= state[_SEEN]:
+        start, end = state[_SPANS + span], state[_SPANS + count + span]
+        at, most = state[_AT] if state[_AT] >= 0 else start, state[_SPANS + 2 * count + span]
+        if at >= end or 0 < most <= state[_SEEN]:
             state[_SPAN], state[_AT], state[_SEEN] = span + 1, -1, 0
             continue
-        if state[_COUNT] == len(rows):
+        if state[_COUNT] == state[_ROW_ROOM]:
             return _NO_ROW
-        row, size, length = rows[state[_COUNT]], _GUESSED_BYTES // 4, -_CUT_SHORT
+        row = words_at(state[_ROWS] + 8 * WORDS * state[_COUNT])
+        size, length = _GUESSED_BYTES // 4, -_CUT_SHORT
         while length == -_CUT_SHORT:  # statistics make headers of any length
-            if size == len(buffer):
+            if size == state[_BUFFER_ROOM]:
                 return _CUT_SHORT
             size *= 4
             got = size if size < end - at else end - at
-            outcome = native_io.fetch(descriptor, at, got, int(np.int64(buffer.ctypes.data)))
+            outcome = native_io.fetch(state[_DESCRIPTOR], at, got, state[_BUFFER])
             if outcome != native_io.WHOLE:
                 return outcome
             for word in range(WORDS):

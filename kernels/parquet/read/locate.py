@@ -68,6 +68,7 @@ class LeafSlice(NamedTuple):
     spans: Ints
     rows: int  # that the pages have
     nbytes: int
+    scratch_bytes: int = 0  # about what decoding it takes, beside those and its column
 
     def kept_starts(self) -> Ints:
         """Where each wanted range starts among the pages' rows."""

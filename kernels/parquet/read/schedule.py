@@ -22,11 +22,11 @@ from tailrace.kernels.storage.refusals import naming
 # Each wave costs the host a millisecond, and the last is decoded when the bus is already idle. So a
 # wave of several leaves stores half of what is left, within these bounds.
 WAVE_BYTES, LARGEST_WAVE_BYTES = 160 << 20, 320 << 20
-# The most stored bytes on the device at once; and the same for three or more slices.
-BYTES_AT_ONCE, SLICED_BYTES_AT_ONCE = 896 << 20, 512 << 20
 # The most that a wave holds beside the columns that it leaves: stored, decompressed and so on.
-WORKING_BYTES = 1024 << 20
-# The same for a slice of a larger leaf, with its decoded copy.
+WORKING_BYTES = 1152 << 20
+# The same with the stored bytes of the waves that follow it.
+BYTES_AT_ONCE = 1472 << 20
+# The most that a slice of a larger leaf holds, with its decoded copy.
 SLICE_BYTES = 896 << 20
 # A chunk whose rows must be counted before it is cut is read twice, so it may be this large.
 UNCUT_BYTES = 832 << 20
@@ -47,6 +47,9 @@ class Schedule:
         has_starts = (footer.physical_types == Physical.BYTE_ARRAY) & ~footer.is_all_dictionary
         self._working = numbers("stored_bytes") + self._values // 16 + 4 * self._values * has_starts
         self._working += self._plain * (numbers("codec") != Codec.UNCOMPRESSED)
+        # Zstandard's sequences take about as much room as they spare.
+        spared = np.maximum(self._plain - numbers("stored_bytes"), 0)
+        self._working += (spared + spared // 4) * (numbers("codec") == Codec.ZSTD)
         self._working += footer.decoded_bytes * footer.uses(_REWRITTEN)
         self.stated_items: dict[int, Items] = {}
 
@@ -75,6 +78,8 @@ class Schedule:
             with naming(self._file.path, leaves[k].name):
                 parts = self._cut(leaves[k], wanted) if size > WORKING_BYTES else [wanted]
                 slices = [self._locator.locate(k, leaves[k], rows) for rows in parts]
+            scratch = (working[k] + decoded[k] if len(slices) > 1 else size) - stored[k]
+            slices = [x._replace(scratch_bytes=int(scratch / len(slices))) for x in slices]
             room = min(max((filled + left) / 2, WAVE_BYTES), LARGEST_WAVE_BYTES)
             left -= stored[k]
             is_full = filled + stored[k] > room or used + size > WORKING_BYTES
@@ -141,10 +146,9 @@ class Schedule:
 
 
 def has_room(started: Sequence[Wave[LeafSlice]]) -> bool:
-    """For the last of these. A slice has a decoded copy beside it, and leaves holes in the pool."""
-    is_sliced = len(started) > 2 and started[-1].purpose is not Purpose.KEEP
-    most = SLICED_BYTES_AT_ONCE if is_sliced else BYTES_AT_ONCE
-    return len(started) == 1 or sum(wave.nbytes for wave in started) <= most
+    """For the last of these. There always is for one."""
+    scratch = max(sum(piece.scratch_bytes for piece in wave.slices) for wave in started)
+    return len(started) == 1 or scratch + sum(wave.nbytes for wave in started) <= BYTES_AT_ONCE
 
 
 def _wave(slices: Sequence[LeafSlice]) -> Wave[LeafSlice]:

@@ -47,7 +47,7 @@ def uploads(monkeypatch):
         monkeypatch.setattr(schedule, name, 20_000)
     monkeypatch.setattr(schedule, "LARGEST_WAVE_BYTES", 1)
     monkeypatch.setattr(schedule, "UNCUT_BYTES", 0)
-    monkeypatch.setattr(decode, "_ENTRIES_WITHOUT_THREADS", 0)
+    monkeypatch.setattr(decode, "_ENTRIES_PER_WALK", 100)
     sizes = []
 
     class Watched(Upload):
@@ -112,3 +112,10 @@ def test_only_the_pages_of_the_rows_are_read(table, options, kernel_backend, tmp
     found = tailrace.read(path, rows=rows, backend=kernel_backend)
     assert_same(found, table.cast(pq.read_schema(path))[rows])
     assert found.report.bytes_read < path.stat().st_size / 8
+
+
+def test_more_headers_than_their_walks_had_room_for(kernel_backend, tmp_path, monkeypatch):
+    monkeypatch.setattr(decode, "_ENTRIES_PER_WALK", 100)
+    table, path = pa.table({"n": np.arange(1200)}), tmp_path / "t.parquet"
+    pq.write_table(table, path, 600, max_rows_per_page=1, compression="none")
+    assert_same(tailrace.read(path, backend=kernel_backend), table)
