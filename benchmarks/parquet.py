@@ -16,6 +16,7 @@ from jobs import Jobs
 from reads import FLOOR, OURS, extra_memory, in_turns, upload_only
 
 import tailrace
+from tailrace.kernels.parquet.file import forget_footers
 from tailrace.pipeline.cluster.launch import local_client
 
 SLOW_MILLISECONDS = 1000  # a read that takes longer is timed once
@@ -65,6 +66,7 @@ def reading(files, name):
     warnings.simplefilter("ignore")  # of fallbacks, which are counted
 
     def read():
+        forget_footers()  # so that opening is in the time, as it is in cuDF's
         return tailrace.read(path, backend="cuda")
 
     table, gigabytes = read(), path.stat().st_size / 1e9

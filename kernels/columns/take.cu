@@ -66,15 +66,16 @@ extern "C" __global__ void take_values(Rows rows, const void* values, u32 unit, 
   if (unit == 1) take_units<u8>(rows, values, units, out);
 }
 
-// Where each row's items are, counted from `base`, and how many. Without offsets, all rows have `size`.
+// Where each row's items are, counted from `base`, and how many. Without offsets, all rows have `size`,
+// and those of a null row are negative.
 extern "C" __global__ void take_spans(Rows rows, const void* offsets, u32 width, u32 size, u64 base, u64* starts,
                                       u32* lengths) {
   const u64 i = global_thread();
   if (i >= rows.count) return;
   const i64 row = rows.at(i);
-  const u64 start = row < 0 ? 0 : offsets ? offset_at(offsets, width, row) : u64(row) * size;
+  const u64 start = !offsets ? u64(row) * size : row < 0 ? 0 : offset_at(offsets, width, row);
   starts[i] = base + start;
-  lengths[i] = row < 0 ? 0 : offsets ? offset_at(offsets, width, row + 1) - start : size;
+  lengths[i] = !offsets ? size : row < 0 ? 0 : offset_at(offsets, width, row + 1) - start;
 }
 
 // 2^lane_bits threads share a span.

@@ -31,7 +31,7 @@ class Rows(NamedTuple):
     width: int = 4
     start: int = 0
     step: int = 1
-    may_be_null: bool = False  # as a negative number, or by `validity`; only for flat columns
+    may_be_null: bool = False  # as a negative number, or by `validity`
     validity: DeviceArray | None = None
 
     def argument(self, device: Device) -> np.void:
@@ -192,7 +192,8 @@ def _take_spans(column: DeviceColumn, rows: Rows, validity: DeviceArray | None) 
     if not column.children:
         return bytes_from_spans(device, column.type, starts, lengths, validity)
     found = offsets.from_lengths(device, lengths, count, width or 4)
-    items = Rows(found.total, _expand(device, "list_spans", starts, found, 8), 8)
+    listed = _expand(device, "list_spans", starts, found, 8)
+    items = Rows(found.total, listed, 8, may_be_null=rows.may_be_null and not width)
     children = [take(column.children[0], items)]
     if not width:
         return nested(column, count, [validity], children)

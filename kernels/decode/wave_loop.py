@@ -85,15 +85,18 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
                 transfer.abandon()
         for index, joiner in self._joiners.items():
             self._kept[index].insert(0, joiner.column())
-        return {
-            index: parts[0] if len(parts) == 1 else concat_columns(parts)
-            for index, parts in self._kept.items()
-        }
+        return {index: self._joined(index) for index in list(self._kept)}
+
+    def _joined(self, index: int) -> DeviceColumn:
+        parts = self._kept.pop(index)
+        with naming(self._path, self._names[index]):
+            return parts[0] if len(parts) == 1 else concat_columns(parts)
 
     def _arena(self, ordered: Sequence[Wave[Slice]], ranges: int) -> Arena | None:
         nbytes = sum(wave.nbytes for wave in ordered)
         is_one = len(ordered) > 1 and nbytes <= waves.WHOLE_COLUMN_BYTES
-        return Arena(self._device, nbytes, ranges, len(ordered)) if is_one else None
+        with naming(self._path):
+            return Arena(self._device, nbytes, ranges, len(ordered)) if is_one else None
 
     def _start(
         self,
@@ -102,7 +105,8 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
         ranges: tuple[Ints, Ints],
         arena: Arena | None,
     ) -> None:
-        upload = Upload(self._device, self._source, *ranges, self._is_real, arena)
+        with naming(self._path):
+            upload = Upload(self._device, self._source, *ranges, self._is_real, arena)
         started.append(_StartedWave(wave, upload, self._planner(wave, upload.addresses)))
         upload.transfer.send()
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Hashable, Iterator
 from typing import Self
 
-from tailrace.kernels.parquet.footer import Footer
+from tailrace.kernels.parquet.footer import Footer, read_footer
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.refusals import naming
 from tailrace.kernels.storage.remote import open_source
@@ -22,14 +22,20 @@ _lock = threading.Lock()
 
 
 class ParquetFile:
-    """Its footer has been read and checked, unless it is given. Use it in a `with` block."""
+    """Its footer has been read and checked. Use it in a `with` block."""
 
-    def __init__(self, location: Location, footer: Footer | None = None) -> None:
+    def __init__(
+        self, location: Location, known: Footer | None = None, afresh: bool = True
+    ) -> None:
+        """A `known` footer of this version is used; if `afresh`, only once its bytes are seen."""
         self.location, self.path = location, str(location)
         with storage_errors(location.path), naming(self.path):
-            self.source = open_source(location, serves_ranges=footer is not None)
+            self.source = open_source(location, serves_ranges=known is not None)
             try:
-                self.footer = footer or Footer(self.source)
+                data = known.data if known and not afresh else read_footer(self.source)
+                self.footer = (
+                    known if known and known.data == data else Footer(data, self.source.size)
+                )
             except BaseException:
                 self.source.close()
                 raise
@@ -48,14 +54,22 @@ def open_pinned(location: Location, afresh: bool = False) -> Iterator[ParquetFil
     # Another machine may read a copy of its own, which is only known to be the same for one run.
     is_here = location.pinned_on[0] == os.uname().nodename
     key = location, is_here or location.pinned_on
-    footer = None if afresh else _kept.get(key)
-    with location.unchanged(), ParquetFile(location, footer) as file, naming(file.path):
+    with (
+        location.unchanged(),
+        ParquetFile(location, _kept.get(key), afresh) as file,
+        naming(file.path),
+    ):
         yield file
     with _lock:  # only now is the footer known to be that version's
         _kept.pop(key, None)
         _kept[key] = file.footer
         while len(_kept) > _MOST_KEPT or (len(_kept) > 1 and _kept_bytes() > _MOST_KEPT_BYTES):
             del _kept[next(iter(_kept))]
+
+
+def forget_footers() -> None:
+    with _lock:
+        _kept.clear()
 
 
 def _kept_bytes() -> int:

@@ -82,9 +82,8 @@ class Footer:
     so threads and reads may share it.
     """
 
-    def __init__(self, source: ByteSource) -> None:
-        self._size = source.size
-        self._parsed = Parsed(_read_footer(source), _FIELDS)
+    def __init__(self, data: bytes, file_bytes: int) -> None:
+        self._size, self._parsed = file_bytes, Parsed(data, _FIELDS)
         self._numbers: dict[str, Ints] = {}
         described = pq.ParquetFile(self._with_groups([]))
         self.metadata, self.schema = described.metadata, described.schema_arrow  # no row groups
@@ -254,7 +253,7 @@ class Footer:
             require(self.numbers(name) != ABSENT, "a column's metadata is incomplete")
 
 
-def _read_footer(source: ByteSource) -> bytes:
+def read_footer(source: ByteSource) -> bytes:
     end = source.size - _ENDING_BYTES
     require(end >= len(_MAGIC), f"it has {source.size} bytes, too few for a Parquet file")
     source.prefetch(np.array([max(source.size - _GUESSED_BYTES, 0)]), np.array([_GUESSED_BYTES]))

@@ -12,6 +12,7 @@ from support.compare import assert_same
 
 import tailrace
 from tailrace.kernels.parquet import file, host, table
+from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.refusals import Unsupported
 from tailrace.pipeline.inputs import parquet
 
@@ -80,7 +81,7 @@ def test_a_jobs_partitions_share_one_footer_and_decode_each_row_group_once(
     kernel_backend, path, on_host, monkeypatch
 ):
     parsed, parse = [], file.Footer
-    monkeypatch.setattr(file, "Footer", lambda source: parsed.append(source) or parse(source))
+    monkeypatch.setattr(file, "Footer", lambda *given: parsed.append(given) or parse(*given))
     monkeypatch.setattr(parquet, "_PACE", parquet._PACE._replace(nbytes=500))
     options = {"backend": kernel_backend, "executor": "local", "partition_rows": 100}
     dataset = tailrace.scan(path, ["n", "s"], "n >= 0", **options)
@@ -89,7 +90,17 @@ def test_a_jobs_partitions_share_one_footer_and_decode_each_row_group_once(
     assert [tuple(item.values()) for item in dataset.report["fallbacks"]] == [BROTLI]
     assert (len(parsed), on_host) == (1, [(group, 1) for group in range(4)])
     tailrace.read(path, ["n"], backend=kernel_backend)
-    assert len(parsed) == 2
+    assert len(parsed) == 1
+
+
+def test_a_kept_footer_is_not_used_for_other_bytes(tmp_path, monkeypatch):
+    """A file can be written twice within one tick of its file system's clock."""
+    path, version = tmp_path / "t.parquet", None
+    for name in "ab":
+        pq.write_table(pa.table({name: [1]}), path)
+        version = version or Location(str(path)).pinned().version
+        monkeypatch.setattr(Location, "_current_version", lambda _, version=version: version)
+        assert tailrace.read(path, backend="cpu").column_names == [name]
 
 
 @pytest.mark.parametrize("codec", ["none", "brotli"])

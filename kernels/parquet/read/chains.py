@@ -14,7 +14,6 @@ from tailrace.kernels.columns import take
 from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.concat import Items, concat_columns
 from tailrace.kernels.columns.types import offset_width, storage_type
-from tailrace.kernels.columns.upload import upload_column
 from tailrace.kernels.compute.keys.launch import DeviceKeys
 from tailrace.kernels.parquet.read import launches
 from tailrace.kernels.parquet.read.launches import Launcher
@@ -113,13 +112,7 @@ def _with_fixed_sizes(
     launcher.kernel("reshape", "check_sizes").launch(lists, faults, elements=count)
     if len(items) != count * size:
         launcher.raise_faults()
-        rows = take.Rows(count * size, step=0)
-        if len(items):
-            rows = take.Rows(count * size, device.empty(count * size, np.int64), 8)
-            launcher.kernel("reshape", "list_items").launch(
-                lists, rows.listed, elements=rows.length
-            )
-        else:
-            items = upload_column(device, pa.chunked_array([pa.nulls(1, items.type)]))
+        rows = take.Rows(count * size, device.empty(count * size, np.int64), 8, may_be_null=True)
+        launcher.kernel("reshape", "list_items").launch(lists, rows.listed, elements=rows.length)
         items = take.take(items, rows)
     return DeviceColumn(device, pa.list_(items.type, size), count, [chain.validity], [items])

@@ -31,6 +31,10 @@ struct Layer {
     return repetition <= depth && definition >= exists;
   }
 
+  __device__ u64 offset(u64 slot) const {
+    return offset_width == 4 ? static_cast<const u32*>(offsets)[slot] : static_cast<const u64*>(offsets)[slot];
+  }
+
   __device__ void set_offset(u64 slot, u64 offset) const {
     if (offset_width == 4) {
       static_cast<u32*>(offsets)[slot] = offset;
@@ -47,6 +51,18 @@ struct Leaf {
   Faults* faults;
   u32* longest_tile;  // its text, in units of SHARE bytes
   u8* out;
+  // For text, if not all of it is wanted: where each wanted range starts and ends, as rows and then as slots.
+  u64* edges;
+  u64 edge_count;
+
+  __device__ bool wants(u64 slot) const {
+    u32 low = 0, high = edge_count;
+    while (low < high) {
+      const u32 middle = (low + high) / 2;
+      edges[middle] <= slot ? low = middle + 1 : high = middle;
+    }
+    return low % 2;
+  }
 };
 
 struct Tile {

@@ -93,5 +93,6 @@ def from_headers(file: ParquetFile, chunk: Chunk, found: Ints) -> PageRows | Non
 def from_counts(chunk: Chunk, found: Ints, rows: Ints, begins_row: NDArray[np.bool_]) -> PageRows:
     is_whole = rows.sum() == chunk.rows and begins_row[0]
     require(is_whole, "its data is damaged: its pages do not hold as many rows as it states")
-    offsets = np.append(found[:, headers.HEADER_AT], chunk.end)
+    end = found[-1, headers.BODY_AT] + found[-1, headers.STORED_BYTES]
+    offsets = np.append(found[:, headers.HEADER_AT], end)
     return PageRows(offsets, np.r_[0, rows.cumsum()], begins_row)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tailrace.kernels.decode.codecs.streams import TARGET_ALIGNMENT
 from tailrace.kernels.parquet.file import ParquetFile
-from tailrace.kernels.parquet.read import headers, locate
+from tailrace.kernels.parquet.read import faults, headers, locate
 from tailrace.kernels.parquet.read.leaves import Conversion
 from tailrace.kernels.parquet.read.locate import LeafSlice, Opening
 from tailrace.kernels.parquet.spec import Codec, Encoding, PageType, Physical
@@ -89,14 +89,16 @@ _PROBLEMS = (
     "a page's header misstates its levels",
     "a page's levels are larger than the page",
     "a page claims more bytes than it could decompress to",
+    faults.FAULTS["TOO_FEW_VALUES"],
 )
 _MISCOUNTED, _ODD_DICTIONARY, _ODD_ENCODING, _LATE, _NO_DICTIONARY, _UNCODED = range(6)
-_ODD_LEVELS, _LONG_LEVELS, _VAST = range(6, 9)
+_ODD_LEVELS, _LONG_LEVELS, _VAST, _TOO_FEW = range(6, 10)
 _SOUND = -1
 # Compiled code takes plain numbers.
 _V1, _V2, _DICTIONARY = map(int, (PageType.DATA, PageType.DATA_V2, PageType.DICTIONARY))
 _PLAIN, _PLAIN_DICTIONARY = int(Encoding.PLAIN), int(Encoding.PLAIN_DICTIONARY)
 _RLE, _BIT_PACKED = int(Encoding.RLE), int(Encoding.BIT_PACKED)
+_BOOLEAN = int(Physical.BOOLEAN)
 _INDICES, _EITHER_WAY = int(Content.INDICES), int(Opening.EITHER_WAY)
 
 
@@ -117,10 +119,10 @@ class Pages:
         """`addresses` are those of the slices' spans on the device, and `found` their headers."""
         self.slices, self.headers, self.leaves = slices, found, [piece.leaf for piece in slices]
         described = []
-        for piece, faults in zip(slices, fault_words, strict=True):
+        for piece, word in zip(slices, fault_words, strict=True):
             leaf, own = piece.leaf, piece.leaf.layers[-1]
             pool = len(self.leaves) if leaf.conversion is Conversion.CODES else 0
-            described.append((leaf.physical, leaf.stored_width, own.depth, own.valid, faults, pool))
+            described.append((leaf.physical, leaf.stored_width, own.depth, own.valid, word, pool))
             self.leaves += [leaf.dictionary_leaf()] if pool else []
         leaves = np.zeros((len(self.leaves) + 1, _TILES + 1), np.int64)
         leaves[: len(slices), :_ENTRIES] = described
@@ -243,6 +245,14 @@ def _find_stream(
         decoded = size
     elif not 0 < codec < len(_GROWTH_BY_CODEC) or decoded > size * _GROWTH_BY_CODEC[codec]:
         return _VAST
+    is_dense = header[headers.TYPE] == _DICTIONARY or not leaf[_DEFINITION]
+    least_bits = 8 * leaf[_WIDTH] or (1 if leaf[_PHYSICAL] == _BOOLEAN else 32)
+    if (
+        is_dense
+        and notes[ENCODING, k] == _PLAIN
+        and header[headers.ENTRIES] > 8 * decoded // least_bits
+    ):
+        return _TOO_FEW
     body = span[_ADDRESS] + header[headers.BODY_AT] - span[locate.OFFSET]
     page["data"], page["size"], page["levels"] = body + apart, decoded, body if is_v2 else 0
     page["repetition_bytes"], page["definition_bytes"] = repetitions, definitions

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pyarrow as pa
 
+from tailrace.kernels.columns.offsets import MAX_SMALL_OFFSET
 from tailrace.kernels.columns.types import is_bytes
 from tailrace.kernels.parquet.file import ParquetFile
 from tailrace.kernels.parquet.footer import Footer
@@ -57,6 +58,11 @@ def unsupported(device: Device | None, request: Request) -> dict[tuple[int, int]
         unknown = footer.uses(list(Encoding), invert=True)[groups]
         causes[Unsupported("an unknown encoding", _NO_KERNEL)] = unknown
         causes[Unsupported(Encoding.ALP.name, _NO_KERNEL)] = footer.uses([Encoding.ALP])[groups]
+    is_long = footer.numbers("text_bytes") > MAX_SMALL_OFFSET
+    if (is_vast := (footer.uses([Encoding.DELTA_BYTE_ARRAY]) & is_long)[groups]).any():
+        causes[Unsupported(Encoding.DELTA_BYTE_ARRAY.name, "a chunk has over 2 GiB of text")] = (
+            is_vast
+        )
     found: dict[tuple[int, int], Unsupported] = {}
     for column in request.columns:
         try:

@@ -37,8 +37,8 @@ extern "C" __global__ void check_sizes(Lists lists, u32* faults) {
   atomicOr(faults, BAD_LIST_SIZE);
 }
 
-// A null list takes the first item of all, over and over.
+// A null list gets null items.
 extern "C" __global__ void list_items(Lists lists, i64* items) {
   const u64 at = global_thread(), i = at / lists.size;
-  if (i < lists.count) items[at] = lists.is_valid(i) ? lists.start(i) + at % lists.size : 0;
+  if (i < lists.count) items[at] = lists.is_valid(i) ? lists.start(i) + at % lists.size : -1;
 }

@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tailrace.kernels.columns.concat import Items
 from tailrace.kernels.columns.offsets import MAX_SMALL_OFFSET
 from tailrace.kernels.columns.ranges import part_of
 from tailrace.kernels.decode.waves import Purpose, Wave
 from tailrace.kernels.parquet.file import ParquetFile
+from tailrace.kernels.parquet.read import locate
 from tailrace.kernels.parquet.read.leaves import Conversion, Leaf
 from tailrace.kernels.parquet.read.locate import LeafSlice, Locator, RowSet
 from tailrace.kernels.parquet.spec import Codec, Encoding, Physical
@@ -74,21 +76,26 @@ class Schedule:
         together: list[LeafSlice] = []
         filled, used, left = 0.0, 0.0, sum(stored)
         for k in sorted(range(len(leaves)), key=lambda k: (ranks[k], -stored[k])):
-            size = working[k] + (decoded[k] if wanted.partial else 0)
             with naming(self._file.path, leaves[k].name):
-                parts = self._cut(leaves[k], wanted) if size > WORKING_BYTES else [wanted]
-                slices = [self._locator.locate(k, leaves[k], rows) for rows in parts]
-            scratch = (working[k] + decoded[k] if len(slices) > 1 else size) - stored[k]
+                slices = [self._locator.locate(k, leaves[k], wanted)]
+                size, grown = working[k], decoded[k]
+                if wanted.partial:  # whole pages are decoded, and then the wanted rows are copied
+                    held, spelt = self._located_sizes(slices[0])
+                    size, grown = float(held.sum() + spelt.sum()), 0
+                if size > WORKING_BYTES:
+                    slices = [self._locator.locate(k, leaves[k], x) for x in self._cut(slices[0])]
+            nbytes = sum(piece.nbytes for piece in slices)
+            scratch = max(size + grown * (len(slices) > 1) - nbytes, 0)
             slices = [x._replace(scratch_bytes=int(scratch / len(slices))) for x in slices]
             room = min(max((filled + left) / 2, WAVE_BYTES), LARGEST_WAVE_BYTES)
             left -= stored[k]
-            is_full = filled + stored[k] > room or used + size > WORKING_BYTES
+            is_full = filled + nbytes > room or used + size > WORKING_BYTES
             if together and (is_full or len(slices) > 1):
                 yield _wave(together)
                 together, filled, used = [], 0, 0
             if len(slices) == 1:
                 together += slices
-                filled, used = filled + stored[k], used + size
+                filled, used = filled + nbytes, used + size
                 continue
             if (items := self._most_items(leaves[k], wanted, stored[k])) is None:
                 yield from (Wave([piece], Purpose.MEASURE) for piece in slices)
@@ -98,14 +105,26 @@ class Schedule:
         if together:
             yield _wave(together)
 
-    def _cut(self, leaf: Leaf, wanted: RowSet) -> list[RowSet]:
+    def _located_sizes(self, whole: LeafSlice) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """For each row group, what its located pages take to decode, and what they decode to."""
+        footer, chunks = self._file.footer, (whole.wanted.groups, whole.leaf.number)
+        groups = whole.wanted.groups.searchsorted(whole.spans[:, locate.GROUP])
+        nbytes, rows = (
+            np.bincount(groups, whole.spans[:, x]) for x in (locate.LENGTH, locate.ROWS)
+        )
+        by_bytes = nbytes / np.maximum(footer.numbers("stored_bytes")[chunks], 1)
+        by_rows = rows / whole.wanted.group_rows
+        return self._working[chunks] * by_bytes, footer.decoded_bytes[chunks] * by_rows
+
+    def _cut(self, whole: LeafSlice) -> list[RowSet]:
         """Between row groups, and between the pages of a large one."""
-        footer, chunks = self._file.footer, (wanted.groups, leaf.number)
-        sizes = self._working[chunks] + footer.decoded_bytes[chunks]
-        starts, weights = wanted.first_rows, sizes * 1.0
-        for k in np.flatnonzero(sizes > SLICE_BYTES)[::-1].tolist():
-            if pages := self._locator.page_rows(leaf, int(wanted.groups[k]), UNCUT_BYTES):
-                own = np.diff(pages.offsets) * (sizes[k] / np.ptp(pages.offsets))
+        footer, leaf, wanted = self._file.footer, whole.leaf, whole.wanted
+        starts, weights = wanted.first_rows, np.add(*self._located_sizes(whole))
+        for k in np.flatnonzero(weights > SLICE_BYTES)[::-1].tolist():
+            place = int(wanted.groups[k]), leaf.number
+            if pages := self._locator.page_rows(leaf, place[0], UNCUT_BYTES):
+                size = self._working[place] + footer.decoded_bytes[place]
+                own = np.diff(pages.offsets) * (size / np.ptp(pages.offsets))
                 starts = np.r_[starts[:k], starts[k] + pages.first_rows[:-1], starts[k + 1 :]]
                 weights = np.r_[weights[:k], own, weights[k + 1 :]]
         edges = np.append(starts, wanted.first_rows[-1] + wanted.group_rows[-1])

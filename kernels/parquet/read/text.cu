@@ -6,14 +6,29 @@
 // A warp joins 32 values in shared memory if they come to no more than this.
 constexpr u32 STAGED_BYTES = 2040;
 
+// A few rows of a page can have far less text than all of it, which a dictionary can make vast. So
+// other rows get none. A block takes a leaf, and turns its edges from rows into slots.
+extern "C" __global__ void find_wanted_slots(Wave wave, u32 first_leaf) {
+  const Leaf& leaf = wave.leaves[first_leaf + blockIdx.x];
+  for (u32 k = 0; k + 1 < leaf.layers; ++k) {
+    const Layer& layer = wave.layers[leaf.first_layer + k];
+    for (u32 i = threadIdx.x; layer.offsets && i < leaf.edge_count; i += BLOCK) leaf.edges[i] = layer.offset(leaf.edges[i]);
+  }
+}
+
+__device__ inline Span wanted_text(const Slots& slots, Slot slot, bool is_all_wanted) {
+  return slot.has_value && (is_all_wanted || slots.leaf.wants(slot.place)) ? slots.span(slot.value, 0) : Span{};
+}
+
 extern "C" __global__ void __launch_bounds__(BLOCK) measure_text(Wave wave, u32 first, u32 count, u64* sizes) {
   __shared__ u32 keys[WARPS][TILE];
   if (warp_in_grid() >= count) return;
   Slots slots(wave, first + warp_in_grid());
   u64 bytes = 0;
-  if (slots.is_sound() && slots.page.content == INDICES) {
+  const bool is_all_wanted = !slots.leaf.edge_count;
+  if (slots.is_sound() && (slots.page.content == INDICES || !is_all_wanted)) {
     slots.expand(wave, keys[warp_in_block()]);
-    slots.for_each([&](Slot slot) { bytes += slot.has_value ? slots.span(slot.value, 0).size : 0; });
+    slots.for_each([&](Slot slot) { bytes += wanted_text(slots, slot, is_all_wanted).size; });
     bytes = warp_inclusive_sum(bytes);
   } else if (slots.is_sound() && slots.tile.values) {
     const u32* starts = slots.own.starts + slots.tile.first_value;
@@ -63,9 +78,10 @@ extern "C" __global__ void __launch_bounds__(BLOCK) write_text(Wave wave, u32 fi
   const Layer layer = slots.layer;
   u8* const out = slots.leaf.out;
   u64 at = starts[warp_in_grid()];
+  const bool is_all_wanted = !slots.leaf.edge_count;
   const u64 low = at + blockIdx.y * share, high = low + share;
   slots.for_each([&](Slot slot) {
-    const Span mine = slot.has_value ? slots.span(slot.value, 0) : Span{};
+    const Span mine = wanted_text(slots, slot, is_all_wanted);
     const u64 through_mine = bytes >> 32 ? warp_inclusive_sum<u64>(mine.size) : warp_inclusive_sum(mine.size);
     const u64 total = __shfl_sync(WHOLE_WARP, through_mine, WARP - 1), before = through_mine - mine.size;
     if (!blockIdx.y && slot.exists) layer.set_offset(slot.place + 1, at + through_mine);

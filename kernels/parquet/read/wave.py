@@ -32,7 +32,8 @@ from tailrace.kernels.storage.refusals import naming
 # The sizes of page.cuh's structs, and the words of `Layer` and `Leaf` that are filled in later.
 _VALUES_BYTES, _LEVELS_BYTES, _TILE_BYTES = 32, 32, 56
 _FIRST_SLOTS, _VALIDITY, _OFFSETS, _OFFSET_WIDTH = 3, 5, 6, 7
-_SCALE, _OUT = 9, 12
+_SCALE, _OUT, _EDGES = 9, 12, 13
+_HARMLESS_BYTES, _USUAL_GROWTH = 64 << 20, 256
 _MOST_SHARES, _MOST_SHARED_TILES = 1 << 14, 1 << 21
 
 
@@ -65,18 +66,23 @@ class WaveDecoder:
         self._decompress()
         if has_lists := any(leaf.is_repeated for leaf in self._leaves):
             self._size_lists()
+        if is_vast := self._claims_much():  # its pages must bear that out before it is allocated
+            self._read_levels(self._argument(), are_open=has_lists)
+            self._launcher.raise_faults()
         for k, leaf in enumerate(self._leaves):
             with naming(self._path, leaf.name):
                 self._allocate(k)
             if leaf.conversion is Conversion.CODES:
                 self._leaf_table[k, _SCALE] = first_codes[self._places[k]]
-        wave, count = self._argument(), len(pages.table)
-        if not has_lists:
-            self._open_pages(wave)
-        launch("levels", "write_layers", self._tiles, wave, np.uint32(self._tiles))
-        launch("levels", "open_values", count, wave, np.uint32(count))
+        has_edges = self._upload_edges()
+        wave = self._argument()
+        self._read_levels(wave, are_open=has_lists and not is_vast)
         self._address_values()
         first_text = sum(leaf.conversion is not Conversion.TEXT for leaf in self._leaves)
+        if has_edges and has_lists:
+            kernel = self._launcher.kernel("text", "find_wanted_slots")
+            leaves = len(self._leaves) - first_text
+            kernel.launch(wave, np.uint32(first_text), grid=leaves, block=launches.BLOCK)
         if first_text < len(self._leaves):
             self._write_text(wave, first_text)
         fixed_tiles = pages.first_tiles[first_text]
@@ -99,7 +105,7 @@ class WaveDecoder:
             extent = self._first_layers[k], len(leaf.layers), tiles[k], tiles[k + 1] - tiles[k]
             values = leaf.conversion, leaf.stored_width, leaf.width, leaf.scale
             longest = words + 4 * launches.LONGEST_WORD
-            leaves.append((own.depth, own.valid, *extent, *values, words, longest, 0))
+            leaves.append((own.depth, own.valid, *extent, *values, words, longest, 0, 0, 0))
             for j, layer in enumerate(leaf.layers):
                 has_nulls = words + 4 * (launches.NULLS_WORD + j)
                 layers.append((layer.depth, layer.exists, layer.valid, 0, has_nulls, 0, 0, 0))
@@ -127,6 +133,29 @@ class WaveDecoder:
     def _open_pages(self, wave: np.void) -> None:
         count = len(self._pages.table)
         self._launcher.launch_warps("levels", "open_pages", count, wave, np.uint32(count))
+
+    def _read_levels(self, wave: np.void, are_open: bool) -> None:
+        launch, count = self._launcher.launch_warps, len(self._pages.table)
+        if not are_open:
+            self._open_pages(wave)
+        launch("levels", "write_layers", self._tiles, wave, np.uint32(self._tiles))
+        launch("levels", "open_values", count, wave, np.uint32(count))
+
+    def _claims_much(self) -> bool:
+        sizes = zip(self._pages.leaf_entries, self._leaves, strict=True)
+        claimed = sum(entries * (leaf.width or 4) for entries, leaf in sizes)
+        stored = sum(piece.nbytes for piece in self._pages.slices)
+        return claimed > _HARMLESS_BYTES + _USUAL_GROWTH * stored
+
+    def _upload_edges(self) -> bool:
+        """For each leaf of text whose pages have rows that are not wanted. Says if there is one."""
+        for k, piece in enumerate(self._pages.slices):
+            if piece.leaf.conversion is Conversion.TEXT and piece.rows > piece.wanted.count:
+                starts = piece.kept_starts()
+                edges = np.column_stack([starts, starts + piece.wanted.lengths])
+                self._in_use.append(self._device.upload_table(edges))
+                self._leaf_table[k, _EDGES:] = self._device.address(self._in_use[-1]), edges.size
+        return bool(self._leaf_table[:, _EDGES].any())
 
     def _count_slots(self, begins_row: DeviceArray | None = None) -> list[DeviceArray]:
         """For each depth of each leaf within lists, its tiles' slots."""
@@ -165,8 +194,9 @@ class WaveDecoder:
     def _allocate(self, k: int) -> None:
         device, leaf = self._device, self._leaves[k]
         for j, layer in enumerate(leaf.layers, self._first_layers[k]):
-            # A leaf's validity also tells its kernel which slots have a value.
-            if layer.valid > layer.exists and (layer.field.nullable or layer is leaf.layers[-1]):
+            # Validity also tells kernels which slots of a leaf or of a fixed-size list are filled.
+            is_needed = layer is leaf.layers[-1] or layer.list_size is not None
+            if layer.valid > layer.exists and (layer.field.nullable or is_needed):
                 self._validity[j] = device.empty((self._slots[j] + 543) // 512 * 64)
                 device.memset(self._validity[j], 255)
                 self._layer_table[j, _VALIDITY] = device.address(self._validity[j])

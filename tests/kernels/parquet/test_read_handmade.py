@@ -24,7 +24,7 @@ from support.handmade_parquet import (
 
 import tailrace
 from tailrace.kernels.errors import FileError
-from tailrace.kernels.parquet.read import locate
+from tailrace.kernels.parquet.read import locate, wave
 from tailrace.kernels.parquet.spec import Codec, Encoding, PageType, Physical
 from tailrace.kernels.parquet.write import compact as thrift
 
@@ -127,13 +127,14 @@ def test_sparks_far_dates(backend, tmp_path):
     assert tailrace.read(path, backend=backend)["x"].to_arrow() == pa.array(counts, "timestamp[us]")
 
 
-def test_any_rows_of_lists_that_span_pages(kernel_backend, tmp_path, monkeypatch):
+@pytest.mark.parametrize("writer", ["by hand", "parquet-mr"])
+def test_any_rows_of_lists_that_span_pages(writer, kernel_backend, tmp_path, monkeypatch):
     monkeypatch.setattr(locate, "COUNTED_BYTES", 0)
     expected = [[*range(100 * k, 100 * k + size)] for k, size in enumerate([3, 0, 11, 2, 0, 4, 1])]
     entries = [(k > 0, bool(row), row[k : k + 1]) for row in expected for k in range(len(row) or 1)]
     pieces = [zip(*entries[k : k + 4], strict=True) for k in range(0, len(entries), 4)]
     pages = [lists(r, d, [x for one in values for x in one]) for r, d, values in pieces]
-    path = hm.write(tmp_path / "x.parquet", pages, REPEATED, rows=len(expected))
+    path = hm.write(tmp_path / "x.parquet", pages, REPEATED, rows=len(expected), writer=writer)
     whole = tailrace.read(path, backend=kernel_backend).report.bytes_read
     for start in range(7):
         for stop in {start + 1, min(start + 3, 7)}:
@@ -148,6 +149,8 @@ PAIR = [
 ]
 NULLABLE, LISTS = {"repetition": OPTIONAL}, {"repetition": REPEATED, "rows": 1}
 DAMAGED = [
+    ("fewer values than it claims", [page(2**31 - 1, ints([1]))], {}),
+    ("fewer values than it claims", [page(2, prefixed(b"\4\1") + ints([1]))], NULLABLE),
     ("fewer values than it claims", [page(3, ints([1, 2]))], {}),
     ("fewer values than it claims", [page(9, b"\1")], {"physical": Physical.BOOLEAN}),
     ("fewer values than it claims", [dictionary(2**31 - 1, ints([1])), indices(1, 0, b"\2")], {}),
@@ -163,7 +166,7 @@ DAMAGED = [
     ("levels are cut short or out", [lists([1, 0], [1, 1], [1, 2])], LISTS),
     ("levels are cut short or out", [lists([0, 1], [1, 0], [1])], LISTS),
     ("as many rows as it states", [lists([0, 0], [1, 1], [1, 2])], LISTS),
-    ("as many values as it states", [page(2**31 - 1, ints([1]))], {"entries": 1}),
+    ("as many values as it states", [page(2, ints([1, 2]))], {"entries": 1}),
     ("as many values as it states", [page(1, ints([1]))], {"entries": 2**39}),
     ("dictionary is missing", [indices(1, 0, b"\2")], {}),
     ("dictionary comes after", [TENS, TENS, indices(1, 0, b"\2")], {}),
@@ -195,6 +198,21 @@ def test_damage_is_named(cause, pages, options, kernel_backend, tmp_path):
     with pytest.raises(FileError, match=f"^{re.escape(str(path))}, column 'x': .*{cause}"):
         tailrace.read(path, backend=kernel_backend)
     assert not tailrace.device(kernel_backend).fault()
+
+
+@pytest.mark.parametrize("repetition", [hm.REQUIRED, OPTIONAL])
+def test_a_claim_is_checked_before_it_is_allocated(repetition, device, tmp_path, monkeypatch):
+    monkeypatch.setattr(wave, "_HARMLESS_BYTES", 0)
+    sizes, allocate = [], device._allocate
+    monkeypatch.setattr(device, "_allocate", lambda *x: sizes.append(x[0][0]) or allocate(*x))
+    path = hm.write(tmp_path / "x.parquet", [TENS, indices(10**5, 2, packed([1], 2))], repetition)
+    with pytest.raises(FileError, match="cut short"):
+        tailrace.read(path, backend=device.backend)
+    assert max(sizes) < 10**4
+    path = hm.write(tmp_path / "x.parquet", [TENS, indices(10**5, 2, repeated(1, 10**5, 2))])
+    assert tailrace.read(path, backend=device.backend)["x"].to_arrow() == pa.array(
+        [20] * 10**5, "i4"
+    )
 
 
 def test_damage_is_blamed_on_its_own_column(kernel_backend, tmp_path):

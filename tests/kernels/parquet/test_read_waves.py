@@ -119,3 +119,36 @@ def test_more_headers_than_their_walks_had_room_for(kernel_backend, tmp_path, mo
     table, path = pa.table({"n": np.arange(1200)}), tmp_path / "t.parquet"
     pq.write_table(table, path, 600, max_rows_per_page=1, compression="none")
     assert_same(tailrace.read(path, backend=kernel_backend), table)
+
+
+def test_null_fixed_size_lists_of_lists_in_slices(kernel_backend, tmp_path, uploads):
+    def row(k):
+        items = [{"a": k + j, "b": f"{k:>{20 + k % 90}}"} for j in range(k % 4)]
+        return None if k % 5 == 0 else [[items, items[:1]], [None, items]]
+
+    lists = pa.list_(pa.struct({"a": pa.int64(), "b": pa.string()}))
+    table = pa.table({"x": pa.array(map(row, range(1, 601)), pa.list_(pa.list_(lists, 2), 2))})
+    found = tailrace.read(write(table, tmp_path / "t.parquet"), backend=kernel_backend)
+    assert_same(found, table)
+    assert len(uploads) > 2
+
+
+def test_waves_are_bounded_by_the_pages_not_the_rows(
+    kernel_backend, tmp_path, uploads, monkeypatch
+):
+    monkeypatch.setattr(schedule, "LARGEST_WAVE_BYTES", 10_000)
+    table = pa.table({f"c{k}": np.arange(1000) + k for k in range(6)})
+    path = write(table, tmp_path / "t.parquet", data_page_size=None, write_batch_size=None)
+    assert_same(tailrace.read(path, rows=slice(5, 7), backend=kernel_backend), table[5:7])
+    assert max(uploads) < 10_000
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_only_the_wanted_text_is_spelt_out(depth, kernel_backend, tmp_path, monkeypatch):
+    monkeypatch.setattr(offsets, "MAX_SMALL_OFFSET", 5000)  # all of it would need wider offsets
+    values = [None if k % 7 == 0 else "ab"[k % 2] * 500 for k in range(200)]
+    for _ in range(depth):
+        values = [[value] * (k % 3) for k, value in enumerate(values)]
+    table, rows = pa.table({"words": values}), slice(100, 103)
+    found = tailrace.read(write(table, tmp_path / "t.parquet"), rows=rows, backend=kernel_backend)
+    assert_same(found, table[rows])
