@@ -8,36 +8,12 @@ import zlib
 import numpy as np
 import pyarrow as pa
 import pytest
+from support.streams import decode
 
 from tailrace.kernels.decode.codecs import gzip
-from tailrace.kernels.decode.codecs.streams import DAMAGED, SLACK_BYTES, TARGET_ALIGNMENT, Streams
 
 GZIP, ZLIB, BARE, EITHER = 31, 15, -15, 47
 STRATEGIES = zlib.Z_DEFAULT_STRATEGY, zlib.Z_FIXED, zlib.Z_HUFFMAN_ONLY, zlib.Z_RLE
-UNTOUCHED = 0x5A
-
-
-def decode(device, cases):
-    """For each stream and its stated size, the output, or None if it was flagged."""
-    sizes = np.array([len(stream) for stream, _ in cases])
-    stated = np.array([size for _, size in cases])
-    padding = bytes([0xFF] * SLACK_BYTES)
-    joined = b"".join([padding, *(stream for stream, _ in cases), padding])
-    stored = device.upload(np.frombuffer(joined, np.uint8))
-    rooms = stated + TARGET_ALIGNMENT - stated % TARGET_ALIGNMENT
-    starts = SLACK_BYTES + rooms.cumsum() - rooms
-    output = device.upload(np.full(rooms.sum() + 2 * SLACK_BYTES, UNTOUCHED, np.uint8))
-    faults = device.zeros(len(cases), np.uint32)
-    sources = device.address(stored) + SLACK_BYTES + sizes.cumsum() - sizes
-    words = device.address(faults) + 4 * np.arange(len(cases))
-    gzip.decompress(device, Streams(sources, sizes, device.address(output) + starts, stated, words))
-    data, found = device.download(output), []
-    for start, size, fault in zip(starts, stated, device.download(faults), strict=True):
-        assert fault in (0, DAMAGED)
-        found.append(None if fault else data[start : start + size].tobytes())
-        data[start : start + size] = UNTOUCHED
-    assert (data == UNTOUCHED).all()
-    return found
 
 
 def by_zlib(stream, size):
@@ -96,7 +72,7 @@ def test_what_zlib_writes(device):
             made += [pa.compress(data, "gzip", asbytes=True), with_every_field(data)]
             streams += made
             expected += [data] * len(made)
-    assert decode(device, list(zip(streams, map(len, expected), strict=True))) == expected
+    assert decode(gzip, device, list(zip(streams, map(len, expected), strict=True))) == expected
 
 
 def test_several_members_as_arrow_reads_them(device):
@@ -106,7 +82,7 @@ def test_several_members_as_arrow_reads_them(device):
     streams.append(with_every_field(parts[0]) + zlib.compress(b"".join(parts[1:])))
     expected = [pa.decompress(stream, size, "gzip", asbytes=True) for stream in streams]
     assert expected == [b"".join(parts)] * 3
-    assert decode(device, [(stream, size) for stream in streams]) == expected
+    assert decode(gzip, device, [(stream, size) for stream in streams]) == expected
 
 
 def bits(*fields):
@@ -153,14 +129,17 @@ def test_handmade_blocks(device, name):
     is_sound, data, body = HANDMADE[name]
     case, expected = (member(body, data), len(data)), data if is_sound else None
     assert by_zlib(*case) == expected
-    assert decode(device, [case]) == [expected]
+    assert decode(gzip, device, [case]) == [expected]
 
 
 def test_how_far_a_late_match_may_reach(device):
     """It lies in a later lane's slice of a later window. Code 23 is the distances from 3,073."""
     data = b"a" * 3503
     bodies = (bits(FIXED, A * 3500, THREE, "10111", (n - 3073, 10), END) for n in (3500, 3501))
-    assert decode(device, [(member(body, data), len(data)) for body in bodies]) == [data, None]
+    assert decode(gzip, device, [(member(body, data), len(data)) for body in bodies]) == [
+        data,
+        None,
+    ]
 
 
 def test_damage_around_the_blocks(device):
@@ -178,7 +157,7 @@ def test_damage_around_the_blocks(device):
         streams += [whole[:k] + bytes([whole[k] ^ 1]) + whole[k:][1:] for k in places]
     cases = [(stream, size) for stream in streams] + [(sound, size - 1), (sound, size + 1)]
     assert {by_zlib(*case) for case in cases} == {None}
-    assert decode(device, [*cases, (sound, size)]) == [None] * len(cases) + [data]
+    assert decode(gzip, device, [*cases, (sound, size)]) == [None] * len(cases) + [data]
 
 
 def resealed(stream):
@@ -209,4 +188,4 @@ def test_mutated_streams(device):
     cases = list(mutants(np.random.default_rng(1), 600))
     expected = [by_zlib(*case) for case in cases]
     assert 100 < expected.count(None) < 500
-    assert decode(device, cases) == expected
+    assert decode(gzip, device, cases) == expected
