@@ -190,7 +190,7 @@ def by_gamfit(table, new, risk, knots):
 
     table, new = (own.to_pandas().astype({"y": float}) for own in (table, new))
     spline = [f"linkwiggle(internal_knots={knots})"] * bool(knots)
-    start = time.perf_counter()
+    start, used = time.perf_counter(), time.process_time()
     try:
         model = gamfit.fit(
             table,
@@ -201,8 +201,9 @@ def by_gamfit(table, new, risk, knots):
         )
     except Exception as error:
         return time.perf_counter() - start, "s", f"FAILED with {type(error).__name__}"
-    seconds = time.perf_counter() - start
-    return seconds, "s", f"risk errs by {risk_error(model.predict(new), risk):.2f} points"
+    seconds, used = time.perf_counter() - start, time.process_time() - used
+    error = risk_error(model.predict(new), risk)
+    return seconds, "s", f"{used:.1f} s of CPU time; risk errs by {error:.2f} points"
 
 
 if __name__ == "__main__":

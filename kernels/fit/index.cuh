@@ -22,7 +22,7 @@ struct Index {
     }
     const Scores scores{point};
     double answer[3] = {};
-    outcome = solve({point.splines(), 0, point.warp_bound, point.link_bound}, scores, q, b, shift, CALIBRATION_TOLERANCE, answer);
+    outcome = solve({point.splines(), 0, point.warp_bound, point.link_bound}, scores, q, b, shift, scores.tolerance(b), answer);
     a = answer[0];
     if (outcome == SOLVED && !scores.differentiate(q, a, b, is_second_order, derivatives)) outcome = NO_ROOT;
     if (outcome != SOLVED) return;

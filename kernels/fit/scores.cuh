@@ -54,6 +54,9 @@ struct Scores {
     return fabs(b) * (fabs(q) + greater(-point.grid[0].score, point.grid[point.grid_nodes - 1].score));
   }
 
+  // `solve` measures steps against sqrt(1 + b^2), but on a grid F bends over a distance of 1.
+  __device__ double tolerance(double b) const { return CALIBRATION_TOLERANCE / (point.grid_nodes ? 1 + fabs(b) : 1); }
+
   __device__ bool add_to(TailSums& sums, const Splines& splines, double reach) const {
     if (!point.grid_nodes) return NormalScores().add_to(sums, splines, reach);
     Row row(splines, sums.a, sums.b);

@@ -10,7 +10,7 @@ from tailrace.pipeline.execute.execution import Execution
 from tailrace.pipeline.job.usage import Tally
 
 FORMAT_VERSION = 1
-_FIT_KEYS = {"rows", "dropped_rows", "passes", "converged", "log_likelihood", "smoothing"}
+_FIT_KEYS = {"rows", "dropped_rows", "passes", "converged", "log_likelihood"}
 
 
 def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[str, Any]:
