@@ -7,3 +7,5 @@ steps:
   - select: [subject, disease, true_risk, risk, lower, upper, marginal_risk]
 output:
   path: out/risks
+cluster:
+  executor: local # one visit to a few rows is not worth a cluster's start

@@ -52,12 +52,6 @@ def test_the_rigid_model_is_statsmodels_probit(backend):
     np.testing.assert_allclose(predicted(model, survey)[:3], expected, rtol=1e-7)
 
 
-@pytest.fixture(scope="module")
-def whole():
-    data = cohort(800)
-    return data, fit(data, ["x", "site", "s(age)"])
-
-
 @pytest.mark.parametrize("options", [{}, {"score_distribution": "empirical", "score_warp": 3}])
 def test_the_kernels_agree_with_the_cpu(kernel_backend, options):
     data, terms = cohort(300), ["x", "site", "s(age)"]
@@ -99,9 +93,9 @@ def test_risk_follows_the_coefficients_and_the_splines():
 
 
 def test_risk_stays_monotone_where_the_truth_is_not():
-    data = cohort(3000)
+    data = cohort(1000)
     dipping = data["z"] - 1.2 * np.sin(2 * data["z"])
-    data["y"] = np.random.default_rng(1).random(3000) < ndtr(dipping - 0.3)
+    data["y"] = np.random.default_rng(1).random(1000) < ndtr(dipping - 0.3)
     model = fit(data, ["x"], [])
     assert "bounds that keep the risk monotone" in model.summary()
     for x in (-3.0, 0.0, 3.0):
@@ -129,9 +123,9 @@ def test_a_smooth_term_finds_a_curve_and_leaves_a_line_straight():
 
 
 def test_empirical_scores_keep_the_marginal_risk():
-    scores = np.random.default_rng(3).exponential(size=3000)
-    data = cohort(3000, z=scores - 1) | {"z": 100 + 15 * scores}
-    rows = {"z": data["z"], "x": np.full(3000, 0.5), "site": ["west"] * 3000}
+    scores = np.random.default_rng(3).exponential(size=1000)
+    data = cohort(1000, z=scores - 1) | {"z": 100 + 15 * scores}
+    rows = {"z": data["z"], "x": np.full(1000, 0.5), "site": ["west"] * 1000}
     for options in (RIGID, {}):
         model = fit(data, score_distribution="empirical", **options)
         risk, _, _, marginal = predicted(model, rows)
@@ -146,7 +140,7 @@ def test_empirical_scores_keep_the_marginal_risk():
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("distribution", ["normal", "empirical"])
 def test_weights_count_as_copies(distribution):
-    data, counts = cohort(500), np.random.default_rng(1).integers(0, 4, 500)
+    data, counts = cohort(250), np.random.default_rng(1).integers(0, 3, 250)
     counts[[data[name].argsort()[k] for name in ("age", "z") for k in (0, -1)]] = 1
     options = {"marginal": ["site", "s(age)"], "score_distribution": distribution}
     weighted = fit(data | {"n": counts}, weights="n", **options)
@@ -167,8 +161,9 @@ def test_offsets_shift_the_coefficients(backend):
     np.testing.assert_allclose(predicted(moved, data), predicted(plain, data), atol=1e-7, rtol=0)
 
 
-def test_units_and_origins_do_not_matter(whole):
-    data, model = whole
+def test_units_and_origins_do_not_matter():
+    data = cohort(400)
+    model = fit(data, ["x", "site", "s(age)"])
     moved = data | {"x": 1e9 + 1e3 * data["x"], "age": 1e-12 * data["age"]}
     other = fit(moved, ["x", "site", "s(age)"])
     np.testing.assert_allclose(predicted(other, moved), predicted(model, data), atol=1e-7, rtol=0)

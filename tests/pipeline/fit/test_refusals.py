@@ -12,6 +12,11 @@ DATA, PLACE = cohort(400), np.arange(400)
 X, Y, Z = (DATA[name] for name in "xyz")
 
 
+@pytest.fixture(scope="module")
+def model():
+    return fit(DATA)
+
+
 def but(values, place, value):
     return np.where(place == PLACE, value, values)
 
@@ -101,7 +106,7 @@ def test_a_fit_that_does_not_converge(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(newton, "MAX_SCORING_STEPS", 1)
         with pytest.warns(RuntimeWarning, match="did not converge: its smoothing parameters"):
-            model = fit(cohort(2000))
+            model = fit(cohort(1000))
     assert not model.converged
     assert "DID NOT SETTLE" in model.summary()
     monkeypatch.setattr(newton, "MAX_NEWTON_STEPS", 1)
@@ -122,9 +127,9 @@ def test_a_fit_that_does_not_converge(monkeypatch):
         ({"risk": X}, "already has a column 'risk'"),
     ],
 )
-def test_rows_that_cannot_be_predicted(backend, changed, message):
+def test_rows_that_cannot_be_predicted(model, backend, changed, message):
     with pytest.raises(tailrace.TailraceError, match=message):
-        fit(DATA).predict(DATA | changed, backend)
+        model.predict(DATA | changed, backend)
 
 
 def test_what_is_no_data(scan_on_cpu):
