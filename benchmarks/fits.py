@@ -5,6 +5,7 @@ that is installed, which gets that many seconds for a fit.
 """
 
 import contextlib
+import functools
 import importlib.metadata
 import importlib.util
 import json
@@ -39,6 +40,7 @@ WARP = CubicSpline(_T, 0.25 * (np.cos(1.4 * _T) - np.exp(-0.98)))
 LINK = CubicSpline(INDEX[0] + INDEX[1] * _T, 0.2 * _T * (_T**2 - 1.5) * np.exp(-(_T**2) / 2))
 ROWS, FEW_ROWS, NEW_ROWS, FITS = 500_000, 20_000, 2_000, 200
 GAMFIT_SECONDS = 15
+SPAWNING, COVERAGE_PROCESSES = multiprocessing.get_context("spawn"), 6
 
 
 def biobank(rows, seed, backend):
@@ -47,7 +49,8 @@ def biobank(rows, seed, backend):
     is_male, age, z = rng.random(rows) < 0.5, rng.uniform(40, 70, rows), rng.normal(size=rows)
     components = rng.normal(size=(len(COMPONENTS), rows))
     q, b = (
-        t[0] + t[1] * is_male + t[2] * age + t[3:] @ components[: len(t) - 3] for t in (BETA, GAMMA)
+        t[0] + t[1] * is_male + t[2] * age + np.einsum("k,kn", t[3:], components[: len(t) - 3])
+        for t in (BETA, GAMMA)
     )
     u = tailrace.calibrate(q, b, WARP, LINK, backend).to_host().intercept + b * z
     risk = ndtr(u + b * WARP(z.clip(*WARP.x[[0, -1]])) + LINK(u.clip(*LINK.x[[0, -1]])))
@@ -62,13 +65,18 @@ def fitted(data, backend, knots=8):
 
 
 def measure(device, tables):
-    command = [sys.executable, __file__, str(GAMFIT_SECONDS), "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as on_cpu:
-        table = biobank(ROWS, 0, device.backend)[0]
+    command, backend = [sys.executable, __file__, str(GAMFIT_SECONDS), "--json"], device.backend
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as on_cpu,
+        # Its processes start now, and have no work until the timing is over.
+        SPAWNING.Pool(COVERAGE_PROCESSES, tailrace.device, [backend]) as pool,
+    ):
+        table = biobank(ROWS, 0, backend)[0]
         yield from speed(device, table)
-        yield from recovery(table, device.backend)
-        yield from coverage(device.backend)
         yield from through_cluster(device, table)
+        fits = pool.map_async(functools.partial(one_of_many, backend), range(10, 10 + FITS), 1)
+        yield from recovery(table, backend)
+        yield from coverage(*zip(*fits.get(), strict=True))
         yield from (Figure(*json.loads(line)) for line in on_cpu.stdout)
     if on_cpu.returncode:
         raise RuntimeError("the fit on the cpu backend failed")
@@ -101,8 +109,8 @@ def speed(device, table):
 
 def through_cluster(device, table):
     held = tailrace.scan(table, backend=device.backend).persist()
-    taken = milliseconds(device, lambda: fitted(held, "auto"), 3)
     is_same = fitted(held, "auto").coefficients == fitted(table, device.backend).coefficients
+    taken = milliseconds(device, lambda: fitted(held, "auto"), 3, warm_ups=0)
     note = "the same bits" if is_same else "OTHER BITS"
     yield Figure(f"fit of {ROWS:,} persisted rows", "Tailrace, on a cluster", taken, "ms", note)
 
@@ -125,16 +133,17 @@ def recovery(table, backend):
         yield Figure(work, by, own.max(), "SE", f"largest of {len(own)} errors")
 
 
-def coverage(backend, fits=FITS):
-    (new, risk), errors, covered, unsettled = biobank(NEW_ROWS, 2, backend), [], [], 0
-    for seed in range(10, 10 + fits):
-        model = fitted(biobank(FEW_ROWS, seed, backend)[0], backend)
-        predicted = model.predict(new).to_arrow()
-        lower, upper = (predicted[name].to_numpy() for name in ("lower", "upper"))
-        covered.append(np.mean((lower <= risk) & (risk <= upper)))
-        errors.append(standardised_errors(model))
-        unsettled += not model.converged
-    work, errors = f"95% intervals, {fits} fits of {FEW_ROWS:,} rows", np.array(errors)
+def one_of_many(backend, seed):
+    """Its coefficients' errors, the share of new risks that it covers, and whether it converged."""
+    new, risk = biobank(NEW_ROWS, 2, backend)
+    model = fitted(biobank(FEW_ROWS, seed, backend)[0], backend)
+    predicted = model.predict(new).to_arrow()
+    lower, upper = (predicted[name].to_numpy() for name in ("lower", "upper"))
+    return standardised_errors(model), np.mean((lower <= risk) & (risk <= upper)), model.converged
+
+
+def coverage(errors, covered, converged):
+    work, errors = f"95% intervals, {len(errors)} fits of {FEW_ROWS:,} rows", np.array(errors)
     for by, names, own in (
         ("marginal block", MARGINAL, errors[:, : len(BETA)]),
         ("slope block", SLOPE, errors[:, len(BETA) :]),
@@ -146,7 +155,9 @@ def coverage(backend, fits=FITS):
             f"largest bias {bias[worst]:+.2f} SE, of {['the intercept', *names][worst]}"
         )
         yield Figure(work, by, shares.mean(), "% cover", note)
-    yield Figure(work, "risk", 100 * np.mean(covered), "% cover", f"{unsettled} fits unsettled")
+    yield Figure(
+        work, "risk", 100 * np.mean(covered), "% cover", f"{sum(converged)} fits converged"
+    )
 
 
 def standardised_errors(model):
@@ -177,7 +188,7 @@ def on_two_cores(gamfit_seconds):
         yield Figure(work, "Tailrace, cpu backend", seconds, "s", note)
         if importlib.util.find_spec("gamfit"):
             by = f"gamfit {importlib.metadata.version('gamfit')}"
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
+            with SPAWNING.Pool(1) as pool:
                 figure = Figure(work, by, gamfit_seconds, "s", "NOT FINISHED by then")
                 with contextlib.suppress(multiprocessing.TimeoutError):
                     ending = pool.apply_async(by_gamfit, (table, new, risk, knots))

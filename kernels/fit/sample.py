@@ -1,0 +1,124 @@
+"""The rows of a fit as the driver knows them, and the model's structure that follows from them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.errors import DataError, UsageError
+from tailrace.kernels.fit import bases, diagnosis, survey
+from tailrace.kernels.fit.fitted import Curve, Structure, Term
+from tailrace.kernels.fit.formula import Covariate, Formula
+from tailrace.kernels.fit.limits import MAX_COLUMNS, Kind
+
+# The link deviation's knots stay apart even if the rigid index hardly varies.
+_LEAST_SPREAD = 1e-3
+
+
+class Rows(Protocol):
+    """Partitions on workers, and the person who waits for them."""
+
+    @property
+    def schema(self) -> pa.Schema: ...
+
+    def visit(self, function: Callable[[Table], tuple[Table, Any]]) -> Any:
+        """Replaces each partition with its function's table, and merges their findings."""
+
+    def show(self, message: str) -> None: ...
+
+    def warn(self, message: str) -> None: ...
+
+
+class Sample:
+    """Making one surveys and checks the rows, and leaves them encoded for passes."""
+
+    def __init__(self, rows: Rows, formula: Formula) -> None:
+        self._rows, self._formula = rows, formula
+        found = rows.visit(functools.partial(survey.survey, formula))
+        self._blocks = marginal, slope = formula.covariates(rows.schema)
+        covariates, sources = [*marginal, *slope], formula.sources(rows.schema)
+        self.survey = found = diagnosis.require_sound(formula, covariates, found)
+        self._levels = levels = survey.ordered_levels(found, covariates)
+        self._require_fitting_size(2 + sum(map(self._width, covariates)))
+
+        weights = formula.weights
+        self.lightest, heaviest = (1.0, 1.0) if weights is None else found.ranges[weights]
+        # Workers divide the weights by this power of two, which changes none of their digits.
+        self.weight_scale = scale = 2.0 ** min(math.ceil(math.log2(heaviest)), 1023)
+        smooth = [own.name for own in covariates if own.kind is Kind.SMOOTH]
+        encode = functools.partial(survey.encode, sources, found, levels, scale, smooth)
+        self._moments: survey.Moments = rows.visit(encode)
+        self.scaled_weight = float(self._moments.of("weight")[0])  # of all the rows
+        self.mean_weight = self.scaled_weight / found.used * scale
+        diagnosis.require_both_outcomes(marginal, levels, self._moments)
+
+    def mean(self, name: str) -> float:
+        middle, half = self.survey.span(name)
+        return middle + half * float(self._moments.of("mean", name)[0]) / self.scaled_weight
+
+    def rigid_structure(self) -> Structure:
+        score, (middle, half) = self._formula.score, self.survey.span(self._formula.score)
+        centre = self.mean(score)
+        square = float(self._moments.of("square", score)[0]) / self.scaled_weight
+        scale = half * math.sqrt(max(square - ((centre - middle) / half) ** 2, 1e-12))
+        if not self._formula.is_empirical:
+            if doubt := diagnosis.doubt_of_score(score, self._moments, centre, scale):
+                self._rows.warn(doubt)
+            centre, scale = 0.0, 1.0
+        marginal, slope = ([Term(kind="intercept"), *map(self._term, own)] for own in self._blocks)
+        return Structure(
+            score=score, marginal=marginal, slope=slope, score_centre=centre, score_scale=scale
+        )
+
+    def whole_structure(self, rigid: Structure, centre: float, spread: float) -> Structure:
+        """`centre` and `spread` are the mean and the standard deviation of the rigid index."""
+        formula, added, scale = self._formula, dict[str, Any](), max(spread, _LEAST_SPREAD)
+        if knots := formula.score_warp:
+            added["score_warp"] = Curve(knots=knots)
+        if knots := formula.link_deviation:
+            added["link_deviation"] = Curve(knots=knots, centre=centre, scale=scale)
+        if formula.is_empirical:
+            added["grid"] = self._grid(rigid.score_centre, rigid.score_scale)
+        return rigid.model_copy(update=added)
+
+    def _width(self, covariate: Covariate) -> int:
+        if covariate.kind is Kind.CATEGORY:
+            return len(self._levels[covariate.name]) - 1
+        return {Kind.OFFSET: 0, Kind.SMOOTH: covariate.knots + 4}.get(covariate.kind, 1)
+
+    def _require_fitting_size(self, width: int) -> None:
+        if width > MAX_COLUMNS:
+            raise UsageError(f"the blocks have {width:,} columns, and the limit is {MAX_COLUMNS}")
+        if self.survey.used <= width:
+            raise DataError(f"{self.survey.used:,} rows are too few for {width} coefficients")
+
+    def _term(self, covariate: Covariate) -> Term:
+        """No column of the design exceeds 1 in size, which the exact sums rely on."""
+        kind, name, knots, _ = covariate
+        if kind is Kind.CATEGORY:
+            return Term(kind="category", column=name, levels=self._levels[name])
+        if kind is Kind.OFFSET:
+            return Term(kind="offset", column=name)
+        middle, half = self.survey.span(name)
+        if kind is Kind.LINEAR:
+            mean = self.mean(name)
+            return Term(kind="linear", column=name, centre=mean, scale=half + abs(mean - middle))
+        shares = self._moments.of("histogram", name) / self.scaled_weight
+        x = bases.REACH * ((2 * np.arange(len(shares)) + 1) / len(shares) - 1)
+        means, scale = (shares @ bases.b_splines(knots)(x)).tolist(), half / bases.REACH
+        return Term(kind="smooth", column=name, centre=middle, scale=scale, means=means)
+
+    def _grid(self, centre: float, scale: float) -> list[tuple[float, float]]:
+        """Each bin's scores, at their mean."""
+        reach = max(abs(end - centre) for end in self.survey.ranges[self._formula.score]) / scale
+        bins = functools.partial(survey.bin_scores, centre, scale, reach, self.weight_scale)
+        found = self._rows.visit(bins)
+        weights, sums = found.of("weight"), found.of("mean")
+        nodes = zip(sums[weights > 0], weights[weights > 0], strict=True)
+        return sorted((float(reach * s / w), float(w / weights.sum())) for s, w in nodes)
