@@ -18,7 +18,7 @@ from tailrace.kernels.decode.decoder import CannotFuse, Decoder, room_for_dictio
 from tailrace.kernels.decode.dtypes import Kind
 from tailrace.kernels.decode.node import ColumnPlan
 from tailrace.kernels.decode.queue import LaunchQueue
-from tailrace.kernels.decode.wave_loop import WaveLoop
+from tailrace.kernels.decode.wave_loop import Planner, WaveLoop
 from tailrace.kernels.decode.waves import Wave
 from tailrace.kernels.errors import DeviceError, TailraceError
 from tailrace.kernels.runtime import stopwatch
@@ -67,8 +67,8 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         segments = _segments(wave.slices)
         return self._file.segment_offsets[segments], self._file.segment_lengths[segments]
 
-    def _planner(self, wave: Wave[ColumnSlice], addresses: Ints) -> Callable[[], list[ColumnPlan]]:
-        return lambda: list(self._plan(wave, addresses))
+    def _planner(self, wave: Wave[ColumnSlice], addresses: Ints) -> Planner[list[ColumnPlan]]:
+        return Planner(lambda: list(self._plan(wave, addresses)))
 
     def _decode(
         self, wave: Wave[ColumnSlice], plan: list[ColumnPlan], transfer: Transfer

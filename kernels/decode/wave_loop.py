@@ -9,8 +9,8 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.concat import Items, Joiner, concat_columns, count_items
@@ -25,9 +25,20 @@ from tailrace.kernels.storage.upload import Arena, Upload
 Plan = TypeVar("Plan")
 
 
+class Planner(NamedTuple, Generic[Plan]):
+    """How to plan a wave. That is done once, as a rule while its bytes travel."""
+
+    plan: Callable[[], Plan]
+    awaited: Transfer | None = None  # the work that planning would wait for
+
+
 class _StartedWave(Generic[Slice, Plan]):
-    def __init__(self, wave: Wave[Slice], upload: Upload, planner: Callable[[], Plan]) -> None:
-        self.wave, self.upload, self.plan = wave, upload, functools.cache(planner)
+    def __init__(self, wave: Wave[Slice], upload: Upload, planner: Planner[Plan]) -> None:
+        self.wave, self.upload = wave, upload
+        self.plan, self._awaited = functools.cache(planner.plan), planner.awaited
+
+    def can_plan(self) -> bool:
+        return self._awaited is None or self._awaited.is_done()
 
 
 class WaveLoop(ABC, Generic[Slice, Plan]):
@@ -39,7 +50,7 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
         self, device: Device, path: str, source: ByteSource, names: Sequence[str], rows: int
     ) -> None:
         self._device, self._path, self._source = device, path, source
-        self._names, self._rows = names, rows
+        self._names, self._rows, self.bytes_read = names, rows, 0
         # The most items of a column in slices, where the file states them and none are measured.
         self._stated_items: dict[int, Items] = {}
         self._measured: dict[int, deque[Items]] = defaultdict(deque)
@@ -51,8 +62,8 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
         """Their offsets and lengths."""
 
     @abstractmethod
-    def _planner(self, wave: Wave[Slice], addresses: Ints) -> Callable[[], Plan]:
-        """`addresses` say where each range will be. The result is called while they travel."""
+    def _planner(self, wave: Wave[Slice], addresses: Ints) -> Planner[Plan]:
+        """`addresses` say where each range will be."""
 
     @abstractmethod
     def _decode(self, wave: Wave[Slice], plan: Plan, transfer: Transfer) -> list[DeviceColumn]:
@@ -65,19 +76,21 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
         return count_items(column)
 
     def _read(
-        self, ordered: Sequence[Wave[Slice]], metadata: Transfer | None = None
+        self, ordered: Iterable[Wave[Slice]], metadata: Transfer | None = None
     ) -> dict[int, DeviceColumn]:
-        """`metadata` is sent first, and finished before anything is planned."""
-        ranges = [self._byte_ranges(wave) for wave in ordered]
-        arena = self._arena(ordered, sum(len(offsets) for offsets, _ in ranges))
+        """`metadata` is sent first, and finished before anything is planned.
+
+        Waves that are known beforehand may share an allocation.
+        """
+        arena = self._arena(ordered) if isinstance(ordered, Sequence) else None
         started: deque[_StartedWave[Slice, Plan]] = deque()
         try:
             if metadata:
                 metadata.send()
-            for wave, byte_ranges in zip(ordered, ranges, strict=True):
+            for wave in ordered:
                 while not self._has_room([*(other.wave for other in started), wave]):
                     self._decode_first(started, metadata)
-                self._start(started, wave, byte_ranges, arena)
+                self._start(started, wave, arena)
             while started:
                 self._decode_first(started, metadata)
         finally:
@@ -92,19 +105,22 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
         with naming(self._path, self._names[index]):
             return parts[0] if len(parts) == 1 else concat_columns(parts)
 
-    def _arena(self, ordered: Sequence[Wave[Slice]], ranges: int) -> Arena | None:
+    def _arena(self, ordered: Sequence[Wave[Slice]]) -> Arena | None:
         nbytes = sum(wave.nbytes for wave in ordered)
-        is_one = len(ordered) > 1 and nbytes <= waves.WHOLE_COLUMN_BYTES
+        if len(ordered) < 2 or nbytes > waves.WHOLE_COLUMN_BYTES:
+            return None
+        ranges = sum(len(self._byte_ranges(wave)[0]) for wave in ordered)
         with naming(self._path):
-            return Arena(self._device, nbytes, ranges, len(ordered)) if is_one else None
+            return Arena(self._device, nbytes, ranges, len(ordered))
 
     def _start(
         self,
         started: deque[_StartedWave[Slice, Plan]],
         wave: Wave[Slice],
-        ranges: tuple[Ints, Ints],
         arena: Arena | None,
     ) -> None:
+        ranges = self._byte_ranges(wave)
+        self.bytes_read += wave.nbytes * (wave.purpose is not Purpose.MEASURE)
         with naming(self._path):
             upload = Upload(self._device, self._source, *ranges, self._is_real, arena)
         started.append(_StartedWave(wave, upload, self._planner(wave, upload.addresses)))
@@ -119,7 +135,7 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
                 metadata.finish()
         first = started[0]
         for other in started:
-            if other is first or not first.upload.transfer.is_done():
+            if other is first or (other.can_plan() and not first.upload.transfer.is_done()):
                 other.plan()
         columns = self._decode(first.wave, first.plan(), first.upload.transfer)
         for piece, column in zip(first.wave.slices, columns, strict=True):

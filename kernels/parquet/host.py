@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tailrace.kernels.columns.conform import leaf_arrays
@@ -80,7 +81,7 @@ class HostReader:
     def pieces(self, group: int) -> Iterator[pa.Table]:
         """A row group's rows. Flat text may come as dictionaries."""
         try:
-            pieces = self._pieces(group)
+            pieces = map(self._with_sound_indices, self._pieces(group))
             yield from map(self._with_far_dates, pieces) if self._has_far_dates else pieces
         except (pa.ArrowException, OSError) as error:
             is_damage = not (isinstance(error, MemoryError) or passing_cause(error))
@@ -95,6 +96,16 @@ class HostReader:
         reader, place = self._open(group, [])
         for batch in reader.iter_batches(_MOST_ROWS, [place], leaves.tolist()):
             yield from (array for column in batch.columns for array in leaf_arrays(column))
+
+    def _with_sound_indices(self, table: pa.Table) -> pa.Table:
+        """PyArrow does not check those of a column that stays a dictionary."""
+        for field, column in zip(table.schema, table.columns, strict=True):
+            for chunk in column.chunks if pa.types.is_dictionary(field.type) else ():
+                low, high = pc.min_max(chunk.indices).as_py().values()
+                if low is not None and not 0 <= low <= high < len(chunk.dictionary):
+                    where = f"{self._wanted.location}: column {field.name!r}"
+                    raise FileError(f"{where}: an index lies outside its dictionary")
+        return table
 
     def _with_far_dates(self, table: pa.Table) -> pa.Table:
         for k, column in enumerate(self._columns):

@@ -44,7 +44,8 @@ class Reach(NamedTuple):
 
 
 def footer_with_bytes(footer: bytes) -> bytes:
-    parsed, added = Parsed(footer, _TYPES), {}
+    parsed = Parsed(footer, _TYPES)
+    added: dict[int, bytes] = {}
     for name, fields in ("element", _AS_BYTES + _OF_TWELVE), ("chunk", _AS_BYTES):
         ends = np.add(*parsed.spans(name))[parsed.numbers(f"{name}_type") == Physical.INT96]
         added |= dict.fromkeys((ends - 1).tolist(), fields)

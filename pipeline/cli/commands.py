@@ -91,9 +91,9 @@ def demo(folder: Path) -> None:
 
 
 @commands.command()
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file")
 @click.option("--dispatch", type=click.Choice(["auto", "fused", "standalone"]), default="auto")
-def explain(file: Path, dispatch: str) -> None:
+def explain(file: str, dispatch: str) -> None:
     """Show how a Parquet or Vortex file is stored and would be decoded. Needs no GPU."""
     from tailrace.pipeline.cli.explain import explanation
 

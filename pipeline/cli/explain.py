@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tailrace.kernels.errors import UsageError
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.urls import full_path
 from tailrace.pipeline.cli.text import aligned
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from tailrace.kernels.vortex import explain as vortex
 
 
-def explanation(file: Path, dispatch: str) -> str:
+def explanation(file: str, dispatch: str) -> str:
     path = full_path(file)
     if _is_parquet(path):
         from tailrace.kernels.parquet.explain import explain as explain_parquet
@@ -29,11 +30,15 @@ def explanation(file: Path, dispatch: str) -> str:
 
 
 def _is_parquet(path: str) -> bool:
-    if (named := suffixes.data_format(path)) == "vortex":
+    is_folder, named = os.path.isdir(path), suffixes.data_format(path)
+    if named == "vortex" and not is_folder:
         return False
     from tailrace.pipeline.inputs.formats import format_by_content  # a job's modules are slow
 
-    return (format_by_content(Location(path)) or named) == "parquet"
+    found = None if is_folder else format_by_content(Location(path)) or named
+    if found not in ("parquet", "vortex"):
+        raise UsageError(f"{Location(path)}: it is not a Vortex file, nor a Parquet file")
+    return found == "parquet"
 
 
 def _of_vortex(found: vortex.Explanation) -> str:

@@ -60,7 +60,7 @@ def read_files(
 def _open(path: Any, options: Options) -> AbstractContextManager[Readable]:
     if not isinstance(path, list | tuple):
         path = full_path(path)
-        if not options.input and is_for_vortex(path):
+        if is_for_vortex(path, options):
             return open_vortex(path, options)
     from tailrace.pipeline.reading.files import open_files  # a job's modules are slow to import
 

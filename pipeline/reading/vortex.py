@@ -14,7 +14,7 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.refusals import naming
-from tailrace.kernels.storage.urls import file_name, is_url
+from tailrace.kernels.storage.urls import file_name, filesystem, is_url, storage_errors
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.read import Request, read_table
 from tailrace.pipeline.reading.readable import Options, Readable
@@ -25,18 +25,34 @@ if TYPE_CHECKING:
 _MAGIC = b"VTXF"
 
 
-def is_for_vortex(path: str) -> bool:
+def is_for_vortex(path: str, options: Options) -> bool:
     """Whether it is one Vortex file, or else nothing to read, which opening it will explain."""
-    is_named = file_name(path).lower().endswith(".vortex")
-    if is_url(path):
-        return is_named and "*" not in file_name(path)
-    if not os.path.isfile(path):
-        is_glob = not os.path.exists(path) and any(sign in path for sign in "*?[")
-        return not (is_glob or os.path.isdir(path))
-    if is_named:
+    if options.input not in ({}, {"format": "vortex"}):
+        return False
+    kind = _kind_of(path, options)
+    if kind != "file":
+        is_glob = kind is None and any(sign in _pattern_of(path) for sign in "*?[")
+        return not (is_glob or kind == "directory")
+    if options.input or file_name(path).lower().endswith(".vortex"):
         return True
-    with Location(path).open() as stream:
+    with Location(path, options.storage_options).open() as stream:
         return bool(stream.read(len(_MAGIC)) == _MAGIC)
+
+
+def _kind_of(path: str, options: Options) -> str | None:
+    """As fsspec calls it, or None if there is nothing."""
+    if not is_url(path):
+        kinds = ("file", os.path.isfile), ("directory", os.path.isdir), ("other", os.path.exists)
+        return next((kind for kind, applies in kinds if applies(path)), None)
+    store, inner = filesystem(path, options.storage_options)
+    with storage_errors(path), contextlib.suppress(FileNotFoundError):
+        return str(store.info(inner)["type"])
+    return None
+
+
+def _pattern_of(path: str) -> str:
+    """A web address's query is no glob."""
+    return path.partition("?")[0] if path.startswith(("http://", "https://")) else path
 
 
 @contextlib.contextmanager

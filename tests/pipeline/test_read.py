@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -122,3 +123,13 @@ def test_one_vortex_file_needs_none_of_a_jobs_modules(tmp_path):
     loaded = set(result.stdout.split())
     assert "tailrace.kernels.vortex.read" in loaded, result.stderr
     assert not loaded & {"pydantic", "sqlglot", "tailrace.kernels.parquet", "tailrace.pipeline.job"}
+
+
+def test_a_url_is_a_file_if_one_has_that_name_and_else_a_folder_or_a_glob(write):
+    data, store = write({"n": [1]}).read_bytes(), fsspec.filesystem("memory")
+    names = "k=1/plain", "a*.vortex", "a1.vortex", "a2.vortex", "out.vortex/part.vortex"
+    store.pipe({f"/named/{name}": data for name in names})
+    for name, rows in ("k=1/plain", 1), ("a*.vortex", 1), ("a[12].vortex", 2), ("out.vortex", 1):
+        found = tailrace.read(f"memory://named/{name}", backend="cpu")
+        assert found.to_arrow().to_pydict() == {"n": [1] * rows}
+    store.rm("/named", recursive=True)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import cast
 
@@ -22,8 +22,8 @@ from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.concat import Items
 from tailrace.kernels.columns.conform import empty_table, plain_schema
 from tailrace.kernels.columns.table import ReadReport
-from tailrace.kernels.decode.wave_loop import WaveLoop
-from tailrace.kernels.decode.waves import Purpose, Wave
+from tailrace.kernels.decode.wave_loop import Planner, WaveLoop
+from tailrace.kernels.decode.waves import WHOLE_COLUMN_BYTES, Purpose, Wave
 from tailrace.kernels.parquet.read import (
     addressing,
     chains,
@@ -93,9 +93,10 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
     def run(self) -> tuple[list[DeviceColumn], ReadReport]:
         launches.compile_all(self._device, self._programs())
         plan = schedule.Schedule(self._file, Locator(self._file, self._count_rows))
-        ordered = list(plan.waves(self._leaves, self._wanted))
-        self._stated_items = plan.stated_items
-        decoded = self._read(ordered)
+        ordered, self._stated_items = plan.waves(self._leaves, self._wanted), plan.stated_items
+        # A large read sends its first wave before it has located the others.
+        stored = self._file.footer.numbers("stored_bytes")[self._wanted.chunks(self._leaves)]
+        decoded = self._read(ordered if stored.sum() > WHOLE_COLUMN_BYTES else list(ordered))
         self._launcher.raise_faults()
         columns, places = [], itertools.count()
         for leaves in self._by_column:
@@ -106,8 +107,7 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
                 if dictionaries := self._dictionaries.pop(own[0][0], None):
                     del parts
                     columns[-1] = chains.as_dictionary(columns[-1], dictionaries)
-        nbytes = sum(wave.nbytes for wave in ordered if wave.purpose is not Purpose.MEASURE)
-        return columns, ReadReport(self._launcher.launches, bytes_read=nbytes)
+        return columns, ReadReport(self._launcher.launches, bytes_read=self.bytes_read)
 
     def _programs(self) -> Iterator[Program]:
         """Those that the footer shows a need for."""
@@ -132,7 +132,7 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
         spans = np.concatenate([piece.spans for piece in wave.slices])
         return spans[:, locate.OFFSET], spans[:, locate.LENGTH]
 
-    def _planner(self, wave: Wave[LeafSlice], addresses: Ints) -> Callable[[], WaveDecoder]:
+    def _planner(self, wave: Wave[LeafSlice], addresses: Ints) -> Planner[WaveDecoder]:
         spans = np.concatenate([piece.spans for piece in wave.slices])
         words = spans.T[[locate.OFFSET, locate.LENGTH, locate.MOST_ENTRIES]]
         through = spans[:, locate.LEAST_ENTRIES].cumsum(dtype=float)
@@ -150,7 +150,7 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
             found = [self._headers(wave, start, walk) for start, walk in walks.items()]
             return self._decoder(wave.slices, addresses, np.concatenate(found))
 
-        return plan
+        return Planner(plan, calls)
 
     def _decoder(self, slices: Sequence[LeafSlice], addresses: Ints, found: Ints) -> WaveDecoder:
         fault_words = [self._launcher.address(piece.column) for piece in slices]
@@ -173,9 +173,7 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
     def _decode(
         self, wave: Wave[LeafSlice], plan: WaveDecoder, transfer: Transfer
     ) -> list[DeviceColumn]:
-        with naming(self._path):
-            transfer.finish()
-        decoded = plan.columns(self._first_codes, wave.purpose is Purpose.KEEP)
+        decoded = plan.columns(transfer, self._first_codes, wave.purpose is Purpose.KEEP)
         coded = [piece for piece in wave.slices if piece.leaf.conversion is Conversion.CODES]
         for piece, dictionary in zip(coded, decoded[len(wave.slices) :], strict=True):
             self._dictionaries[piece.column].append(dictionary)

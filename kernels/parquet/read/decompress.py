@@ -13,7 +13,7 @@ from tailrace.kernels.parquet.read import faults, headers, pages
 from tailrace.kernels.parquet.read.launches import Launcher, Program
 from tailrace.kernels.parquet.read.pages import Pages
 from tailrace.kernels.parquet.spec import Codec
-from tailrace.kernels.runtime.device import DeviceArray
+from tailrace.kernels.runtime.device import Device, DeviceArray
 
 # The module in `decode/codecs/`, and its function.
 DECOMPRESSORS = {
@@ -30,8 +30,16 @@ def programs(codecs: Iterable[int]) -> Iterator[Program]:
         yield from _module(DECOMPRESSORS[Codec(codec)][0]).programs()
 
 
-def decompress(launcher: Launcher, wave: Pages) -> DeviceArray:
-    """Points the pages' table to the memory that it returns."""
+def make_room(device: Device, wave: Pages) -> DeviceArray:
+    """Points the pages to the memory that it returns."""
+    memory = device.scratch(wave.scratch_bytes + 2 * SLACK_BYTES)
+    scratch = device.address(memory) + SLACK_BYTES
+    wave.table["data"] += scratch * (wave.notes[pages.CODEC] != Codec.UNCOMPRESSED)
+    wave.notes[pages.TARGET] += scratch
+    return memory
+
+
+def decompress(launcher: Launcher, wave: Pages) -> None:
     device, notes = launcher.device, wave.notes
     if len(checked := np.flatnonzero(wave.headers[:, headers.CHECKSUM] != headers.MISSING)):
         sizes, expected = wave.headers[checked].T[[headers.STORED_BYTES, headers.CHECKSUM]]
@@ -40,17 +48,13 @@ def decompress(launcher: Launcher, wave: Pages) -> DeviceArray:
         launcher.launches += _module("crc").verify(
             device, bodies, sizes, expected % 2**32, *reports
         )
-    memory = device.scratch(wave.scratch_bytes + 2 * SLACK_BYTES)
-    scratch, codecs = device.address(memory) + SLACK_BYTES, notes[pages.CODEC]
-    wave.table["data"] += scratch * (codecs != Codec.UNCOMPRESSED)
-    notes[pages.TARGET] += scratch
+    codecs = notes[pages.CODEC]
     for codec, count in enumerate(np.bincount(codecs).tolist()):
         if codec and count:
             own = notes[: len(Streams._fields)]
             own = own if count == len(codecs) else own.compress(codecs == codec, axis=1)
             module, name = DECOMPRESSORS[Codec(codec)]
             launcher.launches += getattr(_module(module), name)(device, Streams(*own))
-    return memory
 
 
 def _module(name: str) -> ModuleType:

@@ -73,7 +73,7 @@ class Launcher:
 
     def address(self, leaf: int, word: int = FAULT_WORD) -> int:
         """`leaf` is its place in the read."""
-        return self._address + 4 * (self._firsts.item(leaf) + word)
+        return self._address + 4 * (int(self._firsts[leaf]) + word)
 
     def word(self, leaf: int, word: int) -> int:
         """As it was at the last `raise_faults`."""

@@ -27,6 +27,7 @@ COUNTED_BYTES = 64 << 20
 # Those writers left a dictionary's header out of the size of its chunk.
 _UNDERSTATES = re.compile(r"parquet-mr($| version (0\.|1\.[01]\.|1\.2\.[0-8]\b))")
 _DICTIONARY_HEADER_BYTES = 100
+_OUTSIDE = "its footer places it outside the file"
 # A worker takes many partitions from a large chunk, and finds its pages' rows only once.
 _MOST_KEPT_PAGES = 1 << 20
 _kept: dict[Hashable, PageRows] = {}
@@ -96,7 +97,7 @@ class Locator:
 
     def locate(self, column: int, leaf: Leaf, wanted: RowSet) -> LeafSlice:
         chunks = wanted.groups, leaf.number
-        require(self._is_inside[chunks], "its footer places it outside the file")
+        require(self._is_inside[chunks], _OUTSIDE)
         spans = np.empty((len(wanted.groups), WORDS), np.int64)
         words = spans.T
         words[OFFSET], words[LENGTH] = self._starts[chunks], self._lengths[chunks]
@@ -113,6 +114,13 @@ class Locator:
         nbytes, rows = (int(spans[:, word].sum()) for word in (LENGTH, ROWS))
         return LeafSlice(column, leaf, wanted, spans, rows, nbytes)
 
+    def chunk(self, leaf: Leaf, group: int) -> Chunk:
+        place = group, leaf.number
+        require(self._is_inside[place], _OUTSIDE)
+        start, rows = int(self._starts[place]), int(self._file.footer.rows[group])
+        end = start + int(self._lengths[place])
+        return Chunk(leaf, group, start, end, rows, int(self._entries[place]))
+
     def page_rows(self, leaf: Leaf, group: int, counted_bytes: int) -> PageRows | None:
         """None if they would have to be counted, and it decodes to at most `counted_bytes`."""
         place = group, leaf.number
@@ -125,9 +133,7 @@ class Locator:
         key = file.location, file.location.pinned_on[0], place
         if known := _kept.get(key):
             return known
-        start, rows = int(self._starts[place]), int(file.footer.rows[group])
-        end = start + int(self._lengths[place])
-        chunk = Chunk(leaf, group, start, end, rows, int(self._entries[place]))
+        chunk = self.chunk(leaf, group)
         if pages := page_rows.from_index(file, chunk):
             return pages
         found = page_rows.data_headers(file, chunk)

@@ -13,14 +13,17 @@ from tailrace.kernels.columns.offsets import MAX_SMALL_OFFSET
 from tailrace.kernels.columns.types import is_bytes
 from tailrace.kernels.parquet.file import ParquetFile
 from tailrace.kernels.parquet.footer import Footer
+from tailrace.kernels.parquet.read import headers
 from tailrace.kernels.parquet.read.leaves import Leaf, leaves_of
-from tailrace.kernels.parquet.read.locate import RowSet
+from tailrace.kernels.parquet.read.locate import Locator, RowSet
+from tailrace.kernels.parquet.read.page_rows import data_headers
 from tailrace.kernels.parquet.read.pages import MOST_GROWTH
 from tailrace.kernels.parquet.spec import Codec, Encoding
 from tailrace.kernels.runtime.device import Device, Ints
-from tailrace.kernels.storage.refusals import Unsupported
+from tailrace.kernels.storage.refusals import Unsupported, naming
 
 _ENCODINGS = [encoding for encoding in Encoding if encoding is not Encoding.ALP]
+_CODED = Encoding.PLAIN_DICTIONARY, Encoding.RLE_DICTIONARY
 _NO_KERNEL = "it has no kernel"
 _leaves: WeakKeyDictionary[Footer, dict[tuple[int, str], list[Leaf]]] = WeakKeyDictionary()
 
@@ -81,4 +84,12 @@ def stays_coded(request: Request, column: int, groups: Ints | None = None) -> bo
     if not (request.dictionaries and is_bytes(kind)) or isinstance(kind, pa.BaseExtensionType):
         return False
     groups = request.rows().groups if groups is None else groups
-    return bool(len(groups) and footer.is_all_dictionary[groups, footer.first_leaves[column]].all())
+    number = int(footer.first_leaves[column])
+    if not (len(groups) and footer.uses(_CODED)[groups, number].all()):
+        return False
+    # Some writers, Polars for one, do not say which encodings are those of data pages.
+    unsure = groups[~footer.is_all_dictionary[groups, number]].tolist()
+    (leaf,), locator = request.leaves(column), Locator(request.file)
+    with naming(request.file.path, leaf.name):
+        pages = (data_headers(request.file, locator.chunk(leaf, group)) for group in unsure)
+        return all(np.isin(found[:, headers.ENCODING], _CODED).all() for found in pages)

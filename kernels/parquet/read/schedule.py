@@ -29,7 +29,7 @@ WORKING_BYTES = 1152 << 20
 # The same with the stored bytes of the waves that follow it.
 BYTES_AT_ONCE = 1472 << 20
 # The most that a slice of a larger leaf holds, with its decoded copy.
-SLICE_BYTES = 896 << 20
+SLICE_BYTES = 960 << 20
 # A chunk whose rows must be counted before it is cut is read twice, so it may be this large.
 UNCUT_BYTES = 832 << 20
 _REWRITTEN = (Encoding.DELTA_BINARY_PACKED, Encoding.DELTA_BYTE_ARRAY, Encoding.BYTE_STREAM_SPLIT)

@@ -6,6 +6,8 @@ The host waits once for the sizes of the wave's lists, if it has any, and once f
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -15,7 +17,7 @@ from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.types import offset_width
 from tailrace.kernels.errors import FileError
 from tailrace.kernels.parquet.read import addressing, launches
-from tailrace.kernels.parquet.read.decompress import decompress
+from tailrace.kernels.parquet.read.decompress import decompress, make_room
 from tailrace.kernels.parquet.read.launches import Launcher
 from tailrace.kernels.parquet.read.leaves import Conversion
 from tailrace.kernels.parquet.read.pages import (
@@ -27,6 +29,7 @@ from tailrace.kernels.parquet.read.pages import (
     Pages,
 )
 from tailrace.kernels.runtime.device import DeviceArray, Ints, struct
+from tailrace.kernels.runtime.staging import Transfer
 from tailrace.kernels.storage.refusals import naming
 
 # The sizes of page.cuh's structs, and the words of `Layer` and `Leaf` that are filled in later.
@@ -56,30 +59,33 @@ class WaveDecoder:
         self._data: dict[int, DeviceArray] = {}  # by leaf
         self._in_use: list[DeviceArray] = []
 
-    def columns(self, first_codes: list[int], are_kept: bool) -> list[DeviceColumn]:
+    def columns(
+        self, transfer: Transfer, first_codes: list[int], are_kept: bool
+    ) -> list[DeviceColumn]:
         """A chain for each of the pages' leaves. Until faults are raised, values may be wrong.
 
         `first_codes` has, by place in the read, the entries of earlier waves' dictionaries.
         """
         pages, launch = self._pages, self._launcher.launch_warps
         self._allocate_data = self._device.empty if are_kept else self._device.scratch
+        has_lists, is_vast = any(leaf.is_repeated for leaf in self._leaves), self._claims_much()
+        self._make_room()
+        # What needs no bytes is done while they travel, or else while they are decompressed.
+        is_early = not (has_lists or is_vast or transfer.is_done())
+        wave = self._allocate_all(first_codes) if is_early else None
+        with naming(self._path):
+            transfer.finish()
         self._decompress()
-        if has_lists := any(leaf.is_repeated for leaf in self._leaves):
+        if has_lists:
             self._size_lists()
-        if is_vast := self._claims_much():  # its pages must bear that out before it is allocated
+        if is_vast:  # its pages must bear that out before it is allocated
             self._read_levels(self._argument(), are_open=has_lists)
             self._launcher.raise_faults()
-        for k, leaf in enumerate(self._leaves):
-            with naming(self._path, leaf.name):
-                self._allocate(k)
-            if leaf.conversion is Conversion.CODES:
-                self._leaf_table[k, _SCALE] = first_codes[self._places[k]]
-        has_edges = self._upload_edges()
-        wave = self._argument()
+        wave = self._allocate_all(first_codes) if wave is None else wave
         self._read_levels(wave, are_open=has_lists and not is_vast)
         self._address_values()
         first_text = sum(leaf.conversion is not Conversion.TEXT for leaf in self._leaves)
-        if has_edges and has_lists:
+        if has_lists and self._leaf_table[:, _EDGES].any():
             kernel = self._launcher.kernel("text", "find_wanted_slots")
             leaves = len(self._leaves) - first_text
             kernel.launch(wave, np.uint32(first_text), grid=leaves, block=launches.BLOCK)
@@ -91,6 +97,7 @@ class WaveDecoder:
 
     def count_rows(self) -> tuple[Ints, NDArray[np.bool_]]:
         """For one leaf within lists: the rows that begin in each page, and if it begins one."""
+        self._make_room()
         self._decompress()
         begins_row = self._device.empty(len(self._pages.table), np.bool_)
         counts = self._device.download(self._count_slots(begins_row)[0])
@@ -121,14 +128,27 @@ class WaveDecoder:
         levels = notes + count * _VALUES_BYTES
         return struct(pages, leaves, layers, notes, levels, levels + count * _LEVELS_BYTES)
 
+    def _make_room(self) -> None:
+        with self._naming_all():
+            self._in_use.append(make_room(self._device, self._pages))
+
     def _decompress(self) -> None:
-        device, pages = self._device, self._pages
-        with naming(self._path, self._leaves[0].name if len(pages.slices) == 1 else None):
-            self._in_use.append(decompress(self._launcher, pages))
-            self._page_table = device.upload_table(pages.table.view(np.uint8))
-            # What kernels pass on to each other: all `Values`, then `Levels`, then `Tile`s.
-            by_page = len(pages.table) * (_VALUES_BYTES + _LEVELS_BYTES)
-            self._notes = device.empty(by_page + self._tiles * _TILE_BYTES)
+        with self._naming_all():
+            decompress(self._launcher, self._pages)
+
+    def _naming_all(self) -> naming:
+        return naming(self._path, self._leaves[0].name if len(self._pages.slices) == 1 else None)
+
+    @functools.cached_property
+    def _page_table(self) -> DeviceArray:
+        return self._device.upload_table(self._pages.table.view(np.uint8))
+
+    @functools.cached_property
+    def _notes(self) -> DeviceArray:
+        """What kernels pass on to each other: all `Values`, then `Levels`, then `Tile`s."""
+        by_page = len(self._pages.table) * (_VALUES_BYTES + _LEVELS_BYTES)
+        with self._naming_all():
+            return self._device.empty(by_page + self._tiles * _TILE_BYTES)
 
     def _open_pages(self, wave: np.void) -> None:
         count = len(self._pages.table)
@@ -147,15 +167,20 @@ class WaveDecoder:
         stored = sum(piece.nbytes for piece in self._pages.slices)
         return claimed > _HARMLESS_BYTES + _USUAL_GROWTH * stored
 
-    def _upload_edges(self) -> bool:
-        """For each leaf of text whose pages have rows that are not wanted. Says if there is one."""
+    def _allocate_all(self, first_codes: list[int]) -> np.void:
+        """All but text, once the sizes of lists are known. Gives the kernels' argument."""
+        for k, leaf in enumerate(self._leaves):
+            with naming(self._path, leaf.name):
+                self._allocate(k)
         for k, piece in enumerate(self._pages.slices):
+            if piece.leaf.conversion is Conversion.CODES:
+                self._leaf_table[k, _SCALE] = first_codes[piece.column]
             if piece.leaf.conversion is Conversion.TEXT and piece.rows > piece.wanted.count:
                 starts = piece.kept_starts()
                 edges = np.column_stack([starts, starts + piece.wanted.lengths])
                 self._in_use.append(self._device.upload_table(edges))
                 self._leaf_table[k, _EDGES:] = self._device.address(self._in_use[-1]), edges.size
-        return bool(self._leaf_table[:, _EDGES].any())
+        return self._argument()
 
     def _count_slots(self, begins_row: DeviceArray | None = None) -> list[DeviceArray]:
         """For each depth of each leaf within lists, its tiles' slots."""

@@ -115,6 +115,23 @@ def test_old_levels_go_highest_bit_first(kernel_backend, tmp_path):
     assert found == [1, 2, *[None] * 5, 3, None, 4]
 
 
+@pytest.mark.parametrize("falls_back", [False, True])
+def test_dictionaries_where_only_pages_state_their_encoding(falls_back, backend, tmp_path):
+    last = page(1, prefixed(b"a")) if falls_back else indices(1, 1, packed([0], 1))
+    pages = [dictionary(2, prefixed(b"a") + prefixed(b"b")), indices(1, 1, packed([1], 1)), last]
+    options = {"physical": Physical.BYTE_ARRAY, "encodings": [Encoding.PLAIN, CODED]}
+    path = hm.write(tmp_path / "x.parquet", pages, **options)
+    found = tailrace.read(path, backend=backend, dictionaries=True)["x"].to_arrow()
+    assert (found.to_pylist(), pa.types.is_dictionary(found.type)) == ([b"b", b"a"], not falls_back)
+
+
+def test_an_index_outside_a_dictionary_of_text_is_named(backend, tmp_path):
+    pages = [dictionary(1, prefixed(b"a")), indices(1, 2, packed([3], 2))]
+    path = hm.write(tmp_path / "x.parquet", pages, physical=Physical.BYTE_ARRAY, encodings=[CODED])
+    with pytest.raises(FileError, match=r"x\.parquet. column 'x': .*index"):
+        tailrace.read(path, backend=backend)
+
+
 def test_sparks_far_dates(backend, tmp_path):
     """It adds the microseconds since Julian day 0, wrapping around, and divides toward zero."""
     counts, stored = [0, 2**63 - 1, 9 * 10**18 + 10**17 + 7, -(10**18) - 1, -(2**63) + 10**4], b""

@@ -47,6 +47,7 @@ def uploads(monkeypatch):
         monkeypatch.setattr(schedule, name, 20_000)
     monkeypatch.setattr(schedule, "LARGEST_WAVE_BYTES", 1)
     monkeypatch.setattr(schedule, "UNCUT_BYTES", 0)
+    monkeypatch.setattr(decode, "WHOLE_COLUMN_BYTES", 100_000)
     monkeypatch.setattr(decode, "_ENTRIES_PER_WALK", 100)
     sizes = []
 

@@ -208,7 +208,7 @@ def test_paths_that_are_no_file(tmp_path):
     for name, cause in (
         ("absent", "No such file"),
         ("pipe", "not a regular"),
-        ("", "not a regular"),
+        ("", "there is no Vortex"),
     ):
         with pytest.raises(tailrace.TailraceError, match=cause):
             tailrace.read(tmp_path / name, backend="cpu")
