@@ -55,6 +55,8 @@ def test_exit_status_and_messages(tmp_path):
         (["run", "job.yaml", "--set", "cluster"], 2, "KEY=VALUE"),
         (["run", "job.yaml"], 1, "x.vortex: it is truncated"),
         (["explain", "x.vortex"], 1, "x.vortex: it is truncated"),
+        (["explain", "."], 2, "it is not a Vortex file, nor a Parquet file"),
+        (["explain", "memory://a/b.vortex"], 1, "memory://a/b.vortex: No such file"),
     ]:
         result = tailrace(*arguments, folder=tmp_path)
         assert (result.returncode, result.stdout) == (status, "")
