@@ -176,11 +176,8 @@ def on_two_cores(gamfit_seconds):
     table, (new, risk) = biobank(FEW_ROWS, 3, "cpu")[0], biobank(NEW_ROWS, 2, "cpu")
     fitted(new, "cpu")  # which compiles
     for knots, name in ((8, "both splines"), (0, "rigid")):
-        work, start, used = (
-            f"{FEW_ROWS:,} rows on two cores, {name}",
-            time.perf_counter(),
-            time.process_time(),
-        )
+        work = f"{FEW_ROWS:,} rows on two cores, {name}"
+        start, used = time.perf_counter(), time.process_time()
         model = fitted(table, "cpu", knots)
         seconds, used = time.perf_counter() - start, time.process_time() - used
         error = risk_error(model.predict(new)["risk"], risk)

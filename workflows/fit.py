@@ -56,10 +56,8 @@ def main(folder: str, backend: str = "auto", subjects: int = 200_000) -> pa.Tabl
     risk, lower, upper, true = (
         known[k].to_numpy() for k in ("risk", "lower", "upper", "true_risk")
     )
-    error, covered = (
-        np.sqrt(np.mean((risk - true) ** 2)),
-        np.mean((lower <= true) & (true <= upper)),
-    )
+    error = np.sqrt(np.mean((risk - true) ** 2))
+    covered = np.mean((lower <= true) & (true <= upper))
     print(f"\n{len(known):,} held-out risks err by {error:.4f}; intervals cover {covered:.0%}")
     return predicted
 

@@ -108,6 +108,8 @@ def require_readable(source: Source, kind: pa.DataType) -> None:
 def _covariate(text: str, schema: pa.Schema, names: Names) -> Covariate:
     """A column's own name comes first, so that one called "s(x)" can be used."""
     call = None if text in names.places else _CALL.fullmatch(text)
+    if not call and text not in names.places and text.count("(") > text.count(")"):
+        raise UsageError(f"the term {text!r} is not closed; in YAML, quote a term that has a comma")
     kind, name, knots = (_CALLS[call[1]], call[2], 0) if call else (Kind.LINEAR, text, 0)
     if kind is Kind.SMOOTH:
         given = None if name in names.places else _WITH_KNOTS.fullmatch(name)

@@ -74,12 +74,8 @@ class Minimiser:
         unit: float,
         watch: Callable[[float, Floats, Floats, bool], None] = lambda *_: None,
     ) -> None:
-        self._parameters, self._evaluate, self._unit, self._watch = (
-            parameters,
-            evaluate,
-            unit,
-            watch,
-        )
+        self._parameters, self._evaluate = parameters, evaluate
+        self._unit, self._watch = unit, watch
         self._obstacle = ""  # the last failure that shortened a step
 
     def minimise(self, at: Pass, smoothing: Floats) -> Optimum:
@@ -186,10 +182,8 @@ class Minimiser:
             wanted = freedom / roughness.clip(1e-200)
             wanted = wanted.clip(start / _SMOOTHING_STRIDE, start * _SMOOTHING_STRIDE)
             moves = abs(smoothing * roughness - freedom) > _DEAD_BAND
-            before, smoothing = (
-                smoothing,
-                np.where(moves, wanted.clip(*_SMOOTHING_RANGE), smoothing),
-            )
+            before = smoothing
+            smoothing = np.where(moves, wanted.clip(*_SMOOTHING_RANGE), smoothing)
             if (before == smoothing).all():
                 break
         return smoothing, freedom

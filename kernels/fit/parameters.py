@@ -33,6 +33,11 @@ class Group(NamedTuple):
         return int(self.places.stop - self.places.start)
 
     @property
+    def slopes(self) -> Floats:
+        """Those that are bounded, which a smooth term's are not."""
+        return self.basis.slopes if self.basis and not self.term else np.zeros((0, self.size))
+
+    @property
     def labels(self) -> list[str]:
         if self.term and self.term.kind == "category":
             return [f"{self.name}[{level}]" for level in self.term.levels[1:]]
@@ -51,9 +56,8 @@ class Parameters:
                 basis = smooth_basis(np.array(term.means)) if term.kind == "smooth" else None
                 self._add(block, term.name, term, basis)
         for block, curve in structure.curves.items():
-            self._add(
-                block, _SYMBOLS[block], None, curve_basis(curve.knots, curve.centre, curve.scale)
-            )
+            basis = curve_basis(curve.knots, curve.centre, curve.scale)
+            self._add(block, _SYMBOLS[block], None, basis)
         self.curves = {group.block: group for group in self.groups if not group.term}
         self.penalised = [(group, group.basis) for group in self.groups if group.basis]
         # [raw, free]
@@ -61,20 +65,13 @@ class Parameters:
             *(group.basis.free if group.basis else np.eye(group.size) for group in self.groups)
         )
         # Each row, times the parameters, must be at least `bases.LEAST_SLOPE`.
-        self.slopes: Floats = block_diag(
-            *(
-                g.basis.slopes if g.basis and not g.term else np.zeros((0, g.size))
-                for g in self.groups
-            )
-        )
+        self.slopes: Floats = block_diag(*(group.slopes for group in self.groups))
         self.labels = [(group.block, label) for group in self.groups for label in group.labels]
         self._terms, self._bases = self._tables()
 
     def point(self, free: Floats) -> Point:
-        structure, (warp, warp_width), (link, link_width) = (
-            self.structure,
-            *(self._spline(block, free) for block in _SYMBOLS),
-        )
+        structure = self.structure
+        (warp, warp_width), (link, link_width) = (self._spline(block, free) for block in _SYMBOLS)
         return Point(
             self._terms,
             (self.to_raw @ free)[: len(self.to_raw) - warp_width - link_width],
@@ -99,9 +96,8 @@ class Parameters:
         for block, _, places, term, _ in self.groups:
             intercept = intercepts.setdefault(block, places.start)
             if term and term.kind == "linear":
-                change[[places.start, intercept], places.start] = (
-                    np.array([1, -term.centre]) / term.scale
-                )
+                change[places.start, places.start] = 1 / term.scale
+                change[intercept, places.start] = -term.centre / term.scale
         covariance = change @ np.array(fitted.covariance) @ change.T
         return change @ np.array(fitted.parameters), (covariance + covariance.T) / 2
 
@@ -122,19 +118,8 @@ class Parameters:
         places = {s: k for k, s in enumerate(self.structure.sources, Place.FIRST_COVARIATE)}
         for block, _, _, term, basis in self.groups:
             if term:
-                kind, column = Kind[term.kind.upper()], places.get(term.source, 0)
-                first_piece = sum(map(len, pieces))
-                terms.append(
-                    (
-                        kind,
-                        block == "slope",
-                        column,
-                        term.width,
-                        term.centre,
-                        term.scale,
-                        first_piece,
-                    )
-                )
+                read = Kind[term.kind.upper()], block == "slope", places.get(term.source, 0)
+                terms.append((*read, term.width, term.centre, term.scale, sum(map(len, pieces))))
                 pieces += [basis.pieces] if basis else []
         return np.array(terms, np.float64), np.vstack(pieces)
 

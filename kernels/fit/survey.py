@@ -43,10 +43,8 @@ class Survey(NamedTuple):
     def merged(self, other: Survey) -> Survey:
         ranges, levels = dict(self.ranges), dict(self.levels)
         for name, (low, high) in other.ranges.items():
-            ranges[name] = (
-                min(ranges.get(name, (low,))[0], low),
-                max(ranges.get(name, (high,))[-1], high),
-            )
+            own = ranges.get(name, (low, high))
+            ranges[name] = min(own[0], low), max(own[1], high)
         for name, found in other.levels.items():
             levels[name] = found | levels.get(name, frozenset())
             _require_few_levels(name, len(levels[name]))
@@ -77,17 +75,15 @@ def survey(formula: Formula, table: Table) -> tuple[Table, Survey | None]:
     if not len(table):
         return table, None
     read = _Read(table, formula.sources(table.schema))
-    missing = Counter(
-        dict(zip(read.gaps, _fetched(xp, [gap.sum() for gap in read.gaps.values()]), strict=True))
-    )
+    counts = _fetched(xp, [gap.sum() for gap in read.gaps.values()])
+    missing = Counter(dict(zip(read.gaps, counts, strict=True)))
     ranges, levels, odd = {}, {}, np.inf
     if read.used:
         kept = {name: read.kept(values) for name, values in read.numbers.items()}
-        ends = _fetched(
-            xp, [end for values in kept.values() for end in (values.min(), values.max())]
-        )
+        lows = _fetched(xp, [values.min() for values in kept.values()])
+        highs = _fetched(xp, [values.max() for values in kept.values()])
         # Adding 0 makes -0.0 the same as 0.0, whichever came first.
-        ranges = {name: (ends[2 * k] + 0.0, ends[2 * k + 1] + 0.0) for k, name in enumerate(kept)}
+        ranges = {name: (lows[k] + 0.0, highs[k] + 0.0) for k, name in enumerate(kept)}
         outcome = kept[formula.outcome]
         odd = float(xp.where((outcome == 0) | (outcome == 1), np.inf, outcome).min())
         for name, found in read.categories.items():
@@ -109,13 +105,8 @@ def encode(
     xp, read = arrays_of(table), _Read(table, sources) if len(table) else None
     columns = {Place.SHIFT.value: xp.zeros(read.used if read else 0)}
     for place, source in enumerate(sources):
-        if source and not (read and read.used):
-            columns[place] = xp.zeros(0)
-        elif source and read and source.is_category:
-            codes = read.categories[source.name].coded(xp, levels[source.name])
-            columns[place] = read.kept(codes)
-        elif source and read:
-            columns[place] = read.kept(read.numbers[source.name])
+        if source:
+            columns[place] = read.encoded(source, levels) if read and read.used else xp.zeros(0)
     fields = [pa.field(str(place), pa.float64()) for place in columns]
     own = [numeric_column(table.device, values) for values in columns.values()]
     table = Table(table.device, fields, own, len(columns[Place.SHIFT]))
@@ -139,9 +130,8 @@ def encode(
                 bins = xp.searchsorted(xp.asarray(SCORE_EDGES), columns[place])
                 sums["histogram", source.name] = add(weight, bins, len(SCORE_EDGES) + 1)
             elif source.name in smooth:
-                sums["histogram", source.name] = add(
-                    weight, _bins(x, HISTOGRAM_BINS), HISTOGRAM_BINS
-                )
+                bins = _bins(x, HISTOGRAM_BINS)
+                sums["histogram", source.name] = add(weight, bins, HISTOGRAM_BINS)
     return table, Moments(sums)
 
 
@@ -179,12 +169,10 @@ class _Read:
     """A partition's columns, and which of its rows are used."""
 
     def __init__(self, table: Table, sources: Sequence[Source | None]) -> None:
-        xp, self.numbers, self.categories = (
-            arrays_of(table),
-            dict[str, Any](),
-            dict[str, Categories](),
-        )
-        self.gaps: dict[str, Any] = {}
+        self._xp = xp = arrays_of(table)
+        self.numbers: dict[str, Any] = {}
+        self.categories: dict[str, Categories] = {}
+        self.gaps: dict[str, Any] = {}  # for each column, the rows that lack it
         for name, is_category in filter(None, sources):
             if is_category:
                 found = self.categories[name] = categories(table, name)
@@ -203,14 +191,16 @@ class _Read:
     def kept(self, values: Any) -> Any:
         return values if self._rows is None else values[self._rows]
 
+    def encoded(self, source: Source, levels: Mapping[str, Sequence[Level]]) -> Any:
+        if source.is_category:
+            return self.kept(self.categories[source.name].coded(self._xp, levels[source.name]))
+        return self.kept(self.numbers[source.name])
+
 
 def _weights(table: Table, scale: float) -> Any:
-    name = str(Place.WEIGHT.value)
-    return (
-        table[name].tensor() / scale
-        if name in table.column_names
-        else arrays_of(table).ones(len(table))
-    )
+    if (name := str(Place.WEIGHT.value)) in table.column_names:
+        return table[name].tensor() / scale
+    return arrays_of(table).ones(len(table))
 
 
 def _bins(x: Any, count: int) -> Any:

@@ -93,10 +93,8 @@ class FitSchedule:
         step, is_first = Visit(function, number=self._fit.number), not self._held
         if is_first:
             steps = (*self._stage.steps, step)
-            stage, layout = (
-                dataclasses.replace(self._stage, steps=steps, reduction=None),
-                self._layout,
-            )
+            stage = dataclasses.replace(self._stage, steps=steps, reduction=None)
+            layout = self._layout
         else:
             source = HeldSource(self.schema, self._held).select(self.schema.names, [])
             stage, layout = Stage(source, (step,)), Layout(self._held, self._groups())

@@ -92,11 +92,8 @@ def plot(model: Fitted) -> Figure:
         curve = values @ free[places]
         reach = INTERVAL_WIDTH * np.sqrt(((values @ covariance[places, places]) * values).sum(1))
         if term:
-            x, title, label = (
-                term.centre + term.scale * x,
-                f"{name}, in the {block} block",
-                term.column,
-            )
+            x = term.centre + term.scale * x
+            title, label = f"{name}, in the {block} block", term.column
         elif block == "score_warp":
             title = "Score warp h(z)"
             label = f"z: {model.structure.score}" + ", standardised" * bool(model.structure.grid)

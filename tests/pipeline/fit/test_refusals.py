@@ -81,6 +81,7 @@ def but(values, place, value):
         ({name: own[:5] for name, own in DATA.items()}, {}, "5 rows are too few"),
         ({name: own[:0] for name, own in DATA.items()}, {}, "no rows"),
         ({}, {"marginal": ["aeg"]}, "no column 'aeg'; did you mean 'age'"),
+        ({}, {"marginal": ["s(age", "knots=3)"]}, "quote a term that has a comma"),
         ({}, {"marginal": ["x", "x"]}, "'x' is listed twice"),
         ({}, {"marginal": ["s(site)"]}, "'site' must hold numbers"),
         ({}, {"marginal": ["s(age, knots=21)"]}, "from 1 to 20 knots"),
