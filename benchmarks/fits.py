@@ -126,8 +126,10 @@ def recovery(table, backend):
         ("score warp", model.score_warp, WARP, z),
         ("link deviation", model.link_deviation, LINK, INDEX[0] + INDEX[1] * z),
     ):
-        error = 100 * abs(own(x) - true(x)).max() / np.ptp(true(x))
-        yield Figure(work, by, error, "% of its range", "largest error within 2.5 SD")
+        errors = 100 * abs(own(x) - true(x)) / np.ptp(true(x))
+        typical = np.sqrt(np.average(errors**2, weights=np.exp(-z * z / 2)))
+        note = f"root mean square; at most {errors.max():.0f}, at {z[errors.argmax()]:+.1f} SD"
+        yield Figure(work, by, typical, "% of its range", note)
     errors = abs(standardised_errors(model))
     for by, own in (("marginal block", errors[: len(BETA)]), ("slope block", errors[len(BETA) :])):
         yield Figure(work, by, own.max(), "SE", f"largest of {len(own)} errors")
