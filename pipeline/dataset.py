@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from tailrace.kernels.columns.categorical import Marks
 from tailrace.kernels.columns.concat import concat_tables
 from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import Table
@@ -69,7 +70,8 @@ def scan(
     else:
         reading = loading.checked(config.Reading, options, "scan got a bad argument")
         source = MemorySource(paths, reading.columns)
-    dataset = Dataset(source, reading, settings, client)
+    marks = source.marks if isinstance(source, MemorySource) else {}
+    dataset = Dataset(source, reading, settings, client, _marks=marks)
     return dataset if filter is None else dataset.filter(filter)
 
 
@@ -89,6 +91,7 @@ class Dataset:
     _configured: tuple[config.StepOptions, ...] = ()
     _steps: tuple[Step, ...] = ()
     _reports: list[dict[str, Any]] = field(default_factory=list)
+    _marks: Marks = field(default_factory=dict)  # of the columns that were given as categories
 
     @property
     def schema(self) -> pa.Schema | None:
@@ -222,7 +225,8 @@ class Dataset:
         result = self._execute(prepared, contextlib.nullcontext(executor), 0)
         assert result._held is not None
         settings = self._cluster.model_copy(update={"backend": executor.workers[0].backend})
-        return Dataset(result._held, config.Reading(), settings, client, _reports=[result.report])
+        held = Dataset(result._held, config.Reading(), settings, client, _reports=[result.report])
+        return dataclasses.replace(held, _marks=self._marks)
 
     def gather(self) -> Table:
         """One table, in input order, on this process's device."""
@@ -273,8 +277,14 @@ class Dataset:
         source = with_csv_repairs(self._source, lambda found: schemas_through(steps, found.schema))
         if len(schemas := schemas_through(steps, source.schema)) > len(steps):
             warn_of_alike_names(steps[-1].key, *schemas[-2:])
+        made = {
+            *(configured.derive or ()),
+            *(configured.aggregate.values if configured.aggregate else ()),
+            *(configured.kernel.outputs if configured.kernel else ()),
+        }
         return dataclasses.replace(
             self,
+            _marks={name: own for name, own in self._marks.items() if name not in made},
             _source=source,
             _configured=(*self._configured, configured),
             _steps=steps,

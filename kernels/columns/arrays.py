@@ -29,7 +29,7 @@ def as_table(device: Device | None, given: Any) -> Table:
     if not is_table(given):
         raise UsageError(f"a table or a mapping of arrays is needed; got {type(given).__name__}")
     if not isinstance(given, Table | Mapping):
-        arrow = _as_arrow(given)
+        arrow = as_arrow(given)
         _require_distinct(arrow.column_names)
         return _from_arrow(device, arrow)
     names = list(given.keys())
@@ -51,7 +51,7 @@ def as_table(device: Device | None, given: Any) -> Table:
     return Table(device, fields, columns, len(columns[0]))
 
 
-def _as_arrow(given: Any) -> pa.Table:
+def as_arrow(given: Any) -> pa.Table:
     try:
         if type(given).__module__.partition(".")[0] == "pandas" and given.ndim == 2:
             # Left to itself, PyArrow keeps an index or not depending on its values.

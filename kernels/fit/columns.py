@@ -15,6 +15,7 @@ from tailrace.kernels.compute.expressions.binder import values_program
 from tailrace.kernels.compute.expressions.evaluate import evaluate
 from tailrace.kernels.compute.keys import keys_of
 from tailrace.kernels.compute.keys.keys import can_be_key
+from tailrace.kernels.errors import DataError
 
 Level: TypeAlias = bool | int | float | str
 
@@ -55,6 +56,11 @@ def numbers(table: Table, name: str) -> Any:
     return xp.where(bitmaps.unpack(column.device, column.validity, len(column)), values, np.nan)
 
 
+def require_finite(xp: Any, values: Any, name: str) -> None:
+    if xp.isinf(values).any():
+        raise DataError(f"column {name!r} has an infinite value")
+
+
 def categories(table: Table, name: str) -> Categories:
     column, xp = table[name], arrays_of(table)
     if can_be_key(column.type) and not (
@@ -63,6 +69,7 @@ def categories(table: Table, name: str) -> Categories:
         groups = keys_of(table.device, [column], len(table)).group()
         return Categories(groups.keys[0].to_arrow(), groups.of_rows.astype(np.int64))
     values = numbers(table, name) + 0.0  # which makes -0.0 the same as 0.0
+    require_finite(xp, values, name)
     distinct, of_rows = xp.unique(xp.where(xp.isnan(values), np.inf, values), return_inverse=True)
     found = np.array(distinct.tolist())
     return Categories(pa.array(found, mask=np.isinf(found)), of_rows)

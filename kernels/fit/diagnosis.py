@@ -7,22 +7,20 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.special import ndtr
 
 from tailrace.kernels.errors import DataError
 from tailrace.kernels.fit.columns import Level
 from tailrace.kernels.fit.formula import Covariate, Formula
-from tailrace.kernels.fit.limits import Kind, Total
+from tailrace.kernels.fit.limits import MAX_TOTAL_WEIGHT, MIN_TOTAL_WEIGHT, Kind, Total
 from tailrace.kernels.fit.parameters import Parameters
 from tailrace.kernels.fit.point import Floats
-from tailrace.kernels.fit.survey import SCORE_EDGES, Moments, Survey
+from tailrace.kernels.fit.survey import Moments, Survey
 from tailrace.kernels.moments.model.limits import MAX_B, MAX_Q
 
 # A term is collinear if the others leave less than this share of its variance.
 _COLLINEAR = 1e-11
-# The score is far from normal if its distribution function differs by more than this, and by more
-# than it would in one sample of a thousand (Kolmogorov's bound).
-_LEAST_DISTANCE, _CHANCE_DISTANCE = 0.02, 1.95
+# Weights that are this many times 1, or each other, can make a fit fail.
+_ODD_WEIGHT = 1e4
 _NAMED_TERMS = 6
 
 
@@ -62,6 +60,23 @@ def require_sound(
     return found
 
 
+def checked_weights(name: str, found: Survey, total: float) -> list[str]:
+    """Refuses a total that is out of range, and gives what a failed fit should say of them."""
+    lightest, heaviest = found.ranges[name]
+    if not MIN_TOTAL_WEIGHT <= total <= MAX_TOTAL_WEIGHT:
+        raise DataError(
+            f"the weights {name!r} add up to {total:.3g}, and the limits are {MIN_TOTAL_WEIGHT:g} "
+            f"and {MAX_TOTAL_WEIGHT:g}; the largest is {heaviest:.3g}, and each counts as that "
+            "many rows"
+        )
+    if total / found.used > 1 / _ODD_WEIGHT and heaviest < _ODD_WEIGHT * min(lightest, 1):
+        return []
+    return [
+        f"The cause may be the weights {name!r}, which range from {lightest:.3g} to "
+        f"{heaviest:.3g}, and each count as that many rows"
+    ]
+
+
 def require_both_outcomes(
     marginal: Sequence[Covariate], levels: Mapping[str, Sequence[Level]], moments: Moments
 ) -> None:
@@ -74,20 +89,6 @@ def require_both_outcomes(
                         f"{level!r}, so its effect has no finite estimate; merge that level with "
                         "another, or leave its rows out"
                     )
-
-
-def doubt_of_score(name: str, moments: Moments, mean: float, deviation: float) -> str:
-    """A warning if it is far from the standard normal distribution, or else nothing."""
-    (weight,), (squares,) = moments.of("weight"), moments.of("weight", 2)
-    below = np.cumsum(moments.of("histogram", name))[:-1] / weight
-    distance = abs(below - ndtr(SCORE_EDGES)).max()
-    if distance <= max(_LEAST_DISTANCE, _CHANCE_DISTANCE * math.sqrt(squares) / weight):
-        return ""
-    return (
-        f"the score {name!r} is far from N(0, 1): its mean is {mean:.3g}, its standard deviation "
-        f"{deviation:.3g}, and its distribution function differs by up to {distance:.3f}. The "
-        'marginal risks will be off; standardise it, or use score_distribution="empirical"'
-    )
 
 
 def failure(totals: Floats) -> str:
@@ -118,9 +119,7 @@ def require_independent(parameters: Parameters, information: Floats) -> None:
             shares = solve_triangular(factor[:k, :k], factor[k, :k], lower=True, trans="T")
             (own,) = _named(parameters, np.arange(k + 1) == k)
             others = [word for word in _named(parameters, abs(shares) > 1e-4) if word != own]
-            cause = (
-                f"can be made from {_listed(others)}" if others else "adds nothing to the others"
-            )
+            cause = f"can be made from {listed(others)}" if others else "adds nothing to the others"
             raise DataError(f"collinear covariates: {own} {cause}; leave a term out")
         factor[k, k] = math.sqrt(left)
 
@@ -145,7 +144,7 @@ class SeparationWatch:
         is_named = shares > 0.1 * shares.max()
         # A marginal intercept moves with any term that is not centred.
         is_named[0] &= not is_named[1:].any()
-        terms = _listed(_named(self._parameters, is_named))
+        terms = listed(_named(self._parameters, is_named))
         raise DataError(
             f"separation: the estimates of {terms} grow without bound, because the outcome can "
             "be predicted perfectly in some or all rows, or a covariate has an extreme outlier"
@@ -164,5 +163,5 @@ def _named(parameters: Parameters, chosen: Floats) -> list[str]:
     return list(dict.fromkeys(words))
 
 
-def _listed(words: Sequence[str]) -> str:
+def listed(words: Sequence[str]) -> str:
     return ", ".join(words[:_NAMED_TERMS]) + ", ..." * (len(words) > _NAMED_TERMS)

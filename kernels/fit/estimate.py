@@ -20,7 +20,7 @@ from tailrace.kernels.fit import diagnosis, newton
 from tailrace.kernels.fit.evaluate import fit_pass
 from tailrace.kernels.fit.fitted import Fitted, Smoothing
 from tailrace.kernels.fit.formula import Formula
-from tailrace.kernels.fit.limits import Total
+from tailrace.kernels.fit.limits import MAX_PASSES, Total
 from tailrace.kernels.fit.newton import FIRST_SMOOTHING, Minimiser, Optimum, Pass
 from tailrace.kernels.fit.parameters import Parameters
 from tailrace.kernels.fit.point import Floats
@@ -37,10 +37,19 @@ class Estimation:
         self._unit = min(self._sample.mean_weight, 1.0)
 
     def fit(self) -> Fitted:
-        formula, parameters = self._formula, Parameters(self._sample.rigid_structure())
+        try:
+            return self._fit_from(Parameters(self._sample.rigid_structure()))
+        except DataError as error:
+            if not self._sample.suspicions:
+                raise
+            raise DataError(". ".join([str(error), *self._sample.suspicions])) from None
+
+    def _fit_from(self, parameters: Parameters) -> Fitted:
+        formula = self._formula
         optimum = self._fit_rigid(parameters)
         if formula.score_warp or formula.link_deviation or formula.is_empirical:
-            whole = self._sample.whole_structure(parameters.structure, *optimum.last.spread)
+            slope = optimum.last.free[parameters.labels.index(("slope", "(intercept)"))]
+            whole = self._sample.whole_structure(parameters.structure, slope, *optimum.last.spread)
             parameters = Parameters(whole)
             optimum = self._fit_whole(parameters, optimum)
         if not optimum.has_settled:
@@ -52,6 +61,8 @@ class Estimation:
         return self._fitted(parameters, optimum)
 
     def evaluate(self, parameters: Parameters, free: Floats, is_exact: bool) -> Pass:
+        if self._passes >= MAX_PASSES:
+            raise DataError(f"the fit did not converge in {MAX_PASSES} passes; look for outliers")
         scale = self._sample.weight_scale
         visit = functools.partial(fit_pass, parameters.point(free), is_exact, scale)
         sums = self._rows.visit(visit).values

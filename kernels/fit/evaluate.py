@@ -14,10 +14,10 @@ from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import DataError, UsageError
 from tailrace.kernels.fit import launch
-from tailrace.kernels.fit.columns import Level, arrays_of, categories, numbers
+from tailrace.kernels.fit.columns import Level, arrays_of, categories, numbers, require_finite
 from tailrace.kernels.fit.formula import Source, require_readable
-from tailrace.kernels.fit.limits import Place
-from tailrace.kernels.fit.point import Floats, Point
+from tailrace.kernels.fit.limits import Kind, Place
+from tailrace.kernels.fit.point import CENTRE, COLUMN, KIND, SCALE, Floats, Point
 from tailrace.kernels.fit.sums import ExactSums
 from tailrace.kernels.moments.model.limits import MAX_Q
 
@@ -69,25 +69,47 @@ class Predictor(NamedTuple):
 
     def apply(self, table: Table) -> Table:
         columns = [source and self._read(table, source) for source in self.sources]
-        if table.device:
-            results, failures = launch.predict(table.device, self.point, columns, self.covariance)
-        else:
-            from tailrace.kernels.fit.cpu import batches
-
-            results, failures = batches.predict(self.point, columns, self.covariance)
+        results, failures = self._predict(table, columns)
         if failures:
             raise DataError(
                 f"{failures:,} of the rows cannot be calibrated, as when the marginal index is "
-                f"past ±{MAX_Q:.0f}; look for covariates far outside those of the fit"
+                f"past ±{MAX_Q:.0f}; {self._first_failure(table, columns)}"
             )
         return table.with_columns(_PREDICTED, [_nullable(table, values) for values in results])
+
+    def _predict(self, table: Table, columns: Sequence[Any]) -> tuple[list[Any], int]:
+        if table.device:
+            return launch.predict(table.device, self.point, columns, self.covariance)
+        from tailrace.kernels.fit.cpu import batches
+
+        return batches.predict(self.point, columns, self.covariance)
+
+    def _first_failure(self, table: Table, columns: Sequence[Any]) -> str:
+        """Its row, found by halving, and the column that lies furthest out in it."""
+        row, stop, point = 0, len(table), self.point
+        while stop - row > 1:
+            middle = (row + stop) // 2
+            half = [None if own is None else own[row:middle] for own in columns]
+            row, stop = (row, middle) if self._predict(table, half)[1] else (middle, stop)
+        numeric = point.terms[~np.isin(point.terms[:, KIND], [Kind.INTERCEPT, Kind.CATEGORY])]
+        scalings = numeric[:, [COLUMN, CENTRE, SCALE]].tolist()
+        scalings.append([Place.SCORE, point.score_centre, point.score_scale])
+        _, place = max(
+            (abs(float(columns[int(k)][row]) - centre) / scale, int(k))
+            for k, centre, scale in scalings
+        )
+        source = self.sources[place]
+        assert source
+        return (
+            f"the first is row {row:,} of its partition, counting from 0, where the value furthest "
+            f"from those of the fit is {float(columns[place][row]):.6g} in column {source.name!r}"
+        )
 
     def _read(self, table: Table, source: Source) -> Any:
         xp, name = arrays_of(table), source.name
         if not (source.is_category and len(table)):
             values = numbers(table, name)
-            if xp.isinf(values).any():
-                raise DataError(f"column {name!r} has an infinite value")
+            require_finite(xp, values, name)
             return values
         found, levels = categories(table, name), self.levels[name]
         # So many distinct values cannot all be levels.

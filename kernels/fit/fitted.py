@@ -3,31 +3,42 @@
 from __future__ import annotations
 
 import json
+import math
+import sys
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+import numpy as np
 import pydantic
 from pydantic import Field
 
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.kernels.fit.columns import Level
 from tailrace.kernels.fit.formula import Source
-from tailrace.kernels.fit.limits import MAX_COLUMNS, MAX_KNOTS, MAX_LEVELS, MIN_KNOTS
-from tailrace.kernels.fit.survey import GRID_NODES
+from tailrace.kernels.fit.limits import GRID_NODES, MAX_COLUMNS, MAX_KNOTS, MAX_LEVELS, MIN_KNOTS
 from tailrace.kernels.storage.durable import atomically, writing
 from tailrace.kernels.storage.urls import is_url
 
 FORMAT = "tailrace model"
 FORMAT_VERSION = 1
 _MAX_FILE_BYTES = 16 << 20
+_ROUNDING = 1e-6
 
 Positive = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=0)]
 
 
 class _Data(pydantic.BaseModel):
     """Unknown keys are ignored, so that later releases can add some."""
 
     model_config = pydantic.ConfigDict(frozen=True, strict=True, allow_inf_nan=False)
+
+    @pydantic.model_validator(mode="after")
+    def _has_every_key(self, info: pydantic.ValidationInfo) -> Self:
+        """A file has them all, so a default would only hide damage."""
+        if info.mode == "json" and (lost := type(self).model_fields.keys() - self.model_fields_set):
+            raise ValueError(f"it lacks the key {min(lost)!r}")
+        return self
 
 
 class Term(_Data):
@@ -60,8 +71,12 @@ class Term(_Data):
     def _whole(self) -> Self:
         if self.width < {"category": 1, "smooth": 5}.get(self.kind, 0):
             raise ValueError("it lacks its levels or its means")
-        if self.kind == "category" and (self.centre, self.scale) != (0, 1):
-            raise ValueError("a category has no centre or scale")
+        if self.kind not in ("linear", "smooth") and (self.centre, self.scale) != (0, 1):
+            raise ValueError("only a linear or a smooth term has a centre and a scale")
+        if len(set(self.levels)) < len(self.levels):
+            raise ValueError("it has a level twice")
+        if self.kind == "smooth" and not _are_shares(self.means):
+            raise ValueError("its means are not shares that add up to 1")
         return self
 
 
@@ -83,8 +98,8 @@ class Structure(_Data):
     """A model without its coefficients."""
 
     score: str
-    marginal: Annotated[list[Term], Field(min_length=1)]
-    slope: Annotated[list[Term], Field(min_length=1)]
+    marginal: Annotated[list[Term], Field(min_length=1, max_length=MAX_COLUMNS)]
+    slope: Annotated[list[Term], Field(min_length=1, max_length=MAX_COLUMNS)]
     score_warp: Curve | None = None
     link_deviation: Curve | None = None
     score_centre: float = 0.0
@@ -112,7 +127,7 @@ class Structure(_Data):
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
-        if sum(term.width for term in self.terms) > MAX_COLUMNS:
+        if sum(max(term.width, 1) for term in self.terms) > MAX_COLUMNS:
             raise ValueError(f"its design has more than {MAX_COLUMNS} columns")
         if self.marginal[0].kind != "intercept" or self.slope[0].kind != "intercept":
             raise ValueError("each block must start with its intercept")
@@ -121,6 +136,8 @@ class Structure(_Data):
             raise ValueError("a category has two lists of levels")
         if self.grid != sorted(self.grid):
             raise ValueError("its grid is out of order")
+        if self.grid and not _are_shares([share for _, share in self.grid]):
+            raise ValueError("its grid's probabilities do not add up to 1")
         return self
 
 
@@ -129,9 +146,9 @@ class Smoothing(_Data):
 
     block: str
     term: str
-    parameter: float
+    parameter: Positive
     freedom: float  # its effective degrees of freedom
-    bounds_reached: int  # of those that keep the risk monotone
+    bounds_reached: Count  # of those that keep the risk monotone
 
 
 class Fitted(_Data):
@@ -140,9 +157,9 @@ class Fitted(_Data):
     tailrace_version: str
     outcome: str
     weights: str | None
-    rows: int
-    dropped_rows: int
-    passes: int
+    rows: Annotated[int, Field(gt=0)]
+    dropped_rows: Count
+    passes: Count
     converged: bool
     log_likelihood: float
     smoothing: list[Smoothing]
@@ -196,11 +213,49 @@ def load(path: Path) -> Fitted:
             f"{path} has format_version {version!r:.40}, and this release reads {FORMAT_VERSION}"
         )
     try:
-        return Fitted.model_validate_json(text)
+        fitted = Fitted.model_validate_json(text)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "the model"
         raise FileError(f"{path} is damaged: {place}: {first['msg']}") from None
+    if fault := _scaling_fault(fitted.structure) or _estimates_fault(fitted):
+        raise FileError(f"{path} is damaged: {fault}")
+    return fitted
+
+
+def _are_shares(values: list[float]) -> bool:
+    is_in_range = all(-_ROUNDING <= value <= 1 + _ROUNDING for value in values)
+    return is_in_range and abs(math.fsum(values) - 1) < _ROUNDING
+
+
+def _scaling_fault(structure: Structure) -> str:
+    if min(structure.score_scale, *(term.scale for term in structure.terms)) < sys.float_info.min:
+        return "a scale is too small to divide by"
+    if not structure.grid and (structure.score_centre, structure.score_scale) != (0, 1):
+        return "its score is standardised, but it has no grid"
+    if (warp := structure.score_warp) and (warp.centre, warp.scale) != (0, 1):
+        return "the score warp has no centre or scale of its own"
+    return ""
+
+
+@np.errstate(all="ignore")  # what overflows fails its comparison
+def _estimates_fault(fitted: Fitted) -> str:
+    # Workers import this module, and may have no SciPy.
+    from tailrace.kernels.fit.bases import LEAST_SLOPE, curve_basis
+
+    sizes = np.sqrt(np.diag(fitted.covariance))
+    correlation = np.array(fitted.covariance) / sizes / sizes[:, None]
+    is_symmetric = abs(correlation - correlation.T).max() < _ROUNDING
+    if not (is_symmetric and np.linalg.eigvalsh(correlation)[0] > -_ROUNDING):
+        return "its covariance is not symmetric and positive definite"
+    stop = len(fitted.parameters)
+    for name, curve in reversed(fitted.structure.curves.items()):
+        slopes = curve_basis(curve.knots, curve.centre, curve.scale).slopes
+        start = stop - slopes.shape[1]
+        if not (slopes @ fitted.parameters[start:stop] > LEAST_SLOPE - _ROUNDING).all():
+            return f"its {name} is past the bound that keeps the risk monotone"
+        stop = start
+    return ""
 
 
 def _document(path: Path) -> tuple[bytes, object]:

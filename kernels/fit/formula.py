@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from tailrace.kernels.columns.categorical import Marks
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.fit.limits import DEFAULT_KNOTS, MAX_KNOTS, Kind
@@ -50,12 +51,13 @@ class Formula(NamedTuple):
     score_warp: int
     link_deviation: int
     is_empirical: bool
+    marks: Marks  # of the columns that are categories even without c()
 
     def covariates(self, schema: pa.Schema) -> tuple[list[Covariate], list[Covariate]]:
         """Those of the marginal block, and of the slope block."""
         names, roles = Names(schema.names), self._roles()
         marginal, slope = (
-            [_covariate(text, schema, names) for text in block]
+            [_covariate(text, schema, names, self.marks) for text in block]
             for block in (self.marginal, self.slope)
         )
         for covariate in (*marginal, *slope):
@@ -105,7 +107,7 @@ def require_readable(source: Source, kind: pa.DataType) -> None:
         require_numbers(kind, f"the category {source.name!r}, if it is not text or boolean,")
 
 
-def _covariate(text: str, schema: pa.Schema, names: Names) -> Covariate:
+def _covariate(text: str, schema: pa.Schema, names: Names, marks: Marks) -> Covariate:
     """A column's own name comes first, so that one called "s(x)" can be used."""
     call = None if text in names.places else _CALL.fullmatch(text)
     if not call and text not in names.places and text.count("(") > text.count(")"):
@@ -124,7 +126,7 @@ def _covariate(text: str, schema: pa.Schema, names: Names) -> Covariate:
     ):
         name, reference = given.groups()
     column_type = schema.types[names.index(name, "the data")]
-    if not call and (is_text(column_type) or pa.types.is_boolean(column_type)):
+    if not call and (name in marks or is_text(column_type) or pa.types.is_boolean(column_type)):
         kind = Kind.CATEGORY
     covariate = Covariate(kind, name, knots, reference)
     require_readable(covariate.source, column_type)

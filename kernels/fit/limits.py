@@ -7,8 +7,12 @@ MIN_KNOTS = 3
 MAX_KNOTS = 20
 DEFAULT_KNOTS = 8
 MAX_LEVELS = 200
-# Of both blocks' design together.
+# Of both blocks' design together. An offset counts as one.
 MAX_COLUMNS = 256
+GRID_NODES = 128
+# With less, rounding hides the rows beside a penalty; with more, it hides a fit's last steps.
+MIN_TOTAL_WEIGHT, MAX_TOTAL_WEIGHT = 1e-3, 1e12
+MAX_PASSES = 200
 
 # A row's term is below LARGEST_TERM, and is added as a multiple of 2^-COARSE_BITS plus a multiple
 # of 2^-FINE_BITS. Such sums are exact, and so do not depend on the order of the rows.

@@ -150,7 +150,9 @@ class Minimiser:
         if (shortfall > 0).any():
             target = np.append(np.zeros(len(gradient)), 1)
             dual = nnls(np.vstack([normals, shortfall]), target, maxiter=100 * len(slopes))[0]
-            downhill = downhill + normals @ dual / (1 - shortfall @ dual)
+            if not (room := 1 - shortfall @ dual) > 0:
+                raise self._stuck("rounding hides the step that keeps the risk monotone")
+            downhill = downhill + normals @ dual / room
         move = solve_triangular(factor, downhill, lower=True, trans="T")
         return Step(move, float(-gradient @ move))
 

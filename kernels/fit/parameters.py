@@ -90,16 +90,22 @@ class Parameters:
         matrix = rows[:, 1:] + np.tril(rows[:, 1:], -1).T
         return rows[:, 0] @ self.to_raw, self.to_raw.T @ matrix @ self.to_raw
 
-    def in_users_units(self, fitted: Fitted) -> tuple[Floats, Floats]:
-        """The estimates and their covariance, for the covariates as they were given."""
+    def in_users_units(self, fitted: Fitted) -> tuple[Floats, Floats, Floats]:
+        """The estimates, standard errors and covariance, for the covariates as they were given."""
         change, intercepts = np.eye(self.size), dict[str, int]()
         for block, _, places, term, _ in self.groups:
             intercept = intercepts.setdefault(block, places.start)
             if term and term.kind == "linear":
                 change[places.start, places.start] = 1 / term.scale
                 change[intercept, places.start] = -term.centre / term.scale
-        covariance = change @ np.array(fitted.covariance) @ change.T
-        return change @ np.array(fitted.parameters), (covariance + covariance.T) / 2
+        # A variance can be past the range of floats while its root is not.
+        sizes = abs(change).max(axis=1)
+        scaled = change / sizes[:, None]
+        covariance = scaled @ np.array(fitted.covariance) @ scaled.T
+        errors = sizes * np.sqrt(np.diag(covariance))
+        with np.errstate(over="ignore"):
+            covariance = sizes[:, None] * covariance * sizes
+            return change @ np.array(fitted.parameters), errors, (covariance + covariance.T) / 2
 
     def _add(self, block: str, name: str, term: Term | None, basis: Basis | None) -> None:
         start = self.size
@@ -126,9 +132,9 @@ class Parameters:
 
 def coefficient_table(fitted: Fitted) -> pa.Table:
     parameters = Parameters(fitted.structure)
-    estimates, covariance = parameters.in_users_units(fitted)
+    estimates, errors, _ = parameters.in_users_units(fitted)
     blocks, terms = zip(*parameters.labels, strict=True)
-    return pa.table([blocks, terms, estimates, np.sqrt(np.diag(covariance))], schema=COEFFICIENTS)
+    return pa.table([blocks, terms, estimates, errors], schema=COEFFICIENTS)
 
 
 def predictor(fitted: Fitted) -> Predictor:

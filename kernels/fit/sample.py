@@ -12,10 +12,12 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import DataError, UsageError
-from tailrace.kernels.fit import bases, diagnosis, survey
+from tailrace.kernels.fit import bases, diagnosis, grid, score_checks, survey
+from tailrace.kernels.fit.evaluate import fit_pass
 from tailrace.kernels.fit.fitted import Curve, Structure, Term
-from tailrace.kernels.fit.formula import Covariate, Formula
+from tailrace.kernels.fit.formula import Covariate, Formula, Source
 from tailrace.kernels.fit.limits import MAX_COLUMNS, Kind
+from tailrace.kernels.fit.parameters import Parameters
 
 # The link deviation's knots stay apart even if the rigid index hardly varies.
 _LEAST_SPREAD = 1e-3
@@ -44,7 +46,7 @@ class Sample:
         self._blocks = marginal, slope = formula.covariates(rows.schema)
         covariates, sources = [*marginal, *slope], formula.sources(rows.schema)
         self.survey = found = diagnosis.require_sound(formula, covariates, found)
-        self._levels = levels = survey.ordered_levels(found, covariates)
+        self._levels = levels = survey.ordered_levels(found, covariates, formula.marks)
         self._require_fitting_size(2 + sum(map(self._width, covariates)))
 
         weights = formula.weights
@@ -56,6 +58,10 @@ class Sample:
         self._moments: survey.Moments = rows.visit(encode)
         self.scaled_weight = float(self._moments.of("weight")[0])  # of all the rows
         self.mean_weight = self.scaled_weight / found.used * scale
+        self.suspicions: list[str] = []  # what a failure of the fit should mention
+        if weights is not None:
+            total = self.scaled_weight * scale
+            self.suspicions += diagnosis.checked_weights(weights, found, total)
         diagnosis.require_both_outcomes(marginal, levels, self._moments)
 
     def mean(self, name: str) -> float:
@@ -67,30 +73,61 @@ class Sample:
         centre = self.mean(score)
         square = float(self._moments.of("square", score)[0]) / self.scaled_weight
         scale = half * math.sqrt(max(square - ((centre - middle) / half) ** 2, 1e-12))
+        self._check_independence(centre, scale)
         if not self._formula.is_empirical:
-            if doubt := diagnosis.doubt_of_score(score, self._moments, centre, scale):
+            if doubt := score_checks.doubt_of_normality(score, self._moments, centre, scale):
                 self._rows.warn(doubt)
+                self.suspicions.append(
+                    f"The cause may be the score {score!r}, whose mean is {centre:.3g} and "
+                    f"standard deviation {scale:.3g}; {score_checks.REMEDY}"
+                )
             centre, scale = 0.0, 1.0
         marginal, slope = ([Term(kind="intercept"), *map(self._term, own)] for own in self._blocks)
         return Structure(
             score=score, marginal=marginal, slope=slope, score_centre=centre, score_scale=scale
         )
 
-    def whole_structure(self, rigid: Structure, centre: float, spread: float) -> Structure:
-        """`centre` and `spread` are the mean and the standard deviation of the rigid index."""
+    def whole_structure(
+        self, rigid: Structure, slope: float, centre: float, spread: float
+    ) -> Structure:
+        """The rigid fit gives a typical `slope`, and its index's mean and standard deviation."""
         formula, added, scale = self._formula, dict[str, Any](), max(spread, _LEAST_SPREAD)
         if knots := formula.score_warp:
             added["score_warp"] = Curve(knots=knots)
         if knots := formula.link_deviation:
             added["link_deviation"] = Curve(knots=knots, centre=centre, scale=scale)
         if formula.is_empirical:
-            added["grid"] = self._grid(rigid.score_centre, rigid.score_scale)
+            added["grid"] = self._grid(rigid, centre, slope)
         return rigid.model_copy(update=added)
+
+    def _check_independence(self, centre: float, scale: float) -> None:
+        """Where all coefficients are 0, a pass's information is the products of its columns."""
+        marginal, slope = self._blocks
+        # Each column keeps its place among the others, and is taken as a smooth term if it is one.
+        own: dict[Source, Covariate] = {}
+        for given in (*marginal, *slope):
+            if given.kind is Kind.SMOOTH or given.source not in own:
+                is_offset = given.kind is Kind.OFFSET
+                own[given.source] = given._replace(kind=Kind.LINEAR) if is_offset else given
+        if not own:
+            return
+        one, score = Term(kind="intercept"), self._formula.score
+        terms = [one, *map(self._term, own.values())]
+        parameters = Parameters(
+            Structure(
+                score=score, marginal=terms, slope=[one], score_centre=centre, score_scale=scale
+            )
+        )
+        point = parameters.point(np.zeros(parameters.size))
+        sums = self._rows.visit(functools.partial(fit_pass, point, False, self.weight_scale))
+        products, rows = parameters.derivatives(sums.values)[1], self._moments.effective_rows
+        if doubt := score_checks.doubt_of_independence(parameters, products, rows):
+            self._rows.warn(doubt)
 
     def _width(self, covariate: Covariate) -> int:
         if covariate.kind is Kind.CATEGORY:
             return len(self._levels[covariate.name]) - 1
-        return {Kind.OFFSET: 0, Kind.SMOOTH: covariate.knots + 4}.get(covariate.kind, 1)
+        return covariate.knots + 4 if covariate.kind is Kind.SMOOTH else 1
 
     def _require_fitting_size(self, width: int) -> None:
         if width > MAX_COLUMNS:
@@ -114,11 +151,12 @@ class Sample:
         means, scale = (shares @ bases.b_splines(knots)(x)).tolist(), half / bases.REACH
         return Term(kind="smooth", column=name, centre=middle, scale=scale, means=means)
 
-    def _grid(self, centre: float, scale: float) -> list[tuple[float, float]]:
-        """Each bin's scores, at their mean."""
-        reach = max(abs(end - centre) for end in self.survey.ranges[self._formula.score]) / scale
-        bins = functools.partial(survey.bin_scores, centre, scale, reach, self.weight_scale)
-        found = self._rows.visit(bins)
-        weights, sums = found.of("weight"), found.of("mean")
-        nodes = zip(sums[weights > 0], weights[weights > 0], strict=True)
-        return sorted((float(reach * s / w), float(w / weights.sum())) for s, w in nodes)
+    def _grid(self, rigid: Structure, a: float, b: float) -> list[tuple[float, float]]:
+        score, centre = rigid.score, rigid.score_centre
+        ends = self.survey.ranges[score]
+        fine = grid.fine_histogram(self._rows.visit, ends, centre, self.weight_scale)
+        fine = fine._replace(scores=(fine.scores - centre) / rigid.score_scale)
+        merged = fine.merged()
+        if doubt := score_checks.doubt_of_grid(score, fine, merged, a, b):
+            self._rows.warn(doubt)
+        return sorted(zip(merged.scores.tolist(), merged.shares.tolist(), strict=True))

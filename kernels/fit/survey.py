@@ -9,11 +9,13 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from tailrace.kernels.columns.categorical import Marks
 from tailrace.kernels.columns.column import numeric_column
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import UsageError
@@ -26,7 +28,6 @@ from tailrace.kernels.fit.sums import ExactSums, summed
 HISTOGRAM_BINS = 1024
 # Where the score's distribution is compared with the normal one.
 SCORE_EDGES = np.linspace(-4, 4, 161)
-GRID_NODES = 128
 
 
 class Survey(NamedTuple):
@@ -68,6 +69,11 @@ class Moments(NamedTuple):
 
     def of(self, *key: object) -> Floats:
         return self.sums[key].values
+
+    @property
+    def effective_rows(self) -> float:
+        """So many rows of equal weight would give as precise a mean."""
+        return float(self.of("weight")[0] ** 2 / self.of("weight", 2)[0])
 
 
 def survey(formula: Formula, table: Table) -> tuple[Table, Survey | None]:
@@ -113,7 +119,7 @@ def encode(
     if not len(table):
         return table, None
 
-    weight, outcome = _weights(table, weight_scale), columns[Place.OUTCOME]
+    weight, outcome = scaled_weights(table, weight_scale), columns[Place.OUTCOME]
     add = functools.partial(summed, xp)
     sums: dict[Any, ExactSums] = {("weight",): add(weight), ("weight", 2): add(weight * weight)}
     for place, source in enumerate(sources):
@@ -135,25 +141,17 @@ def encode(
     return table, Moments(sums)
 
 
-def bin_scores(
-    centre: float, scale: float, reach: float, weight_scale: float, table: Table
-) -> tuple[Table, Moments | None]:
-    """The standardised scores lie within `reach`. The bins widen outward, so outliers cost few."""
-    if not len(table):
-        return table, None
-    xp, weight = arrays_of(table), _weights(table, weight_scale)
-    z = (table[str(Place.SCORE.value)].tensor() - centre) / scale
-    bins = _bins(xp.arcsinh(z) / float(np.arcsinh(reach)), GRID_NODES)
-    terms = {("weight",): weight, ("mean",): weight * z / reach}
-    return table, Moments({key: summed(xp, own, bins, GRID_NODES) for key, own in terms.items()})
-
-
-def ordered_levels(found: Survey, covariates: Sequence[Covariate]) -> dict[str, list[Level]]:
-    """Each category's reference level, and then its others in ascending order."""
+def ordered_levels(
+    found: Survey, covariates: Sequence[Covariate], marks: Marks
+) -> dict[str, list[Level]]:
+    """Each category's reference level, and then its others: in their own order, or ascending."""
     ordered = {}
     for name, own in found.levels.items():
         given: list[Any] = list(own)
         levels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in sorted(given)]
+        own_order = (float(x) if isinstance(x, Decimal) else x for x in marks.get(name, ()))
+        places = {level: place for place, level in enumerate(dict.fromkeys(own_order))}
+        levels.sort(key=lambda level: places.get(level, len(places)))
         chosen = {c.reference for c in covariates if c.name == name and c.reference is not None}
         if len(chosen) > 1:
             raise UsageError(f"the category {name!r} is given two reference levels")
@@ -197,7 +195,7 @@ class _Read:
         return self.kept(self.numbers[source.name])
 
 
-def _weights(table: Table, scale: float) -> Any:
+def scaled_weights(table: Table, scale: float) -> Any:
     if (name := str(Place.WEIGHT.value)) in table.column_names:
         return table[name].tensor() / scale
     return arrays_of(table).ones(len(table))

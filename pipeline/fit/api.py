@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from typing import Any
 
-import pyarrow as pa
-
 from tailrace.kernels.fit import fitted
 from tailrace.kernels.fit.limits import DEFAULT_KNOTS
+from tailrace.pipeline.dataset import Dataset
 from tailrace.pipeline.fit.data import as_dataset
 from tailrace.pipeline.fit.model import Model, model_path
 from tailrace.pipeline.job import config, loading
+from tailrace.pipeline.plan.model_steps import Fit
 
 
 def fit(
@@ -50,11 +51,7 @@ def fit(
         "score_distribution": score_distribution,
     }
     options = loading.checked(config.FitOptions, given, "fit got a bad argument").model_dump()
-    coded = _category_terms(data)
-    for block in ("marginal", "slope"):
-        options[block] = [coded.get(term, term) for term in options[block]]
-    model = as_dataset(data, backend)._then(fit=options)._fitted()
-    return Model(model, backend)
+    return Model(_with_marks(as_dataset(data, backend)._then(fit=options))._fitted(), backend)
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
@@ -62,15 +59,12 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     return Model(fitted.load(model_path(path)), "auto")
 
 
-def _category_terms(data: Any) -> dict[str, str]:
-    """For the columns that pandas or Arrow marks as categories. Reading them loses that mark."""
-    terms = {}
-    if isinstance(data, pa.Table | pa.RecordBatch):
-        terms = {f.name: f"c({f.name})" for f in data.schema if pa.types.is_dictionary(f.type)}
-    elif type(data).__module__.partition(".")[0] == "pandas" and data.ndim == 2:
-        for name, column in data.select_dtypes("category").items():
-            # As elsewhere in statistics, the first that occurs in its own order is the reference.
-            for first in column.cat.remove_unused_categories().cat.categories[:1]:
-                level = int(first) if isinstance(first, float) and first.is_integer() else first
-                terms[name] = f"c({name}, reference={level})"
-    return terms
+def _with_marks(rows: Dataset) -> Dataset:
+    """Its last step, the fit, learns which of its columns were given as categories."""
+    *before, step = rows._steps
+    assert isinstance(step, Fit)
+    terms = (*step.formula.marginal, *step.formula.slope)
+    # The workers are sent these, so those that no term mentions stay behind.
+    marks = {name: own for name, own in rows._marks.items() if any(name in term for term in terms)}
+    step = dataclasses.replace(step, formula=step.formula._replace(marks=marks))
+    return dataclasses.replace(rows, _steps=(*before, step))

@@ -22,11 +22,11 @@ _PANELS_ACROSS = 3
 
 def summary(model: Fitted) -> str:
     parameters = Parameters(model.structure)
-    estimates, covariance = parameters.in_users_units(model)
+    estimates, errors, _ = parameters.in_users_units(model)
     rows = [("block", "term", "estimate", "std_error", "z", "p")]
     for group in (group for group in parameters.groups if not group.basis):
         for k, label in enumerate(group.labels, group.places.start):
-            z = estimates[k] / (error := math.sqrt(covariance[k, k]))
+            z = estimates[k] / (error := errors[k])
             p = math.erfc(abs(z) / math.sqrt(2))
             numbers = f"{estimates[k]:#.5g}", f"{error:#.3g}", f"{z:.2f}"
             rows.append((group.block, label, *numbers, f"{p:.2g}" if p > 1e-300 else "<1e-300"))

@@ -46,7 +46,7 @@ class Model:
     @property
     def covariance(self) -> Floats:
         """Of the estimates, in their order, given the smoothing parameters."""
-        return Parameters(self._fitted.structure).in_users_units(self._fitted)[1]
+        return Parameters(self._fitted.structure).in_users_units(self._fitted)[2]
 
     @property
     def log_likelihood(self) -> float:

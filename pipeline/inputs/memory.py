@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.kernels.columns.arrays import as_table, is_table
+from tailrace.kernels.columns.arrays import is_table
+from tailrace.kernels.columns.categorical import marked_table
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.compute.expressions.program import Program
@@ -58,7 +59,7 @@ class MemorySource:
         if not is_table(given):
             arrays = (numbers.array for numbers in cell_inputs(None, given, None))
             given = dict(zip(CELL_COLUMNS, arrays, strict=True))
-        self._table = as_table(None, given)
+        self._table, self.marks = marked_table(given)
         self.schema = selected(self._table.schema, columns, "the table")
 
     def select(self, names: Sequence[str], conditions: Sequence[Program]) -> Selection:

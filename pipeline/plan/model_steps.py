@@ -38,6 +38,7 @@ class Fit(Barrier):
             *(tuple(options.marginal), tuple(options.slope)),
             *(options.score_warp, options.link_deviation),
             is_empirical=options.score_distribution == "empirical",
+            marks={},
         )
         if not options.save:
             return cls(formula, None)

@@ -170,6 +170,14 @@ def test_units_and_origins_do_not_matter():
     assert estimates(other)[1] * 1e3 == pytest.approx(estimates(model)[1])
 
 
+@pytest.mark.parametrize("unit", [1e170, 1e-170])
+def test_standard_errors_follow_extreme_units(unit):
+    data = cohort(300)
+    plain, scaled = (fit(data | {"x": data["x"] * k}, ["x"], [], **RIGID) for k in (1, unit))
+    errors = scaled.coefficients["std_error"].to_numpy() * [1, unit, 1]
+    np.testing.assert_allclose(errors, plain.coefficients["std_error"], rtol=1e-9)
+
+
 def test_nulls_are_dropped_and_counted(backend):
     data, place = cohort(300), np.arange(300)
     gaps = {"y": place % 31 == 0, "z": place % 37 == 1, "site": place % 41 == 2, "x": place == 5}

@@ -14,6 +14,8 @@ import tailrace
 
 # A model of format_version 1, with rows and what it predicted for them. Neither is ever rewritten.
 STORED = Path(__file__).parents[1] / "stored"
+INTERCEPT = {"kind": "intercept", "column": "", "centre": 0, "scale": 1, "levels": [], "means": []}
+OFFSET = INTERCEPT | {"kind": "offset", "column": "known"}
 
 
 def test_a_stored_model_still_predicts_the_same(backend):
@@ -54,6 +56,18 @@ def test_saving_loses_nothing(tmp_path):
         (["structure", "marginal", 1, "scale"], 0.0, "marginal.1.scale"),
         (["structure", "marginal", 2, "levels"], [], "lacks its levels"),
         (["structure", "grid", 0, 0], 99.0, "out of order"),
+        (["structure", "grid", 60, 1], 0.5, "probabilities do not add up to 1"),
+        (["structure", "grid"], [], "it has no grid"),
+        (["structure", "marginal", 3, "means"], [0.0] * 6, "means are not shares"),
+        (["structure", "marginal", 1], {"kind": "linear", "column": "x"}, "lacks the key 'centre'"),
+        (["structure", "marginal", 1, "scale"], 1e-320, "too small to divide by"),
+        (["structure", "marginal", 2, "levels", 1], "east", "a level twice"),
+        (["structure", "slope"], [INTERCEPT] + [OFFSET] * 250, "more than 256 columns"),
+        (["covariance", 0, 1], 1.0, "not symmetric and positive definite"),
+        (["covariance"], (2 * np.eye(16) - 1).tolist(), "not symmetric and positive definite"),
+        (["parameters", -1], 50.0, "link_deviation is past the bound"),
+        (["parameters", -4], 1e300, "score_warp is past the bound"),
+        (["rows"], -5, "rows.*greater than 0"),
     ],
 )
 def test_a_damaged_file_is_refused(tmp_path, place, value, message):

@@ -6,7 +6,7 @@ import pytest
 from support.cohort import RIGID, cohort, fit
 
 import tailrace
-from tailrace.kernels.fit import newton
+from tailrace.kernels.fit import estimate, newton
 
 DATA, PLACE = cohort(400), np.arange(400)
 X, Y, Z = (DATA[name] for name in "xyz")
@@ -37,6 +37,13 @@ def but(values, place, value):
         ({"x": PLACE.astype("datetime64[D]")}, {}, "'x' must hold numbers, not date32"),
         ({"w": but(1, 3, -2)}, {"weights": "w"}, "weights 'w' must not be negative; they have -2"),
         ({"w": 0 * X}, {"weights": "w"}, "weights 'w' are 0 in every"),
+        ({"w": 0 * X + 1e20}, {"weights": "w"}, r"weights 'w' add up to 4e\+22, and the limit"),
+        ({"w": but(1, 3, 1e14)}, {"weights": "w"}, r"weights 'w' .* the largest is 1e\+14"),
+        ({"w": but(1e-14, 3, 1)}, {"weights": "w"}, "weights 'w', which range from 1e-14 to 1,"),
+        ({"w": 0 * X + 1e-300}, {"weights": "w"}, "weights 'w' add up to 4e-298, and the limit"),
+        ({"w": but(1, 3, 1e10)}, {"weights": "w"}, "weights 'w', which range from 1 to 1e"),
+        ({"z": Z / 1000}, {}, "score 'z' .* deviation is only 0.00.*empirical"),
+        ({"v": but(PLACE % 2, 3, np.inf)}, {"marginal": ["c(v)"]}, "'v' has an infinite value"),
         (
             {"v": 1 - 2 * X},
             {"marginal": ["x", "age", "v"]},
@@ -103,6 +110,13 @@ def test_rows_that_fail_in_a_pass_are_counted(backend):
         fit(DATA | {"x": but(X, Y.argmax(), 500)}, slope=[], backend=backend)
 
 
+def test_the_passes_are_bounded(monkeypatch):
+    monkeypatch.setattr(estimate, "MAX_PASSES", 5)
+    message = r"in 5 passes.*score 'z', .* deviation 0.1.*empirical"
+    with pytest.warns(RuntimeWarning), pytest.raises(tailrace.TailraceError, match=message):
+        fit(DATA | {"z": Z / 8})
+
+
 def test_a_fit_that_does_not_converge(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(newton, "MAX_SCORING_STEPS", 1)
@@ -124,7 +138,7 @@ def test_a_fit_that_does_not_converge(monkeypatch):
         ({"site": PLACE}, r"category \d+, which the fit did not see; it saw 'east', 'north'"),
         ({"x": DATA["site"]}, "'x' must hold numbers"),
         ({"z": but(Z, 1, -np.inf)}, "'z' has an infinite value"),
-        ({"x": but(X, 1, 1e4)}, "1 of the rows cannot be calibrated"),
+        ({"x": but(X, 123, 1e4)}, "1 of the rows cannot be .* row 123 .* 10000 in column 'x'"),
         ({"risk": X}, "already has a column 'risk'"),
     ],
 )

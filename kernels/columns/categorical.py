@@ -1,0 +1,50 @@
+"""Which columns their owner marks as categories. A table spells them out, and so loses the mark."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from tailrace.kernels.columns.arrays import as_arrow, as_table
+from tailrace.kernels.columns.table import Table
+
+# By column, its levels in their own order; none if they have no order of their own.
+Marks: TypeAlias = Mapping[str, tuple[Any, ...]]
+
+
+def marked_table(given: Any) -> tuple[Table, Marks]:
+    """In host memory."""
+    if _library(given) in ("pandas", "polars") and hasattr(given, "columns"):
+        table = as_table(None, given)
+        # pandas' named indices become columns too.
+        indices = filter(None, given.index.names) if _library(given) == "pandas" else ()
+        columns = {str(name): given.index.get_level_values(name) for name in indices}
+        columns |= {str(name): given[name] for name in given.columns}
+    else:
+        # A stream can be read only once.
+        whole = given if isinstance(given, Table | Mapping) else as_arrow(given)
+        table = as_table(None, whole)
+        columns = {name: whole[name] for name in table.column_names}
+    found = {name: _levels(column) for name, column in columns.items()}
+    return table, {name: levels for name, levels in found.items() if levels is not None}
+
+
+def _levels(column: Any) -> tuple[Any, ...] | None:
+    dtype: Any = getattr(column, "dtype", None)
+    # Polars' other categories have no order, and being text, they need no mark.
+    if type(dtype).__name__ in ("CategoricalDtype", "Enum"):
+        return tuple(dtype.categories.to_list())
+    if isinstance(getattr(dtype, "pyarrow_dtype", None), pa.DictionaryType):
+        column = pa.array(column)
+    if not isinstance(kind := getattr(column, "type", None), pa.DictionaryType):
+        return None
+    if not (kind.ordered and isinstance(column, pa.Array | pa.ChunkedArray)):
+        return ()
+    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    return tuple(level for chunk in chunks for level in chunk.dictionary.to_pylist())
+
+
+def _library(given: Any) -> str:
+    return type(given).__module__.partition(".")[0]
