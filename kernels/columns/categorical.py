@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -9,9 +10,11 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.arrays import as_arrow, as_table
 from tailrace.kernels.columns.table import Table
+from tailrace.kernels.columns.types import plain_type
 
 # By column, its levels in their own order; none if they have no order of their own.
 Marks: TypeAlias = Mapping[str, tuple[Any, ...]]
+_WITH_LEVELS = ("pandas", "CategoricalDtype"), ("polars", "Enum")
 
 
 def marked_table(given: Any) -> tuple[Table, Marks]:
@@ -34,7 +37,7 @@ def marked_table(given: Any) -> tuple[Table, Marks]:
 def _levels(column: Any) -> tuple[Any, ...] | None:
     dtype: Any = getattr(column, "dtype", None)
     # Polars' other categories have no order, and being text, they need no mark.
-    if type(dtype).__name__ in ("CategoricalDtype", "Enum"):
+    if (_library(dtype), type(dtype).__name__) in _WITH_LEVELS:
         return tuple(dtype.categories.to_list())
     if isinstance(getattr(dtype, "pyarrow_dtype", None), pa.DictionaryType):
         column = pa.array(column)
@@ -42,8 +45,13 @@ def _levels(column: Any) -> tuple[Any, ...] | None:
         return None
     if not (kind.ordered and isinstance(column, pa.Array | pa.ChunkedArray)):
         return ()
+    if pa.types.is_temporal(kind.value_type) or pa.types.is_nested(kind.value_type):
+        return ()  # which no fit takes
     chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
-    return tuple(level for chunk in chunks for level in chunk.dictionary.to_pylist())
+    with contextlib.suppress(pa.ArrowNotImplementedError):
+        levels = pa.chunked_array([chunk.dictionary for chunk in chunks], kind.value_type)
+        return tuple(levels.cast(plain_type(kind)).unique().to_pylist())
+    return ()
 
 
 def _library(given: Any) -> str:
