@@ -3,6 +3,7 @@
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -87,7 +88,8 @@ class Tables:
         for write in writes:
             write.result()
         pa.default_memory_pool().release_unused()
-        for path in self.folder.iterdir():  # or writing back would disturb the first timings
+        # Otherwise writing back would disturb the first timings.
+        for path in filter(Path.is_file, self.folder.iterdir()):
             with open(path, "rb") as file:
                 os.fsync(file)
         (self.folder / "done").touch()
