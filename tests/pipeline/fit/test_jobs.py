@@ -16,8 +16,9 @@ STEP = {"outcome": "y", "score": "z", "marginal": ["x", "site"], "slope": ["x"]}
 LOCAL = {"executor": "local", "backend": "cpu"}
 
 
-def transfers(dask_worker):
-    return dask_worker.state.transfer_incoming_count_total
+def transfers(client):
+    # A lambda travels by value, and workers cannot import this module.
+    return client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total)
 
 
 @pytest.mark.parametrize("distribution", ["normal", "empirical"])
@@ -33,9 +34,9 @@ def test_the_same_bits_however_the_rows_are_divided(client, backend, write, dist
         path, filter="x < 99", client=client, backend=backend, partition_rows=50, prune=False
     )
     held = rows.persist()
-    before = client.run(transfers)
+    before = transfers(client)
     assert fit(held, **options)._fitted == expected
-    assert client.run(transfers) == before  # no worker fetched rows from another
+    assert transfers(client) == before  # no worker fetched rows from another
     assert all(client.has_what().values())
 
 
