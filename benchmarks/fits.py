@@ -174,7 +174,6 @@ def risk_error(predicted, risk):
 
 
 def on_two_cores(gamfit_seconds):
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-2:])
     table, (new, risk) = biobank(FEW_ROWS, 3, "cpu")[0], biobank(NEW_ROWS, 2, "cpu")
     fitted(new, "cpu")  # which compiles
     for knots, name in ((8, "both splines"), (0, "rigid")):
@@ -216,6 +215,14 @@ def by_gamfit(table, new, risk, knots):
     return seconds, "s", f"{used:.1f} s of CPU time; risk errs by {error:.2f} points"
 
 
+def keep_to_two_cores():
+    """Starts this program again, since threads that libraries have started keep their cores."""
+    if len(cores := sorted(os.sched_getaffinity(0))) > 2:
+        os.sched_setaffinity(0, cores[-2:])
+        os.execv(sys.executable, sys.orig_argv)
+
+
 if __name__ == "__main__":
+    keep_to_two_cores()
     for figure in on_two_cores(float(sys.argv[1]) if sys.argv[1:] else 300):
         print(json.dumps(figure) if "--json" in sys.argv else figure, flush=True)
