@@ -11,8 +11,8 @@ from sqlglot import exp
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.compute.expressions import kinds, literals, sql
 from tailrace.kernels.compute.expressions.builder import BOOL, Builder
-from tailrace.kernels.compute.expressions.functions import FUNCTIONS, negated
-from tailrace.kernels.compute.expressions.kinds import Family
+from tailrace.kernels.compute.expressions.functions import FORMS, FUNCTIONS, times
+from tailrace.kernels.compute.expressions.functions.numbers import negated
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.plan_cache import cached_plan
 from tailrace.kernels.errors import UsageError
@@ -70,8 +70,13 @@ class Binder:
 
     def _operation(self, node: exp.Expr) -> int:
         b, bind = self.builder, self.bind
+        if type(node) in FORMS and (found := FORMS[type(node)](self, node)) is not None:
+            return found
         if type(node) in _ARITHMETIC:
-            return b.arithmetic(_ARITHMETIC[type(node)], bind(node.this), bind(node.expression))
+            operation, sides = _ARITHMETIC[type(node)], [bind(node.this), bind(node.expression)]
+            if any(b.family(side) in kinds.TEMPORAL for side in sides):
+                return times.arithmetic(b, operation, *sides)
+            return b.arithmetic(operation, *sides)
         if type(node) in _COMPARISONS:
             operation, swaps = _COMPARISONS[type(node)]
             sides = [bind(node.this), bind(node.expression)]
@@ -98,17 +103,19 @@ class Binder:
                 return b.join("and", [b.compare("le", low, x), b.compare("le", x, high)])
             case exp.In() if not any(map(node.args.get, ("query", "unnest", "field"))):
                 return b.is_in(bind(node.this), [bind(item) for item in node.expressions])
-            case exp.Is() | exp.Like() | exp.Escape(this=exp.Like()):
-                test = node.this if isinstance(node, exp.Escape) else node
-                term = self._is(node) if isinstance(node, exp.Is) else self._like(test, node)
-                return self._not(term) if test.args.get("negate") else term
+            case exp.Is():
+                return self._not(self._is(node)) if node.args.get("negate") else self._is(node)
             case exp.Case() | exp.If():
                 return self._case(node)
             case exp.Cast() if type(node) is exp.Cast and not any(
                 map(node.args.get, _CAST_OPTIONS)
             ):
-                return b.cast(bind(node.this), sql.named_type(node.to))
+                return self._cast(bind(node.this), sql.named_type(node.to))
         return self._function(node)
+
+    def _cast(self, term: int, target: pa.DataType) -> int:
+        found = times.cast(self.builder, term, target)
+        return self.builder.cast(term, target) if found is None else found
 
     def _not(self, term: int) -> int:
         return self.builder.emit("not", self.builder.truth(term))
@@ -144,28 +151,6 @@ class Binder:
             raise b.refuse("IS takes NULL, TRUE or FALSE")
         condition = term if node.expression.this else self._not(term)
         return b.choose([condition], [b.literal(1, BOOL), b.literal(0, BOOL)])
-
-    def _like(self, like: exp.Expr, whole: exp.Expr) -> int:
-        b, term = self.builder, self.bind(like.this)
-        b.require(term, [Family.TEXT], "text")
-        escape = "" if whole is like else whole.expression.name
-        if not like.expression.is_string or len(escape) > 1:
-            raise b.refuse("LIKE takes a quoted pattern, and ESCAPE one character")
-        characters, prefix, is_open = iter(like.expression.name), "", False
-        for character in characters:
-            if character == "%" != escape:
-                is_open = True
-            elif is_open or character == "_" != escape:
-                raise b.refuse("LIKE supports only prefixes, as in 'abc%'")
-            else:
-                plain = next(characters, None) if character == escape else character
-                if plain is None:
-                    raise b.refuse("the pattern ends with its escape character")
-                prefix += plain
-        text = self._literal(exp.Literal.string(prefix))
-        if not is_open or b.family(term) is Family.NULL:
-            return b.compare("eq", term, text)
-        return b.emit("starts_with", term, detail=b.value(text))
 
     def _case(self, node: exp.Expr) -> int:
         b, is_if = self.builder, isinstance(node, exp.If)

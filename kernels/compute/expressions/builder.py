@@ -220,8 +220,6 @@ class Builder:
         return result
 
     def arithmetic(self, operation: str, a: int, b: int) -> int:
-        if pa.date32() in (self.type(a), self.type(b)):
-            return self._days(operation, a, b)
         for term in (a, b):
             self.require(term, NUMBERS, "a number")
         common = self.common_type([a, b])
@@ -238,14 +236,3 @@ class Builder:
                 raise self.refuse(f"the product has over {kinds.MAX_DIGITS} decimal places")
             return self.emit("mul", a, b)
         return self.emit(operation, self.cast(a, common), self.cast(b, common))
-
-    def _days(self, operation: str, a: int, b: int) -> int:
-        if Family.NULL in (self.family(a), self.family(b)) and operation in ("add", "sub"):
-            return self.literal(None, pa.null())
-        dates = [self.type(term) == pa.date32() for term in (a, b)]
-        counts = [pa.types.is_integer(self.type(term)) for term in (a, b)]
-        if operation == "sub" and all(dates):
-            return self.emit("sub", a, b)
-        if (operation == "add" and any(counts)) or (operation == "sub" and counts[1]):
-            return self.emit(operation, a, b)
-        raise self.refuse("a date can only gain or lose whole days, or lose another date")

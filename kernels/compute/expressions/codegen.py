@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from tailrace.kernels.columns.types import storage_type
 from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.compute.expressions.kinds import Family
-from tailrace.kernels.compute.expressions.operations import OPERATIONS
+from tailrace.kernels.compute.expressions.operations import OPERATIONS, operations_of
 from tailrace.kernels.compute.expressions.operations.cuda_text import (
     CudaCall,
     checked,
@@ -30,8 +30,9 @@ from tailrace.kernels.compute.views import VIEW_WORDS
 from tailrace.kernels.runtime.compile import sources
 
 RESULT_WORDS = 3
-_KERNEL = """#include "compute/expressions/operations/operations.cuh"
-extern "C" __global__ void evaluate(const u64* __restrict__ table, u64 rows, u32* fault) {{
+_KERNEL = """{includes}
+extern "C" __global__ void evaluate(const u64* __restrict__ table, u64 rows, u32* fault,
+                                    Scratch scratch) {{
   const View* columns = reinterpret_cast<const View*>(table);
   const Result* results = reinterpret_cast<const Result*>(table + {results_at});
   const Literals literals{{table}};
@@ -62,7 +63,11 @@ def source(program: Program, stored: Sequence[pa.DataType]) -> str:
         if not pa.types.is_null(kind):
             lines.append(f"results[{index}].store<{stored_as(kind)}>(place, rows, v{k});")
     body = "\n".join(f"  {line}" for line in lines)
-    return sources.expand(_KERNEL.format(results_at=results_at, body=body))
+    headers = sorted({row.header for row in operations_of(program) if row.header})
+    includes = "\n".join(
+        f'#include "compute/expressions/operations/{name}"' for name in ("operations.cuh", *headers)
+    )
+    return sources.expand(_KERNEL.format(includes=includes, results_at=results_at, body=body))
 
 
 def argument_table(program: Program, pointers: Sequence[int]) -> NDArray[np.uint8]:

@@ -15,12 +15,13 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import is_bytes, with_large_offsets
 from tailrace.kernels.compute import views
 from tailrace.kernels.compute.expressions import codegen, cpu
-from tailrace.kernels.compute.expressions.operations import raise_fault
+from tailrace.kernels.compute.expressions.operations import operations_of, raise_fault
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.runtime.cores import usable_cores
-from tailrace.kernels.runtime.device import Device, DeviceArray
+from tailrace.kernels.runtime.device import Device, DeviceArray, struct
 
 _CPU_BATCH_ROWS = 1 << 17
+_FIRST_SCRATCH_BYTES = 32  # for each row and each operation that builds text
 
 
 def result_types(program: Program, schema: pa.Schema) -> list[pa.DataType]:
@@ -87,11 +88,22 @@ def _on_device(
     pointers += [take.address_of(device, buffer) for output in outputs for buffer in output]
     # Text results may point into this until they are copied below.
     arguments = device.upload(codegen.argument_table(program, pointers))
-    fault = device.zeros(1, np.uint32)
     source = codegen.source(program, [column.type for column in inputs])
     kernel = device.resident(source, views.OPTIONS).kernel("evaluate")
-    kernel.launch(arguments, np.uint64(rows), fault, elements=rows)
-    raise_fault(program, int(device.download(fault)[0]))
+    builders = sum(operation.builds_text for operation in operations_of(program))
+    room = builders * rows * _FIRST_SCRATCH_BYTES
+    while True:
+        scratch, status = device.empty(room) if builders else None, device.zeros(2, np.uint64)
+        addresses = [take.address_of(device, array) for array in (scratch, status[1:])]
+        kernel.launch(
+            *(arguments, np.uint64(rows), status, struct(addresses[0], room, addresses[1])),
+            elements=rows,
+        )
+        fault, wanted = map(int, device.download(status))
+        if wanted <= room:
+            break
+        room = 2 * wanted
+    raise_fault(program, fault)
     return [
         take.bytes_from_spans(device, kind, data, lengths, validity)
         if is_bytes(kind)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Collection, Sequence
 
@@ -10,6 +11,7 @@ import sqlglot
 from sqlglot import ErrorLevel, Token, TokenType, exp
 from sqlglot.errors import ParseError, SqlglotError
 
+from tailrace.kernels.compute.expressions.functions import AS_WRITTEN
 from tailrace.kernels.compute.expressions.kinds import MAX_DIGITS
 from tailrace.kernels.errors import UsageError
 
@@ -51,7 +53,7 @@ def parse(text: str) -> exp.Expr:
         if max(levels, default=0) > MAX_BRACKETS:
             raise UsageError(f"{shortened(text)!r} nests over {MAX_BRACKETS} brackets or CASEs")
         _check_arguments(tokens)
-        parser = dialect.parser()
+        parser = _parser_class()(dialect=dialect)
         _mark_calls(tokens, parser.TYPE_TOKENS)
         tree, *others = parser.parse_into(exp.Condition, tokens, text)
     except ParseError as error:
@@ -63,6 +65,17 @@ def parse(text: str) -> exp.Expr:
         raise UsageError(f"{shortened(text)!r} is not one SQL expression")
     _check_depth(tree, text)
     return tree
+
+
+@functools.cache
+def _parser_class() -> type[sqlglot.Parser]:
+    """DuckDB's parser, but one that knows nothing of the calls that are to stay as written."""
+    known = type(sqlglot.Dialect.get_or_raise(_DIALECT).parser())
+    tables = {
+        table: {k: v for k, v in getattr(known, table).items() if k.lower() not in AS_WRITTEN}
+        for table in ("FUNCTIONS", "FUNCTION_PARSERS")
+    }
+    return type("Parser", (known,), tables)
 
 
 def column_names(text: str) -> set[str]:

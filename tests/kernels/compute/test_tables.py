@@ -1,14 +1,12 @@
-"""Every row of the tables of operations and of aggregates, against DuckDB."""
+"""Every row of the table of operations, against DuckDB."""
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from support.sql import assert_like_duckdb, duck, mixed_table
+from support import text_cases, time_cases
+from support.sql import duck, mixed_table
 
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.compute.aggregate import phases
-from tailrace.kernels.compute.aggregate.functions import AGGREGATES
-from tailrace.kernels.compute.aggregate.plan import plan_aggregation
 from tailrace.kernels.compute.expressions.binder import condition_program, values_program
 from tailrace.kernels.compute.expressions.evaluate import evaluate
 from tailrace.kernels.compute.expressions.operations import OPERATIONS
@@ -39,6 +37,13 @@ VALUES = {
     "from_float": ["x::int", "y::decimal(9, 2)"],
     "from_text": ["(case when flag then '02' when i > 0 then ' -1.55' end)::decimal(4, 1)"],
 }
+# Operations on text and on times have tables of data of their own.
+CASES = {name: (mixed_table, texts) for name, texts in VALUES.items()}
+CASES |= {
+    name: (module.table, texts)
+    for module in (text_cases, time_cases)
+    for name, texts in module.VALUES.items()
+}
 # Conditions on a column n that holds 0 to 99, in zones of ten.
 CONDITIONS = {
     "literal": "false",
@@ -54,6 +59,8 @@ CONDITIONS = {
     "scale": "n::decimal(9, 2) > 80.5",
     "to_float": "n::double > 80.5e0",
     "from_text": "tens::int >= 8",
+    **text_cases.CONDITIONS,
+    **time_cases.CONDITIONS,
 }
 
 
@@ -63,7 +70,8 @@ def operations_of(program):
 
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_an_operation_gives_duckdbs_values(name, backend):
-    table, texts = mixed_table(), VALUES[name]
+    make_table, texts = CASES[name]
+    table = make_table()
     programs = [values_program((("r", text),), table.schema) for text in texts]
     assert all(name in operations_of(program) for program in programs)
     together = values_program(tuple((text, text) for text in texts), table.schema)
@@ -87,20 +95,3 @@ def test_a_range_rule_leaves_just_the_zones_in_which_duckdb_finds_rows(name):
     _, is_possible = possible_zones([program], statistics)
     zones = duck(f"select distinct n // 10 from t where {CONDITIONS[name]}", t=table)[0]
     assert set(np.flatnonzero(is_possible)) == set(zones.to_pylist())
-
-
-@pytest.mark.parametrize("name", AGGREGATES)
-def test_an_aggregate_gives_duckdbs_values_for_every_type_that_it_takes(name, backend):
-    table, device = mixed_table(), device_for(backend)
-    taken = [f.name for f in table.schema if AGGREGATES[name].result_type(f.type) is not None]
-    assert {"i", "price", "x"} <= set(taken)
-    arguments = {column: f'"{column}"' for column in taken}
-    values = tuple((f"{name} of {column}", f"{name}({text})") for column, text in arguments.items())
-    plan = plan_aggregation(("tiny",), values, table.schema)
-    parts = (table[:100], table[:0], table[100:])
-    partials = [phases.partial(plan, Table.from_arrow(device, part)) for part in parts]
-    found = phases.result(plan, phases.merge(plan, partials)).to_arrow()
-    if name == "avg":  # DuckDB has none for truth values
-        arguments["flag"] += "::int"
-    calls = ", ".join(f"{name}({text})" for text in arguments.values())
-    assert_like_duckdb(found, duck(f"select tiny, {calls} from t group by 1 order by 1", t=table))

@@ -11,6 +11,8 @@ from tailrace.kernels.compute.expressions.operations import (
     comparisons,
     conversions,
     logic,
+    text,
+    times,
 )
 from tailrace.kernels.compute.expressions.operations.operation import Operation
 from tailrace.kernels.compute.expressions.program import Program
@@ -21,7 +23,13 @@ OPERATIONS: dict[str, Operation] = {
     **comparisons.OPERATIONS,
     **arithmetic.OPERATIONS,
     **conversions.OPERATIONS,
+    **text.OPERATIONS,
+    **times.OPERATIONS,
 }
+
+
+def operations_of(program: Program) -> list[Operation]:
+    return [OPERATIONS[i.operation] for i in program.instructions if i.operation != "column"]
 
 
 def raise_fault(program: Program, fault: int) -> None:

@@ -23,7 +23,7 @@ RangeRule: TypeAlias = Callable[[Instruction, Sequence[Range]], Range]
 
 
 class Operation(NamedTuple):
-    """A primitive of expressions. SQL's functions are built of these, in `functions.py`."""
+    """A primitive of expressions. SQL's functions are built of these, in `functions/`."""
 
     # Its result's type, from its arguments'. A conversion has none, since it is told its target.
     type_rule: TypeRule | None
@@ -34,6 +34,10 @@ class Operation(NamedTuple):
     # Whether its detail goes into the argument table. Any other detail is compiled in.
     has_literal_detail: bool = False
     fault: str = "overflows {type}; CAST an operand to a wider type"
+    # The header in this folder that its spelling needs, which only kernels that use it compile.
+    header: str | None = None
+    # Whether its spelling takes room from `scratch` for new text. See scratch.cuh.
+    builds_text: bool = False
 
 
 def always(kind: pa.DataType) -> TypeRule:

@@ -1,5 +1,6 @@
 // What generated kernels are made of. The Python modules beside it say what the operations mean.
 #pragma once
+#include "compute/expressions/operations/scratch.cuh"
 #include "compute/view.cuh"
 
 // `x` is zero unless it is valid, so that it is always safe to compute with. A fault is not valid.

@@ -1,23 +1,17 @@
-"""SQL's functions, in terms of the builder's operations."""
+"""SQL's functions of numbers, and those that choose among values."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import pyarrow as pa
 
 from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.compute.expressions.builder import DOUBLE, Builder
+from tailrace.kernels.compute.expressions.functions.function import Function
 from tailrace.kernels.compute.expressions.kinds import NUMBERS, Family
 from tailrace.kernels.compute.expressions.program import SATURATED, Scaling
-
-
-class Function(NamedTuple):
-    build: Callable[..., int]
-    fewest: int = 1
-    most: float = 1
 
 
 def _math(name: str, arguments: int = 1) -> Function:

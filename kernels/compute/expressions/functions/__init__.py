@@ -1,0 +1,13 @@
+"""The tables of SQL's functions and special syntax, in terms of the builder's operations."""
+
+from __future__ import annotations
+
+from tailrace.kernels.compute.expressions.functions import numbers, text, times
+from tailrace.kernels.compute.expressions.functions.function import Form, Function
+
+# By DuckDB's names. The parser leaves calls of these as they are written, since it would otherwise
+# reorder, add or drop arguments.
+AS_WRITTEN: dict[str, Function] = {**text.FUNCTIONS, **times.FUNCTIONS}
+# The others are under sqlglot's keys.
+FUNCTIONS: dict[str, Function] = {**numbers.FUNCTIONS, **AS_WRITTEN}
+FORMS: dict[type, Form] = {**text.FORMS, **times.FORMS}

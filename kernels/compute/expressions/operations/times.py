@@ -1,0 +1,7 @@
+"""Operations on dates and times."""
+
+from __future__ import annotations
+
+from tailrace.kernels.compute.expressions.operations.operation import Operation
+
+OPERATIONS: dict[str, Operation] = {}

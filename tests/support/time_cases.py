@@ -1,0 +1,7 @@
+"""SQL that uses each operation on time, for the walk of the table of operations."""
+
+from support.sql import mixed_table
+
+table = mixed_table
+VALUES = {}
+CONDITIONS = {}
