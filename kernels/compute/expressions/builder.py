@@ -12,6 +12,7 @@ import pyarrow as pa
 from tailrace.kernels.compute.expressions import cpu, kinds, literals
 from tailrace.kernels.compute.expressions.kinds import COUNTED, NUMBERS, Family
 from tailrace.kernels.compute.expressions.operations import OPERATIONS
+from tailrace.kernels.compute.expressions.operations.powers_of_ten import powers_of_ten
 from tailrace.kernels.compute.expressions.program import SATURATED, Instruction, Program, Scaling
 from tailrace.kernels.errors import UsageError
 
@@ -112,6 +113,8 @@ class Builder:
             return self.emit("from_text", term, to=target)
         if source is Family.TEXT and target == pa.binary():
             return self.emit("if", self.literal(1, BOOL), term, term, to=target)
+        if source in (Family.BOOL, *NUMBERS) and target == pa.string():
+            return self._as_text(term)
         if source in NUMBERS and goal is Family.BOOL:
             return self.emit("not", self.compare("eq", term, self.literal(0, pa.int8())))
         if source is Family.EXACT and goal is Family.FLOAT and value is not None:
@@ -124,6 +127,17 @@ class Builder:
         if source in COUNTED and goal is (Family.EXACT if source is Family.BOOL else source):
             return self.rescale(term, target, "nearest" if goal is Family.EXACT else "floor")
         raise self.refuse(f"{kind} cannot be cast to {target}")
+
+    def _as_text(self, term: int) -> int:
+        kind = self.type(term)
+        if kind == BOOL:
+            words = (self.literal(word, pa.string()) for word in (b"true", b"false", None))
+            return self.choose([term, self.emit("not", term)], list(words))
+        if pa.types.is_floating(kind):
+            return self.emit("float_text", term, detail=powers_of_ten())
+        return self.emit(
+            "count_text", term, detail=kinds.scale(kind) + (kinds.whole_digits(kind) > 0)
+        )
 
     def rescale(
         self, term: int, target: pa.DataType, rounding: Literal["nearest", "floor", "ceil", "trunc"]

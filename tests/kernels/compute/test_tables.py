@@ -36,6 +36,8 @@ VALUES = {
     "to_float": ["big::double", "price::double", "y::double"],
     "from_float": ["x::int", "y::decimal(9, 2)"],
     "from_text": ["(case when flag then '02' when i > 0 then ' -1.55' end)::decimal(4, 1)"],
+    "count_text": ["big::text", "rate::text", "vast::text", "(rate / 9)::decimal(3, 3)::text"],
+    "float_text": ["x::text", "y::text"],
 }
 # Operations on text and on times have tables of data of their own.
 CASES = {name: (mixed_table, texts) for name, texts in VALUES.items()}

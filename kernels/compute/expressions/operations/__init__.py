@@ -11,6 +11,7 @@ from tailrace.kernels.compute.expressions.operations import (
     comparisons,
     conversions,
     logic,
+    number_text,
     text,
     times,
 )
@@ -23,6 +24,7 @@ OPERATIONS: dict[str, Operation] = {
     **comparisons.OPERATIONS,
     **arithmetic.OPERATIONS,
     **conversions.OPERATIONS,
+    **number_text.OPERATIONS,
     **text.OPERATIONS,
     **times.OPERATIONS,
 }
