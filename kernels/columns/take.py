@@ -44,12 +44,17 @@ class SetRows(NamedTuple):
     before: Offsets  # the set bits before each 32-bit word of the mask
 
 
-def select(device: Device, mask: DeviceArray, length: int) -> SetRows:
-    """The rows whose bit is set. Bits past `length` must be clear. Waits for the device."""
+def count_before(device: Device, mask: DeviceArray, length: int) -> Offsets:
+    """The number of set bits before each 32-bit word of the mask. It waits, as `select` does."""
     words = -(-length // 32)
     counts = device.empty(words, np.uint32)
     launch(device, "count_bits", words, mask, np.uint64(words), counts)
-    before = offsets.from_lengths(device, counts, words)
+    return offsets.from_lengths(device, counts, words)
+
+
+def select(device: Device, mask: DeviceArray, length: int) -> SetRows:
+    """The rows whose bit is set. Bits past `length` must be clear. Waits for the device."""
+    before = count_before(device, mask, length)
     width = 4 if length <= MAX_SMALL_OFFSET else 8
     listed = device.empty(before.total * width)
     arguments = before.buffer, np.uint32(before.width), listed, np.uint32(width)

@@ -1,0 +1,15 @@
+"""What rows are ordered by."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tailrace.kernels.columns.column import Column
+
+
+class SortKey(NamedTuple):
+    """A flat column. Its direction does not move its nulls."""
+
+    column: Column
+    descending: bool = False
+    nulls_first: bool = False
