@@ -6,6 +6,7 @@ instruction. Text and the items of IN follow.
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -31,15 +32,16 @@ from tailrace.kernels.runtime.compile import sources
 
 RESULT_WORDS = 3
 _KERNEL = """{includes}
-extern "C" __global__ void evaluate(const u64* __restrict__ table, u64 rows, u32* fault,
-                                    Scratch scratch) {{
+extern "C" __global__ void evaluate(const u64* __restrict__ table, u64 first_row, u64 rows,
+                                    u32* fault, Scratch scratch) {{
   const View* columns = reinterpret_cast<const View*>(table);
   const Result* results = reinterpret_cast<const Result*>(table + {results_at});
   const Literals literals{{table}};
-  const u64 place = global_thread(), i = least(place, rows - 1);
+  const u64 place = global_thread(), i = first_row + least(place, rows - 1);
+  if (place >= rows) scratch.wanted = nullptr;
   u32 worst = 0;
 {body}
-  if (worst > *fault) atomicMax(fault, worst);
+  if (place < rows && worst > *fault) atomicMax(fault, worst);
 }}
 """
 
@@ -67,7 +69,11 @@ def source(program: Program, stored: Sequence[pa.DataType]) -> str:
     includes = "\n".join(
         f'#include "compute/expressions/operations/{name}"' for name in ("operations.cuh", *headers)
     )
-    return sources.expand(_KERNEL.format(includes=includes, results_at=results_at, body=body))
+    return _expanded(_KERNEL.format(includes=includes, results_at=results_at, body=body))
+
+
+# Inlining the headers again for each partition would take longer than many kernels run.
+_expanded = functools.lru_cache(64)(sources.expand)
 
 
 def argument_table(program: Program, pointers: Sequence[int]) -> NDArray[np.uint8]:
@@ -75,6 +81,7 @@ def argument_table(program: Program, pointers: Sequence[int]) -> NDArray[np.uint
     head = np.array(pointers, np.int64).tobytes()
     tail, tail_at = bytearray(), len(head) + 16 * len(program.instructions)
 
+    @functools.cache
     def appended(data: bytes) -> int:
         at = tail_at + len(tail)
         tail.extend(data + bytes(-len(data) % 8))
