@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 # Characters of every size, some of which change their size with their case.
-LETTERS = [*"aaabbA  ,,%_!", "\t", "\0", "é", "É", "ß", "İ", "ı", "ⱥ", "\u3000", "日", "𐐀", "😀"]
+LETTERS = "aaabbA  ,,%_!\t\0éÉßİ\u0131ⱥ\u3000日𐐀😀"
 PARTS = ["", "a", "b", "aa", "ab", ",", " ", "é", "日", "a,", "😀é", "aab"]
 
 

@@ -68,7 +68,7 @@ class _Launcher:
         self._kernel = device.resident(source, views.OPTIONS).kernel("evaluate")
 
     def run(self, first: int, rows: int, room: int) -> tuple[list[DeviceColumn] | None, int]:
-        """The results for those rows, or None if `room` was too little; and the room they wanted."""
+        """The results for those rows, or None if `room` was too little; and the room needed."""
         device, program = self._device, self._program
         outputs = [_allocate(device, kind, rows, self._has_nulls) for kind in program.types]
         pointers = [take.address_of(device, buffer) for output in outputs for buffer in output]

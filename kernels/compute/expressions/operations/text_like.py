@@ -1,4 +1,4 @@
-"""LIKE on the host, for patterns that are more than one search. PyArrow takes none from a column."""
+"""LIKE on the host, for any pattern. PyArrow takes none from a column."""
 
 from __future__ import annotations
 
