@@ -35,6 +35,19 @@ def table(rows=400, seed=0):
     )
 
 
+def damaged_table(rows=400, seed=0):
+    """As `table`, but with stray, cut, overlong and surrogate sequences in some of its text."""
+    rng, found = np.random.default_rng(seed), table(rows, seed)
+    pieces = (
+        b"a A , % _ \x80 \xbf \xc3 \xc3\x89 \xc0\x81 \xed\xa0\x80 \xf4\x90 \xf0\x9f \xff".split()
+    )
+    for name, longest in (("s", 20), ("part", 3), ("pattern", 5)):
+        picks = (rng.integers(len(pieces), size=rng.integers(longest)) for _ in range(rows))
+        values = pa.array([b"".join(pieces[k] for k in pick) for pick in picks], pa.binary())
+        found = found.set_column(found.column_names.index(name), name, values.view(pa.string()))
+    return found
+
+
 VALUES = {
     "byte_length": ["strlen(s)", "bit_length(s)", "octet_length(raw)"],
     "length": ["length(s)", "len(wide)", "char_length(coded)", "character_length(part)"],

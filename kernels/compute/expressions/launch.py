@@ -21,12 +21,13 @@ from tailrace.kernels.compute import views
 from tailrace.kernels.compute.expressions import codegen
 from tailrace.kernels.compute.expressions.branches import guarded
 from tailrace.kernels.compute.expressions.operations import OPERATIONS, raise_fault
+from tailrace.kernels.compute.expressions.operations.text import GROWING
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.runtime.device import Device, DeviceArray, struct
 
 SCRATCH_SHARE = 16  # scratch takes at most one part in so many of a device, unless one row needs it
 _SPARE_BYTES = 4  # what a guess allows each built text beyond the sizes of its arguments
-_OTHER_BYTES = 32  # the guess at the text that is built from a number or a time
+_UNKNOWN_BYTES = 32  # the same where those say little, as for a number or for padding
 
 
 def on_device(
@@ -38,7 +39,8 @@ def on_device(
         or any(item.operation == "literal" and item.detail is None for item in program.instructions)
     )
     launcher, rows = _Launcher(device, guarded(program), inputs, has_nulls), len(table)
-    row_bytes, most = _guess_scratch(program, inputs), device.total_memory // SCRATCH_SHARE
+    most = device.total_memory // SCRATCH_SHARE
+    row_bytes = min(_guess_scratch(program, inputs), most)
     batches: list[list[DeviceColumn]] = []
     done = 0
     while done < rows or not batches:
@@ -103,7 +105,8 @@ def _guess_scratch(program: Program, inputs: Sequence[DeviceColumn]) -> int:
         elif item.operation == "literal":
             size = len(item.detail) if isinstance(item.detail, bytes) else 0
         elif OPERATIONS[item.operation].builds_text:
-            size = sum(arguments) + _SPARE_BYTES if any(arguments) else _OTHER_BYTES
+            is_alike = any(arguments) and item.operation not in GROWING
+            size = sum(arguments) + (_SPARE_BYTES if is_alike else _UNKNOWN_BYTES)
             total += size
         else:
             size = max(arguments, default=0)
