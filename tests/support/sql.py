@@ -8,6 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.runtime.backends import device_for
+from tailrace.pipeline.plan.steps import Derive
+
 WORDS = ["", "a", "ab", "abc", "b", "B", "é", "zebra", "a%", "日本", "x" * 70]
 
 
@@ -17,6 +21,27 @@ def duck(query, **tables):
         for name, table in tables.items():
             connection.register(name, table)
         return connection.sql(query).to_arrow_table()
+
+
+def derived(table, texts, backend):
+    named = tuple((f"r{k}", text) for k, text in enumerate(texts))
+    result = Derive(named).apply(Table.from_arrow(device_for(backend), pa.table(table)))
+    return result.select([name for name, _ in named]).to_arrow()
+
+
+def values(table, texts, backend):
+    found = derived(table, texts, backend)
+    found.validate(full=True)
+    return [column.to_pylist() for column in found.columns]
+
+
+def assert_duckdbs_values(table, texts, backend):
+    """The values are compared as text, so that a NaN equals itself and -0.0 differs from 0.0."""
+    expected = duck(f"select {', '.join(texts)} from t", t=pa.table(table))
+    for text, ours, theirs in zip(
+        texts, values(table, texts, backend), expected.columns, strict=True
+    ):
+        assert list(map(str, ours)) == list(map(str, theirs.to_pylist())), text
 
 
 def assert_like_duckdb(found, expected):

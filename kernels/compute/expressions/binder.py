@@ -9,21 +9,28 @@ import pyarrow as pa
 from sqlglot import exp
 
 from tailrace.kernels.columns.names import Names
-from tailrace.kernels.compute.expressions import kinds, literals, sql
+from tailrace.kernels.compute.expressions import kinds, literals, refusals, sql
 from tailrace.kernels.compute.expressions.builder import BOOL, Builder
-from tailrace.kernels.compute.expressions.functions import FORMS, FUNCTIONS, times
+from tailrace.kernels.compute.expressions.functions import (
+    FORMS,
+    FUNCTIONS,
+    casts,
+    nested,
+    operators,
+)
 from tailrace.kernels.compute.expressions.functions.numbers import negated
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.plan_cache import cached_plan
 from tailrace.kernels.errors import UsageError
 
-_CAST_OPTIONS = ("format", "default", "action", "safe")
+_CAST_OPTIONS = ("format", "default", "action")
 _ARITHMETIC: dict[type, str] = {
     exp.Add: "add",
     exp.Sub: "sub",
     exp.Mul: "mul",
     exp.Div: "div",
     exp.Mod: "mod",
+    exp.IntDiv: "quotient",
 }
 # The operation, and whether the sides swap.
 _COMPARISONS: dict[type, tuple[str, bool]] = {
@@ -62,21 +69,25 @@ class Binder:
 
     def _literal(self, node: exp.Literal) -> int:
         if not node.is_string:
-            return self.builder.literal(*literals.from_number(node.this))
+            return self._number(node.this)
         try:
             return self.builder.literal(node.this.encode(), pa.string())
         except UnicodeEncodeError:
             raise UsageError(f"the text {node.this[:80]!r} is not valid Unicode") from None
+
+    def _number(self, text: str) -> int:
+        value, kind = literals.from_number(text)
+        term = self.builder.literal(value, kind)
+        self.builder.notes.note_literal(term, text, kind)
+        return term
 
     def _operation(self, node: exp.Expr) -> int:
         b, bind = self.builder, self.bind
         if type(node) in FORMS and (found := FORMS[type(node)](self, node)) is not None:
             return found
         if type(node) in _ARITHMETIC:
-            operation, sides = _ARITHMETIC[type(node)], [bind(node.this), bind(node.expression)]
-            if any(b.family(side) in kinds.TEMPORAL for side in sides):
-                return times.arithmetic(b, operation, *sides)
-            return b.arithmetic(operation, *sides)
+            sides = [bind(node.this), bind(node.expression)]
+            return operators.arithmetic(b, _ARITHMETIC[type(node)], *sides)
         if type(node) in _COMPARISONS:
             operation, swaps = _COMPARISONS[type(node)]
             sides = [bind(node.this), bind(node.expression)]
@@ -89,7 +100,7 @@ class Binder:
             case exp.Boolean():
                 return b.literal(int(node.this), BOOL)
             case exp.Neg(this=exp.Literal(is_string=False) as number):
-                return b.literal(*literals.from_number(f"-{number.this}"))
+                return self._number(f"-{number.this}")
             case exp.Neg():
                 return negated(b, bind(node.this))
             case exp.And() | exp.Or():
@@ -107,25 +118,31 @@ class Binder:
                 return self._not(self._is(node)) if node.args.get("negate") else self._is(node)
             case exp.Case() | exp.If():
                 return self._case(node)
-            case exp.Cast() if type(node) is exp.Cast and not any(
-                map(node.args.get, _CAST_OPTIONS)
-            ):
-                return self._cast(bind(node.this), sql.named_type(node.to))
+            case exp.Cast() if not any(map(node.args.get, _CAST_OPTIONS)):
+                cast = casts.try_cast if isinstance(node, exp.TryCast) else casts.cast
+                return cast(b, bind(node.this), sql.named_type(node.to))
         return self._function(node)
-
-    def _cast(self, term: int, target: pa.DataType) -> int:
-        found = times.cast(self.builder, term, target)
-        return self.builder.cast(term, target) if found is None else found
 
     def _not(self, term: int) -> int:
         return self.builder.emit("not", self.builder.truth(term))
 
     def _column(self, node: exp.Column) -> int:
-        if node.table or not isinstance(node.this, exp.Identifier):
-            raise self.builder.refuse('fields cannot be reached; quote a name with a dot, as "a.b"')
-        name = node.name
+        """`a.b` is the field `b` of the column `a`."""
+        if not all(isinstance(part, exp.Identifier) for part in node.parts):
+            raise self.builder.refuse("`*` is not supported; name one column or field")
+        first, *fields = node.parts
+        is_quoted = bool(first.args.get("quoted"))
+        hint = ". Text takes single quotes" if is_quoted else ""
+        if fields:
+            hint = '. A dot reaches into a struct; quote a name with a dot, as "a.b"'
+        term = self._named(first.name, is_quoted, hint)
+        for field in fields:
+            term = nested.field(self.builder, term, field.name)
+        return term
+
+    def _named(self, name: str, is_quoted: bool, hint: str) -> int:
         alike = {*self._given.alike(name), *self._defined_by_lower_case[name.lower()]}
-        if len(alike) == 1 and not node.this.quoted:
+        if len(alike) == 1 and not is_quoted:
             (name,) = alike
         if name not in alike:
             try:
@@ -133,7 +150,6 @@ class Binder:
                     name, "its input"
                 )
             except UsageError as error:
-                hint = ". Text takes single quotes" if node.this.quoted else ""
                 raise UsageError(f"{error}{hint}") from None
         if name not in self._given.places:
             return self._defined[name]
@@ -166,17 +182,13 @@ class Binder:
 
     def _function(self, node: exp.Expr) -> int:
         b = self.builder
-        if isinstance(node, exp.AggFunc):
-            raise b.refuse(f"{node.sql_name()} belongs at the top of a value of an aggregate step")
         is_anonymous = isinstance(node, exp.Anonymous)
         name = node.name.lower() if is_anonymous else node.key
         if name not in FUNCTIONS or not isinstance(node, exp.Func):
-            written = b.origin[1:].partition("(")[0]
-            what = written if isinstance(node, exp.Func) and written.isidentifier() else name
-            raise b.refuse(f"{what.upper()} is not supported; docs/sql.md lists what is")
+            raise b.refuse(refusals.problem_of(node))
         arguments, function = list(node.iter_expressions()), FUNCTIONS[name]
         if not function.fewest <= len(arguments) <= function.most:
-            raise b.refuse(f"{name.upper()} cannot take {len(arguments)} arguments")
+            raise b.refuse(f"{refusals.name_of(node)} cannot take {len(arguments)} arguments")
         return function.build(b, *[self.bind(argument) for argument in arguments])
 
 

@@ -14,11 +14,17 @@ from tailrace.kernels.compute.expressions.kinds import COUNTED, NUMBERS, Family
 from tailrace.kernels.compute.expressions.operations import OPERATIONS
 from tailrace.kernels.compute.expressions.operations.powers_of_ten import powers_of_ten
 from tailrace.kernels.compute.expressions.program import SATURATED, Instruction, Program, Scaling
+from tailrace.kernels.compute.expressions.type_notes import TypeNotes
 from tailrace.kernels.errors import UsageError
 
 MAX_INSTRUCTIONS = 4000
 BOOL, DOUBLE = pa.bool_(), pa.float64()
 _WIDEST = pa.decimal128(kinds.MAX_DIGITS)
+_READERS = {
+    Family.EXACT: "from_text",
+    Family.FLOAT: "float_from_text",
+    Family.BOOL: "truth_from_text",
+}
 
 
 class Builder:
@@ -27,6 +33,7 @@ class Builder:
     def __init__(self) -> None:
         self.origin = ""  # the SQL that is being built
         self.named: list[str] = []  # the input columns that the SQL has named
+        self.notes = TypeNotes()
         self._instructions: list[Instruction] = []
         self._known: dict[tuple[Any, ...], int] = {}
 
@@ -56,19 +63,32 @@ class Builder:
             kind = type_rule([self.type(term) for term in terms])
         instruction = Instruction(operation, kind, terms, detail, self.origin)
         if terms and all(map(self.is_literal, terms)):
-            instruction = cpu.folded(instruction, [self._instructions[term] for term in terms])
-        if instruction.operation == "literal":
-            # Equal literals stay apart, so that a kernel's source does not depend on their values.
-            self._instructions.append(instruction)
-            return len(self._instructions) - 1
-        key = operation, str(kind), terms, repr(detail)
-        if key not in self._known:
-            self._known[key] = len(self._instructions)
-            self._instructions.append(instruction)
-        return self._known[key]
+            term = self._add(cpu.folded(instruction, list(map(self.instruction, terms))))
+        else:
+            term = self._add(instruction)
+        self.notes.inherit(term, instruction, [self.type(argument) for argument in terms])
+        return term
+
+    def _add(self, item: Instruction) -> int:
+        term = len(self._instructions)
+        # Equal literals stay apart, so that a kernel's source does not depend on their values.
+        if item.operation != "literal":
+            key = item.operation, str(item.type), item.arguments, repr(item.detail)
+            term = self._known.setdefault(key, term)
+        if term == len(self._instructions):
+            self._instructions.append(item)
+        return term
+
+    def unfolded(self, term: int) -> int:
+        """A literal's value, as a term that is treated like a column's."""
+        arguments = self.literal(1, BOOL), term, term
+        return self._add(Instruction("if", self.type(term), arguments, None, self.origin))
 
     def literal(self, value: Any, kind: pa.DataType) -> int:
         return self.emit("literal", detail=value, to=kind)
+
+    def instruction(self, term: int) -> Instruction:
+        return self._instructions[term]
 
     def type(self, term: int) -> pa.DataType:
         return self._instructions[term].type
@@ -106,11 +126,9 @@ class Builder:
         if source is Family.NULL:
             return self.literal(None, target)
         if source is Family.TEXT and value is not None:
-            if goal is Family.TEXT:
-                return self.literal(value, target)
-            return self.cast(self.literal(*literals.from_text(value.decode(), target)), target)
-        if source is Family.TEXT and goal is Family.EXACT:
-            return self.emit("from_text", term, to=target)
+            return self._cast_text_literal(term, target)
+        if source is Family.TEXT and goal in _READERS:
+            return self.from_text(term, target)
         if source is Family.TEXT and target == pa.binary():
             return self.emit("if", self.literal(1, BOOL), term, term, to=target)
         if source in (Family.BOOL, *NUMBERS) and target == pa.string():
@@ -128,6 +146,23 @@ class Builder:
             return self.rescale(term, target, "nearest" if goal is Family.EXACT else "floor")
         raise self.refuse(f"{kind} cannot be cast to {target}")
 
+    def _cast_text_literal(self, term: int, target: pa.DataType) -> int:
+        """It is read as SQL would read it unquoted, or failing that as a column's text is."""
+        value, goal = self.value(term), kinds.family(target)
+        if goal is Family.TEXT:
+            return self.literal(value, target)
+        try:
+            return self.cast(self.literal(*literals.from_text(value.decode(), target)), target)
+        except UsageError:
+            if goal in _READERS and self.is_literal(read := self.from_text(term, target)):
+                return read
+            raise
+
+    def from_text(self, term: int, target: pa.DataType) -> int:
+        """To a number or a boolean."""
+        detail = powers_of_ten() if pa.types.is_floating(target) else None
+        return self.emit(_READERS[kinds.family(target)], term, detail=detail, to=target)
+
     def _as_text(self, term: int) -> int:
         kind = self.type(term)
         if kind == BOOL:
@@ -135,9 +170,8 @@ class Builder:
             return self.choose([term, self.emit("not", term)], list(words))
         if pa.types.is_floating(kind):
             return self.emit("float_text", term, detail=powers_of_ten())
-        return self.emit(
-            "count_text", term, detail=kinds.scale(kind) + (kinds.whole_digits(kind) > 0)
-        )
+        has_whole = kinds.whole_digits(kind) > 0 or term in self.notes.leading_zeros
+        return self.emit("count_text", term, detail=kinds.scale(kind) + has_whole)
 
     def rescale(
         self, term: int, target: pa.DataType, rounding: Literal["nearest", "floor", "ceil", "trunc"]

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tailrace.kernels.compute.expressions import vectors
+from tailrace.kernels.compute.expressions import parts, vectors
 from tailrace.kernels.compute.expressions.operations import OPERATIONS, raise_fault
 from tailrace.kernels.compute.expressions.program import Instruction, Program
 from tailrace.kernels.compute.expressions.vectors import Vector
 
 
+@parts.on_host
 def evaluate(program: Program, table: pa.Table) -> list[pa.Array]:
     values: list[Vector] = []
     for number, item in enumerate(program.instructions, 1):

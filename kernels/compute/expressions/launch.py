@@ -18,7 +18,7 @@ from tailrace.kernels.columns.concat import concat_columns
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import is_bytes
 from tailrace.kernels.compute import views
-from tailrace.kernels.compute.expressions import codegen
+from tailrace.kernels.compute.expressions import codegen, parts
 from tailrace.kernels.compute.expressions.branches import guarded
 from tailrace.kernels.compute.expressions.operations import OPERATIONS, raise_fault
 from tailrace.kernels.compute.expressions.operations.text import GROWING
@@ -30,6 +30,7 @@ _SPARE_BYTES = 4  # what a guess allows each built text beyond the sizes of its 
 _UNKNOWN_BYTES = 32  # the same where those say little, as for a number or for padding
 
 
+@parts.on_device
 def on_device(
     device: Device, program: Program, table: Table, with_validity: bool = True
 ) -> list[DeviceColumn]:
@@ -55,7 +56,7 @@ def on_device(
             row_bytes = max(2 * wanted // max(count, 1), row_bytes // 2, 1)
     if len(batches) == 1:
         return batches[0]
-    return [concat_columns(parts) for parts in zip(*batches, strict=True)]
+    return [concat_columns(pieces) for pieces in zip(*batches, strict=True)]
 
 
 class _Launcher:

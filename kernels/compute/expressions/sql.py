@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Collection, Sequence
 
@@ -13,6 +12,8 @@ from sqlglot.errors import ParseError, SqlglotError
 
 from tailrace.kernels.compute.expressions.functions import AS_WRITTEN
 from tailrace.kernels.compute.expressions.kinds import MAX_DIGITS
+from tailrace.kernels.compute.expressions.spelling import SHOWN_CHARACTERS, Speller, spelling_of
+from tailrace.kernels.compute.expressions.spelling import shortened as shortened
 from tailrace.kernels.errors import UsageError
 
 MAX_CHARACTERS = 100_000
@@ -22,7 +23,11 @@ _BRACKETS = {TokenType.L_PAREN: 1, TokenType.CASE: 1, TokenType.R_PAREN: -1, Tok
 # The parser takes any number of arguments for these, and drops some.
 _ARGUMENT_COUNTS = {"log2": 1, "log10": 1, "mod": 2, "ifnull": 2, "if": 3}
 _DIALECT = "duckdb"
-_SHOWN_CHARACTERS = 80
+_AFTER_MAP = (TokenType.L_PAREN, TokenType.L_BRACE)  # before anything else, "map" names a column
+# No name that the parser knows starts with this.
+_DISGUISE = "\0"
+# The parser counts these among the names of functions, but after an operand they are operators.
+_OPERATOR_WORDS = {TokenType.LIKE, TokenType.ILIKE, TokenType.GLOB, TokenType.RLIKE, TokenType.XOR}
 _TYPES = {
     "BOOLEAN": pa.bool_(),
     **{
@@ -53,9 +58,12 @@ def parse(text: str) -> exp.Expr:
         if max(levels, default=0) > MAX_BRACKETS:
             raise UsageError(f"{shortened(text)!r} nests over {MAX_BRACKETS} brackets or CASEs")
         _check_arguments(tokens)
-        parser = _parser_class()(dialect=dialect)
+        parser = dialect.parser()
+        calls = _calls(tokens, parser.FUNC_TOKENS)
+        speller = Speller(text, tokens, calls)
         _mark_calls(tokens, parser.TYPE_TOKENS)
-        tree, *others = parser.parse_into(exp.Condition, tokens, text)
+        _disguise_names(tokens, calls, parser.TYPE_TOKENS)
+        tree, *others = parser.parse_into(exp.Condition, _with_padded_subscripts(tokens), text)
     except ParseError as error:
         place = f" near {error.errors[0].get('highlight')!r}" if error.errors else ""
         raise UsageError(f"{shortened(text)!r} is not a SQL expression{place}") from None
@@ -64,23 +72,14 @@ def parse(text: str) -> exp.Expr:
     if tree is None or others:
         raise UsageError(f"{shortened(text)!r} is not one SQL expression")
     _check_depth(tree, text)
+    _restore(tree)
+    speller.note(tree)
     return tree
 
 
-@functools.cache
-def _parser_class() -> type[sqlglot.Parser]:
-    """DuckDB's parser, but one that knows nothing of the calls that are to stay as written."""
-    known = type(sqlglot.Dialect.get_or_raise(_DIALECT).parser())
-    tables = {
-        table: {k: v for k, v in getattr(known, table).items() if k.lower() not in AS_WRITTEN}
-        for table in ("FUNCTIONS", "FUNCTION_PARSERS")
-    }
-    return type("Parser", (known,), tables)
-
-
 def column_names(text: str) -> set[str]:
-    """The names that an expression mentions, as they are spelt there."""
-    return {column.name for column in parse(text).find_all(exp.Column)}
+    """The columns that an expression mentions, as they are spelt there. That of `a.b` is `a`."""
+    return {column.parts[0].name for column in parse(text).find_all(exp.Column)}
 
 
 def named_type(node: exp.DataType) -> pa.DataType:
@@ -91,26 +90,30 @@ def named_type(node: exp.DataType) -> pa.DataType:
             return pa.decimal128(precision, fraction)
     elif name in _TYPES and not sizes:
         return _TYPES[name]
-    raise UsageError(f"the type {shown(node)} is not supported")
+    written = spelling_of(node.parent) if node.parent else None
+    if written:
+        raise UsageError(
+            f"in `{written.text}`, the type is not supported; docs/sql.md lists what is"
+        )
+    raise UsageError(f"the type {shortened(node.sql(_DIALECT))} is not supported")
 
 
 def parse_type(text: str) -> pa.DataType:
     try:
-        return named_type(exp.DataType.build(text[:_SHOWN_CHARACTERS], _DIALECT))
+        return named_type(exp.DataType.build(text[:SHOWN_CHARACTERS], _DIALECT))
     except (SqlglotError, ValueError) as error:
         cause = error if isinstance(error, UsageError) else f"{shortened(text)!r} is not a SQL type"
         raise UsageError(str(cause)) from None
 
 
 def shown(tree: exp.Expr) -> str:
+    """As the user wrote it, or for a node that the program made, as sqlglot would."""
+    if spelling := spelling_of(tree):
+        return spelling.text
     try:
         return shortened(tree.sql(_DIALECT, comments=False, unsupported_level=ErrorLevel.IGNORE))
     except RecursionError:
         return "the expression"
-
-
-def shortened(text: str) -> str:
-    return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 3] + "..."
 
 
 def _check_arguments(tokens: Sequence[Token]) -> None:
@@ -124,6 +127,60 @@ def _check_arguments(tokens: Sequence[Token]) -> None:
                 calls.append((name, count + 1))
             elif _ARGUMENT_COUNTS.get(name, count) != count:
                 raise UsageError(f"{name.upper()} cannot take {count} arguments")
+
+
+def _calls(tokens: Sequence[Token], names: Collection[TokenType]) -> set[int]:
+    """The numbers of the tokens that name a call."""
+    return {
+        k
+        for k, (token, after) in enumerate(itertools.pairwise(tokens))
+        if after.token_type is TokenType.L_PAREN
+        and token.token_type in names
+        and token.token_type not in _OPERATOR_WORDS
+    }
+
+
+def _disguise_names(tokens: Sequence[Token], calls: set[int], types: Collection[TokenType]) -> None:
+    """Hides the calls that are to stay as written from the parser, and the names before subscripts.
+
+    It would take `list[1]` and `map` for literals, and `text[1]` for a type. A subclass with other
+    tables would be plainer, but sqlglot's compiled build allows none.
+    """
+    around = [None, *(token.token_type for token in tokens), None]
+    for k, token in enumerate(tokens):
+        before, after, name = around[k], around[k + 2], token.text.lower()
+        if before in (TokenType.DCOLON, TokenType.ALIAS):
+            continue
+        is_bare_map = token.token_type is TokenType.MAP and after not in _AFTER_MAP
+        if k in calls and name in AS_WRITTEN:
+            token.text = _DISGUISE + token.text
+        elif after is TokenType.L_BRACKET or is_bare_map:
+            is_literal = token.token_type is TokenType.ARRAY and before is not TokenType.DOT
+            if token.token_type in types and not is_literal:
+                token.token_type = TokenType.VAR
+            if token.token_type in (TokenType.VAR, TokenType.IDENTIFIER):
+                token.text = _DISGUISE + token.text
+
+
+def _with_padded_subscripts(tokens: Sequence[Token]) -> list[Token]:
+    """Some releases of sqlglot subtract 1 from an index that is alone in its brackets."""
+    padded = list(tokens[:1])
+    for before, token in itertools.pairwise(tokens):
+        if token.token_type is TokenType.R_BRACKET and before.token_type is not TokenType.L_BRACKET:
+            place = token.line, token.col, token.start, token.end
+            padded += [Token(TokenType.COMMA, ",", *place), Token(TokenType.NULL, "NULL", *place)]
+        padded.append(token)
+    return padded
+
+
+def _restore(tree: exp.Expr) -> None:
+    """Takes the disguises and the padding out of the tree."""
+    for node in list(tree.bfs()):
+        name = node.args.get("this")
+        if isinstance(node, exp.Bracket):
+            node.set("expressions", node.expressions[:-1])
+        elif isinstance(name, str) and not isinstance(node, exp.Literal):
+            node.set("this", name.removeprefix(_DISGUISE))
 
 
 def _mark_calls(tokens: Sequence[Token], types: Collection[TokenType]) -> None:

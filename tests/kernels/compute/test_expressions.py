@@ -10,28 +10,13 @@ import pyarrow as pa
 import pytest
 import sqlglot
 from support.compare import assert_same
-from support.sql import RandomSql, decimals, duck, mixed_table
+from support.sql import RandomSql, decimals, derived, duck, mixed_table, values
 
 import tailrace
-from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions import codegen, sql
 from tailrace.kernels.compute.expressions.binder import condition_program, values_program
-from tailrace.kernels.runtime.backends import device_for
-from tailrace.pipeline.plan.steps import Derive
 
 NAN, INF = math.nan, math.inf
-
-
-def derived(table, texts, backend):
-    named = tuple((f"r{k}", text) for k, text in enumerate(texts))
-    result = Derive(named).apply(Table.from_arrow(device_for(backend), pa.table(table)))
-    return result.select([name for name, _ in named]).to_arrow()
-
-
-def values(table, texts, backend):
-    found = derived(table, texts, backend)
-    found.validate(full=True)
-    return [column.to_pylist() for column in found.columns]
 
 
 @functools.cache
@@ -244,8 +229,8 @@ def test_long_lists_and_chains(backend):
         ("frobnicate(s)", "FROBNICATE is not supported"),
         ("i in (select 1)", "not supported"),
         ("sum(i)", "SUM belongs .* aggregate step"),
-        ("sum(i) over ()", "WINDOW is not supported"),
-        ("cast(i as decimal(50, 1))", r"DECIMAL\(50, 1\) is not supported"),
+        ("sum(i) over ()", r"a window \(OVER\) is not supported"),
+        ("cast(i as decimal(50, 1))", r"decimal\(50, 1\)\)`, the type is not supported"),
         ("round(x, i)", "integer literal"),
         ("log10(i, 2)", "LOG10 cannot take 2 arguments"),
         ("mod(i, (2), abs(3))", "MOD cannot take 3 arguments"),
@@ -264,34 +249,6 @@ def test_long_lists_and_chains(backend):
 def test_what_is_refused_is_named(text, message):
     with pytest.raises(tailrace.TailraceError, match=message):
         values_program((("r", text),), mixed_table().schema)
-
-
-@pytest.mark.parametrize(
-    "kind", ["tinyint", "bigint", "ubigint", "decimal(5, 2)", "decimal(38, 20)"]
-)
-def test_text_becomes_the_number_that_duckdb_makes_of_it_or_an_error(backend, kind):
-    texts = ["01", " -7\t", "+3", "1.5", "-2.5", ".5", "5.", "0.005", "999.995", "127", "128", "-0"]
-    texts += [str(2**63 - 1), str(-(2**63)), str(2**64), "9" * 38, "9" * 60, "0" * 60 + "1"]
-    texts += [
-        "0." + "3" * 60,
-        "",
-        " ",
-        "-",
-        ".",
-        "1 2",
-        "1.2.3",
-        "--1",
-        "1,5",
-        "x",
-        "\u0663",
-        "1\0",
-    ]
-    judged = duck(f"select try_cast(s as {kind}) from t", t=pa.table({"s": texts}))[0].to_pylist()
-    good = {text: value for text, value in zip(texts, judged, strict=True) if value is not None}
-    assert values({"s": [*good, None]}, [f"s::{kind}"], backend) == [[*good.values(), None]]
-    for text in set(texts) - set(good):
-        with pytest.raises(tailrace.TailraceError, match="no plain number, or overflows"):
-            values({"s": ["1", text]}, [f"s::{kind}"], backend)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """Every row of the table of operations, against DuckDB."""
 
+import functools
+
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import text_cases, time_cases
+from support import nested_cases, text_cases, time_cases
 from support.sql import duck, mixed_table
 
 from tailrace.kernels.columns.table import Table
@@ -38,14 +40,24 @@ VALUES = {
     "from_text": ["(case when flag then '02' when i > 0 then ' -1.55' end)::decimal(4, 1)"],
     "count_text": ["big::text", "rate::text", "vast::text", "(rate / 9)::decimal(3, 3)::text"],
     "float_text": ["x::text", "y::text"],
+    "float_from_text": ["x::text::double", "price::text::float"],
+    "truth_from_text": ["flag::text::boolean", "flag::int::text::boolean"],
+    "or_null": [
+        "try_cast(i as tinyint)",
+        "try_cast(s as int)",
+        "try_cast(x * 99 as decimal(3, 1))",
+    ],
+    "quotient": ["i // 7", "big // nullif(tiny, 0)", "price // 3", "y // -2"],
+    "hash": ["hash(big)", "hash(s)", 'hash(x, flag, price, "two words", day)'],
 }
-# Operations on text and on times have tables of data of their own.
+# Operations on nested values, text and times have tables of data of their own.
 CASES = {name: (mixed_table, texts) for name, texts in VALUES.items()}
 CASES |= {
     name: (module.table, texts)
-    for module in (text_cases, time_cases)
+    for module in (nested_cases, text_cases, time_cases)
     for name, texts in module.VALUES.items()
 }
+BATCH_TEXTS = 30
 # Conditions on a column n that holds 0 to 99, in zones of ten.
 CONDITIONS = {
     "literal": "false",
@@ -61,6 +73,9 @@ CONDITIONS = {
     "scale": "n::decimal(9, 2) > 80.5",
     "to_float": "n::double > 80.5e0",
     "from_text": "tens::int >= 8",
+    "float_from_text": "tens::double >= 7.5e0",
+    "truth_from_text": "try_cast(late as boolean)",
+    "or_null": "try_cast(n as decimal(3, 1)) > 80.5",
     **text_cases.CONDITIONS,
     **time_cases.CONDITIONS,
 }
@@ -70,23 +85,50 @@ def operations_of(program):
     return {instruction.operation for instruction in program.instructions}
 
 
+def batches():
+    """Each operation with its neighbours, whose SQL shares a kernel to save compiling time."""
+    found, names, size = {}, [], 0
+    for name, (make_table, texts) in CASES.items():
+        if names and (CASES[names[0]][0] is not make_table or size + len(texts) > BATCH_TEXTS):
+            names, size = [], 0
+        names.append(name)
+        size += len(texts)
+        found[name] = names
+    return {name: tuple(names) for name, names in found.items()}
+
+
+@functools.cache
+def computed(names, backend, is_empty):
+    table = CASES[names[0]][0]()
+    texts = list(dict.fromkeys(text for name in names for text in CASES[name][1]))
+    program = values_program(tuple((f"result {k}", t) for k, t in enumerate(texts)), table.schema)
+    given = Table.from_arrow(device_for(backend), table.slice(0, 0) if is_empty else table)
+    return {t: c.to_arrow() for t, c in zip(texts, evaluate(program, given), strict=True)}
+
+
+@functools.cache
+def duckdbs(names):
+    texts = list(dict.fromkeys(text for name in names for text in CASES[name][1]))
+    expected = duck(f"select {', '.join(texts)} from t", t=CASES[names[0]][0]())
+    return dict(zip(texts, expected.columns, strict=True))
+
+
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_an_operation_gives_duckdbs_values(name, backend):
-    make_table, texts = CASES[name]
-    table = make_table()
-    programs = [values_program((("r", text),), table.schema) for text in texts]
-    assert all(name in operations_of(program) for program in programs)
-    together = values_program(tuple((text, text) for text in texts), table.schema)
-    found = evaluate(together, Table.from_arrow(device_for(backend), table))
-    expected = duck(f"select {', '.join(texts)} from t", t=table)
-    for text, ours, theirs in zip(texts, found, expected.columns, strict=True):
-        assert ours.to_arrow().to_pylist() == theirs.to_pylist(), text
+def test_an_operation_gives_duckdbs_values_and_takes_an_empty_table(name, backend):
+    (make_table, texts), names = CASES[name], batches()[name]
+    found, empty = (computed(names, backend, is_empty) for is_empty in (False, True))
+    for text in texts:
+        assert name in operations_of(values_program((("r", text),), make_table().schema)), text
+        found[text].validate(full=True)
+        assert found[text].to_pylist() == duckdbs(names)[text].to_pylist(), text
+        assert empty[text].equals(found[text][:0]), text
 
 
 @pytest.mark.parametrize("name", [name for name, row in OPERATIONS.items() if row.range_rule])
 def test_a_range_rule_leaves_just_the_zones_in_which_duckdb_finds_rows(name):
     table = pa.table({"n": np.arange(100), "digits": [f"{n:02}" for n in range(100)]})
     table = table.append_column("tens", [[f"{n // 10:02}" for n in range(100)]])
+    table = table.append_column("late", [["no"] * 70 + ["yes"] * 30])
     starts, no, yes = np.arange(0, 100, 10), np.zeros(10, bool), np.ones(10, bool)
     statistics = {
         key: Statistics(starts, column.take(starts), column.take(starts + 9), no, yes, no)

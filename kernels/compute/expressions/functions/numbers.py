@@ -30,7 +30,7 @@ def _log(b: Builder, first: int, second: int | None = None) -> int:
     return b.emit("div", *logs)
 
 
-def _number(b: Builder, term: int) -> int:
+def number(b: Builder, term: int) -> int:
     b.require(term, NUMBERS, "a number")
     return b.cast(term, pa.int32()) if b.family(term) is Family.NULL else term
 
@@ -41,10 +41,19 @@ def _on_float(b: Builder, name: str, term: int) -> int:
 
 
 def negated(b: Builder, term: int) -> int:
-    term = _number(b, term)
+    term = number(b, term)
     if b.family(term) is Family.FLOAT:
         return b.emit("mul", term, b.literal(-1.0, b.type(term)))
     return b.emit("sub", b.literal(0, b.type(term)), term, to=b.type(term))
+
+
+def quotient(b: Builder, x: int, y: int) -> int:
+    """SQL's `//`, which rounds only a quotient of integers."""
+    x, y = number(b, x), number(b, y)
+    common = b.common_type([x, y])
+    is_whole = all(pa.types.is_integer(b.type(t)) or t in b.notes.wide_integers for t in (x, y))
+    kind = common if is_whole or pa.types.is_floating(common) else DOUBLE
+    return b.emit("quotient", b.cast(x, kind), b.cast(y, kind))
 
 
 def _is_negative(b: Builder, term: int) -> int:
@@ -52,14 +61,14 @@ def _is_negative(b: Builder, term: int) -> int:
 
 
 def _abs(b: Builder, term: int) -> int:
-    term = _number(b, term)
+    term = number(b, term)
     if b.family(term) is Family.FLOAT:
         return _on_float(b, "fabs", term)
     return b.choose([_is_negative(b, term)], [negated(b, term), term])
 
 
 def _sign(b: Builder, term: int) -> int:
-    above = b.compare("lt", b.literal(0, pa.int8()), _number(b, term))
+    above = b.compare("lt", b.literal(0, pa.int8()), number(b, term))
     return b.emit("sub", above, _is_negative(b, term), to=pa.int8())
 
 
@@ -67,7 +76,7 @@ def _rounded(rounding: Literal["nearest", "floor", "ceil", "trunc"]) -> Function
     name = "round" if rounding == "nearest" else rounding
 
     def build(b: Builder, term: int, digits: int | None = None) -> int:
-        term, places = _number(b, term), 0 if digits is None else b.value(digits)
+        term, places = number(b, term), 0 if digits is None else b.value(digits)
         if digits is not None and not (pa.types.is_integer(b.type(digits)) and places is not None):
             raise b.refuse("the number of digits must be an integer literal")
         if abs(places) > kinds.MAX_DIGITS - 1:
@@ -78,7 +87,7 @@ def _rounded(rounding: Literal["nearest", "floor", "ceil", "trunc"]) -> Function
             power = b.literal(10.0 ** abs(places), DOUBLE)
             whole = _on_float(b, name, b.emit(there, b.real(term), power))
             result = b.cast(b.emit(back, whole, power), kind)
-            return b.choose([_is_finite(b, result)], [result, term])
+            return b.choose([is_finite(b, result)], [result, term])
         if places >= kinds.scale(kind):
             return term
         target = kinds.decimal(kinds.whole_digits(kind) + 1, max(places, 0))
@@ -94,15 +103,15 @@ def _rounded(rounding: Literal["nearest", "floor", "ceil", "trunc"]) -> Function
     return Function(build, 1, 2 if rounding in ("nearest", "trunc") else 1)
 
 
-def _is_nan(b: Builder, term: int) -> int:
-    return b.emit("not", b.compare("eq", _number(b, term), term))
+def is_nan(b: Builder, term: int) -> int:
+    return b.emit("not", b.compare("eq", number(b, term), term))
 
 
-def _is_finite(b: Builder, term: int) -> int:
+def is_finite(b: Builder, term: int) -> int:
     return b.compare("lt", _on_float(b, "fabs", b.real(term)), b.literal(math.inf, DOUBLE))
 
 
-def _is_infinite(b: Builder, term: int) -> int:
+def is_infinite(b: Builder, term: int) -> int:
     return b.compare("eq", _on_float(b, "fabs", b.real(term)), b.literal(math.inf, DOUBLE))
 
 
@@ -128,7 +137,7 @@ def _extreme(is_least: bool) -> Function:
             pair = (other, best) if is_least else (best, other)
             loses = [b.is_null(best), b.compare("lt", *pair)]
             if kinds.family(common) is Family.FLOAT:
-                loses.append(b.join("and", [_is_nan(b, best), b.compare("eq", other, other)]))
+                loses.append(b.join("and", [is_nan(b, best), b.compare("eq", other, other)]))
             best = b.choose([b.join("or", loses)], [other, best])
         return b.cast(best, common)
 
@@ -150,9 +159,9 @@ FUNCTIONS = {
     "floor": _rounded("floor"),
     "ceil": _rounded("ceil"),
     "trunc": _rounded("trunc"),
-    "isnan": Function(_is_nan),
-    "isinf": Function(_is_infinite),
-    "isfinite": Function(_is_finite),
+    "isnan": Function(is_nan),
+    "isinf": Function(is_infinite),
+    "isfinite": Function(is_finite),
     "least": _extreme(True),
     "greatest": _extreme(False),
     "coalesce": Function(_coalesce, 1, math.inf),

@@ -105,6 +105,24 @@ def _remainder(a: Any, b: Any) -> tuple[Any, Any]:
     return np.where(a < 0, -rest, rest), b == 0
 
 
+def _spell_quotient(call: CudaCall) -> str:
+    kind, (a, b) = call.instruction.type, call.xs
+    if kinds.family(kind) is Family.FLOAT:
+        return f"bad |= {b} == 0, {a} / {b}"
+    return cuda_text.checked(f"whole_quotient({a}, {b}, bad)", kind)
+
+
+def _quotient(item: Instruction, arguments: Sequence[Vector]) -> tuple[Any, Any]:
+    a, b = (argument.x for argument in arguments)
+    if kinds.family(item.type) is Family.FLOAT:
+        return a / b, b == 0
+    size = max(vectors.magnitude(a), vectors.magnitude(b))
+    a, b = (vectors.widened(x, size) for x in (a, b))
+    whole = abs(a) // np.where(b == 0, 1, abs(b))
+    x = np.where((a < 0) != (b < 0), -whole, whole)
+    return x, (b == 0) | vectors.outside(x, item.type)
+
+
 def _math(item: Instruction, arguments: Sequence[Vector]) -> tuple[Any, Any]:
     function = vectors.rounded if item.detail == "round" else getattr(np, item.detail)
     return function(*(argument.x for argument in arguments)), False
@@ -116,6 +134,13 @@ OPERATIONS = {
     "mul": _arithmetic(_product_type, np.multiply),
     "div": _arithmetic(operator.itemgetter(0), np.divide),  # of floats only
     "mod": _arithmetic(_remainder_type, np.fmod)._replace(fault="divides by zero"),
+    # SQL's `//`. It rounds integers towards zero, and floats not at all.
+    "quotient": Operation(
+        operator.itemgetter(0),
+        strict_cuda(_spell_quotient),
+        strict_host(_quotient),
+        fault="divides by zero, or overflows {type}",
+    ),
     # Its detail names a function of doubles that C and NumPy both have.
     "math": Operation(
         always(pa.float64()),

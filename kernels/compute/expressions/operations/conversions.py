@@ -1,14 +1,12 @@
-"""From one type to another: between counts of different units, counts and floats, and from text."""
+"""From one type to another: between counts of different units, and between counts and floats."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tailrace.kernels.compute.expressions import kinds, vectors
 from tailrace.kernels.compute.expressions.operations import cuda_text
@@ -23,7 +21,6 @@ from tailrace.kernels.compute.expressions.program import SATURATED, Instruction,
 from tailrace.kernels.compute.expressions.vectors import Vector
 
 _LARGEST_CONVERTED = 1.5e38
-_DIGITS = re.compile(rb"([-+]?)(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?")
 
 
 def _scale(item: Instruction, arguments: Sequence[Vector]) -> tuple[Any, Any]:
@@ -78,37 +75,6 @@ def _from_float(item: Instruction, arguments: Sequence[Vector]) -> tuple[Any, An
     return x, is_bad | vectors.outside(x, item.type)
 
 
-def _spell_from_text(call: CudaCall) -> str:
-    kind = call.instruction.type
-    return cuda_text.checked(f"from_digits({call.xs[0]}, {kinds.scale(kind)}, bad)", kind)
-
-
-def _from_text(item: Instruction, arguments: Sequence[Vector]) -> tuple[Any, Any]:
-    coded, scale = arguments[0].x.dictionary_encode(), kinds.scale(item.type)
-    counts = np.array([_count(text, scale) for text in coded.dictionary.to_pylist()], object)
-    is_bad = np.broadcast_to(vectors.outside(counts, item.type), len(counts))
-    counts, codes = np.where(is_bad, 0, counts), np.asarray(coded.indices)
-    return vectors.widened(counts, vectors.magnitude(counts))[codes], is_bad[codes]
-
-
-def _count(text: bytes, scale: int) -> int:
-    """As `from_digits` in the kernel. Text that is no number gives a count that fits no type."""
-    match = _DIGITS.fullmatch(text.strip())
-    if not match or len(match[2].lstrip(b"0")) > kinds.MAX_DIGITS:
-        return SATURATED
-    sign, whole, fraction = match.groups(b"")
-    tenths = int(whole.lstrip(b"0") + fraction[: scale + 1].ljust(scale + 1, b"0"))
-    return (tenths + 5) // 10 * (-1 if sign == b"-" else 1)
-
-
-def _where_constant(item: Instruction, arguments: Sequence[Range]) -> Range:
-    """Text is in another order than its numbers, so only a zone of one value has bounds."""
-    low, high = arguments[0][:2]
-    is_constant = low.valid & high.valid & np.asarray(vectors.on_text(pc.equal, low.x, high.x))
-    bound = OPERATIONS[item.operation].host(item, [low._replace(valid=is_constant)], 1)
-    return arguments[0]._replace(low=bound, high=bound)
-
-
 def _in_order(item: Instruction, arguments: Sequence[Range]) -> Range:
     """For a conversion that never puts two values out of order, so that bounds stay bounds."""
     low, high = (OPERATIONS[item.operation].host(item, [end], 1) for end in arguments[0][:2])
@@ -124,12 +90,5 @@ OPERATIONS = {
         strict_cuda(_spell_from_float),
         strict_host(_from_float),
         fault="meets a NaN or overflows {type}",
-    ),
-    "from_text": Operation(
-        None,
-        strict_cuda(_spell_from_text),
-        strict_host(_from_text),
-        _where_constant,
-        fault="meets text that is no plain number, or overflows {type}",
     ),
 }

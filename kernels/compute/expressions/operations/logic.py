@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 
@@ -82,6 +83,12 @@ def _if(condition: Vector, then: Vector, otherwise: Vector) -> Vector:
     return Vector(x, valid, np.where(condition.fault, condition.fault, fault), then.scale)
 
 
+def _or_null(item: Instruction, arguments: Sequence[Vector], number: int) -> Vector:
+    attempt, *kept = arguments
+    fault = functools.reduce(np.maximum, (argument.fault for argument in kept))
+    return attempt._replace(fault=np.where(attempt.fault, fault, 0))
+
+
 OPERATIONS = {
     # Its detail is the value: a count, a float, bytes or None.
     "literal": Operation(
@@ -106,5 +113,12 @@ OPERATIONS = {
         operator.itemgetter(1),
         lambda call: f"choose({', '.join(call.arguments)})",
         lambda _, arguments, __: _if(*arguments),
+    ),
+    # A fault of its first argument becomes a null, unless another argument has a fault too.
+    "or_null": Operation(
+        operator.itemgetter(0),
+        lambda call: f"or_null({', '.join(call.arguments)})",
+        _or_null,
+        lambda _, arguments: arguments[0]._replace(may_be_null=ranges.YES),
     ),
 }

@@ -38,6 +38,14 @@ __device__ inline Value<T> choose(Value<bool> condition, Value<T> then, Value<T>
   return condition.fault ? Value<T>{T{}, false, condition.fault} : condition.x ? then : otherwise;
 }
 
+// A fault of `attempt` becomes a null, unless one of `kept` has a fault too.
+template <typename T, typename... Kept>
+__device__ inline Value<T> or_null(Value<T> attempt, const Kept&... kept) {
+  u32 fault = 0;
+  ((fault = max(fault, kept.fault)), ...);
+  return {attempt.x, attempt.valid, attempt.fault ? fault : 0};
+}
+
 template <typename T, typename Bound>
 __device__ inline T within(T x, Bound low, Bound high, bool& bad) {
   bad |= x < low || x > high;
@@ -55,6 +63,13 @@ template <typename T>
 __device__ inline T remainder_of(T a, T b, bool& bad) {
   bad |= b == 0;
   return b == 0 || b == -1 ? 0 : a % b;
+}
+
+// The caller checks the range, since the least 64-bit integer divided by -1 needs more bits.
+template <typename T>
+__device__ inline i128 whole_quotient(T a, T b, bool& bad) {
+  bad |= b == 0;
+  return b == 0 || b == -1 ? -i128(a) : i128(a / b);
 }
 
 enum class Rounding { nearest, floor, ceil, trunc };
@@ -85,38 +100,6 @@ __device__ inline i128 from_whole(double x, bool& bad) {
   const double size = bad ? 0 : fabs(x), high = floor(size * 0x1p-64);
   const i128 count = wide(u64(high), u64(size - high * 0x1p64));
   return x < 0 ? -count : count;
-}
-
-// A number such as " -01.50", as a count of units of 10^-scale. A half rounds away from zero.
-__device__ inline i128 from_digits(Text text, int scale, bool& bad) {
-  const auto is_space = [](u8 c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
-  const u8 *at = text.data, *end = at + text.length;
-  while (at < end && is_space(*at)) ++at;
-  while (at < end && is_space(end[-1])) --end;
-  const bool is_negative = at < end && *at == '-';
-  if (is_negative || (at < end && *at == '+')) ++at;
-
-  i128 count = 0;
-  const auto append = [&](int digit) {
-    bad |= count >= i128(10000000000000000000ull) * i128(1000000000000000000ull);  // 38 digits already
-    if (!bad) count = count * 10 + digit;
-  };
-  bool has_digits = false, has_point = false, rounds_up = false;
-  i64 places = 0;
-  for (; at < end && !bad; ++at) {
-    if (*at == '.' && !has_point) {
-      has_point = true;
-      continue;
-    }
-    bad |= *at < '0' || *at > '9';
-    has_digits = true;
-    places += has_point;
-    if (places <= scale) append(*at - '0');
-    if (places == scale + 1) rounds_up = *at >= '5';
-  }
-  for (; places < scale; ++places) append(0);
-  bad |= !has_digits;
-  return is_negative ? -(count + rounds_up) : count + rounds_up;
 }
 
 __device__ inline bool operator<(Text a, Text b) { return compare(a, b) < 0; }

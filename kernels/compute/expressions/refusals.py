@@ -1,0 +1,54 @@
+"""Why a node of the tree cannot be bound, in the user's words."""
+
+from __future__ import annotations
+
+from sqlglot import exp
+
+from tailrace.kernels.compute.expressions.spelling import spelling_of
+
+# Syntax that has no one word to quote, or whose operands the parser rebuilds.
+_DESCRIPTIONS: dict[type, str] = {
+    exp.Query: "a subquery",
+    exp.Window: "a window (OVER)",
+    exp.Array: "a list literal",
+    exp.List: "a list literal",
+    exp.Comprehension: "a list comprehension",
+    exp.Struct: "a struct literal",
+    exp.ToMap: "a map literal",
+    exp.Tuple: "a row in brackets",
+    exp.Placeholder: "a parameter",
+    exp.JSONExtract: "`->`",
+    exp.JSONExtractScalar: "`->>`",
+    exp.Collate: "COLLATE",
+    exp.Star: "STAR",
+    exp.Cast: "this form of cast",
+}
+_AROUND_AGGREGATES = (exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.WithinGroup)
+
+
+def name_of(node: exp.Expr) -> str:
+    """A call's name in capitals, an operator as it is written, or a few words for other syntax."""
+    spelling = spelling_of(node)
+    if spelling and spelling.is_call and not isinstance(node, (exp.Cast, exp.Filter, exp.Star)):
+        return spelling.name.upper()
+    if any(isinstance(child, exp.Query) for child in node.iter_expressions()):
+        return _DESCRIPTIONS[exp.Query]
+    for kind, description in _DESCRIPTIONS.items():
+        if isinstance(node, kind):
+            return description
+    if isinstance(node, exp.Escape):
+        return name_of(node.this)
+    if not spelling or not spelling.name:
+        return "this syntax"
+    return spelling.name.upper() if spelling.name[0].isalpha() else f"`{spelling.name}`"
+
+
+def problem_of(node: exp.Expr) -> str:
+    call = node
+    while isinstance(call, _AROUND_AGGREGATES):
+        call = call.this
+    if isinstance(call, exp.AggFunc):
+        return (
+            f"{name_of(call)} belongs in a value of an aggregate step, outside any other aggregate"
+        )
+    return f"{name_of(node)} is not supported; docs/sql.md lists what is"

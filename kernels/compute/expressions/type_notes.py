@@ -1,0 +1,45 @@
+"""Where a decimal's type in Arrow hides something that DuckDB's type for it would show."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+
+from tailrace.kernels.compute.expressions import kinds
+from tailrace.kernels.compute.expressions.program import Instruction
+
+
+class TypeNotes:
+    """Sets of terms. A note passes from a term to the decimals that are computed from it."""
+
+    def __init__(self) -> None:
+        # Integers beyond 64 bits, which `//` divides as integers. DuckDB calls them HUGEINT.
+        self.wide_integers: set[int] = set()
+        # DuckDB counts the zero of `0.5` as a digit, and so writes "0.5" as its text and not ".5".
+        self.leading_zeros: set[int] = set()
+
+    def has(self, term: int) -> bool:
+        return term in self.wide_integers or term in self.leading_zeros
+
+    def forget(self, term: int) -> None:
+        self.wide_integers.discard(term)
+        self.leading_zeros.discard(term)
+
+    def note_literal(self, term: int, text: str, kind: pa.DataType) -> None:
+        if pa.types.is_decimal(kind) and "." not in text:
+            self.wide_integers.add(term)
+        elif pa.types.is_decimal(kind) and text.lstrip("-").startswith("0"):
+            self.leading_zeros.add(term)
+
+    def inherit(self, term: int, item: Instruction, types: list[pa.DataType]) -> None:
+        """`types` are those of the instruction's arguments."""
+        if not pa.types.is_decimal(item.type):
+            return
+        if self.leading_zeros.intersection(item.arguments):
+            self.leading_zeros.add(term)
+        sources = [
+            pa.types.is_integer(kind) or argument in self.wide_integers
+            for argument, kind in zip(item.arguments, types, strict=True)
+            if kinds.family(kind) in kinds.NUMBERS
+        ]
+        if sources and all(sources) and not item.type.scale:
+            self.wide_integers.add(term)
