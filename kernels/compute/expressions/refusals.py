@@ -19,10 +19,18 @@ _DESCRIPTIONS: dict[type, str] = {
     exp.Placeholder: "a parameter",
     exp.JSONExtract: "`->`",
     exp.JSONExtractScalar: "`->>`",
+    exp.ByteString: "text with backslash escapes",
+    exp.RawString: "text between dollar signs",
     exp.Collate: "COLLATE",
     exp.Star: "STAR",
     exp.Cast: "this form of cast",
 }
+# The parser takes these aggregates for plain calls, and these windows for aggregates.
+_PLAIN_AGGREGATES = ("MEAN", "COUNT_STAR", "FAVG", "FSUM", "KAHAN_SUM", "SUMKAHAN", "SEM", "MAD")
+_WINDOWS = (
+    *("RANK", "DENSE_RANK", "PERCENT_RANK", "CUME_DIST", "NTILE", "LAG", "LEAD"),
+    *("FIRST_VALUE", "LAST_VALUE", "NTH_VALUE"),
+)
 _AROUND_AGGREGATES = (exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.WithinGroup)
 
 
@@ -47,8 +55,8 @@ def problem_of(node: exp.Expr) -> str:
     call = node
     while isinstance(call, _AROUND_AGGREGATES):
         call = call.this
-    if isinstance(call, exp.AggFunc):
-        return (
-            f"{name_of(call)} belongs in a value of an aggregate step, outside any other aggregate"
-        )
-    return f"{name_of(node)} is not supported; docs/sql.md lists what is"
+    spelling = spelling_of(call)
+    name = name_of(call if spelling and spelling.is_call else node)
+    if name in _PLAIN_AGGREGATES or (isinstance(call, exp.AggFunc) and name not in _WINDOWS):
+        return f"{name} belongs in a value of an aggregate step, outside any other aggregate"
+    return f"{name} is not supported; docs/sql.md lists what is"

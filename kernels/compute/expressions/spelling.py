@@ -68,12 +68,15 @@ class Speller:
 
     def note(self, tree: exp.Expr) -> None:
         spans: dict[int, tuple[int, int]] = {}
+        at = {token.start: k for k, token in enumerate(self._tokens)}
         given = {**self._intervals(tree), id(tree): (0, len(self._tokens) - 1)}
         for node in reversed(list(tree.bfs())):
             children = list(node.iter_expressions())
             inner = sorted(spans[id(child)] for child in children if id(child) in spans)
             marks = [self._reach[int(mark)] for mark in node.comments or ()]
             marks += [given[id(node)]] if id(node) in given else []
+            if isinstance(node, exp.Identifier) and node.meta.get("start") in at:
+                marks.append(self._reach[at[node.meta["start"]]])
             node.comments = None
             if not (inner or marks):
                 continue

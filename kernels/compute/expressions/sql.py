@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 import sqlglot
 from sqlglot import ErrorLevel, Token, TokenType, exp
 from sqlglot.errors import ParseError, SqlglotError
 
-from tailrace.kernels.compute.expressions.functions import AS_WRITTEN
+from tailrace.kernels.compute.expressions import disguises
 from tailrace.kernels.compute.expressions.kinds import MAX_DIGITS
 from tailrace.kernels.compute.expressions.spelling import SHOWN_CHARACTERS, Speller, spelling_of
 from tailrace.kernels.compute.expressions.spelling import shortened as shortened
@@ -23,11 +23,6 @@ _BRACKETS = {TokenType.L_PAREN: 1, TokenType.CASE: 1, TokenType.R_PAREN: -1, Tok
 # The parser takes any number of arguments for these, and drops some.
 _ARGUMENT_COUNTS = {"log2": 1, "log10": 1, "mod": 2, "ifnull": 2, "if": 3}
 _DIALECT = "duckdb"
-_AFTER_MAP = (TokenType.L_PAREN, TokenType.L_BRACE)  # before anything else, "map" names a column
-# No name that the parser knows starts with this.
-_DISGUISE = "\0"
-# The parser counts these among the names of functions, but after an operand they are operators.
-_OPERATOR_WORDS = {TokenType.LIKE, TokenType.ILIKE, TokenType.GLOB, TokenType.RLIKE, TokenType.XOR}
 _TYPES = {
     "BOOLEAN": pa.bool_(),
     **{
@@ -43,6 +38,18 @@ _TYPES = {
     "TIMESTAMPTZ": pa.timestamp("us", "UTC"),
     **{f"TIMESTAMP_{unit.upper()}": pa.timestamp(unit) for unit in ("s", "ms", "ns")},
     "TEXT": pa.string(),
+    # DuckDB's other names that the parser does not take for those above.
+    **{f"UINT{bits}": pa.type_for_alias(f"uint{bits}") for bits in (8, 16, 32, 64)},
+    "INTEGRAL": pa.int32(),
+    "OID": pa.int64(),
+    "TIMESTAMP": pa.timestamp("us"),
+    "VARCHAR": pa.string(),
+    "NVARCHAR": pa.string(),
+}
+# A type with a size is the first of these whose own size is no less.
+_SIZED_TYPES = {
+    "FLOAT": {24: pa.float32(), 53: pa.float64()},
+    "TIMESTAMPNTZ": {3 * k: pa.timestamp(unit) for k, unit in enumerate(("s", "ms", "us", "ns"))},
 }
 
 
@@ -53,17 +60,19 @@ def parse(text: str) -> exp.Expr:
         raise UsageError(f"an expression may have {MAX_CHARACTERS:,} characters; got {len(text):,}")
     dialect = sqlglot.Dialect.get_or_raise(_DIALECT)
     try:
-        tokens = dialect.tokenize(text)
+        text, tokens = disguises.tokenized(dialect, text)
         levels = itertools.accumulate(_BRACKETS.get(token.token_type, 0) for token in tokens)
         if max(levels, default=0) > MAX_BRACKETS:
             raise UsageError(f"{shortened(text)!r} nests over {MAX_BRACKETS} brackets or CASEs")
         _check_arguments(tokens)
         parser = dialect.parser()
-        calls = _calls(tokens, parser.FUNC_TOKENS)
+        calls = disguises.find_calls(tokens, parser.FUNC_TOKENS)
         speller = Speller(text, tokens, calls)
-        _mark_calls(tokens, parser.TYPE_TOKENS)
-        _disguise_names(tokens, calls, parser.TYPE_TOKENS)
-        tree, *others = parser.parse_into(exp.Condition, _with_padded_subscripts(tokens), text)
+        disguises.mark_calls(tokens, parser.TYPE_TOKENS)
+        disguises.disguise_names(tokens, calls, parser.TYPE_TOKENS)
+        tree, *others = parser.parse_into(
+            exp.Condition, disguises.with_padded_subscripts(tokens), text
+        )
     except ParseError as error:
         place = f" near {error.errors[0].get('highlight')!r}" if error.errors else ""
         raise UsageError(f"{shortened(text)!r} is not a SQL expression{place}") from None
@@ -72,7 +81,7 @@ def parse(text: str) -> exp.Expr:
     if tree is None or others:
         raise UsageError(f"{shortened(text)!r} is not one SQL expression")
     _check_depth(tree, text)
-    _restore(tree)
+    disguises.restore(tree)
     speller.note(tree)
     return tree
 
@@ -84,11 +93,17 @@ def column_names(text: str) -> set[str]:
 
 def named_type(node: exp.DataType) -> pa.DataType:
     name, sizes = node.this.name, [parameter.name for parameter in node.expressions]
-    if name == "DECIMAL" and len(sizes) <= 2 and all(size.isdecimal() for size in sizes):
+    if name == "USERDEFINED":
+        name = node.text("kind").upper()
+    if name in _SIZED_TYPES and len(sizes) == 1 and sizes[0].isdecimal():
+        for most, kind in _SIZED_TYPES[name].items():
+            if int(sizes[0]) <= most:
+                return kind
+    elif name == "DECIMAL" and len(sizes) <= 2 and all(size.isdecimal() for size in sizes):
         precision, fraction, *_ = *map(int, sizes or ("18", "3")), 0
         if 1 <= precision <= MAX_DIGITS and fraction <= precision:
             return pa.decimal128(precision, fraction)
-    elif name in _TYPES and not sizes:
+    elif name in _TYPES and (not sizes or _TYPES[name] == pa.string()):  # DuckDB ignores a length
         return _TYPES[name]
     written = spelling_of(node.parent) if node.parent else None
     if written:
@@ -127,75 +142,6 @@ def _check_arguments(tokens: Sequence[Token]) -> None:
                 calls.append((name, count + 1))
             elif _ARGUMENT_COUNTS.get(name, count) != count:
                 raise UsageError(f"{name.upper()} cannot take {count} arguments")
-
-
-def _calls(tokens: Sequence[Token], names: Collection[TokenType]) -> set[int]:
-    """The numbers of the tokens that name a call."""
-    return {
-        k
-        for k, (token, after) in enumerate(itertools.pairwise(tokens))
-        if after.token_type is TokenType.L_PAREN
-        and token.token_type in names
-        and token.token_type not in _OPERATOR_WORDS
-    }
-
-
-def _disguise_names(tokens: Sequence[Token], calls: set[int], types: Collection[TokenType]) -> None:
-    """Hides the calls that are to stay as written from the parser, and the names before subscripts.
-
-    It would take `list[1]` and `map` for literals, and `text[1]` for a type. A subclass with other
-    tables would be plainer, but sqlglot's compiled build allows none.
-    """
-    around = [None, *(token.token_type for token in tokens), None]
-    for k, token in enumerate(tokens):
-        before, after, name = around[k], around[k + 2], token.text.lower()
-        if before in (TokenType.DCOLON, TokenType.ALIAS):
-            continue
-        is_bare_map = token.token_type is TokenType.MAP and after not in _AFTER_MAP
-        if k in calls and name in AS_WRITTEN:
-            token.text = _DISGUISE + token.text
-        elif after is TokenType.L_BRACKET or is_bare_map:
-            is_literal = token.token_type is TokenType.ARRAY and before is not TokenType.DOT
-            if token.token_type in types and not is_literal:
-                token.token_type = TokenType.VAR
-            if token.token_type in (TokenType.VAR, TokenType.IDENTIFIER):
-                token.text = _DISGUISE + token.text
-
-
-def _with_padded_subscripts(tokens: Sequence[Token]) -> list[Token]:
-    """Some releases of sqlglot subtract 1 from an index that is alone in its brackets."""
-    padded = list(tokens[:1])
-    for before, token in itertools.pairwise(tokens):
-        if token.token_type is TokenType.R_BRACKET and before.token_type is not TokenType.L_BRACKET:
-            place = token.line, token.col, token.start, token.end
-            padded += [Token(TokenType.COMMA, ",", *place), Token(TokenType.NULL, "NULL", *place)]
-        padded.append(token)
-    return padded
-
-
-def _restore(tree: exp.Expr) -> None:
-    """Takes the disguises and the padding out of the tree."""
-    for node in list(tree.bfs()):
-        name = node.args.get("this")
-        if isinstance(node, exp.Bracket):
-            node.set("expressions", node.expressions[:-1])
-        elif isinstance(name, str) and not isinstance(node, exp.Literal):
-            node.set("this", name.removeprefix(_DISGUISE))
-
-
-def _mark_calls(tokens: Sequence[Token], types: Collection[TokenType]) -> None:
-    """Makes a plain name of a type's, where brackets within its brackets show it to be a call.
-
-    The parser would try it as a type first, so each level of `date(date(...))` doubled its time.
-    """
-    opened: list[Token] = []  # the token before each bracket that is open
-    for before, token in itertools.pairwise(tokens):
-        if token.token_type in (TokenType.L_PAREN, TokenType.L_BRACKET):
-            if opened and opened[-1].token_type in types:
-                opened[-1].token_type = TokenType.VAR
-            opened.append(before)
-        elif opened and token.token_type in (TokenType.R_PAREN, TokenType.R_BRACKET):
-            opened.pop()
 
 
 def _check_depth(tree: exp.Expr, text: str) -> None:

@@ -252,6 +252,51 @@ def test_what_is_refused_is_named(text, message):
 
 
 @pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("i  &  1", "`&`"),
+        ("i<<2", "`<<`"),
+        ("~i", "`~`"),
+        ("s ->> '$.a'", "`->>`"),
+        ("s glob 'a*'", "GLOB"),
+        ("editdist3(s, 'a')", "EDITDIST3"),
+        ("xor(i, 1)", "XOR"),
+        ("Today()", "TODAY"),
+        ("lag(i)", "LAG"),
+        ("[1, i]", "a list literal"),
+        ("{'a': i}", "a struct literal"),
+        ("exists (select 1)", "EXISTS"),
+        ("i in (select 1)", "a subquery"),
+        ("rank() over (order by i)", "a window (OVER)"),
+        ("i::hugeint", "the type"),
+    ],
+)
+def test_a_refusal_quotes_the_users_own_text_and_name(text, name):
+    with pytest.raises(tailrace.TailraceError) as error:
+        values_program((("r", f"coalesce(null, ({text}), 2) is null"),), mixed_table().schema)
+    assert str(error.value).startswith(f"r: in `{text}`, {name} is not supported")
+
+
+@pytest.mark.parametrize("text", ["mean(i)", "any_value(i)", "max(i) filter (where flag)"])
+def test_an_aggregate_outside_its_step_is_told_where_to_go(text):
+    with pytest.raises(tailrace.TailraceError, match=f"{text[:3].upper()}.* aggregate step"):
+        values_program((("r", f"1 + {text}"),), mixed_table().schema)
+
+
+def test_other_names_of_types_and_exponents_before_a_sign_are_duckdbs():
+    kinds = ["uint8", "uint64", "int8", "integral", "float(24)", "float(25)", "nvarchar(1)"]
+    texts = [f"small::{kind}" for kind in kinds] + ["1e3+1e2-1.5e1+2.5", "x*1e-3-1"]
+    texts += [f"day::timestamp{suffix}" for suffix in ("_us", "(0)", "(2)", "(7)")]
+    expected = duck(f"select {', '.join(texts)} from t", t=mixed_table())
+    assert derived(mixed_table(), texts, "cpu").columns == expected.columns
+
+
+def test_lists_and_subscripts_are_parsed_as_they_are_written():
+    tree = sql.parse("quantile_cont(list[1], [0.25, 0.75])")
+    assert [node.name for node in tree.find_all(sqlglot.exp.Literal)] == ["1", "0.25", "0.75"]
+
+
+@pytest.mark.parametrize(
     "name", ["date", "timestamp", "char", "array", "struct", "map", "if", "left"]
 )
 def test_parsing_nested_calls_takes_no_more_steps_than_their_square(name, monkeypatch):
