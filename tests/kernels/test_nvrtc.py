@@ -14,11 +14,11 @@ from support.sql import RandomSql, mixed_table
 import tailrace.kernels
 from tailrace.kernels.columns import offsets, take, upload
 from tailrace.kernels.compute import user_kernel, views
-from tailrace.kernels.compute.aggregate import launch as aggregate_launch
+from tailrace.kernels.compute.aggregate import modules as aggregates
 from tailrace.kernels.compute.expressions import codegen as expressions
 from tailrace.kernels.compute.expressions.binder import values_program
+from tailrace.kernels.compute.keys import dense, split
 from tailrace.kernels.compute.keys import launch as keys_launch
-from tailrace.kernels.compute.keys import split
 from tailrace.kernels.decode import codegen, fusion
 from tailrace.kernels.decode.codecs import gzip, lz4, snappy, zstd
 from tailrace.kernels.decode.node import Node
@@ -112,8 +112,11 @@ def test_every_kernel_compiles(architecture, decode_sources):
         statuses.program(),
         (sources.load(take.SOURCE), ()),
         (sources.load(upload.SOURCE), ()),
-        *((aggregate_launch.source(name), views.OPTIONS) for name in ("extremes", "sums")),
-        (sources.load(keys_launch.SOURCE), views.OPTIONS),
+        *(
+            (aggregates.source(name), views.OPTIONS)
+            for name in ("extremes", "sums", "products", "lists")
+        ),
+        *((sources.load(module.SOURCE), views.OPTIONS) for module in (keys_launch, dense)),
         (random_expressions_source(), views.OPTIONS),
         *((sources.load(module.SOURCE), ()) for module in (image, leaves, split, table_ring)),
         *(dictionary.program(), bounds.program(), codecs.snappy_program()),

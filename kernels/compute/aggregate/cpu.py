@@ -1,7 +1,9 @@
-"""Aggregates on the `cpu` backend: Numba sums, and NumPy finds extremes."""
+"""Aggregates on the `cpu` backend, by Numba and NumPy."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -10,55 +12,81 @@ import pyarrow.compute as pc
 
 from tailrace.kernels.columns.column import Column, HostColumn
 from tailrace.kernels.columns.types import is_bytes
-from tailrace.kernels.compute.aggregate import cpu_sums, state
+from tailrace.kernels.compute.aggregate import cpu_products, cpu_sums, state
+from tailrace.kernels.compute.aggregate.backend import Spread, pair_type
+from tailrace.kernels.compute.aggregate.cpu_lists import CpuLists, groups_of, host_column
 from tailrace.kernels.compute.expressions import kinds, vectors
 from tailrace.kernels.compute.keys.cpu import comparable
 from tailrace.kernels.compute.keys.keys import Groups
+from tailrace.kernels.runtime import jit
 from tailrace.kernels.runtime.device import Ints
 
-_SIGN = np.int64(-(2**63))
+_GREATEST = 2**63 - 1
+_entry_point = jit.entry_point(Path(__file__).parent)
 
 
-class CpuAccumulator:
-    def __init__(self, groups: Groups, rows: int) -> None:
-        self._size = groups.size
-        self._groups = np.zeros(rows, np.int64) if groups.of_rows is None else groups.of_rows
+class CpuBackend:
+    lists = CpuLists()
 
-    def sums(self, values: Column | None, what: int, words: int, are_floats: bool) -> Column:
-        states, start = np.zeros((self._size, words), np.int64), 0
+    def masked(self, values: Column, masks: Sequence[Column]) -> Column:
+        hidden = [np.asarray(mask.to_arrow().is_null()) for mask in masks if mask.null_count]
+        if not hidden:
+            return values
+        rows = pa.array(np.arange(len(values)), mask=np.logical_or.reduce(hidden))
+        return host_column(values.to_arrow().take(rows))
+
+    def nulls(self, rows: int) -> Column:
+        return host_column(pa.nulls(rows))
+
+    def fields(self, pairs: Column) -> Sequence[Column]:
+        return [host_column(child) for child in pairs.to_arrow().flatten()]
+
+    def sums(
+        self,
+        groups: Groups,
+        rows: int,
+        values: Column | None,
+        what: int,
+        words: int,
+        are_floats: bool,
+    ) -> Column:
+        states, of_rows = np.zeros((groups.size, words), np.int64), groups_of(groups, rows)
         if values is None:
-            states[:, state.COUNT] = np.bincount(self._groups, minlength=self._size)
-        for chunk in [] if values is None else cast(HostColumn, values).chunks.chunks:
-            groups, start = self._groups[start : start + len(chunk)], start + len(chunk)
-            if chunk.null_count:
-                groups, chunk = groups[np.asarray(chunk.is_valid())], chunk.drop_null()
-            if len(chunk):
-                _add(groups, chunk, what, states)
-        buffers = [None, pa.py_buffer(states.reshape(-1))]
-        return _column(pa.Array.from_buffers(pa.binary(8 * words), self._size, buffers))
+            states[:, state.COUNT] = np.bincount(of_rows, minlength=groups.size)
+        else:
+            for some, chunk in _valid_chunks(of_rows, values):
+                _add(some, chunk, what, states)
+        return _states_column(states)
 
-    def extremes(self, values: Column, is_least: bool) -> Column:
+    def products(self, groups: Groups, factors: Sequence[Column], are_states: bool) -> Column:
+        rows, words = len(factors[0]), state.PRODUCT_WORDS
+        if are_states:
+            return self.sums(groups, rows, factors[0], state.ADD_STATES, words, True)
+        states, arrays = np.zeros((groups.size, words), np.int64), [f.to_arrow() for f in factors]
+        of_rows = groups_of(groups, rows)[np.asarray(arrays[0].is_valid())]
+        first, second, *_ = *(array.drop_null() for array in arrays), None
+        cpu_products.add_products(of_rows, first, second, states)
+        return _states_column(states)
+
+    def extremes(self, groups: Groups, values: Column, is_least: bool) -> Column:
         array = values.to_arrow()
-        (rows,) = np.nonzero(np.asarray(array.is_valid()))
-        ranks, groups = _ranks(array.drop_null(), is_least), self._groups[rows]
-        least, best = np.full(self._size, ~_SIGN), np.full(self._size, -1)
-        np.minimum.at(least, groups, ranks)
-        is_best = ranks == least[groups]
-        best[groups[is_best]] = rows[is_best]
-        return _column(array.take(pa.array(best, mask=best < 0)))
+        ranks = _ranks(array.drop_null(), is_least, nans_lose=True)
+        return host_column(array.take(_best_rows(groups, array, ranks, None)))
 
+    def best_pairs(self, groups: Groups, values: Column, by: Column, is_least: bool) -> Column:
+        both = values.to_arrow(), by.to_arrow()
+        ties, ranks = _ranks(both[0].drop_null(), True), _ranks(both[1].drop_null(), is_least)
+        rows = _best_rows(groups, both[1], ranks, ties)
+        found = [array.take(rows) for array in both]
+        return host_column(pa.StructArray.from_arrays(found, fields=list(pair_type(values, by))))
 
-class CpuFinisher:
     def counts(self, states: Column) -> Column:
-        return _column(states.to_arrow().view(pa.int64()))
+        return host_column(states.to_arrow().view(pa.int64()))
 
     def totals(
         self, states: Column, kind: pa.DataType, are_floats: bool, divisor: float
     ) -> tuple[Column, int]:
-        words, digits = (
-            np.array(vectors.raw(states.to_arrow(), "i")),
-            np.empty(cpu_sums.PLACES, "i8"),
-        )
+        words, digits = _words(states.to_arrow()), np.empty(cpu_sums.PLACES, "i8")
         counts, fits = words[:, state.COUNT], True
         if kind == pa.float64():
             out: Any = np.empty(len(words))
@@ -74,11 +102,36 @@ class CpuFinisher:
             out = out.ravel() if pa.types.is_decimal(kind) else out[:, 0].copy()
         buffers = [pa.array(counts > 0).buffers()[1], pa.py_buffer(out)]
         fault = state.TOO_MANY if (counts > state.MAX_COUNT).any() else state.OVERFLOW * (not fits)
-        return _column(pa.Array.from_buffers(kind, len(words), buffers)), fault
+        return host_column(pa.Array.from_buffers(kind, len(words), buffers)), fault
+
+    def spreads(self, sums: Sequence[Column], spread: Spread) -> tuple[Column, int]:
+        words = [_words(states.to_arrow()) for states in sums]
+        found, counts = cpu_products.finished(words, *spread), words[0][:, state.COUNT]
+        fault = state.TOO_MANY if (counts > state.MAX_COUNT).any() else 0
+        return host_column(pa.array(found, mask=counts <= spread.is_sample)), fault
 
 
-def _column(array: pa.Array) -> HostColumn:
-    return HostColumn(pa.chunked_array([array]))
+def _states_column(states: Ints) -> Column:
+    kind, buffers = pa.binary(8 * states.shape[1]), [None, pa.py_buffer(states.reshape(-1))]
+    return host_column(pa.Array.from_buffers(kind, len(states), buffers))
+
+
+def _words(states: pa.Array) -> Ints:
+    """Always read-only, so that Numba sees one type of array."""
+    words: Ints = vectors.raw(states, "i").reshape(len(states), states.type.byte_width // 8)
+    words.flags.writeable = False
+    return words
+
+
+def _valid_chunks(groups: Ints, values: Column) -> Iterator[tuple[Ints, pa.Array]]:
+    """The values that are not null, and their groups."""
+    start = 0
+    for chunk in cast(HostColumn, values).chunks.chunks:
+        some, start = groups[start : start + len(chunk)], start + len(chunk)
+        if chunk.null_count:
+            some, chunk = some[np.asarray(chunk.is_valid())], chunk.drop_null()
+        if len(chunk):
+            yield some, chunk
 
 
 def _add(groups: Ints, values: pa.Array, what: int, states: Ints) -> None:
@@ -86,8 +139,7 @@ def _add(groups: Ints, values: pa.Array, what: int, states: Ints) -> None:
     if what == state.ADD_COUNT:
         np.add.at(states[:, state.COUNT], groups, 1)
     elif what == state.ADD_STATES:
-        terms = np.array(vectors.raw(values, "i")).reshape(len(values), -1)
-        cpu_sums.add_states(groups, terms, states)
+        cpu_sums.add_states(groups, _words(values), states)
     elif what == state.ADD_FLOAT:
         cpu_sums.add_floats(groups, vectors.raw(values, "f").astype("f8").view("i8"), states)
     else:
@@ -97,20 +149,50 @@ def _add(groups: Ints, values: pa.Array, what: int, states: Ints) -> None:
         )
 
 
-def _ranks(values: pa.Array, is_least: bool) -> Any:
-    """Numbers that are least for the wanted values. NaNs lose, and -0 is below 0."""
+def _best_rows(groups: Groups, values: pa.Array, ranks: Ints, ties: Ints | None) -> pa.Array:
+    """Each group's row of the least rank, and then of the least tie. Only valid rows have those."""
+    of_rows = groups_of(groups, len(values))
+    rows = np.flatnonzero(values.is_valid()) if values.null_count else None
+    best = np.full((groups.size, 2), -1)
+    _find_least(
+        of_rows if rows is None else of_rows[rows], ranks, ranks[:0] if ties is None else ties, best
+    )
+    found, is_absent = best[:, 0], best[:, 0] < 0
+    if rows is not None and len(rows):
+        found = rows[found]
+    return pa.array(found, mask=is_absent if is_absent.any() else None)
+
+
+@_entry_point
+def _find_least(groups: Ints, ranks: Ints, ties: Ints, best: Ints) -> None:
+    """`best` has a row and its rank for each group."""
+    for i in range(len(groups)):
+        row, rank = best[groups[i], 0], best[groups[i], 1]
+        wins = (row < 0) | (ranks[i] < rank)
+        if len(ties) and not wins and ranks[i] == rank:
+            wins = ties[i] < ties[row]
+        best[groups[i], 0], best[groups[i], 1] = i if wins else row, ranks[i] if wins else rank
+
+
+def _ranks(values: pa.Array, is_least: bool, nans_lose: bool = False) -> Any:
+    """A new array of numbers that are least for the wanted values. Floats go by their bits."""
     kind = values.type
     if pa.types.is_floating(kind):
-        bits = vectors.raw(values, "i").astype(np.int64)
-        ranks = np.where(bits < 0, ~(bits & 2 ** (kind.bit_width - 1) - 1), bits)
-        ranks = ranks if is_least else ~ranks
+        ranks = vectors.raw(values, "i").astype(np.int64)
+        np.bitwise_xor(ranks, 2 ** (kind.bit_width - 1) - 1, ranks, where=ranks < 0)
+    else:
+        is_narrow = (
+            not is_bytes(kind) and kinds.family(kind) in kinds.COUNTED and kind.bit_width > 1
+        )
+        low, high = vectors.words(values) if is_narrow else (None, None)
+        if low is None or (high is not None and (high != low >> 63).any()):
+            low = pc.rank(comparable(values), tiebreaker="dense").to_numpy()
+        ranks = low.astype(np.int64)
+    if not is_least:
+        np.invert(ranks, ranks)
+    if nans_lose and pa.types.is_floating(kind):
         # Above every number, and among themselves in the kernels' order.
         is_nan = np.isnan(vectors.raw(values, "f"))
         nans = np.unique(ranks[is_nan], return_inverse=True)[1]
-        ranks[is_nan] = ~_SIGN - len(nans) + nans
-        return ranks
-    is_narrow = not is_bytes(kind) and kinds.family(kind) in kinds.COUNTED and kind.bit_width > 1
-    low, high = vectors.words(values) if is_narrow else (None, None)
-    if low is None or (high is not None and (high != low >> 63).any()):
-        low = pc.rank(comparable(values), tiebreaker="dense").to_numpy().astype(np.int64)
-    return low if is_least else ~low
+        ranks[is_nan] = _GREATEST - len(nans) + nans
+    return ranks

@@ -41,16 +41,15 @@ def add_exact(groups: Ints, low: Ints, high: Ints, states: Ints) -> None:
 
 
 @subroutine
-def _lift(states: Ints, group: int, top: int) -> int:
+def lift(states: Ints, group: int, top: int) -> int:
     """Make room for digits up to `top`. Returns how many of such a term's lowest are dropped."""
     rise: int = top - states[group, TOP]
     if rise <= 0:
         return -rise
     states[group, TOP] = top
-    for word in range(FIRST_DIGIT, FIRST_DIGIT + DIGITS):
-        states[group, word] = (
-            states[group, word + rise] if word + rise < FIRST_DIGIT + DIGITS else 0
-        )
+    words = states.shape[1]
+    for word in range(FIRST_DIGIT, words):
+        states[group, word] = states[group, word + rise] if word + rise < words else 0
     return 0
 
 
@@ -65,7 +64,7 @@ def add_floats(groups: Ints, bits: Ints, states: Ints) -> None:
             continue
         place, shift = divmod(max(biased - 1, 0), DIGIT_BITS)
         size, sign = fraction | (biased != 0) << 52, -1 if bits[i] < 0 else 1
-        first = DIGITS - 3 - _lift(states, group, place + DIGITS - 1)
+        first = DIGITS - 3 - lift(states, group, place + DIGITS - 1)
         digits = size << shift, size >> DIGIT_BITS - shift, size >> 2 * DIGIT_BITS - shift
         for j in range(max(-first, 0), 3):
             states[group, FIRST_DIGIT + first + j] += sign * (digits[j] & _MASK)
@@ -78,45 +77,52 @@ def add_states(groups: Ints, terms: Ints, states: Ints) -> None:
         states[group, COUNT] += terms[i, COUNT]
         if terms.shape[1] > 1:
             states[group, FLAGS] |= terms[i, FLAGS]
-            dropped = _lift(states, group, terms[i, TOP])
-            for j in range(dropped, DIGITS):
+            dropped = lift(states, group, terms[i, TOP])
+            for j in range(dropped, terms.shape[1] - FIRST_DIGIT):
                 states[group, FIRST_DIGIT + j - dropped] += terms[i, FIRST_DIGIT + j]
 
 
 @subroutine
 def _carry(states: Ints, i: int, sign: int, digits: Ints) -> int:
     carry = 0
-    for j in range(PLACES):
-        carry += sign * states[i, FIRST_DIGIT + j] if j < DIGITS else 0
+    for j in range(len(digits)):
+        carry += sign * states[i, FIRST_DIGIT + j] if j < len(digits) - 2 else 0
         digits[j], carry = carry & _MASK, carry >> DIGIT_BITS
     return carry
 
 
 @subroutine
-def _total(states: Ints, i: int, digits: Ints) -> int:
-    """Returns the sign, and leaves the size in `digits`."""
+def total(states: Ints, i: int, digits: Ints) -> int:
+    """Returns the sign, and leaves the size in `digits`, which has two more places."""
     if _carry(states, i, 1, digits) >= 0:
         return 1
     _carry(states, i, -1, digits)
     return -1
 
 
+@subroutine
+def rounded(digits: Ints) -> tuple[float, int]:
+    """Their value, rounded once, and the power of 2 that it is to be multiplied by."""
+    bits = rest = exponent = 0
+    for j in range(len(digits) - 1, -1, -1):
+        room = 0 if bits >> 62 else DIGIT_BITS
+        while bits >> 63 - room:
+            room -= 1
+        left_out = DIGIT_BITS - room
+        bits = bits << room | digits[j] >> left_out
+        rest |= digits[j] & (1 << left_out) - 1
+        exponent += left_out
+    return float(bits | (rest != 0)), exponent
+
+
 @_entry_point
 def as_doubles(states: Ints, are_floats: bool, divisor: float, digits: Ints, out: Any) -> None:
     for i in range(len(states)):
-        sign, bits, rest, flags = _total(states, i, digits), 0, 0, states[i, FLAGS]
-        exponent = (
-            (states[i, TOP] - (DIGITS - 1)) * DIGIT_BITS + LOWEST_EXPONENT if are_floats else 0
-        )
-        for j in range(PLACES - 1, -1, -1):
-            room = DIGIT_BITS
-            while bits >> 63 - room:
-                room -= 1
-            left_out = DIGIT_BITS - room
-            bits = bits << room | digits[j] >> left_out
-            rest |= digits[j] & (1 << left_out) - 1
-            exponent += left_out
-        x = sign * float(bits | (rest != 0))
+        sign, flags = total(states, i, digits), states[i, FLAGS]
+        x, exponent = rounded(digits)
+        x *= sign
+        if are_floats:
+            exponent += (states[i, TOP] - (DIGITS - 1)) * DIGIT_BITS + LOWEST_EXPONENT
         if divisor and states[i, COUNT]:
             x /= states[i, COUNT] * divisor
         if flags in (HAS_INFINITY, HAS_NEGATIVE_INFINITY):
@@ -129,7 +135,7 @@ def as_doubles(states: Ints, are_floats: bool, divisor: float, digits: Ints, out
 def as_wide(states: Ints, digits: Ints, out: Ints) -> bool:
     """Rows of the low and the high word. False if a sum needs over 128 bits."""
     for i in range(len(states)):
-        sign = _total(states, i, digits)
+        sign = total(states, i, digits)
         if digits[6] or digits[5] or digits[4] >> 23:
             return False
         low = digits[0] | digits[1] << 26 | digits[2] << 52

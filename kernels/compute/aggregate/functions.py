@@ -1,61 +1,71 @@
-"""The table of aggregate functions. A new one is a row here, and a line in docs/sql.md.
-
-A function is computed from a measure: a column with a state for each group, which can be merged
-with other such columns. `Accumulator` has what measures are made of, on every backend.
-"""
+"""The table of aggregate functions. A new one is a row here, and a line in docs/sql.md."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeAlias
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
 from tailrace.kernels.columns.column import Column
-from tailrace.kernels.compute.aggregate import state
+from tailrace.kernels.columns.conform import repeated
+from tailrace.kernels.compute.aggregate import measures, state
+from tailrace.kernels.compute.aggregate.backend import Backend, Fractions, Spread
+from tailrace.kernels.compute.aggregate.measures import Accumulate
 from tailrace.kernels.compute.expressions import kinds
-from tailrace.kernels.compute.expressions.kinds import Family
+from tailrace.kernels.compute.expressions.kinds import NUMBERS, TEMPORAL, Family
+from tailrace.kernels.compute.keys import keys_of
 from tailrace.kernels.compute.keys.keys import has_order
 
-
-class Accumulator(Protocol):
-    """Reduces the values of a table's rows to one for each group."""
-
-    def sums(self, values: Column | None, what: int, words: int, are_floats: bool) -> Column:
-        """Each group's state, as `state.py` describes it. Without `values`, its count of rows."""
-
-    def extremes(self, values: Column, is_least: bool) -> Column: ...
+# DuckDB keeps a decimal of more digits in 128 bits, and interpolates those in another way.
+_NARROW_DIGITS = 18
 
 
-class Finisher(Protocol):
-    """Turns the states of sums into values."""
+class States:
+    """A measure's column, once all rows are merged into it."""
 
-    def counts(self, states: Column) -> Column: ...
+    def __init__(self, backend: Backend, column: Column) -> None:
+        self._backend, self.column = backend, column
 
-    def totals(
-        self, states: Column, kind: pa.DataType, are_floats: bool, divisor: float
-    ) -> tuple[Column, int]:
-        """Sums or, with a `divisor`, averages over it; and `state.OVERFLOW` or the like."""
+    @functools.cached_property
+    def order(self) -> Any:
+        """What sorts each list's items. All the quantiles of one argument share it."""
+        lists = self._backend.lists
+        groups, items = lists.flatten(self.column, None)
+        return keys_of(items.device, [*lists.numbers(groups), items], len(items)).argsort()
 
 
-# It is given values of the argument's type or, if the flag is set, states of its own to merge.
-Accumulate: TypeAlias = Callable[[Accumulator, Column | None, pa.DataType, bool], Column]
-# From the states, the argument's type and the result's, to the result and its fault or 0.
-Finish: TypeAlias = Callable[[Finisher, Column, pa.DataType, pa.DataType], tuple[Column, int]]
+class Signature(NamedTuple):
+    """The types of one call, and its constants."""
+
+    arguments: tuple[pa.DataType, ...]
+    result: pa.DataType
+    fractions: Fractions
+
+
+# From a function's measures to its result, and that one's fault or 0.
+Finish: TypeAlias = Callable[[Backend, Sequence[States], Signature], tuple[Column, int]]
 
 
 class AggregateFunction(NamedTuple):
-    """A row of the table. Functions with the same `accumulate` and argument share a measure."""
+    """A row of the table. Calls share the measures that they have in common."""
 
-    result_type: Callable[[pa.DataType], pa.DataType | None]  # None if it cannot take that type
-    accumulate: Accumulate
-    finish: Finish = lambda _, states, *__: (states, 0)
-    # Whether it gives a number even for no values, and takes * for "every row".
-    counts_rows: bool = False
+    # It is given the arguments' types, and gives None if it cannot take them.
+    result_type: Callable[..., pa.DataType | None]
+    # How each is made, and of which arguments. A row with a null argument counts in none.
+    measures: Sequence[tuple[Accumulate, tuple[int, ...]]]
+    finish: Finish = lambda _, states, __: (states[0].column, 0)
+    arguments: int = 1
+    other_names: tuple[str, ...] = ()
+    takes_fractions: bool = False
+    ignores_repeats: bool = False  # so DISTINCT changes nothing
+    # The type that its first argument is cast to.
+    converted: Callable[[pa.DataType], pa.DataType] = lambda kind: kind
 
 
 def _sum_type(kind: pa.DataType) -> pa.DataType | None:
-    if kinds.family(kind) not in (Family.NULL, Family.BOOL, *kinds.NUMBERS):
+    if kinds.family(kind) not in (Family.NULL, Family.BOOL, *NUMBERS):
         return None
     if pa.types.is_decimal(kind):
         return pa.decimal128(kinds.MAX_DIGITS, kind.scale)
@@ -68,48 +78,170 @@ def _average_type(kind: pa.DataType) -> pa.DataType | None:
     return None if _sum_type(kind) is None else pa.float64()
 
 
-def _extreme_type(kind: pa.DataType) -> pa.DataType | None:
-    return kind if has_order(kind) else None
+def _ordered_type(*given: pa.DataType) -> pa.DataType | None:
+    return given[0] if all(map(has_order, given)) else None
 
 
-def _count(groups: Accumulator, values: Column | None, _: pa.DataType, are_states: bool) -> Column:
-    return groups.sums(values, state.ADD_STATES if are_states else state.ADD_COUNT, 1, False)
+def _of_truths(result: pa.DataType) -> Callable[[pa.DataType], pa.DataType | None]:
+    return lambda kind: result if kind == pa.bool_() else None
 
 
-def _sum(groups: Accumulator, values: Column | None, kind: pa.DataType, are_states: bool) -> Column:
-    are_floats = pa.types.is_floating(kind)
-    what = state.ADD_STATES if are_states else state.ADD_FLOAT if are_floats else state.ADD_EXACT
-    return groups.sums(values, what, state.WORDS, are_floats)
+def _as_truth(kind: pa.DataType) -> pa.DataType:
+    return pa.bool_() if kind == pa.null() else kind
 
 
-def _extreme(is_least: bool) -> Accumulate:
-    def accumulate(groups: Accumulator, values: Column | None, *_: object) -> Column:
-        assert values is not None
-        return groups.extremes(values, is_least)
+def _spread_type(*given: pa.DataType) -> pa.DataType | None:
+    are_numbers = all(kinds.family(kind) in (Family.NULL, *NUMBERS) for kind in given)
+    return pa.float64() if are_numbers else None
 
-    return accumulate
+
+def _interpolated_type(kind: pa.DataType) -> pa.DataType | None:
+    if pa.types.is_integer(kind) or pa.types.is_null(kind):
+        return pa.float64()
+    if kinds.family(kind) not in (*NUMBERS, *TEMPORAL):
+        return None
+    return pa.float32() if kind == pa.float16() else kind
+
+
+def _median_type(kind: pa.DataType) -> pa.DataType | None:
+    """What cannot be interpolated has its lower middle value."""
+    if pa.types.is_decimal(kind) or _interpolated_type(kind) is not None:
+        return _interpolated_type(kind)
+    return _ordered_type(kind)
+
+
+def _in_microseconds(kind: pa.DataType) -> pa.DataType:
+    """Or finer, if it is already."""
+    if kinds.family(kind) not in TEMPORAL or getattr(kind, "unit", "") in ("us", "ns"):
+        return kind
+    if kinds.family(kind) is Family.INSTANT:
+        return pa.timestamp("us", getattr(kind, "tz", None))
+    return pa.time64("us") if pa.types.is_time(kind) else pa.duration("us")
+
+
+def _for_median(kind: pa.DataType) -> pa.DataType:
+    return kind if pa.types.is_timestamp(kind) and not kind.tz else _in_microseconds(kind)
 
 
 def _total(is_average: bool) -> Finish:
-    def finish(
-        finisher: Finisher, states: Column, given: pa.DataType, result: pa.DataType
-    ) -> tuple[Column, int]:
+    def finish(backend: Backend, states: Sequence[States], call: Signature) -> tuple[Column, int]:
+        (given,) = call.arguments
         divisor = 10.0 ** kinds.scale(given) if is_average else 0.0
-        return finisher.totals(states, result, pa.types.is_floating(given), divisor)
+        return backend.totals(states[0].column, call.result, pa.types.is_floating(given), divisor)
 
     return finish
 
 
-# By sqlglot's key for each.
+def _spread(form: int, is_sample: bool = False, *other_names: str) -> AggregateFunction:
+    def finish(backend: Backend, states: Sequence[States], call: Signature) -> tuple[Column, int]:
+        factors = call.arguments[0], call.arguments[-1]
+        exponent = state.LOWEST_EXPONENT * sum(map(pa.types.is_floating, factors))
+        spread = Spread(form, is_sample, exponent, 10.0 ** sum(map(kinds.scale, factors)))
+        return backend.spreads([each.column for each in states], spread)
+
+    x, y = 0, int(form in (state.AS_COVARIANCE, state.AS_CORRELATION))
+    sums = [(x,), (y,), (x, y), *([(x, x), (y, y)] if form == state.AS_CORRELATION else [])]
+    made = [(measures.products, factors) for factors in sums]
+    return AggregateFunction(_spread_type, made, finish, y + 1, other_names)
+
+
+def _all_null(like: Column, kind: pa.DataType) -> Column:
+    return repeated(like.device, pa.nulls(1, kind), len(like))
+
+
+def _pair_value(backend: Backend, states: Sequence[States], call: Signature) -> tuple[Column, int]:
+    pairs = states[0].column
+    is_untyped = pa.types.is_null(pairs.type)
+    return _all_null(pairs, call.result) if is_untyped else backend.fields(pairs)[0], 0
+
+
+def _quantile(interpolates: bool) -> Finish:
+    def finish(backend: Backend, states: Sequence[States], call: Signature) -> tuple[Column, int]:
+        lists, fractions = states[0].column, call.fractions
+        if pa.types.is_null(lists.type):
+            return _all_null(lists, call.result), 0
+        kind = call.result.value_type if fractions.is_list else call.result
+        how = _way_between(kind) if interpolates else None
+        return backend.lists.quantiles(lists, states[0].order, fractions, how, kind), 0
+
+    return finish
+
+
+def _way_between(kind: pa.DataType) -> int | None:
+    if pa.types.is_decimal(kind):
+        is_narrow = kind.precision <= _NARROW_DIGITS
+        return state.BETWEEN_DECIMALS if is_narrow else state.BETWEEN_WIDE_DECIMALS
+    if pa.types.is_floating(kind):
+        return state.BETWEEN_FLOATS
+    return state.BETWEEN_TIMES if kinds.family(kind) in TEMPORAL else None
+
+
+def _of_first(accumulate: Accumulate) -> Sequence[tuple[Accumulate, tuple[int, ...]]]:
+    return [(accumulate, (0,))]
+
+
+def _extreme(accumulate: Accumulate) -> AggregateFunction:
+    return AggregateFunction(_ordered_type, _of_first(accumulate), ignores_repeats=True)
+
+
+def _logical(accumulate: Accumulate) -> AggregateFunction:
+    return _extreme(accumulate)._replace(result_type=_of_truths(pa.bool_()), converted=_as_truth)
+
+
+def _at_extreme(accumulate: Accumulate, *other_names: str) -> AggregateFunction:
+    made = [(accumulate, (0, 1))]
+    return AggregateFunction(_ordered_type, made, _pair_value, 2, other_names, ignores_repeats=True)
+
+
+_SUM, _VALUES = _of_first(measures.total), _of_first(measures.all_values)
+
+# By DuckDB's name for each.
 AGGREGATES = {
     "count": AggregateFunction(
-        lambda _: pa.int64(),
-        _count,
-        lambda finisher, states, *_: (finisher.counts(states), 0),
-        counts_rows=True,
+        lambda *_: pa.int64(),
+        _of_first(measures.count),
+        lambda backend, states, _: (backend.counts(states[0].column), 0),
+        other_names=("count_star",),
     ),
-    "sum": AggregateFunction(_sum_type, _sum, _total(is_average=False)),
-    "min": AggregateFunction(_extreme_type, _extreme(is_least=True)),
-    "max": AggregateFunction(_extreme_type, _extreme(is_least=False)),
-    "avg": AggregateFunction(_average_type, _sum, _total(is_average=True)),
+    "count_if": AggregateFunction(
+        _of_truths(pa.int64()), _SUM, _total(False), other_names=("countif",), converted=_as_truth
+    ),
+    "sum": AggregateFunction(_sum_type, _SUM, _total(is_average=False)),
+    "fsum": AggregateFunction(
+        _spread_type,
+        _SUM,
+        _total(False),
+        other_names=("kahan_sum", "sumkahan"),
+        converted=lambda kind: pa.float64() if pa.types.is_decimal(kind) else kind,
+    ),
+    "avg": AggregateFunction(_average_type, _SUM, _total(True), other_names=("mean", "favg")),
+    "min": _extreme(measures.least),
+    "max": _extreme(measures.greatest),
+    "bool_and": _logical(measures.least),
+    "bool_or": _logical(measures.greatest),
+    "arg_min": _at_extreme(measures.least_pair, "argmin", "min_by"),
+    "arg_max": _at_extreme(measures.greatest_pair, "argmax", "max_by"),
+    "var_pop": _spread(state.AS_VARIANCE),
+    "var_samp": _spread(state.AS_VARIANCE, True, "variance"),
+    "stddev_pop": _spread(state.AS_DEVIATION),
+    "stddev_samp": _spread(state.AS_DEVIATION, True, "stddev"),
+    "covar_pop": _spread(state.AS_COVARIANCE),
+    "covar_samp": _spread(state.AS_COVARIANCE, True),
+    "corr": _spread(state.AS_CORRELATION),
+    "median": AggregateFunction(_median_type, _VALUES, _quantile(True), converted=_for_median),
+    "quantile_cont": AggregateFunction(
+        _interpolated_type,
+        _VALUES,
+        _quantile(interpolates=True),
+        other_names=("percentile_cont",),
+        takes_fractions=True,
+        converted=_in_microseconds,
+    ),
+    "quantile_disc": AggregateFunction(
+        _ordered_type,
+        _VALUES,
+        _quantile(interpolates=False),
+        other_names=("quantile", "percentile_disc"),
+        takes_fractions=True,
+    ),
 }

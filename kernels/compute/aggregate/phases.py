@@ -13,37 +13,46 @@ from tailrace.kernels.columns.column import Column
 from tailrace.kernels.columns.concat import concat_tables
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.aggregate import state
-from tailrace.kernels.compute.aggregate.functions import AGGREGATES, Accumulator, Finisher
-from tailrace.kernels.compute.aggregate.launch import DeviceAccumulator, DeviceFinisher
-from tailrace.kernels.compute.aggregate.plan import Aggregation, Measure, Output
+from tailrace.kernels.compute.aggregate.backend import Backend
+from tailrace.kernels.compute.aggregate.functions import AGGREGATES, States
+from tailrace.kernels.compute.aggregate.launch import DeviceBackend
+from tailrace.kernels.compute.aggregate.measures import Input
+from tailrace.kernels.compute.aggregate.plan import Aggregation, Summary
 from tailrace.kernels.compute.expressions.evaluate import evaluate
-from tailrace.kernels.compute.keys import keys_of
+from tailrace.kernels.compute.keys import canonical, keys_of
 from tailrace.kernels.compute.keys.keys import Groups
 from tailrace.kernels.errors import DataError
 from tailrace.kernels.runtime.device import Device
 
 
 def partial(plan: Aggregation, table: Table) -> Table:
-    arguments = evaluate(plan.arguments, table)
-    columns = [None if m.argument is None else arguments[m.argument] for m in plan.measures]
-    return _reduce(plan, table, [table[key.name] for key in plan.keys], columns, False)
+    backend, results = _backend(table.device), evaluate(plan.arguments, table)
+    results = [canonical(c) if pa.types.is_dictionary(c.type) else c for c in results]
+    arguments = {
+        argument: backend.masked(results[argument.result], [results[k] for k in argument.masks])
+        for argument in {argument for measure in plan.measures for argument in measure.arguments}
+    }
+    keys = [
+        table[key.field.name] if key.result is None else results[key.result] for key in plan.keys
+    ]
+    columns = [[arguments[argument] for argument in measure.arguments] for measure in plan.measures]
+    return _reduce(plan, table, keys, columns, False)
 
 
 def merge(plan: Aggregation, partials: Sequence[Table]) -> Table:
     if len(partials) == 1:
         return partials[0]
     table, keys = concat_tables(partials), len(plan.keys)
-    return _reduce(plan, table, table.columns[:keys], table.columns[keys:], True)
+    return _reduce(plan, table, table.columns[:keys], [[c] for c in table.columns[keys:]], True)
 
 
 def result(plan: Aggregation, merged: Table) -> Table:
     """A row for each group, ordered by key."""
-    finisher, count = _finisher(merged.device), len(plan.keys)
-    keys, states = merged.columns[:count], merged.columns[count:]
-    values = [
-        _finish(finisher, output, plan.measures[output.measure], states[output.measure])
-        for output in plan.outputs
-    ]
+    backend, count = _backend(merged.device), len(plan.keys)
+    keys, states = merged.columns[:count], [States(backend, c) for c in merged.columns[count:]]
+    columns = [*keys, *(_finish(backend, summary, states) for summary in plan.summaries)]
+    columns += evaluate(plan.combination, _numbered(merged, columns, len(merged)))
+    values = [columns[output.source] for output in plan.outputs]
     table = Table(merged.device, list(plan.schema), [*keys, *values], len(merged), merged.report)
     return keys_of(table.device, keys, len(table)).in_order(table) if len(table) > 1 else table
 
@@ -52,38 +61,55 @@ def _reduce(
     plan: Aggregation,
     table: Table,
     keys: Sequence[Column],
-    values: Sequence[Column | None],
+    values: Sequence[Sequence[Column]],
     are_states: bool,
 ) -> Table:
-    groups = keys_of(table.device, keys, len(table)).group()
-    accumulator, columns = _accumulator(table.device, groups, len(table)), list(groups.keys)
-    for measure, column in zip(plan.measures, values, strict=True):
-        columns.append(measure.accumulate(accumulator, column, measure.type, are_states))
+    backend, groups = _backend(table.device), keys_of(table.device, keys, len(table)).group()
+    states = [
+        measure.accumulate(backend, Input(groups, len(table), columns, measure.types, are_states))
+        for measure, columns in zip(plan.measures, values, strict=True)
+    ]
+    return _numbered(table, [*groups.keys, *states], groups.size)
+
+
+def _numbered(like: Table, columns: Sequence[Column], rows: int) -> Table:
     fields = [pa.field(str(k), column.type) for k, column in enumerate(columns)]
-    return Table(table.device, fields, columns, groups.size, table.report)
+    return Table(like.device, fields, columns, rows, like.report)
 
 
-def _finish(finisher: Finisher, output: Output, measure: Measure, states: Column) -> Column:
-    kind = output.field.type
-    values, fault = AGGREGATES[output.function].finish(finisher, states, measure.type, kind)
+def _finish(backend: Backend, summary: Summary, all_states: Sequence[States]) -> Column:
+    states = [all_states[k] for k in summary.measures]
+    if summary.is_distinct:
+        lists = states[0].column
+        if summary.function == "count" and lists.type != pa.null():
+            return backend.lists.lengths(lists)
+        states = _over_items(backend, summary, lists)
+    values, fault = AGGREGATES[summary.function].finish(backend, states, summary.signature)
     if fault == state.TOO_MANY:
-        raise DataError(f"`{output.origin}` has a group of over {state.MAX_COUNT:,} values")
+        raise DataError(f"`{summary.origin}` has a group of over {state.MAX_COUNT:,} values")
     if fault:
-        raise DataError(f"`{output.origin}` overflows {kind}; CAST its argument to a wider type")
+        kind = summary.signature.result
+        raise DataError(f"`{summary.origin}` overflows {kind}; CAST its argument to a wider type")
     return values
 
 
-def _accumulator(device: Device | None, groups: Groups, rows: int) -> Accumulator:
+def _over_items(backend: Backend, summary: Summary, lists: Column) -> list[States]:
+    """The function's own measures, of each group's distinct values."""
+    if lists.type == pa.null():
+        groups, items = Groups(len(lists), [], None), backend.nulls(0)
+    else:
+        groups, items = backend.lists.flatten(lists, None)
+    wanted, made = AGGREGATES[summary.function].measures, {}
+    for accumulate, used in dict.fromkeys(wanted):
+        types = summary.signature.arguments * len(used)
+        given = Input(groups, len(items), [items] * len(used), types, False)
+        made[accumulate, used] = States(backend, accumulate(backend, given))
+    return [made[measure] for measure in wanted]
+
+
+def _backend(device: Device | None) -> Backend:
     if device:
-        return DeviceAccumulator(device, groups, rows)
-    from tailrace.kernels.compute.aggregate.cpu import CpuAccumulator  # it needs Numba
+        return DeviceBackend(device)
+    from tailrace.kernels.compute.aggregate.cpu import CpuBackend  # it needs Numba
 
-    return CpuAccumulator(groups, rows)
-
-
-def _finisher(device: Device | None) -> Finisher:
-    if device:
-        return DeviceFinisher(device)
-    from tailrace.kernels.compute.aggregate.cpu import CpuFinisher
-
-    return CpuFinisher()
+    return CpuBackend()

@@ -1,140 +1,24 @@
-// Counts and sums. `state.py` explains the state, and defines its constants.
-#include "compute/view.cuh"
-
-constexpr u64 DIGIT_MASK = (1ull << DIGIT_BITS) - 1;
-
-// What one row adds to its group.
-struct Term {
-  i64 count = 0, top = 0, flags = 0, digits[DIGITS] = {};
-
-  __device__ Term(const View& values, u32 what, u64 i) {
-    if (what == ADD_STATES) {
-      const i64* words = reinterpret_cast<const i64*>(values.data + i * values.width);
-      count = words[COUNT];
-      if (values.width == 8) return;
-      top = words[TOP];
-      flags = words[FLAGS];
-#pragma unroll
-      for (int j = 0; j < DIGITS; ++j) digits[j] = words[FIRST_DIGIT + j];
-    } else if (values.is_valid(i)) {
-      count = 1;
-      if (what == ADD_FLOAT) from_float(values.real(i));
-      if (what == ADD_EXACT) {
-        const i128 x = values.width == 16 ? values.wide_at(i) : values.kind == 'i' ? i128(i64(values.word(i))) : i128(values.word(i));
-        cut(magnitude(x), x < 0, 0);
-      }
-    }
-  }
-
-  // Digits take the value's sign, so that those of a small value are mostly zero and need no adding.
-  __device__ void cut(u128 size, bool is_negative, int first) {
-#pragma unroll
-    for (int j = 0; j < DIGITS; ++j) {
-      const i64 digit = j < first ? 0 : u64(size >> (j - first) * DIGIT_BITS) & DIGIT_MASK;
-      digits[j] = is_negative ? -digit : digit;
-    }
-  }
-
-  __device__ void from_float(double x) {
-    const u64 bits = __double_as_longlong(x), fraction = bits & ((1ull << 52) - 1);
-    const u32 biased = bits >> 52 & 0x7FF, exponent = biased ? biased - 1 : 0;
-    if (biased == 0x7FF) {
-      flags = fraction ? HAS_NAN : x > 0 ? HAS_INFINITY : HAS_NEGATIVE_INFINITY;
-    } else {
-      top = exponent / DIGIT_BITS + DIGITS - 1;
-      cut(u128(fraction | u64(biased != 0) << 52) << exponent % DIGIT_BITS, x < 0, DIGITS - 3);
-    }
-  }
-};
-
-__device__ inline void add_to(i64* word, i64 amount) {
-  if (amount) atomicAdd(reinterpret_cast<u64*>(word), u64(amount));
-}
+// Counts and sums.
+#include "compute/aggregate/sums.cuh"
 
 extern "C" __global__ void find_tops(View values, u32 what, const u32* groups, u64 rows, i64* states) {
-  const u64 i = global_thread();
-  if (i >= rows) return;
-  const Term term(values, what, i);
-  u64* state = reinterpret_cast<u64*>(states) + u64(groups ? groups[i] : 0) * WORDS;
-  if (u64(term.top) > state[TOP]) atomicMax(state + TOP, u64(term.top));
-  if (term.flags & ~state[FLAGS]) atomicOr(state + FLAGS, u64(term.flags));
+  raise_tops<DIGITS>([&](u64 i) { return Term<DIGITS>(values, what, i); }, groups, rows, states);
 }
 
-// With `copies`, a block first adds into that many copies of all the states in shared memory, so that
-// few groups do not make every thread meet at a few words.
-extern "C" __global__ void add_terms(View values, u32 what, u32 are_floats, const u32* groups, u64 rows, i64* states,
+extern "C" __global__ void add_terms(View values, u32 what, u32 has_tops, const u32* groups, u64 rows, i64* states,
                                      u32 words, u32 group_count, u32 copies) {
   extern __shared__ i64 staged[];
-  const u32 staged_words = group_count * words * copies;
-  for (u32 at = threadIdx.x; at < staged_words; at += blockDim.x) staged[at] = 0;
-  __syncthreads();
-  for (u64 i = global_thread(); i < rows; i += u64(gridDim.x) * blockDim.x) {
-    const u64 first = u64(groups ? groups[i] : 0) * words;
-    const Term term(values, what, i);
-    const auto add = [&](u32 word, i64 amount) {
-      if (copies) {
-        add_to(staged + (first + word) * copies + (threadIdx.x & (copies - 1)), amount);
-      } else {
-        add_to(states + first + word, amount);
-      }
-    };
-    add(COUNT, term.count);
-    const i64 dropped = are_floats ? states[first + TOP] - term.top : 0;
-#pragma unroll
-    for (int j = 0; j < DIGITS; ++j) {
-      if (j >= dropped) add(FIRST_DIGIT + j - dropped, term.digits[j]);
-    }
-  }
-  __syncthreads();
-  for (u32 word = threadIdx.x; copies && word < group_count * words; word += blockDim.x) {
-    i64 sum = 0;
-    for (u32 copy = 0; copy < copies; ++copy) sum += staged[word * copies + (copy + word) % copies];
-    add_to(states + word, sum);
-  }
+  const auto term_at = [&](u64 i) { return Term<DIGITS>(values, what, i); };
+  add_digits<DIGITS>(term_at, has_tops, groups, rows, states, words, group_count, copies, staged);
 }
 
-// A state's digits after carrying, as a sign and a size.
-struct Total {
-  static constexpr int PLACES = DIGITS + 2;
-  u64 digits[PLACES];
-  bool is_negative;
-
-  __device__ explicit Total(const i64* words) {
-    is_negative = carry(words, 1) < 0;
-    if (is_negative) carry(words, -1);
-  }
-
-  __device__ i64 carry(const i64* words, i64 sign) {
-    i64 sum = 0;
-#pragma unroll
-    for (int j = 0; j < PLACES; ++j, sum >>= DIGIT_BITS) {
-      if (j < DIGITS) sum += sign * words[j];
-      digits[j] = sum & DIGIT_MASK;
-    }
-    return sum;
-  }
-
-  // Rounded once, and to be multiplied by 2^exponent.
-  __device__ double rounded(int& exponent) const {
-    u64 bits = 0, rest = 0;
-#pragma unroll
-    for (int j = PLACES - 1; j >= 0; --j) {
-      const int room = min(__clzll(bits) - 1, DIGIT_BITS), left_out = DIGIT_BITS - room;
-      bits = bits << room | digits[j] >> left_out;
-      rest |= digits[j] & ((1ull << left_out) - 1);
-      exponent += left_out;
-    }
-    const double size = double(i64(bits | (rest != 0)));
-    return is_negative ? -size : size;
-  }
-
-  __device__ i128 exactly(u128 most, bool& overflows) const {
-    u128 size = 0;
-    for (int j = DIGITS - 1; j >= 0; --j) size = size << DIGIT_BITS | digits[j];
-    overflows = digits[DIGITS] || digits[DIGITS + 1] || digits[DIGITS - 1] >> (128 - (DIGITS - 1) * DIGIT_BITS) || size > most;
-    return is_negative ? -size : size;
-  }
-};
+__device__ inline i128 exactly(const Total<DIGITS>& total, u128 most, bool& overflows) {
+  const u64* digits = total.digits;
+  u128 size = 0;
+  for (int j = DIGITS - 1; j >= 0; --j) size = size << DIGIT_BITS | digits[j];
+  overflows = digits[DIGITS] || digits[DIGITS + 1] || digits[DIGITS - 1] >> (128 - (DIGITS - 1) * DIGIT_BITS) || size > most;
+  return total.is_negative ? -size : size;
+}
 
 // With a `divisor`, the result is the average divided by it.
 extern "C" __global__ void finish_sums(const i64* states, u64 count, u32 form, u32 are_floats, double divisor, u32* validity,
@@ -144,7 +28,7 @@ extern "C" __global__ void finish_sums(const i64* states, u64 count, u32 form, u
   store_warp_bits(validity, count, i < count && state[COUNT]);
   if (i >= count) return;
   if (state[COUNT] > MAX_COUNT) atomicMax(fault, u32(TOO_MANY));
-  const Total total(state + FIRST_DIGIT);
+  const Total<DIGITS> total(state + FIRST_DIGIT);
   if (form == AS_DOUBLE) {
     int exponent = are_floats ? (state[TOP] - (DIGITS - 1)) * DIGIT_BITS + LOWEST_EXPONENT : 0;
     double x = total.rounded(exponent);
@@ -157,7 +41,7 @@ extern "C" __global__ void finish_sums(const i64* states, u64 count, u32 form, u
   constexpr u128 TEN_TO_19 = 10000000000000000000ull;
   const u128 most = form == AS_DECIMAL ? TEN_TO_19 * TEN_TO_19 - 1 : form == AS_UINT64 ? ~0ull : (~0ull >> 1) + total.is_negative;
   bool overflows;
-  const i128 x = total.exactly(most, overflows);
+  const i128 x = exactly(total, most, overflows);
   if (overflows) atomicMax(fault, u32(OVERFLOW));
   if (form == AS_DECIMAL) {
     static_cast<i128*>(out)[i] = x;

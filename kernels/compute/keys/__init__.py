@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tailrace.kernels.columns.column import Column
-from tailrace.kernels.compute.keys.cpu import CpuKeys
+from tailrace.kernels.columns.column import Column, DeviceColumn
+from tailrace.kernels.compute.keys.cpu import CpuKeys, canonical_on_host
 from tailrace.kernels.compute.keys.keys import Keys
-from tailrace.kernels.compute.keys.launch import DeviceKeys
+from tailrace.kernels.compute.keys.launch import DeviceKeys, canonical_on_device
 from tailrace.kernels.runtime.device import Device
 
 
 def keys_of(device: Device | None, columns: Sequence[Column], rows: int) -> Keys:
     """`columns` are on that device or, if it is None, on the CPU."""
     return DeviceKeys(device, columns, rows) if device else CpuKeys(columns, rows)
+
+
+def canonical(column: Column) -> Column:
+    """With the same bits for equal values: no dictionary, no -0, and one NaN, which is positive."""
+    if isinstance(column, DeviceColumn):
+        return canonical_on_device(column)
+    return canonical_on_host(column)

@@ -1,4 +1,4 @@
-"""Keys on the `cpu` backend, by PyArrow."""
+"""Keys on the `cpu` backend, by NumPy and PyArrow."""
 
 from __future__ import annotations
 
@@ -7,45 +7,67 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailrace.kernels.columns.column import Column, HostColumn
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import with_large_offsets
-from tailrace.kernels.compute.keys.keys import NO_MATCH, Groups, KeyIndex, Keys
+from tailrace.kernels.compute.expressions import vectors
+from tailrace.kernels.compute.keys.keys import NO_MATCH, Groups, KeyIndex, Keys, is_integral
 from tailrace.kernels.runtime.device import Ints
+
+# Keys that have at most this many possible values for each row are numbered without hashing.
+_CODES_PER_ROW = 8
+# From this many rows, the quicker hashing repays the import of Numba.
+_MANY_ROWS = 1 << 20
 
 
 class CpuKeys(Keys):
+    def __init__(self, columns: Sequence[Column], rows: int) -> None:
+        super().__init__(None, [canonical_on_host(column) for column in columns], rows)
+
     def group(self) -> Groups:
         if not self.columns:
             return Groups(1, [], None)
-        of_rows, size = np.zeros(self.rows, np.int64), 1
-        for column in self.columns:
-            codes, count = _codes(comparable(column.to_arrow()))
-            of_rows, size = of_rows * count + codes, size * count
-            if size > self.rows:
-                of_rows, size = _codes(pa.array(of_rows))
-        leaders = np.full(size, -1)
-        leaders[of_rows] = np.arange(self.rows)
-        if (leaders < 0).any():
-            of_rows = (np.cumsum(leaders >= 0) - 1)[of_rows]
-            leaders = leaders[leaders >= 0]
-        return Groups(len(leaders), _taken(self.columns, leaders), of_rows)
+        first, *others = (comparable(column.to_arrow()) for column in self.columns)
+        codes, size = _codes(first)
+        for array in others:
+            digits, count = _codes(array)
+            if size * count >= 2**63:
+                codes, size = _hashed(pa.array(codes))
+            codes, size = codes * count + digits, size * count
+            if size > _CODES_PER_ROW * self.rows:
+                codes, size = _hashed(pa.array(codes))
+        row_type: type[np.integer] = np.int32 if self.rows < 2**31 else np.int64
+        by_code = np.full(size, -1, row_type)
+        by_code[codes] = np.arange(self.rows, dtype=row_type)
+        leaders = by_code[by_code >= 0]
+        if len(leaders) < size:
+            by_code[codes[leaders]] = np.arange(len(leaders), dtype=row_type)
+            codes[:] = by_code[codes]
+        return Groups(len(leaders), _taken(self.columns, leaders), codes)
 
     def build(self) -> KeyIndex:
         groups = self.group()
         return KeyIndex(groups, functools.partial(_find, _numbered(groups.keys, "group")))
 
-    def argsort(self) -> NDArray[np.uint64]:
-        if not self.columns:
-            return np.arange(self.rows, dtype=np.uint64)
-        named = {str(k): comparable(column.to_arrow()) for k, column in enumerate(self.columns)}
-        return np.asarray(pc.sort_indices(pa.table(named), [(name, "ascending") for name in named]))
-
     def in_order(self, table: Table) -> Table:
-        return table.with_rows(_taken(table.columns, self.argsort()), self.rows)
+        order = self.argsort()
+        if (order[:-1] < order[1:]).all():
+            return table
+        return table.with_rows(_taken(table.columns, order), self.rows)
+
+
+def canonical_on_host(column: Column) -> Column:
+    if pa.types.is_dictionary(column.type):
+        column = HostColumn(pa.chunked_array([column.to_arrow().dictionary_decode()]))
+    if not pa.types.is_floating(column.type):
+        return column
+    array = column.to_arrow()
+    x = vectors.raw(array, "f")
+    x = np.where(np.isnan(x), np.nan, np.where(x == 0, 0, x))
+    nulls = np.asarray(array.is_null()) if array.null_count else None
+    return HostColumn(pa.chunked_array([pa.array(x, mask=nulls)]))
 
 
 def comparable(array: pa.Array) -> pa.Array:
@@ -53,11 +75,34 @@ def comparable(array: pa.Array) -> pa.Array:
     array = getattr(array, "storage", array)
     if pa.types.is_null(array.type):
         return array.cast(pa.int8())
+    if array.type == pa.float16():
+        return array.cast(pa.float32())
     is_narrow = pa.types.is_decimal(array.type) and array.type.byte_width <= 8
     return array.view(f"int{array.type.bit_width}") if is_narrow else array
 
 
 def _codes(array: pa.Array) -> tuple[Ints, int]:
+    """A new array with the same number for equal values, and a bound on those numbers."""
+    if not (len(array) and is_integral(array.type)):
+        return _hashed(array)
+    values = vectors.words(array.cast(pa.int8()) if array.type == pa.bool_() else array)[0]
+    valid = np.asarray(array.is_valid()) if array.null_count else None
+    present = values if valid is None else values[valid]
+    low, high = (int(present.min()), int(present.max())) if len(present) else (0, 0)
+    if high - low < _CODES_PER_ROW * len(array):
+        codes, count = values - low, high - low + 1
+    else:
+        codes, count = _hashed(pa.array(values))
+    if valid is not None:
+        codes[~valid] = count
+    return codes, count + (valid is not None)
+
+
+def _hashed(array: pa.Array) -> tuple[Ints, int]:
+    if len(array) >= _MANY_ROWS and array.type == pa.int64():
+        from tailrace.kernels.compute.keys.cpu_hash import numbered
+
+        return numbered(array.to_numpy())
     encoded = array.dictionary_encode(null_encoding="encode")
     return encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary)
 

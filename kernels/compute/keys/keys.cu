@@ -1,4 +1,4 @@
-// A hash table of rows by their keys, and a merge sort of them.
+// A hash table of rows by their keys.
 #include "compute/view.cuh"
 
 constexpr u32 NONE = 0xFFFFFFFF;
@@ -35,18 +35,28 @@ struct Keys {
     return false;
   }
 
-  // Compares row i with row j of `other`, whose keys have the same types. Nulls come last.
-  __device__ int order(u64 i, const Keys& other, u64 j) const {
+  // Whether row i has the key of row j of `other`, whose keys have the same types.
+  __device__ bool equals(u64 i, const Keys& other, u64 j) const {
     for (u64 k = 0; k < count; ++k) {
       const bool a = views[k].is_valid(i), b = other.views[k].is_valid(j);
-      const int order = a && b ? views[k].order(i, other.views[k], j) : b - a;
-      if (order) return order;
+      if (a && b ? views[k].order(i, other.views[k], j) != 0 : a != b) return false;
     }
-    return 0;
+    return true;
   }
-
-  __device__ int order(u64 i, u64 j) const { return order(i, *this, j); }
 };
+
+// Floats that SQL counts as equal get the same bits: -0 becomes 0, and every NaN the usual one.
+extern "C" __global__ void make_canonical(View floats, u64 rows, void* out) {
+  const u64 i = global_thread();
+  if (i >= rows) return;
+  const u32 fraction_bits = floats.width == 8 ? 52 : floats.width == 4 ? 23 : 10;
+  const u64 unsigned_bits = ~0ull >> (65 - 8 * floats.width), infinity = unsigned_bits >> fraction_bits << fraction_bits;
+  const u64 size = floats.word(i) & unsigned_bits;
+  const u64 bits = size > infinity ? infinity | 1ull << (fraction_bits - 1) : size ? floats.word(i) : 0;
+  if (floats.width == 8) static_cast<u64*>(out)[i] = bits;
+  if (floats.width == 4) static_cast<u32*>(out)[i] = bits;
+  if (floats.width == 2) static_cast<u16*>(out)[i] = bits;
+}
 
 // The first row to claim a slot of the hash table leads its group. A slot holds its leader plus 1.
 extern "C" __global__ void find_leaders(Keys keys, u64 rows, u32* slots, u64 slot_mask, u32* leaders, u32* is_leader) {
@@ -57,7 +67,7 @@ extern "C" __global__ void find_leaders(Keys keys, u64 rows, u32* slots, u64 slo
       u32 held = slots[slot & slot_mask];
       if (!held) held = atomicCAS(slots + (slot & slot_mask), 0u, u32(i + 1));
       leader = held ? held - 1 : i;
-      if (!held || keys.order(i, leader) == 0) break;
+      if (!held || keys.equals(i, keys, leader)) break;
     }
     leaders[i] = leader;
   }
@@ -80,31 +90,7 @@ extern "C" __global__ void probe(Keys keys, u64 rows, Keys built, const u32* slo
   u32 held = 0;
   if (!keys.has_null(i)) {
     u64 slot = keys.hash(i);
-    while ((held = slots[slot & slot_mask]) && keys.order(i, built, held - 1) != 0) ++slot;
+    while ((held = slots[slot & slot_mask]) && !keys.equals(i, built, held - 1)) ++slot;
   }
   found[i] = held ? groups[held - 1] : NONE;
-}
-
-// One pass of a merge sort: sorted runs of `run` rows become runs of twice that. Without `in`, they are the
-// rows as they stand. A thread finds where its `share` of the output starts in both runs, and merges it.
-extern "C" __global__ void merge_runs(Keys keys, const u32* in, u32* out, u64 count, u64 run, u64 share) {
-  const u64 first = global_thread() * share;
-  if (first >= count) return;
-  const u64 start = first / (2 * run) * (2 * run), middle = least(start + run, count), end = least(middle + run, count);
-  const auto row = [&](u64 at) { return in ? in[at] : u32(at); };
-  const u64 done = first - start;
-  u64 low = done - least(done, end - middle), high = least(done, middle - start);
-  while (low < high) {
-    const u64 from_left = (low + high) / 2;
-    if (keys.order(row(start + from_left), row(middle + done - from_left - 1)) <= 0) {
-      low = from_left + 1;
-    } else {
-      high = from_left;
-    }
-  }
-  u64 left = start + low, right = middle + done - low;
-  for (u64 at = first; at < least(first + share, end); ++at) {
-    const bool takes_left = right == end || (left < middle && keys.order(row(left), row(right)) <= 0);
-    out[at] = row(takes_left ? left++ : right++);
-  }
 }

@@ -11,8 +11,10 @@ import pyarrow as pa
 from tailrace.kernels.columns.column import Column
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import with_large_offsets
+from tailrace.kernels.compute import order
 from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.errors import UsageError
+from tailrace.kernels.runtime.device import Device
 
 NO_MATCH = -1
 
@@ -44,25 +46,32 @@ class KeyIndex(NamedTuple):
 
 
 class Keys(ABC):
-    """Columns of one length, whose values in a row make that row's key."""
+    """Columns of one length, whose values in a row make that row's key.
 
-    def __init__(self, columns: Sequence[Column], rows: int) -> None:
-        self.columns, self.rows = columns, rows
+    They may be of any type that `has_order`, or dictionaries of one, and are made `canonical`.
+    """
+
+    def __init__(self, device: Device | None, columns: Sequence[Column], rows: int) -> None:
+        self.device, self.columns, self.rows = device, columns, rows
 
     @abstractmethod
     def group(self) -> Groups:
         """With no column there is one group, even of no rows."""
 
+    def distinct(self) -> Sequence[Column]:
+        """The groups' keys alone, which can take less work. It needs at least one column."""
+        return self.group().keys
+
     @abstractmethod
     def build(self) -> KeyIndex:
         """Groups them, and keeps what it takes to probe. It needs at least one column."""
 
-    @abstractmethod
     def argsort(self) -> Any:
         """The rows' numbers by ascending key, in an array of the backend.
 
         Nulls come last, and equal keys keep their order.
         """
+        return order.argsort(self.device, list(map(order.SortKey, self.columns)), self.rows)
 
     @abstractmethod
     def in_order(self, table: Table) -> Table:
@@ -76,5 +85,10 @@ def has_order(kind: pa.DataType) -> bool:
 
 
 def can_be_key(kind: pa.DataType) -> bool:
-    """Floats cannot, since equal ones can differ in their bits."""
+    """Whether equal values have equal bits. Floats have not, until `Keys` makes them canonical."""
     return has_order(kind) and not pa.types.is_floating(kind)
+
+
+def is_integral(kind: pa.DataType) -> bool:
+    """Whether its values are stored as integers of up to 64 bits."""
+    return kinds.family(kind) in kinds.COUNTED and kind.bit_width <= 64

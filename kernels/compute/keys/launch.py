@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
+import pyarrow as pa
 
 from tailrace.kernels.columns import bitmaps, take
 from tailrace.kernels.columns.column import Column, DeviceColumn
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute import views
+from tailrace.kernels.compute.keys.dense import CodeBitmap, code_bitmap
 from tailrace.kernels.compute.keys.keys import Groups, KeyIndex, Keys
 from tailrace.kernels.errors import DataError
 from tailrace.kernels.runtime.compile import sources
@@ -19,67 +21,97 @@ from tailrace.kernels.runtime.launch import Kernel
 
 SOURCE = "compute/keys/keys.cu"
 MAX_ROWS = 2**31 - 1
-_MERGED_PER_THREAD = 8
 
 
 class DeviceKeys(Keys):
     def __init__(self, device: Device, columns: Sequence[Column], rows: int) -> None:
         if rows > MAX_ROWS:
             raise DataError(f"a GPU can aggregate {MAX_ROWS:,} rows or groups at a time")
-        super().__init__(columns, rows)
+        columns = [canonical_on_device(cast(DeviceColumn, column)) for column in columns]
+        super().__init__(device, columns, rows)
         self._device = device
-        words = [views.view_words(cast(DeviceColumn, column)) for column in columns]
-        self._views = device.upload(np.array(words)) if words else None
+        words = [views.view_words(column) for column in columns]
+        self._views: DeviceArray = device.upload(np.array(words)) if words else None
 
     def group(self) -> Groups:
         return self.build().groups if self.columns else Groups(1, [], None)
 
+    def distinct(self) -> Sequence[Column]:
+        table = self._table()
+        return self._taken(take.select(self._device, table.is_leader, self.rows).rows)
+
     def build(self) -> KeyIndex:
-        device, rows = self._device, self.rows
-        # There are more slots than rows, so every search ends at an empty one.
-        slots = device.zeros(1 << (rows + rows // 2).bit_length(), np.uint32)
-        hash_table = slots, np.uint64(len(slots) - 1)
-        of_rows, is_leader = device.empty(rows, np.uint32), bitmaps.allocate(device, rows)
-        self._kernel("find_leaders").launch(
-            self._argument, np.uint64(rows), *hash_table, of_rows, is_leader, elements=rows
-        )
-        leaders, before = take.select(device, is_leader, rows)
-        self._kernel("number_groups").launch(
-            of_rows, np.uint64(rows), is_leader, before.buffer, elements=rows
-        )
-        keys = [take.take(cast(DeviceColumn, column), leaders) for column in self.columns]
+        table = self._table()
+        of_rows, leaders = table.number()
 
         def find(other: DeviceKeys) -> DeviceArray:
-            found = device.empty(other.rows, np.int32)
-            self._kernel("probe").launch(
-                *(other._argument, np.uint64(other.rows), self._argument, *hash_table),
-                *(of_rows, found),
-                elements=other.rows,
-            )
+            found = self._device.empty(other.rows, np.int32)
+            # A hash table points into `self.columns`, which this function so keeps alive.
+            table.probe(other._views, other.rows, found)
             return found
 
-        return KeyIndex(Groups(leaders.length, keys, of_rows), find)
-
-    def argsort(self) -> DeviceArray:
-        if self.rows < 2:
-            return self._device.zeros(self.rows, np.uint32)
-        order: DeviceArray = np.uint64(0)
-        for run in (1 << bit for bit in range((self.rows - 1).bit_length())):
-            earlier, order = order, self._device.empty(self.rows, np.uint32)
-            share = min(2 * run, _MERGED_PER_THREAD)
-            self._kernel("merge_runs").launch(
-                *(self._argument, earlier, order, *map(np.uint64, (self.rows, run, share))),
-                elements=-(-self.rows // share),
-            )
-        return order
+        return KeyIndex(Groups(leaders.length, self._taken(leaders), of_rows), find)
 
     def in_order(self, table: Table) -> Table:
         return take.take_rows(table, take.Rows(self.rows, self.argsort()))
 
-    @property
-    def _argument(self) -> np.void:
-        """A `Keys` of keys.cu. It points into memory that lives as long as this object."""
-        return struct(take.address_of(self._device, self._views), len(self.columns))
+    def _table(self) -> CodeBitmap | _HashTable:
+        device, columns = self._device, cast(Sequence[DeviceColumn], self.columns)
+        bitmap = code_bitmap(device, columns, self._views, self.rows)
+        return bitmap or _HashTable(device, self._views, self.rows)
 
-    def _kernel(self, name: str) -> Kernel:
-        return self._device.resident(sources.load(SOURCE), views.OPTIONS).kernel(name)
+    def _taken(self, rows: take.Rows) -> list[Column]:
+        return [take.take(cast(DeviceColumn, column), rows) for column in self.columns]
+
+
+class _HashTable:
+    """As `CodeBitmap`, for keys of any type and range."""
+
+    def __init__(self, device: Device, keys: DeviceArray, rows: int) -> None:
+        self._device, self._keys, self._rows = device, keys, rows
+        # There are more slots than rows, so every search ends at an empty one.
+        slots = device.zeros(1 << (rows + rows // 2).bit_length(), np.uint32)
+        self._slots = slots, np.uint64(len(slots) - 1)
+        self._of_rows = device.empty(rows, np.uint32)
+        self.is_leader = bitmaps.allocate(device, rows)
+        _kernel(device, "find_leaders").launch(
+            *(_argument(device, keys), np.uint64(rows), *self._slots),
+            *(self._of_rows, self.is_leader),
+            elements=rows,
+        )
+
+    def number(self) -> tuple[DeviceArray, take.Rows]:
+        leaders, before = take.select(self._device, self.is_leader, self._rows)
+        _kernel(self._device, "number_groups").launch(
+            self._of_rows, np.uint64(self._rows), self.is_leader, before.buffer, elements=self._rows
+        )
+        return self._of_rows, leaders
+
+    def probe(self, keys: DeviceArray, rows: int, found: DeviceArray) -> None:
+        device = self._device
+        _kernel(device, "probe").launch(
+            *(_argument(device, keys), np.uint64(rows), _argument(device, self._keys)),
+            *(*self._slots, self._of_rows, found),
+            elements=rows,
+        )
+
+
+def canonical_on_device(column: DeviceColumn) -> DeviceColumn:
+    column = take.decoded_dictionary(column)
+    if not pa.types.is_floating(column.type):
+        return column
+    device, rows = column.device, len(column)
+    out = device.empty(rows * column.type.byte_width)
+    _kernel(device, "make_canonical").launch(
+        struct(*views.view_words(column)), np.uint64(rows), out, elements=rows
+    )
+    return DeviceColumn(device, column.type, rows, [column.validity, out])
+
+
+def _argument(device: Device, keys: DeviceArray) -> np.void:
+    """A `Keys` of keys.cu, from an array of `View`s."""
+    return struct(device.address(keys), len(keys))
+
+
+def _kernel(device: Device, name: str) -> Kernel:
+    return device.resident(sources.load(SOURCE), views.OPTIONS).kernel(name)

@@ -1,18 +1,14 @@
-import itertools
 import math
 from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from support.aggregates import aggregated, only_row
 from support.compare import assert_same
 from support.sql import assert_like_duckdb, decimals, duck, mixed_table
 
 import tailrace
-from tailrace.kernels.columns.table import Table
-from tailrace.kernels.compute.aggregate import phases
-from tailrace.kernels.compute.aggregate.plan import plan_aggregation
-from tailrace.kernels.runtime.backends import device_for
 
 NAN, INF = math.nan, math.inf
 VALUES = (
@@ -20,20 +16,6 @@ VALUES = (
     *("min(s)", "max(s)", "min(price)", "max(vast)", "min(day)", "max(x)", "min(y)", "max(flag)"),
     *("min(tiny)", "max(small)", "avg(i)", "avg(price)", "sum(x)", "avg(y)"),
 )
-
-
-def aggregated(table, by, texts, backend, cuts=()):
-    """Of the parts between the cuts, merged in two rounds."""
-    table, named = pa.table(table), tuple((f"v{k}", text) for k, text in enumerate(texts))
-    plan, device = plan_aggregation(tuple(by), named, table.schema), device_for(backend)
-    parts = (table[a:b] for a, b in itertools.pairwise([0, *cuts, len(table)]))
-    first, *rest = (phases.partial(plan, Table.from_arrow(device, part)) for part in parts)
-    merged = phases.merge(plan, [phases.merge(plan, rest), first]) if rest else first
-    return phases.result(plan, merged).to_arrow()
-
-
-def only_row(table, texts, backend, cuts=()):
-    return list(aggregated(table, [], texts, backend, cuts).to_pylist()[0].values())
 
 
 KEYS = [[], ["flag"], ["s", "day"], ["tiny", "two words", "at"], ["big"], ["price", "small"]]
@@ -158,17 +140,40 @@ def test_other_keys_and_no_rows(backend):
 @pytest.mark.parametrize(
     ("by", "text", "message"),
     [
-        ([], "sum(i) / count(*)", "one call of count, sum, min, max or avg"),
-        ([], "count(distinct i)", "DISTINCT is not supported"),
-        ([], "sum(i) filter (where flag)", "one call"),
         ([], "sum(s)", "sum cannot take values of string"),
-        ([], "min(i, 2)", "one argument"),
-        ([], "count(* exclude (i))", "STAR is not supported"),
-        ([], "sum(i ignore nulls)", "ignore nulls"),
-        ([], "sum(*)", "STAR is not supported"),
-        ([], "sum(sum(i))", "SUM belongs"),
-        (["x"], "count(*)", "'x' is double, which cannot be a key"),
+        ([], "1 + Variance(s)", "Variance cannot take values of string"),
+        ([], "bool_or(i)", "bool_or cannot take values of int32"),
+        ([], "quantile_cont(s, 0.5)", "quantile_cont cannot take values of string"),
+        ([], "min(i, 2)", "min takes one argument"),
+        ([], "max_by(i, x, 2)", "max_by takes two arguments"),
+        ([], "corr(i, x, y)", "corr takes two arguments"),
+        ([], "count(distinct i, x)", "count takes one argument"),
+        ([], "count_star(i)", "count_star takes no argument"),
+        ([], "count(* exclude (i))", r"only count\(\*\) stands for every row"),
+        ([], "sum(*)", r"sum cannot take that \*"),
+        ([], "sum(i ignore nulls)", "sum cannot take .* IGNORE NULLS"),
+        ([], "sum(i order by x)", "sum cannot take ORDER BY"),
+        ([], "sum(i) over ()", "window functions are not supported"),
+        ([], "sum(mean(i))", "an aggregate cannot be in another"),
+        ([], "count(*) filter (where i > avg(i))", "an aggregate cannot be in another"),
+        ([], "count(*) filter (where i)", "a condition is needed, not int32"),
+        ([], "string_agg(s, ',')", "string_agg is not supported; the aggregates are count, "),
+        ([], "arg_max_null(i, x)", "arg_max_null is not supported"),
+        ([], "quantile(i, 0.25, 0.75)", "quantile takes several fractions as a list"),
+        ([], "quantile(i, 1.5)", "a constant from 0 to 1"),
+        ([], "quantile(i, [0.5, null])", "a constant from 0 to 1"),
+        ([], "any_value(i)", "any_value is not supported"),
+        ([], "quantile(i, x)", "a constant from 0 to 1"),
+        ([], "quantile(i, [-0.5, 0.5])", "a negative fraction cannot go with"),
+        ([], "quantile(i, [])", "from 1 to 1,000 fractions"),
+        (["i % 2"], "i + sum(x)", "`i` must be in `by`, or inside an aggregate"),
+        ([], "prize + sum(x)", "did you mean 'price'"),
+        (["sum(i)"], "count(*)", "an aggregate cannot be in a key"),
+        (["i", "x AS i"], "count(*)", "'i' names two keys"),
+        (["i AS v0"], "count(*)", "'v0' names both a key and a value"),
+        (["1"], "count(*)", "no column '1'"),
         (["flg"], "count(*)", "did you mean 'flag'"),
+        (["two wrds"], "count(*)", "did you mean 'two words'"),
     ],
 )
 def test_what_is_refused_is_named(by, text, message):

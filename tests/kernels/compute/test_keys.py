@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -10,6 +12,7 @@ from tailrace.kernels.compute.keys.keys import NO_MATCH
 from tailrace.kernels.runtime.backends import device_for
 
 KEYS = [["i"], ["s", "flag"], ["tiny", "two words", "at"], ["vast"], ["price", "small"]]
+KEYS += [["big"], ["tiny", "flag", "day"], ["x", "y"]]
 
 
 def keys(table, backend):
@@ -36,6 +39,29 @@ def test_each_row_is_in_the_one_group_of_its_key(names, backend):
     distinct = rows_of(groups.keys)
     assert groups.size == len(distinct) == len(set(rows))
     assert [distinct[group] for group in on_host(groups.of_rows)] == rows
+    assert Counter(rows_of(found.distinct())) == Counter(distinct)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i4", "i8", "u8"])
+def test_keys_at_the_ends_of_their_type(dtype, backend):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    probed = [low, low + 1, low + 2, None, high - 2, high - 1, high]
+    for built in ([low, low + 2, None], [high - 2, high, high], [low, high], [None]):
+        ours, theirs = (pa.table({"k": pa.array(x, dtype)}) for x in (built, probed))
+        index = keys(ours, backend).build()
+        distinct = index.groups.keys[0].to_arrow().to_pylist()
+        assert Counter(distinct) == Counter(set(built))
+        found = on_host(index.probe(keys(theirs, backend))).tolist()
+        assert found == [
+            distinct.index(x) if x in set(built) - {None} else NO_MATCH for x in probed
+        ]
+
+
+def test_many_scattered_keys_on_the_cpu():
+    values = np.random.default_rng(0).integers(-200_000, 200_000, 1 << 20) << 40
+    groups = keys(pa.table({"k": values}), "cpu").group()
+    assert groups.size == len(np.unique(values))
+    np.testing.assert_array_equal(groups.keys[0].tensor()[groups.of_rows], values)
 
 
 @pytest.mark.parametrize("rows", [0, 1, 257])
