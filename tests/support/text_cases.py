@@ -88,6 +88,10 @@ VALUES = {
         *("replace(s, part, coded)", "replace(wide, 'aa', 'é')", "replace(s, 'a', '')"),
         *("replace(s, '', 'x')", "replace(wide, ',', part)"),
     ],
+    "translate": [
+        *("translate(s, pattern, part)", "translate(s, 'aéa,', '日b')", "translate(s, '', 'x')"),
+        *("translate('aéb', coded, 'xy')", "translate(wide, 'ab', part)"),
+    ],
     "character": ["chr(abs(k) * abs(k) * abs(k) * 999 + k * k)", "chr(k + 128)"],
     "lower": ["lower(s)", "lcase(coded)"],
     "upper": ["upper(s)", "ucase(wide)"],

@@ -42,8 +42,12 @@ def assert_like_duckdb(table, texts, backend):
         assert theirs.type in (ours.type, pa.null()) or theirs.null_count == len(table), text
 
 
-def test_types_are_duckdbs():
-    assert_like_duckdb(text_cases.table(), EVERYTHING, "cpu")
+def test_a_slice_of_a_table_gives_duckdbs_values_and_types():
+    # The `cpu` backend cuts its input into batches, whose text then starts inside their buffers.
+    whole = text_cases.table()
+    without_nulls = whole.drop_null()
+    for table in (whole.slice(77, 90), without_nulls.slice(8, 90), without_nulls.slice(77, 90)):
+        assert_like_duckdb(table, EVERYTHING, "cpu")
 
 
 @pytest.mark.parametrize("rows", [0, 1])

@@ -166,6 +166,7 @@ _BY_NAMES: dict[str, Function] = {
     "concat": Function(_concat, 1, math.inf),
     "concat_ws": Function(_concat_ws, 2, math.inf),
     "replace": _plain("replace", text, text, text),
+    "translate": _plain("translate", text, text, text),
     "split_part": _plain("split_part", text, text, whole_number),
     "contains": _plain("contains", text, text),
     "starts_with prefix": Function(_starts_with, 2, 2),

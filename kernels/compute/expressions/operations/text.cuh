@@ -85,6 +85,15 @@ __device__ inline Text substring(Text s, i64 first, i64 count, bool& bad) {
   return first < 0 ? between(s, from_end(s, low), from_end(s, high)) : between(s, from_start(s, low - 1), from_start(s, high - 1));
 }
 
+// How many characters come before the first with that code point; -1 if there is none.
+__device__ inline i64 index_of(u32 code, Text s) {
+  for (u32 at = 0, next, index = 0; at < s.length; at = next, ++index) {
+    next = after(s, at);
+    if (decoded(s, at, next) == code) return index;
+  }
+  return -1;
+}
+
 template <typename Test>
 __device__ inline Text trim_where(Text s, bool at_start, bool at_end, Test is_trimmed) {
   u32 start = 0, stop = s.length;
@@ -109,13 +118,7 @@ static __device__ __noinline__ Text trim(Text s, bool at_start, bool at_end) {
 }
 
 static __device__ __noinline__ Text trim(Text s, Text characters, bool at_start, bool at_end) {
-  return trim_where(s, at_start, at_end, [=](u32 code) {
-    for (u32 at = 0, next; at < characters.length; at = next) {
-      next = after(characters, at);
-      if (decoded(characters, at, next) == code) return true;
-    }
-    return false;
-  });
+  return trim_where(s, at_start, at_end, [=](u32 code) { return index_of(code, characters) >= 0; });
 }
 
 }  // namespace utf8

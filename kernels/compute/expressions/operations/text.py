@@ -86,10 +86,10 @@ def _trimming(at_start: bool, at_end: bool) -> Operation:
     return _reading(_STRING, form, functools.partial(text_host.trim, (at_start, at_end)))
 
 
-def _casing(first_letter: str, ascii_function: str) -> Operation:
+def _casing(first_letter: str) -> Operation:
     """Its detail is a table of text_tables.py."""
     form = f"utf8::change_case({{0}}, '{first_letter}', {{table}}, {{room}})"
-    compute = functools.partial(text_host.change_case, ascii_function)
+    compute = functools.partial(text_host.change_case, first_letter)
     return _building(_STRING, form, compute, has_literal_detail=True)
 
 
@@ -135,14 +135,15 @@ OPERATIONS: dict[str, Operation] = {
         f"has no characters to pad with, or {_TOO_LONG}",
     ),
     "replace": _building(_STRING, "utf8::replace({all}, {room})", text_host.replace),
+    "translate": _building(_STRING, "utf8::translate({all}, {room})", text_host.translate),
     "character": _building(
         _STRING,
         "utf8::character({0}, {room})",
         text_host.character,
         "has a number that is not a code point",
     ),
-    "lower": _casing("A", "ascii_lower"),
-    "upper": _casing("a", "ascii_upper"),
+    "lower": _casing("A"),
+    "upper": _casing("a"),
     # Its detail is the table of characters that join.
     "reverse": _building(
         _STRING,

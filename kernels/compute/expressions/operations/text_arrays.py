@@ -119,6 +119,17 @@ class Characters:
         codes[others] = np.where(is_sound & is_code_point(found), found, _REPLACEMENT)
         return codes
 
+    def changed(self, changes: NDArray[np.bool_], codes: Integers) -> pa.Array:
+        """With those code points in place of the characters that change. -1 removes one."""
+        old_sizes = np.diff(self.starts)
+        sizes = old_sizes.copy()
+        sizes[changes] = np.where(codes < 0, 0, encoded_sizes(codes))
+        is_new = np.repeat(changes, sizes)
+        data = np.empty(len(is_new), np.uint8)
+        data[is_new] = encoded(codes[codes >= 0])
+        data[~is_new] = self.data[np.repeat(~changes, old_sizes)]
+        return from_buffers(offsets_of(sizes)[self.firsts], data)
+
     def between(self, start: Any, stop: Any) -> pa.Array:
         """Each value's characters from `start` up to `stop`, as far as it has them."""
         ends = [self.firsts[:-1] + np.clip(end, 0, self.lengths) for end in (start, stop)]

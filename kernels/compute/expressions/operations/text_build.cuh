@@ -83,6 +83,30 @@ static __device__ __noinline__ Text replace(Text s, Text old, Text with, Room ro
   return out.text();
 }
 
+// Gives `add` each piece of the result: a character that stays as a text, and a new one as a code point.
+template <typename Add>
+__device__ inline void for_each_translated(Text s, Text old, Text with, Add add) {
+  for (u32 at = 0, next; at < s.length; at = next) {
+    next = after(s, at);
+    const i64 index = index_of(decoded(s, at, next), old);
+    if (index < 0) {
+      add(between(s, at, next));
+    } else if (const i64 code = first_code_point(between(with, from_start(with, index), with.length)); code >= 0) {
+      add(u32(code));
+    }
+  }
+}
+
+__device__ inline u32 encoded_size(Text s) { return s.length; }
+
+static __device__ __noinline__ Text translate(Text s, Text old, Text with, Room room, bool& bad) {
+  u64 bytes = 0;
+  for_each_translated(s, old, with, [&](auto piece) { bytes += encoded_size(piece); });
+  Output out = room.take(bytes, bad);
+  if (!bad) for_each_translated(s, old, with, [&](auto piece) { out.add(piece); });
+  return out.text();
+}
+
 __device__ inline Text character(i64 code, Room room, bool& bad) {
   bad |= !is_code_point(code);
   Output out = room.take(encoded_size(code), bad);

@@ -169,21 +169,31 @@ def character(codes: Integers) -> Checked:
     return arrays.from_buffers(offsets, arrays.encoded(codes)), ~is_sound
 
 
-def change_case(ascii_function: str, table: bytes, text: pa.Array) -> Checked:
+def change_case(first_letter: str, table: bytes, text: pa.Array) -> Checked:
     """PyArrow's own tables follow whichever version of Unicode it was built with."""
-    text = getattr(pc, ascii_function)(text.view(pa.large_string())).view(pa.large_binary())
+    # Nor will its ASCII functions do: they give wrong offsets where the first is not 0.
+    offsets, data = arrays.buffers(text)
+    is_changed = data - np.uint8(ord(first_letter)) < 26
+    text = arrays.from_buffers(offsets, data ^ is_changed * np.uint8(0x20))
     found = Characters(text)
     if not found.is_ascii:
-        codes, old_sizes = found.codes(), np.diff(found.starts)
+        codes = found.codes()
         shifts = arrays.shifts(codes, table)
-        changes, sizes = shifts != 0, old_sizes.copy()
-        codes = (codes + shifts)[changes]
-        sizes[changes] = arrays.encoded_sizes(codes)
-        is_new = np.repeat(changes, sizes)
-        data = np.empty(len(is_new), np.uint8)
-        data[is_new] = arrays.encoded(codes)
-        data[~is_new] = found.data[np.repeat(~changes, old_sizes)]
-        text = arrays.from_buffers(arrays.offsets_of(sizes)[found.firsts], data)
+        text = found.changed(shifts != 0, (codes + shifts)[shifts != 0])
+    return text, sizes_of(text) > MAX_TEXT_BYTES
+
+
+def translate(text: pa.Array, old: pa.Array, new: pa.Array) -> Checked:
+    found = Characters(spread(text, old, new))
+    olds, news = Characters(spread(old, new)), Characters(spread(new, old))
+    rows, codes = olds.rows(), found.codes()
+    places = np.arange(len(rows)) - olds.firsts[rows]
+    places = np.where(places < news.lengths[rows], places + news.firsts[rows], -1)
+    keys, firsts = np.unique(rows * FAR + olds.codes(), return_index=True)
+    codes = codes if len(olds.lengths) == 1 else found.rows() * FAR + codes
+    changes = np.isin(codes, keys)
+    chosen = places[firsts[np.searchsorted(keys, codes[changes])]]
+    text = found.changed(changes, np.append(news.codes(), -1)[chosen])
     return text, sizes_of(text) > MAX_TEXT_BYTES
 
 
