@@ -54,10 +54,14 @@ VALUES = {
     "first_code_point": ["unicode(s)", "ord(part)", "ascii(s)"],
     "left": ["left(s, i)", "left(wide, 3)", "left('aébc', k)"],
     "right": ["right(s, i)", "right(wide, -3)", "right('aébc', k)"],
-    "slice": ["concat_ws(part, s, null, wide)", "concat_ws('é', coded)"],
+    "slice": [
+        *("s[i:k]", "wide[k:]", "s[:i]", "'aébc'[k:-2]", "s[1.6:3]"),
+        *("concat_ws(part, s, null, wide)", "concat_ws('é', coded)"),
+    ],
     "substring": [
         *("substr(s, i, k)", "substr(s, i)", "substring(wide, k, i)", "substr('aébc', k, 2)"),
         *("substring(s from 2 for 3)", "substring(s from -2)", "substring(s for k)"),
+        *("s[i]", "coded[-1]"),
     ],
     "trim": ["trim(s)", "trim(s, 'aé ')", "trim(both coded from s)", "trim('a' from wide)"],
     "ltrim": ["ltrim(s)", "ltrim(wide, part)", "trim(leading 'a' from s)", "trim(leading from s)"],

@@ -104,17 +104,20 @@ def split_part(text: pa.Array, separator: pa.Array, number: Integers) -> pa.Arra
     text, is_empty = spread(text, separator, number), sizes_of(separator) == 0
     if is_empty.all():
         return sliced(text, number, number)
-    if len(separator) == 1:
-        parts = pc.split_pattern(text, separator[0].as_py())
-    else:
-        lists = per_row(lambda s, by: s.split(by) if by else [], text, separator)
-        parts = pa.array(lists, pa.large_list(pa.large_binary()))
+    if len(separator) != 1:
+        found = pa.array(per_row(_part, text, separator, number), pa.large_binary())
+        return pc.if_else(is_empty, sliced(text, number, number), found)
+    parts = pc.split_pattern(text, separator[0].as_py())
     firsts = np.asarray(parts.offsets)
     counts = np.diff(firsts)
     index = np.where(number < 0, counts + number, number - 1)
     places = pa.array(firsts[:-1] + index, mask=(index < 0) | (index >= counts))
-    found = parts.values.take(places).fill_null(arrays.EMPTY)
-    return pc.if_else(is_empty, sliced(text, number, number), found) if is_empty.any() else found
+    return parts.values.take(places).fill_null(arrays.EMPTY)
+
+
+def _part(text: bytes, separator: bytes, number: int) -> bytes:
+    parts = text.split(separator) if separator else []
+    return parts[number - (number > 0)] if 0 < abs(number) <= len(parts) else b""
 
 
 def like(text: pa.Array, pattern: pa.Array, escape: Integers) -> Checked:
