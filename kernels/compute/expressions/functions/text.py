@@ -10,7 +10,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from tailrace.kernels.compute.expressions.builder import Builder
-from tailrace.kernels.compute.expressions.functions import text_like, times
+from tailrace.kernels.compute.expressions.functions import casts, text_like
 from tailrace.kernels.compute.expressions.functions.function import Binding, Form, Function
 from tailrace.kernels.compute.expressions.functions.text_terms import (
     lower,
@@ -61,8 +61,7 @@ def _text_or_binary(b: Builder, term: int) -> int:
 
 
 def _as_text(b: Builder, term: int) -> int:
-    found = times.cast(b, term, pa.string())
-    return b.cast(term, pa.string()) if found is None else found
+    return casts.cast(b, term, pa.string())
 
 
 def _substring(b: Builder, term: int, first: int, count: int | None = None) -> int:
