@@ -8,14 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from tailrace.kernels.compute.expressions import kinds
+from tailrace.kernels.compute.expressions import kinds, time_literals
 from tailrace.kernels.compute.expressions.kinds import Family
 from tailrace.kernels.errors import UsageError
 
 _PLAIN_NUMBER = re.compile(r"([-+]?)([0-9]*)(\.([0-9]*))?")
 _SHORT_EXPONENT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]{1,2}")
-_TIME = re.compile(r"([01][0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9])(?:\.([0-9]{1,9}))?)?")
-_TIMESTAMP_UNITS = ("s", "ms", "us", "ns")
 
 
 def from_number(text: str) -> tuple[Any, pa.DataType]:
@@ -45,15 +43,7 @@ def from_text(text: str, like: pa.DataType) -> tuple[Any, pa.DataType]:
         return from_number(stripped)
     if goal is Family.BOOL and stripped.lower() in ("true", "false"):
         return int(stripped.lower() == "true"), like
-    if goal is Family.TIME and (time := _TIME.fullmatch(stripped)):
-        seconds = 3600 * int(time[1]) + 60 * int(time[2]) + int(time[3] or 0)
-        return seconds * 10**9 + int((time[4] or "").ljust(9, "0")), pa.time64("ns")
-    if goal is Family.INSTANT:
-        stamps = (pa.timestamp(unit, zone) for unit in _TIMESTAMP_UNITS for zone in (None, "UTC"))
-        for kind in (pa.date32(), *stamps):
-            try:
-                return pa.array([stripped]).cast(kind)[0].value, kind
-            except pa.ArrowInvalid:
-                continue
+    if goal in kinds.TEMPORAL and (found := time_literals.from_text(text, like)):
+        return found
     examples = {Family.INSTANT: " such as '1998-09-02' or '1998-09-02 13:05:00'"}
     raise UsageError(f"{text[:80]!r} is not a value of {like}{examples.get(goal, '')}")

@@ -1,0 +1,126 @@
+"""A place in every row's text at once, for reading dates and times with NumPy."""
+
+from __future__ import annotations
+
+import copy
+import string
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+# A reading is a count or one of these, which no date or time has. DuckDB refuses the text of a
+# NO_MATCH too. It reads that of an UNSUPPORTED, such as 'infinity', so no null may stand for it.
+NO_MATCH, UNSUPPORTED = -(2**63), 1 - 2**63
+
+BLANKS, DIGITS = string.whitespace, string.digits
+OF_ZONE = string.ascii_letters + string.digits + "_/+-:"
+_LOWERED = np.frombuffer(bytes(range(256)).lower(), np.uint8)
+
+
+def _members(characters: str) -> Any:
+    is_member = np.zeros(256, bool)
+    is_member[list(characters.encode())] = True
+    return is_member
+
+
+class Cursor:
+    """The `Cursor` of time_reading.cuh. A method acts only on the rows in `where`."""
+
+    def __init__(self, text: pa.Array) -> None:
+        """`text` has 64-bit offsets."""
+        _, offsets, data = text.buffers()
+        ends = np.frombuffer(offsets or bytes(8), np.int64)[text.offset :][: len(text) + 1]
+        used = np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]]
+        self._data = np.append(used, np.uint8(0))
+        self._at, self._end = ends[:-1] - ends[0], ends[1:] - ends[0]
+        self.failed = np.zeros(len(text), bool)
+
+    def fork(self) -> Cursor:
+        """The arrays are replaced and never changed, so two cursors can share them."""
+        return copy.copy(self)
+
+    def is_done(self) -> Any:
+        return self._at == self._end
+
+    def peek(self, ahead: int = 0) -> Any:
+        at = self._at + ahead
+        return self._data.take(at, mode="clip") * (at < self._end)
+
+    def sees(self, characters: str) -> Any:
+        return _members(characters)[self.peek()]
+
+    def need(self, condition: Any, where: Any = True) -> None:
+        self.failed = self.failed | (~condition & where)
+
+    def advance(self, count: Any) -> None:
+        self._at = self._at + count
+
+    def take(self, byte: Any, where: Any = True) -> Any:
+        code = ord(byte) if isinstance(byte, str) else byte
+        is_next = (self.peek() == code) & ~self.is_done() & where
+        self.advance(is_next)
+        return is_next
+
+    def sees_word(self, word: str, where: Any = True, ahead: int = 0) -> Any:
+        """In either case."""
+        for k, code in enumerate(word.lower().encode(), ahead):
+            where = (_LOWERED[self.peek(k)] == code) & where
+            if not where.any():
+                break
+        return where
+
+    def take_word(self, word: str, where: Any = True) -> Any:
+        is_next = self.sees_word(word, where)
+        self.advance(len(word) * is_next)
+        return is_next
+
+    def skip(self, characters: str, where: Any = True) -> None:
+        self.advance(self.sees(characters) & where)
+        # Most runs are of one character. A search finds the others' ends, however long they are.
+        if (in_run := self.sees(characters) & where).any():
+            stops = np.flatnonzero(~_members(characters)[self._data])
+            found = np.minimum(stops[np.searchsorted(stops, self._at)], self._end)
+            self._at = np.where(in_run, found, self._at)
+
+    def number(self, fewest: Any, most: int, where: Any = True) -> Any:
+        x, start, is_reading = np.zeros(len(self._at), np.int64), self._at, where
+        for _ in range(most):
+            digit = self.peek() - np.uint8(ord("0"))
+            is_reading = (digit < 10) & is_reading
+            if not is_reading.any():
+                break
+            x = np.where(is_reading, 10 * x + digit, x)
+            self.advance(is_reading)
+        self.need(self._at - start >= fewest, where)
+        return x
+
+    def fraction(self, fewest: int, most: int, where: Any = True) -> Any:
+        """The digits after a point, as nanoseconds."""
+        start = self._at
+        return self.number(fewest, most, where) * 10 ** (9 - (self._at - start))
+
+    def offset(self, where: Any = True, may_break_off: bool = False) -> Any:
+        """+HH, +HHMM, +HH:MM or +HH:MM:SS, as seconds. One that breaks off ends in ": "."""
+
+        def pair(rows: Any) -> Any:
+            return self.number(2 * ~(self.sees(" ") & may_break_off), 2, rows)
+
+        is_behind = self.take("-", where)
+        self.need(is_behind | self.take("+", ~is_behind & where), where)
+        seconds = 3600 * self.number(2, 2, where)
+        has_colon = self.take(":", where)
+        seconds += 60 * pair(has_colon | (self.sees(DIGITS) & where))
+        seconds += pair(self.take(":", has_colon))
+        return np.where(is_behind, -seconds, seconds)
+
+    def other_zone(self, where: Any = True) -> Any:
+        """It takes a zone's name, and says whether that is another than UTC."""
+        start = self._at
+        is_utc = self.sees_word("utc", where) | self.sees_word("gmt", where)
+        self.skip(OF_ZONE, where)
+        return (self._at > start) & ~(is_utc & (self._at == start + 3))
+
+    def ends(self) -> Any:
+        self.skip(BLANKS)
+        return self.is_done() & ~self.failed
