@@ -33,9 +33,9 @@ def arithmetic(b: Builder, operation: str, x: int, y: int) -> int:
     sign, is_date = -1 if operation == "sub" else 1, b.type(x) == DATE
     match operation, b.family(x), b.family(y):
         case "add" | "sub", _, _ if is_date and pa.types.is_integer(b.type(y)):
-            return total(b, DATE, (x, 1), (y, sign))
+            return b.emit(operation, x, y)
         case "sub", _, _ if is_date and b.type(y) == DATE:
-            return terms.minus(b, x, y)
+            return b.emit(operation, x, y)
         case "sub", Family.INSTANT, Family.INSTANT:
             return terms.difference(b, x, y)
         case "add", _, Family.TIME if is_date:

@@ -125,7 +125,7 @@ def _with_known_parts(b: Builder, part: str, duration: int) -> int:
         raise b.refuse(f"a duration has no {part}")
     if terms.is_difference(b, duration):
         return duration
-    if b._instructions[duration].operation != "column":
+    if b.instruction(duration).operation != "column":
         raise b.refuse("only a column or a difference of timestamps has parts; use epoch()")
     if part not in ("day", "hour"):
         return duration

@@ -125,7 +125,7 @@ def without_nanos(b: Builder, term: int) -> int:
 
 def is_difference(b: Builder, term: int) -> bool:
     """Whether it is one timestamp less another. DuckDB counts the whole days of that apart."""
-    operation, _, arguments, _, _ = b._instructions[term]
+    operation, _, arguments, _, _ = b.instruction(term)
     return operation == "time_sum" and b.family(arguments[0]) is Family.INSTANT
 
 
