@@ -74,6 +74,6 @@ VALUES = {
 }
 CONDITIONS = {
     "time_sum": "date '1969-12-01' - to_days(n) < '1969-10-07'",
-    "calendar": "year(epoch_ms(0) + to_weeks(n - 45)) = 1969",
+    "calendar": "year(date '1969-02-20' + to_weeks(n)) = 1969",
     "zone_offset": "(epoch_ms(0) + to_days(n)) at time zone 'Asia/Tokyo' > '1970-02-25'",
 }

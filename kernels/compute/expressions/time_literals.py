@@ -67,7 +67,7 @@ def _iso(text: str, like: pa.DataType) -> tuple[int, pa.DataType] | None:
 
 
 def interval(text: str) -> tuple[int, int, int]:
-    """The months, days and microseconds of text such as '1 year 2 days 03:00' or '90 minutes ago'."""
+    """The months, days and microseconds of text such as '1 year 2 days 03:00' or '5 min ago'."""
     problem = f"{text[:80]!r} is not an interval such as '1 year 2 days' or '01:30:00'"
     rest = text.lower().strip().removeprefix("@")
     if re.fullmatch(_NUMBER, rest):

@@ -61,7 +61,7 @@ ASSORTED = [
     *("date_add(d, to_years(n) - to_days(n))", "ts - -interval 1 month", "to_weeks(n) + span"),
     *("ts - sec > interval 90 month", "ts - sec between -interval 900 day and '2000 days'"),
     *("utc + (to_months(n) + (ts - sec))", "date_diff('minute', clock, clock32)"),
-    *("date_diff('day', '2020-01-01', d)", "timezone('CET', sec)", "year(null::date)"),
+    *("date_diff('day', '2020-01-01', d)", "timezone('America/Chicago', sec)", "year(null::date)"),
 ]
 
 
@@ -220,7 +220,7 @@ def test_refusals(text, problem):
 def test_nvrtc_compiles_every_operation():
     nvrtc = pytest.importorskip("tailrace.kernels.runtime.compile.nvrtc", reason="needs NVRTC")
     table = time_cases.table()
-    program = program_of([texts[0] for texts in time_cases.VALUES.values()], table)
+    program = program_of(sorted({texts[0] for texts in time_cases.VALUES.values()}), table)
     assert {item.operation for item in program.instructions} >= set(times.OPERATIONS)
     source = codegen.source(program, [table[name].type for name in program.columns])
     assert cached_binary(nvrtc.Nvrtc("sm_90"), source, views.OPTIONS).startswith(b"\x7fELF")

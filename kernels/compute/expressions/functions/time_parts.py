@@ -222,9 +222,11 @@ def date_sub(b: Builder, part: int, start: int, end: int) -> int:
     """The whole units between the two."""
     unit = _unit(b, part)
     start, end = _pair(b, unit, start, end)
+    is_zoned = terms.is_zoned(b, start) or terms.is_zoned(b, end)
+    if is_zoned and NANOSECONDS_IN.get(unit, DAY) >= HOUR:
+        start, end = (b.cast(term, pa.timestamp("ms")) for term in (start, end))
     if unit in NANOSECONDS_IN:
         return counted(b, terms.difference(b, end, start), NANOSECONDS_IN[unit], "trunc")
-    is_zoned = terms.is_zoned(b, start) or terms.is_zoned(b, end)
     if unit == "isoyear" and is_zoned:
         raise b.refuse("whole ISO years cannot be counted between timestamps with a zone")
     months = minus(b, _units_since_0(b, "month", end), _units_since_0(b, "month", start))

@@ -24,7 +24,9 @@ def quoted(b: Builder, term: int, what: str) -> bytes:
 
 def part_named(b: Builder, name: str) -> str:
     if name.lower() not in PART_NAMES:
-        raise b.refuse(f"{name[:80]!r} is no part of a date or time, as 'year' and 'second' are")
+        raise b.refuse(
+            f"{name[:80].lower()!r} is no part of a date or time, as 'year' and 'second' are"
+        )
     return PART_NAMES[name.lower()]
 
 
