@@ -62,11 +62,10 @@ class Builder:
             assert type_rule, f"{operation} must be told its type"
             kind = type_rule([self.type(term) for term in terms])
         instruction = Instruction(operation, kind, terms, detail, self.origin)
-        if terms and all(map(self.is_literal, terms)):
-            term = self._add(cpu.folded(instruction, list(map(self.instruction, terms))))
-        else:
-            term = self._add(instruction)
-        self.notes.inherit(term, instruction, [self.type(argument) for argument in terms])
+        arguments = list(map(self.instruction, terms))
+        is_constant = terms and all(map(self.is_literal, terms))
+        term = self._add(cpu.folded(instruction, arguments) if is_constant else instruction)
+        self.notes.inherit(term, instruction, arguments)
         return term
 
     def _add(self, item: Instruction) -> int:

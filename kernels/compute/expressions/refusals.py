@@ -21,8 +21,9 @@ _DESCRIPTIONS: dict[type, str] = {
     exp.JSONExtractScalar: "`->>`",
     exp.ByteString: "text with backslash escapes",
     exp.RawString: "text between dollar signs",
+    exp.In: "IN without brackets",
     exp.Collate: "COLLATE",
-    exp.Star: "STAR",
+    exp.Star: "`*`",
     exp.Cast: "this form of cast",
 }
 # The parser takes these aggregates for plain calls, and these windows for aggregates.

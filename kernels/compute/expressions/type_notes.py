@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import pyarrow as pa
 
 from tailrace.kernels.compute.expressions import kinds
@@ -30,16 +32,17 @@ class TypeNotes:
         elif pa.types.is_decimal(kind) and text.lstrip("-").startswith("0"):
             self.leading_zeros.add(term)
 
-    def inherit(self, term: int, item: Instruction, types: list[pa.DataType]) -> None:
-        """`types` are those of the instruction's arguments."""
+    def inherit(self, term: int, item: Instruction, arguments: Sequence[Instruction]) -> None:
+        """`arguments` are the instructions that `item` uses."""
         if not pa.types.is_decimal(item.type):
             return
         if self.leading_zeros.intersection(item.arguments):
             self.leading_zeros.add(term)
-        sources = [
-            pa.types.is_integer(kind) or argument in self.wide_integers
-            for argument, kind in zip(item.arguments, types, strict=True)
-            if kinds.family(kind) in kinds.NUMBERS
+        are_whole = [
+            pa.types.is_integer(argument.type) or number in self.wide_integers
+            for number, argument in zip(item.arguments, arguments, strict=True)
+            if kinds.family(argument.type) in kinds.NUMBERS
+            and (argument.operation, argument.detail) != ("literal", None)
         ]
-        if sources and all(sources) and not item.type.scale:
+        if are_whole and all(are_whole) and not item.type.scale:
             self.wide_integers.add(term)

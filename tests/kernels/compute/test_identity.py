@@ -57,6 +57,7 @@ def test_distinctness_and_quotients_are_duckdbs(backend):
     texts = [f"{a} is {word} distinct from {b}" for a, b in pairs for word in ("", "not")]
     texts += ["big // -7", "divide(tiny, 2)", "i // 2.5", "x // 2", "null // i", "1 + i // 2 * 3"]
     texts += ["(abs(big)::ubigint + i) // 7", "i::decimal(38, 0) // 7", "hash(s) // 10 % 4"]
+    texts += ["abs(nullif(hash(s) + i, 0)) // 7", "-(hash(s) + i) // 7", "(i + 0::decimal(5)) // 2"]
     texts += ["add(i, 1)", "subtract(i)", "multiply(price, 2)", "ceiling(x)", "@ i", "tiny ^ 2"]
     assert_duckdbs_values(table, texts, backend)
 

@@ -44,7 +44,8 @@ def negated(b: Builder, term: int) -> int:
     term = number(b, term)
     if b.family(term) is Family.FLOAT:
         return b.emit("mul", term, b.literal(-1.0, b.type(term)))
-    return b.emit("sub", b.literal(0, b.type(term)), term, to=b.type(term))
+    zero = b.cast(b.literal(0, pa.int8()), b.type(term))
+    return b.emit("sub", zero, term, to=b.type(term))
 
 
 def quotient(b: Builder, x: int, y: int) -> int:
