@@ -6,6 +6,7 @@ Without arguments it does so for each line of its input, which has them as a JSO
 """
 
 import contextlib
+import functools
 import json
 import os
 import statistics
@@ -135,6 +136,56 @@ def rewrite_groups(cudf, path, folder):
 def total(cudf, folder):
     paths = sorted(map(str, Path(folder).iterdir()))
     return cudf.read_parquet(paths, columns=["l_quantity"])["l_quantity"].sum()
+
+
+@functools.cache
+def held(cudf, path):
+    """A file's table, which stays on the device for the operations below."""
+    return cudf.read_parquet(path)
+
+
+def join(cudf, path):
+    orders = held(cudf, str(Path(path).with_name("orders.parquet")))
+    return len(held(cudf, path).merge(orders, left_on="l_orderkey", right_on="o_orderkey"))
+
+
+def sort_by_price(cudf, path):
+    return len(held(cudf, path).sort_values("l_extendedprice", ignore_index=True))
+
+
+def sort_by_date(cudf, path):
+    return len(held(cudf, path).sort_values("l_shipdate", ignore_index=True))
+
+
+def sort_by_two(cudf, path):
+    return len(held(cudf, path).sort_values(["l_shipmode", "l_partkey"], ignore_index=True))
+
+
+def nlargest(cudf, path):
+    return held(cudf, path).nlargest(100, "l_extendedprice").to_arrow()["l_extendedprice"][-1]
+
+
+def top(cudf, path):
+    """With libcudf's own selection, which does not say which of equal rows it keeps."""
+    import pylibcudf
+
+    rows = held(cudf, path)
+    prices = rows["l_extendedprice"].to_pylibcudf()[0]
+    places = cudf.Series.from_pylibcudf(pylibcudf.sorting.top_k_order(prices, 100))
+    first = rows.take(places).sort_values("l_extendedprice", ascending=False)
+    return first.to_arrow()["l_extendedprice"][-1]
+
+
+def count_distinct(cudf, path):
+    return held(cudf, path)["l_partkey"].nunique()
+
+
+def like(cudf, path):
+    return held(cudf, path)["l_comment"].str.like("%regular%").sum()
+
+
+def contains(cudf, path):
+    return held(cudf, path)["l_comment"].str.contains("regular", regex=False).sum()
 
 
 def main(arguments):

@@ -18,7 +18,17 @@ from tailrace.pipeline.cli.text import aligned
 from tailrace.pipeline.job.progress import announce
 
 FORMAT_VERSION = 1
-PARTS = ("jobs", "writes", "processes", "reads", "parquet", "decoders", "starts", "launch")
+PARTS = (
+    "jobs",
+    "writes",
+    "processes",
+    "operations",
+    "reads",
+    "parquet",
+    "decoders",
+    "starts",
+    "launch",
+)
 SLOW_PARTS = ("aggregates", "moments", "fit", "memory", "convert", "growth")
 MODULES = {"fit": "fits"}
 NEED_NO_GPU = {"convert", "growth"}

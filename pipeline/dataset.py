@@ -8,11 +8,11 @@ import numbers
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 
@@ -30,9 +30,11 @@ from tailrace.pipeline.inputs.memory import MemorySource
 from tailrace.pipeline.inputs.source import Source
 from tailrace.pipeline.job import config, loading
 from tailrace.pipeline.outputs.sinks import Mode
+from tailrace.pipeline.plan.building import build_step
+from tailrace.pipeline.plan.join_step import Join, Query
 from tailrace.pipeline.plan.plan import Plan
 from tailrace.pipeline.plan.step import Step, schemas_through, warn_of_alike_names
-from tailrace.pipeline.plan.steps import build_step
+from tailrace.pipeline.step_methods import StepMethods
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -81,7 +83,7 @@ def are_paths(given: Any) -> bool:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Dataset:
+class Dataset(StepMethods):
     """A step gives a new data set and checks what it can. Only an action reads data."""
 
     _source: Source
@@ -92,6 +94,7 @@ class Dataset:
     _steps: tuple[Step, ...] = ()
     _reports: list[dict[str, Any]] = field(default_factory=list)
     _marks: Marks = field(default_factory=dict)  # of the columns that were given as categories
+    _is_bound: bool = False  # it reads persisted partitions, so it can run only where they are
 
     @property
     def schema(self) -> pa.Schema | None:
@@ -112,74 +115,42 @@ class Dataset:
         fields = "".join(f"\n  {item.name}: {item.type}" for item in self.schema or ())
         return f"<tailrace Dataset: {steps}{fields}>"
 
-    def filter(self, condition: str) -> Dataset:
-        """The rows in which a SQL condition is true, such as "price > 0 AND day >= '2024-01-01'".
-
-        Parts of files whose statistics rule the condition out are not read.
-        """
-        return self._then(filter=condition)
-
-    def derive(self, values: Mapping[str, str] | None = None, /, **named: str) -> Dataset:
-        """Adds or replaces columns, each given as SQL: `derive(cost="price * count")`.
-
-        An expression can use an earlier one's name. Columns that nothing uses are never computed.
-        """
-        return self._then(derive=_joined(values, named))
-
-    def moments(self, max_degree: int = 9, value: bool = False) -> Dataset:
-        """Adds `m0` to `m<max_degree>` and `status`, for the cell in each row.
-
-        It reads the columns `left`, `right` and `c0` to `c3`. With `value`, it adds that too.
-        """
-        return self._then(moments={"max_degree": max_degree, "value": value})
-
-    def calibrate(
-        self, q: str = "q", b: str = "b", score_warp: Any = None, link_deviation: Any = None
-    ) -> Dataset:
-        """Adds `intercept`, `da_dq`, `da_db` and `status`, from the columns named `q` and `b`.
-
-        The splines are as for `tailrace.calibrate`.
-        """
-        splines = {"score_warp": score_warp, "link_deviation": link_deviation}
-        return self._then(calibrate={"q": q, "b": b, **splines})
-
-    def map(self, function: str | Callable[[Table], Any]) -> Dataset:
-        """Gives each partition to a function, or to one named as "module:function".
-
-        It gets a table on its worker's device, and returns a table or a mapping of arrays.
-        """
-        return self._then(map={"function": function})
-
-    def kernel(
+    def join(
         self,
-        source: str | os.PathLike[str],
-        name: str,
-        inputs: str | Sequence[str],
-        outputs: Mapping[str, str],
-        **options: Any,
+        other: Any,
+        on: str | Mapping[str, str] | Sequence[str | Mapping[str, str]],
+        how: str = "inner",
+        *,
+        condition: str | None = None,
+        suffix: str = "_right",
     ) -> Dataset:
-        """Adds the `outputs`, by name and type, that a CUDA kernel in the file `source` writes.
+        """Pairs its rows with those of `other` that have equal keys, and keeps their order.
 
-        `options` are the step's other keys, such as `arguments`.
+        `other` is a data set or anything that `scan` takes. It must fit on one device, so make it
+        the smaller side. `on` names the keys, as `{left: right}` where their names differ. `how` is
+        "inner", "left", "semi" or "anti". A pair must also meet the SQL `condition`. A column of
+        `other` whose name is taken gets the `suffix`, in the condition too.
         """
-        given = {"source": source, "name": name, "inputs": inputs, "outputs": outputs}
-        return self._then(kernel=given | options)
-
-    def select(self, columns: str | Sequence[str], *more: str) -> Dataset:
-        """Only those columns, in that order. The others are not read, unless a step needs them."""
-        return self._then(select=[*_names(columns), *more])
-
-    def aggregate(
-        self,
-        by: str | Sequence[str] | None = None,
-        values: Mapping[str, str] | None = None,
-        **named: str,
-    ) -> Dataset:
-        """A row for each value of the `by` columns, in their order, or one row without them.
-
-        Each value is one SQL call: `aggregate("shop", total="sum(cost)")`.
-        """
-        return self._then(aggregate={"by": _names(by), "values": _joined(values, named)})
+        given = {"on": on, "how": how, "condition": condition, "suffix": suffix}
+        terms = loading.checked(config.JoinTerms, given, "join got a bad argument")
+        side: Dataset = other if isinstance(other, Dataset) else scan(other)
+        self._require_reach_of(side)
+        options = config.JoinOptions.model_construct(
+            **dict(terms), input=side._reading, steps=list(side._configured)
+        )
+        query = Query(side._source, side._steps, side._reading, side._configured)
+        joined = self._then(query, join=options)
+        step, schema = cast(Join, joined._steps[-1]), self.schema
+        added = () if schema is None else step.added_names(schema)
+        marks = {new: side._marks[old] for old, new in added if old in side._marks}
+        place = side if side._is_bound else self
+        return dataclasses.replace(
+            joined,
+            _marks={**joined._marks, **marks},
+            _cluster=place._cluster,
+            _client=place._client,
+            _is_bound=place._is_bound,
+        )
 
     def to_arrow(self) -> pa.Table:
         """All rows in input order, in host memory."""
@@ -226,7 +197,7 @@ class Dataset:
         assert result._held is not None
         settings = self._cluster.model_copy(update={"backend": executor.workers[0].backend})
         held = Dataset(result._held, config.Reading(), settings, client, _reports=[result.report])
-        return dataclasses.replace(held, _marks=self._marks)
+        return dataclasses.replace(held, _marks=self._marks, _is_bound=True)
 
     def gather(self) -> Table:
         """One table, in input order, on this process's device."""
@@ -271,9 +242,9 @@ class Dataset:
                 warnings.warn(f"column {name!r} {problem}; take it alone", stacklevel=2)
         return array
 
-    def _then(self, **given: object) -> Dataset:
+    def _then(self, other: Query | None = None, /, **given: object) -> Dataset:
         configured = loading.checked(config.StepOptions, given, "it is not a valid step")
-        steps = (*self._steps, build_step(configured, len(self._steps), Path.cwd()))
+        steps = (*self._steps, build_step(configured, len(self._steps), Path.cwd(), other))
         source = with_csv_repairs(self._source, lambda found: schemas_through(steps, found.schema))
         if len(schemas := schemas_through(steps, source.schema)) > len(steps):
             warn_of_alike_names(steps[-1].key, *schemas[-2:])
@@ -281,15 +252,34 @@ class Dataset:
             *(configured.derive or ()),
             *(configured.aggregate.values if configured.aggregate else ()),
             *(configured.kernel.outputs if configured.kernel else ()),
+            *(configured.unnest or configured.drop or ()),
         }
+        renamed = configured.rename or {}
+        marks = {renamed.get(n, n): own for n, own in self._marks.items() if n not in made}
+        if len(schemas) > len(steps):
+            marks = {name: own for name, own in marks.items() if name in schemas[-1].names}
         return dataclasses.replace(
             self,
-            _marks={name: own for name, own in self._marks.items() if name not in made},
+            _marks=marks,
             _source=source,
             _configured=(*self._configured, configured),
             _steps=steps,
             _reports=[],
         )
+
+    def _require_reach_of(self, other: Dataset) -> None:
+        """Files and tables can be read anywhere, but persisted partitions stay where they are."""
+        ours, theirs = self._cluster, other._cluster
+        is_open = self._client is None and not self._is_bound
+        if other._is_bound and not (
+            ours.executor == theirs.executor
+            and ours.backend in ("auto", theirs.backend)
+            and (is_open or self._client is other._client)
+        ):
+            raise UsageError(
+                "join: the other side was persisted with another client, executor or backend; "
+                "scan both with the same, or join its to_arrow()"
+            )
 
     def _fitted(self) -> Fitted:
         """The model of its fit step."""
@@ -302,7 +292,7 @@ class Dataset:
         return runner.Run(self._plan(), self._reading, self._configured, self._cluster, started)
 
     def _plan(self) -> Plan:
-        return Plan(self._source, self._steps, getattr(self._reading, "prune", False))
+        return Plan(self._source, self._steps, self._reading.prunes)
 
     @contextlib.contextmanager
     def _opening(self) -> Iterator[Executor]:
@@ -322,15 +312,6 @@ class Dataset:
 
     def _keep_report(self, report: dict[str, Any]) -> None:
         self._reports[:] = [report]
-
-
-def _names(given: Any) -> list[Any]:
-    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-
-
-def _joined(values: Any, named: Mapping[str, str]) -> Any:
-    """Anything but a mapping is left for the check to name."""
-    return {**(values or {}), **named} if isinstance(values, Mapping | None) else values
 
 
 def _in_batches(tables: Iterator[Table], size: int) -> Iterator[Table]:

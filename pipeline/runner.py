@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tailrace.kernels.columns.concat import concat_arrow
-from tailrace.kernels.columns.conform import conformed_arrow
 from tailrace.kernels.columns.table import Fallback, Table
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.vortex.read import FallbackWarning, describe_fallbacks
@@ -32,10 +31,12 @@ from tailrace.pipeline.inputs.held import Held, HeldSource, held_partitions
 from tailrace.pipeline.job import config, loading, progress
 from tailrace.pipeline.job.document import JobSource
 from tailrace.pipeline.outputs.sinks import Fetch, Mode, Sink
+from tailrace.pipeline.plan.agreement import joined_arrow
+from tailrace.pipeline.plan.building import build_steps
 from tailrace.pipeline.plan.fingerprint import fingerprint
 from tailrace.pipeline.plan.plan import Plan
 from tailrace.pipeline.plan.step import schemas_through, warn_of_alike_names
-from tailrace.pipeline.plan.steps import build_step, moment_names
+from tailrace.pipeline.plan.steps import moment_names
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -83,7 +84,7 @@ def run(
 def prepare(job: config.Job, folder: Path, mode: Mode | None = None, name: str = "job") -> Run:
     """Checks everything that can be checked without a worker."""
     started, skips = time.perf_counter(), job.on_error == "skip"
-    steps = [build_step(step, number, folder) for number, step in enumerate(job.steps)]
+    steps = build_steps(job.steps, folder)
     mode = mode or Mode()
     twin_of = functools.partial(_covered_twins, job.output, folder, mode)
     source = FileSource(job.input, folder, moment_names(steps), skips, twin_of)
@@ -120,8 +121,9 @@ class Run:
     folder_sink: FolderSink | None = None
 
     def __post_init__(self) -> None:
-        for doubt in self.plan.selection.doubts:
-            warnings.warn(doubt, stacklevel=5)
+        for plan in self.plan.with_sides:
+            for doubt in plan.selection.doubts:
+                warnings.warn(doubt, stacklevel=5)
 
     @property
     def options(self) -> RunOptions:
@@ -141,7 +143,8 @@ class Run:
                 step.require_outside(target.place.folder)
         identity = fingerprint(plan, self.reading, self.steps, output, target.place.folder)
         inspection = Inspection(target, plan, identity, mode)
-        target.require_apart(plan.source)
+        for each in plan.with_sides:
+            target.require_apart(each.source)
         self.output, self.folder_sink = output, FolderSink(inspection)
 
     def leave_out_covered_files(self) -> None:
@@ -185,7 +188,7 @@ class Run:
         if first_rows:
             heads = [outcome.first_rows for outcome in execution.outcomes.values()]
             return Result(
-                report, lambda: [_joined(heads, schema)[:first_rows]], None, execution.model
+                report, lambda: [joined_arrow(heads, schema)[:first_rows]], None, execution.model
             )
         source = HeldSource(schema, sorted(held, key=lambda partition: partition.number))
         return Result(report, functools.partial(_to_host, source, executor, self.settings), source)
@@ -265,11 +268,6 @@ def _to_host(source: HeldSource, executor: Executor, settings: config.Cluster) -
     """The workers download the tables, so that this process needs no GPU."""
     fetching = Run(Plan(source, []), config.Reading(), [], settings, time.perf_counter())
     return [fetching.execute_on(contextlib.nullcontext(executor), ALL_ROWS).to_arrow()]
-
-
-def _joined(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
-    filled = [table for table in tables if len(table)] or tables[:1]
-    return concat_arrow([conformed_arrow(table, schema) for table in filled])
 
 
 def _warn_of_fallbacks(fallbacks: Sequence[Fallback]) -> None:

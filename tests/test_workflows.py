@@ -109,6 +109,36 @@ def test_flight_delays(tmp_path, backend):
     assert (tmp_path / "out/flight_delays/part-00000.csv").read_text().startswith('"carrier",')
 
 
+NIGHTLY = """
+with cleaned as (
+  select *, upper(trim(tailnum)) as aircraft, origin || '-' || dest as route,
+    time_hour + to_minutes(minute + dep_delay) as left_at, make_date(year, month, day) as date
+  from t where tailnum is not null and arr_delay is not null
+), joined as (
+  select cleaned.*, seats, coalesce(lower(split_part(manufacturer, ' ', 1)), 'unknown') as maker,
+    replace(split_part(tzone, '/', 2), '_', ' ') as zone
+  from cleaned left join read_csv('{0}/planes.csv', nullstr = 'NA') p on aircraft = p.tailnum
+  join read_csv('{0}/airports.csv', nullstr = 'NA') on dest = faa
+  qualify row_number() over (partition by aircraft, date order by left_at desc, flight) = 1
+)
+select month, zone, count(*) as nights, count(distinct aircraft), count(distinct route),
+  count(distinct maker), median(arr_delay), quantile_cont(arr_delay, 0.9),
+  (count(*) filter (hour(left_at at time zone 'America/New_York') >= 21)) / count(*), sum(seats)
+from joined group by all order by month, nights desc, zone
+"""
+
+
+def test_nightly(tmp_path, backend):
+    months = (2, 3) if backend == "emulate" else range(1, 13)  # the clocks change in March
+    found = load_workflow("nightly").main(tmp_path, backend, months=months)
+    flights = example_data.flights()
+    flights = flights.filter(np.isin(flights["month"], months))
+    assert_like_duckdb(found, duck(NIGHTLY.format(tmp_path / "data"), t=flights))
+    report = json.loads((tmp_path / "out/nightly/_report.json").read_text())
+    assert (report["backend"], report["fallbacks"]) == (backend, [])
+    assert sorted(report["parts"]) == sorted(f"month={m}/part-00000.parquet" for m in months)
+
+
 def test_subject_moments(tmp_path, backend):
     workflow = load_workflow("subject_moments")
     found = workflow.main(tmp_path, backend)

@@ -95,7 +95,7 @@ extern "C" __global__ void list_spans(const u64* starts, u64 count, const void* 
   for_each_item(starts, count, offsets, width, lane_bits, [&](u64 to, u64 from) { out[to] = from; });
 }
 
-extern "C" __global__ void shift_offsets(const void* offsets, u32 width, u64 count, u64 by, void* out, u32 out_width) {
+__device__ inline void shift(const void* offsets, u32 width, u64 count, u64 by, void* out, u32 out_width) {
   const u64 i = global_thread();
   if (i >= count) return;
   const u64 shifted = offset_at(offsets, width, i) + by;
@@ -104,4 +104,14 @@ extern "C" __global__ void shift_offsets(const void* offsets, u32 width, u64 cou
   } else {
     static_cast<u64*>(out)[i] = shifted;
   }
+}
+
+extern "C" __global__ void shift_offsets(const void* offsets, u32 width, u64 count, u64 by, void* out, u32 out_width) {
+  shift(offsets, width, count, by, out, out_width);
+}
+
+// The offsets less the first. `ends` gets the first and the last as they were.
+extern "C" __global__ void restart_offsets(const void* offsets, u32 width, u64 count, void* out, u64* ends) {
+  shift(offsets, width, count, -offset_at(offsets, width, 0), out, width);
+  if (global_thread() < 2) ends[global_thread()] = offset_at(offsets, width, global_thread() * (count - 1));
 }

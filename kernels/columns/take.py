@@ -78,7 +78,7 @@ def slice_rows(table: Table, start: int, stop: int) -> Table:
 
 
 def shared_rows(table: Table, start: int, stop: int) -> Table:
-    """As `slice_rows`, but fixed-width values stay where they are, and so keep all the table's."""
+    """As `slice_rows`, but flat values stay where they are, and so keep all the table's."""
     if not table.device or (start, stop) == (0, len(table)):
         return slice_rows(table, start, stop)
     columns = cast(Sequence[DeviceColumn], table.columns)
@@ -88,6 +88,8 @@ def shared_rows(table: Table, start: int, stop: int) -> Table:
 
 def _shared(column: DeviceColumn, rows: Rows) -> DeviceColumn:
     kind = storage_type(column.type)
+    if is_bytes(kind) and rows.length:
+        return _shared_bytes(column, rows)
     is_plain = kind.num_buffers == 2 and not (column.children or column.dictionary is not None)
     width = kind.bit_width // 8 if is_plain else 0
     if not (width and rows.length) or rows.start * width % _ALIGNMENT:
@@ -97,6 +99,20 @@ def _shared(column: DeviceColumn, rows: Rows) -> DeviceColumn:
     validity = None if column.validity is None else _take_bits(device, column.validity, rows)
     values = values[rows.start * width :][: rows.length * width]
     return DeviceColumn(device, column.type, rows.length, [validity, values])
+
+
+def _shared_bytes(column: DeviceColumn, rows: Rows) -> DeviceColumn:
+    """Only the offsets are copied, since they must start from 0."""
+    column.wait()
+    device, width, count = column.device, offset_width(column.type), rows.length + 1
+    given = cast(DeviceArray, column.buffers[1])[rows.start * width :]
+    bounds, ends = device.empty(count * width), device.empty(2, np.uint64)
+    launch(
+        device, "restart_offsets", count, given, np.uint32(width), np.uint64(count), bounds, ends
+    )
+    validity = None if column.validity is None else _take_bits(device, column.validity, rows)
+    data = cast(DeviceArray, column.buffers[2])[slice(*device.download(ends).tolist())]
+    return DeviceColumn(device, column.type, rows.length, [validity, bounds, data])
 
 
 def take(column: DeviceColumn, rows: Rows) -> DeviceColumn:

@@ -15,6 +15,7 @@ from tailrace.kernels.errors import FileError, UsageError
 from tailrace.pipeline.cli.example_data import (
     biobank_rows,
     flights,
+    flights_file,
     subject_cells,
     weather,
     write_tpch,
@@ -24,6 +25,7 @@ from tailrace.pipeline.cli.example_data import (
 __all__ = [
     "biobank_rows",
     "flights",
+    "flights_file",
     "install_demo",
     "install_example",
     "subject_cells",

@@ -28,9 +28,7 @@ class Startup:
     """
 
     def __init__(self, job: Document, is_dry: bool) -> None:
-        steps = job.get("steps")
-        has_map = isinstance(steps, list) and any(isinstance(s, dict) and "map" in s for s in steps)
-        self._applies = not (has_map or is_dry)
+        self._applies = not (_has_map(job.get("steps")) or is_dry)
         self._is_local = job.get("cluster", "executor") == "local"
         self._starts_cluster = not (self._is_local or job.get("cluster", "scheduler"))
         self._may_use_gpus = job.get("cluster", "backend") not in ("cpu", "emulate")
@@ -65,6 +63,13 @@ class Startup:
         for stream in filter(None, (sys.stdout, sys.stderr)):  # one that was closed is None
             stream.flush()
         os._exit(status)
+
+
+def _has_map(steps: object) -> bool:
+    """Among those steps, or those of a join's other side."""
+    entries = [step for step in steps if isinstance(step, dict)] if isinstance(steps, list) else []
+    joins = [step["join"] for step in entries if isinstance(step.get("join"), dict)]
+    return any("map" in step for step in entries) or any(_has_map(j.get("steps")) for j in joins)
 
 
 def _start_staging() -> None:

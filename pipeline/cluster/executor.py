@@ -2,7 +2,8 @@
 
 Dask places most tasks. But it takes a large group with few inputs for the start of a graph, and
 spreads it without regard to where those inputs are; and idle workers steal the tasks of busy ones.
-So a task on a table that a worker holds is pinned to that worker, for as long as it runs.
+So a task on a table that a worker holds is pinned to that worker, for as long as it runs. And
+one that has a side is pinned to the idlest worker, or Dask would keep all such tasks by the side.
 """
 
 from __future__ import annotations
@@ -88,6 +89,8 @@ class DaskExecutor(Executor):
         if call.near is not None:
             require_held([call.near])
             (pinned_to,) = self.holders([call.near])
+        elif call.is_spread:
+            pinned_to = self._idlest()
         key = f"{call.label}-{self._token}", next(self._serials)
         slot = summaries.expect(client, key) if call.spec.sink.keeps else None
         with annotate(**self._annotations):
@@ -121,8 +124,7 @@ class DaskExecutor(Executor):
 
     def put(self, table: Table) -> Handle:
         for _ in range(_PUT_ATTEMPTS):
-            serving = self._watch.serving
-            idlest = min(serving, key=self._loads.__getitem__) if len(serving) > 1 else None
+            idlest = self._idlest()
             try:
                 # Straight to a worker: in a task's arguments it would pass through the scheduler.
                 (future,) = self._client.scatter(
@@ -150,6 +152,10 @@ class DaskExecutor(Executor):
             for future in list(futures):
                 future.release()
             raise
+
+    def _idlest(self) -> str | None:
+        serving = self._watch.serving
+        return min(serving, key=self._loads.__getitem__) if len(serving) > 1 else None
 
     def _withdraw(self, attempt: _Attempt) -> Interrupted:
         """Dask would keep the task waiting for that one worker, which may never come back."""

@@ -129,6 +129,13 @@ class Dispatcher:
             if event:
                 return event
 
+    def abandon(self) -> None:
+        """Drops the tasks that have not begun, and waits for the others, however they end."""
+        self._waiting.clear()
+        self._suspects.clear()
+        while self._running:
+            del self._running[self._executor.first(self._running)[0]]
+
     def _take_next(self) -> Task | None:
         loads = Counter(task.holder for task in self._running.values())
         ready = [

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from tailrace.kernels.columns.table import ReadReport
 from tailrace.kernels.errors import ClusterError, TailraceError
 from tailrace.pipeline.execute import tasks
 from tailrace.pipeline.execute.executor import Call, Executor
-from tailrace.pipeline.execute.layout import Layout, RunOptions, lay_out
+from tailrace.pipeline.execute.layout import LONG_PART_BYTES, Layout, RunOptions, lay_out
 from tailrace.pipeline.execute.schedule import Finished, Schedule
 from tailrace.pipeline.inputs.source import Handle
 from tailrace.pipeline.job.progress import Progress
 from tailrace.pipeline.job.usage import Usage
 from tailrace.pipeline.outputs.sinks import Outcome, Sink
 from tailrace.pipeline.plan.agreement import result_schema
+from tailrace.pipeline.plan.faults import explained
+from tailrace.pipeline.plan.join_step import Join
 from tailrace.pipeline.plan.plan import Plan
 from tailrace.pipeline.plan.stage import Stage
 from tailrace.pipeline.plan.work import Work
@@ -35,11 +39,12 @@ class Execution:
 
     def __init__(self, plan: Plan, executor: Executor, sink: Sink, options: RunOptions) -> None:
         self.executor, self.stage, self.sink = executor, plan.stages[-1], sink
-        self._options = options
+        self.plan, self._options = plan, options
         self.layout = self._lay_out(self.stage, sink, options)
         self.outcomes: dict[int, Outcome] = {}  # by the number of the result's table
         self.usage, self.skipped = Usage(), dict[int, str]()
         self._sides: dict[Stage, Handle] = {}
+        self.side_reads: list[ReadReport] = []
         self._rows = 0
 
     @property
@@ -98,9 +103,16 @@ class Execution:
 
     def _spec(self, stage: Stage, sink: Sink) -> tasks.TaskSpec:
         workers, options = self.executor.workers, self._options
-        work, limit = Work.of(stage, workers[0].backend), options.memory_limit(workers)
-        spec = tasks.TaskSpec(work, sink, memory_limit=limit, traces=options.cluster.trace)
-        return spec._replace(writing_bytes=options.writing_bytes(workers))
+        work = Work.of(stage, workers[0].backend, options.piece_bytes(workers))
+        is_cut = sink.writes_in_background and self.plan.may_be_long
+        return tasks.TaskSpec(
+            work,
+            sink,
+            memory_limit=options.memory_limit(workers),
+            traces=options.cluster.trace,
+            writing_bytes=options.writing_bytes(workers),
+            part_bytes=LONG_PART_BYTES if is_cut else None,
+        )
 
     def _main_schedule(self, progress: Progress) -> Schedule | FitSchedule:
         stage, options = self.stage, self._options
@@ -119,25 +131,33 @@ class Execution:
     def _schedule(
         self, stage: Stage, sink: Sink, layout: Layout, options: RunOptions, progress: Progress
     ) -> Schedule:
-        wanted = {name: side for each in stage.chain for name, side in each.sides.items()}
-        for side in wanted.values():
-            if side not in self._sides:
-                self._sides[side] = self._whole_table(side)
-        sides = {name: self._sides[side] for name, side in wanted.items()}
-        spec = self._spec(stage, sink)
+        spec, sides = self._spec(stage, sink), self._sides_of(stage)
         return Schedule(self.executor, spec, layout, sides, progress, options.skips)
+
+    def _sides_of(self, stage: Stage) -> dict[str, Handle]:
+        wanted = {name: side for each in stage.chain for name, side in each.sides.items()}
+        for name, side in wanted.items():
+            if side not in self._sides:
+                with explained(f"{name}:", if_too_large=Join.too_large):
+                    self._sides[side] = self._whole_table(side)
+        return {name: self._sides[side] for name, side in wanted.items()}
 
     def _whole_table(self, side: Stage) -> Handle:
         """No partition of a side is skipped, since that would change every row of the result."""
         options, sink = RunOptions(self._options.cluster), Sink()
-        schedule = self._schedule(
-            side, sink, self._lay_out(side, sink, options), options, Progress()
-        )
-        parts = [done.table for done in sorted(schedule.run(), key=lambda done: min(done.outcomes))]
-        self.usage.add(schedule.usage)
+        spec, layout = self._spec(side, sink), self._lay_out(side, sink, options)
+        sides = self._sides_of(side)
+        schedule = Schedule(self.executor, spec, layout, sides, Progress(), False, Join.too_large)
+        ended = sorted(schedule.run(), key=lambda done: min(done.outcomes))
+        parts = [done.table for done in ended]
+        self.side_reads += [each.tally.read for done in ended for each in done.outcomes.values()]
+        self.usage.add(dataclasses.replace(schedule.usage, unread_rows=0))
+        for inner in side.chain:
+            for stage in inner.sides.values():
+                del self._sides[stage]
         if len(parts) == 1:
             return parts[0]
-        spec = self._spec(side, sink)._replace(origins=[None] * len(parts))
+        spec = spec._replace(origins=[None] * len(parts))
         joining = self.executor.submit(Call(tasks.merge, spec, parts, "join-side"))
         _, ending = self.executor.first([joining])
         if isinstance(ending, TailraceError):

@@ -28,6 +28,8 @@ class Call(NamedTuple):
     is_urgent: bool = False  # it frees memory, so it goes before others
     # The run may go on before its table is stored: that surely fits, or no other task follows.
     can_end_early: bool = False
+    # Its only tables are sides, which every worker is to get, so they must not decide its place.
+    is_spread: bool = False
 
 
 @dataclass(eq=False)

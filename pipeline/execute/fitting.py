@@ -69,6 +69,7 @@ class FitSchedule:
         )
         later = stage.chain[stage.chain.index(self._stage) + 1 :]
         self._later = tuple(step for each in later for step in each.all_steps)
+        self._later_sides = {name: side for each in later for name, side in each.sides.items()}
         self._held: list[Held] = []
         self._tally = Tally()  # of reading the input
 
@@ -82,7 +83,8 @@ class FitSchedule:
         table = coefficient_table(self.model)
         selection = MemorySource(table, None).select(table.column_names, [])
         layout = Layout(selection.partitions(Sizing(len(table), 1, sys.maxsize)), [[0]])
-        ((outcomes, kept),) = self._run(Stage(selection, self._later), self._sink, layout)
+        later = Stage(selection, self._later, sides=self._later_sides)
+        ((outcomes, kept),) = self._run(later, self._sink, layout)
         tally = Tally.total([self._tally, outcomes[0].tally])
         yield Finished({0: outcomes[0]._replace(tally=tally)}, kept)
 

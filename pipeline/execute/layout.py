@@ -12,9 +12,10 @@ from tailrace.pipeline.inputs.source import Partition, Selection
 from tailrace.pipeline.job import config
 from tailrace.pipeline.outputs.background import MOST_WRITES
 from tailrace.pipeline.outputs.sinks import Sink
+from tailrace.pipeline.plan.flow import MERGED_TOGETHER
 from tailrace.pipeline.plan.stage import Stage
+from tailrace.pipeline.plan.step import Reduction
 
-MERGED_TOGETHER = 8
 _JOINED_SHARE = 4
 _SHARED_BYTES = 32 << 20
 _SHARED_PARTITIONS = 128
@@ -22,6 +23,7 @@ _LEAST_TASKS_PER_WORKER = 8
 _WRITING_SHARE, _WRITING_LIMIT_SHARE = 24, 4
 _HOST_WRITING_BYTES = 128 << 20
 _LEAST_PART_BYTES = 256 << 20
+LONG_PART_BYTES = 512 << 20  # for a result that is not cut into partitions
 
 
 class RunOptions(NamedTuple):
@@ -35,6 +37,11 @@ class RunOptions(NamedTuple):
         limits = [self.cluster.memory_limit(worker.device_memory) for worker in workers]
         limits += [worker.spill_limit for worker in workers if worker.backend == "cuda"]
         return min(filter(None, limits), default=None)
+
+    def piece_bytes(self, workers: Sequence[WorkerInfo]) -> int:
+        """How much a step that multiplies rows makes at a time."""
+        memory = min(worker.device_memory or 0 for worker in workers)
+        return partition_bytes(memory, self.memory_limit(workers), aggregates=False)
 
     def writing_bytes(self, workers: Sequence[WorkerInfo]) -> int:
         """How much of a worker's memory the parts that are being written may hold."""
@@ -71,7 +78,8 @@ def lay_out(
         groups = _joined_reads(partitions, len(workers), limit or memory)
         if len(groups) < len(partitions):
             return Layout(partitions, groups, are_joined=True)
-    is_unsaved = first.reduction and sink.for_partials.keeps
+    gathers = isinstance(first.reduction, Reduction) and first.reduction.gathers
+    is_unsaved = gathers or (first.reduction and sink.for_partials.keeps)
     if is_unsaved and len(workers) == 1 and _fit_one_merge(partitions):
         # Separate tasks would only add round trips, since none could run beside another.
         return Layout(partitions, [range(len(partitions))])
@@ -98,7 +106,8 @@ def _enough_to_write(
 
 def _fit_one_merge(partitions: Sequence[Partition]) -> bool:
     first, *others = partitions
-    return len(others) < MERGED_TOGETHER and all(map(first.can_share_task, others))
+    are_few = len(others) < MERGED_TOGETHER or first.handle is not None
+    return are_few and all(map(first.can_share_task, others))
 
 
 def _joined_reads(partitions: Sequence[Partition], workers: int, memory: int) -> list[list[int]]:
@@ -125,6 +134,7 @@ def _shared_tasks(partitions: Mapping[int, Partition], sizing: Sizing) -> list[l
         if (
             size > room
             or len(groups[-1]) >= most
+            or groups[-1][-1] != number - 1
             or not partitions[groups[-1][0]].can_share_task(partition)
         ):
             groups.append([])

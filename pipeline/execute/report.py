@@ -20,6 +20,9 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
     parts = {number: [part.name for part in found.parts] for number, found in outcomes.items()}
     has_keys = "partition_by" in job.get("output", {})
     partitions = list(enumerate(run.layout.partitions))
+    tallies = [*(outcome.tally for outcome in outcomes.values()), *map(Tally, run.side_reads)]
+    selections = [plan.selection for plan in run.plan.with_sides]
+    left_out = {path: cause for each in selections for path, cause in each.left_out.items()}
     return {
         "format_version": FORMAT_VERSION,
         "tailrace_version": tailrace.__version__,
@@ -28,11 +31,12 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
         "backend": workers[0].backend,
         "backend_reason": workers[0].reason,
         "devices": [worker.device for worker in workers],
-        "input_rows": sum(item.rows for k, item in partitions if k not in run.skipped),
+        "input_rows": sum(item.rows for k, item in partitions if k not in run.skipped)
+        - usage.unread_rows,
         "rows": sum(outcome.rows for outcome in outcomes.values()),
         "seconds": seconds,
-        **Tally.total(outcome.tally for outcome in outcomes.values()).to_json(),
-        "bytes_skipped": selection.bytes_skipped,
+        **Tally.total(tallies).to_json(),
+        "bytes_skipped": sum(each.bytes_skipped for each in selections),
         "bytes_written": sum(outcome.file_bytes for outcome in outcomes.values()),
         "escaped_cells": sum(outcome.escaped_cells for outcome in outcomes.values()),
         "stage_seconds": dict(sorted(usage.stages.items(), key=lambda item: -item[1])),
@@ -57,7 +61,7 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
             ),
         ],
         **({"fit": run.model.model_dump(include=_FIT_KEYS)} if run.model else {}),
-        "left_out": [{"path": path, "cause": cause} for path, cause in selection.left_out.items()],
+        "left_out": [{"path": path, "cause": cause} for path, cause in left_out.items()],
         "parts": [name for names in parts.values() for name in names],
         "partitions": [
             {
@@ -71,5 +75,7 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
 
 
 def _parts_of(names: list[str], has_keys: bool) -> dict[str, Any]:
-    """With `partition_by`, a partition has a part for each of its keys."""
-    return {"part": None, "parts": names} if has_keys else {"part": names[0] if names else None}
+    """A partition has several with `partition_by`, or after a step that multiplies its rows."""
+    if has_keys or len(names) > 1:
+        return {"part": None, "parts": names}
+    return {"part": names[0] if names else None}

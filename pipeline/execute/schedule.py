@@ -7,8 +7,9 @@ sink. If the stage has a reduction it gives a partial table, and a tree of merge
 from __future__ import annotations
 
 import functools
+import sys
 import weakref
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Generator, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, cast
 
@@ -16,6 +17,7 @@ from tailrace.kernels.errors import (
     ClusterError,
     CompileError,
     DeviceLostError,
+    DeviceMemoryError,
     TailraceError,
     UsageError,
     WriteError,
@@ -31,12 +33,14 @@ from tailrace.pipeline.execute.dispatch import (
     Task,
 )
 from tailrace.pipeline.execute.executor import Call, Executor
-from tailrace.pipeline.execute.layout import MERGED_TOGETHER, Layout
+from tailrace.pipeline.execute.layout import Layout
+from tailrace.pipeline.execute.merges import merges_for
 from tailrace.pipeline.inputs.source import Handle, Partition
 from tailrace.pipeline.job.progress import Progress
 from tailrace.pipeline.job.usage import Tally, Usage
 from tailrace.pipeline.outputs.background import MOST_WRITES
-from tailrace.pipeline.outputs.sinks import Outcome, Partial
+from tailrace.pipeline.outputs.sinks import Outcome, Partial, Sink
+from tailrace.pipeline.plan.faults import explained
 
 # These are no partition's fault, so skipping one would not help.
 _FATAL = (ClusterError, CompileError, DeviceLostError, UsageError, WriteError)
@@ -60,11 +64,14 @@ class Schedule:
         sides: Mapping[str, Handle],
         progress: Progress,
         skips: bool,
+        too_large: str = "",
     ) -> None:
+        """`too_large` is the advice for a run whose tables must all fit on one device."""
+        reduction = spec.work.reduction
+        self._too_large = reduction.too_large * reduction.gathers if reduction else too_large
         self.usage, self.skipped = Usage(), dict[int, str]()
         self._executor, self._layout, self._sides = executor, layout, sides
-        self._spec = spec._replace(side_names=list(sides))
-        self._progress, self._skips = progress, skips
+        self._spec, self._progress, self._skips = spec, progress, skips
         # In a cycle, this would keep persisted inputs on their devices until a garbage collection.
         weak = weakref.proxy(self)
         self._dispatcher = Dispatcher(
@@ -73,7 +80,10 @@ class Schedule:
             functools.partial(Schedule._on_retry, weak),
             _writing_tasks(spec),
         )
-        self._levels: dict[int, list[Partial]] = defaultdict(list)
+        leaves = [*layout.groups, *(partial.numbers for partial in spec.sink.earlier.partials)]
+        starts = [numbers[0] for numbers in leaves]
+        self._merges = merges_for(spec.work.reduction, starts, len(layout.partitions))
+        self._gathered_rows = self._gathered_bytes = 0
         self._losses: Counter[int] = Counter()
 
     def run(self) -> Generator[Finished, None, None]:
@@ -109,10 +119,34 @@ class Schedule:
             dispatcher.add(Task(group, (), is_last, are_joined and len(group) > 1, holder))
         for partial in saved:
             self._add_partial(partial)
+        reduction = self._spec.work.reduction
+        if reduction and reduction.enough_rows is not None and not is_last:
+            self._gather_first(reduction.enough_rows)
         while dispatcher or self._add_last_merge():
             if finished := self._follow(dispatcher.next()):
                 yield finished
             del finished
+
+    def _gather_first(self, enough: int) -> None:
+        """Runs tasks until the first of them have that many rows.
+
+        Their ends are followed in the input's order, so a fault in rows that turn out not to be
+        needed never counts, however many workers there are.
+        """
+        dispatcher, partitions = self._dispatcher, self._layout.partitions
+        dispatcher.window, early, due = self._executor.worker_count, dict[int, Event](), 0
+        while due < len(partitions) and (self._gathered_rows < enough or not self._merges):
+            if due not in early:
+                event = dispatcher.next()
+                early[event.task.numbers[0]] = event
+                continue
+            event = early.pop(due)
+            self._follow(event)
+            if isinstance(event, Done) or due in self.skipped:
+                due = event.task.numbers[-1] + 1
+        dispatcher.abandon()
+        dispatcher.window = None
+        self.usage.unread_rows += sum(partition.rows for partition in partitions[due:])
 
     def _holders(self, numbers: Iterable[int]) -> Sequence[Hashable]:
         handles = [self._layout.partitions[number].handle for number in numbers]
@@ -126,10 +160,15 @@ class Schedule:
         if isinstance(event, Lost):
             self._losses.update(task.numbers[:1])
             if self._losses[task.numbers[0]] >= GUILTY_DEATHS:
-                raise ClusterError("workers kept dying with the aggregate's partial results")
+                raise ClusterError(
+                    f"workers kept dying with the {self._reduction_name}'s partial results"
+                )
             self._divide(task, 0)
         elif isinstance(event, Failed) and task.is_joined:
             self._divide(task, 0)
+        elif isinstance(event, Failed) and self._is_full(event.error):
+            with explained(if_too_large=self._too_large):
+                raise _copy(event.error)
         elif isinstance(event, Failed) and (not self._skips or isinstance(event.error, _FATAL)):
             raise _copy(event.error)
         elif task.is_divisible:
@@ -150,6 +189,8 @@ class Schedule:
             self._progress.advance(
                 {k: self._layout.partitions[k].rows for k in task.numbers}, stored
             )
+        if self._too_large and not task.is_last:
+            self._count_gathered(outcomes)
         if not self._spec.work.reduction:
             return Finished(dict(zip(task.numbers, outcomes, strict=True)), table)
         tally = Tally.total([*(partial.tally for partial in task.inputs), outcomes[0].tally])
@@ -158,19 +199,36 @@ class Schedule:
             return Finished({0: outcome}, table)
         level = max((partial.level + 1 for partial in task.inputs), default=0)
         partial = Partial(task.numbers, tally, table, level, outcome.origin)
-        self._add_partial(sink.commit_partial(partial, outcome, task.inputs))
+        if not self._spec.work.reduction.gathers:
+            partial = sink.commit_partial(partial, outcome, task.inputs)
+        self._add_partial(partial)
         return None
 
+    def _count_gathered(self, outcomes: Sequence[Outcome]) -> None:
+        """Tables that cannot be put together are refused before the rest are even read."""
+        self._gathered_rows += sum(outcome.rows for outcome in outcomes)
+        self._gathered_bytes += sum(outcome.nbytes for outcome in outcomes)
+        memory = min(worker.device_memory or sys.maxsize for worker in self._executor.workers)
+        if 2 * self._gathered_bytes > memory:
+            reduction, rows = self._spec.work.reduction, self._gathered_rows
+            problem = f"{rows:,} rows take {self._gathered_bytes:,} of a device's {memory:,} bytes"
+            with explained(f"{reduction.key}:" if reduction else "", if_too_large=self._too_large):
+                raise DeviceMemoryError(f"the first {problem}")
+
+    def _is_full(self, error: TailraceError) -> bool:
+        """Whether memory ran out for what the run holds, which is no fault of one partition."""
+        return isinstance(error, DeviceMemoryError) and bool(self._too_large or self._sides)
+
+    @property
+    def _reduction_name(self) -> str:
+        return self._spec.work.reduction.name if self._spec.work.reduction else ""
+
     def _add_partial(self, partial: Partial) -> None:
-        level = self._levels[partial.level]
-        level.append(partial)
-        if len(level) == MERGED_TOGETHER and self._dispatcher:
-            self._add_merge(self._levels.pop(partial.level), is_last=False)
+        if partials := self._merges.add(partial, may_merge=bool(self._dispatcher)):
+            self._add_merge(partials, is_last=False)
 
     def _add_last_merge(self) -> bool:
-        partials = [partial for level in self._levels.values() for partial in level]
-        self._levels.clear()
-        if partials:
+        if partials := self._merges.rest():
             self._add_merge(partials, is_last=True)
         return bool(partials)
 
@@ -199,15 +257,17 @@ class Schedule:
 
     def _described(self, task: Task) -> str:
         if task.inputs:
-            return "a merge of the aggregate"
+            return f"a merge of the {self._reduction_name}"
         more = f" and {len(task.numbers) - 1} more partitions" * task.is_divisible
         return f"{self._layout.partitions[task.numbers[0]]}{more}"
 
     def _call_of(self, task: Task) -> Call:
-        spec, sides = self._spec._replace(is_last=task.is_last), list(self._sides.values())
-        work = spec.work
+        work = self._spec.work
+        side_names = work.side_names(not task.inputs, task.is_last)
+        spec = self._spec._replace(is_last=task.is_last, side_names=side_names)
+        sides = [self._sides[name] for name in side_names]
         if work.reduction and not task.is_last:
-            spec = spec._replace(sink=spec.sink.for_partials)
+            spec = spec._replace(sink=Sink() if work.reduction.gathers else spec.sink.for_partials)
         if task.inputs:
             spec = spec._replace(origins=[partial.origin for partial in task.inputs])
             tables = [partial.table for partial in task.inputs]
@@ -229,7 +289,8 @@ class Schedule:
             return Call(tasks.read_joined, spec, [joined], label, can_end_early=True)
         sent = [partition.sent(self._executor.put) for partition in partitions]
         near = None if sent[0] is partitions[0] else sent[0]
-        return Call(tasks.process, spec, [*sides, *sent], label, near, can_end_early=task.is_last)
+        call = Call(tasks.process, spec, [*sides, *sent], label, near, can_end_early=task.is_last)
+        return call._replace(is_spread=bool(sides))
 
 
 def _writing_tasks(spec: tasks.TaskSpec) -> int:

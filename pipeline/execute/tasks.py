@@ -5,12 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tailrace.kernels.columns.table import Table
+from tailrace.kernels.columns.take import shared_rows
+from tailrace.kernels.compute.rows.gather import row_bytes
 from tailrace.kernels.errors import DataError
 from tailrace.kernels.runtime import stopwatch, tracing
 from tailrace.kernels.runtime.backends import device_for
@@ -23,9 +27,15 @@ from tailrace.pipeline.outputs.partials import load_partial
 from tailrace.pipeline.outputs.sinks import Outcome, Sink
 from tailrace.pipeline.plan.agreement import joined
 from tailrace.pipeline.plan.faults import explained
-from tailrace.pipeline.plan.work import Origin, StageOutput, Work
+from tailrace.pipeline.plan.flow import Origin, StageOutput, concatenated, has_enough
+from tailrace.pipeline.plan.step import Reduction
+from tailrace.pipeline.plan.work import Work
 
 Found = TypeVar("Found")
+
+# A limit reads at least this many rows first, and then ever more while they are too few.
+_FIRST_LIMITED_ROWS, _LIMITED_GROWTH = 1 << 16, 4
+_PART_ROW_MULTIPLE = 256  # so that the parts of a table can share its memory
 
 
 class Piece(NamedTuple):
@@ -47,6 +57,7 @@ class TaskSpec(NamedTuple):
     memory_limit: int | None = None  # a pool that has grown beyond it is freed afterwards
     traces: bool = True  # its kernels are timed
     writing_bytes: int = 0  # the most that earlier parts may hold when a partition is begun
+    part_bytes: int | None = None  # a larger table is written as several parts
 
 
 class Summary(NamedTuple):
@@ -85,7 +96,9 @@ def process(spec: TaskSpec, *arguments: Any) -> TaskResult:
     spec, sources = _with_sides(spec, arguments)
 
     def task(usage: Usage) -> _Delivered:
-        pairs = zip(spec.pieces, sources, strict=True)
+        pairs = list(zip(spec.pieces, sources, strict=True))
+        if spec.work.reduction:
+            return _deliver(spec, _partials(spec, spec.work.reduction, pairs, usage))
         return _deliver(spec, (_partition(spec, piece, source, usage) for piece, source in pairs))
 
     return _run(spec, task)
@@ -133,20 +146,63 @@ def _with_sides(spec: TaskSpec, arguments: Sequence[Any]) -> tuple[TaskSpec, Seq
     return spec._replace(work=work), arguments[len(names) :]
 
 
+def _partials(
+    spec: TaskSpec, reduction: Reduction, pairs: Sequence[tuple[Piece, Any]], usage: Usage
+) -> list[StageOutput]:
+    """The partial tables of those partitions, or of as many of their rows as a limit needs."""
+    if not any(step.name == "map" for step in spec.work.steps):  # a map is given each partition
+        pairs = _with_neighbours_joined(pairs)
+    if (enough := reduction.enough_rows) is None:
+        return [_partition(spec, piece, source, usage) for piece, source in pairs]
+    partials, size = list[StageOutput](), max(enough, _FIRST_LIMITED_ROWS)
+    usage.unread_rows += sum(len(piece.rows) for piece, _ in pairs)
+    for piece, source in pairs:
+        left = piece.rows
+        while left or not partials:
+            rows, left = left[:size], left[size:]
+            partials.append(_partition(spec, piece._replace(rows=rows), source, usage))
+            usage.unread_rows -= len(rows)
+            if has_enough(reduction, partials):
+                return partials
+            size = min(size * _LIMITED_GROWTH, sys.maxsize)
+    return partials
+
+
+def _with_neighbours_joined(pairs: Sequence[tuple[Piece, Any]]) -> list[tuple[Piece, Any]]:
+    """Persisted partitions that lie side by side in one table can go through the steps as one."""
+    found = list(pairs[:1])
+    for piece, source in pairs[1:]:
+        last, held = found[-1]
+        if source is held and isinstance(held, Table) and last.rows.stop == piece.rows.start:
+            first = last.description.partition(" to ")[0]
+            rows = range(last.rows.start, piece.rows.stop)
+            found[-1] = Piece(f"{first} to {piece.description}", rows), held
+        else:
+            found.append((piece, source))
+    return found
+
+
 def _partition(spec: TaskSpec, piece: Piece, source: Any, usage: Usage) -> StageOutput:
     work = spec.work
 
     def compute(rows: range) -> StageOutput:
         output = work.apply(lambda: _retried(lambda: work.load(source, rows), usage))
-        if rows == piece.rows or spec.sink.keeps or work.reduction:
+        if work.reduction or spec.sink.keeps:
+            return concatenated([output])
+        if rows == piece.rows:
             return output
-        with stopwatch.stage("download"):  # it makes room for the next part
-            table = output.table
-            return output._replace(table=Table.from_arrow(None, table.to_arrow(), table.report))
+        return concatenated(map(_downloaded, output.pieces()))  # it makes room for the next part
 
     background.wait_for_room(spec.writing_bytes)
     with explained(after=f"(in {piece.description})"):
-        return work.combine(in_parts(device_for(work.backend), piece.rows, compute, usage))
+        parts = in_parts(device_for(work.backend), piece.rows, compute, usage)
+        return work.combine(parts) if parts[1:] else parts[0]
+
+
+def _downloaded(output: StageOutput) -> StageOutput:
+    with stopwatch.stage("download"):
+        table = output.table
+        return output._replace(table=Table.from_arrow(None, table.to_arrow(), table.report))
 
 
 def _retried(load: Callable[[], Found], usage: Usage) -> Found:
@@ -159,16 +215,37 @@ def _retried(load: Callable[[], Found], usage: Usage) -> Found:
 def _deliver(spec: TaskSpec, outputs: Iterable[StageOutput]) -> _Delivered:
     work, places = spec.work, (f"(in {piece.description})" for piece in spec.pieces)
     if work.reduction:
-        partial = work.combine(list(outputs))
-        outputs = [work.finish(partial) if spec.is_last else partial]
+        outputs = [(work.finish if spec.is_last else work.combine)(list(outputs))]
+        outputs = [concatenated(outputs)] if spec.sink.keeps else outputs
     outcomes, kept = [], []
     for output in outputs:
         with explained(after="" if work.reduction else next(places, "")):
-            outcomes.append(spec.sink.deliver(output))
+            outcomes.append(spec.sink.deliver(_as_parts(spec, output)))
         if spec.sink.keeps:
             kept.append(output.table)
         del output  # or it would take memory while the next is made
     return outcomes, joined(kept) if kept else None
+
+
+def _as_parts(spec: TaskSpec, output: StageOutput) -> StageOutput:
+    """In pieces of a part's size, each of which is made once earlier writes have left room."""
+    if not (most := spec.part_bytes) or (spec.work.reduction and not spec.is_last):
+        return output
+
+    def parts() -> Iterator[StageOutput]:
+        for table, tally, *_ in output.pieces():
+            count = math.ceil(row_bytes(table) * len(table) / most) or 1
+            rows = -(-len(table) // count) or 1
+            rows += -rows % _PART_ROW_MULTIPLE
+            for start in range(0, len(table) or 1, rows):
+                part = shared_rows(table, start, min(start + rows, len(table)))
+                yield StageOutput(part, Tally() if start else tally)
+                if count > 1 or output.rest:
+                    background.wait_for_room(spec.writing_bytes)
+            del table, part
+
+    made = parts()
+    return next(made)._replace(rest=made)
 
 
 def _run(spec: TaskSpec, task: Callable[[Usage], _Delivered]) -> TaskResult:

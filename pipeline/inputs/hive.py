@@ -23,7 +23,7 @@ from tailrace.pipeline.inputs.parallel import in_parallel
 
 FOLDER = re.compile(r"([^=]+)=(.*)", re.DOTALL)
 HIVE_NULL, _SQL_NULL = "__HIVE_DEFAULT_PARTITION__", "NULL"
-_OUR_PART = re.compile(r"part-[0-9]{5,}\.(parquet|vortex|csv)")
+_OUR_PART = re.compile(r"part-[0-9]{5,}(_[0-9]{5,})?\.(parquet|vortex|csv)")
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import pydantic
@@ -84,6 +85,10 @@ class Reading(Section):
 
     columns: Names | None = None
     partition_rows: Annotated[Whole, Field(ge=1)] | None = None
+
+    @property
+    def prunes(self) -> bool:
+        return isinstance(self, Input) and self.prune
 
 
 class Input(Reading):
@@ -226,6 +231,66 @@ class AggregateOptions(Section):
         return self
 
 
+_Keys = Annotated[Names, BeforeValidator(as_list)]
+
+
+class LimitOptions(Section):
+    count: Annotated[Whole, Field(ge=0, lt=2**62)]
+    offset: Annotated[Whole, Field(ge=0, lt=2**62)] = 0
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _bare_count(cls, value: object) -> object:
+        return value if isinstance(value, dict | cls) else {"count": value}
+
+
+class DistinctOptions(Section):
+    by: _Keys | None = None
+    order: _Keys | None = None
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _bare_keys(cls, value: object) -> object:
+        return {"by": value} if isinstance(value, str | list) else value
+
+    @pydantic.model_validator(mode="after")
+    def _orders_within_keys(self) -> Self:
+        if self.order and not self.by:
+            raise ValueError("`order` chooses among the rows of a key, so it needs `by`")
+        return self
+
+
+def _key_pairs(value: object) -> object:
+    """From a name, a mapping of this side's names to the other's, or a list of either."""
+    items = value if isinstance(value, list | tuple) else [value]
+    pairs = [p for i in items for p in (i.items() if isinstance(i, Mapping) else [(i, i)])]
+    if not pairs or not all(isinstance(name, str) for pair in pairs for name in pair):
+        raise ValueError(f"it must be names of columns, or {{left: right}}; got {value!r:.60}")
+    return [{left: right} for left, right in pairs]
+
+
+class JoinTerms(Section):
+    """All of a join but its other side."""
+
+    on: Annotated[list[dict[str, str]], BeforeValidator(_key_pairs)]
+    how: Literal["inner", "left", "semi", "anti"] = "inner"
+    condition: Sql | None = None
+    suffix: Annotated[str, Field(min_length=1)] = "_right"
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _on_as_text(cls, value: object) -> object:
+        """A dict that came from a YAML loader has True for a bare `on`."""
+        if not isinstance(value, dict):
+            return value
+        return {"on" if key is True else key: item for key, item in value.items()}
+
+
+class JoinOptions(JoinTerms):
+    input: pydantic.SerializeAsAny[Input]  # from Python, it may be a mere `Reading`
+    steps: list[StepOptions] = []
+
+
 class StepOptions(Section):
     filter: Sql | None = None
     derive: Annotated[dict[str, Sql], Field(min_length=1)] | None = None
@@ -237,12 +302,21 @@ class StepOptions(Section):
     kernel: KernelOptions | None = None
     fit: FitOptions | None = None
     predict: PredictOptions | None = None
+    join: JoinOptions | None = None
+    sort: _Keys | None = None
+    limit: LimitOptions | None = None
+    distinct: DistinctOptions | None = None
+    unnest: _Keys | None = None
+    drop: _Keys | None = None
+    rename: Annotated[dict[str, str], Field(min_length=1)] | None = None
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _bare_name_takes_defaults(cls, value: object) -> object:
         step = {value: None} if isinstance(value, str) else value
-        bare = [name for name in ("moments", "calibrate") if step == {name: None}]
+        if isinstance(step, dict) and step.keys() == {"limit", "offset"}:
+            return {"limit": {"count": step["limit"], "offset": step["offset"]}}
+        bare = [name for name in ("moments", "calibrate", "distinct") if step == {name: None}]
         return {bare[0]: {}} if bare else step
 
     @pydantic.model_validator(mode="after")

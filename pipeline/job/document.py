@@ -66,9 +66,7 @@ def _as_meant(data: Any, place: Place, document: Document) -> Any:
         return [_as_meant(item, (*place, k), document) for k, item in enumerate(data)]
     if not isinstance(data, Spelt):
         return data
-    is_sql = place[:1] == ("steps",) and (
-        place[2:] == ("filter",) or place[2:-1] in (("derive",), ("aggregate", "values"))
-    )
+    is_sql = _is_sql(place)
     if is_sql and _SQL_NUMBER.fullmatch(data.text):
         return data.text
     is_word = is_sql and isinstance(data.value, bool)  # it could be a column's name
@@ -80,6 +78,15 @@ def _as_meant(data: Any, place: Place, document: Document) -> Any:
             f"{document.name}: {document.line(place)}{key}: {problem}; {advice}", stacklevel=2
         )
     return data.value
+
+
+def _is_sql(place: Place) -> bool:
+    while place[:1] == ("steps",) and place[2:4] == ("join", "steps"):
+        place = place[3:]
+    return place[:1] == ("steps",) and (
+        place[2:] in (("filter",), ("join", "condition"))
+        or place[2:-1] in (("derive",), ("aggregate", "values"))
+    )
 
 
 def _copied(data: Any) -> Any:

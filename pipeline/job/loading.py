@@ -63,6 +63,7 @@ def _explain(model: type[Section], detail: ErrorDetails) -> str:
 def _section_at(section: type[Section], place: Place) -> type[Section]:
     for part in place:
         if isinstance(part, str):
+            section.model_rebuild()  # its annotations may name classes that came after it
             annotation = section.model_fields[part].annotation
             candidates = (annotation, *get_args(annotation))
             section = next(c for c in candidates if isinstance(c, type(Section)))

@@ -69,6 +69,7 @@ class Usage:
     read_retries: int = 0
     splits: int = 0
     task_retries: int = 0
+    unread_rows: int = 0  # of partitions, because a limit had enough
     stages: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     # By stage and name.
     kernels: dict[tuple[str, str], KernelTime] = field(
@@ -79,6 +80,7 @@ class Usage:
         self.tasks += other.tasks
         self.read_retries += other.read_retries
         self.splits += other.splits
+        self.unread_rows += other.unread_rows
         self.task_retries += other.task_retries
         for stage, seconds in other.stages.items():
             self.stages[stage] += seconds

@@ -15,6 +15,7 @@ Place: TypeAlias = tuple[int | str, ...]
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
 MAX_DEPTH = 32
+_TRUTH_VALUE = "tag:yaml.org,2002:bool"
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ def _check_tree(root: yaml.Node | None) -> None:
                 if key.value in seen:
                     raise _problem(f"the key {key.value!r} appears twice", key)
                 seen.add(key.value)
+                if key.tag == _TRUTH_VALUE:  # such as a join's `on`
+                    key.tag = yaml.resolver.Resolver.DEFAULT_SCALAR_TAG
                 nodes.append(value)
         if len(nodes) > MAX_VALUES:
             raise _problem(f"it expands to more than {MAX_VALUES:,} values", node)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from tailrace.pipeline.outputs.key_folders import KeyFolders
 
 REPORT_NAME = "_report.json"
-_FILE = r"part-(?P<number>[0-9]{5,})\.(parquet|vortex|csv)"
+_FILE = r"part-(?P<number>[0-9]{5,})(_[0-9]{5,})?\.(parquet|vortex|csv)"
 PART = re.compile(rf"([^/=]+=[^/]*/)*{_FILE}")
 # Release 0.1 kept its drafts beside the parts.
 DRAFT = re.compile(rf"\.({_FILE}|{re.escape(REPORT_NAME)})\.[0-9a-f]{{32}}\.tmp")

@@ -29,7 +29,8 @@ from tailrace.pipeline.outputs.partials import SavePartials
 from tailrace.pipeline.outputs.place import WORK_FOLDER
 from tailrace.pipeline.outputs.saved_work import Takeover, part_record, partial_record
 from tailrace.pipeline.outputs.sinks import Outcome, Part, Partial, Sink
-from tailrace.pipeline.plan.work import StageOutput
+from tailrace.pipeline.plan.fingerprint import reads_only_files
+from tailrace.pipeline.plan.flow import StageOutput
 
 
 class FolderSink(Sink):
@@ -65,7 +66,7 @@ class FolderSink(Sink):
 
     def can_resume(self) -> bool:
         with contextlib.suppress(OSError, TailraceError):
-            return self._inspection.fingerprint["files"] is not None and self._journal.has_records()
+            return reads_only_files(self._inspection.fingerprint) and self._journal.has_records()
         return False
 
     def inspect(self) -> None:
@@ -200,7 +201,7 @@ class FolderSink(Sink):
         """With the names that their parts are to have. They now count among this run's."""
         named = {}
         for number, outcome in outcomes.items():
-            parts = [part._replace(file=self._plan["parts"][number]) for part in outcome.parts]
+            parts = [part.of_table(self._plan["parts"][number]) for part in outcome.parts]
             named[number] = outcome._replace(parts=parts)
             self._parts += parts
             self._folders.update(part.folder for part in parts)

@@ -27,10 +27,11 @@ _SUMMED = ("input_rows", "rows", "bytes_written", "escaped_cells")
 
 def require_extensible(plan: Plan) -> None:
     """Refuses a job whose result for all files is not that for each file, end to end."""
-    if not isinstance(plan.source, FileSource):
+    if not all(isinstance(each.source, FileSource) for each in plan.with_sides):
         raise UsageError("--incremental needs a job that reads files")
+    assert isinstance(plan.source, FileSource)
     for step in plan.steps:
-        if isinstance(step, Barrier) or step.side_names:
+        if isinstance(step, Barrier):
             raise UsageError(
                 f"--incremental: {step.key} spans partitions, so a new file would change the rows "
                 "that are written already; use --overwrite"

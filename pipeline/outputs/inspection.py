@@ -52,7 +52,7 @@ class Inspection:
             stages = bool(replaces) or REPORT_NAME in names or self._always_stages
             return Takeover(is_staged=stages, replaces=replaces)
         parts = list(filter(self._is_like_our_parts, names))
-        self.output.require_no_input(parts, self.plan.source)
+        self._require_no_input(parts)
         if not (parts or REPORT_NAME in names or self._journal.has_records()):
             return Takeover(is_staged=self._always_stages, is_incremental=self.mode.incremental)
         if not any(self.mode):
@@ -73,9 +73,11 @@ class Inspection:
     def _always_stages(self) -> bool:
         """A store's moves are too slow to wait for one by one, and keys can be refused late.
 
-        And only staged work can be continued after more input files have come.
+        And only staged work can be continued after more input files have come, or give a table
+        any number of parts.
         """
-        return self.output.place.folder is None or bool(self.output.keys) or self.mode.incremental
+        has_many = bool(self.output.keys) or self.plan.may_be_long
+        return self.output.place.folder is None or has_many or self.mode.incremental
 
     def _stopped_swap(self, saved: Stored) -> Takeover | None:
         """None if it cannot be finished, but this run replaces all of it anyway."""
@@ -163,11 +165,15 @@ class Inspection:
         lists = list(_lists_of_parts(self.output.report(), saved))
         listed = {name for parts in lists for name in parts if PART.fullmatch(str(name))}
         alike = set(filter(self._is_like_our_parts, names))
-        self.output.require_no_input([*listed, *alike], self.plan.source)
+        self._require_no_input([*listed, *alike])
         # Only at the top does a name suffice. A key's folder could be an output of its own.
         self._require_no_foreign(names, listed if lists else {n for n in alike if "/" not in n})
         drafts = filter(DRAFT.fullmatch, names)
         return sorted({*self.output.place.sizes(listed | alike), *drafts})
+
+    def _require_no_input(self, names: Sequence[str]) -> None:
+        for plan in self.plan.with_sides:
+            self.output.require_no_input(names, plan.source)
 
     def _require_no_foreign(self, names: Sequence[str], ours: Iterable[str]) -> None:
         if foreign := set(filter(self._is_like_our_parts, names)).difference(ours):

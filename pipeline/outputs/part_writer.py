@@ -15,7 +15,7 @@ from tailrace.pipeline.outputs import background
 from tailrace.pipeline.outputs.folder import OutputFolder
 from tailrace.pipeline.outputs.sinks import Outcome, Part
 from tailrace.pipeline.plan.faults import is_out_of_memory
-from tailrace.pipeline.plan.work import StageOutput
+from tailrace.pipeline.plan.flow import StageOutput
 
 
 @dataclass(frozen=True)
@@ -27,16 +27,27 @@ class PartWriter:
     backend: str
 
     def write(self, output: StageOutput) -> Future[Outcome]:
-        """With `partition_by` the table gives a part for each of its keys, and otherwise one."""
-        whole, writes = Outcome.of(output), list[Future[Outcome]]()
+        """Each piece that has rows gives a part; with `partition_by`, one for each of its keys."""
+        pieces, writes, number = list[Outcome](), list[Future[Outcome]](), 0
         try:
-            for folder, table in self._by_folder(output.table):
-                writes.append(self._start(folder, table, whole))
-                del table  # or it would take memory while the next is gathered
+            for piece in output.pieces():
+                pieces.append(Outcome.of(piece))
+                if len(piece.table):
+                    self._start_all(piece.table, number, writes)
+                    number += 1
+                del piece
+            if not number:
+                self._start_all(output.table, 0, writes)
+            whole = Outcome.of_pieces(pieces)
         except Exception:
             wait(writes)  # no write may outlast its task
             raise
         return _together(writes, whole)
+
+    def _start_all(self, piece: Table, number: int, writes: list[Future[Outcome]]) -> None:
+        for folder, table in self._by_folder(piece):
+            writes.append(self._start(folder, table, number))
+            del table  # or it would take memory while the next is gathered
 
     def _by_folder(self, table: Table) -> Iterator[tuple[str, Table]]:
         if not (keys := self.output.keys):
@@ -56,16 +67,16 @@ class PartWriter:
         on_host = Table.from_arrow(None, downloaded(table))
         yield from (found for found in keys.split(on_host) if found[0] not in done)
 
-    def _start(self, folder: str, table: Table, whole: Outcome) -> Future[Outcome]:
+    def _start(self, folder: str, table: Table, number: int) -> Future[Outcome]:
         encoded = self.output.format.encode(table, self.backend)
         drafts = self.output.place.drafts(self.drafts)
         tally = Tally(ReadReport(fallbacks=list(encoded.fallbacks)))
-        outcome = whole._replace(tally=tally, escaped_cells=encoded.escaped_cells)
+        outcome = Outcome(len(table), table.schema, tally, escaped_cells=encoded.escaped_cells)
 
         def write() -> Outcome:
             with drafts.new() as draft:
                 encoded.write(draft)
-                part = Part(f"{self.drafts}/{draft.name}", folder, drafts.keep(draft))
+                part = Part(f"{self.drafts}/{draft.name}", folder, drafts.keep(draft), piece=number)
             return outcome._replace(parts=[part])
 
         return background.start(write, encoded.nbytes)

@@ -19,7 +19,7 @@ from tailrace.kernels.storage.location import Location
 from tailrace.pipeline.job.usage import Tally
 from tailrace.pipeline.outputs.drafts import DraftStore
 from tailrace.pipeline.outputs.sinks import Outcome, Sink
-from tailrace.pipeline.plan.work import Origin, StageOutput
+from tailrace.pipeline.plan.flow import Origin, StageOutput
 
 _MADE_FROM, _HAS_ROWS = b"made from", b"has rows"
 

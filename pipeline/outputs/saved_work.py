@@ -31,7 +31,7 @@ class Takeover(Earlier):
 
 
 def part_record(number: int, outcome: Outcome, backend: str, stages: bool) -> dict[str, Any]:
-    drafts = [[part.draft, part.folder, part.nbytes] for part in outcome.parts]
+    drafts = [[p.draft, p.folder, p.nbytes, *[p.piece] * bool(p.piece)] for p in outcome.parts]
     return _record([number], outcome, backend) | {
         "rows": outcome.rows,
         "schema": schema_text(outcome.schema),
@@ -97,7 +97,10 @@ def _files(record: Mapping[str, Any], plan: Mapping[str, Any]) -> list[Part]:
     file = posixpath.basename(plan["parts"][record["partitions"][0]])
     if not is_staged(plan):
         return [Part("", "", record["bytes"], file)]
-    parts = [Part(draft, folder, size) for draft, folder, size in record["drafts"]]
+    parts = [
+        Part(draft, folder, size, "", *map(int, piece))
+        for draft, folder, size, *piece in record["drafts"]
+    ]
     if not all(STAGED.fullmatch(p.draft) and PART.fullmatch(p.folder + file) for p in parts):
         raise ValueError("a record names a file that is not ours")
-    return [part._replace(file=file) for part in parts] if plan.get("is_published") else parts
+    return [part.of_table(file) for part in parts] if plan.get("is_published") else parts

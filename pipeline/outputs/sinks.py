@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.runtime import stopwatch
 from tailrace.pipeline.inputs.source import Handle, Remainder
 from tailrace.pipeline.job.usage import Tally
-from tailrace.pipeline.plan.work import Origin, StageOutput
+from tailrace.pipeline.plan.agreement import joined_arrow, result_schema
+from tailrace.pipeline.plan.flow import Origin, StageOutput
 
 
 class Mode(NamedTuple):
@@ -37,6 +39,12 @@ class Part(NamedTuple):
     folder: str  # its `key=value` folders, each with a slash after it
     nbytes: int
     file: str = ""  # its name in that folder, which the driver gives it
+    piece: int = 0  # its place among the parts of one long table
+
+    def of_table(self, file: str) -> Part:
+        """With its name, given that of its table's first part. The others sort just after that."""
+        stem, _, suffix = file.rpartition(".")
+        return self._replace(file=f"{stem}_{self.piece:05}.{suffix}" if self.piece else file)
 
     @property
     def name(self) -> str:
@@ -57,10 +65,16 @@ class Outcome(NamedTuple):
     file_bytes: int = 0  # of the parts, or of that draft
     checksum: int | None = None  # of a saved partial table
     stage_seconds: Mapping[str, float] = {}  # spent in the background
+    nbytes: int = 0  # of a table that is kept
 
     @classmethod
     def of(cls, output: StageOutput) -> Outcome:
         return cls(len(output.table), output.table.schema, output.tally, output.origin)
+
+    @classmethod
+    def of_pieces(cls, pieces: Sequence[Outcome]) -> Outcome:
+        schema = result_schema([(piece.rows, piece.schema) for piece in pieces])
+        return cls(sum(p.rows for p in pieces), schema, Tally.total(p.tally for p in pieces))
 
 
 class Partial(NamedTuple):
@@ -119,8 +133,11 @@ class Sink:
         """Before any task, with the partitions' cuts and the number of tables in the result."""
 
     def deliver(self, output: StageOutput) -> Outcome | Future[Outcome]:
-        """On a worker. It may be repeated, so nothing that it does is final."""
-        return Outcome.of(output)
+        """On a worker. It may be repeated, so nothing that it does is final.
+
+        A sink that does not keep tables may be given one that has further pieces.
+        """
+        return Outcome.of(output)._replace(nbytes=output.table.nbytes)
 
     def commit(self, outcomes: Mapping[int, Outcome], are_partitions: bool) -> dict[int, Outcome]:
         """Makes tables of the result final. They are its partitions, or a reduction's one table."""
@@ -144,9 +161,22 @@ class Fetch(Sink):
     keeps = False
 
     def deliver(self, output: StageOutput) -> Outcome:
-        table = output.table
-        with stopwatch.stage("download"):
-            head = slice_rows(table, 0, min(self.first_rows, len(table))).to_arrow()
-        if len(head) < len(table) and not table.device:
-            head = head.take(np.arange(len(head)))  # a slice would travel with all its buffers
-        return Outcome.of(output)._replace(first_rows=head)
+        pieces, heads, missing = [], list[pa.Table](), self.first_rows
+        for piece in output.pieces():
+            pieces.append(Outcome.of(piece))
+            if not heads or (missing and len(piece.table)):
+                heads.append(_head(piece.table, missing))
+                missing -= len(heads[-1])
+            del piece  # or it would take memory while the next is made
+        if len(pieces) == 1:
+            return pieces[0]._replace(first_rows=heads[0])
+        whole = Outcome.of_pieces(pieces)
+        return whole._replace(first_rows=joined_arrow(heads, whole.schema))
+
+
+def _head(table: Table, rows: int) -> pa.Table:
+    with stopwatch.stage("download"):
+        head = slice_rows(table, 0, min(rows, len(table))).to_arrow()
+    if len(head) < len(table) and not table.device:
+        return head.take(np.arange(len(head)))  # a slice would travel with all its buffers
+    return head

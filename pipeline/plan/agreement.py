@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from tailrace.kernels.columns.concat import concat_tables
-from tailrace.kernels.columns.conform import conformed
+from tailrace.kernels.columns.concat import concat_arrow, concat_tables
+from tailrace.kernels.columns.conform import conformed, conformed_arrow
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import common_column
 from tailrace.kernels.errors import FunctionError
@@ -28,6 +28,11 @@ def joined(tables: Sequence[Table]) -> Table:
         return tables[0]
     schema = result_schema([(len(table), table.schema) for table in tables])
     return concat_tables([conformed(table, schema) for table in tables])
+
+
+def joined_arrow(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
+    filled = [table for table in tables if len(table)] or tables[:1]
+    return concat_arrow([conformed_arrow(table, schema) for table in filled])
 
 
 def common_schema(a: pa.Schema, b: pa.Schema) -> pa.Schema:

@@ -19,8 +19,11 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextlib.contextmanager
-def explained(before: str = "", after: str = "") -> Iterator[None]:
-    """Every error leaves as one of ours, with this around its first line."""
+def explained(before: str = "", after: str = "", if_too_large: str = "") -> Iterator[None]:
+    """Every error leaves as one of ours, with this around its first line.
+
+    `if_too_large` is a line of advice, for an error that says that memory ran out.
+    """
     try:
         yield
     except Exception as error:
@@ -32,5 +35,7 @@ def explained(before: str = "", after: str = "") -> Iterator[None]:
         else:
             frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
             text = f"{type(error).__name__}: {text}\n{frames}"
+        if kind is DeviceMemoryError and if_too_large not in text:
+            text += f"\n{if_too_large}"
         first, newline, rest = text.partition("\n")
         raise kind(f"{before} {first} {after}".strip() + newline + rest) from None

@@ -12,6 +12,7 @@ from tailrace.kernels.storage.urls import is_url, without_secrets
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.job import config
 from tailrace.pipeline.plan.plan import Plan
+from tailrace.pipeline.plan.step import Step
 
 _SHOWN_CHANGES = 8
 
@@ -28,6 +29,25 @@ def fingerprint(
     Paths are relative to the output's `folder`, so that the two can move together. For an output
     at a URL it is None, and they are absolute.
     """
+    of_output = _settings(output, "path", "storage_options")
+    return {**_of_rows(plan, reading, steps, folder), "output": of_output}
+
+
+def reads_only_files(job: Mapping[str, Any]) -> bool:
+    """Whether a fingerprint can tell that no input has changed."""
+    sides = (step["other"] for step in job["steps"] if "other" in step)
+    return job["files"] is not None and all(map(reads_only_files, sides))
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], folder: Path | None) -> list[str]:
+    changes = list(_changes(old, new, folder, ""))
+    hidden = len(changes) - _SHOWN_CHANGES
+    return changes[:_SHOWN_CHANGES] + [f"and {hidden:,} more things have changed"] * (hidden > 0)
+
+
+def _of_rows(
+    plan: Plan, reading: config.Reading, steps: Sequence[config.StepOptions], folder: Path | None
+) -> dict[str, Any]:
     files = None
     if isinstance(plan.source, FileSource):
         files = {
@@ -37,35 +57,45 @@ def fingerprint(
             ]
             for path, stamp in plan.source.stamps().items()
         }
-    digests = [step.digest for step in plan.steps]
+
+    def of_step(options: config.StepOptions, step: Step) -> dict[str, Any]:
+        if not (join := options.join):
+            return {"settings": _settings(options), "code": step.digest}
+        other = _of_rows(plan.sides[step.key], join.input, join.steps, folder)
+        return {
+            "settings": {"join": _settings(join, "input", "steps")},
+            "code": None,
+            "other": other,
+        }
+
     return {
         "files": files,
         "input": _settings(reading, "path", "storage_options"),
-        "steps": [
-            {"settings": _settings(s), "code": d} for s, d in zip(steps, digests, strict=True)
-        ],
-        "output": _settings(output, "path", "storage_options"),
+        # The plan of a side may end with a select step of its own.
+        "steps": [of_step(*pair) for pair in zip(steps, plan.steps, strict=False)],
     }
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any], folder: Path | None) -> list[str]:
-    changes = [*_settings_changes(old, new), *_file_changes(old["files"], new["files"], folder)]
-    hidden = len(changes) - _SHOWN_CHANGES
-    return changes[:_SHOWN_CHANGES] + [f"and {hidden:,} more things have changed"] * (hidden > 0)
-
-
-def _settings_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
-    for section in ("input", "output"):
+def _changes(
+    old: Mapping[str, Any], new: Mapping[str, Any], folder: Path | None, within: str
+) -> Iterator[str]:
+    """`within` is the key of the join whose other side they describe, with a dot after it."""
+    for section in ("input",) if within else ("input", "output"):
         for key in sorted({*old[section], *new[section]}):
-            yield from _change(f"{section}.{key}", old[section].get(key), new[section].get(key))
-    if len(old["steps"]) != len(new["steps"]):
-        yield f"the number of steps has changed from {len(old['steps'])} to {len(new['steps'])}"
-        return
-    for number, (was, now) in enumerate(zip(old["steps"], new["steps"], strict=True)):
-        changes = list(_change(f"steps.{number}", was["settings"], now["settings"]))
+            values = old[section].get(key), new[section].get(key)
+            yield from _change(f"{within}{section}.{key}", *values)
+    counts = len(old["steps"]), len(new["steps"])
+    if counts[0] != counts[1]:
+        yield f"the number of {within}steps has changed from {counts[0]} to {counts[1]}"
+    for number in range(counts[0] if counts[0] == counts[1] else 0):
+        was, now, key = old["steps"][number], new["steps"][number], f"{within}steps.{number}"
+        changes = list(_change(key, was["settings"], now["settings"]))
         yield from changes
         if was["code"] != now["code"] and not changes:
-            yield f"the code of steps.{number}.{next(iter(now['settings']))} has changed"
+            yield f"the code of {key}.{next(iter(now['settings']))} has changed"
+        if "other" in was and "other" in now:
+            yield from _changes(was["other"], now["other"], folder, f"{key}.join.")
+    yield from _file_changes(old["files"], new["files"], folder)
 
 
 def _change(key: str, old: object, new: object) -> Iterator[str]:

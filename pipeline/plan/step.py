@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.table import Table
+from tailrace.kernels.compute.rows.pieces import Pieces
 from tailrace.kernels.errors import UsageError
 
 
@@ -25,6 +27,12 @@ class Step(ABC):
     picks_columns: ClassVar[bool] = False
     # It adds a `status` column, whose values the report counts.
     has_statuses: ClassVar[bool] = False
+    # It gives one row for each that it is given, so a later limit could as well come before it.
+    keeps_rows: ClassVar[bool] = False
+    # One table of its result may be far larger than a partition, and is written as several parts.
+    may_be_long: ClassVar[bool] = False
+    # What an error adds if the device's memory runs out in it.
+    too_large: ClassVar[str] = ""
 
     number: int = field(default=0, kw_only=True)  # its place in the job
 
@@ -87,6 +95,19 @@ class Measurement(Step):
         return self.measure(table)[0]
 
 
+class Multiplication(Step):
+    """A step that may give many rows for one. Later steps then take its result piece by piece."""
+
+    may_be_long: ClassVar[bool] = True
+
+    @abstractmethod
+    def pieces(self, table: Table, max_bytes: int) -> Pieces: ...
+
+    def apply(self, table: Table) -> Table:
+        (make,) = self.pieces(table, sys.maxsize)
+        return make()
+
+
 class Barrier(Step):
     """A step whose result is one table that depends on all the rows. It ends a stage."""
 
@@ -97,6 +118,19 @@ class Reduction(Barrier):
     Each partition gives a partial table. Those are merged in any order and grouping, and the last
     is finished. In each method, `given` is the schema of the step's `columns` in its input.
     """
+
+    # Only neighbours' partial tables are merged, and they are given in the input's order.
+    is_ordered: ClassVar[bool] = False
+
+    @property
+    def gathers(self) -> bool:
+        """Its partial tables are just rows of its input, which are not worth merging or saving."""
+        return False
+
+    @property
+    def enough_rows(self) -> int | None:
+        """Once the first partial tables have this many rows, no more input is read."""
+        return None
 
     @abstractmethod
     def columns(self, given: pa.Schema) -> list[str]:
@@ -111,13 +145,17 @@ class Reduction(Barrier):
     @abstractmethod
     def finish(self, given: pa.Schema, merged: Table) -> Table: ...
 
+    def result(self, given: pa.Schema, partials: Sequence[Table]) -> Table:
+        """The last merge and the finish, which some can do better in one."""
+        return self.finish(given, self.merge(given, partials) if partials[1:] else partials[0])
+
     def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
         return set(self.columns(given))
 
     def apply(self, table: Table) -> Table:
         """For a table that has all the rows."""
         given = table.select(self.columns(table.schema)).schema
-        return self.finish(given, self.partial(table))
+        return self.result(given, [self.partial(table)])
 
 
 def schemas_through(steps: Sequence[Step], schema: pa.Schema) -> list[pa.Schema]:

@@ -1,4 +1,4 @@
-"""The steps that a job can name. Each builds itself from its options."""
+"""The steps that filter rows and compute columns. Each builds itself from its options."""
 
 from __future__ import annotations
 
@@ -28,7 +28,6 @@ from tailrace.kernels.moments.model.splines import Spline, as_spline
 from tailrace.kernels.runtime.compile import sources, spelling
 from tailrace.pipeline.inputs.source import selected
 from tailrace.pipeline.job import config
-from tailrace.pipeline.job.lean_imports import show_all_libraries
 from tailrace.pipeline.plan.step import Reduction, Step
 from tailrace.pipeline.plan.user_function import UserFunction
 
@@ -66,6 +65,7 @@ class Filter(_KeepsValues):
 @dataclass(frozen=True, eq=False)
 class Derive(Step):
     name: ClassVar[str] = "derive"
+    keeps_rows: ClassVar[bool] = True
     values: tuple[tuple[str, str], ...]  # each column's name and SQL
 
     @classmethod
@@ -212,31 +212,12 @@ class Kernel(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class Select(_KeepsValues):
-    name: ClassVar[str] = "select"
-    picks_columns: ClassVar[bool] = True
-    columns: tuple[str, ...]
-
-    @classmethod
-    def from_options(cls, options: list[str], folder: Path) -> Self:
-        return cls(tuple(options))
-
-    def schema(self, given: pa.Schema) -> pa.Schema:
-        return selected(given, self.columns, "its input")
-
-    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
-        return set(self.columns)
-
-    def narrowed(self, given: pa.Schema, wanted: set[str]) -> Self:
-        return dataclasses.replace(self, columns=tuple(n for n in self.columns if n in wanted))
-
-    def apply(self, table: Table) -> Table:
-        return table.select(self.columns)
-
-
-@dataclass(frozen=True, eq=False)
 class Aggregate(Reduction):
     name: ClassVar[str] = "aggregate"
+    too_large: ClassVar[str] = (
+        "An aggregate's groups, with the values that it keeps for quantiles and distinct counts, "
+        "must fit on one device. Run the job once for each range of a key, or use a coarser key"
+    )
     picks_columns: ClassVar[bool] = True
     by: tuple[str, ...]
     values: tuple[tuple[str, str], ...]  # each column's name and SQL
@@ -264,25 +245,6 @@ class Aggregate(Reduction):
 
     def _plan(self, given: pa.Schema) -> Aggregation:
         return plan_aggregation(self.by, self.values, given)
-
-
-_KINDS: tuple[type[Step], ...] = Filter, Derive, Moments, Calibrate, Map, Kernel, Select, Aggregate
-STEPS = {kind.name: kind for kind in _KINDS}
-
-
-def build_step(configured: config.StepOptions, number: int, folder: Path) -> Step:
-    name, options = next(entry for entry in configured if entry[1] is not None)
-    if name in STEPS:
-        kind = STEPS[name]
-    else:
-        show_all_libraries()  # a model's driver needs SciPy
-        from tailrace.pipeline.plan.model_steps import Fit, Predict
-
-        kind = Fit if name == Fit.name else Predict
-    try:
-        return dataclasses.replace(kind.from_options(options, folder), number=number)
-    except UsageError as error:
-        raise UsageError(f"steps.{number}.{name}: {error}") from None
 
 
 def moment_names(steps: Sequence[Step]) -> set[str]:

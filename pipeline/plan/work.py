@@ -2,42 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
 from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import ReadReport, Table
 from tailrace.kernels.columns.take import shared_rows, slice_rows
-from tailrace.kernels.moments.statuses import count_statuses
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.backends import device_for
-from tailrace.kernels.runtime.device import Device
 from tailrace.pipeline.job.usage import Tally
-from tailrace.pipeline.plan.agreement import common_schema, joined
-from tailrace.pipeline.plan.faults import explained
+from tailrace.pipeline.plan.flow import (
+    StageOutput,
+    concatenated,
+    merged,
+    partial_of,
+    result_of,
+    through,
+)
 from tailrace.pipeline.plan.stage import Stage
-from tailrace.pipeline.plan.step import Measurement, Reduction, Step, without_unused_columns
-
-
-class Origin(NamedTuple):
-    """What a partial table was made from. After a map step, no plan can know it."""
-
-    schema: pa.Schema  # of the columns that the reduction read
-    has_rows: bool
-
-
-class StageOutput(NamedTuple):
-    """A table on a worker, with what was counted in making it."""
-
-    table: Table
-    tally: Tally
-    origin: Origin | None = None  # only a reduction's partial table has one
+from tailrace.pipeline.plan.step import Reduction, Step
 
 
 @dataclass(frozen=True)
@@ -53,13 +41,20 @@ class Work:
     steps: tuple[Step, ...]
     reduction: Reduction | None
     later: tuple[Step, ...]
+    piece_bytes: int  # a step that multiplies rows gives about this much at a time
 
     @classmethod
-    def of(cls, stage: Stage, backend: str) -> Work:
+    def of(cls, stage: Stage, backend: str, piece_bytes: int) -> Work:
         first, *others = stage.chain
         assert isinstance(first.reduction, Reduction | None)
         later = tuple(step for other in others for step in other.all_steps)
-        return cls(backend, stage.selection.schema, first.steps, first.reduction, later)
+        schema = stage.selection.schema
+        return cls(backend, schema, first.steps, first.reduction, later, piece_bytes)
+
+    def side_names(self, reads: bool, is_last: bool) -> list[str]:
+        """Those of a task that reads partitions, that finishes the reduction, or both."""
+        steps = (*self.steps * reads, *self.later * is_last)
+        return [name for step in steps for name in step.side_names]
 
     def with_sides(self, tables: Mapping[str, Table]) -> Work:
         return dataclasses.replace(
@@ -87,68 +82,20 @@ class Work:
 
     def apply(self, load: Callable[[], Table]) -> StageOutput:
         """A partition's result or, if there is a reduction, its partial table."""
-        # Nothing here holds on to the input, so each step can free its own.
-        table, tally, _ = _through(self.steps, load(), None, self.reduction)
-        if not (reduction := self.reduction):
-            return StageOutput(table, tally)
-        with _running(reduction, table.device):
-            origin = Origin(table.select(reduction.columns(table.schema)).schema, bool(len(table)))
-            return StageOutput(reduction.partial(table), tally, origin)
+
+        def loaded() -> StageOutput:
+            table = load()
+            return StageOutput(table, Tally(table.report))
+
+        flow = through(self.steps, loaded, self.piece_bytes, self.reduction)
+        return partial_of(self.reduction, flow) if self.reduction else flow.first()
 
     def combine(self, parts: Sequence[StageOutput]) -> StageOutput:
         """What `apply` would have given for all their rows."""
-        if len(parts) == 1:
-            return parts[0]
-        tally = Tally.total(part.tally for part in parts)
-        if not self.reduction:
-            return StageOutput(joined([part.table for part in parts]), tally)
-        report = ReadReport.total([part.table.report for part in parts])
-        # A partition without rows may not know its types, and adds nothing.
-        filled = [part for part in parts if part.origin and part.origin.has_rows]
-        partials = [part.table for part in filled or parts[:1]]
-        schemas = [part.origin.schema for part in filled or parts[:1] if part.origin]
-        with _running(self.reduction, partials[0].device):
-            given = functools.reduce(common_schema, schemas)
-            if any(schema != given for schema in schemas):
-                schema = functools.reduce(common_schema, (table.schema for table in partials))
-                partials = [conformed(table, schema) for table in partials]
-            merged = self.reduction.merge(given, partials).with_report(report)
-        return StageOutput(merged, tally, Origin(given, bool(filled)))
+        return merged(self.reduction, parts) if self.reduction else concatenated(parts)
 
-    def finish(self, partial: StageOutput) -> StageOutput:
+    def finish(self, partials: Sequence[StageOutput]) -> StageOutput:
         """The reduction's result, through the later steps."""
         assert self.reduction
-        assert partial.origin
-        with _running(self.reduction, partial.table.device):
-            table = self.reduction.finish(partial.origin.schema, partial.table)
-        return _through(self.later, table, partial.tally)
-
-
-def _through(
-    steps: Sequence[Step], table: Table, tally: Tally | None, then: Reduction | None = None
-) -> StageOutput:
-    tally, left = tally or Tally(table.report), list(steps)
-    statuses, findings = dict(tally.statuses), tally.findings
-    while left:
-        step = left.pop(0)
-        with _running(step, table.device):
-            hides_schema = step.schema(table.schema) is None
-            if isinstance(step, Measurement):
-                table, finding = step.measure(table)
-                findings = (*findings, finding)
-            else:
-                table = step.apply(table)
-            if step.has_statuses:
-                statuses[step.key] = count_statuses(table)
-        if hides_schema and left:  # only now can the steps after it be checked and narrowed
-            ahead = [*left, then] if then else left
-            left = without_unused_columns(ahead, table.schema)[0][: len(left)]
-    return StageOutput(table, Tally(tally.read, statuses, findings))
-
-
-@contextlib.contextmanager
-def _running(step: Step, device: Device | None) -> Iterator[None]:
-    with explained(before=f"{step.key}:"), stopwatch.stage(step.name):
-        yield
-        if device:
-            device.synchronize()  # so that its time, and any fault, is charged to this step
+        result = functools.partial(result_of, self.reduction, partials)
+        return through(self.later, result, self.piece_bytes).first()

@@ -10,11 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.jobs import Job, finished, wait_until_idle
-from support.lookup import Lookup
 
 import tailrace
 from tailrace.pipeline.job import config
-from tailrace.pipeline.plan.plan import Plan
 
 OTHER = {"dask": "local", "local": "dask"}
 # These keys of a report tell how a run went, and not what it made.
@@ -97,22 +95,6 @@ def test_what_is_persisted_does_not_change_with_its_source(executor, executor_cl
     held, fetched = rows.persist(), rows.to_arrow()
     values[0] = -1
     assert held.to_arrow()["x"].to_pylist() == fetched["x"].to_pylist() == [0, 1, 2]
-
-
-@pytest.mark.parametrize("is_reduced", [False, True])
-@pytest.mark.parametrize("is_later", [False, True])
-def test_steps_get_their_sides(executor, executor_client, backend, is_reduced, is_later):
-    chosen = {"client": executor_client, "backend": backend, "executor": executor}
-    side = tailrace.scan({"n": np.arange(140_000)}, **chosen).derive(v="n * 10", g="n % 7")
-    side = side.aggregate("g", v="min(v)") if is_reduced else side
-    rows = tailrace.scan({"k": [6, 0, 3, 3, 1]}, **chosen, partition_rows=2)
-    rows = rows.aggregate("k") if is_later else rows
-    prepared = rows._prepare()
-    sides = {"values": side._prepare().plan}
-    prepared.plan = Plan(rows._source, [*rows._steps, Lookup()], sides=sides)
-    assert len(prepared.plan.stages) == 2 + is_later
-    found = prepared.execute_on(rows._opening(), sys.maxsize).to_arrow()["k"].to_pylist()
-    assert found == ([0, 10, 30, 60] if is_later else [60, 0, 30, 30, 10])
 
 
 def test_a_local_run_imports_no_dask(tmp_path):

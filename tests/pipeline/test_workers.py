@@ -21,7 +21,7 @@ from tailrace.pipeline.job import config
 from tailrace.pipeline.job.usage import Tally
 from tailrace.pipeline.outputs.drafts import Drafts
 from tailrace.pipeline.outputs.partials import SavePartials, load_partial
-from tailrace.pipeline.plan.work import Origin, StageOutput
+from tailrace.pipeline.plan.flow import Origin, StageOutput
 
 NEEDS_RMM = pytest.mark.skipif(not importlib.util.find_spec("rmm"), reason="needs RMM")
 NEEDS_CUDF = pytest.mark.skipif(not importlib.util.find_spec("cudf"), reason="needs cuDF")

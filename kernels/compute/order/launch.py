@@ -1,8 +1,8 @@
 """Sorting on a device.
 
-Each key becomes *fields*: unsigned integers in the key's order, with only as many bits as its values
-need. Text becomes its rank. The fields are packed into words, and a radix sort takes the words from
-the last to the first.
+Each key becomes *fields*: unsigned integers in the key's order, with only as many bits as its
+values need. Text becomes its rank. The fields are packed into words, and a radix sort takes the
+words from the last to the first.
 """
 
 from __future__ import annotations

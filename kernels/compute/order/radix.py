@@ -22,17 +22,19 @@ def sort_pairs(
     module, count, width = device.resident(*program()), len(keys), keys.dtype.itemsize
     tiles, passes = -(-count // _TILE), -(-bits // _DIGIT_BITS)
     digit_bits = -(-bits // passes)
-    digits, shape = 1 << digit_bits, {"grid": tiles, "block": _BLOCK}
+    digits = 1 << digit_bits
     counts, totals = device.empty(digits * tiles, np.uint32), device.empty(digits, np.uint32)
     for shift in range(0, bits, digit_bits):
         this = struct(count, shift, digits - 1)
         moved = device.empty(count, keys.dtype), device.empty(count, np.uint32)
-        module.kernel(f"count_digits_{width}").launch(this, keys, counts, **shape)
+        module.kernel(f"count_digits_{width}").launch(this, keys, counts, grid=tiles, block=_BLOCK)
         module.kernel("scan_digits").launch(
             counts, np.uint32(digits), np.uint32(tiles), totals, grid=digits, block=32
         )
         module.kernel(f"move_pairs_{width}").launch(
-            this, keys, np.uint64(0) if rows is None else rows, counts, totals, *moved, **shape
+            *(this, keys, np.uint64(0) if rows is None else rows, counts, totals, *moved),
+            grid=tiles,
+            block=_BLOCK,
         )
         keys, rows = moved
     return keys, rows

@@ -9,8 +9,11 @@ from support.sql import decimals, duck, mixed_table
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute import order
-from tailrace.kernels.compute.order import launch
+from tailrace.kernels.compute.order import launch, radix, text
+from tailrace.kernels.compute.rows.launch import SOURCE
 from tailrace.kernels.runtime.backends import device_for
+from tailrace.kernels.runtime.compile import sources
+from tailrace.kernels.runtime.compile.cache import cached_binary
 
 ROWS = 700
 SPECIAL = [0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 5e-324, -1.5, 1.5]
@@ -95,3 +98,9 @@ def test_millions_of_rows(cuda):
     for name in table.column_names:
         check("cuda", table, [(name, True, False)])
         check("cuda", table, [(name, False, False)], 100)
+
+
+def test_the_kernels_of_sorts_and_joins_compile():
+    nvrtc = pytest.importorskip("tailrace.kernels.runtime.compile.nvrtc", reason="needs CUDA")
+    for program in (launch.program(), radix.program(), text.program(), (sources.load(SOURCE), ())):
+        assert cached_binary(nvrtc.Nvrtc("sm_80"), *program).startswith(b"\x7fELF")

@@ -1,0 +1,109 @@
+"""Checking a join against the schemas of its two tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from tailrace.kernels.columns.names import Names
+from tailrace.kernels.columns.types import is_bytes, plain_type, with_large_offsets
+from tailrace.kernels.compute.expressions import kinds, sql
+from tailrace.kernels.compute.expressions.binder import Binder
+from tailrace.kernels.compute.expressions.builder import Builder
+from tailrace.kernels.compute.expressions.program import Program
+from tailrace.kernels.compute.keys.keys import has_order
+from tailrace.kernels.compute.plan_cache import cached_plan
+from tailrace.kernels.compute.rows.join import How, JoinPlan
+from tailrace.kernels.errors import UsageError
+
+NamePairs = tuple[tuple[str, str], ...]
+
+
+def added_names(on: NamePairs, suffix: str, left: pa.Schema, right: pa.Schema) -> NamePairs:
+    """The right's columns, and what they are called beside the left's.
+
+    A key that has the same name on both sides is there only once, as with SQL's USING.
+    """
+    shared, ours = {name for name, other in on if name == other}, set(left.names)
+    added = [(n, n + suffix if n in ours else n) for n in right.names if n not in shared]
+    taken = ours | set(right.names)
+    for old, new in added:
+        if new != old and new in taken:
+            raise UsageError(
+                f"both sides have a column {old!r}, and {new!r} is taken too; choose another suffix"
+            )
+    return tuple(added)
+
+
+@cached_plan
+def plan_join(
+    on: NamePairs,
+    how: How,
+    condition: str | None,
+    added: NamePairs,
+    kept: tuple[str, ...] | None,
+    left: pa.Schema,
+    right: pa.Schema,
+) -> JoinPlan:
+    """`kept` names the result's columns that are wanted, if those are not all."""
+    ours, theirs = Names(left.names), Names(right.names)
+    pairs = [
+        (left.field(ours.index(a, "its input")), right.field(theirs.index(b, "the other side")))
+        for a, b in on
+    ]
+    types = [_key_type(*pair) for pair in pairs]
+    keys = (_keys(fields, types) for fields in zip(*pairs, strict=True))
+    beside = [right.field(old).with_name(new) for old, new in added]
+    both = pa.schema([*left, *(f.with_nullable(f.nullable or how == "left") for f in beside)])
+    try:
+        program = None if condition is None else _condition(condition, both)
+    except UsageError as error:
+        raise UsageError(f"condition: {error}") from None
+    schema = left if how in ("semi", "anti") else both
+    schema = schema if kept is None else pa.schema(map(schema.field, kept))
+    return JoinPlan(how, next(keys), next(keys), added, program, schema)
+
+
+def _condition(text: str, schema: pa.Schema) -> Program:
+    """It is computed even if it is just a column, whose nulls could have any bits."""
+    binder = Binder(schema)
+    binder.builder.origin = f"`{sql.shortened(text)}`"
+    term = binder.bind(sql.parse(text))
+    return binder.builder.finish([binder.builder.join("and", [term, term])])
+
+
+def _key_type(a: pa.Field, b: pa.Field) -> pa.DataType | None:
+    """The type that both are cast to, or None if they can be compared as they are."""
+    x, y = plain_type(a.type), plain_type(b.type)
+    for field, kind in ((a, x), (b, y)):
+        if not has_order(kind):
+            raise UsageError(f"on: column {field.name!r} is {kind}, which cannot be a key")
+    if with_large_offsets(x) == with_large_offsets(y) and x != pa.null():
+        return None
+    common = kinds.common_type(kinds.computed_type(x), kinds.computed_type(y))
+    if common is None or kinds.family(common) is kinds.Family.OTHER:
+        hint = "; CAST one in a derive step" if is_bytes(x) != is_bytes(y) else ""
+        raise UsageError(f"on: {a.name!r} is {x} and {b.name!r} is {y}, which do not mix{hint}")
+    return pa.int8() if common == pa.null() else common
+
+
+def _keys(fields: Sequence[pa.Field], types: Sequence[pa.DataType | None]) -> Program:
+    b, terms = Builder(), []
+    for field, kind in zip(fields, types, strict=True):
+        b.origin = f"the key {field.name!r}"
+        b.named.append(field.name)
+        term = b.emit("column", detail=field.name, to=kinds.computed_type(field.type))
+        if kind is not None:
+            term = b.cast(term, kind)
+            if _is_converted_on_load(field.type, kind):
+                term = b.choose([b.literal(1, pa.bool_())], [term, term])
+        terms.append(term)
+    return b.finish(terms)
+
+
+def _is_converted_on_load(stored: pa.DataType, kind: pa.DataType) -> bool:
+    """Such a column needs no cast, but a program would hand it back as it is stored."""
+    stored = plain_type(stored)
+    differs = with_large_offsets(stored) != with_large_offsets(kind)
+    return bool(differs and kinds.computed_type(stored) == kind)

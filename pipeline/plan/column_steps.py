@@ -1,0 +1,120 @@
+"""The steps that choose, name and spread out columns."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import pyarrow as pa
+
+from tailrace.kernels.columns.names import Names
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.compute.rows.join_plan import NamePairs
+from tailrace.kernels.compute.rows.pieces import Pieces
+from tailrace.kernels.compute.rows.unnest import unnest, unnested_schema
+from tailrace.kernels.errors import UsageError
+from tailrace.pipeline.inputs.source import selected
+from tailrace.pipeline.plan.step import Multiplication, Step
+
+
+@dataclass(frozen=True, eq=False)
+class Select(Step):
+    name: ClassVar[str] = "select"
+    picks_columns: ClassVar[bool] = True
+    keeps_rows: ClassVar[bool] = True
+    columns: tuple[str, ...]
+
+    @classmethod
+    def from_options(cls, options: list[str], folder: Path) -> Self:
+        return cls(tuple(options))
+
+    def schema(self, given: pa.Schema) -> pa.Schema:
+        return selected(given, self.columns, "its input")
+
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        return set(self.columns)
+
+    def narrowed(self, given: pa.Schema, wanted: set[str]) -> Self:
+        return dataclasses.replace(self, columns=tuple(n for n in self.columns if n in wanted))
+
+    def apply(self, table: Table) -> Table:
+        return table.select(self.columns)
+
+    def unchanged(self, names: set[str]) -> set[str]:
+        return names
+
+
+@dataclass(frozen=True, eq=False)
+class Rename(Step):
+    name: ClassVar[str] = "rename"
+    keeps_rows: ClassVar[bool] = True
+    changes: tuple[tuple[str, str | None], ...]  # each column's new name, or None to drop it
+    kept: NamePairs | None = None  # the old and new names of the columns that later steps use
+
+    @classmethod
+    def from_options(cls, options: Any, folder: Path) -> Self:
+        return cls(tuple(options.items()))
+
+    def schema(self, given: pa.Schema) -> pa.Schema:
+        return pa.schema(given.field(old).with_name(new) for old, new in self._names(given))
+
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        return {old for old, _ in self._names(given)}
+
+    def narrowed(self, given: pa.Schema, wanted: set[str]) -> Self:
+        kept = tuple((old, new) for old, new in self._names(given) if new in wanted)
+        return dataclasses.replace(self, kept=kept)
+
+    def apply(self, table: Table) -> Table:
+        columns = [table[old] for old, _ in self._names(table.schema)]
+        return Table(table.device, self.schema(table.schema), columns, len(table), table.report)
+
+    def unchanged(self, names: set[str]) -> set[str]:
+        return names - {old for old, _ in self.changes}
+
+    def _names(self, given: pa.Schema) -> NamePairs:
+        if self.kept is not None:
+            return self.kept
+        known, changes = Names(given.names), dict(self.changes)
+        for name in changes:
+            known.index(name, "its input")
+        pairs = [(old, new) for old in given.names if (new := changes.get(old, old)) is not None]
+        if not pairs:
+            raise UsageError("it would leave no column")
+        places = Names([new for _, new in pairs]).places
+        if repeated := [new for k, (_, new) in enumerate(pairs) if places[new] != k]:
+            raise UsageError(f"there would be two columns called {repeated[0]!r}")
+        return tuple(pairs)
+
+
+@dataclass(frozen=True, eq=False)
+class Drop(Rename):
+    name: ClassVar[str] = "drop"
+
+    @classmethod
+    def from_options(cls, options: Any, folder: Path) -> Self:
+        return cls(tuple((name, None) for name in options))
+
+
+@dataclass(frozen=True, eq=False)
+class Unnest(Multiplication):
+    name: ClassVar[str] = "unnest"
+    columns: tuple[str, ...]
+
+    @classmethod
+    def from_options(cls, options: list[str], folder: Path) -> Self:
+        return cls(tuple(options))
+
+    def schema(self, given: pa.Schema) -> pa.Schema:
+        return unnested_schema(given, self.columns)
+
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        return wanted | set(self.columns)
+
+    def pieces(self, table: Table, max_bytes: int) -> Pieces:
+        return unnest(table, self.columns, max_bytes)
+
+    def unchanged(self, names: set[str]) -> set[str]:
+        return names - set(self.columns)

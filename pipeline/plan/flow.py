@@ -1,0 +1,187 @@
+"""Taking a table through steps. Where one multiplies rows, the later ones get a piece at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tailrace.kernels.columns.conform import conformed
+from tailrace.kernels.columns.table import ReadReport, Table
+from tailrace.kernels.moments.statuses import count_statuses
+from tailrace.kernels.runtime import stopwatch
+from tailrace.kernels.runtime.device import Device
+from tailrace.pipeline.job.usage import Tally
+from tailrace.pipeline.plan.agreement import common_schema, joined
+from tailrace.pipeline.plan.faults import explained
+from tailrace.pipeline.plan.step import (
+    Measurement,
+    Multiplication,
+    Reduction,
+    Step,
+    without_unused_columns,
+)
+
+MERGED_TOGETHER = 8
+
+
+class Origin(NamedTuple):
+    """What a partial table was made from. After a map step, no plan can know it."""
+
+    schema: pa.Schema  # of the columns that the reduction read
+    has_rows: bool
+
+
+class StageOutput(NamedTuple):
+    """A table on a worker, with what was counted in making it."""
+
+    table: Table
+    tally: Tally
+    origin: Origin | None = None  # only a reduction's partial table has one
+    rest: Iterable[StageOutput] = ()  # the pieces that follow it, which are made when asked for
+
+    def pieces(self) -> Iterator[StageOutput]:
+        """Itself and the rest. It can be called once."""
+        yield self._replace(rest=())
+        yield from self.rest
+
+
+class Flow:
+    """The pieces that some steps make of one table, in order. There is at least one.
+
+    Nothing here holds on to a step's input, so each step can free its own. `then` is the reduction
+    that the pieces are for, if any.
+    """
+
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        make: Callable[[], StageOutput],
+        piece_bytes: int,
+        then: Reduction | None,
+    ) -> None:
+        self._piece_bytes, self._then = piece_bytes, then
+        self._waiting = [(make, tuple(steps))]  # the next one last, with the steps that it has left
+
+    def __iter__(self) -> Iterator[StageOutput]:
+        while self._waiting:
+            yield self._next()
+
+    def first(self) -> StageOutput:
+        output = self._next()
+        return output._replace(rest=self) if self._waiting else output
+
+    def _next(self) -> StageOutput:
+        left = list(self._waiting[-1][1])
+        table, tally, *_ = self._waiting.pop()[0]()
+        statuses, findings = dict(tally.statuses), tally.findings
+        while left:
+            step = left.pop(0)
+            with _running(step, table.device):
+                hides_schema = step.schema(table.schema) is None
+                if isinstance(step, Measurement):
+                    table, finding = step.measure(table)
+                    findings = (*findings, finding)
+                elif isinstance(step, Multiplication):
+                    table = self._first_piece(step, table, tuple(left))
+                else:
+                    table = step.apply(table)
+                if step.has_statuses:
+                    statuses[step.key] = count_statuses(table)
+            if hides_schema and left:  # only now can the steps after it be checked and narrowed
+                ahead = [*left, self._then] if self._then else left
+                left = without_unused_columns(ahead, table.schema)[0][: len(left)]
+        return StageOutput(table, Tally(tally.read, statuses, findings))
+
+    def _first_piece(self, step: Multiplication, table: Table, left: Sequence[Step]) -> Table:
+        first, *others = step.pieces(table, self._piece_bytes)
+        for make in reversed(others):
+            self._waiting.append((functools.partial(_piece, step, table.device, make), tuple(left)))
+        return first()
+
+
+def through(
+    steps: Sequence[Step],
+    make: Callable[[], StageOutput],
+    piece_bytes: int,
+    then: Reduction | None = None,
+) -> Flow:
+    """If a reduction is among the steps, `make` must give a table that has all the rows."""
+    start = 0
+    for place, step in enumerate(steps):
+        if isinstance(step, Reduction):
+            partials = [partial_of(step, Flow(steps[start:place], make, piece_bytes, step))]
+            make, start = functools.partial(result_of, step, partials), place + 1
+            del partials
+    return Flow(steps[start:], make, piece_bytes, then)
+
+
+def concatenated(parts: Iterable[StageOutput]) -> StageOutput:
+    """All their pieces as one table."""
+    pieces = [piece for part in parts for piece in part.pieces()]
+    if len(pieces) == 1:
+        return pieces[0]
+    return StageOutput(joined([p.table for p in pieces]), Tally.total(p.tally for p in pieces))
+
+
+def partial_of(reduction: Reduction, pieces: Iterable[StageOutput]) -> StageOutput:
+    partials: list[StageOutput] = []
+    for table, tally, *_ in pieces:
+        with _running(reduction, table.device):
+            origin = Origin(table.select(reduction.columns(table.schema)).schema, bool(len(table)))
+            partials.append(StageOutput(reduction.partial(table), tally, origin))
+        del table  # or it would take memory while the next is made
+        if has_enough(reduction, partials):
+            break
+        if len(partials) == MERGED_TOGETHER and not reduction.gathers:
+            partials = [merged(reduction, partials)]
+    return merged(reduction, partials)
+
+
+def has_enough(reduction: Reduction, partials: Sequence[StageOutput]) -> bool:
+    enough = reduction.enough_rows
+    return enough is not None and sum(len(partial.table) for partial in partials) >= enough
+
+
+def merged(reduction: Reduction, partials: Sequence[StageOutput]) -> StageOutput:
+    return partials[0] if len(partials) == 1 else _reduced(reduction, reduction.merge, partials)
+
+
+def result_of(reduction: Reduction, partials: Sequence[StageOutput]) -> StageOutput:
+    return _reduced(reduction, reduction.result, partials)._replace(origin=None)
+
+
+def _reduced(
+    reduction: Reduction,
+    phase: Callable[[pa.Schema, Sequence[Table]], Table],
+    parts: Sequence[StageOutput],
+) -> StageOutput:
+    # A partition without rows may not know its types, and adds nothing.
+    filled = [part for part in parts if part.origin and part.origin.has_rows]
+    partials = [part.table for part in filled or parts[:1]]
+    schemas = [part.origin.schema for part in filled or parts[:1] if part.origin]
+    with _running(reduction, partials[0].device):
+        given = functools.reduce(common_schema, schemas)
+        if any(schema != given for schema in schemas):
+            schema = functools.reduce(common_schema, (table.schema for table in partials))
+            partials = [conformed(table, schema) for table in partials]
+        table = phase(given, partials)
+    table = table.with_report(ReadReport.total([part.table.report for part in parts]))
+    return StageOutput(table, Tally.total(p.tally for p in parts), Origin(given, bool(filled)))
+
+
+def _piece(step: Step, device: Device | None, make: Callable[[], Table]) -> StageOutput:
+    """The first piece has the tally of what came before the step."""
+    with _running(step, device):
+        return StageOutput(make().with_report(ReadReport()), Tally())
+
+
+@contextlib.contextmanager
+def _running(step: Step, device: Device | None) -> Iterator[None]:
+    with explained(f"{step.key}:", if_too_large=step.too_large), stopwatch.stage(step.name):
+        yield
+        if device:
+            device.synchronize()  # so that its time, and any fault, is charged to this step
