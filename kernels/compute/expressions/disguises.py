@@ -15,6 +15,11 @@ _AFTER_MAP = (TokenType.L_PAREN, TokenType.L_BRACE)  # before anything else, "ma
 _DISGUISE = "\0disguised\0"
 # The parser counts these among the names of functions, but after an operand they are operators.
 _OPERATOR_WORDS = {TokenType.LIKE, TokenType.ILIKE, TokenType.GLOB, TokenType.RLIKE, TokenType.XOR}
+# Some releases of sqlglot reduce an interval's text to its one number with a unit, and so drop the
+# rest of '1 day 02:00'. They leave text alone that has several.
+_SEVERAL_UNITS = f"{_DISGUISE}0 a 0 a "
+_HAS_UNIT = re.compile(r"[0-9]\s*[a-zA-Z]")
+_ONE_WHOLE_UNIT = re.compile(r"\s*-?[0-9]+\s*[a-zA-Z]+\s*")
 _EXPONENT_BEFORE_SIGN = re.compile(r"[eE][0-9_]+(?=[-+])")
 
 
@@ -63,14 +68,29 @@ def disguise_names(tokens: Sequence[Token], calls: set[int], types: Collection[T
                 token.text = _DISGUISE + token.text
 
 
+def disguise_intervals(tokens: Sequence[Token]) -> None:
+    for before, token in itertools.pairwise(tokens):
+        is_text = before.token_type is TokenType.INTERVAL and token.token_type is TokenType.STRING
+        if is_text and _HAS_UNIT.search(token.text) and not _ONE_WHOLE_UNIT.fullmatch(token.text):
+            token.text = _SEVERAL_UNITS + token.text
+
+
 def with_padded_subscripts(tokens: Sequence[Token]) -> list[Token]:
-    """Some releases of sqlglot subtract 1 from an index that is alone in its brackets."""
+    """Some releases of sqlglot subtract 1 from an index that is alone in its brackets, and take
+    the end of `s[:n]` for a parameter unless it has a sign.
+    """
     padded = list(tokens[:1])
     for before, token in itertools.pairwise(tokens):
+        place = token.line, token.col, token.start, token.end
+        is_slices_end = [t.token_type for t in padded[-2:]] == [
+            TokenType.L_BRACKET,
+            TokenType.COLON,
+        ]
         if token.token_type is TokenType.R_BRACKET and before.token_type is not TokenType.L_BRACKET:
-            place = token.line, token.col, token.start, token.end
             padded.append(Token(TokenType.COMMA, ",", *place))
             padded.append(Token(TokenType.STRING, _DISGUISE, *place))
+        elif is_slices_end and token.token_type is not TokenType.COLON:
+            padded.append(Token(TokenType.PLUS, "+", *place))
         padded.append(token)
     return padded
 
@@ -81,8 +101,9 @@ def restore(tree: exp.Expr) -> None:
         name = node.args.get("this")
         if isinstance(node, (exp.Bracket, exp.Array, exp.List)) and _is_padded(node):
             node.set("expressions", node.expressions[:-1])
-        elif isinstance(name, str) and not isinstance(node, exp.Literal):
-            node.set("this", name.removeprefix(_DISGUISE))
+        elif isinstance(name, str):
+            prefix = _SEVERAL_UNITS if isinstance(node, exp.Literal) else _DISGUISE
+            node.set("this", name.removeprefix(prefix))
 
 
 def mark_calls(tokens: Sequence[Token], types: Collection[TokenType]) -> None:

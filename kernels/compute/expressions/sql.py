@@ -68,6 +68,7 @@ def parse(text: str) -> exp.Expr:
         parser = dialect.parser()
         calls = disguises.find_calls(tokens, parser.FUNC_TOKENS)
         speller = Speller(text, tokens, calls)
+        disguises.disguise_intervals(tokens)
         disguises.mark_calls(tokens, parser.TYPE_TOKENS)
         disguises.disguise_names(tokens, calls, parser.TYPE_TOKENS)
         tree, *others = parser.parse_into(
