@@ -69,7 +69,7 @@ def _iso(text: str, like: pa.DataType) -> tuple[int, pa.DataType] | None:
 def interval(text: str) -> tuple[int, int, int]:
     """The months, days and microseconds of text such as '1 year 2 days 03:00' or '5 min ago'."""
     problem = f"{text[:80]!r} is not an interval such as '1 year 2 days' or '01:30:00'"
-    rest = text.lower().strip().removeprefix("@")
+    rest = text.lower().strip().removeprefix("@").lstrip()
     if re.fullmatch(_NUMBER, rest):
         rest += " seconds"
     amounts, at = [(0, 0, 0)], 0
@@ -94,12 +94,24 @@ def interval(text: str) -> tuple[int, int, int]:
 
 
 def _amount(count: Fraction, unit: str) -> tuple[int, int, int]:
-    """A fraction of a month or a quarter becomes days, at 30 a month. One of a year does not."""
+    """A month's fraction is of 30 days. That of a quarter is rounded to days, and that of a longer
+    unit to months."""
+    if count < 0:
+        months, days, micros = _amount(-count, unit)
+        return -months, -days, -micros
     if unit == "microsecond":
         return 0, 0, int(count)
+    if unit in ("day", "week"):
+        return 0, *divmod(_nearest(count * NANOSECONDS_IN[unit] / MICROSECOND), MICROS_IN_DAY)
     if unit in NANOSECONDS_IN:
-        size = math.floor(abs(count) * (NANOSECONDS_IN[unit] // MICROSECOND) + Fraction(1, 2))
-        days, micros = divmod(size, MICROS_IN_DAY) if unit in ("day", "week") else (0, size)
-        return (0, -days, -micros) if count < 0 else (0, days, micros)
-    months = count * MONTHS_IN[unit]
-    return int(months), int((months - int(months)) * 30) if unit in ("month", "quarter") else 0, 0
+        return 0, 0, _nearest(count * NANOSECONDS_IN[unit] / MICROSECOND)
+    months, rest = divmod(count * MONTHS_IN[unit], 1)
+    if unit == "month":
+        return months, *_amount(30 * rest, "day")[1:]
+    return (
+        (months, _nearest(30 * rest), 0) if unit == "quarter" else (months + _nearest(rest), 0, 0)
+    )
+
+
+def _nearest(x: Fraction) -> int:
+    return math.floor(x + Fraction(1, 2))

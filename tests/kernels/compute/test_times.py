@@ -1,6 +1,8 @@
 """Parts of dates and times, intervals and zones, against DuckDB and zoneinfo."""
 
 import datetime
+import importlib.resources
+import importlib.util
 import re
 import zoneinfo
 
@@ -90,6 +92,7 @@ def test_spellings_of_an_interval():
     texts += ["'1.5 days'", "'1.5 month'", "'-1.25 years'", "'1.5 quarter'", "'1.0000005 s'"]
     texts += ["'1 year 2 days'", "'@ 1d 2h 3m 4s 5ms 6us'", "'1 Mon 2 yrs ago'", "'-100:02'"]
     texts += ["'1 day 01:02:03.5'", "'1.9 us'", "'-1 day 2 hours'"]
+    texts += ["'2.999 years'", "'-0.25 month'", "'1.33 quarter'"]
     texts = [f"ts + interval {text}" for text in texts] + ["ts - '2 months'::interval"]
     assert_as_duckdb(time_cases.table(), texts, "cpu")
 
@@ -107,12 +110,16 @@ def test_zones_in_both_directions(zone, backend):
     assert_as_duckdb(table, [f"ts at time zone '{zone}'", f"timezone('{zone}', utc)"], backend)
 
 
-@pytest.mark.parametrize("zone", ["Africa/Casablanca", "Asia/Gaza", "Asia/Manila"])
+@pytest.mark.parametrize("zone", ["Africa/Cairo", "Asia/Gaza", "Asia/Manila"])
 def test_irregular_zones_follow_zoneinfo(zone):
     seconds = np.random.default_rng(0).integers(-6 * 10**9, 5 * 10**9, 5000)
     table = pa.table({"utc": pa.array(seconds, pa.timestamp("s", "UTC"))})
     (found,) = values(table, [f"utc at time zone '{zone.lower()}'"], "cpu")
-    rules = zoneinfo.ZoneInfo(zone)
+    if importlib.util.find_spec("tzdata"):
+        with (importlib.resources.files("tzdata.zoneinfo") / zone).open("rb") as file:
+            rules = zoneinfo.ZoneInfo.from_file(file)
+    else:
+        rules = zoneinfo.ZoneInfo(zone)
     expected = [datetime.datetime.fromtimestamp(x, rules) for x in seconds.tolist()]
     assert found.to_pylist() == [x.replace(tzinfo=None) for x in expected]
 

@@ -112,8 +112,7 @@ def _at_zone(b: Builder, zone: int, term: int) -> int:
     rules = time_zones.table(name, by_local_time=is_local)
     if rules is None:
         raise b.refuse(
-            f"{name[:80]!r} is not in this machine's time zone database, whose names are like "
-            "'Europe/Paris'. If it has none, install the Python package tzdata"
+            f"{name[:80]!r} is not in the time zone database, whose names are like 'Europe/Paris'"
         )
     offset = b.emit("zone_offset", terms.counted(b, term, SECOND), detail=rules)
     unit, sign = kinds.unit(kind), -1 if is_local else 1

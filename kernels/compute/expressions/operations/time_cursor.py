@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import string
 from typing import Any
 
@@ -18,6 +19,7 @@ OF_ZONE = string.ascii_letters + string.digits + "_/+-:"
 _LOWERED = np.frombuffer(bytes(range(256)).lower(), np.uint8)
 
 
+@functools.cache
 def _members(characters: str) -> Any:
     is_member = np.zeros(256, bool)
     is_member[list(characters.encode())] = True
@@ -34,6 +36,7 @@ class Cursor:
         used = np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]]
         self._data = np.append(used, np.uint8(0))
         self._at, self._end = ends[:-1] - ends[0], ends[1:] - ends[0]
+        self._next: Any = None  # what `peek` gave at this place
         self.failed = np.zeros(len(text), bool)
 
     def fork(self) -> Cursor:
@@ -43,18 +46,24 @@ class Cursor:
     def is_done(self) -> Any:
         return self._at == self._end
 
-    def peek(self, ahead: int = 0) -> Any:
+    def byte_at(self, ahead: int) -> Any:
         at = self._at + ahead
         return self._data.take(at, mode="clip") * (at < self._end)
 
+    def peek(self) -> Any:
+        if self._next is None:
+            self._next = self.byte_at(0)
+        return self._next
+
     def sees(self, characters: str) -> Any:
-        return _members(characters)[self.peek()]
+        return _members(characters).take(self.peek())
 
     def need(self, condition: Any, where: Any = True) -> None:
         self.failed = self.failed | (~condition & where)
 
     def advance(self, count: Any) -> None:
-        self._at = self._at + count
+        if count.any():
+            self._at, self._next = self._at + count, None
 
     def take(self, byte: Any, where: Any = True) -> Any:
         code = ord(byte) if isinstance(byte, str) else byte
@@ -65,7 +74,7 @@ class Cursor:
     def sees_word(self, word: str, where: Any = True, ahead: int = 0) -> Any:
         """In either case."""
         for k, code in enumerate(word.lower().encode(), ahead):
-            where = (_LOWERED[self.peek(k)] == code) & where
+            where = (_LOWERED.take(self.byte_at(k) if k else self.peek()) == code) & where
             if not where.any():
                 break
         return where
@@ -81,7 +90,7 @@ class Cursor:
         if (in_run := self.sees(characters) & where).any():
             stops = np.flatnonzero(~_members(characters)[self._data])
             found = np.minimum(stops[np.searchsorted(stops, self._at)], self._end)
-            self._at = np.where(in_run, found, self._at)
+            self.advance(in_run * (found - self._at))
 
     def number(self, fewest: Any, most: int, where: Any = True) -> Any:
         x, start, is_reading = np.zeros(len(self._at), np.int64), self._at, where

@@ -60,7 +60,7 @@ def read_time(text: pa.Array, spelling: Spelling) -> Any:
     has_offset = c.sees("+-")
     offset = c.offset(has_offset, may_break_off=True)
     # DuckDB passes over an offset that breaks off.
-    has_offset &= c.peek(-1) != ord(":")
+    has_offset &= c.byte_at(-1) != ord(":")
     offset *= has_offset
     is_elsewhere = c.other_zone(c.take(" ", ~has_offset & ~c.take("Z", ~has_offset)))
     if goal == "date":

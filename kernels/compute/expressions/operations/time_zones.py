@@ -25,21 +25,20 @@ _FIRST, REPEATS_FROM = (int(np.datetime64(year, "s").view(np.int64)) for year in
 # zoneinfo does not list a zone's changes, so they are searched for. No offset has lasted less than
 # four days, and none of a yearly rule less than three months.
 _LISTED_STEP, _RULE_STEP = 2 * SECONDS_IN_DAY, 30 * SECONDS_IN_DAY
-# The database's folder can have these too. They depend on the machine, or count leap seconds.
-_NO_ZONES = ("localtime", "posix", "right/", "factory")
+# A database lists these too. One depends on the machine, and the other stands for no zone.
+_NO_ZONES = ("localtime", "Factory")
 
 
-@functools.cache
 def table(name: str, by_local_time: bool) -> bytes | None:
     """None if there is no such zone.
 
     By local time, a skipped time has the offset before the change and a repeated time the offset
     after it, as in DuckDB. Both follow if an offset starts at its own reading of the change.
     """
-    zone = _zone(name)
-    if zone is None:
+    changes = _changes(name.lower())
+    if changes is None:
         return None
-    rows = np.array(_changes(zone), np.int64)
+    rows = np.array(changes, np.int64)
     if by_local_time:
         rows[1:, 0] += rows[1:, 1]
     return rows.tobytes()
@@ -58,26 +57,34 @@ def offsets_at(seconds: Any, rules: bytes) -> Any:
 
 
 def _zone(name: str) -> datetime.tzinfo | None:
+    """The package tzdata comes first: the machine's own database may be old, or vary by worker."""
     import zoneinfo
+    from importlib import resources
 
-    if name.lower() == "utc":
+    if name == "utc":
         return datetime.UTC
-    if name.lower().startswith(_NO_ZONES):
-        return None
     try:
-        return zoneinfo.ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        alike = [key for key in zoneinfo.available_timezones() if key.lower() == name.lower()]
-        return zoneinfo.ZoneInfo(alike[0]) if alike else None
+        package = resources.files("tzdata")
+        keys = (package / "zones").read_text().split()
+    except ModuleNotFoundError:
+        package, keys = None, list(zoneinfo.available_timezones())
+    key = next((key for key in keys if key.lower() == name), None)
+    if key is None or key in _NO_ZONES:
+        return None
+    if package is None:
+        return zoneinfo.ZoneInfo(key)
+    with (package / "zoneinfo" / key).open("rb") as file:
+        return zoneinfo.ZoneInfo.from_file(file, key)
 
 
 @functools.cache
-def _changes(zone: datetime.tzinfo) -> list[tuple[int, int]]:
-    epoch = datetime.datetime.fromtimestamp(0, datetime.UTC)
-    second = datetime.timedelta(seconds=1)
+def _changes(name: str) -> list[tuple[int, int]] | None:
+    zone, second = _zone(name), datetime.timedelta(seconds=1)
+    if zone is None:
+        return None
 
     def offset_at(seconds: int) -> Any:
-        return (epoch + seconds * second).astimezone(zone).utcoffset()
+        return datetime.datetime.fromtimestamp(seconds, zone).utcoffset()
 
     current = offset_at(_FIRST)
     changes = [(-(2**63), current // second)]
