@@ -111,7 +111,6 @@ def try_strptime(b: Builder, term: int, *formats: int) -> int:
 def with_list_of_formats(binder: Binding, node: exp.Anonymous) -> int | None:
     read = {"strptime": strptime, "try_strptime": try_strptime}.get(node.name.lower())
     match node.expressions:
-        case [text, exp.Array(expressions=[*formats, exp.Null()])] if read and formats:
-            # The null is the padding that `sql.parse` gives to all square brackets.
+        case [text, exp.Array(expressions=[_, *_] as formats)] if read:
             return read(binder.builder, binder.bind(text), *map(binder.bind, formats))
     return None
