@@ -16,6 +16,7 @@ from tailrace.kernels.compute.aggregate import cpu_products, cpu_sums, state
 from tailrace.kernels.compute.aggregate.backend import Spread, pair_type
 from tailrace.kernels.compute.aggregate.cpu_lists import CpuLists, groups_of, host_column
 from tailrace.kernels.compute.expressions import kinds, vectors
+from tailrace.kernels.compute.intrinsics import prefetch_group
 from tailrace.kernels.compute.keys.cpu import comparable
 from tailrace.kernels.compute.keys.keys import Groups
 from tailrace.kernels.runtime import jit
@@ -153,25 +154,29 @@ def _best_rows(groups: Groups, values: pa.Array, ranks: Ints, ties: Ints | None)
     """Each group's row of the least rank, and then of the least tie. Only valid rows have those."""
     of_rows = groups_of(groups, len(values))
     rows = np.flatnonzero(values.is_valid()) if values.null_count else None
-    best = np.full((groups.size, 2), -1)
-    _find_least(
-        of_rows if rows is None else of_rows[rows], ranks, ranks[:0] if ties is None else ties, best
-    )
-    found, is_absent = best[:, 0], best[:, 0] < 0
+    best, found = np.zeros((groups.size, 2), np.int64), np.empty(groups.size, np.int64)
+    of_rows = of_rows if rows is None else of_rows[rows]
+    _find_least(of_rows, ranks, ranks[:0] if ties is None else ties, best, found)
+    is_absent = found < 0
     if rows is not None and len(rows):
         found = rows[found]
     return pa.array(found, mask=is_absent if is_absent.any() else None)
 
 
 @_entry_point
-def _find_least(groups: Ints, ranks: Ints, ties: Ints, best: Ints) -> None:
-    """`best` has a row and its rank for each group."""
+def _find_least(groups: Ints, ranks: Ints, ties: Ints, best: Ints, found: Ints) -> None:
+    """For each group, `best` has a row plus 1 and its rank. `found` gets the row, or -1."""
     for i in range(len(groups)):
-        row, rank = best[groups[i], 0], best[groups[i], 1]
-        wins = (row < 0) | (ranks[i] < rank)
-        if len(ties) and not wins and ranks[i] == rank:
-            wins = ties[i] < ties[row]
-        best[groups[i], 0], best[groups[i], 1] = i if wins else row, ranks[i] if wins else rank
+        prefetch_group(best, groups, i)
+        group, rank = groups[i], ranks[i]
+        held, least = best[group, 0], best[group, 1]
+        wins = (held == 0) | (rank < least)
+        if len(ties) and not wins and rank == least:
+            wins = ties[i] < ties[held - 1]
+        # A branch here would often be mispredicted.
+        best[group, 0], best[group, 1] = held ^ (held ^ i + 1) * wins, least ^ (least ^ rank) * wins
+    for group in range(len(found)):
+        found[group] = best[group, 0] - 1
 
 
 def _ranks(values: pa.Array, is_least: bool, nans_lose: bool = False) -> Any:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numba.extending import intrinsic
 
 from tailrace.kernels.columns.column import Column, HostColumn, numeric_column
 from tailrace.kernels.columns.offsets import MAX_SMALL_OFFSET
 from tailrace.kernels.compute.aggregate import state
 from tailrace.kernels.compute.aggregate.backend import Fractions
 from tailrace.kernels.compute.expressions import kinds, vectors
+from tailrace.kernels.compute.intrinsics import fma
 from tailrace.kernels.compute.keys.keys import Groups
 from tailrace.kernels.runtime import jit
 from tailrace.kernels.runtime.device import Ints
@@ -126,12 +126,7 @@ def _fused(a: Any, b: Any, c: Any) -> Any:
     return out
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _fma(context: Any, a: Any, b: Any, c: Any) -> Any:
-    return a(a, b, c), lambda context, builder, signature, arguments: builder.fma(*arguments)
-
-
 @_entry_point
 def _fuse(a: Any, b: Any, c: Any, out: Any) -> None:
     for i in range(len(out)):
-        out[i] = _fma(a[i], b[i], c[i])
+        out[i] = fma(a[i], b[i], c[i])

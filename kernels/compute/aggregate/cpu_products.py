@@ -69,7 +69,6 @@ def _add(groups: Ints, x: Ints, y: Ints, digits: Ints, states: Ints) -> None:
     """A factor's TOP is the place of its lowest digit."""
     for i in range(len(groups)):
         group, carry, highest = groups[i], 0, -1
-        states[group, COUNT] += 1
         if x[i, FLAGS] or y[i, FLAGS]:
             states[group, FLAGS] = state.HAS_NAN
         for k in range(PRODUCT_DIGITS):
@@ -84,6 +83,7 @@ def _add(groups: Ints, x: Ints, y: Ints, digits: Ints, states: Ints) -> None:
             first = PRODUCT_DIGITS - 1 - highest - dropped
             for k in range(max(-first, 0), highest + 1):
                 states[group, FIRST_DIGIT + first + k] += digits[k]
+        states[group, COUNT] += 1
 
 
 def finished(sums: list[Ints], form: int, is_sample: bool, exponent: int, divisor: float) -> Any:

@@ -6,6 +6,8 @@ import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tailrace.kernels.compute.aggregate.state import (
     COUNT,
     DIGIT_BITS,
@@ -18,6 +20,7 @@ from tailrace.kernels.compute.aggregate.state import (
     LOWEST_EXPONENT,
     TOP,
 )
+from tailrace.kernels.compute.intrinsics import leading_zeros, prefetch_group
 from tailrace.kernels.runtime import jit
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.jit import subroutine
@@ -31,6 +34,7 @@ _entry_point = jit.entry_point(Path(__file__).parent)
 def add_exact(groups: Ints, low: Ints, high: Ints, states: Ints) -> None:
     """Two's complement values of 128 bits or, if `high` is empty, of 64."""
     for i in range(len(groups)):
+        prefetch_group(states, groups, i)
         x, upper, group = low[i], high[i] if len(high) else low[i] >> 63, groups[i]
         states[group, COUNT] += 1
         states[group, FIRST_DIGIT] += x & _MASK
@@ -42,44 +46,53 @@ def add_exact(groups: Ints, low: Ints, high: Ints, states: Ints) -> None:
 
 @subroutine
 def lift(states: Ints, group: int, top: int) -> int:
-    """Make room for digits up to `top`. Returns how many of such a term's lowest are dropped."""
+    """Make room for digits up to `top`. Returns how many of such a term's lowest are dropped.
+
+    The term is counted only afterwards.
+    """
     rise: int = top - states[group, TOP]
-    if rise <= 0:
-        return -rise
-    states[group, TOP] = top
-    words = states.shape[1]
-    for word in range(FIRST_DIGIT, words):
-        states[group, word] = states[group, word + rise] if word + rise < words else 0
-    return 0
+    states[group, TOP] += max(rise, 0)
+    # A state without values has nothing to move. One test for both is seldom mispredicted.
+    if rise * states[group, COUNT] > 0:
+        words = states.shape[1]
+        for word in range(FIRST_DIGIT, words):
+            states[group, word] = states[group, word + rise] if word + rise < words else 0
+    return max(-rise, 0)
 
 
 @_entry_point
 def add_floats(groups: Ints, bits: Ints, states: Ints) -> None:
     for i in range(len(groups)):
+        prefetch_group(states, groups, i)
         group, biased, fraction = groups[i], bits[i] >> 52 & 0x7FF, bits[i] & (1 << 52) - 1
-        states[group, COUNT] += 1
         if biased == 0x7FF:
             infinity = HAS_NEGATIVE_INFINITY if bits[i] < 0 else HAS_INFINITY
             states[group, FLAGS] |= HAS_NAN if fraction else infinity
-            continue
-        place, shift = divmod(max(biased - 1, 0), DIGIT_BITS)
-        size, sign = fraction | (biased != 0) << 52, -1 if bits[i] < 0 else 1
-        first = DIGITS - 3 - lift(states, group, place + DIGITS - 1)
-        digits = size << shift, size >> DIGIT_BITS - shift, size >> 2 * DIGIT_BITS - shift
-        for j in range(max(-first, 0), 3):
-            states[group, FIRST_DIGIT + first + j] += sign * (digits[j] & _MASK)
+        elif biased or fraction:
+            exponent = np.uint32(max(biased - 1, 0))
+            place, shift = exponent // DIGIT_BITS, exponent % DIGIT_BITS
+            size, sign = fraction | (biased != 0) << 52, -1 if bits[i] < 0 else 1
+            first = DIGITS - 3 - lift(states, group, place + DIGITS - 1)
+            digits = size << shift, size >> DIGIT_BITS - shift, size >> 2 * DIGIT_BITS - shift
+            for j in range(3):
+                if first + j >= 0:
+                    states[group, FIRST_DIGIT + first + j] += sign * (digits[j] & _MASK)
+        else:
+            states[group, TOP] = max(states[group, TOP], DIGITS - 1)
+        states[group, COUNT] += 1
 
 
 @_entry_point
 def add_states(groups: Ints, terms: Ints, states: Ints) -> None:
     for i in range(len(groups)):
+        prefetch_group(states, groups, i)
         group = groups[i]
-        states[group, COUNT] += terms[i, COUNT]
         if terms.shape[1] > 1:
             states[group, FLAGS] |= terms[i, FLAGS]
             dropped = lift(states, group, terms[i, TOP])
             for j in range(dropped, terms.shape[1] - FIRST_DIGIT):
                 states[group, FIRST_DIGIT + j - dropped] += terms[i, FIRST_DIGIT + j]
+        states[group, COUNT] += terms[i, COUNT]
 
 
 @subroutine
@@ -105,9 +118,7 @@ def rounded(digits: Ints) -> tuple[float, int]:
     """Their value, rounded once, and the power of 2 that it is to be multiplied by."""
     bits = rest = exponent = 0
     for j in range(len(digits) - 1, -1, -1):
-        room = 0 if bits >> 62 else DIGIT_BITS
-        while bits >> 63 - room:
-            room -= 1
+        room = min(leading_zeros(bits) - 1, DIGIT_BITS)
         left_out = DIGIT_BITS - room
         bits = bits << room | digits[j] >> left_out
         rest |= digits[j] & (1 << left_out) - 1

@@ -6,6 +6,7 @@ A partial table has a row for each group, in no order: its keys, then a column f
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
@@ -17,12 +18,16 @@ from tailrace.kernels.compute.aggregate.backend import Backend
 from tailrace.kernels.compute.aggregate.functions import AGGREGATES, States
 from tailrace.kernels.compute.aggregate.launch import DeviceBackend
 from tailrace.kernels.compute.aggregate.measures import Input
-from tailrace.kernels.compute.aggregate.plan import Aggregation, Summary
+from tailrace.kernels.compute.aggregate.plan import Aggregation, Measure, Summary
 from tailrace.kernels.compute.expressions.evaluate import evaluate
 from tailrace.kernels.compute.keys import canonical, keys_of
 from tailrace.kernels.compute.keys.keys import Groups
 from tailrace.kernels.errors import DataError
+from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.device import Device
+
+# From this many rows, the `cpu` backend makes the measures side by side.
+_THREADED_ROWS = 1 << 17
 
 
 def partial(plan: Aggregation, table: Table) -> Table:
@@ -65,10 +70,16 @@ def _reduce(
     are_states: bool,
 ) -> Table:
     backend, groups = _backend(table.device), keys_of(table.device, keys, len(table)).group()
-    states = [
-        measure.accumulate(backend, Input(groups, len(table), columns, measure.types, are_states))
-        for measure, columns in zip(plan.measures, values, strict=True)
-    ]
+
+    def accumulate(measure: Measure, columns: Sequence[Column]) -> Column:
+        given = Input(groups, len(table), columns, measure.types, are_states)
+        return measure.accumulate(backend, given)
+
+    if table.device or len(table) < _THREADED_ROWS:
+        states = list(map(accumulate, plan.measures, values))
+    else:
+        with ThreadPoolExecutor(usable_cores(), "tailrace-aggregate") as threads:
+            states = list(threads.map(accumulate, plan.measures, values))
     return _numbered(table, [*groups.keys, *states], groups.size)
 
 

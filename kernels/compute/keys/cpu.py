@@ -18,7 +18,7 @@ from tailrace.kernels.runtime.device import Ints
 
 # Keys that have at most this many possible values for each row are numbered without hashing.
 _CODES_PER_ROW = 8
-# From this many rows, the quicker hashing repays the import of Numba.
+# From this many rows, quicker numbering repays the import of Numba.
 _MANY_ROWS = 1 << 20
 
 
@@ -38,13 +38,7 @@ class CpuKeys(Keys):
             codes, size = codes * count + digits, size * count
             if size > _CODES_PER_ROW * self.rows:
                 codes, size = _hashed(pa.array(codes))
-        row_type: type[np.integer] = np.int32 if self.rows < 2**31 else np.int64
-        by_code = np.full(size, -1, row_type)
-        by_code[codes] = np.arange(self.rows, dtype=row_type)
-        leaders = by_code[by_code >= 0]
-        if len(leaders) < size:
-            by_code[codes[leaders]] = np.arange(len(leaders), dtype=row_type)
-            codes[:] = by_code[codes]
+        leaders = _rank(codes, size)
         return Groups(len(leaders), _taken(self.columns, leaders), codes)
 
     def build(self) -> KeyIndex:
@@ -52,10 +46,16 @@ class CpuKeys(Keys):
         return KeyIndex(groups, functools.partial(_find, _numbered(groups.keys, "group")))
 
     def in_order(self, table: Table) -> Table:
-        order = self.argsort()
-        if (order[:-1] < order[1:]).all():
-            return table
-        return table.with_rows(_taken(table.columns, order), self.rows)
+        key, *others = self.columns
+        if not (others or key.null_count) and pa.types.is_signed_integer(key.type):
+            values = vectors.raw(key.to_arrow(), "i")
+            if _is_ascending(values):  # as the groups of a small range are
+                return table
+            # This sort is several times quicker than a stable one, and the same without ties.
+            order = np.argsort(values)
+            if _is_ascending(values[order]):
+                return table.with_rows(_taken(table.columns, order), self.rows)
+        return table.with_rows(_taken(table.columns, self.argsort()), self.rows)
 
 
 def canonical_on_host(column: Column) -> Column:
@@ -100,11 +100,29 @@ def _codes(array: pa.Array) -> tuple[Ints, int]:
 
 def _hashed(array: pa.Array) -> tuple[Ints, int]:
     if len(array) >= _MANY_ROWS and array.type == pa.int64():
-        from tailrace.kernels.compute.keys.cpu_hash import numbered
+        from tailrace.kernels.compute.keys import cpu_numbering
 
-        return numbered(array.to_numpy())
+        return cpu_numbering.hashed(array.to_numpy())
     encoded = array.dictionary_encode(null_encoding="encode")
     return encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary)
+
+
+def _rank(codes: Ints, size: int) -> Ints:
+    """Replaces codes below `size` by their ranks, and gives a row for each rank."""
+    if len(codes) >= _MANY_ROWS:
+        from tailrace.kernels.compute.keys import cpu_numbering
+
+        return cpu_numbering.rank(codes, size)
+    by_code = np.full(size, -1)
+    by_code[codes] = np.arange(len(codes))
+    leaders = by_code[by_code >= 0]
+    by_code[codes[leaders]] = np.arange(len(leaders))
+    codes[:] = by_code[codes]
+    return leaders
+
+
+def _is_ascending(values: Ints) -> bool:
+    return bool((values[:-1] < values[1:]).all())
 
 
 def _taken(columns: Sequence[Column], rows: NDArray[np.integer]) -> list[Column]:

@@ -75,7 +75,7 @@ class Keys(ABC):
 
     @abstractmethod
     def in_order(self, table: Table) -> Table:
-        """A table that has a row for each of these, sorted by them."""
+        """A table that has a row for each of these, sorted by them. It needs a column."""
 
 
 def has_order(kind: pa.DataType) -> bool:

@@ -57,8 +57,9 @@ def test_keys_at_the_ends_of_their_type(dtype, backend):
         ]
 
 
-def test_many_scattered_keys_on_the_cpu():
-    values = np.random.default_rng(0).integers(-200_000, 200_000, 1 << 20) << 40
+@pytest.mark.parametrize("step", [3, 1 << 40])
+def test_many_keys_on_the_cpu(step):
+    values = np.random.default_rng(0).integers(-200_000, 200_000, 1 << 20) * step
     groups = keys(pa.table({"k": values}), "cpu").group()
     assert groups.size == len(np.unique(values))
     np.testing.assert_array_equal(groups.keys[0].tensor()[groups.of_rows], values)
