@@ -161,8 +161,10 @@ def sort_by_two(cudf, path):
     return len(held(cudf, path).sort_values(["l_shipmode", "l_partkey"], ignore_index=True))
 
 
-def nlargest(cudf, path):
-    return held(cudf, path).nlargest(100, "l_extendedprice").to_arrow()["l_extendedprice"][-1]
+def head(cudf, path):
+    """`nlargest` takes no decimals."""
+    first = held(cudf, path).sort_values("l_extendedprice", ascending=False).head(100)
+    return first.to_arrow()["l_extendedprice"][-1]
 
 
 def top(cudf, path):
@@ -177,7 +179,9 @@ def top(cudf, path):
 
 
 def count_distinct(cudf, path):
-    return held(cudf, path)["l_partkey"].nunique()
+    """A column remembers its answer, so each call takes a new one over the same memory."""
+    keys = held(cudf, path)["l_partkey"].to_pylibcudf()[0]
+    return cudf.Series.from_pylibcudf(keys).nunique()
 
 
 def like(cudf, path):

@@ -72,7 +72,12 @@ def ours(device, folder):
         return lineitem.sort(TOP).limit(100).to_arrow()
 
     last = require(top(), f"FROM lineitem ORDER BY {TOP}, {in_order} LIMIT 100")["l_extendedprice"]
-    yield "Top 100", timed(top), last[-1], {"nlargest": "nlargest", "top": "top_k_order and take"}
+    yield (
+        "Top 100",
+        timed(top),
+        last[-1],
+        {"head": "sort_values and head", "top": "top_k_order and take"},
+    )
 
     def distinct():
         return lineitem.aggregate(n="count(DISTINCT l_partkey)").to_arrow()

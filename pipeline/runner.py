@@ -27,7 +27,7 @@ from tailrace.pipeline.execute.executor import Executor
 from tailrace.pipeline.execute.layout import RunOptions
 from tailrace.pipeline.execute.report import build_report
 from tailrace.pipeline.inputs.files import FileSource
-from tailrace.pipeline.inputs.held import Held, HeldSource, held_partitions
+from tailrace.pipeline.inputs.held import Held, HeldSource, cut_to_size, held_partitions
 from tailrace.pipeline.job import config, loading, progress
 from tailrace.pipeline.job.document import JobSource
 from tailrace.pipeline.outputs.sinks import Fetch, Mode, Sink
@@ -179,7 +179,10 @@ class Run:
                 return self._written(report)
             self.leave_out_covered_files()
             with opening as executor:
-                execution = Execution(self.plan, executor, sink, self.options)
+                options = self.options._replace(
+                    keeps_long_tables=sink.keeps and self.plan.may_be_long
+                )
+                execution = Execution(self.plan, executor, sink, options)
                 held = self._run_to_the_end(execution, quiet)
                 report, schema = self._complete(execution), execution.schema
         _warn_of_fallbacks([Fallback(**item) for item in report["fallbacks"]])
@@ -190,7 +193,10 @@ class Run:
             return Result(
                 report, lambda: [joined_arrow(heads, schema)[:first_rows]], None, execution.model
             )
-        source = HeldSource(schema, sorted(held, key=lambda partition: partition.number))
+        held.sort(key=lambda partition: partition.number)
+        if self.plan.may_be_long:
+            held = cut_to_size(held, options.piece_bytes(executor.workers))
+        source = HeldSource(schema, held)
         return Result(report, functools.partial(_to_host, source, executor, self.settings), source)
 
     def stream(
@@ -218,6 +224,8 @@ class Run:
                     if table is not None:
                         rows = [outcome.rows for outcome in outcomes.values()]
                         size = execution.layout.partitions[min(outcomes)].nbytes
+                        if self.plan.may_be_long:
+                            size = max(outcome.nbytes for outcome in outcomes.values())
                         held += held_partitions(table, list(outcomes), rows, size)
         return held
 

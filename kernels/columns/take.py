@@ -21,6 +21,8 @@ from tailrace.kernels.runtime.device import Device, DeviceArray, struct
 
 SOURCE = "columns/take.cu"
 _ALIGNMENT = 256  # as an allocation has
+# `shared_rows` can share every flat column from a row that is a multiple of this.
+SHARED_ROW_MULTIPLE = _ALIGNMENT
 
 
 class Rows(NamedTuple):

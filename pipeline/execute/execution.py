@@ -144,7 +144,7 @@ class Execution:
 
     def _whole_table(self, side: Stage) -> Handle:
         """No partition of a side is skipped, since that would change every row of the result."""
-        options, sink = RunOptions(self._options.cluster), Sink()
+        options, sink = RunOptions(self._options.cluster, keeps_long_tables=True), Sink()
         spec, layout = self._spec(side, sink), self._lay_out(side, sink, options)
         sides = self._sides_of(side)
         schedule = Schedule(self.executor, spec, layout, sides, Progress(), False, Join.too_large)

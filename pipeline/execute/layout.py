@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tailrace.pipeline.execute.workers import WorkerInfo
+from tailrace.pipeline.inputs.held import Held, with_neighbours_joined
 from tailrace.pipeline.inputs.partitions import Sizing, partition_bytes
 from tailrace.pipeline.inputs.source import Partition, Selection
 from tailrace.pipeline.job import config
@@ -32,6 +33,7 @@ class RunOptions(NamedTuple):
     cluster: config.Cluster
     partition_rows: int | None = None
     skips: bool = False  # a partition that fails is left out
+    keeps_long_tables: bool = False  # its whole result is kept, in tables of any length
 
     def memory_limit(self, workers: Sequence[WorkerInfo]) -> int | None:
         limits = [self.cluster.memory_limit(worker.device_memory) for worker in workers]
@@ -74,6 +76,8 @@ def lay_out(
             partitions = _enough_to_write(selection, sizing, partitions)
     else:
         partitions = selection.restored(earlier.cuts)
+    if partitions and isinstance(partitions[0], Held) and _takes_any_length(first, options):
+        partitions = with_neighbours_joined(cast(Sequence[Held], partitions))
     if sink.keeps and memory and not (first.all_steps or options.partition_rows):
         groups = _joined_reads(partitions, len(workers), limit or memory)
         if len(groups) < len(partitions):
@@ -86,6 +90,15 @@ def lay_out(
     done = earlier.numbers
     left = {k: partition for k, partition in enumerate(partitions) if k not in done}
     return Layout(partitions, _shared_tasks(left, sizing))
+
+
+def _takes_any_length(stage: Stage, options: RunOptions) -> bool:
+    """Whether nothing would show that persisted partitions went through the steps together."""
+    if any(step.name in ("map", "kernel") for step in stage.steps):
+        return False
+    if stage.reduction:
+        return isinstance(stage.reduction, Reduction)
+    return options.keeps_long_tables
 
 
 def _gpu_memory(workers: Sequence[WorkerInfo]) -> int | None:
@@ -106,8 +119,7 @@ def _enough_to_write(
 
 def _fit_one_merge(partitions: Sequence[Partition]) -> bool:
     first, *others = partitions
-    are_few = len(others) < MERGED_TOGETHER or first.handle is not None
-    return are_few and all(map(first.can_share_task, others))
+    return len(others) < MERGED_TOGETHER and all(map(first.can_share_task, others))
 
 
 def _joined_reads(partitions: Sequence[Partition], workers: int, memory: int) -> list[list[int]]:

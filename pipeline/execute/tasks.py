@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.columns.take import shared_rows
+from tailrace.kernels.columns.take import SHARED_ROW_MULTIPLE, shared_rows
 from tailrace.kernels.compute.rows.gather import row_bytes
 from tailrace.kernels.errors import DataError
 from tailrace.kernels.runtime import stopwatch, tracing
@@ -35,7 +35,6 @@ Found = TypeVar("Found")
 
 # A limit reads at least this many rows first, and then ever more while they are too few.
 _FIRST_LIMITED_ROWS, _LIMITED_GROWTH = 1 << 16, 4
-_PART_ROW_MULTIPLE = 256  # so that the parts of a table can share its memory
 
 
 class Piece(NamedTuple):
@@ -150,8 +149,6 @@ def _partials(
     spec: TaskSpec, reduction: Reduction, pairs: Sequence[tuple[Piece, Any]], usage: Usage
 ) -> list[StageOutput]:
     """The partial tables of those partitions, or of as many of their rows as a limit needs."""
-    if not any(step.name == "map" for step in spec.work.steps):  # a map is given each partition
-        pairs = _with_neighbours_joined(pairs)
     if (enough := reduction.enough_rows) is None:
         return [_partition(spec, piece, source, usage) for piece, source in pairs]
     partials, size = list[StageOutput](), max(enough, _FIRST_LIMITED_ROWS)
@@ -166,20 +163,6 @@ def _partials(
                 return partials
             size = min(size * _LIMITED_GROWTH, sys.maxsize)
     return partials
-
-
-def _with_neighbours_joined(pairs: Sequence[tuple[Piece, Any]]) -> list[tuple[Piece, Any]]:
-    """Persisted partitions that lie side by side in one table can go through the steps as one."""
-    found = list(pairs[:1])
-    for piece, source in pairs[1:]:
-        last, held = found[-1]
-        if source is held and isinstance(held, Table) and last.rows.stop == piece.rows.start:
-            first = last.description.partition(" to ")[0]
-            rows = range(last.rows.start, piece.rows.stop)
-            found[-1] = Piece(f"{first} to {piece.description}", rows), held
-        else:
-            found.append((piece, source))
-    return found
 
 
 def _partition(spec: TaskSpec, piece: Piece, source: Any, usage: Usage) -> StageOutput:
@@ -236,7 +219,7 @@ def _as_parts(spec: TaskSpec, output: StageOutput) -> StageOutput:
         for table, tally, *_ in output.pieces():
             count = math.ceil(row_bytes(table) * len(table) / most) or 1
             rows = -(-len(table) // count) or 1
-            rows += -rows % _PART_ROW_MULTIPLE
+            rows += -rows % SHARED_ROW_MULTIPLE
             for start in range(0, len(table) or 1, rows):
                 part = shared_rows(table, start, min(start + rows, len(table)))
                 yield StageOutput(part, Tally() if start else tally)

@@ -14,6 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tailrace.kernels.columns.take import SHARED_ROW_MULTIPLE
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.pipeline.inputs.source import Handle, Selection, selected
 
@@ -56,6 +57,32 @@ def held_partitions(
     """Those that a task's table holds, end to end. Each is taken to have `nbytes`."""
     spans = itertools.starmap(range, itertools.pairwise([0, *itertools.accumulate(rows)]))
     return [Held(handle, number, span, nbytes) for number, span in zip(numbers, spans, strict=True)]
+
+
+def with_neighbours_joined(partitions: Sequence[Held]) -> list[Held]:
+    """Those that lie side by side in one table as one, which is then loaded without a copy."""
+    found: list[Held] = []
+    for held in partitions:
+        last = found[-1] if found else None
+        if last and last.handle is held.handle and last.span.stop == held.span.start:
+            span = range(last.span.start, held.span.stop)
+            found[-1] = Held(last.handle, last.number, span, last.nbytes + held.nbytes)
+        else:
+            found.append(held)
+    return found
+
+
+def cut_to_size(partitions: Sequence[Held], max_bytes: int) -> list[Held]:
+    """Each that is larger as several, so that later jobs can work on and write them one by one."""
+    found: list[Held] = []
+    for held in partitions:
+        handle, span, nbytes = held.handle, held.span, held.nbytes
+        count = max(min(-(-nbytes // max_bytes), len(span)), 1)
+        rows = -(-len(span) // count) or 1
+        rows += -rows % SHARED_ROW_MULTIPLE
+        for start in range(0, len(span) or 1, rows):
+            found.append(Held(handle, len(found), span[start : start + rows], nbytes // count))
+    return found
 
 
 @dataclass(frozen=True)

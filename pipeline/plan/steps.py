@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
@@ -32,6 +33,12 @@ from tailrace.pipeline.plan.step import Reduction, Step
 from tailrace.pipeline.plan.user_function import UserFunction
 
 
+@functools.lru_cache(256)
+def _require(parse: Callable[[str], object], text: str) -> None:
+    """Parsing is a tenth of a small query on persisted rows, so what has passed is remembered."""
+    parse(text)
+
+
 class _KeepsValues(Step):
     def unchanged(self, names: set[str]) -> set[str]:
         return names
@@ -45,7 +52,7 @@ class Filter(_KeepsValues):
 
     @classmethod
     def from_options(cls, options: str, folder: Path) -> Self:
-        sql.parse(options)
+        _require(sql.parse, options)
         return cls(options)
 
     def schema(self, given: pa.Schema) -> pa.Schema:
@@ -71,7 +78,7 @@ class Derive(Step):
     @classmethod
     def from_options(cls, options: dict[str, str], folder: Path) -> Self:
         for text in options.values():
-            sql.parse(text)
+            _require(sql.parse, text)
         return cls(tuple(options.items()))
 
     def schema(self, given: pa.Schema) -> pa.Schema:
@@ -225,7 +232,7 @@ class Aggregate(Reduction):
     @classmethod
     def from_options(cls, options: config.AggregateOptions, folder: Path) -> Self:
         for text in options.values.values():
-            parse_value(text)
+            _require(parse_value, text)
         return cls(tuple(options.by), tuple(options.values.items()))
 
     def schema(self, given: pa.Schema) -> pa.Schema:

@@ -146,3 +146,13 @@ def test_persisted_partitions_are_joined_where_they_are(cluster_clients, scan_on
 def test_a_wrong_join_is_refused_at_once(scan_on_cpu, arguments, message):
     with pytest.raises(UsageError, match=message):
         scan_on_cpu(LEFT).derive(ix="1").join(RIGHT, **arguments)
+
+
+def test_a_long_persisted_result_has_several_partitions(scan_here, monkeypatch):
+    table = pa.table({"n": range(1000), "s": [str(n) if n % 7 else None for n in range(1000)]})
+    held = scan_here(table, partition_rows=300).persist()
+    monkeypatch.setattr(RunOptions, "piece_bytes", lambda *_: 4000)
+    for long in (held.join(held.select("n"), "n"), held.sort("n")):
+        batches = [batch.to_arrow() for batch in long.persist().iter_batches()]
+        assert len(batches) > 1
+        assert pa.concat_tables(batches) == table

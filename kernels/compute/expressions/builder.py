@@ -151,7 +151,11 @@ class Builder:
         if goal is Family.TEXT:
             return self.literal(value, target)
         try:
-            return self.cast(self.literal(*literals.from_text(value.decode(), target)), target)
+            number, kind = literals.from_text(value.decode(), target)
+            would_round = goal is Family.EXACT and kind == DOUBLE
+            if would_round and self.is_literal(read := self.from_text(term, target)):
+                return read
+            return self.cast(self.literal(number, kind), target)
         except UsageError:
             if goal in _READERS and self.is_literal(read := self.from_text(term, target)):
                 return read

@@ -8,7 +8,7 @@ from typing import cast
 
 import pyarrow as pa
 
-from tailrace.kernels.columns import take
+from tailrace.kernels.columns import bitmaps, take
 from tailrace.kernels.columns.column import Column, HostColumn
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import with_large_offsets
@@ -50,6 +50,8 @@ def filter_rows(program: Program, table: Table, kept: Sequence[str] | None = Non
             chunks = threads.map(lambda c: cast(HostColumn, c).chunks.filter(mask), output.columns)
             return output.with_rows([HostColumn(column) for column in chunks], mask.true_count)
     (bits,) = on_device(table.device, program, table, with_validity=False)
+    if not output.columns:
+        return output.with_rows([], bitmaps.count_set(table.device, bits.buffers[1], len(table)))
     rows = take.select(table.device, bits.buffers[1], len(table)).rows
     return output if rows.length == len(table) else take.take_rows(output, rows)
 

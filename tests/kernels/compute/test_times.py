@@ -115,11 +115,8 @@ def test_irregular_zones_follow_zoneinfo(zone):
     seconds = np.random.default_rng(0).integers(-6 * 10**9, 5 * 10**9, 5000)
     table = pa.table({"utc": pa.array(seconds, pa.timestamp("s", "UTC"))})
     (found,) = values(table, [f"utc at time zone '{zone.lower()}'"], "cpu")
-    if importlib.util.find_spec("tzdata"):
-        with (importlib.resources.files("tzdata.zoneinfo") / zone).open("rb") as file:
-            rules = zoneinfo.ZoneInfo.from_file(file)
-    else:
-        rules = zoneinfo.ZoneInfo(zone)
+    with (importlib.resources.files("tzdata.zoneinfo") / zone).open("rb") as file:
+        rules = zoneinfo.ZoneInfo.from_file(file)
     expected = [datetime.datetime.fromtimestamp(x, rules) for x in seconds.tolist()]
     assert found.to_pylist() == [x.replace(tzinfo=None) for x in expected]
 

@@ -57,22 +57,17 @@ def offsets_at(seconds: Any, rules: bytes) -> Any:
 
 
 def _zone(name: str) -> datetime.tzinfo | None:
-    """The package tzdata comes first: the machine's own database may be old, or vary by worker."""
+    """From the package tzdata, since the machine's own database may be old, or vary by worker."""
     import zoneinfo
     from importlib import resources
 
     if name == "utc":
         return datetime.UTC
-    try:
-        package = resources.files("tzdata")
-        keys = (package / "zones").read_text().split()
-    except ModuleNotFoundError:
-        package, keys = None, list(zoneinfo.available_timezones())
+    package = resources.files("tzdata")
+    keys = (package / "zones").read_text().split()
     key = next((key for key in keys if key.lower() == name), None)
     if key is None or key in _NO_ZONES:
         return None
-    if package is None:
-        return zoneinfo.ZoneInfo(key)
     with (package / "zoneinfo" / key).open("rb") as file:
         return zoneinfo.ZoneInfo.from_file(file, key)
 
