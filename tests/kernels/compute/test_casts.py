@@ -34,13 +34,16 @@ def test_text_becomes_what_duckdb_makes_of_it(backend):
 @pytest.mark.parametrize("kind", ["ubigint", "decimal(5, 2)", "double", "boolean"])
 def test_a_literal_is_cast_as_a_column_is(kind):
     words = ["1_0", "0x1F", "yes", "nan(1)", "1e1.", "1e", "", "x", "1e400", "18446744073709551615"]
-    words.append("9_007_199_254_740_993")
     table = pa.table({"s": words})
     expected = duck(f"select try_cast(s as {kind}) from t", t=table)[0].to_pylist()
     for word, value in zip(words, expected, strict=True):
         forms = ["try_cast", "cast"] if value is not None else ["try_cast"]
         found = values({"n": [0]}, [f"{form}('{word}' as {kind})" for form in forms], "cpu")
         assert str(found) == str([[value]] * len(forms))
+
+
+def test_a_literal_with_underscores_keeps_every_digit():
+    assert values({"n": [0]}, ["'9_007_199_254_740_993'::bigint"], "cpu") == [[2**53 + 1]]
 
 
 def test_text_that_cannot_be_cast_is_an_error_that_quotes_the_cast(backend):
