@@ -11,6 +11,7 @@ from sqlglot import ErrorLevel, Token, TokenType, exp
 from sqlglot.errors import ParseError, SqlglotError
 
 from tailrace.kernels.compute.expressions import disguises
+from tailrace.kernels.compute.expressions.expression import Expression as Expression
 from tailrace.kernels.compute.expressions.kinds import MAX_DIGITS
 from tailrace.kernels.compute.expressions.spelling import SHOWN_CHARACTERS, Speller, spelling_of
 from tailrace.kernels.compute.expressions.spelling import shortened as shortened
@@ -54,13 +55,28 @@ _SIZED_TYPES = {
 
 
 def parse(text: str) -> exp.Expr:
+    """The tree must not be changed, since an `Expression` gives its own."""
+    return text.tree if isinstance(text, Expression) else _parsed(text, is_query=False)
+
+
+def parse_query(text: str) -> exp.Expr:
+    """A whole statement, which may turn out to be no query."""
+    return _parsed(text, is_query=True)
+
+
+def _parsed(text: str, is_query: bool) -> exp.Expr:
+    article, noun = ("a", "query") if is_query else ("an", "expression")
     if not isinstance(text, str):
-        raise UsageError(f"an expression must be SQL text; got {text!r}")
+        raise UsageError(f"{article} {noun} must be SQL text; got {text!r}")
     if len(text) > MAX_CHARACTERS:
-        raise UsageError(f"an expression may have {MAX_CHARACTERS:,} characters; got {len(text):,}")
+        raise UsageError(
+            f"{article} {noun} may have {MAX_CHARACTERS:,} characters; got {len(text):,}"
+        )
     dialect = sqlglot.Dialect.get_or_raise(_DIALECT)
     try:
         text, tokens = disguises.tokenized(dialect, text)
+        while is_query and tokens and tokens[-1].token_type is TokenType.SEMICOLON:
+            tokens.pop()
         levels = itertools.accumulate(_BRACKETS.get(token.token_type, 0) for token in tokens)
         if max(levels, default=0) > MAX_BRACKETS:
             raise UsageError(f"{shortened(text)!r} nests over {MAX_BRACKETS} brackets or CASEs")
@@ -71,16 +87,20 @@ def parse(text: str) -> exp.Expr:
         disguises.disguise_intervals(tokens)
         disguises.mark_calls(tokens, parser.TYPE_TOKENS)
         disguises.disguise_names(tokens, calls, parser.TYPE_TOKENS)
-        tree, *others = parser.parse_into(
-            exp.Condition, disguises.with_padded_subscripts(tokens), text
+        padded = disguises.with_padded_subscripts(tokens)
+        tree, *others = (
+            parser.parse(padded, text)
+            if is_query
+            else parser.parse_into(exp.Condition, padded, text)
         )
     except ParseError as error:
         place = f" near {error.errors[0].get('highlight')!r}" if error.errors else ""
-        raise UsageError(f"{shortened(text)!r} is not a SQL expression{place}") from None
+        place += f", in line {error.errors[0].get('line')}" if place and "\n" in text else ""
+        raise UsageError(f"{shortened(text)!r} is not a SQL {noun}{place}") from None
     except (RecursionError, SqlglotError):
         tree, others = None, []
     if tree is None or others:
-        raise UsageError(f"{shortened(text)!r} is not one SQL expression")
+        raise UsageError(f"{shortened(text)!r} is not one SQL {noun}")
     _check_depth(tree, text)
     disguises.restore(tree)
     speller.note(tree)

@@ -1,0 +1,70 @@
+"""An expression that a planner has put together, in place of the text that a user would write."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+from typing import Any, Self
+
+from sqlglot import ErrorLevel, exp
+
+
+class Expression(str):
+    """It stands wherever SQL text can, and `sql.parse` gives its tree.
+
+    Its text is only for people. It is never parsed, since sqlglot does not print every tree so
+    that it reads back the same, and a parameter's value is to stay a value.
+    """
+
+    _key: str
+
+    def __new__(cls, tree: exp.Expr) -> Self:
+        """`tree` must have no parent, and is never changed again."""
+        text = tree.sql("duckdb", comments=False, unsupported_level=ErrorLevel.IGNORE)
+        made = super().__new__(cls, text)
+        vars(made).update(tree=tree, _key=structure(tree))
+        return made
+
+    @functools.cached_property
+    def tree(self) -> exp.Expr:
+        """A worker that has planned an equal expression before never needs it."""
+        tree: exp.Expr = pickle.loads(self._pickled)
+        return tree
+
+    @functools.cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps(self.tree)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expression) and self._key == other._key
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (str(self), self._key, self._pickled)
+
+
+def structure(node: object) -> str:
+    """Text that two trees share only if they mean the same. Brackets leave no trace in it."""
+    if isinstance(node, exp.Paren):
+        return structure(node.this)
+    if isinstance(node, list):
+        return f"[{','.join(map(structure, node))}]"
+    if not isinstance(node, exp.Expr):
+        return repr(node)
+    if isinstance(node, exp.Connector):  # a chain may be too long to follow by recursion
+        return f"{node.key}{structure(list(node.flatten()))}"
+    if isinstance(node, exp.Anonymous):
+        return f"{node.name.lower()!r}{structure(node.expressions)}"
+    given = ((name, value) for name, value in sorted(node.args.items()) if value or value == "")
+    return f"{node.key}({','.join(f'{name}={structure(value)}' for name, value in given)})"
+
+
+def _restored(text: str, key: str, pickled: bytes) -> Expression:
+    made = str.__new__(Expression, text)
+    vars(made).update(_key=key, _pickled=pickled)
+    return made
