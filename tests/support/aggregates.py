@@ -16,6 +16,7 @@ def aggregated(table, by, texts, backend, cuts=()):
     plan, device = plan_aggregation(tuple(by), named, table.schema), device_for(backend)
     parts = (table[a:b] for a, b in itertools.pairwise([0, *cuts, len(table)]))
     first, *rest = (phases.partial(plan, Table.from_arrow(device, part)) for part in parts)
+    first = Table.from_arrow(device, first.to_arrow())  # as if it had been saved or sent
     merged = phases.merge(plan, [phases.merge(plan, rest), first]) if rest else first
     return phases.result(plan, merged).to_arrow()
 

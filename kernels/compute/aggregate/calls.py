@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
@@ -64,9 +65,10 @@ def refusal(text: str, problem: str) -> UsageError:
 
 def written_name(call: exp.Expr) -> str:
     """What the user calls the function."""
-    node = _unwrapped(call)
-    spellings = filter(None, map(spelling_of, (node, node.parent or node)))
-    return next((found.name for found in spellings if found.is_call), "that aggregate")
+    # The parser rebuilds some calls, and then only what is around them has a spelling.
+    spellings = filter(None, map(spelling_of, (_unwrapped(call), call, call.parent or call)))
+    starts = (re.match(r"(\w+)\s*\(", spelling.text) for spelling in spellings)
+    return next((start[1] for start in starts if start), "that aggregate")
 
 
 def _unwrapped(node: exp.Expr) -> exp.Expr:

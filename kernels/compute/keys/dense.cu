@@ -58,7 +58,9 @@ extern "C" __global__ void mark_codes(Codes codes, u64 rows, u32* present, u32* 
   bool leads = false;
   if (global_thread() < rows) {
     const u32 code = codes.at(global_thread(), true), bit = 1u << code % WARP;
-    leads = !(present[code / WARP] & bit) && !(atomicOr(present + code / WARP, bit) & bit);
+    u32* word = present + code / WARP;
+    // The first read may be from a stale line of the L1 cache. The second keeps that from costing an atomic.
+    leads = !(*word & bit) && !(*static_cast<volatile u32*>(word) & bit) && !(atomicOr(word, bit) & bit);
   }
   store_warp_bits(is_leader, rows, leads);
 }

@@ -142,6 +142,8 @@ def test_other_keys_and_no_rows(backend):
     [
         ([], "sum(s)", "sum cannot take values of string"),
         ([], "1 + Variance(s)", "Variance cannot take values of string"),
+        ([], "1 + Mean(s) filter (where flag)", "Mean cannot take values of string"),
+        ([], "count(*) filter (where flag) over ()", "count cannot take OVER"),
         ([], "bool_or(i)", "bool_or cannot take values of int32"),
         ([], "quantile_cont(s, 0.5)", "quantile_cont cannot take values of string"),
         ([], "min(i, 2)", "min takes one argument"),

@@ -13,6 +13,10 @@ from support.compare import assert_same
 from support.sql import decimals, duck
 
 import tailrace
+from tailrace.kernels.columns.table import Table
+from tailrace.kernels.compute.aggregate import phases
+from tailrace.kernels.compute.aggregate.plan import plan_aggregation
+from tailrace.kernels.runtime.backends import device_for
 
 NAN, INF = math.nan, math.inf
 SPREADS = [
@@ -23,6 +27,11 @@ SPREADS = [
     "covar_samp(y, x)",
     "corr(x, y)",
 ]
+
+
+@pytest.fixture
+def scan(backend):
+    return functools.partial(tailrace.scan, backend=backend, executor="local")
 
 
 def exact_spreads(table):
@@ -73,6 +82,19 @@ def test_spreads_are_exact_whatever_the_mean(backend, case):
 def test_spreads_at_their_limits(backend, x, y, expected):
     found = only_row({"x": pa.array(x, "f8"), "y": y}, SPREADS, backend, [1])
     assert list(map(repr, found)) == [repr(v if v is None else float(v)) for v in expected]
+
+
+def test_spreads_of_billions_of_rows(backend):
+    table = pa.table({"x": [1e15, 1e15 + 1, 1e15 + 5], "y": [-(2**63), 2**63 - 1, 7]})
+    plan = plan_aggregation((), tuple((text, text) for text in SPREADS), table.schema)
+    merged = phases.partial(plan, Table.from_arrow(device_for(backend), table))
+    for _ in range(35):
+        merged = phases.merge(plan, [merged, merged])
+    found, expected = phases.result(plan, merged).to_arrow(), exact_spreads(table)
+    for k in (0, 3, 5):  # repeating all rows changes none of these
+        assert found[k][0].as_py() == pytest.approx(float(expected[k]), rel=1e-15)
+    with pytest.raises(tailrace.TailraceError, match="a group of over 137,438,953,471 values"):
+        phases.result(plan, phases.merge(plan, [merged, merged]))
 
 
 def test_ties_go_to_the_least_value_in_any_order(backend):
@@ -191,14 +213,9 @@ def test_a_partition_whose_column_has_no_type_merges(scan):
     assert [column.to_pylist() for column in found.columns[1:]] == [[0, 0], *[[None, None]] * 4]
 
 
-@pytest.fixture
-def scan(backend):
-    return functools.partial(tailrace.scan, backend=backend, executor="local")
-
-
 @pytest.mark.parametrize("groups", [1, 3, 2000])
 def test_one_huge_group_and_many_small_ones(backend, groups):
-    scale = 1000 if backend == "cuda" else 1
+    scale = {"cuda": 1000, "cpu": 40, "emulate": 1}[backend]
     groups, rng = groups * scale if groups > 3 else groups, np.random.default_rng(groups)
     x = rng.integers(0, 900 * scale, (groups, 6000 * scale // groups))
     table = pa.table({"k": np.repeat(np.arange(groups), x.shape[1]), "x": x.ravel()})
