@@ -6,8 +6,6 @@ import math
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tailrace.kernels.compute.aggregate.state import (
     COUNT,
     DIGIT_BITS,
@@ -69,7 +67,7 @@ def add_floats(groups: Ints, bits: Ints, states: Ints) -> None:
             infinity = HAS_NEGATIVE_INFINITY if bits[i] < 0 else HAS_INFINITY
             states[group, FLAGS] |= HAS_NAN if fraction else infinity
         elif biased or fraction:
-            exponent = np.uint32(max(biased - 1, 0))
+            exponent = max(biased - 1, 0)
             place, shift = exponent // DIGIT_BITS, exponent % DIGIT_BITS
             size, sign = fraction | (biased != 0) << 52, -1 if bits[i] < 0 else 1
             first = DIGITS - 3 - lift(states, group, place + DIGITS - 1)

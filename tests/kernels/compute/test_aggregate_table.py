@@ -41,7 +41,7 @@ def arguments_for(name):
     row, schema = AGGREGATES[name], table().schema
     other = [pa.int64()] * (row.arguments - 1)
     taken = [f'"{f.name}"' for f in schema if row.result_type(f.type, *other) is not None]
-    if name in ("avg", "sum"):  # DuckDB's sums of truth values are covered by count_if
+    if name == "avg":  # DuckDB has none for truth values
         taken.remove('"flag"')
     if row.takes_fractions:
         return [f"{x}, {q}" for x in taken for q in ("0.3", "[0, 0.25, 0.9, 1]", "-0.35")]
@@ -52,12 +52,17 @@ def arguments_for(name):
     return [f"{x}, {y}" for x, y in itertools.pairwise([*taken, taken[0]])]
 
 
-def assert_agrees(texts, backend, by=("tiny",), rows=None):
-    rows = table() if rows is None else rows
+@functools.cache
+def answer(query, is_empty):
+    return duck(query, t=table()[:0] if is_empty else table())
+
+
+def assert_agrees(texts, backend, by=("tiny",), is_empty=False):
+    rows = table()[:0] if is_empty else table()
     found = aggregated(rows, by, texts, backend, CUTS)
     places = ", ".join(str(k + 1) for k in range(len(by)))
     grouping = f"group by {places} order by {places}" if by else ""
-    expected = duck(f"select {', '.join([*by, *texts])} from t {grouping}", t=rows)
+    expected = answer(f"select {', '.join([*by, *texts])} from t {grouping}", is_empty)
     for text, ours, theirs in zip([*by, *texts], found.columns, expected.columns, strict=True):
         if ours.type == pa.float64():
             assert theirs.type == pa.float64(), text
@@ -78,7 +83,7 @@ def test_an_aggregate_gives_duckdbs_values_for_every_type_that_it_takes(name, ba
     assert_agrees(texts, backend)
     assert_agrees(texts[-1:], backend, by=())
     for by in (("s",), ()):
-        assert_agrees(texts[-1:], backend, by, table()[:0])
+        assert_agrees(texts[-1:], backend, by, is_empty=True)
 
 
 @pytest.mark.parametrize("name", ["median", "quantile_cont", "quantile_disc", "arg_min"])
