@@ -1,4 +1,4 @@
-"""Tailrace beside the floor and its peers on one GPU: a table, results.json and reads.png."""
+"""Tailrace beside the floor and its peers on one GPU: a table, results.json and charts."""
 
 import argparse
 import importlib
@@ -29,7 +29,7 @@ PARTS = (
     "starts",
     "launch",
 )
-SLOW_PARTS = ("aggregates", "moments", "fit", "memory", "convert", "growth")
+SLOW_PARTS = ("queries", "aggregates", "moments", "fit", "memory", "convert", "growth")
 MODULES = {"fit": "fits"}
 NEED_NO_GPU = {"convert", "growth"}
 PEERS = ("duckdb", "pyarrow", "vortex-data")
@@ -46,7 +46,13 @@ def main():
     parser.add_argument("--disk", type=Path, help="a folder on a disk; by default a temporary one")
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
     parser.add_argument("--cudf-python", default=sys.executable, help="an interpreter with cuDF")
-    parser.add_argument("--file", action="append", default=[], help="of `parquet`, or a pattern")
+    parser.add_argument(
+        "--file",
+        action="append",
+        default=[],
+        help="a name or a pattern: a file of `parquet`; or for `queries`, any of q01 to q22, "
+        "vortex, parquet, local, cluster, cudf and two-workers",
+    )
     options = parser.parse_args()
     names = options.only or PARTS
     started, figures = time.perf_counter(), []
@@ -64,11 +70,11 @@ def main():
                 figures.append(figure)
             if device:
                 device.release_memory()
-    report(device, figures, time.perf_counter() - started, options.out, "reads" in names)
+    report(device, figures, time.perf_counter() - started, options.out, names)
     sys.exit(any(figure.by == FAILED for figure in figures))
 
 
-def report(device, figures, seconds, folder, has_reads):
+def report(device, figures, seconds, folder, parts):
     machine = f"{device.name if device else 'no GPU'}, {usable_cores()} CPU cores"
     rows = [("work", "by", "", "", "")]
     for previous, figure in zip([None, *figures], figures, strict=False):
@@ -90,8 +96,9 @@ def report(device, figures, seconds, folder, has_reads):
     }
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "results.json").write_text(json.dumps(results, indent=1) + "\n")
-    if has_reads:
-        importlib.import_module("chart").draw(figures, machine, folder / "reads.png")
+    for part in {"reads", "queries"}.intersection(parts):
+        draw = getattr(importlib.import_module("chart"), f"draw_{part}")
+        draw(figures, machine, folder / f"{part}.png")
 
 
 if __name__ == "__main__":

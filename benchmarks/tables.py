@@ -63,6 +63,19 @@ class Tables:
         self._folders(["compact"], write, ["compact/lineitem"])
         return self._path("compact/lineitem")
 
+    def tpch(self, suffix):
+        """The paths of all eight tables of TPC-H, by name. The first call writes both formats."""
+        names = example_data.TPCH_TABLES
+
+        def write(name):
+            self._as_vortex(f"tpch/{name}", pq.read_table(self._path(f"tpch/{name}", ".parquet")))
+
+        if not (self.folder / "tpch.done").exists():
+            example_data.write_tpch_tables(self.folder / "tpch", f"{self.scale:g}")
+            self._folders(["tpch"], write, names)
+            settle(self.folder / "tpch")
+        return {name: self._path(f"tpch/{name}", suffix) for name in names}
+
     def _folders(self, names, write, *arguments):
         """Fills them by calls of `write`, unless an earlier run has."""
         folders, done = [self.folder / name for name in names], self.folder / f"{names[0]}.done"
@@ -87,11 +100,7 @@ class Tables:
             ]
         for write in writes:
             write.result()
-        pa.default_memory_pool().release_unused()
-        # Otherwise writing back would disturb the first timings.
-        for path in filter(Path.is_file, self.folder.iterdir()):
-            with open(path, "rb") as file:
-                os.fsync(file)
+        settle(self.folder)
         (self.folder / "done").touch()
 
     def _tables(self):
@@ -124,6 +133,14 @@ class Tables:
 
     def _as_parquet(self, name, table):
         pq.write_table(table, self._path(name, ".parquet"))
+
+
+def settle(folder):
+    """Frees what writing left in memory. Otherwise writing back would disturb the first timings."""
+    pa.default_memory_pool().release_unused()
+    for path in filter(Path.is_file, folder.iterdir()):
+        with open(path, "rb") as file:
+            os.fsync(file)
 
 
 def embeddings(rows):

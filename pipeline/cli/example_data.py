@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,9 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from tailrace.kernels.moments.inputs import CELL_COLUMNS
+
+TPCH_TABLES = ("lineitem", "orders", "partsupp", "part", "customer", "supplier", "nation", "region")
+TPCH_QUERIES = tuple(f"q{number:02}" for number in range(1, 23))
 
 _CELLS_PER_SUBJECT = 20
 
@@ -92,7 +96,20 @@ def flights_file(name: str) -> str:
 
 def write_tpch(folder: Path, scale: str, table: str = "lineitem") -> Path:
     """As Parquet, with the tpchgen-cli package."""
+    return write_tpch_tables(folder, scale, [table])[table]
+
+
+def write_tpch_tables(
+    folder: Path, scale: str, tables: Sequence[str] = TPCH_TABLES
+) -> dict[str, Path]:
+    """Several at once, which is quicker. Files that are there already are kept."""
     generator = shutil.which("tpchgen-cli") or Path(sys.executable).with_name("tpchgen-cli")
-    options = ["-s", scale, f"--tables={table}", "--output-dir", str(folder)]
+    options = ["-s", scale, f"--tables={','.join(tables)}", "--output-dir", str(folder)]
     subprocess.run([generator, "parquet", *options], check=True, capture_output=True)
-    return folder / f"{table}.parquet"
+    return {table: folder / f"{table}.parquet" for table in tables}
+
+
+def tpch_query(name: str, scale: float) -> tuple[str, dict[str, float]]:
+    """The text of one of `TPCH_QUERIES`, and its parameters at this scale factor."""
+    text = (importlib.resources.files("tailrace") / "configs/tpch" / f"{name}.sql").read_text()
+    return text, {"fraction": 0.0001 / scale} if "$fraction" in text else {}
