@@ -27,7 +27,7 @@ from tailrace.pipeline.plan.step import Reduction, Step
 
 
 @dataclass(frozen=True, eq=False)
-class _OfRows(Reduction):
+class OfRows(Reduction):
     """Its partial tables are rows of its input, with their keys and the columns that it keeps."""
 
     is_ordered: ClassVar[bool] = True
@@ -56,7 +56,7 @@ class _OfRows(Reduction):
 
 
 @dataclass(frozen=True, eq=False)
-class Sort(_OfRows):
+class Sort(OfRows):
     name: ClassVar[str] = "sort"
     too_large: ClassVar[str] = (
         "A sort's rows must fit on one device twice over. Select fewer columns, put a limit after "
@@ -101,7 +101,7 @@ class Sort(_OfRows):
 
 
 @dataclass(frozen=True, eq=False)
-class Limit(_OfRows):
+class Limit(OfRows):
     name: ClassVar[str] = "limit"
     too_large: ClassVar[str] = (
         "A limit's rows, with those of its offset, must fit on one device twice over. Select fewer "
@@ -131,7 +131,7 @@ class Limit(_OfRows):
 
 
 @dataclass(frozen=True, eq=False)
-class Distinct(_OfRows):
+class Distinct(OfRows):
     name: ClassVar[str] = "distinct"
     too_large: ClassVar[str] = (
         "The distinct rows must fit on one device, about three times over. Select fewer columns, "
