@@ -127,7 +127,7 @@ def compare(scan, table, ours, theirs=None, **options):
 def test_rows_are_numbered_and_ranked(scan_here):
     windows = [
         *[("", ""), ("k", ""), ("", "i"), ("s", "odd DESC"), ("odd", "s NULLS FIRST, b DESC")],
-        *[("k, year(day)", "d DESC NULLS FIRST"), ("many", "i % 3"), ("1", "2")],
+        *[("k, year(day)", "d DESC NULLS FIRST"), ("many", "i % 3"), ("(b, k)", "x"), ("1", "2")],
     ]
     functions = "row_number()", *RANKS, "ntile(1)", "ntile(7)", "ntile(9000000000)"
     calls = [(function, *window, "") for function in functions for window in windows]
@@ -275,6 +275,8 @@ def test_calls_share_a_sort_and_unwanted_ones_are_not_computed(scan_on_cpu, monk
     )
     found = with_windows(scan_on_cpu(sample(50)), texts).select("w1", "w0").to_arrow()
     assert (found.column_names, len(found), len(sorts)) == (["w1", "w0"], 50, 1)
+    assert len(with_windows(scan_on_cpu(sample(50)), texts).select("n").to_arrow()) == 50
+    assert len(sorts) == 1
 
 
 def test_no_column_of_the_input_is_needed(scan_here):
@@ -300,11 +302,14 @@ def test_a_ready_tree_travels_to_the_workers(cluster_clients):
         ("sum(i) OVER w", "no window called 'w'"),
         ("abs(i) OVER ()", r"`abs\(i\)` cannot take OVER"),
         ("string_agg(s) OVER ()", "string_agg is not supported"),
+        ("any_value(s) OVER ()", "any_value is not supported"),
+        ("sum(i IGNORE NULLS) OVER ()", "sum cannot take .*IGNORE NULLS"),
+        ("rank() OVER (ORDER BY i WITH FILL)", "WITH FILL is not supported"),
         ("sum(rank() OVER ()) OVER ()", "cannot be in another"),
         ("sum(s) OVER ()", "sum cannot take values of string"),
         ("rank() OVER (ORDER BY nope)", "nope"),
-        ("rank() OVER (ORDER BY items)", "`items` is list.*cannot be in ORDER BY"),
-        ("rank() OVER (PARTITION BY pair)", "cannot be in PARTITION BY"),
+        ("rank() OVER (ORDER BY items)", "ORDER BY cannot take values of list"),
+        ("rank() OVER (PARTITION BY pair)", "PARTITION BY cannot take values of struct"),
         ("rank(i) OVER ()", "rank cannot take 1 argument"),
         ("rank(ORDER BY i) OVER ()", "ORDER BY among its arguments"),
         ("ntile(0) OVER ()", "greater than 0"),

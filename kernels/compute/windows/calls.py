@@ -84,18 +84,21 @@ def read_call(text: str) -> WindowCall:
     while isinstance(inner, _WRAPPERS):
         wrappers.append(type(inner))
         inner = inner.this
-    if exp.IgnoreNulls in wrappers:
-        raise refusal(text, "IGNORE NULLS is not supported")
     is_anonymous = isinstance(inner, exp.Anonymous)
     function = _NAMES.get(inner.name.lower()) if is_anonymous else _KEYS.get(inner.key)
+    if function and exp.IgnoreNulls in wrappers:
+        raise refusal(text, "IGNORE NULLS is not supported")
     if function and {exp.Filter, exp.WithinGroup} & {*wrappers}:
         raise refusal(text, f"{function} cannot take FILTER or WITHIN GROUP")
     order = tuple(tree.args["order"].expressions) if tree.args.get("order") else ()
+    if any(term.args.get("with_fill") for term in order):
+        raise refusal(text, "WITH FILL is not supported")
+    keys = (key.unnest() for key in tree.args.get("partition_by") or ())
     return WindowCall(
         tree,
         function,
         _arguments(inner, function, text) if function else (),
-        tuple(tree.args.get("partition_by") or ()),
+        tuple(k for key in keys for k in (key.expressions if type(key) is exp.Tuple else [key])),
         order,
         _frame(tree.args.get("spec"), bool(order), text),
     )

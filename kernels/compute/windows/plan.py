@@ -109,9 +109,9 @@ def _value(name: str, text: str, schema: pa.Schema) -> Value:
 def _keys(nodes: Sequence[exp.Expr], schema: pa.Schema, text: str, clause: str) -> Program:
     binder = Binder(schema)
     program = binder.builder.finish([binder.bind(node) for node in nodes])
-    for node, kind in zip(nodes, result_types(program, schema), strict=True):
+    for kind in result_types(program, schema):
         if not has_order(plain_type(kind)):
-            raise refusal(text, f"`{sql.shown(node)}` is {kind}, which cannot be in {clause}")
+            raise refusal(text, f"{clause} cannot take values of {kind}")
     return program
 
 
