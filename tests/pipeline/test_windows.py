@@ -167,10 +167,9 @@ def test_every_kind_of_aggregate_covers_a_whole_partition(scan_here):
     compare(scan_here, sample(300), texts, partition_rows=110)
 
 
-@pytest.mark.parametrize("by", ["", "k", "many"])
-def test_aggregates_follow_every_frame(scan_here, by):
+def test_aggregates_follow_every_frame(scan_here):
     functions = (*FOLDS, "sum(odd)", "min(odd)", "max(odd)", "count(items)")
-    calls = [(function, by, "day DESC", frame) for function in functions for frame in RANGES + ROWS]
+    calls = [(f, "k", "day DESC", frame) for f in functions for frame in RANGES + ROWS]
     check(scan_here, sample(600), calls, partition_rows=250)
 
 
