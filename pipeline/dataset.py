@@ -31,8 +31,10 @@ from tailrace.pipeline.inputs.source import Source
 from tailrace.pipeline.job import config, loading
 from tailrace.pipeline.outputs.sinks import Mode
 from tailrace.pipeline.plan.building import build_step
-from tailrace.pipeline.plan.join_step import Join, Query
+from tailrace.pipeline.plan.explain import explained_plan
+from tailrace.pipeline.plan.join_step import Join
 from tailrace.pipeline.plan.plan import Plan
+from tailrace.pipeline.plan.query import Query, SqlSource, has_int96
 from tailrace.pipeline.plan.step import Step, schemas_through, warn_of_alike_names
 from tailrace.pipeline.step_methods import StepMethods
 
@@ -99,7 +101,7 @@ class Dataset(StepMethods):
     @property
     def schema(self) -> pa.Schema | None:
         """The PyArrow schema of its rows. It is None after a map step, until it is persisted."""
-        if isinstance(self._source, FileSource) and self._source.has_int96:
+        if has_int96(self._source):
             with contextlib.suppress(TailraceError):  # an action will raise it
                 return self._plan().schema
         schemas = schemas_through(self._steps, self._source.schema)
@@ -111,7 +113,8 @@ class Dataset(StepMethods):
         return self._reports[-1] if self._reports else None
 
     def __repr__(self) -> str:
-        steps = " | ".join(["scan", *(step.name for step in self._steps)])
+        first = "sql" if isinstance(self._source, SqlSource) else "scan"
+        steps = " | ".join([first, *(step.name for step in self._steps)])
         fields = "".join(f"\n  {item.name}: {item.type}" for item in self.schema or ())
         return f"<tailrace Dataset: {steps}{fields}>"
 
@@ -134,23 +137,19 @@ class Dataset(StepMethods):
         given = {"on": on, "how": how, "condition": condition, "suffix": suffix}
         terms = loading.checked(config.JoinTerms, given, "join got a bad argument")
         side: Dataset = other if isinstance(other, Dataset) else scan(other)
-        self._require_reach_of(side)
+        placed = self._with_reach_of(side, "join: the other side")
         options = config.JoinOptions.model_construct(
             **dict(terms), input=side._reading, steps=list(side._configured)
         )
-        query = Query(side._source, side._steps, side._reading, side._configured)
-        joined = self._then(query, join=options)
+        joined = placed._then(side._query(), join=options)
         step, schema = cast(Join, joined._steps[-1]), self.schema
         added = () if schema is None else step.added_names(schema)
         marks = {new: side._marks[old] for old, new in added if old in side._marks}
-        place = side if side._is_bound else self
-        return dataclasses.replace(
-            joined,
-            _marks={**joined._marks, **marks},
-            _cluster=place._cluster,
-            _client=place._client,
-            _is_bound=place._is_bound,
-        )
+        return dataclasses.replace(joined, _marks={**joined._marks, **marks})
+
+    def explain(self) -> str:
+        """Its plan as text: what is read of which files, and then each step. It reads no rows."""
+        return explained_plan(self._plan())
 
     def to_arrow(self) -> pa.Table:
         """All rows in input order, in host memory."""
@@ -267,19 +266,25 @@ class Dataset(StepMethods):
             _reports=[],
         )
 
-    def _require_reach_of(self, other: Dataset) -> None:
+    def _query(self) -> Query:
+        return Query(self._source, self._steps, self._reading, self._configured)
+
+    def _with_reach_of(self, other: Dataset, what: str) -> Dataset:
         """Files and tables can be read anywhere, but persisted partitions stay where they are."""
+        if not other._is_bound:
+            return self
         ours, theirs = self._cluster, other._cluster
         is_open = self._client is None and not self._is_bound
-        if other._is_bound and not (
+        if not (
             ours.executor == theirs.executor
             and ours.backend in ("auto", theirs.backend)
             and (is_open or self._client is other._client)
         ):
             raise UsageError(
-                "join: the other side was persisted with another client, executor or backend; "
-                "scan both with the same, or join its to_arrow()"
+                f"{what} was persisted with another client, executor or backend; use the same, or "
+                "give its to_arrow()"
             )
+        return dataclasses.replace(self, _cluster=theirs, _client=other._client, _is_bound=True)
 
     def _fitted(self) -> Fitted:
         """The model of its fit step."""

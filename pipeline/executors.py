@@ -20,6 +20,9 @@ from tailrace.pipeline.job.progress import announce
 if TYPE_CHECKING:
     from distributed import Client
 
+MOST_LOCAL_QUERY_ROWS = 100_000_000
+_announced: list[bool] = []  # a process says once that its queries run in it
+
 
 @contextlib.contextmanager
 def for_job(
@@ -68,6 +71,20 @@ def for_scan(settings: config.Cluster, client: Client | None) -> tuple[Executor,
     if settings.backend == "auto" and worker.backend == "cpu" and not is_announced:
         announce_cpu(worker.reason)
     return executor, client
+
+
+def for_query(settings: config.Cluster, rows: int) -> config.Cluster:
+    """For a query that names no executor. Starting a cluster would take longer than a small one."""
+    launch = sys.modules.get("tailrace.pipeline.cluster.launch")
+    if rows > MOST_LOCAL_QUERY_ROWS or (launch and launch.has_shared()):
+        return settings
+    if not _announced:
+        _announced.append(True)
+        announce(
+            f"The query's tables have {rows:,} rows and no cluster is running, so it runs in this "
+            'process; the executor "dask" would start one'
+        )
+    return settings.model_copy(update={"executor": "local"})
 
 
 def expected_workers(settings: config.Cluster, rows: int) -> tuple[Sequence[WorkerInfo], int]:

@@ -20,14 +20,16 @@ import pyarrow as pa
 from tailrace.kernels.columns.concat import concat_arrow
 from tailrace.kernels.columns.table import Fallback, Table
 from tailrace.kernels.errors import UsageError
+from tailrace.kernels.storage.urls import without_secrets
 from tailrace.kernels.vortex.read import FallbackWarning, describe_fallbacks
 from tailrace.pipeline import executors
 from tailrace.pipeline.execute.execution import Execution
 from tailrace.pipeline.execute.executor import Executor
 from tailrace.pipeline.execute.layout import RunOptions
 from tailrace.pipeline.execute.report import build_report
-from tailrace.pipeline.inputs.files import FileSource
+from tailrace.pipeline.inputs.files import FileSource, with_csv_repairs
 from tailrace.pipeline.inputs.held import Held, HeldSource, cut_to_size, held_partitions
+from tailrace.pipeline.inputs.source import Source
 from tailrace.pipeline.job import config, loading, progress
 from tailrace.pipeline.job.document import JobSource
 from tailrace.pipeline.outputs.sinks import Fetch, Mode, Sink
@@ -35,6 +37,7 @@ from tailrace.pipeline.plan.agreement import joined_arrow
 from tailrace.pipeline.plan.building import build_steps
 from tailrace.pipeline.plan.fingerprint import fingerprint
 from tailrace.pipeline.plan.plan import Plan
+from tailrace.pipeline.plan.query import Query, SqlSource
 from tailrace.pipeline.plan.step import schemas_through, warn_of_alike_names
 from tailrace.pipeline.plan.steps import moment_names
 
@@ -81,18 +84,28 @@ def run(
     return prepare(*loading.load_job(job, overrides), mode, name).execute(client)
 
 
-def prepare(job: config.Job, folder: Path, mode: Mode | None = None, name: str = "job") -> Run:
+def prepare(
+    job: config.Job,
+    folder: Path,
+    mode: Mode | None = None,
+    name: str = "job",
+    parameters: Mapping[str, Any] = {},
+) -> Run:
     """Checks everything that can be checked without a worker."""
     started, skips = time.perf_counter(), job.on_error == "skip"
-    steps = build_steps(job.steps, folder)
-    mode = mode or Mode()
-    twin_of = functools.partial(_covered_twins, job.output, folder, mode)
-    source = FileSource(job.input, folder, moment_names(steps), skips, twin_of)
-    plan = Plan(source, steps, job.input.prune)
-    schemas = schemas_through(steps, plan.source.schema)
+    steps, mode = build_steps(job.steps, folder), mode or Mode()
+    reading = job.input or config.Reading()
+    source: Source
+    if job.input:
+        twin_of = functools.partial(_covered_twins, job.output, folder, mode)
+        source = FileSource(job.input, folder, moment_names(steps), skips, twin_of)
+    else:
+        source = _query_of(job, folder, parameters)
+    plan = Plan(source, steps, reading.prunes)
+    schemas = schemas_through(steps, (plan.source if job.input else source).schema)
     for step, before, after in zip(steps, schemas, schemas[1:], strict=False):
         warn_of_alike_names(step.key, before, after)
-    prepared = Run(plan, job.input, job.steps, job.cluster, started, skips, name)
+    prepared = Run(plan, reading, job.steps, job.cluster, started, skips, name)
     if place := job.cluster.performance_report:
         path = prepared.performance_report = folder / os.path.expanduser(place)
         if path.suffix != ".html" or path.is_dir():
@@ -127,7 +140,21 @@ class Run:
 
     @property
     def options(self) -> RunOptions:
-        return RunOptions(self.settings, self.reading.partition_rows, self.skips)
+        return RunOptions(
+            self.settings, self.reading.partition_rows or self.plan.partition_rows, self.skips
+        )
+
+    @property
+    def most_rows(self) -> int:
+        """Of any one input, which says how many workers the job can keep busy."""
+        return max(plan.selection.rows for plan in self.plan.with_sides if not plan.inputs)
+
+    def choose_executor(self) -> None:
+        """A query whose job says nothing of a cluster may do without one."""
+        settings, source = self.settings, self.plan.job_source
+        is_open = not ({"executor", "workers"} & settings.model_fields_set or settings.dask_keys)
+        if isinstance(source, SqlSource) and is_open:
+            self.settings = executors.for_query(settings, source.rows)
 
     def write_to(self, output: config.Output, folder: Path, mode: Mode) -> None:
         # A job without an output starts sooner without these.
@@ -164,7 +191,9 @@ class Run:
 
     def execute(self, client: Client | None = None, first_rows: int | None = None) -> Result:
         """With `first_rows`, a job without an output keeps only that many rows of its result."""
-        rows = self.plan.selection.rows
+        rows = self.most_rows
+        if client is None:
+            self.choose_executor()
         opening = executors.for_job(self.settings, client, rows, self.name, self.performance_report)
         # An executor of our own ends with this call, so the tables have to leave it.
         return self.execute_on(opening, first_rows or (0 if client else ALL_ROWS), quiet=False)
@@ -252,13 +281,35 @@ class Run:
         def dumped(section: config.Section) -> dict[str, Any]:
             return section.model_dump(mode="json", exclude_none=True)
 
+        source = self.plan.job_source
+        reads: dict[str, Any] = {"input": dumped(self.reading)}
+        if isinstance(source, SqlSource):
+            tables = {without_secrets(k): dumped(t.reading) for k, t in source.tables.items()}
+            text = source.text
+            for name in source.tables:  # a path in the query may be a URL with a secret
+                text = text.replace(name, without_secrets(name))
+            reads = {"tables": tables, "sql": text}
         return {
-            "input": dumped(self.reading),
+            **reads,
             "steps": list(map(dumped, self.steps)),
             **({"output": dumped(self.output)} if self.output else {}),
             "cluster": dumped(self.settings),
             "on_error": "skip" if self.skips else "fail",
         }
+
+
+def _query_of(job: config.Job, folder: Path, parameters: Mapping[str, Any]) -> SqlSource:
+    from tailrace.pipeline.query.planning import Catalog, sql_source
+
+    def open_table(name: str, is_given: bool) -> Query:
+        files = job.tables[name] if is_given else config.Input(path=[name])
+        try:
+            source = with_csv_repairs(FileSource(files, folder), lambda found: found.schema)
+        except UsageError as error:
+            raise UsageError(f"tables.{name}: {error}" if is_given else str(error)) from None
+        return Query(source, (), files)
+
+    return sql_source(job.sql or "", Catalog(list(job.tables), open_table), parameters)
 
 
 def _covered_twins(

@@ -6,6 +6,7 @@ import json
 import logging
 import sys
 import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,46 @@ def run(job: Path, settings: tuple[str, ...], dry_run: bool, local: bool, **flag
 
 
 @commands.command()
+@click.argument("query")
+@click.option("-t", "--table", "tables", multiple=True, metavar="NAME=PATH", help="Name a table.")
+@click.option(
+    "--param",
+    "values",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Bind $NAME. A number, a date, true, false or null is that; the rest is text.",
+)
+@click.option("-o", "--output", metavar="FOLDER", help="Write the result there, and print none.")
+@click.option("--format", "kind", type=click.Choice(["parquet", "vortex", "csv"]), help="Of -o.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier output.")
+@click.option("--rows", type=click.IntRange(1), default=40, help="Print at most this many.")
+@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="As for `run`.")
+@click.option("--dry-run", is_flag=True, help="Print the plan and the schema.")
+def sql(
+    query: str,
+    tables: tuple[str, ...],
+    values: tuple[str, ...],
+    output: str | None,
+    kind: str | None,
+    overwrite: bool,
+    rows: int,
+    settings: tuple[str, ...],
+    dry_run: bool,
+) -> None:
+    """Run a SQL query, such as "SELECT count(*) FROM 'data/*.parquet'". - is stdin."""
+    job: dict[str, Any] = {
+        "sql": click.get_text_stream("stdin", "utf-8-sig").read() if query == "-" else query,
+        "tables": {name: {"path": path} for name, path in _pairs("--table", tables)},
+    }
+    if output:
+        job["output"] = {"path": output, "format": kind or "parquet"}
+    elif kind or overwrite:
+        raise UsageError("--format and --overwrite need -o")
+    bound = {name: text.parse_value(value) for name, value in _pairs("--param", values)}
+    _run_job(job, _overrides(settings), dry_run, rows, bound, overwrite=overwrite)
+
+
+@commands.command()
 @click.argument("inputs", metavar="IN...", nargs=-1, required=True)
 @click.argument("output", metavar="OUT.vortex", type=click.Path(path_type=Path))
 @click.option(
@@ -75,6 +116,7 @@ def convert(
     if others := [key for key in overrides if not key.startswith("input.")]:
         raise UsageError(f"convert takes only settings that start with `input.`; got {others[0]}")
     job, folder = load_job({"input": {"path": list(inputs)}}, overrides)
+    assert job.input
     rows = convert_files(job.input, folder, output, overwrite, backend)
     click.echo(f"{rows:,} rows written to {printable(str(output))}", err=True)
 
@@ -110,25 +152,38 @@ def devices(as_json: bool) -> None:
     click.echo(json.dumps(found, indent=2) if as_json else text.format_devices(found))
 
 
+def _pairs(flag: str, given: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    for pair in given:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise UsageError(f"{flag} takes KEY=VALUE; got {pair!r}")
+        yield key, value
+
+
 def _overrides(settings: tuple[str, ...]) -> dict[str, Any]:
     from tailrace.pipeline.job.yaml_text import parse_yaml
 
     overrides = {}
-    for setting in settings:
-        key, equals, value = setting.partition("=")
-        if not equals:
-            raise UsageError(f"--set takes KEY=VALUE; got {setting!r}")
+    for key, value in _pairs("--set", settings):
         is_text = value.startswith("*") or value in ("|", ",", "\t")  # these mean more in YAML
         overrides[key] = value if is_text else parse_yaml(value, f"--set {key}")[0]
     return overrides
 
 
-def _run_job(path: Path, overrides: dict[str, Any], dry_run: bool = False, **flags: bool) -> None:
+def _run_job(
+    given: Path | dict[str, Any],
+    overrides: dict[str, Any],
+    dry_run: bool = False,
+    rows: int = _FIRST_ROWS,
+    parameters: Mapping[str, Any] = {},
+    /,
+    **flags: bool,
+) -> None:
     """The `flags` say what it may do to an earlier output."""
     from tailrace.pipeline.cli.startup import Startup
     from tailrace.pipeline.job.document import read_job
 
-    document = read_job(path, overrides)
+    document = read_job(given, overrides)
     startup = Startup(document, dry_run)
     startup.before_imports()
     from tailrace.pipeline.job.loading import checked_job
@@ -142,13 +197,14 @@ def _run_job(path: Path, overrides: dict[str, Any], dry_run: bool = False, **fla
     for name in ("distributed", "distributed.client", "tornado"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     startup.before_planning()
-    prepared = runner.prepare(job, folder, Mode(**flags), path.stem)
+    name = given.stem if isinstance(given, Path) else "sql"
+    prepared = runner.prepare(job, folder, Mode(**flags), name, parameters)
     if dry_run:
         click.echo(summary.dry_run(prepared))
         return
     sink = prepared.folder_sink
     try:
-        result = prepared.execute(first_rows=_FIRST_ROWS)
+        result = prepared.execute(first_rows=rows)
     except (Exception, Stopped) as error:
         if sink and sink.can_resume() and not isinstance(error, UsageError):
             error.add_note("The finished work is kept for --resume")
@@ -157,7 +213,8 @@ def _run_job(path: Path, overrides: dict[str, Any], dry_run: bool = False, **fla
         lines = [f"{sink.output.place} is complete; there is nothing to do"]
         lines += [f"Skipped: {item['cause']}" for item in result.report["skipped"]]
     else:
-        where = f"written to {sink.output.place}" if sink else "the first of them below"
+        shown = "the first of them below" if result.report["rows"] > rows else "all of them below"
+        where = f"written to {sink.output.place}" if sink else shown
         lines = list(summary.closing(result.report, where))
     click.echo("\n".join(map(printable, lines)), err=True)
     if not sink:

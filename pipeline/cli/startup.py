@@ -29,7 +29,9 @@ class Startup:
 
     def __init__(self, job: Document, is_dry: bool) -> None:
         self._applies = not (_has_map(job.get("steps")) or is_dry)
-        self._is_local = job.get("cluster", "executor") == "local"
+        executor = job.get("cluster", "executor")
+        # Most queries that name no executor turn out to need no cluster.
+        self._is_local = executor == "local" or (executor is None and bool(job.get("sql")))
         self._starts_cluster = not (self._is_local or job.get("cluster", "scheduler"))
         self._may_use_gpus = job.get("cluster", "backend") not in ("cpu", "emulate")
 

@@ -14,6 +14,8 @@ from tailrace.pipeline.executors import expected_workers
 from tailrace.pipeline.job.printable import printable
 from tailrace.pipeline.job.progress import rates
 from tailrace.pipeline.outputs.sinks import Fetch
+from tailrace.pipeline.plan.explain import explained_plan
+from tailrace.pipeline.plan.query import SqlSource
 from tailrace.pipeline.runner import Run
 
 _SHOWN_PARTITIONS = 40
@@ -28,7 +30,10 @@ def dry_run(run: Run) -> str:
             return printable(f"{sink.output.place} is complete; there is nothing to do")
     run.leave_out_covered_files()
     plan = run.plan
-    workers, spread = expected_workers(run.settings, plan.selection.rows)
+    if isinstance(plan.job_source, SqlSource):
+        lines = [*explained_plan(plan).splitlines(), *map(printable, _output_lines(run))]
+        return "Plan\n  " + "\n  ".join(lines) + f"\n\nResult schema\n{_schema(plan.schema)}"
+    workers, spread = expected_workers(run.settings, run.most_rows)
     partitions, groups, _ = lay_out(plan.stages[-1], sink or Fetch(1), run.options, workers, spread)
     tasks = {number: str(task) for task, group in enumerate(groups) for number in group}
     listed = [("partition", "task", "rows", "decoded MB", "")] + [
@@ -85,6 +90,10 @@ def _plan_lines(run: Run) -> Iterator[str]:
     for step in run.steps:
         ((name, options),) = step.model_dump(mode="json", exclude_none=True).items()
         yield f"{name} {json.dumps(options, ensure_ascii=False)}"
+    yield from _output_lines(run)
+
+
+def _output_lines(run: Run) -> Iterator[str]:
     if run.folder_sink:
         output = run.folder_sink.output
         keys = f", in folders by {', '.join(output.keys.keys)}" if output.keys else ""

@@ -123,6 +123,10 @@ def shared_client(backend: str, reason: str) -> Client:
         return _shared[on_gpus]
 
 
+def has_shared() -> bool:
+    return any(client.status == "running" for client in _shared.values())
+
+
 def is_shared(client: Client) -> bool:
     return any(client is own for own in _shared.values())
 

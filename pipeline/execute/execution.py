@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
+import functools
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from tailrace.kernels.columns.table import ReadReport
-from tailrace.kernels.errors import ClusterError, TailraceError
+from tailrace.kernels.errors import TailraceError
 from tailrace.pipeline.execute import tasks
-from tailrace.pipeline.execute.executor import Call, Executor
-from tailrace.pipeline.execute.layout import LONG_PART_BYTES, Layout, RunOptions, lay_out
+from tailrace.pipeline.execute.executor import Executor
+from tailrace.pipeline.execute.layout import LONG_PART_BYTES, Layout, RunOptions
+from tailrace.pipeline.execute.prerequisites import Prerequisites
 from tailrace.pipeline.execute.schedule import Finished, Schedule
-from tailrace.pipeline.inputs.source import Handle
+from tailrace.pipeline.execute.workers import WorkerInfo
 from tailrace.pipeline.job.progress import Progress
 from tailrace.pipeline.job.usage import Usage
 from tailrace.pipeline.outputs.sinks import Outcome, Sink
 from tailrace.pipeline.plan.agreement import result_schema
-from tailrace.pipeline.plan.faults import explained
-from tailrace.pipeline.plan.join_step import Join
 from tailrace.pipeline.plan.plan import Plan
 from tailrace.pipeline.plan.stage import Stage
 from tailrace.pipeline.plan.work import Work
@@ -40,12 +38,16 @@ class Execution:
     def __init__(self, plan: Plan, executor: Executor, sink: Sink, options: RunOptions) -> None:
         self.executor, self.stage, self.sink = executor, plan.stages[-1], sink
         self.plan, self._options = plan, options
-        self.layout = self._lay_out(self.stage, sink, options)
+        self._spec_of = functools.partial(_spec, executor.workers, options, plan.may_be_long)
+        self.earlier_stages = Prerequisites(executor, options, self._spec_of)
         self.outcomes: dict[int, Outcome] = {}  # by the number of the result's table
         self.usage, self.skipped = Usage(), dict[int, str]()
-        self._sides: dict[Stage, Handle] = {}
-        self.side_reads: list[ReadReport] = []
         self._rows = 0
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        """For a query, it may take running other stages first."""
+        return self.earlier_stages.lay_out(self.stage, self.sink, self._options)
 
     @property
     def is_reduced(self) -> bool:
@@ -63,15 +65,9 @@ class Execution:
 
         With `prefetch` they come one by one in input order, and only that many are made ahead.
         """
-        sink, partitions = self.sink, self.layout.partitions
-        cuts, count = [item.cut() for item in partitions], 1 if self.is_reduced else len(partitions)
-        sink.begin(cuts, count, self.executor.workers[0].backend)
-        self.outcomes = dict(sink.earlier.parts)
-        written = [sink.earlier.written] if sink.earlier.written else []
-        if written:  # what is added to an output must agree with it
-            self._rows, self.schema = written[0]
-        self._agree_on_schema(list(self.outcomes.values()))
+        sink = self.sink
         with self.executor.running():
+            self._begin()
             schedule = self._main_schedule(progress)
             running = schedule.run() if prefetch is None else schedule.run_in_order(prefetch)
             with contextlib.closing(running):
@@ -80,10 +76,12 @@ class Execution:
                     self.outcomes |= sink.commit(finished.outcomes, not self.is_reduced)
                     yield finished
                     del finished
-        self._sides.clear()
+        self.earlier_stages.release()
+        self.usage.add(self.earlier_stages.usage)
         self.usage.add(schedule.usage)
         self.model = None if isinstance(schedule, Schedule) else schedule.model
         self.skipped, self.outcomes = schedule.skipped, dict(sorted(self.outcomes.items()))
+        written = [sink.earlier.written] if sink.earlier.written else []
         if not (self.outcomes or written):
             first = self.skipped[min(self.skipped)]
             raise TailraceError(f"every partition failed; the first: {first}")
@@ -91,28 +89,21 @@ class Execution:
         own = [(item.rows, item.schema) for item in self.outcomes.values()]
         self.schema = result_schema([*written, *own])
 
+    def _begin(self) -> None:
+        sink, partitions = self.sink, self.layout.partitions
+        cuts, count = [item.cut() for item in partitions], 1 if self.is_reduced else len(partitions)
+        sink.begin(cuts, count, self.executor.workers[0].backend)
+        self.outcomes = dict(sink.earlier.parts)
+        if sink.earlier.written:  # what is added to an output must agree with it
+            self._rows, self.schema = sink.earlier.written
+        self._agree_on_schema(list(self.outcomes.values()))
+
     def _agree_on_schema(self, outcomes: Sequence[Outcome]) -> None:
         """Partitions that disagree stop the run now, rather than at its end."""
         parts = [(self._rows, self.schema)] if self._rows else []
         parts += [(outcome.rows, outcome.schema) for outcome in outcomes]
         if parts:
             self._rows, self.schema = sum(rows for rows, _ in parts), result_schema(parts)
-
-    def _lay_out(self, stage: Stage, sink: Sink, options: RunOptions) -> Layout:
-        return lay_out(stage, sink, options, self.executor.workers, self.executor.spread)
-
-    def _spec(self, stage: Stage, sink: Sink) -> tasks.TaskSpec:
-        workers, options = self.executor.workers, self._options
-        work = Work.of(stage, workers[0].backend, options.piece_bytes(workers))
-        is_cut = sink.writes_in_background and self.plan.may_be_long
-        return tasks.TaskSpec(
-            work,
-            sink,
-            memory_limit=options.memory_limit(workers),
-            traces=options.cluster.trace,
-            writing_bytes=options.writing_bytes(workers),
-            part_bytes=LONG_PART_BYTES if is_cut else None,
-        )
 
     def _main_schedule(self, progress: Progress) -> Schedule | FitSchedule:
         stage, options = self.stage, self._options
@@ -131,38 +122,18 @@ class Execution:
     def _schedule(
         self, stage: Stage, sink: Sink, layout: Layout, options: RunOptions, progress: Progress
     ) -> Schedule:
-        spec, sides = self._spec(stage, sink), self._sides_of(stage)
+        spec, sides = self._spec_of(stage, sink), self.earlier_stages.sides_of(stage)
         return Schedule(self.executor, spec, layout, sides, progress, options.skips)
 
-    def _sides_of(self, stage: Stage) -> dict[str, Handle]:
-        wanted = {name: side for each in stage.chain for name, side in each.sides.items()}
-        for name, side in wanted.items():
-            if side not in self._sides:
-                with explained(f"{name}:", if_too_large=Join.too_large):
-                    self._sides[side] = self._whole_table(side)
-        return {name: self._sides[side] for name, side in wanted.items()}
 
-    def _whole_table(self, side: Stage) -> Handle:
-        """No partition of a side is skipped, since that would change every row of the result."""
-        options, sink = RunOptions(self._options.cluster, keeps_long_tables=True), Sink()
-        spec, layout = self._spec(side, sink), self._lay_out(side, sink, options)
-        sides = self._sides_of(side)
-        schedule = Schedule(self.executor, spec, layout, sides, Progress(), False, Join.too_large)
-        ended = sorted(schedule.run(), key=lambda done: min(done.outcomes))
-        parts = [done.table for done in ended]
-        self.side_reads += [each.tally.read for done in ended for each in done.outcomes.values()]
-        self.usage.add(dataclasses.replace(schedule.usage, unread_rows=0))
-        for inner in side.chain:
-            for stage in inner.sides.values():
-                del self._sides[stage]
-        if len(parts) == 1:
-            return parts[0]
-        spec = spec._replace(origins=[None] * len(parts))
-        joining = self.executor.submit(Call(tasks.merge, spec, parts, "join-side"))
-        _, ending = self.executor.first([joining])
-        if isinstance(ending, TailraceError):
-            raise ending
-        if not isinstance(ending, tasks.Summary):
-            raise ClusterError("a worker died while it put a side's table together")
-        self.usage.add(ending.usage)
-        return joining.table
+def _spec(
+    workers: Sequence[WorkerInfo], options: RunOptions, may_be_long: bool, stage: Stage, sink: Sink
+) -> tasks.TaskSpec:
+    return tasks.TaskSpec(
+        Work.of(stage, workers[0].backend, options.piece_bytes(workers)),
+        sink,
+        memory_limit=options.memory_limit(workers),
+        traces=options.cluster.trace,
+        writing_bytes=options.writing_bytes(workers),
+        part_bytes=LONG_PART_BYTES if sink.writes_in_background and may_be_long else None,
+    )

@@ -61,10 +61,18 @@ class Layout(NamedTuple):
 
 
 def lay_out(
-    stage: Stage, sink: Sink, options: RunOptions, workers: Sequence[WorkerInfo], spread: int
+    stage: Stage,
+    sink: Sink,
+    options: RunOptions,
+    workers: Sequence[WorkerInfo],
+    spread: int,
+    selection: Selection | None = None,
 ) -> Layout:
-    """The partitions are cut for `spread` workers, unless an earlier run has cut them."""
-    first, selection, earlier = stage.chain[0], stage.selection, sink.earlier
+    """The partitions are cut for `spread` workers, unless an earlier run has cut them.
+
+    A `selection` that only the run could work out takes the place of the stage's own.
+    """
+    first, selection, earlier = stage.chain[0], selection or stage.selection, sink.earlier
     memory, limit = min(w.device_memory or 0 for w in workers), options.memory_limit(workers)
     max_bytes = partition_bytes(_gpu_memory(workers), limit, first.reduction is not None)
     sizing = Sizing(

@@ -8,6 +8,7 @@ from typing import Any
 import tailrace
 from tailrace.pipeline.execute.execution import Execution
 from tailrace.pipeline.job.usage import Tally
+from tailrace.pipeline.plan.query import SqlSource
 
 FORMAT_VERSION = 1
 _FIT_KEYS = {"rows", "dropped_rows", "passes", "converged", "log_likelihood"}
@@ -20,7 +21,10 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
     parts = {number: [part.name for part in found.parts] for number, found in outcomes.items()}
     has_keys = "partition_by" in job.get("output", {})
     partitions = list(enumerate(run.layout.partitions))
-    tallies = [*(outcome.tally for outcome in outcomes.values()), *map(Tally, run.side_reads)]
+    tallies = [
+        *(outcome.tally for outcome in outcomes.values()),
+        *map(Tally, run.earlier_stages.reads),
+    ]
     selections = [plan.selection for plan in run.plan.with_sides]
     left_out = {path: cause for each in selections for path, cause in each.left_out.items()}
     return {
@@ -31,12 +35,12 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
         "backend": workers[0].backend,
         "backend_reason": workers[0].reason,
         "devices": [worker.device for worker in workers],
-        "input_rows": sum(item.rows for k, item in partitions if k not in run.skipped)
-        - usage.unread_rows,
+        "input_rows": _input_rows(run),
         "rows": sum(outcome.rows for outcome in outcomes.values()),
         "seconds": seconds,
         **Tally.total(tallies).to_json(),
-        "bytes_skipped": sum(each.bytes_skipped for each in selections),
+        "bytes_skipped": sum(each.bytes_skipped for each in selections)
+        + run.earlier_stages.bytes_skipped,
         "bytes_written": sum(outcome.file_bytes for outcome in outcomes.values()),
         "escaped_cells": sum(outcome.escaped_cells for outcome in outcomes.values()),
         "stage_seconds": dict(sorted(usage.stages.items(), key=lambda item: -item[1])),
@@ -72,6 +76,15 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
             for number, partition in partitions
         ],
     }
+
+
+def _input_rows(run: Execution) -> int:
+    """A query has no one input, so it counts the rows of all its tables."""
+    partitions = enumerate(run.layout.partitions)
+    rows = sum(item.rows for k, item in partitions if k not in run.skipped) - run.usage.unread_rows
+    if not isinstance(run.plan.job_source, SqlSource):
+        return rows
+    return run.earlier_stages.input_rows + (0 if run.plan.inputs else rows)
 
 
 def _parts_of(names: list[str], has_keys: bool) -> dict[str, Any]:

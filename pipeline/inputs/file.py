@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions.program import Program
+from tailrace.kernels.compute.expressions.pruning import Statistics
 from tailrace.kernels.errors import DataError, FileError
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.storage.location import Location
@@ -75,6 +76,10 @@ class InputFile(ABC):
     def bytes_skipped(self, schema: pa.Schema, rows: range, conditions: Sequence[Program]) -> int:
         """As a survey's, for only those rows."""
         return 0
+
+    def statistics(self, name: str) -> Statistics | None:
+        """What its footer says of a column, if that is quick to find."""
+        return None
 
     def in_microseconds(self) -> InputFile:
         """The same file, with its `int96_columns` in a unit that reaches all ordinary years."""

@@ -68,6 +68,7 @@ class FileSource:
         self.globs = discovery.searched_globs(settings.path, folder)
         discovery.warn_of_missing_data(found, settings.storage_options)
         self._unreadable: dict[str, str] = {}
+        self._bounds: dict[str, tuple[int, int] | None] = {}
         self._twins = twin_of(self.paths)
         opened = self._open_all()
         self._files, self._is_tidied = list(opened.values()), False
@@ -101,6 +102,24 @@ class FileSource:
     @property
     def has_int96(self) -> bool:
         return any(file.int96_columns for file in self._files)
+
+    @property
+    def rows(self) -> int:
+        """Before any are ruled out."""
+        return sum(file.num_rows for file in self._files)
+
+    def bounds(self, name: str) -> tuple[int, int] | None:
+        """An estimate of the range of a column of integers, from the first and the last file."""
+        if name not in self._bounds:
+            ends: list[int | None] = []
+            for file in dict.fromkeys([self._files[0], self._files[-1]]):
+                is_stored = name in file.schema.names and file.num_rows
+                is_whole = is_stored and pa.types.is_integer(file.schema.field(name).type)
+                found = with_retries(functools.partial(file.statistics, name)) if is_whole else None
+                ends += [*found.low.to_pylist(), *found.high.to_pylist()] if found else [None]
+            known = [end for end in ends if end is not None]
+            self._bounds[name] = (min(known), max(known)) if len(known) == len(ends) else None
+        return self._bounds[name]
 
     def select(self, names: Sequence[str], conditions: Sequence[Program]) -> Selection:
         schema, wholes, surveys, unreadable = self._survey(names, conditions)

@@ -17,6 +17,7 @@ from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.offsets import MAX_SMALL_OFFSET
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions.program import Program
+from tailrace.kernels.compute.expressions.pruning import Statistics
 from tailrace.kernels.compute.widen import widened
 from tailrace.kernels.errors import FileError
 from tailrace.kernels.parquet.file import ParquetFile, open_pinned
@@ -25,6 +26,7 @@ from tailrace.kernels.parquet.host import HostColumns, HostReader, Pace
 from tailrace.kernels.parquet.int96 import Reach, reach_of
 from tailrace.kernels.parquet.pruning import pruned
 from tailrace.kernels.parquet.spec import Physical
+from tailrace.kernels.parquet.statistics import of_row_groups, testable_leaves
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.urls import storage_errors
 from tailrace.pipeline.inputs.cursor import BlockReader
@@ -91,6 +93,11 @@ class ParquetInput(HostFile):
                 table = read_table(device, request, how.dispatch, on_host)
                 return widened(table, with_dictionaries(schema, table))
             return uploaded(None, *self._on_host(file.footer, how, schema, ranges))
+
+    def statistics(self, name: str) -> Statistics | None:
+        footer = self._footer()
+        leaf = testable_leaves(footer, [name]).get(name)
+        return None if leaf is None else of_row_groups(footer, leaf)
 
     def in_microseconds(self) -> ParquetInput:
         if not self.int96_columns or self.int96_unit == "us":

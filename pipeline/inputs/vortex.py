@@ -11,13 +11,14 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions.program import Program
+from tailrace.kernels.compute.expressions.pruning import Statistics
 from tailrace.kernels.compute.widen import widened
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import chunk_starts, locate
 from tailrace.kernels.vortex.read import Request, read_table
-from tailrace.kernels.vortex.statistics import pruned
+from tailrace.kernels.vortex.statistics import of_file, pruned
 from tailrace.pipeline.inputs.file import (
     FOR_JOBS,
     Decoding,
@@ -88,6 +89,10 @@ class VortexInput(InputFile):
     def bytes_skipped(self, schema: pa.Schema, rows: range, conditions: Sequence[Program]) -> int:
         with self._open() as file:
             return pruned(file, file.select(schema.names), [rows], conditions)[1]
+
+    def statistics(self, name: str) -> Statistics | None:
+        with self._open() as file:
+            return of_file(file, file.select([name])).get(name)
 
     def stream(self, schema: pa.Schema, rows: range) -> Iterator[pa.Table]:
         count = _FIRST_STREAMED_ROWS

@@ -426,9 +426,25 @@ class Cluster(Section):
         return address
 
 
+def _as_input(value: object) -> object:
+    return value if isinstance(value, dict | Input) else {"path": value}
+
+
 class Job(Section):
-    input: Input
+    input: Input | None = None
+    tables: dict[str, Annotated[Input, BeforeValidator(_as_input)]] = {}
+    sql: str | None = None
     steps: list[StepOptions] = []
     output: Output | None = None
     cluster: Cluster = Cluster()
     on_error: Literal["fail", "skip"] = "fail"
+
+    @pydantic.model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.input is None) == (self.sql is None):
+            raise ValueError("it needs either `input` or `sql`")
+        if self.sql is None and self.tables:
+            raise ValueError("`tables` are for `sql`, and it has none")
+        if self.sql is not None and self.on_error == "skip":
+            raise ValueError("`on_error: skip` cannot go with `sql`, where any row may matter")
+        return self

@@ -11,7 +11,7 @@ import pydantic
 from pydantic_core import ErrorDetails
 
 from tailrace.kernels.errors import UsageError
-from tailrace.pipeline.job.config import Job, Section
+from tailrace.pipeline.job.config import Input, Job, Section
 from tailrace.pipeline.job.document import Document, JobSource, read_job
 from tailrace.pipeline.job.yaml_text import Place
 
@@ -61,6 +61,8 @@ def _explain(model: type[Section], detail: ErrorDetails) -> str:
 
 
 def _section_at(section: type[Section], place: Place) -> type[Section]:
+    if section is Job and place[:1] == ("tables",):
+        section, place = Input, place[2:]
     for part in place:
         if isinstance(part, str):
             section.model_rebuild()  # its annotations may name classes that came after it

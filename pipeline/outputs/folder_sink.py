@@ -51,6 +51,7 @@ class FolderSink(Sink):
         self._folders: set[str] = set()  # of those parts
         self._saved: dict[object, str] = {}  # the recorded files in `_resume`, by their sources
         self._may_tidy = False
+        self._starts_anew = inspection.plan.has_query  # so there is no use in saving its work
 
     def __getstate__(self) -> dict[str, object]:
         """A worker gets only what `deliver` needs. The rest grows with the number of files."""
@@ -62,7 +63,7 @@ class FolderSink(Sink):
 
     @property
     def for_partials(self) -> Sink:
-        return SavePartials(self._place.drafts(self._drafts))
+        return Sink() if self._starts_anew else SavePartials(self._place.drafts(self._drafts))
 
     def can_resume(self) -> bool:
         with contextlib.suppress(OSError, TailraceError):
@@ -121,7 +122,8 @@ class FolderSink(Sink):
         named, stages = self._named(outcomes), self._earlier.is_staged
         parts = [part for outcome in named.values() for part in outcome.parts]
         with writing(self._place):
-            if are_partitions:  # a reduction's result is made again from its partial tables
+            # A reduction's result is made again from its partial tables.
+            if are_partitions and not self._starts_anew:
                 self._saved |= {part.draft: part.draft for part in parts if stages}
                 backend = self._writer.backend
                 self._journal.append([part_record(*p, backend, stages) for p in named.items()])
@@ -132,6 +134,8 @@ class FolderSink(Sink):
     def commit_partial(
         self, partial: Partial, outcome: Outcome, replaced: Sequence[Partial]
     ) -> Partial:
+        if self._starts_anew:
+            return partial
         assert outcome.file
         place, draft = self._place, f"{self._drafts}/{outcome.file.name}"
         name = draft if self._earlier.is_staged else f"{WORK_FOLDER}/{uuid.uuid4().hex}.partial"

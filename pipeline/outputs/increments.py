@@ -27,6 +27,8 @@ _SUMMED = ("input_rows", "rows", "bytes_written", "escaped_cells")
 
 def require_extensible(plan: Plan) -> None:
     """Refuses a job whose result for all files is not that for each file, end to end."""
+    if plan.has_query:
+        raise UsageError("--incremental needs a job with `input`, and not `sql`; use --overwrite")
     if not all(isinstance(each.source, FileSource) for each in plan.with_sides):
         raise UsageError("--incremental needs a job that reads files")
     assert isinstance(plan.source, FileSource)

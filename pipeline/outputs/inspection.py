@@ -108,6 +108,8 @@ class Inspection:
         return Takeover(complete_report=report)
 
     def _unfinished(self, names: Sequence[str], saved: Stored) -> Takeover:
+        if self.plan.has_query:
+            return Takeover(is_staged=True, replaces=self._replaced_files(names, saved))
         found = saved_work(self.output, saved)
         if found.is_staged and not saved["extends"]:
             parts = (part for outcome in found.parts.values() for part in outcome.parts)

@@ -11,8 +11,9 @@ from tailrace.pipeline.inputs.files import FileSource, with_csv_repairs
 from tailrace.pipeline.job import config
 from tailrace.pipeline.job.lean_imports import show_all_libraries
 from tailrace.pipeline.plan.column_steps import Drop, Rename, Select, Unnest
-from tailrace.pipeline.plan.join_step import Join, Query
+from tailrace.pipeline.plan.join_step import Join
 from tailrace.pipeline.plan.order_steps import Distinct, Limit, Sort
+from tailrace.pipeline.plan.query import Query
 from tailrace.pipeline.plan.step import Step, schemas_through
 from tailrace.pipeline.plan.steps import (
     Aggregate,

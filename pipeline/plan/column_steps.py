@@ -11,7 +11,9 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.compute.rows.join_plan import NamePairs
+from tailrace.kernels.compute.expressions.builder import Builder
+from tailrace.kernels.compute.expressions.evaluate import evaluate
+from tailrace.kernels.compute.rows.join_plan import NamePairs, column_as
 from tailrace.kernels.compute.rows.pieces import Pieces
 from tailrace.kernels.compute.rows.unnest import unnest, unnested_schema
 from tailrace.kernels.errors import UsageError
@@ -58,23 +60,21 @@ class Rename(Step):
         return cls(tuple(options.items()))
 
     def schema(self, given: pa.Schema) -> pa.Schema:
-        return pa.schema(given.field(old).with_name(new) for old, new in self._names(given))
+        return pa.schema(given.field(old).with_name(new) for old, new in self.names(given))
 
     def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
-        return {old for old, _ in self._names(given)}
+        return {old for old, _ in self.names(given)}
 
     def narrowed(self, given: pa.Schema, wanted: set[str]) -> Self:
-        kept = tuple((old, new) for old, new in self._names(given) if new in wanted)
+        kept = tuple((old, new) for old, new in self.names(given) if new in wanted)
         return dataclasses.replace(self, kept=kept)
 
     def apply(self, table: Table) -> Table:
-        columns = [table[old] for old, _ in self._names(table.schema)]
+        columns = [table[old] for old, _ in self.names(table.schema)]
         return Table(table.device, self.schema(table.schema), columns, len(table), table.report)
 
-    def unchanged(self, names: set[str]) -> set[str]:
-        return names - {old for old, _ in self.changes}
-
-    def _names(self, given: pa.Schema) -> NamePairs:
+    def names(self, given: pa.Schema) -> NamePairs:
+        """The old and the new name of each column of its result."""
         if self.kept is not None:
             return self.kept
         known, changes = Names(given.names), dict(self.changes)
@@ -99,6 +99,14 @@ class Drop(Rename):
 
 
 @dataclass(frozen=True, eq=False)
+class Project(Rename):
+    """Its result is just the columns that it is made with as `kept`. No job names it."""
+
+    name: ClassVar[str] = "select"
+    picks_columns: ClassVar[bool] = True
+
+
+@dataclass(frozen=True, eq=False)
 class Unnest(Multiplication):
     name: ClassVar[str] = "unnest"
     columns: tuple[str, ...]
@@ -118,3 +126,30 @@ class Unnest(Multiplication):
 
     def unchanged(self, names: set[str]) -> set[str]:
         return names - set(self.columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Retype(Step):
+    """Casts some columns, so that the branches of a UNION agree. No job names it."""
+
+    name: ClassVar[str] = "cast"
+    keeps_rows: ClassVar[bool] = True
+    fields: tuple[pa.Field, ...]
+
+    @classmethod
+    def from_options(cls, options: Any, folder: Path) -> Self:
+        return cls(tuple(options))
+
+    def schema(self, given: pa.Schema) -> pa.Schema:
+        return pa.schema({field.name: field for field in (*given, *self.fields)}.values())
+
+    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
+        return wanted | {field.name for field in self.fields}
+
+    def apply(self, table: Table) -> Table:
+        b, given = Builder(), table.schema
+        terms = [column_as(b, given.field(field.name), field.type) for field in self.fields]
+        return table.with_columns(self.fields, evaluate(b.finish(terms), table))
+
+    def unchanged(self, names: set[str]) -> set[str]:
+        return names - {field.name for field in self.fields}

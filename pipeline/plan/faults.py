@@ -38,4 +38,5 @@ def explained(before: str = "", after: str = "", if_too_large: str = "") -> Iter
         if kind is DeviceMemoryError and if_too_large not in text:
             text += f"\n{if_too_large}"
         first, newline, rest = text.partition("\n")
+        first = first.removeprefix(f"{before} ") if before == "sql:" else first
         raise kind(f"{before} {first} {after}".strip() + newline + rest) from None

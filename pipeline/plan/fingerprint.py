@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tailrace.kernels.storage.urls import is_url, without_secrets
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.job import config
+from tailrace.pipeline.plan.join_step import Join
 from tailrace.pipeline.plan.plan import Plan
+from tailrace.pipeline.plan.query import Query, SqlSource
 from tailrace.pipeline.plan.step import Step
 
 _SHOWN_CHANGES = 8
@@ -30,7 +33,8 @@ def fingerprint(
     at a URL it is None, and they are absolute.
     """
     of_output = _settings(output, "path", "storage_options")
-    return {**_of_rows(plan, reading, steps, folder), "output": of_output}
+    query = Query(plan.job_source, plan.job_steps, reading, steps)
+    return {**_of_rows(query, folder, plan.selection.unreadable), "output": of_output}
 
 
 def reads_only_files(job: Mapping[str, Any]) -> bool:
@@ -45,35 +49,30 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], folder: Path | N
     return changes[:_SHOWN_CHANGES] + [f"and {hidden:,} more things have changed"] * (hidden > 0)
 
 
-def _of_rows(
-    plan: Plan, reading: config.Reading, steps: Sequence[config.StepOptions], folder: Path | None
-) -> dict[str, Any]:
-    files = None
-    if isinstance(plan.source, FileSource):
-        files = {
-            recorded_name(path, folder): [
-                *stamp,
-                without_secrets(path) not in plan.selection.unreadable,
-            ]
-            for path, stamp in plan.source.stamps().items()
-        }
-
+def _of_rows(query: Query, folder: Path | None, unreadable: Collection[str] = ()) -> dict[str, Any]:
     def of_step(options: config.StepOptions, step: Step) -> dict[str, Any]:
-        if not (join := options.join):
+        if not (options.join and isinstance(step, Join) and step.other):
             return {"settings": _settings(options), "code": step.digest}
-        other = _of_rows(plan.sides[step.key], join.input, join.steps, folder)
-        return {
-            "settings": {"join": _settings(join, "input", "steps")},
-            "code": None,
-            "other": other,
-        }
+        settings = {"join": _settings(options.join, "input", "steps")}
+        return {"settings": settings, "code": None, "other": _of_rows(step.other, folder)}
 
-    return {
-        "files": files,
-        "input": _settings(reading, "path", "storage_options"),
-        # The plan of a side may end with a select step of its own.
-        "steps": [of_step(*pair) for pair in zip(steps, plan.steps, strict=False)],
+    source = query.source
+    found: dict[str, Any] = {
+        "files": None,
+        "input": _settings(query.reading, "path", "storage_options"),
+        "steps": [of_step(*pair) for pair in zip(query.configured, query.steps, strict=True)],
     }
+    if isinstance(source, FileSource):
+        found["files"] = {
+            recorded_name(path, folder): [*stamp, without_secrets(path) not in unreadable]
+            for path, stamp in source.stamps().items()
+        }
+    elif isinstance(source, SqlSource):
+        # Its text may hold a URL with a secret.
+        text = repr((source.text, sorted(source.parameters.items())))
+        tables = [_of_rows(table, folder) for table in source.tables.values()]
+        found |= {"files": {}, "sql": hashlib.sha256(text.encode()).hexdigest(), "tables": tables}
+    return found
 
 
 def _changes(
@@ -95,6 +94,11 @@ def _changes(
             yield f"the code of {key}.{next(iter(now['settings']))} has changed"
         if "other" in was and "other" in now:
             yield from _changes(was["other"], now["other"], folder, f"{key}.join.")
+    if old.get("sql") != new.get("sql"):
+        yield f"{within}sql or its parameters have changed"
+    else:
+        for was, now in zip(old.get("tables", ()), new.get("tables", ()), strict=False):
+            yield from _changes(was, now, folder, f"{within}tables.")
     yield from _file_changes(old["files"], new["files"], folder)
 
 

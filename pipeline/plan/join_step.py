@@ -1,9 +1,9 @@
-"""The join step, and the rows that are its other side."""
+"""The join step."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
@@ -12,35 +12,16 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions import sql
-from tailrace.kernels.compute.rows.join import How, JoinPlan, join
-from tailrace.kernels.compute.rows.join_plan import NamePairs, added_names, plan_join
+from tailrace.kernels.compute.rows.join import FILTERING, JoinPlan, join
+from tailrace.kernels.compute.rows.join_plan import JoinTerms, NamePairs, added_names, plan_join
 from tailrace.kernels.compute.rows.pieces import Pieces
 from tailrace.kernels.errors import UsageError
-from tailrace.pipeline.inputs.source import Source, selected
+from tailrace.pipeline.inputs.source import selected
 from tailrace.pipeline.job import config
-from tailrace.pipeline.plan.step import Multiplication, Step, schemas_through
+from tailrace.pipeline.plan.query import Query
+from tailrace.pipeline.plan.step import Multiplication
 
 MAX_NESTED_JOINS = 32
-
-
-@dataclass(frozen=True, eq=False)
-class Query:
-    """An input and its steps, with the options that they were made from."""
-
-    source: Source
-    steps: Sequence[Step]
-    reading: config.Reading
-    configured: Sequence[config.StepOptions]
-
-    @property
-    def schema(self) -> pa.Schema | None:
-        schemas = schemas_through(self.steps, self.source.schema)
-        return schemas[-1] if len(schemas) > len(self.steps) else None
-
-    @property
-    def depth(self) -> int:
-        """How many joins lie one within another in it."""
-        return max((step.depth for step in self.steps if isinstance(step, Join)), default=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +33,12 @@ class Join(Multiplication):
         "A join's other side must fit on one device twice over. Make the smaller table the other "
         "side, or filter it and select fewer of its columns"
     )
-    on: NamePairs
-    how: How
-    condition: str | None
+    terms: JoinTerms
     suffix: str
     other: Query | None
     other_schema: pa.Schema | None  # None while a map step hides it
-    depth: int
+    depth: int = 1  # how many joins lie one within another in it
+    side_name: str = ""  # a plan gives it one
     table: Table | None = None
     # Once it is narrowed: the other side's columns that it uses, and those of its result.
     added: NamePairs | None = None
@@ -69,27 +49,29 @@ class Join(Multiplication):
         terms, other = options
         if terms.condition is not None:
             sql.parse(terms.condition)
-        if other.depth >= MAX_NESTED_JOINS:
+        depth = 1 + max((step.depth for step in other.steps if isinstance(step, Join)), default=0)
+        if depth > MAX_NESTED_JOINS:
             raise UsageError(f"at most {MAX_NESTED_JOINS} joins may lie one within another")
         if any(step.name == "fit" for step in other.steps):
             raise UsageError("its other side cannot have a fit; run that as a job of its own")
         on = tuple(pair for item in terms.on for pair in item.items())
-        schema, depth = other.schema, other.depth + 1
-        return cls(on, terms.how, terms.condition, terms.suffix, other, schema, depth)
+        return cls(
+            JoinTerms(on, terms.how, terms.condition), terms.suffix, other, other.schema, depth
+        )
 
     @property
     def side_names(self) -> tuple[str, ...]:
-        return (self.key,)
+        return (self.side_name,)
 
     @property
     def other_columns(self) -> set[str] | None:
         """Those that it reads, if that is known."""
         if self.added is None:
             return None
-        return {*(name for _, name in self.on), *(old for old, _ in self.added)}
+        return {*(name for _, name in self.terms.on), *(old for old, _ in self.added)}
 
     def with_sides(self, tables: Mapping[str, Table]) -> Self:
-        table = tables.get(self.key)
+        table = tables.get(self.side_name)
         if table is None:
             return self
         return dataclasses.replace(self, table=table, other_schema=table.schema)
@@ -97,7 +79,7 @@ class Join(Multiplication):
     def schema(self, given: pa.Schema) -> pa.Schema | None:
         if self.other_schema is not None:
             return self._plan(given).schema
-        selected(given, [name for name, _ in self.on], "its input")
+        selected(given, [name for name, _ in self.terms.on], "its input")
         return None
 
     def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
@@ -123,9 +105,10 @@ class Join(Multiplication):
         """The other side's columns, and what they are called beside its input's."""
         if self.added is not None or self.other_schema is None:
             return self.added or ()
-        is_filter = self.how in ("semi", "anti") and self.condition is None
-        return () if is_filter else added_names(self.on, self.suffix, given, self.other_schema)
+        is_filter = self.terms.how in FILTERING and self.terms.condition is None
+        return (
+            () if is_filter else added_names(self.terms.on, self.suffix, given, self.other_schema)
+        )
 
     def _plan(self, given: pa.Schema) -> JoinPlan:
-        terms = self.on, self.how, self.condition, self.added_names(given), self.kept
-        return plan_join(*terms, given, self.other_schema)
+        return plan_join(self.terms, self.added_names(given), self.kept, given, self.other_schema)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tailrace.pipeline.inputs.file import estimated_row_bytes
 from tailrace.pipeline.inputs.source import Selection
+from tailrace.pipeline.plan.pushdown import Narrowing
 from tailrace.pipeline.plan.step import Barrier, Step, schemas_through
 
 
@@ -18,13 +19,16 @@ class Stage:
 
     `source` is rows of files or of memory, or else an earlier stage that has a reduction.
     `sides` are the stages that make whole tables which steps ask for by name, such as a join's
-    build side. They run first, and each worker is sent their tables once.
+    build side. They run first, and each worker is sent their tables once. If the source is the
+    results of other stages, those are its `inputs`, and run first too.
     """
 
     source: Selection | Stage
     steps: tuple[Step, ...]
     reduction: Barrier | None = None
     sides: Mapping[str, Stage] = field(default_factory=dict)
+    inputs: tuple[Stage, ...] = ()
+    narrowing: Narrowing | None = None
 
     @property
     def all_steps(self) -> tuple[Step, ...]:

@@ -35,6 +35,7 @@ class Step(ABC):
     too_large: ClassVar[str] = ""
 
     number: int = field(default=0, kw_only=True)  # its place in the job
+    is_of_query: bool = field(default=False, kw_only=True)  # the planner of a SQL query made it
 
     @classmethod
     @abstractmethod
@@ -81,7 +82,7 @@ class Step(ABC):
     @property
     def key(self) -> str:
         """How messages and reports name it."""
-        return f"steps.{self.number}.{self.name}"
+        return "sql" if self.is_of_query else f"steps.{self.number}.{self.name}"
 
 
 class Measurement(Step):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tailrace.pipeline.fit.api import fit, load_model
     from tailrace.pipeline.reading.api import read
     from tailrace.pipeline.runner import run
+    from tailrace.pipeline.sql import sql
 
 __version__ = "0.4.0"
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "read",
     "run",
     "scan",
+    "sql",
 ]
 
 _HOMES = {
@@ -42,6 +44,7 @@ _HOMES = {
     "read": "tailrace.pipeline.reading.api",
     "run": "tailrace.pipeline.runner",
     "scan": "tailrace.pipeline.dataset",
+    "sql": "tailrace.pipeline.sql",
 }
 
 

@@ -44,8 +44,8 @@ class Call(NamedTuple):
 
 def find_calls(tree: exp.Expr, text: str) -> list[Call]:
     """`tree` is the text, parsed."""
-    nodes = tree.walk(bfs=False, prune=_is_call)
-    calls = [_call(node, text) for node in nodes if _is_call(node)]
+    nodes = tree.walk(bfs=False, prune=is_call)
+    calls = [_call(node, text) for node in nodes if is_call(node)]
     if any(AGGREGATES[call.function].takes_fractions for call in calls):
         # The parser drops the arguments that follow a quantile's second.
         for name, count in _written_calls(text):
@@ -55,7 +55,7 @@ def find_calls(tree: exp.Expr, text: str) -> list[Call]:
 
 
 def refuse_calls(tree: exp.Expr, text: str, place: str) -> None:
-    if any(map(_is_call, tree.walk())):
+    if any(map(is_call, tree.walk())):
         raise refusal(text, f"an aggregate cannot be in {place}")
 
 
@@ -66,19 +66,19 @@ def refusal(text: str, problem: str) -> UsageError:
 def written_name(call: exp.Expr) -> str:
     """What the user calls the function."""
     # The parser rebuilds some calls, and then only what is around them has a spelling.
-    spellings = filter(None, map(spelling_of, (_unwrapped(call), call, call.parent or call)))
+    spellings = filter(None, map(spelling_of, (unwrapped(call), call, call.parent or call)))
     starts = (re.match(r"(\w+)\s*\(", spelling.text) for spelling in spellings)
     return next((start[1] for start in starts if start), "that aggregate")
 
 
-def _unwrapped(node: exp.Expr) -> exp.Expr:
+def unwrapped(node: exp.Expr) -> exp.Expr:
     while isinstance(node, _WRAPPERS):
         node = node.this
     return node
 
 
-def _is_call(node: exp.Expr) -> bool:
-    inner = _unwrapped(node)
+def is_call(node: exp.Expr) -> bool:
+    inner = unwrapped(node)
     is_named = isinstance(inner, exp.Anonymous) and inner.name.lower() in _NAMES
     return is_named or isinstance(inner, exp.AggFunc)
 
@@ -87,7 +87,7 @@ def _call(whole: exp.Expr, text: str) -> Call:
     def refuse(problem: str) -> UsageError:
         return refusal(text, f"{written_name(whole)} {problem}")
 
-    inner = _unwrapped(whole)
+    inner = unwrapped(whole)
     function = (
         _NAMES[inner.name.lower()] if isinstance(inner, exp.Anonymous) else _KEYS.get(inner.key)
     )

@@ -43,7 +43,19 @@ def find_calls(tokens: Sequence[Token], names: Collection[TokenType]) -> set[int
         if after.token_type is TokenType.L_PAREN
         and token.token_type in names
         and token.token_type not in _OPERATOR_WORDS
+        and not (token.token_type is TokenType.REPLACE and _has_alias(tokens, k + 1))
     }
+
+
+def _has_alias(tokens: Sequence[Token], opening: int) -> bool:
+    """Whether an AS lies directly within that bracket, as it does in `* REPLACE (a AS b)`."""
+    depth = 0
+    for k in range(opening, len(tokens)):
+        kind = tokens[k].token_type
+        depth += (kind is TokenType.L_PAREN) - (kind is TokenType.R_PAREN)
+        if not depth or (depth == 1 and kind is TokenType.ALIAS):
+            break
+    return depth > 0
 
 
 def disguise_names(tokens: Sequence[Token], calls: set[int], types: Collection[TokenType]) -> None:

@@ -57,6 +57,9 @@ class CpuRuns(RunOperations):
         bounds = _offsets(holds)[expansion.offsets]
         return Runs(bounds[:-1], np.diff(bounds), items[holds])
 
+    def has_any(self, runs: Runs) -> Column:
+        return HostColumn(pa.chunked_array([pa.array(runs.counts > 0)]))
+
     def rows_with(self, runs: Runs, has_any: bool) -> Any:
         return np.flatnonzero((runs.counts > 0) == has_any)
 

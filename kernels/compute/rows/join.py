@@ -18,8 +18,12 @@ from tailrace.kernels.compute.keys.keys import KeyIndex
 from tailrace.kernels.compute.rows.gather import gathered, row_bytes
 from tailrace.kernels.compute.rows.pieces import Pieces, in_pieces, operations_on
 from tailrace.kernels.compute.rows.runs import Expansion, Runs
+from tailrace.kernels.errors import DataError
 
-How: TypeAlias = Literal["inner", "left", "semi", "anti"]
+# Only a query's plan has the last two. A mark join adds a column that says whether a row has a
+# match. A single join is a left one in which a second match is an error.
+How: TypeAlias = Literal["inner", "left", "semi", "anti", "mark", "single"]
+FILTERING = "semi", "anti", "mark"  # these add no column of the right table
 
 
 class JoinPlan(NamedTuple):
@@ -49,7 +53,7 @@ def join(plan: JoinPlan, left: Table, right: Table, max_bytes: int) -> Pieces:
     found = index.keys.probe(keys_of(left.device, evaluate(plan.left_keys, left), len(left)))
     matches = operations.looked_up(index.rows, found)
     beside = _renamed(right, plan.added)
-    if plan.how in ("semi", "anti") and not plan.condition:
+    if plan.how in (*FILTERING, "single") and not plan.condition:
         return [lambda: _result(plan, left, beside, matches, None)]
 
     def make(rows: Table, runs: Sequence[Runs], expansion: Expansion) -> Table:
@@ -81,11 +85,17 @@ def _result(
     plan: JoinPlan, left: Table, right: Table, matches: Runs, expansion: Expansion | None
 ) -> Table:
     operations, names = operations_on(left.device), plan.schema.names
-    if plan.how in ("semi", "anti"):
+    if plan.how == "mark":
+        is_found = operations.has_any(matches)
+        found = [left[name] if name in left.column_names else is_found for name in names]
+        return Table(left.device, list(plan.schema), found, len(left), left.report)
+    if plan.how in FILTERING:
         rows, kept = operations.rows_with(matches, plan.how == "semi"), left.select(names)
         return kept if len(rows) == len(left) else gathered(kept, rows)
-    is_outer = plan.how == "left"
+    is_outer = plan.how != "inner"
     expansion = expansion or operations.expand([matches], keeps_empty=is_outer)
+    if plan.how == "single" and not expansion.is_one_to_one:
+        raise DataError("a subquery that stands for one value gave more than one row")
     owners = operations.owners(expansion)
     items = operations.items(expansion, owners, matches)
     columns = _paired(names, left, owners, right, items, is_outer).columns

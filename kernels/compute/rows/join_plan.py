@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -11,10 +12,11 @@ from tailrace.kernels.columns.types import is_bytes, plain_type, with_large_offs
 from tailrace.kernels.compute.expressions import kinds, sql
 from tailrace.kernels.compute.expressions.binder import Binder
 from tailrace.kernels.compute.expressions.builder import Builder
+from tailrace.kernels.compute.expressions.kinds import Family
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.keys.keys import has_order
 from tailrace.kernels.compute.plan_cache import cached_plan
-from tailrace.kernels.compute.rows.join import How, JoinPlan
+from tailrace.kernels.compute.rows.join import FILTERING, How, JoinPlan
 from tailrace.kernels.errors import UsageError
 
 NamePairs = tuple[tuple[str, str], ...]
@@ -36,33 +38,42 @@ def added_names(on: NamePairs, suffix: str, left: pa.Schema, right: pa.Schema) -
     return tuple(added)
 
 
+class JoinTerms(NamedTuple):
+    """What a join does, whatever its tables are."""
+
+    on: NamePairs  # without any, every pair of rows can match
+    how: How
+    condition: str | None = None
+    null_safe: frozenset[int] = frozenset()  # the places in `on` at which a null matches a null
+    mark: str | None = None  # the column that a mark join adds
+
+
 @cached_plan
 def plan_join(
-    on: NamePairs,
-    how: How,
-    condition: str | None,
+    terms: JoinTerms,
     added: NamePairs,
     kept: tuple[str, ...] | None,
     left: pa.Schema,
     right: pa.Schema,
 ) -> JoinPlan:
     """`kept` names the result's columns that are wanted, if those are not all."""
-    ours, theirs = Names(left.names), Names(right.names)
+    ours, theirs, how = Names(left.names), Names(right.names), terms.how
     pairs = [
         (left.field(ours.index(a, "its input")), right.field(theirs.index(b, "the other side")))
-        for a, b in on
+        for a, b in terms.on
     ]
     types = [_key_type(*pair) for pair in pairs]
-    keys = (_keys(fields, types) for fields in zip(*pairs, strict=True))
+    keys = [_keys([pair[side] for pair in pairs], types, terms.null_safe) for side in (0, 1)]
     beside = [right.field(old).with_name(new) for old, new in added]
-    both = pa.schema([*left, *(f.with_nullable(f.nullable or how == "left") for f in beside)])
+    both = pa.schema([*left, *(f.with_nullable(f.nullable or how != "inner") for f in beside)])
     try:
-        program = None if condition is None else _condition(condition, both)
+        program = None if terms.condition is None else _condition(terms.condition, both)
     except UsageError as error:
         raise UsageError(f"condition: {error}") from None
-    schema = left if how in ("semi", "anti") else both
+    schema = left if how in FILTERING else both
+    schema = schema.append(pa.field(terms.mark, pa.bool_())) if terms.mark else schema
     schema = schema if kept is None else pa.schema(map(schema.field, kept))
-    return JoinPlan(how, next(keys), next(keys), added, program, schema)
+    return JoinPlan(how, keys[0], keys[1], added, program, schema)
 
 
 def _condition(text: str, schema: pa.Schema) -> Program:
@@ -82,28 +93,37 @@ def _key_type(a: pa.Field, b: pa.Field) -> pa.DataType | None:
     if with_large_offsets(x) == with_large_offsets(y) and x != pa.null():
         return None
     common = kinds.common_type(kinds.computed_type(x), kinds.computed_type(y))
-    if common is None or kinds.family(common) is kinds.Family.OTHER:
+    if common is None or kinds.family(common) is Family.OTHER:
         hint = "; CAST one in a derive step" if is_bytes(x) != is_bytes(y) else ""
         raise UsageError(f"on: {a.name!r} is {x} and {b.name!r} is {y}, which do not mix{hint}")
     return pa.int8() if common == pa.null() else common
 
 
-def _keys(fields: Sequence[pa.Field], types: Sequence[pa.DataType | None]) -> Program:
+def _keys(
+    fields: Sequence[pa.Field], types: Sequence[pa.DataType | None], null_safe: Collection[int]
+) -> Program:
     b, terms = Builder(), []
-    for field, kind in zip(fields, types, strict=True):
-        b.origin = f"the key {field.name!r}"
-        b.named.append(field.name)
-        term = b.emit("column", detail=field.name, to=kinds.computed_type(field.type))
-        if kind is not None:
-            term = b.cast(term, kind)
-            if _is_converted_on_load(field.type, kind):
-                term = b.choose([b.literal(1, pa.bool_())], [term, term])
+    for place, (field, kind) in enumerate(zip(fields, types, strict=True)):
+        term = column_as(b, field, kind)
+        if place in null_safe:
+            # It becomes two keys that are never null: whether it is, and its value or else a zero.
+            b.require(term, [family for family in Family if family is not Family.OTHER], "a key")
+            zero = {Family.TEXT: b"", Family.FLOAT: 0.0}.get(b.family(term), 0)
+            terms.append(is_null := b.is_null(term))
+            term = b.choose([is_null], [b.literal(zero, b.type(term)), term])
         terms.append(term)
-    return b.finish(terms)
+    return b.finish(terms or [b.literal(0, pa.int8())])
 
 
-def _is_converted_on_load(stored: pa.DataType, kind: pa.DataType) -> bool:
-    """Such a column needs no cast, but a program would hand it back as it is stored."""
-    stored = plain_type(stored)
-    differs = with_large_offsets(stored) != with_large_offsets(kind)
-    return bool(differs and kinds.computed_type(stored) == kind)
+def column_as(b: Builder, field: pa.Field, kind: pa.DataType | None) -> int:
+    """A term whose result has that type, or without one the column's own."""
+    b.origin = f"column {field.name!r}"
+    b.named.append(field.name)
+    stored = plain_type(field.type)
+    term = b.emit("column", detail=field.name, to=kinds.computed_type(stored))
+    if kind is None or with_large_offsets(stored) == with_large_offsets(kind):
+        return term
+    if b.type(term) != kind:
+        return b.cast(term, kind)
+    # Loading converts it, but a program would hand a mere column back as it is stored.
+    return b.choose([b.literal(1, pa.bool_())], [term, term])

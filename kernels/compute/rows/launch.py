@@ -99,11 +99,13 @@ class DeviceRuns(RunOperations):
         column = DeviceColumn(device, pa.int32(), expansion.total, [None, items.view(np.uint8)])
         return Runs(*self._between(bounds, count - 1), take.take(column, kept).tensor())
 
+    def has_any(self, runs: Runs) -> Column:
+        return DeviceColumn(
+            self._device, pa.bool_(), len(runs.counts), [None, self._mark(runs, True)]
+        )
+
     def rows_with(self, runs: Runs, has_any: bool) -> Any:
-        rows = len(runs.counts)
-        bits = bitmaps.allocate(self._device, rows)
-        self._launch("mark_runs", rows, runs.counts, np.uint64(rows), np.uint32(has_any), bits)
-        return self._set_rows(bits, rows)
+        return self._set_rows(self._mark(runs, has_any), len(runs.counts))
 
     def firsts(self, groups: Groups, order: Any) -> Any:
         device, rows = self._device, len(groups.of_rows)
@@ -138,6 +140,12 @@ class DeviceRuns(RunOperations):
             *(np.uint64(rows), self._numbers(starts), counts),
         )
         return starts, counts
+
+    def _mark(self, runs: Runs, has_any: bool) -> DeviceArray:
+        rows = len(runs.counts)
+        bits = bitmaps.allocate(self._device, rows)
+        self._launch("mark_runs", rows, runs.counts, np.uint64(rows), np.uint32(has_any), bits)
+        return bits
 
     def _set_rows(self, bits: DeviceArray, rows: int) -> DeviceArray:
         found = take.select(self._device, bits, rows).rows

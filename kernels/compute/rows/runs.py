@@ -70,6 +70,10 @@ class RunOperations(ABC):
         """The runs of those `items` for which a computed condition is true."""
 
     @abstractmethod
+    def has_any(self, runs: Runs) -> Column:
+        """Whether each row has a run."""
+
+    @abstractmethod
     def rows_with(self, runs: Runs, has_any: bool) -> Any:
         """The numbers of the rows that have a run, or else of those that have none."""
 

@@ -1,0 +1,221 @@
+"""Relations as steps. Each step is checked against its input's schema as it is added."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+from sqlglot import exp
+
+from tailrace.kernels.columns.types import common_column, plain_type
+from tailrace.kernels.compute.expressions import kinds
+from tailrace.kernels.compute.expressions.expression import Expression
+from tailrace.kernels.compute.rows.join_plan import JoinTerms
+from tailrace.kernels.errors import UsageError
+from tailrace.pipeline.plan import column_steps, order_steps, steps
+from tailrace.pipeline.plan.join_step import Join
+from tailrace.pipeline.plan.step import Step
+from tailrace.pipeline.query import nodes, trees
+from tailrace.pipeline.query.estimates import Estimates
+from tailrace.pipeline.query.nodes import NameMaker, Node
+
+_NO_LIMIT = 2**62
+
+
+@dataclass(frozen=True, eq=False)
+class Branches:
+    """The rows of some chains, end to end."""
+
+    chains: Sequence[Chain]
+    schema: pa.Schema
+    rows: int  # an estimate
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Steps from an origin: a table's name, other chains, or None for one row.
+
+    It holds no open file, so it serves any later query of the same text on tables like its own.
+    """
+
+    origin: str | Branches | None
+    schema: pa.Schema  # of its result
+    steps: tuple[tuple[Step, Chain | None], ...] = ()  # a join comes with its other side
+
+    def then(self, step: Step, other: Chain | None = None) -> Chain:
+        step = dataclasses.replace(step, is_of_query=True)
+        return Chain(self.origin, step.schema(self.schema), (*self.steps, (step, other)))
+
+    def derive(self, values: Mapping[str, exp.Expr]) -> Chain:
+        return self.then(steps.Derive(_expressions(values))) if values else self
+
+    def named(self, names: Mapping[str, str]) -> Chain:
+        """With only those columns, each of which is the one that it is mapped to."""
+        if list(names) == list(names.values()) == self.schema.names and self.origin is not None:
+            return self
+        return self.then(column_steps.Project((), tuple((old, new) for new, old in names.items())))
+
+
+class Lowering:
+    """`schema_of` gives a table's schema."""
+
+    def __init__(
+        self, schema_of: Callable[[str], pa.Schema], estimates: Estimates, make: NameMaker
+    ) -> None:
+        self._schema_of, self._estimates, self._make = schema_of, estimates, make
+        self._wanted: dict[Node, set[str]] = defaultdict(set)  # of each shared relation
+        self._shared: dict[Node, Branches] = {}
+
+    def lowered(self, root: Node, names: Mapping[str, str]) -> Chain:
+        """`names` maps the result's columns to the relation's."""
+        wanted = set(names.values())
+        self._note(root, wanted)
+        return self._chain(root, wanted).named(names)
+
+    def _note(self, node: Node, wanted: set[str]) -> None:
+        """Finds the columns of each shared relation that any of its uses wants."""
+        if not isinstance(node, nodes.Use):
+            for child in node.children:
+                self._note(child, _needs(node, child, wanted))
+            return
+        is_first, known = node.shared not in self._wanted, self._wanted[node.shared]
+        if (new := {node.names[name] for name in wanted} - known) or is_first:
+            known |= new
+            self._note(node.shared, set(known))
+
+    def _chain(self, node: Node, wanted: set[str]) -> Chain:
+        """Its result has the `wanted` columns, and may have others of the relation's."""
+        match node:
+            case nodes.Scan() | nodes.Use():
+                names = {new: old for new, old in node.names.items() if new in wanted}
+                return self._origin(node).named(names)
+            case nodes.Union():
+                branches = self._union(node, wanted)
+                return Chain(branches, branches.schema)
+            case nodes.Join():
+                return self._join(node, wanted)
+            case nodes.Filter(child=nodes.Union() as union):
+                branches = self._union(union, _needs(node, union, wanted), node.conditions)
+                return Chain(branches, branches.schema)
+        assert isinstance(node, nodes.Unary)
+        return _with_step(self._chain(node.child, _needs(node, node.child, wanted)), node, wanted)
+
+    def _origin(self, node: nodes.Scan | nodes.Use) -> Chain:
+        if isinstance(node, nodes.Scan):
+            schema = pa.schema([]) if node.table is None else self._schema_of(node.table)
+            return Chain(node.table, schema)
+        if (shared := node.shared) not in self._shared:
+            names = [name for name in shared.columns if name in self._wanted[shared]]
+            chain = self._chain(shared, set(names)).named({name: name for name in names})
+            rows = round(self._estimates.rows(shared))
+            self._shared[shared] = Branches([chain], chain.schema, rows)
+        return Chain(self._shared[shared], self._shared[shared].schema)
+
+    def _union(
+        self, node: nodes.Union, wanted: set[str], conditions: Sequence[exp.Expr] = ()
+    ) -> Branches:
+        """A condition on its rows is applied to each branch, once that has the common types."""
+        names = {name: name for name in node.columns if name in wanted}
+        chains = [self._chain(branch, wanted).named(names) for branch in node.branches]
+        schema = pa.schema(
+            functools.reduce(_common_field, fields)
+            for fields in zip(*(chain.schema for chain in chains), strict=True)
+        )
+        for place, chain in enumerate(chains):
+            pairs = zip(chain.schema, schema, strict=True)
+            if cast := tuple(new for old, new in pairs if _needs_cast(old, new)):
+                chain = chain.then(column_steps.Retype(cast))
+            chains[place] = _filter(chain, conditions) if conditions else chain
+        return Branches(chains, schema, round(self._estimates.rows(node)))
+
+    def _join(self, node: nodes.Join, wanted: set[str]) -> Chain:
+        sides = [self._chain(child, _needs(node, child, wanted)) for child in node.children]
+        keys, null_safe, others = list[tuple[exp.Expr, exp.Expr]](), set[int](), []
+        for condition in node.conditions:
+            if pair := trees.sides(condition, node.left.columns):
+                null_safe |= (
+                    {len(keys)} if isinstance(trees.bare(condition), exp.NullSafeEQ) else set()
+                )
+                keys.append(pair)
+            else:
+                others.append(condition)
+        on = []
+        for place in (0, 1):
+            named = [(trees.name_of(pair[place]), pair[place]) for pair in keys]
+            on.append([name or self._make("key") for name, _ in named])
+            added = zip(on[place], named, strict=True)
+            sides[place] = sides[place].derive({k: t for k, (name, t) in added if not name})
+        condition = Expression(trees.all_of(others)) if others else None
+        pairs = tuple(zip(*on, strict=True))
+        terms = JoinTerms(pairs, node.how, condition, frozenset(null_safe), node.mark)
+        return sides[0].then(Join(terms, "_right", None, sides[1].schema), sides[1])
+
+
+def _needs(node: Node, child: Node, wanted: set[str]) -> set[str]:
+    """The child's columns that the relation takes to give the `wanted` ones."""
+    if isinstance(node, nodes.Keep):
+        return {node.names[name] for name in wanted}
+    used: Iterable[str] = wanted | node.uses
+    if isinstance(node, nodes.Computed):
+        computed = (tree for name, tree in node.values.items() if name in wanted)
+        kept = node.keys if isinstance(node, nodes.Aggregate) else wanted.difference(node.values)
+        used = {*kept, *trees.names_in(*computed)}
+    return set(child.columns).intersection(used)
+
+
+def _with_step(chain: Chain, node: nodes.Unary, wanted: set[str]) -> Chain:
+    computed = node.values if isinstance(node, nodes.Computed) else {}
+    values = {name: tree for name, tree in computed.items() if name in wanted}
+    match node:
+        case nodes.Filter():
+            return _filter(chain, node.conditions)
+        case nodes.Keep():
+            return chain.named({new: old for new, old in node.names.items() if new in wanted})
+        case nodes.Aggregate():
+            if not (values or node.keys):
+                values = {"rows of one group": exp.Count(this=exp.Star())}
+            return chain.then(steps.Aggregate(tuple(node.keys), _expressions(values)))
+        case nodes.Window():
+            from tailrace.pipeline.plan.window_step import Window
+
+            return chain.then(Window(_expressions(values))) if values else chain
+        case nodes.Distinct():
+            return chain.then(order_steps.Distinct(node.columns, ()))
+        case nodes.Sort():
+            return chain.then(order_steps.Sort(tuple(map(_term, node.terms))))
+        case nodes.Limit():
+            count = _NO_LIMIT if node.count is None else node.count
+            return chain.then(order_steps.Limit(count, node.offset))
+    return chain.derive(values)
+
+
+def _filter(chain: Chain, conditions: Sequence[exp.Expr]) -> Chain:
+    return chain.then(steps.Filter(Expression(trees.all_of(conditions))))
+
+
+def _expressions(values: Mapping[str, exp.Expr]) -> tuple[tuple[str, str], ...]:
+    return tuple((name, Expression(trees.bare(tree).copy())) for name, tree in values.items())
+
+
+def _term(term: nodes.Term) -> str:
+    return term.name + " DESC" * term.is_descending + " NULLS FIRST" * term.has_nulls_first
+
+
+def _common_field(a: pa.Field, b: pa.Field) -> pa.Field:
+    if found := common_column(a, b):
+        return found
+    kind = kinds.common_type(*(kinds.computed_type(plain_type(field.type)) for field in (a, b)))
+    if kind is None:
+        raise UsageError(f"a column of a UNION is {a.type} on one side and {b.type} on the other")
+    return pa.field(a.name, kind)
+
+
+def _needs_cast(old: pa.Field, new: pa.Field) -> bool:
+    """Loading a result gives its nested columns and its nulls their common form."""
+    if old.type == pa.null():
+        return kinds.family(new.type) not in (kinds.Family.NULL, kinds.Family.OTHER)
+    return common_column(old, new) is None

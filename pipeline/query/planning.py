@@ -1,0 +1,136 @@
+"""From a query's text and its tables to a source that a plan can read."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from tailrace.kernels.columns.names import Names
+from tailrace.kernels.compute.expressions import sql
+from tailrace.kernels.errors import UsageError
+from tailrace.pipeline.inputs.files import FileSource
+from tailrace.pipeline.inputs.memory import MemorySource
+from tailrace.pipeline.plan.join_step import Join
+from tailrace.pipeline.plan.query import Query, Results, SqlSource
+from tailrace.pipeline.plan.step import Step
+from tailrace.pipeline.query import parameters
+from tailrace.pipeline.query.binding import QueryBinder
+from tailrace.pipeline.query.estimates import Estimates
+from tailrace.pipeline.query.lowering import Branches, Chain, Lowering
+from tailrace.pipeline.query.optimising import Optimiser
+
+_REMEMBERED = 128
+# By a query's text and parameters: what its tables were like, and its steps for tables like those.
+_plans: dict[Hashable, tuple[dict[str, Hashable], Chain]] = {}
+_plans_lock = threading.Lock()
+
+
+class Catalog:
+    """A query's tables. One is opened when the query first names it."""
+
+    def __init__(self, names: Sequence[str], open_table: Callable[[str, bool], Query]) -> None:
+        """`open_table` is given one of the `names` and True, or else a path and False."""
+        self.opened: dict[str, Query] = {}
+        self._names, self._open = Names(names), open_table
+        self._given, self._schemas = names, dict[str, pa.Schema]()
+        self.spellings: dict[str, str] = {}  # the table for each name that the query has used
+
+    def columns_of(self, written: str) -> tuple[str, Sequence[str]]:
+        alike = self._names.alike(written)
+        name = alike[0] if len(alike) == 1 else written
+        is_given = name in self._names.places
+        if not (is_given or {*"./"} & {*name}):
+            listed = ", ".join(self._given) or "none"
+            raise UsageError(f"there is no table {written!r}; `tables` has {listed}")
+        if name not in self.opened:
+            table = self.opened[name] = self._open(name, is_given)
+            if (schema := table.schema) is None:
+                raise UsageError(f"a map step hides the columns of {name!r}; persist it first")
+            self._schemas[name] = schema
+        self.spellings[written] = name
+        return name, self._schemas[name].names
+
+    def schema(self, table: str) -> pa.Schema:
+        return self._schemas[table]
+
+    def rows(self, table: str) -> int:
+        return self.opened[table].source_rows
+
+    def bounds(self, table: str, name: str) -> tuple[int, int] | None:
+        source = self.opened[table].source
+        return source.bounds(name) if isinstance(source, FileSource) else None
+
+    def likeness(self, written: str) -> Hashable:
+        """All that a plan depends on, but for statistics, which can only make it slower."""
+        name = self.columns_of(written)[0]
+        return name, self._schemas[name].serialize().to_pybytes(), self.rows(name)
+
+
+def sql_source(text: str, catalog: Catalog, given: Mapping[str, Any]) -> SqlSource:
+    """It opens the tables that the query names, and checks all of it, but reads no rows."""
+    values = {name: parameters.plain_value(name, value) for name, value in given.items()}
+    try:
+        chain = _remembered(text, catalog, values)
+    except UsageError as error:
+        raise UsageError(f"sql: {error}") from None
+    except RecursionError:
+        raise UsageError("sql: the query is nested too deeply") from None
+    query = _Opening(catalog.opened).query(chain)
+    return SqlSource(query, chain.schema, text, values, catalog.opened)
+
+
+def _remembered(text: str, catalog: Catalog, values: Mapping[str, Any]) -> Chain:
+    """Planning can take as long as running, so a query that is asked again is not planned again."""
+    key = text if isinstance(text, str) else None, repr(sorted(values.items()))
+    tables, chain = _plans.get(key, ({}, None))
+    if chain and all(catalog.likeness(name) == was for name, was in tables.items()):
+        return chain
+    chain = _planned(sql.parse_query(text), catalog, values)
+    with _plans_lock:
+        if len(_plans) >= _REMEMBERED:
+            del _plans[next(iter(_plans))]
+        _plans[key] = {name: catalog.likeness(name) for name in list(catalog.spellings)}, chain
+    return chain
+
+
+def _planned(tree: exp.Expr, catalog: Catalog, values: Mapping[str, Any]) -> Chain:
+    binder, estimates = QueryBinder(catalog.columns_of, values), Estimates(catalog)
+    node, entries = binder.query(tree, None)
+    node = Optimiser(node, estimates).optimised()
+    names = {entry.name: entry.column for entry in entries}
+    return Lowering(catalog.schema, estimates, binder.make).lowered(node, names)
+
+
+class _Opening:
+    """It puts the tables themselves at the start of chains."""
+
+    def __init__(self, tables: Mapping[str, Query]) -> None:
+        self._tables, self._results = tables, dict[Branches, Query]()
+
+    def query(self, chain: Chain) -> Query:
+        origin = chain.origin
+        if isinstance(origin, Branches) and origin not in self._results:
+            queries = list(map(self.query, origin.chains))
+            self._results[origin] = Query(Results(queries, origin.schema, origin.rows), ())
+        if isinstance(origin, Branches):
+            first = self._results[origin]
+        else:
+            first = _one_row() if origin is None else self._tables[origin]
+        steps = [self._step(step, other) for step, other in chain.steps]
+        return Query(first.source, [*first.steps, *steps], first.reading)
+
+    def _step(self, step: Step, other: Chain | None) -> Step:
+        if other and isinstance(step, Join):
+            return dataclasses.replace(step, other=self.query(other))
+        return step
+
+
+@functools.cache
+def _one_row() -> Query:
+    return Query(MemorySource({"one row": [0]}, None), ())
