@@ -302,7 +302,7 @@ def _query_of(job: config.Job, folder: Path, parameters: Mapping[str, Any]) -> S
     from tailrace.pipeline.query.planning import Catalog, sql_source
 
     def open_table(name: str, is_given: bool) -> Query:
-        files = job.tables[name] if is_given else config.Input(path=[name])
+        files = job.tables[name] if is_given else config.Input.model_validate({"path": name})
         try:
             source = with_csv_repairs(FileSource(files, folder), lambda found: found.schema)
         except UsageError as error:

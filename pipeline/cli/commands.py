@@ -82,7 +82,7 @@ def sql(
 ) -> None:
     """Run a SQL query, such as "SELECT count(*) FROM 'data/*.parquet'". - is stdin."""
     job: dict[str, Any] = {
-        "sql": click.get_text_stream("stdin", "utf-8-sig").read() if query == "-" else query,
+        "sql": click.open_file("-", encoding="utf-8-sig").read() if query == "-" else query,
         "tables": {name: {"path": path} for name, path in _pairs("--table", tables)},
     }
     if output:

@@ -74,7 +74,7 @@ def _described(step: Step) -> str:
             on, how, condition, null_safe, mark = step.terms
             signs = ("IS NOT DISTINCT FROM" if k in null_safe else "=" for k in range(len(on)))
             tests = [f"{a} {sign} {b}" for (a, b), sign in zip(on, signs, strict=True)]
-            tests += [str(condition)] if condition else []
+            tests += [f"({condition})" if tests else str(condition)] if condition else []
             return f"{how} join{f' as {mark}' * bool(mark)} on {' AND '.join(tests) or 'TRUE'}"
         case order_steps.Sort():
             top = "" if step.first_rows is None else f", keeping the first {step.first_rows:,}"
@@ -84,7 +84,7 @@ def _described(step: Step) -> str:
         case order_steps.Distinct():
             return "distinct" + f" by {_listed(step.by)}" * bool(step.by)
         case column_steps.Rename():
-            changed = [f"{old} to {new}" for old, new in step.kept or () if old != new]
+            changed = [f"{old} as {new}" for old, new in step.kept or () if old != new]
             return f"rename {_listed(changed)}" if changed else ""
         case column_steps.Select() | KeyRange():
             return ""

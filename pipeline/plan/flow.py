@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
 from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import ReadReport, Table
+from tailrace.kernels.compute.rows.pieces import Piece, Pieces
 from tailrace.kernels.moments.statuses import count_statuses
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.device import Device
@@ -49,6 +50,9 @@ class StageOutput(NamedTuple):
         yield from self.rest
 
 
+_Waiting: TypeAlias = Callable[[], StageOutput] | tuple[Step, Device | None, Piece]
+
+
 class Flow:
     """The pieces that some steps make of one table, in order. There is at least one.
 
@@ -64,7 +68,8 @@ class Flow:
         then: Reduction | None,
     ) -> None:
         self._piece_bytes, self._then = piece_bytes, then
-        self._waiting = [(make, tuple(steps))]  # the next one last, with the steps that it has left
+        # The next comes last. Each has the steps that it has yet to go through.
+        self._waiting: list[tuple[_Waiting, tuple[Step, ...]]] = [(make, tuple(steps))]
 
     def __iter__(self) -> Iterator[StageOutput]:
         while self._waiting:
@@ -76,7 +81,7 @@ class Flow:
 
     def _next(self) -> StageOutput:
         left = list(self._waiting[-1][1])
-        table, tally, *_ = self._waiting.pop()[0]()
+        table, tally, *_ = self._start()
         statuses, findings = dict(tally.statuses), tally.findings
         while left:
             step = left.pop(0)
@@ -86,7 +91,7 @@ class Flow:
                     table, finding = step.measure(table)
                     findings = (*findings, finding)
                 elif isinstance(step, Multiplication):
-                    table = self._first_piece(step, table, tuple(left))
+                    table = self._first_of(step, step.pieces(table, self._piece_bytes), tuple(left))
                 else:
                     table = step.apply(table)
                 if step.has_statuses:
@@ -96,11 +101,28 @@ class Flow:
                 left = without_unused_columns(ahead, table.schema)[0][: len(left)]
         return StageOutput(table, Tally(tally.read, statuses, findings))
 
-    def _first_piece(self, step: Multiplication, table: Table, left: Sequence[Step]) -> Table:
-        first, *others = step.pieces(table, self._piece_bytes)
-        for make in reversed(others):
-            self._waiting.append((functools.partial(_piece, step, table.device, make), tuple(left)))
-        return first()
+    def _first_of(self, step: Step, pieces: Pieces, left: tuple[Step, ...]) -> Table:
+        """The others wait. Pieces are sized by a mean row, so one that does not fit is halved."""
+        while True:
+            try:
+                table = pieces[0].make()
+                break
+            except MemoryError:
+                if not (halves := pieces[0].halves()):
+                    raise
+            pieces = [*halves, *pieces[1:]]
+        self._waiting += [((step, table.device, piece), left) for piece in reversed(pieces[1:])]
+        return table
+
+    def _start(self) -> StageOutput:
+        """The next table that waits. Of a step's pieces, the first had the tally of all before."""
+        waiting, left = self._waiting.pop()
+        if callable(waiting):
+            return waiting()
+        step, device, piece = waiting
+        with _running(step, device):
+            table = self._first_of(step, [piece], left)
+        return StageOutput(table.with_report(ReadReport()), Tally())
 
 
 def through(
@@ -171,12 +193,6 @@ def _reduced(
         table = phase(given, partials)
     table = table.with_report(ReadReport.total([part.table.report for part in parts]))
     return StageOutput(table, Tally.total(p.tally for p in parts), Origin(given, bool(filled)))
-
-
-def _piece(step: Step, device: Device | None, make: Callable[[], Table]) -> StageOutput:
-    """The first piece has the tally of what came before the step."""
-    with _running(step, device):
-        return StageOutput(make().with_report(ReadReport()), Tally())
 
 
 @contextlib.contextmanager

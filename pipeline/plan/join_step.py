@@ -30,8 +30,8 @@ class Join(Multiplication):
 
     name: ClassVar[str] = "join"
     too_large: ClassVar[str] = (
-        "A join's other side must fit on one device twice over. Make the smaller table the other "
-        "side, or filter it and select fewer of its columns"
+        "A join's other side must fit on one device with its index, up to four times over. Make "
+        "the smaller table the other side, or filter it and select fewer of its columns"
     )
     terms: JoinTerms
     suffix: str

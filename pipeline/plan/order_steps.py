@@ -59,8 +59,8 @@ class OfRows(Reduction):
 class Sort(OfRows):
     name: ClassVar[str] = "sort"
     too_large: ClassVar[str] = (
-        "A sort's rows must fit on one device twice over. Select fewer columns, put a limit after "
-        "it, or run the job once for each range of the first key"
+        "A sort's rows must fit on one device two to four times over. Select fewer columns, put a "
+        "limit after it, or run the job once for each range of the first key"
     )
     terms: tuple[str, ...]
     first_rows: int | None = None  # a limit that follows uses no more
@@ -104,8 +104,8 @@ class Sort(OfRows):
 class Limit(OfRows):
     name: ClassVar[str] = "limit"
     too_large: ClassVar[str] = (
-        "A limit's rows, with those of its offset, must fit on one device twice over. Select fewer "
-        "columns, or use a filter"
+        "A limit's rows, with those of its offset, must fit on one device three times over. Select "
+        "fewer columns, or use a filter"
     )
     count: int
     offset: int
@@ -134,7 +134,7 @@ class Limit(OfRows):
 class Distinct(OfRows):
     name: ClassVar[str] = "distinct"
     too_large: ClassVar[str] = (
-        "The distinct rows must fit on one device, about three times over. Select fewer columns, "
+        "The distinct rows must fit on one device, about four times over. Select fewer columns, "
         "or run the job once for each range of a key"
     )
     by: tuple[str, ...]  # without any, all columns
@@ -143,6 +143,10 @@ class Distinct(OfRows):
     @classmethod
     def from_options(cls, options: config.DistinctOptions, folder: Path) -> Self:
         return cls(tuple(options.by or ()), tuple(options.order or ()))
+
+    @property
+    def compares_all_columns(self) -> bool:
+        return not self.by
 
     def _key_columns(self, given: pa.Schema) -> Sequence[str]:
         return *self._keys(given).named, *plan_ordering(self.order, given).values.named

@@ -27,7 +27,13 @@ from tailrace.pipeline.plan.pushdown import (
 )
 from tailrace.pipeline.plan.query import Query, Results, SqlSource
 from tailrace.pipeline.plan.stage import Stage
-from tailrace.pipeline.plan.step import Barrier, Step, schemas_through, without_unused_columns
+from tailrace.pipeline.plan.step import (
+    Barrier,
+    Step,
+    keeps_all_columns,
+    schemas_through,
+    without_unused_columns,
+)
 
 
 class Plan:
@@ -95,8 +101,7 @@ class Plan:
 
     def _build(self, source: Source) -> None:
         schemas = schemas_through(self.steps, source.schema)
-        keeps_all = not any(step.picks_columns for step in self.steps[: len(schemas) - 1])
-        if keeps_all and isinstance(source, FileSource):
+        if keeps_all_columns(self.steps[: len(schemas) - 1]) and isinstance(source, FileSource):
             source.require_same_columns()
         steps, needed = without_unused_columns(with_top_rows(self.steps), source.schema)
         keys, bounded = self._narrowing_keys(source, schemas), dict[str, str]()

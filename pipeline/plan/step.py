@@ -63,6 +63,11 @@ class Step(ABC):
         return set()
 
     @property
+    def compares_all_columns(self) -> bool:
+        """Then a column that only some of the input files have must not be left out silently."""
+        return False
+
+    @property
     def side_names(self) -> tuple[str, ...]:
         """The whole tables that it needs beside each partition. See `Stage.sides`."""
         return ()
@@ -105,8 +110,8 @@ class Multiplication(Step):
     def pieces(self, table: Table, max_bytes: int) -> Pieces: ...
 
     def apply(self, table: Table) -> Table:
-        (make,) = self.pieces(table, sys.maxsize)
-        return make()
+        (whole,) = self.pieces(table, sys.maxsize)
+        return whole.make()
 
 
 class Barrier(Step):
@@ -171,6 +176,12 @@ def schemas_through(steps: Sequence[Step], schema: pa.Schema) -> list[pa.Schema]
             break
         schemas.append(found)
     return schemas
+
+
+def keeps_all_columns(steps: Sequence[Step]) -> bool:
+    """Whether the result depends on every column of the input, even one that no step names."""
+    deciding = (step for step in steps if step.picks_columns or step.compares_all_columns)
+    return next((step.compares_all_columns for step in deciding), True)
 
 
 def warn_of_alike_names(where: str, before: pa.Schema, after: pa.Schema) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 from sqlglot import exp
 
-from tailrace.kernels.compute.expressions import sql
 from tailrace.kernels.compute.expressions.expression import structure
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.query import nodes, syntax
@@ -47,7 +46,7 @@ class QueryBinder:
 
     def table(self, tree: exp.Table) -> Bound:
         if not isinstance(tree.this, exp.Identifier):
-            raise syntax.unsupported(f"`{sql.shown(tree.this)}` in FROM, unlike a path in quotes,")
+            raise syntax.unsupported("a function in FROM, unlike a file's path in quotes,")
         self._tables += 1
         if self._tables > MAX_TABLES:
             raise UsageError(f"a query may name a table in at most {MAX_TABLES} places")

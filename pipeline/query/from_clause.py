@@ -72,7 +72,7 @@ class FromClause:
                 return Bound(where(crossed, conditions, expressions), entries)
             conditions = [_attached(sides, c, expressions) for c in conditions]
         if how in ("semi", "anti"):
-            return Bound(nodes.Join(*sides[:2], cast(How, how), conditions), left.entries)
+            return Bound(nodes.Join(sides[0], sides[1], cast(How, how), conditions), left.entries)
         node = self._paired(sides[0], sides[1], how, conditions)
         for ours, theirs in pairs:
             merged = ours.column if how in ("inner", "left") else theirs.column

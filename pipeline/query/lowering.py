@@ -19,10 +19,12 @@ from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.plan import column_steps, order_steps, steps
 from tailrace.pipeline.plan.join_step import Join
 from tailrace.pipeline.plan.step import Step
+from tailrace.pipeline.plan.window_step import Window
 from tailrace.pipeline.query import nodes, trees
 from tailrace.pipeline.query.estimates import Estimates
 from tailrace.pipeline.query.nodes import NameMaker, Node
 
+ONE_ROW = pa.table({"row": [0]})  # what a SELECT without FROM reads
 _NO_LIMIT = 2**62
 
 
@@ -55,9 +57,17 @@ class Chain:
 
     def named(self, names: Mapping[str, str]) -> Chain:
         """With only those columns, each of which is the one that it is mapped to."""
-        if list(names) == list(names.values()) == self.schema.names and self.origin is not None:
+        if list(names) == list(names.values()) == self.schema.names:
             return self
-        return self.then(column_steps.Project((), tuple((old, new) for new, old in names.items())))
+        step = column_steps.Project((), tuple((old, new) for new, old in names.items()))
+        last = self.steps[-1][0] if self.steps else None
+        if not isinstance(last, column_steps.Project):
+            return self.then(step)
+        earlier = {new: old for old, new in last.kept or ()}
+        both = dataclasses.replace(
+            last, kept=tuple((earlier[old], new) for new, old in names.items())
+        )
+        return Chain(self.origin, step.schema(self.schema), (*self.steps[:-1], (both, None)))
 
 
 class Lowering:
@@ -68,6 +78,7 @@ class Lowering:
     ) -> None:
         self._schema_of, self._estimates, self._make = schema_of, estimates, make
         self._wanted: dict[Node, set[str]] = defaultdict(set)  # of each shared relation
+        self.whole_tables: set[str] = set()  # those of which it reads every column
         self._shared: dict[Node, Branches] = {}
 
     def lowered(self, root: Node, names: Mapping[str, str]) -> Chain:
@@ -92,6 +103,8 @@ class Lowering:
         match node:
             case nodes.Scan() | nodes.Use():
                 names = {new: old for new, old in node.names.items() if new in wanted}
+                if isinstance(node, nodes.Scan) and node.table and len(names) == len(node.names):
+                    self.whole_tables.add(node.table)
                 return self._origin(node).named(names)
             case nodes.Union():
                 branches = self._union(node, wanted)
@@ -106,8 +119,9 @@ class Lowering:
 
     def _origin(self, node: nodes.Scan | nodes.Use) -> Chain:
         if isinstance(node, nodes.Scan):
-            schema = pa.schema([]) if node.table is None else self._schema_of(node.table)
-            return Chain(node.table, schema)
+            return Chain(
+                node.table, ONE_ROW.schema if node.table is None else self._schema_of(node.table)
+            )
         if (shared := node.shared) not in self._shared:
             names = [name for name in shared.columns if name in self._wanted[shared]]
             chain = self._chain(shared, set(names)).named({name: name for name in names})
@@ -149,9 +163,10 @@ class Lowering:
             on.append([name or self._make("key") for name, _ in named])
             added = zip(on[place], named, strict=True)
             sides[place] = sides[place].derive({k: t for k, (name, t) in added if not name})
-        condition = Expression(trees.all_of(others)) if others else None
+        further = Expression(trees.all_of(others)) if others else None
         pairs = tuple(zip(*on, strict=True))
-        terms = JoinTerms(pairs, node.how, condition, frozenset(null_safe), node.mark)
+        terms = JoinTerms(pairs, node.how, further, frozenset(null_safe), node.mark)
+        assert set(sides[0].schema.names).isdisjoint(sides[1].schema.names)
         return sides[0].then(Join(terms, "_right", None, sides[1].schema), sides[1])
 
 
@@ -176,12 +191,10 @@ def _with_step(chain: Chain, node: nodes.Unary, wanted: set[str]) -> Chain:
         case nodes.Keep():
             return chain.named({new: old for new, old in node.names.items() if new in wanted})
         case nodes.Aggregate():
-            if not (values or node.keys):
-                values = {"rows of one group": exp.Count(this=exp.Star())}
-            return chain.then(steps.Aggregate(tuple(node.keys), _expressions(values)))
+            if values or node.keys:
+                return chain.then(steps.Aggregate(tuple(node.keys), _expressions(values)))
+            return chain.then(steps.Aggregate((), (("rows", "count(*)"),))).named({})
         case nodes.Window():
-            from tailrace.pipeline.plan.window_step import Window
-
             return chain.then(Window(_expressions(values))) if values else chain
         case nodes.Distinct():
             return chain.then(order_steps.Distinct(node.columns, ()))

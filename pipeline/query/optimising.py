@@ -87,9 +87,8 @@ class Optimiser:
         last = [test for test in joining if test.right]
         for leaf in leaves:
             own, tests = _split(tests, frozenset(leaf.columns))
-            # A semi join with many rows costs less after the other joins have dropped some.
-            size = self._estimates.rows(leaf)
-            late = [t for t in own if t.right and self._estimates.rows(t.right) > size / 2]
+            # A join that must try each of a row's matches costs less once others have dropped rows.
+            late = [test for test in own if test.right and not _is_lookup(test, leaf)]
             last += late
             early = [test for test in own if not any(test is other for other in late)]
             parts.append(self._pushed(leaf, [*early, *_implied(joining, leaf)]))
@@ -167,6 +166,10 @@ def _applied(node: Node, tests: Sequence[_Test]) -> Node:
         if test.right:
             node = nodes.Join(node, test.right, test.how, test.conditions)
     return node
+
+
+def _is_lookup(test: _Test, rows: Node) -> bool:
+    return all(trees.sides(condition, rows.columns) for condition in test.conditions)
 
 
 def _polarity(test: _Test, mark: str) -> How | None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from sqlglot import exp
@@ -18,16 +18,23 @@ from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.memory import MemorySource
 from tailrace.pipeline.plan.join_step import Join
 from tailrace.pipeline.plan.query import Query, Results, SqlSource
-from tailrace.pipeline.plan.step import Step
+from tailrace.pipeline.plan.step import Step, keeps_all_columns
 from tailrace.pipeline.query import parameters
 from tailrace.pipeline.query.binding import QueryBinder
 from tailrace.pipeline.query.estimates import Estimates
-from tailrace.pipeline.query.lowering import Branches, Chain, Lowering
+from tailrace.pipeline.query.lowering import ONE_ROW, Branches, Chain, Lowering
 from tailrace.pipeline.query.optimising import Optimiser
 
 _REMEMBERED = 128
-# By a query's text and parameters: what its tables were like, and its steps for tables like those.
-_plans: dict[Hashable, tuple[dict[str, Hashable], Chain]] = {}
+
+
+class _Planned(NamedTuple):
+    chain: Chain
+    tables: Mapping[str, Hashable]  # what they were like, by the names that the query gives them
+    starred: Collection[str]  # the tables whose columns a `*` may stand for, all of them
+
+
+_plans: dict[Hashable, _Planned] = {}  # by a query's text and parameters
 _plans_lock = threading.Lock()
 
 
@@ -76,7 +83,10 @@ def sql_source(text: str, catalog: Catalog, given: Mapping[str, Any]) -> SqlSour
     """It opens the tables that the query names, and checks all of it, but reads no rows."""
     values = {name: parameters.plain_value(name, value) for name, value in given.items()}
     try:
-        chain = _remembered(text, catalog, values)
+        chain, _, starred = _remembered(text, catalog, values)
+        for table in map(catalog.opened.__getitem__, starred):
+            if isinstance(table.source, FileSource) and keeps_all_columns(table.steps):
+                table.source.require_same_columns()
     except UsageError as error:
         raise UsageError(f"sql: {error}") from None
     except RecursionError:
@@ -85,26 +95,29 @@ def sql_source(text: str, catalog: Catalog, given: Mapping[str, Any]) -> SqlSour
     return SqlSource(query, chain.schema, text, values, catalog.opened)
 
 
-def _remembered(text: str, catalog: Catalog, values: Mapping[str, Any]) -> Chain:
+def _remembered(text: str, catalog: Catalog, values: Mapping[str, Any]) -> _Planned:
     """Planning can take as long as running, so a query that is asked again is not planned again."""
     key = text if isinstance(text, str) else None, repr(sorted(values.items()))
-    tables, chain = _plans.get(key, ({}, None))
-    if chain and all(catalog.likeness(name) == was for name, was in tables.items()):
-        return chain
-    chain = _planned(sql.parse_query(text), catalog, values)
+    found = _plans.get(key)
+    if found and all(catalog.likeness(name) == was for name, was in found.tables.items()):
+        return found
+    found = _planned(sql.parse_query(text), catalog, values)
     with _plans_lock:
         if len(_plans) >= _REMEMBERED:
             del _plans[next(iter(_plans))]
-        _plans[key] = {name: catalog.likeness(name) for name in list(catalog.spellings)}, chain
-    return chain
+        _plans[key] = found
+    return found
 
 
-def _planned(tree: exp.Expr, catalog: Catalog, values: Mapping[str, Any]) -> Chain:
+def _planned(tree: exp.Expr, catalog: Catalog, values: Mapping[str, Any]) -> _Planned:
     binder, estimates = QueryBinder(catalog.columns_of, values), Estimates(catalog)
     node, entries = binder.query(tree, None)
-    node = Optimiser(node, estimates).optimised()
+    lowering = Lowering(catalog.schema, estimates, binder.make)
     names = {entry.name: entry.column for entry in entries}
-    return Lowering(catalog.schema, estimates, binder.make).lowered(node, names)
+    chain = lowering.lowered(Optimiser(node, estimates).optimised(), names)
+    tables = {name: catalog.likeness(name) for name in list(catalog.spellings)}
+    has_star = any(not isinstance(star.parent, exp.Func) for star in tree.find_all(exp.Star))
+    return _Planned(chain, tables, lowering.whole_tables if has_star else ())
 
 
 class _Opening:
@@ -133,4 +146,4 @@ class _Opening:
 
 @functools.cache
 def _one_row() -> Query:
-    return Query(MemorySource({"one row": [0]}, None), ())
+    return Query(MemorySource(ONE_ROW, None), ())

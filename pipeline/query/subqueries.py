@@ -78,7 +78,8 @@ def _of_one_row(
         return None
     if len(operands) > 1 or not (pulled := _grouped(node, names, make)):
         return None
-    outer, tests = _with_empty_counts(nodes.Join(outer, pulled[0], "left", pulled[1]), node), []
+    outer = _with_empty_counts(nodes.Join(outer, pulled[0], "left", pulled[1]), node)
+    tests: list[exp.Expr] = []
     for step in reversed(later):
         if isinstance(step, nodes.Filter):
             tests += step.conditions

@@ -33,7 +33,11 @@ _WORDS = {
     "match_condition": "ASOF JOIN",
     "with_fill": "WITH FILL",
 }
-_KINDS = {exp.GroupingSets: "GROUPING SETS", exp.TableSample: "SAMPLE", exp.Columns: "COLUMNS"}
+_KINDS: dict[type, str] = {
+    exp.GroupingSets: "GROUPING SETS",
+    exp.TableSample: "SAMPLE",
+    exp.Columns: "COLUMNS",
+}
 
 
 def unsupported(what: str) -> UsageError:

@@ -91,7 +91,7 @@ def factored(tree: exp.Expr) -> list[exp.Expr]:
     """Its conjuncts, where `(a AND b) OR (a AND c)` counts as `a` and `b OR c`."""
     found: list[exp.Expr] = []
     for part in conjuncts(tree):
-        options = [{structure(c): c for c in conjuncts(option)} for option in disjuncts(part)]
+        options = [{_meaning(c): c for c in conjuncts(option)} for option in disjuncts(part)]
         common = [key for key in options[0] if all(key in option for option in options)]
         if len(options) == 1 or not common:
             found.append(part)
@@ -114,6 +114,13 @@ def sides(condition: exp.Expr, names: Iterable[str]) -> tuple[exp.Expr, exp.Expr
         if inside and outside and inside <= own and not outside & own:
             return ours, theirs
     return None
+
+
+def _meaning(condition: exp.Expr) -> str:
+    """The same for `a = b` and `b = a`."""
+    if type(condition) is not exp.EQ:
+        return structure(condition)
+    return "=".join(sorted(map(structure, (condition.this, condition.expression))))
 
 
 def _chained(kind: type[exp.Connector], trees: Iterable[exp.Expr]) -> exp.Expr:

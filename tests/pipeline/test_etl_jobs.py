@@ -213,6 +213,12 @@ def test_a_join_that_multiplies_rows_needs_little_memory(small):
     assert pairs.report["retries"]["splits"] == 0
 
 
+def test_a_piece_of_unusually_long_rows_is_halved(small):
+    other = pa.table({"k": range(400), "text": ["x" * 20_000, *[""] * 399]})
+    rows = small({"k": [0] * 600, "n": range(600)}).sort("n").join(other, "k")
+    assert rows.to_arrow()["n"].to_pylist() == list(range(600))
+
+
 @pytest.mark.parametrize(
     ("make", "advice"),
     [

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support.queries import Twin
 from support.sql import mixed_table
@@ -104,6 +105,19 @@ def test_unnest_is_duckdbs(scan_here, monkeypatch, piece_bytes):
         rows.then(rows.dataset.unnest(names), query).check()
 
 
+def test_a_column_without_values_unnests_to_no_rows(scan_here):
+    assert scan_here(pa.table({"n": [1], "tags": pa.nulls(1)})).unnest("tags").to_arrow().shape == (
+        0,
+        2,
+    )
+
+
+def test_a_filter_that_prunes_all_rows_keeps_a_tensor_column(tmp_path, scan_on_cpu):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((1, 2, 2)))
+    pq.write_table(pa.table({"n": [1], "t": tensors}), tmp_path / "t.parquet")
+    assert scan_on_cpu(tmp_path / "t.parquet").filter("n < 0").to_arrow().shape == (0, 2)
+
+
 def test_drop_and_rename(scan_here):
     rows = scan_here({"a": [1], "b": [2], "c": [3]})
     assert rows.drop("b").to_arrow().to_pydict() == {"a": [1], "c": [3]}
@@ -127,6 +141,7 @@ def test_a_filter_after_a_rename_prunes_by_no_wrong_column(scan_on_cpu, write):
             "steps.0.sort: `tags` is list<item: string>, which has no order",
         ),
         (lambda d: d.sort("1 DESC"), "`1` is the same in every row"),
+        (lambda d: d.sort("id DESC, tags"), "has several terms; give them as a list"),
         (lambda d: d.sort("idd"), "no column 'idd'; did you mean 'id'"),
         (lambda d: d.limit(-1), "limit.count: it should be greater than or equal to 0"),
         (lambda d: d.distinct(order="id"), "it needs `by`"),

@@ -43,6 +43,8 @@ def evaluate(program: Program, table: Table) -> list[Column]:
 def filter_rows(program: Program, table: Table, kept: Sequence[str] | None = None) -> Table:
     """The rows for which the condition is true, in order; of all columns, or those `kept`."""
     output = table if kept is None else table.select(kept)
+    if not (table.device or len(table)):
+        return output  # PyArrow crashes if it filters some extension types without any chunk
     if table.device is None:
         (condition,) = cast(list[HostColumn], _on_cpu(program, table))
         mask = condition.to_arrow().fill_null(False)

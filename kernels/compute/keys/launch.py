@@ -26,7 +26,10 @@ MAX_ROWS = 2**31 - 1
 class DeviceKeys(Keys):
     def __init__(self, device: Device, columns: Sequence[Column], rows: int) -> None:
         if rows > MAX_ROWS:
-            raise DataError(f"a GPU can aggregate {MAX_ROWS:,} rows or groups at a time")
+            raise DataError(
+                f"a GPU can aggregate or join {MAX_ROWS:,} rows or groups at a time; run the job "
+                "once for each range of a key"
+            )
         columns = [canonical_on_device(cast(DeviceColumn, column)) for column in columns]
         super().__init__(device, columns, rows)
         self._device = device

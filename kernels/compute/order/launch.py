@@ -91,7 +91,10 @@ def _argsort_of(device: Device, keys: Sequence[SortKey], rows: take.Rows) -> Dev
 
 def _require_few_enough(rows: int) -> None:
     if rows > MAX_ROWS:
-        raise DataError(f"a GPU can sort {MAX_ROWS:,} rows at a time; got {rows:,}")
+        raise DataError(
+            f"a GPU can sort {MAX_ROWS:,} rows at a time, and these are {rows:,}; run the job once "
+            "for each range of the first key"
+        )
 
 
 def _decoded(keys: Sequence[SortKey]) -> list[SortKey]:

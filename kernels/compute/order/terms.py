@@ -22,6 +22,8 @@ from tailrace.kernels.errors import UsageError
 _NULLS = re.compile(r"\sNULLS\s+(FIRST|LAST)\Z", re.IGNORECASE)
 _DIRECTION = re.compile(r"\s(ASC|DESC)\Z", re.IGNORECASE)
 
+_SEVERAL = re.compile(r"[\w\s]+,.*", re.DOTALL)
+
 
 class Ordering(NamedTuple):
     """The terms of an ORDER BY, checked against a schema."""
@@ -37,6 +39,9 @@ class Ordering(NamedTuple):
 @cached_plan
 def plan_ordering(terms: tuple[str, ...], schema: pa.Schema) -> Ordering:
     parts = [_split(term, schema) for term in terms]
+    for text, _ in parts:
+        if _SEVERAL.fullmatch(text) and text not in schema.names:
+            raise UsageError(f"`{sql.shortened(text)}` has several terms; give them as a list")
     values = keys_program(tuple(text for text, _ in parts), schema)
     for term, kind in zip(terms, result_types(values, schema), strict=True):
         if not has_order(plain_type(kind)):

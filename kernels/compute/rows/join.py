@@ -16,7 +16,7 @@ from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.keys import keys_of
 from tailrace.kernels.compute.keys.keys import KeyIndex
 from tailrace.kernels.compute.rows.gather import gathered, row_bytes
-from tailrace.kernels.compute.rows.pieces import Pieces, in_pieces, operations_on
+from tailrace.kernels.compute.rows.pieces import Piece, Pieces, in_pieces, operations_on
 from tailrace.kernels.compute.rows.runs import Expansion, Runs
 from tailrace.kernels.errors import DataError
 
@@ -54,7 +54,7 @@ def join(plan: JoinPlan, left: Table, right: Table, max_bytes: int) -> Pieces:
     matches = operations.looked_up(index.rows, found)
     beside = _renamed(right, plan.added)
     if plan.how in (*FILTERING, "single") and not plan.condition:
-        return [lambda: _result(plan, left, beside, matches, None)]
+        return [Piece(lambda: _result(plan, left, beside, matches, None))]
 
     def make(rows: Table, runs: Sequence[Runs], expansion: Expansion) -> Table:
         if not plan.condition:

@@ -53,7 +53,10 @@ class DeviceRuns(RunOperations):
     def expand(self, runs: Sequence[Runs], keeps_empty: bool = False) -> Expansion:
         widths, rows = runs[0].counts, len(runs[0].counts)
         if rows > _MAX_ROWS:
-            raise DataError(f"a GPU can repeat {_MAX_ROWS:,} rows at a time; got {rows:,}")
+            raise DataError(
+                f"a GPU can repeat {_MAX_ROWS:,} rows at a time, and these are {rows:,}; set "
+                "input.partition_rows"
+            )
         for each in runs[0 if keeps_empty else 1 :]:
             earlier, widths = widths, self._device.empty(rows, np.uint32)
             arguments = earlier, each.counts, np.uint32(keeps_empty), np.uint64(rows), widths

@@ -5,20 +5,31 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import shared_rows
+from tailrace.kernels.compute.rows import gather
 from tailrace.kernels.compute.rows.cpu import CpuRuns
 from tailrace.kernels.compute.rows.launch import DeviceRuns
 from tailrace.kernels.compute.rows.runs import Expansion, RunOperations, Runs
 from tailrace.kernels.runtime.device import Device
 
-# Each makes the next rows of a result when it is called. There is always at least one.
-Pieces: TypeAlias = list[Callable[[], Table]]
+
+class Piece(NamedTuple):
+    """The next rows of a result, before they are made."""
+
+    make: Callable[[], Table]
+    # The same rows as two pieces, if memory runs out; or none, if they are those of one input row.
+    halves: Callable[[], list[Piece]] = list
+
+
+Pieces: TypeAlias = list[Piece]  # there is always at least one
 
 # What the arrays that pair the rows take, for each row of the result.
 _PAIRING_BYTES = 24
+# A result within this many times its input's size is no threat, and is quicker to make whole.
+_HARMLESS_GROWTH = 3
 
 
 def operations_on(device: Device | None) -> RunOperations:
@@ -35,19 +46,28 @@ def in_pieces(
 ) -> Pieces:
     """`make` gives the result for some of the table's rows, in which a row takes `row_bytes`.
 
-    A piece has about `max_bytes`, unless one run is longer. A result with no more rows than the
-    table is always one piece.
+    A piece has about `max_bytes`, unless one run is longer.
     """
     operations = operations_on(table.device)
-    whole = operations.expand(runs, keeps_empty)
-    most = max(int(max_bytes / (row_bytes + _PAIRING_BYTES)), 1)
-    if whole.total <= max(most, len(table)):
-        return [functools.partial(make, table, runs, whole)]
 
-    def piece(rows: range) -> Table:
+    def part(rows: range) -> Table:
         own = [each.part(rows) for each in runs]
-        part = shared_rows(table, rows.start, rows.stop)
-        return make(part, own, operations.expand(own, keeps_empty))
+        given = shared_rows(table, rows.start, rows.stop)
+        return make(given, own, operations.expand(own, keeps_empty))
 
-    cuts = dict.fromkeys([*operations.cuts(whole, most), len(table)])
-    return [functools.partial(piece, range(*ends)) for ends in itertools.pairwise(cuts)]
+    whole, size = operations.expand(runs, keeps_empty), row_bytes + _PAIRING_BYTES
+    if whole.total * size <= max(
+        max_bytes, _HARMLESS_GROWTH * gather.row_bytes(table) * len(table)
+    ):
+        made = functools.partial(make, table, runs, whole)
+        return [_piece(part, range(len(table)))._replace(make=made)]
+    cuts = dict.fromkeys([*operations.cuts(whole, max(int(max_bytes / size), 1)), len(table)])
+    return [_piece(part, range(*ends)) for ends in itertools.pairwise(cuts)]
+
+
+def _piece(part: Callable[[range], Table], rows: range) -> Piece:
+    def halves() -> Pieces:
+        middle = len(rows) // 2
+        return [_piece(part, rows[:middle]), _piece(part, rows[middle:])] if middle else []
+
+    return Piece(functools.partial(part, rows), halves)

@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from tailrace.kernels.columns import bitmaps
 from tailrace.kernels.columns.column import Column, DeviceColumn, HostColumn
+from tailrace.kernels.columns.conform import repeated
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import storage_type
 from tailrace.kernels.compute.rows.gather import gathered, gathered_column, row_bytes
-from tailrace.kernels.compute.rows.pieces import Pieces, in_pieces, operations_on
+from tailrace.kernels.compute.rows.pieces import Piece, Pieces, in_pieces, operations_on
 from tailrace.kernels.compute.rows.runs import Expansion, Runs
 from tailrace.kernels.errors import UsageError
 
@@ -26,7 +27,7 @@ def unnested_schema(given: pa.Schema, names: Sequence[str]) -> pa.Schema:
     known, chosen = Names(given.names), set(names)
     for name in names:
         kind = given.field(known.index(name, "its input")).type
-        if not (is_list(kind) or pa.types.is_struct(storage_type(kind))):
+        if not (is_list(kind) or pa.types.is_struct(storage_type(kind)) or kind == pa.null()):
             raise UsageError(f"column {name!r} is {kind}, which is neither a list nor a struct")
     fields = [new for old in given for new in (_fields(old) if old.name in chosen else [old])]
     places = Names([field.name for field in fields]).places
@@ -37,6 +38,10 @@ def unnested_schema(given: pa.Schema, names: Sequence[str]) -> pa.Schema:
 
 def unnest(table: Table, names: Sequence[str], max_bytes: int) -> Pieces:
     """Several lists go side by side, and the shorter ones end in nulls."""
+    # A column that has no value, and so no type, is taken for one of lists.
+    for name in (name for name in names if table[name].type == pa.null()):
+        nulls = repeated(table.device, pa.nulls(1, pa.list_(pa.null())), len(table))
+        table = table.with_columns([pa.field(name, nulls.type)], [nulls])
     fields, operations = list(unnested_schema(table.schema, names)), operations_on(table.device)
     lists = {name: operations.of_lists(table[name]) for name in names if is_list(table[name].type)}
     rest = table.select([name for name in table if name not in lists])
@@ -59,7 +64,7 @@ def unnest(table: Table, names: Sequence[str], max_bytes: int) -> Pieces:
         return flattened(rows if owners is None else gathered(rows, owners), items)
 
     if not lists:
-        return [lambda: flattened(rest, {})]
+        return [Piece(lambda: flattened(rest, {}))]
     item_bytes = sum(child.nbytes / max(len(child), 1) for _, child in lists.values())
     runs = [own for own, _ in lists.values()]
     return in_pieces(rest, runs, False, make, row_bytes(rest) + item_bytes, max_bytes)
@@ -82,6 +87,6 @@ def members(column: Column) -> Iterator[Column]:
 
 def _fields(field: pa.Field) -> list[pa.Field]:
     kind = storage_type(field.type)
-    if is_list(kind):
-        return [pa.field(field.name, kind.value_type)]
+    if is_list(kind) or kind == pa.null():
+        return [pa.field(field.name, getattr(kind, "value_type", kind))]
     return [pa.field(member.name, member.type) for member in kind]
