@@ -91,7 +91,7 @@ def test_sizes_around_a_tile(backend, rows):
 
 
 @pytest.mark.gpu
-def test_millions_of_rows(cuda):
+def test_millions_of_rows():
     rng, rows = np.random.default_rng(3), 3_000_001
     numbers = rng.integers(10**6, size=rows)
     table = pa.table({"x": rng.normal(size=rows), "n": numbers, "s": pa.array(numbers).cast("str")})
