@@ -15,6 +15,7 @@ from support.workflows import load_workflow
 
 import tailrace
 from tailrace.pipeline.cli import example_data
+from tailrace.pipeline.cli.demo import install_example
 
 
 def test_flights(tmp_path, backend):
@@ -96,11 +97,21 @@ def assert_answers(found, query, table, config_name, folder):
         assert_same(found, tailrace.run(folder / config_name, overrides=overrides).to_arrow())
 
 
-def test_tpch(tmp_path, backend):
-    answers = load_workflow("tpch").main(tmp_path, backend, "0.01")
+def test_tpch(tmp_path, backend, capsys):
+    """tests/pipeline/query/test_tpch.py checks every query. The jobs use the same files."""
+    workflow = load_workflow("tpch")
+    only = ("q01", "q06") if backend == "emulate" else ()
+    answers = workflow.main(tmp_path, backend, "0.01", *only)
+    assert len(answers) == capsys.readouterr().out.count(" rows in ") == (len(only) or 22)
     lineitem = pq.read_table(tmp_path / "data/lineitem.parquet")
-    for found, query, name in zip(answers, (Q1, Q6), ("q1", "q6"), strict=True):
-        assert_answers(found, query, lineitem, f"tpch_{name}.yaml", tmp_path)
+    for number, query in ((1, Q1), (6, Q6)):
+        job = install_example(f"tpch_q{number}.yaml", tmp_path, {})
+        cluster = {"backend": backend, "executor": "local"}
+        assert_answers(answers[f"q{number:02}"], query, lineitem, job.name, tmp_path)
+        found = tailrace.run(job, overrides={"cluster": cluster}).to_arrow()
+        assert_answers(found, query, lineitem, job.name, tmp_path)
+    with pytest.raises(SystemExit, match=r"another scale than 0\.02"):
+        workflow.main(tmp_path, backend, "0.02")
 
 
 def test_flight_delays(tmp_path, backend):

@@ -1,34 +1,51 @@
-"""Generate TPC-H's lineitem, convert it to Vortex, and run queries 1 and 6 through a cluster.
+"""Generate the tables of TPC-H, convert them to Vortex, and run its 22 queries as SQL.
 
-python workflows/tpch.py DIR [BACKEND [SCALE]]        (needs the tpchgen-cli package)
+python workflows/tpch.py DIR [BACKEND [SCALE [q01 q02 ...]]]     (needs the tpchgen-cli package)
 """
 
-import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 import tailrace
-from tailrace.pipeline.cli.demo import install_example, write_tpch
+from tailrace.pipeline.cli.convert import convert
+from tailrace.pipeline.cli.example_data import TPCH_QUERIES, tpch_query, write_tpch_tables
 from tailrace.pipeline.cli.text import format_rows
+from tailrace.pipeline.job import config
+
+SHOWN_ROWS = 5
+SUPPLIERS_PER_SCALE = 10_000
 
 
-def write_lineitem(data: Path, scale: str) -> None:
-    files = write_tpch(data, scale), data / "lineitem.vortex"
-    subprocess.run([sys.executable, "-m", "tailrace", "convert", *files], check=True)
+def write_tables(data: Path, scale: str) -> dict[str, Path]:
+    """Files from an earlier run are kept."""
+    files = write_tpch_tables(data, scale)
+    if abs(pq.read_metadata(files["supplier"]).num_rows - SUPPLIERS_PER_SCALE * float(scale)) > 1:
+        sys.exit(f"{data} has the tables of another scale than {scale}")
+    for path in files.values():
+        if not path.with_suffix(".vortex").exists():
+            convert(config.Input(path=str(path)), Path.cwd(), path.with_suffix(".vortex"))
+    return {name: path.with_suffix(".vortex") for name, path in files.items()}
 
 
-def main(folder: str, backend: str = "auto", scale: str = "0.1") -> list[pa.Table]:
-    jobs = [install_example(f"tpch_{query}.yaml", Path(folder), {}) for query in ("q1", "q6")]
-    if not Path(folder, "data/lineitem.vortex").exists():
-        write_lineitem(Path(folder, "data"), scale)
-    answers = [tailrace.run(job, overrides={"cluster.backend": backend}).to_arrow() for job in jobs]
-    print(*map(format_rows, answers), sep="\n\n")
+def main(
+    folder: str, backend: str = "auto", scale: str = "0.1", *queries: str
+) -> dict[str, pa.Table]:
+    tables, answers = write_tables(Path(folder, "data"), scale), {}
+    for name in queries or TPCH_QUERIES:
+        text, params = tpch_query(name, float(scale))
+        start = time.perf_counter()
+        query = tailrace.sql(text, tables=tables, params=params, backend=backend, executor="local")
+        answer = answers[name] = query.to_arrow()
+        print(f"{name}: {len(answer):,} rows in {time.perf_counter() - start:.2f} s")
+        print(format_rows(answer[:SHOWN_ROWS]), end="\n\n")
     return answers
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3, 4):
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
     main(*sys.argv[1:])
