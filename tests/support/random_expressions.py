@@ -155,6 +155,7 @@ class RandomExpressions:
         other = self.pick(self.column(scope, domain), self.literal(domain, sql))
         forms = [f"coalesce({sql}, {other})", f"nullif({sql}, {self.literal(domain, sql)})"]
         forms += [f"case when {self.test(scope)} then {sql} else {other} end"]
+        forms += [f"coalesce({sql}, {self.literal(domain, sql)})"]
         if domain in EXACT:
             forms += [f"({sql} + {other})", f"({sql} - 1)", f"abs({sql})", f"({sql} * 2)"]
         if domain in TEXTS:
@@ -192,7 +193,8 @@ class RandomExpressions:
 
     def links(self, left, right):
         """The conditions of a join, or of a correlated subquery."""
-        equal, unequal = ["="], [self.pick("<>", "<", "<=", ">", ">=")]
+        equal = [self.pick(*["="] * 9, "is not distinct from")]
+        unequal = [self.pick("<>", "<", "<=", ">", ">=")]
         operators = self.pick(*[equal] * 5, equal * 2, equal + unequal, equal + unequal, unequal)
         found = [link for operator in operators if (link := self.link(left, right, operator))]
         if found and self.chance(0.05):

@@ -65,6 +65,7 @@ class RandomQueries(RandomExpressions):
             columns = [Term(column, DOMAIN_OF[column]) for column in table.column_names]
             self.tables[name] = Relation(name, columns, len(table), [KEYS[name]])
         self.pool = [*self.tables.values(), self.tables["flights"]]
+        self.around = []  # what a SELECT in a subquery's FROM may use of the outer query
 
     def query(self):
         shared = []
@@ -173,6 +174,8 @@ class RandomQueries(RandomExpressions):
         conditions = list(source.where)
         if outer:
             conditions += self.links(source.scope, outer)
+        elif self.around and self.chance(0.5):
+            conditions += self.links(source.scope, self.around)
         for _ in range(self.pick(0, 0, 1, 1, 2) if not outer else depth > 0):
             conditions.append(self.condition(source.scope, depth, outer))
         return f" from {source.sql}{clause('where', conditions)}"
@@ -189,8 +192,10 @@ class RandomQueries(RandomExpressions):
 
     def inner(self, outer, depth):
         """The scope of a subquery, and its FROM and WHERE."""
-        source = self.source(depth, joins=self.pick(0, 0, 0, 1), most_rows=1000)
         outer = [term for term in outer if "." in term.sql] if self.chance(0.7) else []
+        before, self.around = self.around, outer
+        source = self.source(depth + self.chance(0.5), self.pick(0, 0, 0, 1), most_rows=1000)
+        self.around = before
         return source.scope, self.rest(source, depth, outer)
 
     def subquery_test(self, tested, outer, depth):
@@ -254,7 +259,12 @@ class RandomQueries(RandomExpressions):
         word = "," if left.where else self.pick(*JOINS, ",", ",", "cross", "semi", "anti")
         if not left.where and not self.pair(left.scope, right.scope) and self.chance(0.8):
             return left
-        links, merged = self.links(left.scope, right.scope), []
+        # The bare name that USING has left is ambiguous beside another column of that name.
+        distinct = [term for term in left.scope if term not in shared]
+        links, merged = self.links(distinct, right.scope), []
+        if word != "," and self.chance(0.04):
+            side = self.pick(distinct, right.scope)
+            links.append(self.subquery_test(side, [], 0))
         if word == "cross":
             sql = f"{left.sql} cross join {right.sql}"
         elif word == ",":
@@ -268,8 +278,7 @@ class RandomQueries(RandomExpressions):
                 sql = f"{left.sql} natural {word} {right.sql}"
         else:
             sql = f"{left.sql} {word} {right.sql}{clause('on', links)}"
-        clashing = [term for term in shared if term not in merged]
-        scope = [term for term in left.scope if term not in clashing] + right.scope + merged
+        scope = distinct + right.scope + merged
         star = left.star + [term for term in right.star if term not in merged]
         # In a full join, a row of nulls on one side cannot be told from the lack of a match.
         key = left.key + right.key if left.key and right.key and word != "full join" else None
