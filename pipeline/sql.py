@@ -64,11 +64,16 @@ def sql(
         dataset = dataclasses.replace(dataset, _cluster=executors.for_query(settings, source.rows))
     for each in used:
         dataset = dataset._with_reach_of(each, "sql: a table")
-    return dataset
+    # A query has hundreds of small launches, and timing each would add a seventh to its time.
+    untimed = dataset._cluster.model_copy(update={"trace": False})
+    return dataclasses.replace(dataset, _cluster=untimed)
 
 
 def _is_placed(dataset: Dataset) -> bool:
-    return dataset._client is not None or dataset._cluster != config.Cluster()
+    return dataset._client is not None or (dataset._cluster.executor, dataset._cluster.backend) != (
+        "dask",
+        "auto",
+    )
 
 
 def _by_name(argument: str, given: Any) -> Mapping[str, Any]:

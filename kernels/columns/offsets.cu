@@ -4,7 +4,7 @@
 
 constexpr u32 ROUNDS = TILE / BLOCK;
 
-extern "C" __global__ void sum_tiles(const u32* lengths, u64 count, u64* sums) {
+__device__ inline void sum_tile(const u32* lengths, u64 count, u64* sums) {
   u64 mine = 0, total;
   for (u32 round = 0; round < ROUNDS; ++round) {
     const u64 i = u64(blockIdx.x) * TILE + round * BLOCK + threadIdx.x;
@@ -13,6 +13,8 @@ extern "C" __global__ void sum_tiles(const u32* lengths, u64 count, u64* sums) {
   block_exclusive_sum<BLOCK>(mine, total);
   if (threadIdx.x == 0) sums[blockIdx.x] = total;
 }
+
+extern "C" __global__ void sum_tiles(const u32* lengths, u64 count, u64* sums) { sum_tile(lengths, count, sums); }
 
 struct Arrays {
   struct {
@@ -50,7 +52,7 @@ __device__ void write_offsets(const u32* lengths, u64 count, const u64* sums, Of
   Offset* mine = staged + slot(threadIdx.x * ROUNDS);
   Offset sum = 0, total;
   for (u32 i = 0; i < ROUNDS; ++i) sum += mine[i];
-  Offset running = sums[blockIdx.x] + block_exclusive_sum<BLOCK>(sum, total);
+  Offset running = (sums ? sums[blockIdx.x] : 0) + block_exclusive_sum<BLOCK>(sum, total);
   for (u32 i = 0; i < ROUNDS; ++i) {
     const Offset length = mine[i];
     mine[i] = running;
@@ -68,4 +70,10 @@ extern "C" __global__ void write_offsets_4(const u32* lengths, u64 count, const 
 
 extern "C" __global__ void write_offsets_8(const u32* lengths, u64 count, const u64* sums, u64* out) {
   write_offsets(lengths, count, sums, out);
+}
+
+// All three steps, for one tile. The offsets are of no use if the total turns out to need 64 bits.
+extern "C" __global__ void write_few_offsets(const u32* lengths, u64 count, u32* out, u64* total) {
+  sum_tile(lengths, count, total);
+  write_offsets(lengths, count, static_cast<const u64*>(nullptr), out);
 }

@@ -25,6 +25,11 @@ class Offsets(NamedTuple):
 def from_lengths(device: Device, lengths: DeviceArray, count: int, width: int = 4) -> Offsets:
     """The `count + 1` offsets of uint32 lengths: `width` bytes each if that is enough, else 8."""
     tiles = count // _TILE + 1
+    if tiles == 1 and width == 4:  # a small table's time is in its launches
+        buffer, found = device.empty((count + 1) * width), device.empty(1, np.uint64)
+        _launch(device, "write_few_offsets", 1, lengths, np.uint64(count), buffer, found)
+        if width_for(total := int(device.download(found)[0])) == width:
+            return Offsets(buffer, width, total)
     sums = device.empty(tiles, np.uint64)
     _launch(device, "sum_tiles", tiles, lengths, np.uint64(count), sums)
     (total,) = scan_sums(device, [sums])

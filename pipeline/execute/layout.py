@@ -74,7 +74,8 @@ def lay_out(
     """
     first, selection, earlier = stage.chain[0], selection or stage.selection, sink.earlier
     memory, limit = min(w.device_memory or 0 for w in workers), options.memory_limit(workers)
-    max_bytes = partition_bytes(_gpu_memory(workers), limit, first.reduction is not None)
+    is_unwritten = first.reduction is not None or options.keeps_long_tables
+    max_bytes = partition_bytes(_gpu_memory(workers), limit, is_unwritten)
     sizing = Sizing(
         selection.rows, spread, max_bytes, stage.added_row_bytes(), options.partition_rows
     )

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import pyarrow as pa
 
+from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.aggregate import phases
 from tailrace.kernels.compute.aggregate.plan import plan_aggregation
@@ -17,6 +18,7 @@ from tailrace.kernels.compute.expressions.binder import condition_program
 from tailrace.kernels.compute.expressions.builder import Builder
 from tailrace.kernels.compute.expressions.kinds import Family
 from tailrace.kernels.compute.expressions.program import Program
+from tailrace.kernels.compute.order.launch import extent
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.source import Selection
 from tailrace.pipeline.plan.column_steps import Rename
@@ -100,6 +102,8 @@ class KeyRange(Measurement):
 
     def measure(self, table: Table) -> tuple[Table, Any]:
         column = table[self.column]
+        if isinstance(column, DeviceColumn) and pa.types.is_integer(column.type):
+            return table, (column.type, *(extent(column.device, column) or (None, None)))
         keys = Table(table.device, [pa.field("key", column.type)], [column], len(table))
         plan = plan_aggregation((), (("low", "min(key)"), ("high", "max(key)")), keys.schema)
         kind = kinds.computed_type(column.type)

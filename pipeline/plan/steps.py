@@ -228,6 +228,7 @@ class Aggregate(Reduction):
     picks_columns: ClassVar[bool] = True
     by: tuple[str, ...]
     values: tuple[tuple[str, str], ...]  # each column's name and SQL
+    is_sorted: bool = True  # a query's plan knows where the order of the groups cannot matter
 
     @classmethod
     def from_options(cls, options: config.AggregateOptions, folder: Path) -> Self:
@@ -248,7 +249,7 @@ class Aggregate(Reduction):
         return phases.merge(self._plan(given), partials)
 
     def finish(self, given: pa.Schema, merged: Table) -> Table:
-        return phases.result(self._plan(given), merged)
+        return phases.result(self._plan(given), merged, self.is_sorted)
 
     def _plan(self, given: pa.Schema) -> Aggregation:
         return plan_aggregation(self.by, self.values, given)

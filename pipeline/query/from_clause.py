@@ -20,13 +20,14 @@ from tailrace.pipeline.query.trees import column
 class FromClause:
     def __init__(self, queries: Queries, outer: Scope | None) -> None:
         self._queries, self._outer = queries, outer
+        self._earlier: list[Entry] = []  # the columns of the items so far
 
     def bind(self, first: exp.Expr, joins: Sequence[exp.Join]) -> Bound:
         """A comma binds less tightly than JOIN."""
-        listed = [self._item(first)]
+        listed = [self._noted(first)]
         for join in joins:
             syntax.require_only(join, "this", "on", "using", "side", "kind", "method")
-            right = self._item(join.this)
+            right = self._noted(join.this)
             if any(value for part, value in join.args.items() if part != "this"):
                 listed[-1] = self._joined(listed[-1], right, join)
             else:
@@ -35,6 +36,12 @@ class FromClause:
             lambda a, b: nodes.Join(a, b, "inner"), (each.node for each in listed)
         )
         return Bound(node, [entry for each in listed for entry in each.entries])
+
+    def _noted(self, tree: exp.Expr) -> Bound:
+        before = list(self._earlier)
+        found = self._item(tree)
+        self._earlier = [*before, *found.entries]
+        return found
 
     def _item(self, tree: exp.Expr) -> Bound:
         if joins := tree.args.get("joins"):
@@ -50,7 +57,10 @@ class FromClause:
         if isinstance(inner, exp.Table) or (isinstance(inner, exp.Subquery) and _is_item(inner)):
             syntax.require_only(tree, "this", "alias")
             return aliased(self._item(inner), tree.args.get("alias"))
-        return aliased(self._queries.query(tree, self._outer), tree.args.get("alias"))
+        found = self._queries.query(tree, Scope(self._earlier, self._outer))
+        if not found.node.free.isdisjoint(entry.column for entry in self._earlier):
+            raise syntax.unsupported("a subquery in FROM that uses a table beside it (LATERAL)")
+        return aliased(found, tree.args.get("alias"))
 
     def _joined(self, left: Bound, right: Bound, join: exp.Join) -> Bound:
         side, kind = join.side.lower(), join.kind.lower()

@@ -5,15 +5,17 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 from sqlglot import exp
 
 from tailrace.kernels.columns.types import common_column, plain_type
-from tailrace.kernels.compute.expressions import kinds
+from tailrace.kernels.compute.expressions import kinds, sql
+from tailrace.kernels.compute.expressions.binder import Binder
 from tailrace.kernels.compute.expressions.expression import Expression
+from tailrace.kernels.compute.rows.join import FILTERING
 from tailrace.kernels.compute.rows.join_plan import JoinTerms
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.plan import column_steps, order_steps, steps
@@ -68,6 +70,25 @@ class Chain:
             last, kept=tuple((earlier[old], new) for new, old in names.items())
         )
         return Chain(self.origin, step.schema(self.schema), (*self.steps[:-1], (both, None)))
+
+    def in_any_order(self, ordered_by: Collection[str] | None = None) -> Chain:
+        """For a reader to which the order of its rows does not matter, so no aggregate sorts them.
+
+        With `ordered_by`, it matters only among rows that have the same values in those columns.
+        """
+        names = None if ordered_by is None else set(ordered_by)
+        for place, (step, _) in reversed(list(enumerate(self.steps))):
+            if isinstance(step, steps.Aggregate) and (names is None or names >= set(step.by)):
+                unsorted = dataclasses.replace(step, is_sorted=False), None
+                changed = (*self.steps[:place], unsorted, *self.steps[place + 1 :])
+                return dataclasses.replace(self, steps=changed)
+            if isinstance(step, column_steps.Project):
+                names = names and {old for old, new in step.kept or () if new in names}
+            elif isinstance(step, steps.Derive):
+                names = names and step.unchanged(names)
+            elif not isinstance(step, steps.Filter | Join):
+                break
+        return self
 
 
 class Lowering:
@@ -155,6 +176,8 @@ class Lowering:
                     {len(keys)} if isinstance(trees.bare(condition), exp.NullSafeEQ) else set()
                 )
                 keys.append(pair)
+                # So that sides which do not mix are refused in the user's words.
+                _require_comparable(condition, sides)
             else:
                 others.append(condition)
         on = []
@@ -166,8 +189,17 @@ class Lowering:
         further = Expression(trees.all_of(others)) if others else None
         pairs = tuple(zip(*on, strict=True))
         terms = JoinTerms(pairs, node.how, further, frozenset(null_safe), node.mark)
+        sides[1] = sides[1].in_any_order(None if node.how in FILTERING else on[1])
         assert set(sides[0].schema.names).isdisjoint(sides[1].schema.names)
         return sides[0].then(Join(terms, "_right", None, sides[1].schema), sides[1])
+
+
+def _require_comparable(equality: exp.Expr, sides: Sequence[Chain]) -> None:
+    names = trees.names_in(equality)
+    binder = Binder(pa.schema(f for side in sides for f in side.schema if f.name in names))
+    terms = [binder.bind(side) for side in trees.bare(equality).iter_expressions()]
+    binder.builder.origin = f"`{sql.shown(equality)}`"
+    binder.builder.common_type(terms)
 
 
 def _needs(node: Node, child: Node, wanted: set[str]) -> set[str]:
@@ -191,6 +223,7 @@ def _with_step(chain: Chain, node: nodes.Unary, wanted: set[str]) -> Chain:
         case nodes.Keep():
             return chain.named({new: old for new, old in node.names.items() if new in wanted})
         case nodes.Aggregate():
+            chain = chain.in_any_order()
             if values or node.keys:
                 return chain.then(steps.Aggregate(tuple(node.keys), _expressions(values)))
             return chain.then(steps.Aggregate((), (("rows", "count(*)"),))).named({})
@@ -199,7 +232,9 @@ def _with_step(chain: Chain, node: nodes.Unary, wanted: set[str]) -> Chain:
         case nodes.Distinct():
             return chain.then(order_steps.Distinct(node.columns, ()))
         case nodes.Sort():
-            return chain.then(order_steps.Sort(tuple(map(_term, node.terms))))
+            return chain.in_any_order(node.uses).then(
+                order_steps.Sort(tuple(map(_term, node.terms)))
+            )
         case nodes.Limit():
             count = _NO_LIMIT if node.count is None else node.count
             return chain.then(order_steps.Limit(count, node.offset))

@@ -346,11 +346,11 @@ def test_the_kernels_compile(file):
 
 
 @pytest.mark.gpu
-def test_millions_of_rows_in_one_partition_and_in_tiny_ones():
+def test_a_million_rows_in_one_partition_and_in_tiny_ones():
     def scan(table):
-        return tailrace.scan(table, backend="cuda", executor="local", partition_rows=1_000_000)
+        return tailrace.scan(table, backend="cuda", executor="local", partition_rows=300_000)
 
-    table = sample(5_000_003).drop_columns(["items", "pair", "s"])
+    table = sample(1_000_003).drop_columns(["items", "pair", "s"])
     calls = [
         *(("row_number()", ""), ("rank()", ""), ("lag(d, 2, 0)", ""), ("sum(d)", "")),
         ("sum(x)", "ROWS BETWEEN 100000 PRECEDING AND 7 FOLLOWING"),

@@ -51,15 +51,17 @@ def merge(plan: Aggregation, partials: Sequence[Table]) -> Table:
     return _reduce(plan, table, table.columns[:keys], [[c] for c in table.columns[keys:]], True)
 
 
-def result(plan: Aggregation, merged: Table) -> Table:
-    """A row for each group, ordered by key."""
+def result(plan: Aggregation, merged: Table, is_sorted: bool = True) -> Table:
+    """A row for each group: ordered by key, or else in an order that may differ between runs."""
     backend, count = _backend(merged.device), len(plan.keys)
     keys, states = merged.columns[:count], [States(backend, c) for c in merged.columns[count:]]
     columns = [*keys, *(_finish(backend, summary, states) for summary in plan.summaries)]
     columns += evaluate(plan.combination, _numbered(merged, columns, len(merged)))
     values = [columns[output.source] for output in plan.outputs]
     table = Table(merged.device, list(plan.schema), [*keys, *values], len(merged), merged.report)
-    return keys_of(table.device, keys, len(table)).in_order(table) if len(table) > 1 else table
+    if len(table) < 2 or not is_sorted:
+        return table
+    return keys_of(table.device, keys, len(table)).in_order(table)
 
 
 def _reduce(

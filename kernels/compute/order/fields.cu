@@ -1,5 +1,6 @@
 // Sort keys as unsigned integers in the same order, and the comparison of two rows.
 #include "compute/view.cuh"
+#include "runtime/scan.cuh"
 
 constexpr u64 SIGN = 1ull << 63;
 
@@ -83,28 +84,47 @@ struct SortKey {
   u64 is_descending, has_nulls_first;
 };
 
-// Whether row i comes before row j. Of two that tie, the earlier does.
-__device__ inline bool precedes(const SortKey* __restrict__ keys, u32 count, u64 i, u64 j) {
+// Negative if row i comes before row j, and 0 if they tie.
+__device__ inline int compared(const SortKey* __restrict__ keys, u32 count, u64 i, u64 j) {
   for (const SortKey* key = keys; key < keys + count; ++key) {
     const View& view = key->view;
-    if (view.is_valid(i) != view.is_valid(j)) return view.is_valid(i) != bool(key->has_nulls_first);
+    if (view.is_valid(i) != view.is_valid(j)) return view.is_valid(i) != bool(key->has_nulls_first) ? -1 : 1;
     if (!view.is_valid(i)) continue;
     int order = view.kind == 's' ? compare(view.text(i), view.text(j)) : 0;
     for (u32 which = view.kind == 's' ? 0 : view.words(); !order && which--;) {
       const u64 a = ordered_word(view, i, which), b = ordered_word(view, j, which);
       order = (a > b) - (a < b);
     }
-    if (order) return (order < 0) != bool(key->is_descending);
+    if (order) return key->is_descending ? -order : order;
   }
-  return i < j;
+  return 0;
 }
 
-// A whole sort in one launch, for few rows: each counts those before it.
+// Of two rows that tie, the earlier comes first.
+__device__ inline bool precedes(const SortKey* keys, u32 count, u64 i, u64 j) {
+  const int order = compared(keys, count, i, j);
+  return order ? order < 0 : i < j;
+}
+
+// A whole sort in one launch, for few rows. A warp counts the rows that come before its own.
 extern "C" __global__ void place_by_counting(const SortKey* keys, u32 count, u32 rows, u32* order) {
-  if (global_thread() >= rows) return;
-  u32 place = 0;
-  for (u32 other = 0; other < rows; ++other) place += other != global_thread() && precedes(keys, count, other, global_thread());
-  order[place] = global_thread();
+  const u32 row = global_thread() / WARP;
+  if (row >= rows) return;
+  u32 before = 0;
+  for (u32 other = threadIdx.x % WARP; other < rows; other += WARP) before += other != row && precedes(keys, count, other, row);
+  before = warp_inclusive_sum(before);
+  if (threadIdx.x % WARP == WARP - 1) order[before] = row;
+}
+
+// Whether any neighbours in `order` tie.
+extern "C" __global__ void find_tie(const SortKey* keys, u32 count, const u32* order, u64 rows, u32* has_tie) {
+  const u64 at = global_thread() + 1;
+  if (at < rows && !compared(keys, count, order[at - 1], order[at])) *has_tie = 1;
+}
+
+// Each row's place in `order`.
+extern "C" __global__ void invert_order(const u32* order, u64 rows, u32* places) {
+  if (global_thread() < rows) places[order[global_thread()]] = global_thread();
 }
 
 // Sets the bits of the rows that do not come after row `*last * step`.

@@ -8,6 +8,7 @@ words from the last to the first.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
@@ -17,6 +18,7 @@ import pyarrow as pa
 
 from tailrace.kernels.columns import bitmaps, take
 from tailrace.kernels.columns.column import DeviceColumn, numeric_column
+from tailrace.kernels.columns.types import is_bytes, storage_type
 from tailrace.kernels.compute import views
 from tailrace.kernels.compute.order import radix, text
 from tailrace.kernels.compute.order.key import SortKey
@@ -26,8 +28,10 @@ from tailrace.kernels.runtime.device import Device, DeviceArray
 from tailrace.kernels.runtime.launch import DEFAULT_BLOCK, Kernel
 
 MAX_ROWS = 2**31 - 1
-# Up to here, comparing all pairs in one launch is quicker than the launches of a radix sort.
-FEW_ROWS = 256
+# Up to here, comparing all pairs in one launch is quicker than the launches of a radix sort. A GPU
+# with many multiprocessors takes more, and still more where text would have to be ranked.
+FEW_ROWS = 64
+_MULTIPROCESSORS_PER_FEW, _MORE_WITH_TEXT = 4, 3
 # The parts of a key that are no word of it: whether it is null; a wide decimal's low word, as a
 # signed number; and whether that leaves anything out.
 _IS_NULL, _LOW_WORD, _IS_WIDE = 8, 9, 10
@@ -53,14 +57,17 @@ class _Field(NamedTuple):
 def argsort(device: Device, keys: Sequence[SortKey], rows: int) -> DeviceArray:
     _require_few_enough(rows)
     keys, order = _decoded(keys), None
-    if keys and 1 < rows <= FEW_ROWS:
+    if keys and 1 < rows <= _few(device, keys):
         order, compared = device.empty(rows, np.uint32), _compared(device, keys)
         _kernel(device, "place_by_counting").launch(
-            *compared, np.uint32(rows), order, elements=rows
+            *compared, np.uint32(rows), order, elements=32 * rows
         )
     elif keys and rows > 1:
-        for word in _words(_measured_fields(device, keys, rows)):
-            order = _sorted_by(device, word, order, rows)
+        # Ranking text takes many launches, and is not needed if the keys before it decide.
+        leading = list(itertools.takewhile(lambda key: not _is_text(key), keys))
+        order = _by_radix(device, leading, rows) if leading else None
+        if len(leading) < len(keys) and (order is None or _has_tie(device, leading, order)):
+            order = _by_radix(device, keys, rows)
     if order is None:
         order = device.empty(rows, np.uint32)
         _kernel(device, "count_up").launch(order, np.uint64(rows), elements=rows)
@@ -71,7 +78,7 @@ def first_rows(device: Device, keys: Sequence[SortKey], rows: int, count: int) -
     """The `count`th row of a sample is a bound, and one pass finds the few rows within it."""
     _require_few_enough(rows)
     keys, step = _decoded(keys), math.isqrt(rows // count)
-    if step < 2 or rows <= FEW_ROWS:
+    if step < 2 or rows <= _few(device, keys):
         return argsort(device, keys, rows)[:count]
     last = _argsort_of(device, keys, take.Rows(rows // step, step=step))[count - 1 :]
     is_within = bitmaps.allocate(device, rows)
@@ -81,6 +88,55 @@ def first_rows(device: Device, keys: Sequence[SortKey], rows: int, count: int) -
     within = take.select(device, is_within, rows).rows
     numbers = DeviceColumn(device, pa.uint32(), within.length, [None, within.listed])
     return take.take(numbers, take.Rows(count, _argsort_of(device, keys, within))).tensor()
+
+
+def extent(device: Device, integers: DeviceColumn) -> tuple[int, int] | None:
+    """The least and the greatest of a column of up to 64 bits; None if it has no value."""
+    field = _Field(integers, 0, False)
+    ((most, complement, *_),) = _extents(device, [field], len(integers))
+    bias = 0 if pa.types.is_unsigned_integer(integers.type) else 2**63
+    least = complement ^ _ALL_BITS
+    return (least - bias, most - bias) if least <= most else None
+
+
+def _few(device: Device, keys: Sequence[SortKey]) -> int:
+    shares = max(device.multiprocessors // _MULTIPROCESSORS_PER_FEW, 1)
+    return FEW_ROWS * shares * (_MORE_WITH_TEXT if any(map(_is_text, keys)) else 1)
+
+
+def _is_text(key: SortKey) -> bool:
+    kind = storage_type(key.column.type)
+    return is_bytes(kind) or kind.id == pa.binary(1).id
+
+
+def _by_radix(device: Device, keys: Sequence[SortKey], rows: int) -> DeviceArray | None:
+    """None if all the rows tie."""
+    order = None
+    for word in _words(_measured_fields(device, keys, rows)):
+        order = _sorted_by(device, word, order, rows)
+    return order
+
+
+def _has_tie(device: Device, keys: Sequence[SortKey], order: DeviceArray) -> bool:
+    found, rows = device.zeros(1, np.uint32), len(order)
+    _kernel(device, "find_tie").launch(
+        *_compared(device, keys), order, np.uint64(rows), found, elements=rows
+    )
+    return bool(device.download(found)[0])
+
+
+def _ranks(device: Device, texts: DeviceColumn) -> DeviceColumn:
+    """Only the distinct texts are put in order, and there are often few."""
+    from tailrace.kernels.compute.keys import keys_of  # which sorts its groups by this module
+
+    size, (distinct,), of_rows = keys_of(device, [texts], len(texts)).group()
+    if size <= _few(device, keys := [SortKey(distinct)]):
+        order, places = argsort(device, keys, size), device.empty(size, np.uint32)
+        _kernel(device, "invert_order").launch(order, np.uint64(size), places, elements=size)
+    else:
+        places = text.ranks(device, cast(DeviceColumn, distinct))
+    column = cast(DeviceColumn, numeric_column(device, places))
+    return take.take(column, take.Rows(len(texts), of_rows)).with_validity(texts.validity)
 
 
 def _argsort_of(device: Device, keys: Sequence[SortKey], rows: take.Rows) -> DeviceArray:
@@ -127,13 +183,11 @@ def _measured_fields(device: Device, keys: Sequence[SortKey], rows: int) -> list
 
 def _fields(device: Device, key: SortKey) -> Iterator[_Field]:
     column = cast(DeviceColumn, key.column)
-    *_, kind, width = views.view_words(column)
     if column.validity is not None:
         yield _Field(column, _IS_NULL, key.nulls_first)
-    if kind == ord("s"):
-        ranks = cast(DeviceColumn, numeric_column(device, text.ranks(device, column)))
-        yield _Field(ranks.with_validity(column.validity), 0, key.descending)
-    elif width > 8:
+    if _is_text(key):
+        yield _Field(_ranks(device, column), 0, key.descending)
+    elif storage_type(column.type).bit_width > 64:
         yield _Field(column, _IS_WIDE, False)
         yield _Field(column, _LOW_WORD, key.descending)
     else:
@@ -141,16 +195,21 @@ def _fields(device: Device, key: SortKey) -> Iterator[_Field]:
 
 
 def _measured(device: Device, fields: Sequence[_Field], rows: int) -> list[_Field]:
+    found = _extents(device, fields, rows)
+    return [_narrowed(field, *extent) for field, extent in zip(fields, found, strict=True)]
+
+
+def _extents(device: Device, fields: Sequence[_Field], rows: int) -> list[list[int]]:
+    """What `measure_fields` finds."""
     table = device.upload(np.array([field.words() for field in fields], np.uint64))
     extents = device.zeros(4 * len(fields), np.uint64)
-    blocks = min(-(-rows // _ROWS_PER_MEASURING_BLOCK), _MEASURING_BLOCKS)
+    blocks = min(rows // _ROWS_PER_MEASURING_BLOCK + 1, _MEASURING_BLOCKS)
     _kernel(device, "measure_fields").launch(
         *(table, np.uint32(len(fields)), np.uint64(rows), extents),
         grid=blocks * len(fields),
         block=DEFAULT_BLOCK,
     )
-    found = device.download(extents).reshape(-1, 4).tolist()
-    return [_narrowed(field, *extent) for field, extent in zip(fields, found, strict=True)]
+    return cast(list[list[int]], device.download(extents).reshape(-1, 4).tolist())
 
 
 def _narrowed(field: _Field, most: int, complement: int, ones: int, zeros: int) -> _Field:

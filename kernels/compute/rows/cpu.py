@@ -15,10 +15,14 @@ from tailrace.kernels.compute.rows.runs import Expansion, RunOperations, Runs
 
 
 class CpuRuns(RunOperations):
-    def of_groups(self, groups: Groups) -> Runs:
+    def of_groups(self, groups: Groups, needs_all: bool) -> Runs:
+        if not needs_all or groups.size == len(groups.of_rows):
+            rows = np.empty(groups.size, np.int64)
+            rows[groups.of_rows] = np.arange(len(groups.of_rows))
+            return Runs(np.arange(groups.size), np.ones(groups.size, np.int64), rows, True)
         counts = np.bincount(groups.of_rows, minlength=groups.size)
         order = np.argsort(groups.of_rows, kind="stable")
-        return Runs(_offsets(counts)[:-1], counts, order, groups.size == len(order))
+        return Runs(_offsets(counts)[:-1], counts, order)
 
     def looked_up(self, groups: Runs, found: Any) -> Runs:
         return groups._replace(

@@ -43,13 +43,14 @@ class _Index(NamedTuple):
 
 
 # An index lasts for as long as a worker holds its table.
-_indexes: weakref.WeakKeyDictionary[Table, dict[Program, _Index]] = weakref.WeakKeyDictionary()
+_indexes = weakref.WeakKeyDictionary[Table, dict[tuple[Program, bool], _Index]]()
 _building = threading.Lock()
 
 
 def join(plan: JoinPlan, left: Table, right: Table, max_bytes: int) -> Pieces:
     """The left's rows keep their order, and the matches of each come in the right's order."""
-    operations, index = operations_on(left.device), _index(plan.right_keys, right)
+    needs_all = plan.how not in FILTERING or plan.condition is not None
+    operations, index = operations_on(left.device), _index(plan.right_keys, right, needs_all)
     found = index.keys.probe(keys_of(left.device, evaluate(plan.left_keys, left), len(left)))
     matches = operations.looked_up(index.rows, found)
     beside = _renamed(right, plan.added)
@@ -70,15 +71,16 @@ def join(plan: JoinPlan, left: Table, right: Table, max_bytes: int) -> Pieces:
     return in_pieces(left, [matches], keeps_empty, make, size, max_bytes)
 
 
-def _index(keys: Program, table: Table) -> _Index:
+def _index(keys: Program, table: Table, needs_all: bool) -> _Index:
     with _building:
         known = _indexes.setdefault(table, {})
-        if keys not in known:
+        if (keys, needs_all) not in known:
             index = keys_of(table.device, evaluate(keys, table), len(table)).build()
-            known[keys] = _Index(index, operations_on(table.device).of_groups(index.groups))
+            rows = operations_on(table.device).of_groups(index.groups, needs_all)
+            known[keys, needs_all] = _Index(index, rows)
             if table.device:
                 table.device.synchronize()  # its next user may be on another stream
-        return known[keys]
+        return known[keys, needs_all]
 
 
 def _result(

@@ -27,19 +27,20 @@ class DeviceRuns(RunOperations):
     def __init__(self, device: Device) -> None:
         self._device = device
 
-    def of_groups(self, groups: Groups) -> Runs:
-        """Its `starts` have one more entry, so they are bounds too, and it needs no counts."""
+    def of_groups(self, groups: Groups, needs_all: bool) -> Runs:
+        """Its `starts` are bounds, with one more entry; or None where each run has one row."""
         device, rows = self._device, len(groups.of_rows)
-        bounds, order = device.zeros(groups.size + 1, np.uint32), None
-        if rows:
-            numbers = groups.of_rows.view(np.uint32)
-            numbers, order = radix.sort_pairs(device, numbers, None, groups.size.bit_length())
-            self._launch("bound_groups", rows, numbers, np.uint64(rows), bounds)
-        listed = device.empty(0, np.uint32) if order is None else order
-        return Runs(bounds, None, listed, groups.size == rows)
+        if not needs_all or groups.size == rows:
+            listed = device.zeros(groups.size, np.uint32)
+            self._launch("choose_rows", rows, groups.of_rows, np.uint64(rows), listed)
+            return Runs(None, None, listed, are_short=True)
+        bounds, numbers = device.empty(groups.size + 1, np.uint32), groups.of_rows.view(np.uint32)
+        numbers, order = radix.sort_pairs(device, numbers, None, groups.size.bit_length())
+        self._launch("bound_groups", rows, numbers, np.uint64(rows), bounds)
+        return Runs(bounds, None, order)
 
     def looked_up(self, groups: Runs, found: Any) -> Runs:
-        starts, counts = self._between(groups.starts, len(found), found=found)
+        starts, counts = self._between(groups.starts, len(found), 1, found)
         return groups._replace(starts=starts, counts=counts)
 
     def of_lists(self, column: Column) -> tuple[Runs, Column]:
@@ -136,7 +137,8 @@ class DeviceRuns(RunOperations):
         validity: DeviceArray | None = None,
     ) -> tuple[DeviceArray, DeviceArray]:
         """The starts and the counts of `find_runs`."""
-        starts = self._device.empty(rows, np.uint64 if bounds is None else bounds.dtype)
+        without_bounds = np.uint64 if found is None else np.uint32
+        starts = self._device.empty(rows, without_bounds if bounds is None else bounds.dtype)
         counts = self._device.empty(rows, np.uint32)
         self._launch(
             *("find_runs", rows, self._numbers(bounds), np.uint64(size), found, validity),

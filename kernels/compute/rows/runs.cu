@@ -31,6 +31,11 @@ struct Numbers {
   }
 };
 
+// Some row of each group.
+extern "C" __global__ void choose_rows(const u32* groups, u64 rows, u32* chosen) {
+  if (global_thread() < rows) chosen[groups[global_thread()]] = global_thread();
+}
+
 // `groups` ascend. A group's run is from its first entry to the next group's.
 extern "C" __global__ void bound_groups(const u32* groups, u64 rows, u32* bounds) {
   const u64 i = global_thread();

@@ -38,8 +38,8 @@ class RunOperations(ABC):
     """What each backend does with runs."""
 
     @abstractmethod
-    def of_groups(self, groups: Groups) -> Runs:
-        """The rows of each group, in order."""
+    def of_groups(self, groups: Groups, needs_all: bool) -> Runs:
+        """The rows of each group, in order; or unless it `needs_all`, any one of them."""
 
     @abstractmethod
     def looked_up(self, groups: Runs, found: Any) -> Runs:

@@ -72,7 +72,7 @@ class VortexFile:
 
     @functools.cached_property
     def array_ids(self) -> tuple[str, ...]:
-        return tuple(map(self.array_id, range(self._footer.count(0))))
+        return _array_ids(self._footer_bytes)
 
     def array_id(self, number: int) -> str:
         require(number < self._footer.count(0), "an array has an id that the footer does not list")
@@ -130,7 +130,8 @@ class VortexFile:
         self._postscript = postscript
 
         self.dtype = parse_dtype(self._located(postscript, 0, "schema"))
-        self._read_footer(FlatTable(self._located(postscript, 3, "footer")))
+        self._footer_bytes = self._located(postscript, 3, "footer")
+        self._read_footer(FlatTable(self._footer_bytes))
         self.layout_bytes = np.frombuffer(self._located(postscript, 1, "layout"), np.uint8).copy()
         self.layouts: Ints = trees.flatten_layouts(self.layout_bytes)
         known = self.layouts[:, trees.ID] < len(self.layout_ids)
@@ -181,3 +182,8 @@ class VortexFile:
         require(segments["codec"] == 0, "a segment is compressed or encrypted as a whole")
         self.segment_offsets: Ints = segments["offset"].astype(np.int64)
         self.segment_lengths: Ints = segments["length"].astype(np.int64)
+
+
+@functools.lru_cache(8)  # a query opens each of its files several times
+def _array_ids(footer: bytes) -> tuple[str, ...]:
+    return tuple(table.string(0) for table in FlatTable(footer).tables(0))

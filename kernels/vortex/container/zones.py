@@ -60,7 +60,7 @@ def read_zones(file: VortexFile, column: FileColumn) -> Zones | None:
     if name(child) != "vortex.flat" or not 0 <= segment < len(file.segment_offsets):
         return None
     data = file.source.read(file.segment_offsets[segment], file.segment_lengths[segment])
-    table = _decode(data, count, pa.schema(fields), file.array_ids)
+    table = _decode(bytes(data), count, pa.schema(fields), file.array_ids)
     return None if table is None else Zones(length, table)
 
 
@@ -111,6 +111,7 @@ def _stats_fields(metadata: bytes, dtype: DType) -> tuple[int, list[pa.Field]]:
     return int.from_bytes(metadata[:4], "little"), [] if bits >> len(by_bit) else fields
 
 
+@functools.lru_cache(64)  # queries on the same file ask for the same tables, at a millisecond each
 def _decode(data: bytes, rows: int, schema: pa.Schema, ids: tuple[str, ...]) -> pa.Table | None:
     vortex = vortex_library()
     # Without a table, the data is read without pruning.

@@ -39,7 +39,7 @@ def edge_table():
         "wide": some(decimals([-(10**37), 10**37, 2**63, -(2**63) - 1, 0, -1], 38, 0)),
         "all wide": some(decimals([10**30 + 1, 10**30], 38, 0)),
         "zeros": some(texts),
-        "urls": some([f"{prefix}{k % 7}{prefix}{k}" for k in range(200)]),
+        "urls": some([*texts, *(f"{prefix}{k % 7}{prefix}{k}" for k in range(400))]),
         "fixed": some([b"\xffab", b"\0ab", b"\0aa"], pa.binary(3)),
         "same": pa.array(["x"] * ROWS),
         "coded": some(["b", "a", "c"]).dictionary_encode(),
@@ -67,6 +67,11 @@ def check(backend, table, terms, count=None):
     assert (device.download(found) if device else found).tolist() == expected[:count], clause
 
 
+@pytest.fixture(autouse=True)
+def few_rows_as_without_a_gpu(monkeypatch):
+    monkeypatch.setattr(launch, "_MULTIPROCESSORS_PER_FEW", 10**6)
+
+
 @pytest.mark.parametrize("rows", [launch.FEW_ROWS, ROWS])
 def test_every_type_sorts_as_in_duckdb(backend, rows):
     table = edge_table()[:rows]
@@ -79,6 +84,9 @@ def test_several_keys_and_their_first_rows(backend):
     for count in (None, None, None, None, 1, 3, 40, 400, 900):
         names = rng.choice(table.column_names, 4, replace=False).tolist()
         check(backend, table, [(name, *(rng.random(2) < 0.5).tolist()) for name in names], count)
+    check(backend, table, [("big", False, False), ("s", False, False)])
+    unique = table.append_column("n", [rng.permutation(ROWS)])
+    check(backend, unique, [("n", True, False), ("s", False, False)])
 
 
 @pytest.mark.parametrize("rows", [0, 1, 4096, 9001])

@@ -168,6 +168,8 @@ def test_a_parameter_is_a_value(value):
         ("from a limit 10%", "LIMIT with a percentage is not supported"),
         ("from a asof join b using (k)", "ASOF JOIN is not supported"),
         ("from a, lateral (select x)", "LATERAL in FROM is not supported"),
+        ("from a, (select x)", "uses a table beside it"),
+        ("from a join b on x::text = y", "in `x::text = y`, .* do not mix"),
         ("from (values (1))", "VALUES.* is not supported"),
         ("from read_parquet('a')", "a function in FROM"),
         ("from a where x > all (select y from b)", "ALL, other than"),

@@ -88,7 +88,8 @@ def _matching(between: Callable[[Any, Any, Any], tuple[bool, bool]]) -> RangeRul
     """`between` says whether some value between two bounds matches a detail, and whether all do."""
 
     def range_rule(item: Instruction, arguments: Sequence[Range]) -> Range:
-        (subject,), matches = arguments, functools.partial(between, item.detail)
+        # Many zones have the same bounds.
+        (subject,), matches = arguments, functools.cache(functools.partial(between, item.detail))
         ends = np.broadcast_arrays(*(np.array(end.x.tolist(), object) for end in subject[:2]))
         some, every = np.array(list(map(matches, *ends)), bool).reshape(-1, 2).T
         is_unknown = ~(subject.low.valid & subject.high.valid)
