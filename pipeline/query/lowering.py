@@ -18,6 +18,7 @@ from tailrace.kernels.compute.expressions.expression import Expression
 from tailrace.kernels.compute.rows.join import FILTERING
 from tailrace.kernels.compute.rows.join_plan import JoinTerms
 from tailrace.kernels.errors import UsageError
+from tailrace.pipeline.inputs.file import estimated_row_bytes
 from tailrace.pipeline.plan import column_steps, order_steps, steps
 from tailrace.pipeline.plan.join_step import Join
 from tailrace.pipeline.plan.step import Step
@@ -28,6 +29,8 @@ from tailrace.pipeline.query.nodes import NameMaker, Node
 
 ONE_ROW = pa.table({"row": [0]})  # what a SELECT without FROM reads
 _NO_LIMIT = 2**62
+_TINY_ROWS, _MOST_KEPT_BYTES = 1 << 16, 3 << 30
+_TEXT_BYTES = 8  # a guess at what a row's strings take in a file
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +103,10 @@ class Lowering:
         self._schema_of, self._estimates, self._make = schema_of, estimates, make
         self._wanted: dict[Node, set[str]] = defaultdict(set)  # of each shared relation
         self.whole_tables: set[str] = set()  # those of which it reads every column
-        self._shared: dict[Node, Branches] = {}
+        self._shared: dict[Node | str, Branches] = {}
+        # By table: the columns that each scan of it reads. Also the scans that have a filter.
+        self._scans: dict[str, dict[Node, set[str]]] = defaultdict(dict)
+        self._filtered: set[Node] = set()
 
     def lowered(self, root: Node, names: Mapping[str, str]) -> Chain:
         """`names` maps the result's columns to the relation's."""
@@ -110,6 +116,11 @@ class Lowering:
 
     def _note(self, node: Node, wanted: set[str]) -> None:
         """Finds the columns of each shared relation that any of its uses wants."""
+        if isinstance(node, nodes.Filter):
+            self._filtered.add(node.child)
+        if isinstance(node, nodes.Scan) and node.table:
+            read = self._scans[node.table].setdefault(node, set())
+            read.update(node.names[name] for name in wanted)
         if not isinstance(node, nodes.Use):
             for child in node.children:
                 self._note(child, _needs(node, child, wanted))
@@ -140,15 +151,33 @@ class Lowering:
 
     def _origin(self, node: nodes.Scan | nodes.Use) -> Chain:
         if isinstance(node, nodes.Scan):
-            return Chain(
-                node.table, ONE_ROW.schema if node.table is None else self._schema_of(node.table)
-            )
+            return self._table(node.table, node) if node.table else Chain(None, ONE_ROW.schema)
         if (shared := node.shared) not in self._shared:
             names = [name for name in shared.columns if name in self._wanted[shared]]
             chain = self._chain(shared, set(names)).named({name: name for name in names})
             rows = round(self._estimates.rows(shared))
             self._shared[shared] = Branches([chain], chain.schema, rows)
         return Chain(self._shared[shared], self._shared[shared].schema)
+
+    def _table(self, table: str, scan: Node) -> Chain:
+        """A table that is scanned in several places is read once, if it is small enough to keep.
+
+        That gives up pruning, so it must be tiny or else be read whole by one of them anyway.
+        """
+        whole, scans = Chain(table, self._schema_of(table)), self._scans[table]
+        if len(scans) < 2:
+            return whole
+        if table not in self._shared:
+            used, rows = set().union(*scans.values()), round(self._estimates.rows(scan))
+            chain = whole.named({name: name for name in whole.schema.names if name in used})
+            is_pruned = rows > _TINY_ROWS and self._filtered.issuperset(scans)
+            if (
+                is_pruned
+                or rows * estimated_row_bytes(chain.schema, _TEXT_BYTES) > _MOST_KEPT_BYTES
+            ):
+                return whole
+            self._shared[table] = Branches([chain], chain.schema, rows)
+        return Chain(self._shared[table], self._shared[table].schema)
 
     def _union(
         self, node: nodes.Union, wanted: set[str], conditions: Sequence[exp.Expr] = ()

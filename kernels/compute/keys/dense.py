@@ -17,6 +17,8 @@ from tailrace.kernels.runtime.launch import DEFAULT_BLOCK, Kernel
 SOURCE = "compute/keys/dense.cu"
 # With more codes than this for each row, a hash table is the smaller.
 _CODES_PER_ROW = 32
+# But a bitmap is much quicker to probe, so a join takes one of up to 8 MB on an H100 in any case.
+_PROBED_CODES_PER_MULTIPROCESSOR = 1 << 19
 _MAX_CODES = 2**31 - 1
 _RANGE_BLOCKS = 1024
 _ROWS_PER_RANGE_BLOCK = 16 * DEFAULT_BLOCK
@@ -59,7 +61,7 @@ class CodeBitmap:
 
 
 def code_bitmap(
-    device: Device, columns: Sequence[DeviceColumn], keys: DeviceArray, rows: int
+    device: Device, columns: Sequence[DeviceColumn], keys: DeviceArray, rows: int, is_probed: bool
 ) -> CodeBitmap | None:
     """None unless the keys are integers of small ranges. Waits for the device to find those."""
     if not rows or len(columns) > _MAX_KEYS or not all(is_integral(c.type) for c in columns):
@@ -75,7 +77,8 @@ def code_bitmap(
         values = max(last - first + 1, 0)
         digits.append((first, values, codes))
         codes *= values + (column.validity is not None)
-    if codes > min(_CODES_PER_ROW * rows, _MAX_CODES):
+    spare = _PROBED_CODES_PER_MULTIPROCESSOR * device.multiprocessors * is_probed
+    if codes > min(max(_CODES_PER_ROW * rows, spare), _MAX_CODES):
         return None
     return CodeBitmap(device, keys, rows, device.upload(np.array(digits, np.uint64)), codes)
 

@@ -37,14 +37,17 @@ class DeviceKeys(Keys):
         self._views: DeviceArray = device.upload(np.array(words)) if words else None
 
     def group(self) -> Groups:
-        return self.build().groups if self.columns else Groups(1, [], None)
+        return self._index(is_probed=False).groups if self.columns else Groups(1, [], None)
 
     def distinct(self) -> Sequence[Column]:
-        table = self._table()
+        table = self._table(is_probed=False)
         return self._taken(take.select(self._device, table.is_leader, self.rows).rows)
 
     def build(self) -> KeyIndex:
-        table = self._table()
+        return self._index(is_probed=True)
+
+    def _index(self, is_probed: bool) -> KeyIndex:
+        table = self._table(is_probed)
         of_rows, leaders = table.number()
 
         def find(other: DeviceKeys) -> DeviceArray:
@@ -58,9 +61,9 @@ class DeviceKeys(Keys):
     def in_order(self, table: Table) -> Table:
         return take.take_rows(table, take.Rows(self.rows, self.argsort()))
 
-    def _table(self) -> CodeBitmap | _HashTable:
+    def _table(self, is_probed: bool) -> CodeBitmap | _HashTable:
         device, columns = self._device, cast(Sequence[DeviceColumn], self.columns)
-        bitmap = code_bitmap(device, columns, self._views, self.rows)
+        bitmap = code_bitmap(device, columns, self._views, self.rows, is_probed)
         return bitmap or _HashTable(device, self._views, self.rows)
 
     def _taken(self, rows: take.Rows) -> list[Column]:

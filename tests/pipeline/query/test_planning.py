@@ -15,6 +15,7 @@ from tailrace.kernels.errors import UsageError
 from tailrace.pipeline import executors
 from tailrace.pipeline.cli.commands import commands
 from tailrace.pipeline.plan import pushdown
+from tailrace.pipeline.query import lowering
 
 ROWS = 4000
 ON_CPU = {"backend": "cpu", "executor": "local"}
@@ -79,6 +80,15 @@ def test_a_shared_subquery_is_computed_once(tables, executor, cluster_clients, t
     assert query.explain().count("sales.parquet") == 1
     assert query.to_arrow()[0].to_pylist() == [49]
     assert ROWS <= query.report["input_rows"] <= ROWS + 50
+
+
+@pytest.mark.parametrize(("condition", "reads"), [("", 1), ("and b.id > 3000", 2)])
+def test_a_table_is_read_once_unless_each_scan_is_pruned(tables, monkeypatch, condition, reads):
+    monkeypatch.setattr(lowering, "_TINY_ROWS", 100)
+    text = f"select count(*) from sales a, sales b where a.id = b.id and a.id > 3989 {condition}"
+    query = tailrace.sql(text, tables, **ON_CPU)
+    assert query.explain().count("sales.parquet") == reads
+    assert query.to_arrow()[0].to_pylist() == [10]
 
 
 def test_a_chain_of_shared_subqueries_is_planned_in_linear_time(tables):
