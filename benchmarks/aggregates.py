@@ -16,12 +16,14 @@ def measure(device, tables):
     path = tables.path(tables.lineitem)
     with local_client(True, 1) as client:
         for groups in (4, 10**7):
-            yield from grouping(device, path, groups, client)
+            yield from grouping(device, path, groups, client, "cuda")
+    with local_client(False, 1) as client:
+        yield from grouping(device, path, 10**7, client, "cpu")
     yield gathering(device)
 
 
-def grouping(device, path, groups, client):
-    rows = tailrace.scan(path, client=client, backend="cuda")
+def grouping(device, path, groups, client, backend):
+    rows = tailrace.scan(path, client=client, backend=backend)
     keyed = rows.derive(k=f"(l_orderkey * 7 + l_linenumber) % {groups}", x="l_tax::double")
     held, duckdb = keyed.select("k", "x").persist(), duckdb_peer.connect()
     duckdb.from_arrow(held.to_arrow()).create("held")
@@ -34,7 +36,7 @@ def grouping(device, path, groups, client):
     found, expected = sums.gather().to_arrow(), duckdb.sql("FROM sums ORDER BY k").to_arrow_table()
     for ours, theirs in zip(found.columns, expected.columns, strict=True):
         np.testing.assert_allclose(ours, theirs, 1e-9)  # DuckDB's sums round at each step
-    for by, spent in zip(("Tailrace", "DuckDB"), times, strict=True):
+    for by, spent in zip((f"Tailrace, {backend}", "DuckDB"), times, strict=True):
         yield Figure(f"sum and max, persisted, {len(found):,} groups", by, spent, "ms")
 
 
