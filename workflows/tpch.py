@@ -27,7 +27,8 @@ def write_tables(data: Path, scale: str) -> dict[str, Path]:
         sys.exit(f"{data} has the tables of another scale than {scale}")
     for path in files.values():
         if not path.with_suffix(".vortex").exists():
-            convert(config.Input(path=str(path)), Path.cwd(), path.with_suffix(".vortex"))
+            source = config.Input.model_validate({"path": str(path)})
+            convert(source, Path.cwd(), path.with_suffix(".vortex"))
     return {name: path.with_suffix(".vortex") for name, path in files.items()}
 
 

@@ -28,10 +28,9 @@ class Comparison:
 
     def __init__(self, folder, backend):
         self._options = {"backend": backend, "executor": "local"}
-        self._duckdb, tables = duckdb.connect(config={"threads": 1}), flights_tables()
+        self._duckdb, tables = connect(), flights_tables()
         self.forms = {"memory": tables, "partitions": {}, "parquet": {}, "vortex": {}}
         for name, table in tables.items():
-            self._duckdb.from_arrow(table).create(name)
             parquet, copy = Path(folder, f"{name}.parquet"), Path(folder, f"{name}.vortex")
             pq.write_table(table, parquet, row_group_size=PARTITION_ROWS)
             vortex.io.write(table, str(copy))
@@ -41,9 +40,17 @@ class Comparison:
 
     def case(self, seed):
         """A query and a form. A third of queries give no rows, so most seeds pass over those."""
-        queries = (random_query(f"{seed}/{attempt}") for attempt in itertools.count())
-        query = next(query for query in queries if seed % 3 == 0 or len(self.expected(query)))
+        attempts = (random_query(f"{seed}/{attempt}") for attempt in itertools.count())
+        query = next(query for query in attempts if self._serves(query, seed % 3 == 0))
         return query, list(self.forms)[seed % len(self.forms)]
+
+    def _serves(self, query, may_be_empty):
+        try:
+            return len(self.expected(query)) > 0 or may_be_empty
+        except duckdb.InternalException:
+            print(f"DuckDB fails an assertion of its own, so this is passed over: {query}")
+            self._duckdb = connect()
+            return False
 
     def expected(self, query):
         return self._duckdb.sql(query.text, params=query.params).to_arrow_table()
@@ -59,6 +66,13 @@ class Comparison:
         both = (rows_of(table, query.is_ordered) for table in (found, expected))
         for ours, theirs in zip(*both, strict=True):
             assert ours == theirs or all(map(is_close, ours, theirs)), f"{ours} is not {theirs}"
+
+
+def connect():
+    connection = duckdb.connect(config={"threads": 1})
+    for name, table in flights_tables().items():
+        connection.from_arrow(table).create(name)
+    return connection
 
 
 def family(kind):
