@@ -261,7 +261,8 @@ class RandomQueries(RandomExpressions):
             return left
         # The bare name that USING has left is ambiguous beside another column of that name.
         distinct = [term for term in left.scope if term not in shared]
-        links, merged = self.links(distinct, right.scope), []
+        linked = [term for term in distinct if word != "," or "." in term.sql]
+        links, merged = self.links(linked, right.scope), []
         if word != "," and self.chance(0.04):
             side = self.pick(distinct, right.scope)
             links.append(self.subquery_test(side, [], 0))
