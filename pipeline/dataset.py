@@ -254,9 +254,11 @@ class Dataset(StepMethods):
             *(configured.unnest or configured.drop or ()),
         }
         renamed = configured.rename or {}
-        marks = {renamed.get(n, n): own for n, own in self._marks.items() if n not in made}
-        if len(schemas) > len(steps):
-            marks = {name: own for name, own in marks.items() if name in schemas[-1].names}
+        kept = set(self._marks) - made
+        if len(schemas) >= len(steps):
+            # A column that an earlier step dropped must not lend its mark to a new one.
+            kept &= set(schemas[len(steps) - 1].names)
+        marks = {renamed.get(name, name): own for name, own in self._marks.items() if name in kept}
         return dataclasses.replace(
             self,
             _marks=marks,

@@ -16,9 +16,9 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
     for old, new in zip("abcdefgh", "bcdefghi", strict=True)
 )
 MISTAKES = {
-    "": "the top level: it should be a mapping with the keys input, steps, output, cluster",
-    "steps: []": "input: this key is required",
-    INPUT + "ouput: {}": r"ouput: unknown key \(did you mean output\?\); allowed: input, steps,",
+    "": "the top level: it should be a mapping with the keys input, tables, sql, steps, output",
+    "steps: []": "it needs either `input` or `sql`",
+    INPUT + "ouput: {}": r"ouput: unknown key \(did you mean output\?\); allowed: input, tables,",
     INPUT
     + "cluster: {backend: gpu}": "cluster.backend: .*'auto', 'cuda', 'cpu' or 'emulate'.*'gpu'",
     INPUT + "cluster: {workers: 0}": "cluster.workers: .*greater than or equal to 1; got 0",

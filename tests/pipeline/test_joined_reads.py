@@ -16,7 +16,7 @@ ROWS = 5000
 
 @pytest.fixture
 def scan(cluster_clients, kernel_backend, monkeypatch):
-    monkeypatch.setattr(layout, "partition_bytes", lambda *_: 1 << 14)
+    monkeypatch.setattr(layout, "partition_bytes", lambda *_, **__: 1 << 14)
     client = cluster_clients(kernel_backend == "cuda")
     return lambda path, **more: tailrace.scan(path, client=client, backend=kernel_backend, **more)
 

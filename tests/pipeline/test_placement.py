@@ -31,7 +31,7 @@ def where():
 @pytest.fixture
 def persist(tmp_path, kernel_backend, monkeypatch):
     """Each worker gets one table, of twelve partitions."""
-    monkeypatch.setattr(layout, "partition_bytes", lambda *_: 8 * ROWS)
+    monkeypatch.setattr(layout, "partition_bytes", lambda *_, **__: 8 * ROWS)
     chunks = (hm.flat(hm.primitive(part, "i8"), ROWS) for part in np.split(VALUES, PARTITIONS))
     path = hm.write_column(tmp_path / "x.vortex", pa.int64(), hm.chunked(*chunks))
 

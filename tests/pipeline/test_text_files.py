@@ -84,9 +84,10 @@ def test_ordinary_numbers_give_no_warning(scan_on_cpu, tmp_path):
 def test_dates_in_another_spelling(scan_here, tmp_path):
     path = written(tmp_path / "t.csv", "n,day\n1,2024-01-31\n2,02/03/2024\n3,\n")
     message = r"'day' of .*t\.csv is text .* 2 has '02/03/2024'; set input\.csv\.timestamp_parsers"
-    for use in ("day > date '2024-02-01'", "day::date > '2024-02-01'"):
-        with pytest.raises(tailrace.TailraceError, match=message):
-            scan_here(path, filter=use)
+    with pytest.raises(tailrace.TailraceError, match=message):
+        scan_here(path, filter="day > date '2024-02-01'")
+    with pytest.raises(tailrace.TailraceError, match=r"day::date.*strptime reads.*t\.csv"):
+        scan_here(path, filter="day::date > '2024-02-01'").to_arrow()
     with pytest.raises(tailrace.TailraceError, match=r"02/03/2024.*input\.csv\.timestamp_parsers"):
         scan_here(path, csv={"types": {"day": "date"}})
     options = {"timestamp_parsers": "%d/%m/%Y"}

@@ -32,6 +32,16 @@ def test_numbers_stay_categories(scan_on_cpu):
     assert terms(scan_on_cpu(FRAME).derive(g="g * 2")) == ["g"]
 
 
+def test_a_category_follows_its_column_through_renames_and_joins(scan_on_cpu):
+    rows, levels = scan_on_cpu(FRAME).derive(n="g + 0"), ["g[1]", "g[2]"]
+    assert terms(rows.rename({"g": "h"}).sort("x").rename({"h": "g"})) == levels
+    others = rows.select([name for name in rows.schema.names if name != "g"])
+    assert terms(others.rename({"n": "g"})) == ["g"]
+    lookup = rows.select("n", "g").distinct()
+    assert terms(others.join(lookup, "n")) == levels
+    assert terms(others.join(lookup.derive(g="n"), "n")) == ["g"]
+
+
 @pytest.mark.parametrize("term", ["g", "c(g)"])
 def test_levels_keep_their_own_order(term):
     frame = FRAME.assign(g=pd.Categorical(WORDS, ORDER))

@@ -209,7 +209,10 @@ OPERATIONS: dict[str, Operation] = {
         "meets text that is not supported as a date or time: 'infinity', the TIME '24:00:00', "
         "or the name of a zone other than UTC"
     ),
-    "time_matched": _guard("meets text that cannot be read as {type}"),
+    "time_matched": _guard(
+        "meets text that cannot be read as {type}; strptime reads another format, and TRY_CAST "
+        "or try_strptime gives null instead"
+    ),
     "time_under_a_day": _guard(
         "meets a duration of a day or more, which does not say whether it counts days or hours; "
         "take the part of the difference itself, or use epoch()"
