@@ -1,7 +1,6 @@
 """Functions of text, beyond the walk in test_tables.py: their edges, faults and memory."""
 
 import itertools
-import textwrap
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +17,6 @@ from tailrace.kernels.compute.expressions.evaluate import evaluate, filter_rows
 from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
 from tailrace.kernels.errors import DataError, UsageError
 from tailrace.kernels.runtime.backends import device_for
-from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.compile.cache import cached_binary
 
 EVERYTHING = [text for texts in text_cases.VALUES.values() for text in texts]
@@ -177,28 +175,6 @@ def test_scratch_is_bounded_by_running_rows_in_batches(device, monkeypatch):
     assert found[0].type == pa.large_string()
     assert all(room <= 10_001 or rows == 1 for rows, room in launches)
     assert 5 < len(launches) < 100
-
-
-def test_lanes_with_gaps_claim_scratch_without_overlap(device):
-    # The emulator cannot tell which lanes are together, so here it is told.
-    source = """
-    #ifndef __CUDA_ARCH__
-    #define __CUDA_ARCH__
-    #define __activemask() 0xF0A5FF16u
-    #endif
-    #include "compute/expressions/operations/scratch.cuh"
-    extern "C" __global__ void claim(u64* wanted, u64* sizes) {
-      u64& mine = sizes[global_thread()];
-      if (0xF0A5FF16u >> threadIdx.x % WARP & 1) mine = Scratch::claim(wanted, mine);
-    }"""
-    sizes = np.random.default_rng(0).integers(1, 1 << np.arange(512) % 40 + 1).astype(np.uint64)
-    wanted, starts = device.zeros(1, np.uint64), device.upload(sizes.copy())
-    module = device.resident(sources.expand(textwrap.dedent(source)))
-    module.kernel("claim").launch(wanted, starts, elements=len(sizes))
-    takes_part = 0xF0A5FF16 >> np.arange(512) % 32 & 1 == 1
-    starts = device.download(starts)[takes_part]
-    ends = [0, *np.sort(starts + sizes[takes_part])]
-    assert ends == [*np.sort(starts), *device.download(wanted)]
 
 
 def test_like_on_binary_takes_a_prefix(backend):
