@@ -55,12 +55,14 @@ def test_from_files(files, check, backend, kind, name):
     check(name, files[kind], backend=backend, executor="local")
 
 
-@pytest.mark.parametrize("name", ["q02", "q13", "q15", "q21", "q22"])
+@pytest.mark.parametrize("name", TPCH_QUERIES)
 def test_with_two_workers(files, check, name, cluster_clients):
     """Small partitions give both workers a share of the larger tables."""
-    options = {"backend": "cpu", "client": cluster_clients(False)}
+    place = TPCH_QUERIES.index(name)
+    # Formats and backends take turns, since every pairing would take minutes.
+    options = {"backend": "cpu" if place % 3 else "emulate", "client": cluster_clients(False)}
     tables = {
         table: tailrace.scan(path, partition_rows=8192, **options)
-        for table, path in files["vortex"].items()
+        for table, path in files[FORMATS[place % 2]].items()
     }
     check(name, tables, **options)
