@@ -24,7 +24,8 @@ from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.errors import TailraceError, UsageError
 from tailrace.pipeline import executors, runner
 from tailrace.pipeline.execute.executor import Executor
-from tailrace.pipeline.inputs.files import FileSource, with_csv_repairs
+from tailrace.pipeline.inputs.csv_repairs import with_csv_repairs
+from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.held import HeldSource
 from tailrace.pipeline.inputs.memory import MemorySource
 from tailrace.pipeline.inputs.source import Source

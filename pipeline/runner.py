@@ -27,7 +27,8 @@ from tailrace.pipeline.execute.execution import Execution
 from tailrace.pipeline.execute.executor import Executor
 from tailrace.pipeline.execute.layout import RunOptions
 from tailrace.pipeline.execute.report import build_report
-from tailrace.pipeline.inputs.files import FileSource, with_csv_repairs
+from tailrace.pipeline.inputs.csv_repairs import with_csv_repairs
+from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.held import Held, HeldSource, cut_to_size, held_partitions
 from tailrace.pipeline.inputs.source import Source
 from tailrace.pipeline.job import config, loading, progress

@@ -26,7 +26,7 @@ from tailrace.pipeline.inputs.file import InputFile, Survey
 from tailrace.pipeline.inputs.file_partition import FilePartition, SurveyedFiles
 from tailrace.pipeline.inputs.formats import open_input, open_parquet
 from tailrace.pipeline.inputs.parallel import in_parallel
-from tailrace.pipeline.inputs.source import Selection, Source, selected
+from tailrace.pipeline.inputs.source import Selection, selected
 from tailrace.pipeline.job import config
 
 Answer = TypeVar("Answer")
@@ -297,29 +297,6 @@ class FileSource:
         if not found:
             raise FileError(f"no file can be read; the first: {answers[0]}")
         return found
-
-
-def with_csv_repairs(source: Source, check: Callable[[Source], object]) -> Source:
-    """The source as it is, if it passes; or else tidied. So no job that works ever changes."""
-    try:
-        check(source)
-    except UsageError as error:
-        problem = str(error)
-        if not isinstance(source, FileSource):
-            raise
-    else:
-        return source
-    blamed = source
-    for lowers_all in (False, True):
-        if tidy := source.tidied(lowers_all):
-            try:
-                check(tidy)
-            except UsageError as error:
-                if not lowers_all:
-                    problem, blamed = str(error), tidy
-            else:
-                return tidy
-    raise UsageError(problem + blamed.advice(problem))
 
 
 def _table_stamp(origin: discovery.FoundFile) -> list[object]:

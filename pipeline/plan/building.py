@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tailrace.kernels.errors import UsageError
-from tailrace.pipeline.inputs.files import FileSource, with_csv_repairs
+from tailrace.pipeline.inputs.csv_repairs import with_csv_repairs
+from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.job import config
 from tailrace.pipeline.job.lean_imports import show_all_libraries
 from tailrace.pipeline.plan.column_steps import Drop, Rename, Select, Unnest

@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.storage.urls import without_secrets
-from tailrace.pipeline.inputs.files import FileSource, with_csv_repairs
+from tailrace.pipeline.inputs.csv_repairs import with_csv_repairs
+from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.source import Remainder, Selection, Source
 from tailrace.pipeline.plan import pushdown
 from tailrace.pipeline.plan.column_steps import Select

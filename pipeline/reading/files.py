@@ -20,9 +20,10 @@ from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.storage.transient import with_retries
+from tailrace.pipeline.inputs.csv_repairs import with_csv_repairs
 from tailrace.pipeline.inputs.file import Decoding
 from tailrace.pipeline.inputs.file_partition import FilePartition
-from tailrace.pipeline.inputs.files import FileSource, with_csv_repairs
+from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.partitions import Sizing
 from tailrace.pipeline.inputs.source import Remainder, Selection
 from tailrace.pipeline.job import config, loading

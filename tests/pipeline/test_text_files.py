@@ -97,6 +97,16 @@ def test_dates_in_another_spelling(scan_here, tmp_path):
     assert days.to_pylist() == [datetime.date(2024, 1, 31), datetime.date(2024, 3, 2), None]
 
 
+def test_a_cast_of_cells_reads_their_decimal_commas(scan_on_cpu, tmp_path):
+    path = written(tmp_path / "t.csv", "left;right;c0;c1;c2;c3\n-1,5;2,25;0;1;0;0\n")
+    rows, cast = scan_on_cpu(path), '"right"::double'
+    assert rows.derive(x=cast).to_arrow()["x"].to_pylist() == [2.25]
+    assert rows.aggregate(x=f"sum({cast})").to_arrow()["x"].to_pylist() == [2.25]
+    assert len(tailrace.read(path, filter=f"{cast} > 2", backend="cpu")) == 1
+    for unchanged in (rows, rows.filter("\"right\" = '2,25'"), rows.derive(n='len("right")')):
+        assert unchanged.to_arrow()["right"].to_pylist() == ["2,25"]
+
+
 EVENTS = pa.table(
     {
         "n": range(40),

@@ -126,7 +126,7 @@ class Builder:
             return self.literal(None, target)
         if source is Family.TEXT and value is not None:
             return self._cast_text_literal(term, target)
-        if source is Family.TEXT and goal in _READERS:
+        if self.type(term) == pa.string() and goal in _READERS:
             return self.from_text(term, target)
         if source is Family.TEXT and target == pa.binary():
             return self.emit("if", self.literal(1, BOOL), term, term, to=target)

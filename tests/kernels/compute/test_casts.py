@@ -137,3 +137,9 @@ def test_statistics_keep_the_zones_in_which_a_cast_fails_or_gives_nan(condition,
     }
     program = condition_program(condition, pa.schema({"n": pa.int64(), "s": pa.string()}))
     assert possible_zones([program], statistics)[1].tolist() == expected
+
+
+@pytest.mark.parametrize("text", ["raw::double", "raw::bool", "try_cast(raw as int)"])
+def test_binary_is_not_read_as_a_number(text):
+    with pytest.raises(tailrace.TailraceError, match="binary cannot be cast"):
+        condition_program(f"{text} is null", pa.schema({"raw": pa.binary()}))

@@ -25,7 +25,7 @@ def cast(b: Builder, term: int, target: pa.DataType) -> int:
 def try_cast(b: Builder, term: int, target: pa.DataType) -> int:
     """A fault of the cast itself becomes a null. One of its argument stays a fault."""
     goal = kinds.family(target)
-    if b.family(term) is Family.TEXT and goal in (Family.BOOL, *NUMBERS):
+    if b.type(term) == pa.string() and goal in (Family.BOOL, *NUMBERS):
         attempt = b.from_text(term, target)
     else:
         if b.family(term) is Family.TEXT and b.value(term) is not None and goal is not Family.TEXT:
