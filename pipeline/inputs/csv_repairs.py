@@ -37,7 +37,10 @@ def with_csv_repairs(source: Source, check: Callable[[Source], object]) -> Sourc
 
 
 def _for_casts(source: FileSource, check: Callable[[Source], object]) -> Source:
-    """A cast to a number accepts text, but would fail later on the text's decimal commas."""
+    """The tidied source, if the job casts cells that are text only because of decimal commas.
+
+    Such a cast passes the check, since text can be cast, and would fail only when it meets a comma.
+    """
     texts = {field.name for field in source.schema if field.type == pa.string()}
     has_text_cells = any(name.lower() in CELL_COLUMNS for name in texts)
     if not (has_text_cells and (tidy := source.tidied(False))):
@@ -51,7 +54,8 @@ def _for_casts(source: FileSource, check: Callable[[Source], object]) -> Source:
         return True
 
     if is_accepted(tidy):
-        # Binary columns can be copied, compared and grouped as text can, but not cast.
+        # To find out whether the job casts them, check it again with those columns as binary, which
+        # can be copied, compared and grouped as text can, but not cast.
         numbers = {field.name.lower() for field in tidy.schema if field.type != pa.string()}
         changed = {name for name in texts if name.lower() in numbers}
         uncastable = copy.copy(source)

@@ -83,7 +83,10 @@ class Backend(Protocol):
         words: int,
         are_floats: bool,
     ) -> Column:
-        """Each group's state, as `state.py` describes it. Without `values`, its count of rows."""
+        """Each group's state, as `state.py` describes it. Without `values`, its count of rows.
+
+        `what` is one of that module's `ADD_` constants, and `words` is the size of a state.
+        """
 
     def products(self, groups: Groups, factors: Sequence[Column], are_states: bool) -> Column:
         """The states of sums of one column, or of the products of two with the same nulls."""
