@@ -60,6 +60,10 @@ def source(program: Program, stored: Sequence[pa.DataType]) -> str:
             call = CudaCall(item, k + 1, names, types, details_at + 2 * k)
             value = OPERATIONS[item.operation].cuda(call)
         lines.append(f"const Value<{held_as(item.type)}> v{k} = {value};")
+        if item.operation != "column" and OPERATIONS[item.operation].builds_text:
+            # A lane that claims scratch yields to the rest of its warp. Those with a null would run
+            # ahead into later calls, where the two groups could come to wait for each other.
+            lines.append("__syncwarp();")
     for index, (k, kind) in enumerate(zip(program.results, program.types, strict=True)):
         lines.append(f"worst = max(worst, v{k}.fault);")
         if not pa.types.is_null(kind):
