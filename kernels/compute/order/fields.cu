@@ -127,9 +127,25 @@ extern "C" __global__ void invert_order(const u32* order, u64 rows, u32* places)
   if (global_thread() < rows) places[order[global_thread()]] = global_thread();
 }
 
-// Sets the bits of the rows that do not come after row `*last * step`.
-extern "C" __global__ void mark_up_to(const SortKey* keys, u32 count, u64 rows, const u32* last, u64 step, u32* bits) {
-  store_warp_bits(bits, rows, global_thread() < rows && !precedes(keys, count, *last * step, global_thread()));
+// Every `step`th row is dealt to the groups in turn, so that a sorted input has its first rows in
+// different groups. A warp finds the first row of its group, which must have one.
+extern "C" __global__ void first_of_each_group(const SortKey* keys, u32 count, u64 rows, u64 step, u32 groups, u32* firsts) {
+  const u64 group = global_thread() / WARP, stride = step * groups;
+  if (group >= groups) return;
+  u32 first = group * step;
+  for (u64 row = first + threadIdx.x % WARP * stride; row < rows; row += WARP * stride) {
+    if (precedes(keys, count, row, first)) first = row;
+  }
+  for (u32 distance = 1; distance < WARP; distance *= 2) {
+    const u32 other = __shfl_xor_sync(WHOLE_WARP, first, distance);
+    if (precedes(keys, count, other, first)) first = other;
+  }
+  if (threadIdx.x % WARP == 0) firsts[group] = first;
+}
+
+// Sets the bits of the rows that do not come after row `listed[*place]`.
+extern "C" __global__ void mark_up_to(const SortKey* keys, u32 count, u64 rows, const u32* listed, const u32* place, u32* bits) {
+  store_warp_bits(bits, rows, global_thread() < rows && !precedes(keys, count, listed[*place], global_thread()));
 }
 
 extern "C" __global__ void count_up(u32* numbers, u64 count) {

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
@@ -36,6 +35,9 @@ _MULTIPROCESSORS_PER_FEW, _MORE_WITH_TEXT = 4, 3
 # signed number; and whether that leaves anything out.
 _IS_NULL, _LOW_WORD, _IS_WIDE = 8, 9, 10
 _MEASURING_BLOCKS, _ROWS_PER_MEASURING_BLOCK = 2048, 16 * DEFAULT_BLOCK
+# With more groups, two of the wanted rows less often share one. A sample with a smaller step would
+# read nearly all of a column's memory.
+_GROUPS_PER_WANTED_ROW, _LEAST_STEP = 4, 8
 _ALL_BITS = 2**64 - 1
 
 
@@ -75,15 +77,27 @@ def argsort(device: Device, keys: Sequence[SortKey], rows: int) -> DeviceArray:
 
 
 def first_rows(device: Device, keys: Sequence[SortKey], rows: int, count: int) -> DeviceArray:
-    """The `count`th row of a sample is a bound, and one pass finds the few rows within it."""
+    """A bound comes from a sample, and one pass finds the few rows within it.
+
+    The sample is dealt into groups, and the bound is the `count`th of the groups' first rows. So at
+    least `count` rows are within it, and usually about `count * step`.
+    """
     _require_few_enough(rows)
-    keys, step = _decoded(keys), math.isqrt(rows // count)
-    if step < 2 or rows <= _few(device, keys):
+    keys = _decoded(keys)
+    few = _few(device, keys)
+    groups = max(few, _GROUPS_PER_WANTED_ROW * count)
+    if rows <= groups:
         return argsort(device, keys, rows)[:count]
-    last = _argsort_of(device, keys, take.Rows(rows // step, step=step))[count - 1 :]
+    # If the rows within the bound are few, one launch sorts them.
+    step = min(max(few // (2 * count), _LEAST_STEP), rows // groups)
+    compared, firsts = _compared(device, keys), device.empty(groups, np.uint32)
+    _kernel(device, "first_of_each_group").launch(
+        *compared, np.uint64(rows), np.uint64(step), np.uint32(groups), firsts, elements=32 * groups
+    )
+    last = _argsort_of(device, keys, take.Rows(groups, firsts))[count - 1 :]
     is_within = bitmaps.allocate(device, rows)
     _kernel(device, "mark_up_to").launch(
-        *_compared(device, keys), np.uint64(rows), last, np.uint64(step), is_within, elements=rows
+        *compared, np.uint64(rows), firsts, last, is_within, elements=rows
     )
     within = take.select(device, is_within, rows).rows
     numbers = DeviceColumn(device, pa.uint32(), within.length, [None, within.listed])

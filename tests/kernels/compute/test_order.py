@@ -79,6 +79,35 @@ def test_every_type_sorts_as_in_duckdb(backend, rows):
         check(backend, table, [(name, bool(k + rows // ROWS & 1), bool(k & 2))])
 
 
+ARRANGEMENTS = {
+    "shuffled": lambda places: np.random.default_rng(3).permutation(places),
+    "ascending": lambda places: places,
+    "descending": lambda places: -places,
+    "equal": lambda places: 0 * places,
+}
+
+
+@pytest.mark.parametrize("arrangement", ARRANGEMENTS)
+def test_first_rows_sort_only_a_small_part(device, monkeypatch, arrangement):
+    sizes, argsort = [], launch.argsort
+
+    def recording(device, keys, rows):
+        sizes.append(rows)
+        return argsort(device, keys, rows)
+
+    monkeypatch.setattr(launch, "argsort", recording)
+    table = pa.table({"n": ARRANGEMENTS[arrangement](np.arange(50_001))})
+    check(device.backend, table, [("n", False, False)], 20)
+    assert 20 <= max(sizes) < 400
+
+
+@pytest.mark.parametrize("rows", [80, 81, 159, 641, 20_481])
+def test_first_rows_that_the_sample_misses(backend, rows):
+    # Twenty rows take 80 groups, and a sample of at most every eighth row: here the last in order.
+    table = pa.table({"n": np.arange(rows) % 8})
+    check(backend, table, [("n", True, False)], 20)
+
+
 def test_several_keys_and_their_first_rows(backend):
     rng, table = np.random.default_rng(2), edge_table()
     for count in (None, None, None, None, 1, 3, 40, 400, 900):
