@@ -61,8 +61,8 @@ def source(program: Program, stored: Sequence[pa.DataType]) -> str:
             value = OPERATIONS[item.operation].cuda(call)
         lines.append(f"const Value<{held_as(item.type)}> v{k} = {value};")
         if item.operation != "column" and OPERATIONS[item.operation].builds_text:
-            # A lane that claims scratch yields to the rest of its warp. Those with a null would run
-            # ahead into later calls, where the two groups could come to wait for each other.
+            # Lanes with a null skip this call. They wait here for the others, as a precaution: a
+            # warp that is split between two such calls is suspected of deadlocking on a GPU.
             lines.append("__syncwarp();")
     for index, (k, kind) in enumerate(zip(program.results, program.types, strict=True)):
         lines.append(f"worst = max(worst, v{k}.fault);")

@@ -35,9 +35,10 @@ _MULTIPROCESSORS_PER_FEW, _MORE_WITH_TEXT = 4, 3
 # signed number; and whether that leaves anything out.
 _IS_NULL, _LOW_WORD, _IS_WIDE = 8, 9, 10
 _MEASURING_BLOCKS, _ROWS_PER_MEASURING_BLOCK = 2048, 16 * DEFAULT_BLOCK
-# With more groups, two of the wanted rows less often share one. A sample with a smaller step would
-# read nearly all of a column's memory.
-_GROUPS_PER_WANTED_ROW, _LEAST_STEP = 4, 8
+# For `first_rows`. Its bound is looser where two wanted rows share a group, so groups are many.
+_GROUPS_PER_WANTED_ROW = 4
+# A sample of rows that are closer together would read nearly all of a column's memory.
+_LEAST_SAMPLE_STEP = 8
 _ALL_BITS = 2**64 - 1
 
 
@@ -77,19 +78,20 @@ def argsort(device: Device, keys: Sequence[SortKey], rows: int) -> DeviceArray:
 
 
 def first_rows(device: Device, keys: Sequence[SortKey], rows: int, count: int) -> DeviceArray:
-    """A bound comes from a sample, and one pass finds the few rows within it.
+    """Finds a *bound*, a row that no wanted row comes after, and sorts only the rows up to it.
 
-    The sample is dealt into groups, and the bound is the `count`th of the groups' first rows. So at
-    least `count` rows are within it, and usually about `count * step`.
+    A sample of the rows is dealt into groups. Each group has a row that sorts first, and the bound
+    is the `count`th of those, so at least `count` rows are within it.
     """
     _require_few_enough(rows)
     keys = _decoded(keys)
     few = _few(device, keys)
     groups = max(few, _GROUPS_PER_WANTED_ROW * count)
-    if rows <= groups:
+    if rows < 2 * groups:  # finding a bound would cost about as much as sorting all the rows
         return argsort(device, keys, rows)[:count]
-    # If the rows within the bound are few, one launch sorts them.
-    step = min(max(few // (2 * count), _LEAST_STEP), rows // groups)
+    # The sample is every `step`th row, which leaves about `count * step` rows within the bound.
+    # The aim is half of `few`, so that one launch sorts them.
+    step = min(max(few // (2 * count), _LEAST_SAMPLE_STEP), rows // groups)
     compared, firsts = _compared(device, keys), device.empty(groups, np.uint32)
     _kernel(device, "first_of_each_group").launch(
         *compared, np.uint64(rows), np.uint64(step), np.uint32(groups), firsts, elements=32 * groups

@@ -87,8 +87,9 @@ ARRANGEMENTS = {
 }
 
 
-@pytest.mark.parametrize("arrangement", ARRANGEMENTS)
-def test_first_rows_sort_only_a_small_part(device, monkeypatch, arrangement):
+@pytest.fixture
+def sorted_sizes(monkeypatch):
+    """The number of rows in each sort that a device runs."""
     sizes, argsort = [], launch.argsort
 
     def recording(device, keys, rows):
@@ -96,16 +97,29 @@ def test_first_rows_sort_only_a_small_part(device, monkeypatch, arrangement):
         return argsort(device, keys, rows)
 
     monkeypatch.setattr(launch, "argsort", recording)
+    return sizes
+
+
+@pytest.mark.parametrize("arrangement", ARRANGEMENTS)
+def test_first_rows_sort_only_a_small_part(device, sorted_sizes, arrangement):
     table = pa.table({"n": ARRANGEMENTS[arrangement](np.arange(50_001))})
     check(device.backend, table, [("n", False, False)], 20)
-    assert 20 <= max(sizes) < 400
+    assert 20 <= max(sorted_sizes) < 400
 
 
-@pytest.mark.parametrize("rows", [80, 81, 159, 641, 20_481])
+@pytest.mark.parametrize("count", [250, 251, 499, 500])
+def test_a_large_limit_sorts_no_more_than_a_whole_sort(device, sorted_sizes, count):
+    table = pa.table({"n": ARRANGEMENTS["shuffled"](np.arange(2000))})
+    check(device.backend, table, [("n", False, False)], count)
+    assert count <= sum(sorted_sizes) <= len(table)
+
+
+@pytest.mark.parametrize("rows", [80, 81, 159, 160, 641, 20_481])
 def test_first_rows_that_the_sample_misses(backend, rows):
-    # Twenty rows take 80 groups, and a sample of at most every eighth row: here the last in order.
-    table = pa.table({"n": np.arange(rows) % 8})
+    # The wanted rows all have odd numbers. From 160 rows on there is a sample, of even ones alone.
+    table = pa.table({"n": np.arange(rows) % 8, "nothing": pa.nulls(rows)})
     check(backend, table, [("n", True, False)], 20)
+    check(backend, table, [("nothing", True, False)], 20)
 
 
 def test_several_keys_and_their_first_rows(backend):
