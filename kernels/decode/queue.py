@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 from tailrace.kernels.runtime.staging import Transfer
 from tailrace.kernels.storage.refusals import naming
+
+# Launches a fixed kernel for some tables of jobs, and returns the number of launches.
+Codec: TypeAlias = Callable[[Device, Sequence[Ints]], int]
 
 
 class Output(NamedTuple):
@@ -69,6 +72,7 @@ class LaunchQueue:
         self._aside = self._waiting.copy()
         self._in_use: list[object] = []
         self._kept: list[object] = []
+        self._ahead: dict[Codec, list[tuple[Ints, DeviceArray]]] = defaultdict(list)
 
     def earlier(self) -> AbstractContextManager[None]:
         """What is added inside runs before what is added outside."""
@@ -90,13 +94,17 @@ class LaunchQueue:
             0 if validity is None else address(validity),
             0 if offsets is None else address(offsets),
             width,
-            self._fault_address,
+            self.fault_address,
         )
         launch = self._waiting[self._earlier.stage, signature]
         launch.batches.append(Entries.of(batch, shared_words, fields, blocks, first_sums))
         if shared_bytes > launch.shared_bytes:
             launch.shared_bytes = shared_bytes
         self._in_use.append((batch, output))
+
+    def add_ahead(self, codec: Codec, jobs: Ints, output: DeviceArray) -> None:
+        """For work that needs only the file's bytes. The next flush starts with it."""
+        self._ahead[codec].append((jobs, output))
 
     def set_aside(self) -> None:
         """No later launch needs those that wait, so they can wait for `flush_all`."""
@@ -117,6 +125,10 @@ class LaunchQueue:
 
     def flush(self) -> None:
         """Launch what is waiting and not set aside, with one upload for all the tables."""
+        for codec, added in self._ahead.items():
+            self._await_bytes()
+            self.launches += codec(self._device, [jobs for jobs, _ in added])
+        self._ahead.clear()
         if not self._waiting:
             self._await_bytes()
             return
@@ -145,7 +157,7 @@ class LaunchQueue:
         """Launch `count` blocks of one thread now. The last parameter receives the faults."""
         kernel = self._device.resident(sources.load(source_name), codegen.OPTIONS).kernel(name)
         self._await_bytes()
-        kernel.launch(*arguments, np.uint64(self._fault_address), grid=count, block=1)
+        kernel.launch(*arguments, np.uint64(self.fault_address), grid=count, block=1)
         self.launches += 1
 
     def raise_faults(self) -> None:
@@ -164,5 +176,6 @@ class LaunchQueue:
             self.awaited = None
 
     @property
-    def _fault_address(self) -> int:
+    def fault_address(self) -> int:
+        """Of the word in which kernels report damage to the current column."""
         return self._first_fault + 4 * self.column

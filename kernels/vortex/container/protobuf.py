@@ -16,6 +16,7 @@ from tailrace.kernels.storage.source import Bytes
 
 _TAGS = 12
 _EMPTY = -1  # the size of a field that is present but has no bytes
+_NO_ROOM = np.empty((2, 0), np.int64)
 _MALFORMED = "its metadata is damaged: a protobuf message is malformed"
 
 
@@ -77,6 +78,13 @@ class Messages:
 
     def message(self, tag: int) -> Messages:
         return Messages(self.data, self._table[tag])
+
+    def repeated(self, tag: int) -> tuple[Messages, Ints]:
+        """A repeated message: those of all chunks, end to end; and how many each chunk has."""
+        counts = np.zeros(len(self), np.int64)
+        places = np.empty((2, _find_all(self.data, self._places, tag, counts, _NO_ROOM)), np.int64)
+        _find_all(self.data, self._places, tag, counts, places)
+        return Messages(self.data, places), counts
 
     def packed(self, tag: int, most: int) -> tuple[Ints, Ints]:
         """A repeated number: by chunk its first `most` values, then zeros; and how many it has."""
@@ -171,6 +179,28 @@ def _parse(data: Bytes, places: Ints, table: Ints, largest: Any) -> tuple[int, i
                 if np.uint64(table[tag, 0, chunk]) > largest[tag]:
                     largest[tag] = table[tag, 0, chunk]
     return in_any, in_all, differing
+
+
+@compiled()
+def _find_all(data: Bytes, places: Ints, tag: int, counts: Ints, found: Ints) -> int:
+    """Counts that field in messages that `_parse` has checked, and places as many as fit."""
+    total = 0
+    for chunk in range(places.shape[1]):
+        at, end, before = places[0, chunk], places[0, chunk] + places[1, chunk], total
+        while at < end:
+            key, at = _compiled_varint(data, at, end)
+            wire, size = key & 7, 8 if key & 7 == 1 else 4
+            if wire == 0 or wire == 2:
+                size, at = _compiled_varint(data, at, end)
+            if key >> 3 == tag:
+                if wire != 2:
+                    raise Refused(_MALFORMED)
+                if total < found.shape[1]:
+                    found[0, total], found[1, total] = at, size
+                total += 1
+            at += size if wire != 0 else 0
+        counts[chunk] = total - before
+    return total
 
 
 @compiled()
