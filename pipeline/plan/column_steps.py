@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.table import Table
+from tailrace.kernels.compute.aggregate.one_pass.plan import RowProgram
 from tailrace.kernels.compute.expressions.builder import Builder
 from tailrace.kernels.compute.expressions.evaluate import evaluate
 from tailrace.kernels.compute.rows.join_plan import NamePairs, column_as
@@ -18,11 +19,11 @@ from tailrace.kernels.compute.rows.pieces import Pieces
 from tailrace.kernels.compute.rows.unnest import unnest, unnested_schema
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.inputs.source import selected
-from tailrace.pipeline.plan.step import Multiplication, Step
+from tailrace.pipeline.plan.step import Multiplication, RowStep, Step
 
 
 @dataclass(frozen=True, eq=False)
-class Select(Step):
+class Select(RowStep):
     name: ClassVar[str] = "select"
     picks_columns: ClassVar[bool] = True
     keeps_rows: ClassVar[bool] = True
@@ -44,12 +45,15 @@ class Select(Step):
     def apply(self, table: Table) -> Table:
         return table.select(self.columns)
 
+    def row_program(self, given: pa.Schema) -> RowProgram:
+        return RowProgram.renaming((), given)
+
     def unchanged(self, names: set[str]) -> set[str]:
         return names
 
 
 @dataclass(frozen=True, eq=False)
-class Rename(Step):
+class Rename(RowStep):
     name: ClassVar[str] = "rename"
     keeps_rows: ClassVar[bool] = True
     changes: tuple[tuple[str, str | None], ...]  # each column's new name, or None to drop it
@@ -72,6 +76,9 @@ class Rename(Step):
     def apply(self, table: Table) -> Table:
         columns = [table[old] for old, _ in self.names(table.schema)]
         return Table(table.device, self.schema(table.schema), columns, len(table), table.report)
+
+    def row_program(self, given: pa.Schema) -> RowProgram:
+        return RowProgram.renaming(self.names(given), given)
 
     def names(self, given: pa.Schema) -> NamePairs:
         """The old and the new name of each column of its result."""

@@ -11,17 +11,21 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import ReadReport, Table
+from tailrace.kernels.compute.aggregate.one_pass.launch import is_worth_trying
 from tailrace.kernels.compute.rows.pieces import Piece, Pieces
+from tailrace.kernels.errors import UsageError
 from tailrace.kernels.moments.statuses import count_statuses
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.device import Device
 from tailrace.pipeline.job.usage import Tally
 from tailrace.pipeline.plan.agreement import common_schema, joined
 from tailrace.pipeline.plan.faults import explained
+from tailrace.pipeline.plan.one_pass import FusedSteps, fused
 from tailrace.pipeline.plan.step import (
     Measurement,
     Multiplication,
     Reduction,
+    RowStep,
     Step,
     without_unused_columns,
 )
@@ -43,6 +47,8 @@ class StageOutput(NamedTuple):
     tally: Tally
     origin: Origin | None = None  # only a reduction's partial table has one
     rest: Iterable[StageOutput] = ()  # the pieces that follow it, which are made when asked for
+    # If the table is for a reduction: the steps that it has yet to go through, in `partial_of`.
+    pending: tuple[Step, ...] = ()
 
     def pieces(self) -> Iterator[StageOutput]:
         """Itself and the rest. It can be called once."""
@@ -57,7 +63,7 @@ class Flow:
     """The pieces that some steps make of one table, in order. There is at least one.
 
     Nothing here holds on to a step's input, so each step can free its own. `then` is the reduction
-    that the pieces are for, if any.
+    that the pieces are for, if any. The `RowStep`s just before it are left `pending`.
     """
 
     def __init__(
@@ -83,7 +89,7 @@ class Flow:
         left = list(self._waiting[-1][1])
         table, tally, *_ = self._start()
         statuses, findings = dict(tally.statuses), tally.findings
-        while left:
+        while left and not (self._then and all(isinstance(step, RowStep) for step in left)):
             step = left.pop(0)
             with _running(step, table.device):
                 hides_schema = step.schema(table.schema) is None
@@ -99,7 +105,7 @@ class Flow:
             if hides_schema and left:  # only now can the steps after it be checked and narrowed
                 ahead = [*left, self._then] if self._then else left
                 left = without_unused_columns(ahead, table.schema)[0][: len(left)]
-        return StageOutput(table, Tally(tally.read, statuses, findings))
+        return StageOutput(table, Tally(tally.read, statuses, findings), pending=tuple(left))
 
     def _first_of(self, step: Step, pieces: Pieces, left: tuple[Step, ...]) -> Table:
         """The others wait. Pieces are sized by a mean row, so one that does not fit is halved."""
@@ -151,16 +157,51 @@ def concatenated(parts: Iterable[StageOutput]) -> StageOutput:
 
 def partial_of(reduction: Reduction, pieces: Iterable[StageOutput]) -> StageOutput:
     partials: list[StageOutput] = []
-    for table, tally, *_ in pieces:
-        with _running(reduction, table.device):
-            origin = Origin(table.select(reduction.columns(table.schema)).schema, bool(len(table)))
-            partials.append(StageOutput(reduction.partial(table), tally, origin))
-        del table  # or it would take memory while the next is made
+    for table, tally, _, _, pending in pieces:
+        made, may_fuse = None, True
+        for done in range(len(pending) + 1):
+            # If one kernel cannot do all the steps that are left, it may once this one has run.
+            steps = pending[done:]
+            if may_fuse and (plan := _fusion(steps, reduction, table)):
+                made, may_fuse = _in_one_pass(plan, steps, reduction, table), False
+            if made or not steps:
+                break
+            with _running(steps[0], table.device):
+                table = steps[0].apply(table)
+        partial, origin = made or _partial(reduction, table)
+        partials.append(StageOutput(partial, tally, origin))
+        del table, made, partial  # or they would take memory while the next is made
         if has_enough(reduction, partials):
             break
         if len(partials) == MERGED_TOGETHER and not reduction.gathers:
             partials = [merged(reduction, partials)]
     return merged(reduction, partials)
+
+
+def _partial(reduction: Reduction, table: Table) -> tuple[Table, Origin]:
+    with _running(reduction, table.device):
+        origin = Origin(table.select(reduction.columns(table.schema)).schema, bool(len(table)))
+        return reduction.partial(table), origin
+
+
+def _fusion(steps: Sequence[Step], reduction: Reduction, table: Table) -> FusedSteps | None:
+    try:
+        return fused(steps, reduction, table.schema) if is_worth_trying(table) else None
+    except UsageError:
+        return None  # the step that does not fit this table says so when it runs
+
+
+def _in_one_pass(
+    plan: FusedSteps, steps: Sequence[Step], reduction: Reduction, table: Table
+) -> tuple[Table, Origin] | None:
+    """None if the kernel gave up."""
+    for step in steps:
+        stopwatch.charge(
+            step.name, 0
+        )  # a report lists every step, though the aggregate has its time
+    with _running(reduction, table.device):
+        made = plan.kernel.partial(table)
+    return made and (made[0], Origin(plan.read, made[1]))
 
 
 def has_enough(reduction: Reduction, partials: Sequence[StageOutput]) -> bool:

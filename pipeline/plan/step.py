@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.table import Table
+from tailrace.kernels.compute.aggregate.one_pass.plan import RowProgram
 from tailrace.kernels.compute.rows.pieces import Pieces
 from tailrace.kernels.errors import UsageError
 
@@ -88,6 +89,14 @@ class Step(ABC):
     def key(self) -> str:
         """How messages and reports name it."""
         return "sql" if self.is_of_query else f"steps.{self.number}.{self.name}"
+
+
+class RowStep(Step):
+    """A step that one program can stand for, so that an aggregate's kernel can do its work."""
+
+    @abstractmethod
+    def row_program(self, given: pa.Schema) -> RowProgram:
+        """It need not say which columns the step drops."""
 
 
 class Measurement(Step):

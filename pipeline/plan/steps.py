@@ -16,6 +16,7 @@ import pyarrow as pa
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.aggregate import phases
+from tailrace.kernels.compute.aggregate.one_pass.plan import RowProgram
 from tailrace.kernels.compute.aggregate.plan import Aggregation, parse_value, plan_aggregation
 from tailrace.kernels.compute.expressions import sql
 from tailrace.kernels.compute.expressions.binder import condition_program, values_program
@@ -29,7 +30,7 @@ from tailrace.kernels.moments.model.splines import Spline, as_spline
 from tailrace.kernels.runtime.compile import sources, spelling
 from tailrace.pipeline.inputs.source import selected
 from tailrace.pipeline.job import config
-from tailrace.pipeline.plan.step import Reduction, Step
+from tailrace.pipeline.plan.step import Reduction, RowStep, Step
 from tailrace.pipeline.plan.user_function import UserFunction
 
 
@@ -45,7 +46,7 @@ class _KeepsValues(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class Filter(_KeepsValues):
+class Filter(_KeepsValues, RowStep):
     name: ClassVar[str] = "filter"
     condition: str
     kept: tuple[str, ...] | None = None  # the columns that later steps use
@@ -68,9 +69,12 @@ class Filter(_KeepsValues):
     def apply(self, table: Table) -> Table:
         return filter_rows(condition_program(self.condition, table.schema), table, self.kept)
 
+    def row_program(self, given: pa.Schema) -> RowProgram:
+        return RowProgram(condition_program(self.condition, given), None)
+
 
 @dataclass(frozen=True, eq=False)
-class Derive(Step):
+class Derive(RowStep):
     name: ClassVar[str] = "derive"
     keeps_rows: ClassVar[bool] = True
     values: tuple[tuple[str, str], ...]  # each column's name and SQL
@@ -103,6 +107,10 @@ class Derive(Step):
             return table
         columns = evaluate(values_program(self.values, table.schema), table)
         return table.with_columns(self._fields(table.schema), columns)
+
+    def row_program(self, given: pa.Schema) -> RowProgram:
+        names = tuple(name for name, _ in self.values)
+        return RowProgram(values_program(self.values, given), names)
 
     def unchanged(self, names: set[str]) -> set[str]:
         return names - {name for name, _ in self.values}
@@ -237,21 +245,21 @@ class Aggregate(Reduction):
         return cls(tuple(options.by), tuple(options.values.items()))
 
     def schema(self, given: pa.Schema) -> pa.Schema:
-        return self._plan(given).schema
+        return self.plan(given).schema
 
     def columns(self, given: pa.Schema) -> list[str]:
-        return list(dict.fromkeys(self._plan(given).columns))
+        return list(dict.fromkeys(self.plan(given).columns))
 
     def partial(self, table: Table) -> Table:
-        return phases.partial(self._plan(table.schema), table)
+        return phases.partial(self.plan(table.schema), table)
 
     def merge(self, given: pa.Schema, partials: Sequence[Table]) -> Table:
-        return phases.merge(self._plan(given), partials)
+        return phases.merge(self.plan(given), partials)
 
     def finish(self, given: pa.Schema, merged: Table) -> Table:
-        return phases.result(self._plan(given), merged, self.is_sorted)
+        return phases.result(self.plan(given), merged, self.is_sorted)
 
-    def _plan(self, given: pa.Schema) -> Aggregation:
+    def plan(self, given: pa.Schema) -> Aggregation:
         return plan_aggregation(self.by, self.values, given)
 
 

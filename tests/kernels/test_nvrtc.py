@@ -15,8 +15,11 @@ import tailrace.kernels
 from tailrace.kernels.columns import offsets, take, upload
 from tailrace.kernels.compute import user_kernel, views
 from tailrace.kernels.compute.aggregate import modules as aggregates
+from tailrace.kernels.compute.aggregate.one_pass import codegen as one_pass
+from tailrace.kernels.compute.aggregate.one_pass.plan import RowProgram, plan_one_pass
+from tailrace.kernels.compute.aggregate.plan import plan_aggregation
 from tailrace.kernels.compute.expressions import codegen as expressions
-from tailrace.kernels.compute.expressions.binder import values_program
+from tailrace.kernels.compute.expressions.binder import condition_program, values_program
 from tailrace.kernels.compute.keys import dense, split
 from tailrace.kernels.compute.keys import launch as keys_launch
 from tailrace.kernels.decode import codegen, fusion
@@ -101,6 +104,16 @@ def random_expressions_source():
     return expressions.source(program, [schema.field(name).type for name in program.columns])
 
 
+def one_pass_source():
+    schema, values = mixed_table().schema, ("sum(vast)", "sum(x)", "min(y)", "max(s)", "count(i)")
+    aggregation = plan_aggregation(
+        ("s", "x", "flag"), tuple(zip(values, values, strict=True)), schema
+    )
+    kept = RowProgram(condition_program("s like '%a%' and year(day) > tiny", schema), None)
+    plan = plan_one_pass([kept], aggregation, schema)
+    return one_pass.source(plan, [one_pass.Input(schema.field(n).type, True) for n in plan.columns])
+
+
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_every_kernel_compiles(architecture, decode_sources):
     programs = [
@@ -117,7 +130,7 @@ def test_every_kernel_compiles(architecture, decode_sources):
             for name in ("extremes", "sums", "products", "lists")
         ),
         *((sources.load(module.SOURCE), views.OPTIONS) for module in (keys_launch, dense)),
-        (random_expressions_source(), views.OPTIONS),
+        *((text, views.OPTIONS) for text in (random_expressions_source(), one_pass_source())),
         *((sources.load(module.SOURCE), ()) for module in (image, leaves, split, table_ring)),
         *(dictionary.program(), bounds.program(), codecs.snappy_program()),
         *gzip.programs(),

@@ -32,7 +32,7 @@ _THREADED_ROWS = 1 << 17
 
 def partial(plan: Aggregation, table: Table) -> Table:
     backend, results = _backend(table.device), evaluate(plan.arguments, table)
-    results = [canonical(c) if pa.types.is_dictionary(c.type) else c for c in results]
+    results = list(map(as_argument, results))
     arguments = {
         argument: backend.masked(results[argument.result], [results[k] for k in argument.masks])
         for argument in {argument for measure in plan.measures for argument in measure.arguments}
@@ -56,7 +56,7 @@ def result(plan: Aggregation, merged: Table, is_sorted: bool = True) -> Table:
     backend, count = _backend(merged.device), len(plan.keys)
     keys, states = merged.columns[:count], [States(backend, c) for c in merged.columns[count:]]
     columns = [*keys, *(_finish(backend, summary, states) for summary in plan.summaries)]
-    columns += evaluate(plan.combination, _numbered(merged, columns, len(merged)))
+    columns += evaluate(plan.combination, numbered(merged, columns, len(merged)))
     values = [columns[output.source] for output in plan.outputs]
     table = Table(merged.device, list(plan.schema), [*keys, *values], len(merged), merged.report)
     if len(table) < 2 or not is_sorted:
@@ -82,10 +82,16 @@ def _reduce(
     else:
         with ThreadPoolExecutor(usable_cores(), "tailrace-aggregate") as threads:
             states = list(threads.map(accumulate, plan.measures, values))
-    return _numbered(table, [*groups.keys, *states], groups.size)
+    return numbered(table, [*groups.keys, *states], groups.size)
 
 
-def _numbered(like: Table, columns: Sequence[Column], rows: int) -> Table:
+def as_argument(column: Column) -> Column:
+    """No measure takes a dictionary."""
+    return canonical(column) if pa.types.is_dictionary(column.type) else column
+
+
+def numbered(like: Table, columns: Sequence[Column], rows: int) -> Table:
+    """A table whose columns are named by their places."""
     fields = [pa.field(str(k), column.type) for k, column in enumerate(columns)]
     return Table(like.device, fields, columns, rows, like.report)
 

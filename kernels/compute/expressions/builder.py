@@ -39,18 +39,11 @@ class Builder:
 
     def finish(self, results: Sequence[int]) -> Program:
         """The program, without the instructions that the results do not use."""
-        used = set(results)
-        for term in reversed(range(len(self._instructions))):
-            if term in used:
-                used.update(self._instructions[term].arguments)
-        if len(used) > MAX_INSTRUCTIONS:
+        whole = Program(tuple(self._instructions), (), tuple(dict.fromkeys(self.named)))
+        program = whole.only(results)
+        if len(program.instructions) > MAX_INSTRUCTIONS:
             raise UsageError(f"a step's expressions may have {MAX_INSTRUCTIONS:,} operations")
-        places = {term: place for place, term in enumerate(sorted(used))}
-        kept = (self._instructions[term] for term in places)
-        moved = (item._replace(arguments=tuple(places[a] for a in item.arguments)) for item in kept)
-        return Program(
-            tuple(moved), tuple(places[term] for term in results), tuple(dict.fromkeys(self.named))
-        )
+        return program
 
     def emit(
         self, operation: str, *terms: int, detail: Any = None, to: pa.DataType | None = None

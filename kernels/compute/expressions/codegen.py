@@ -55,10 +55,7 @@ def source(program: Program, stored: Sequence[pa.DataType]) -> str:
         if item.operation == "column":
             value = _load(item, k, *next(columns))
         else:
-            types = [program.instructions[argument].type for argument in item.arguments]
-            names = [f"v{argument}" for argument in item.arguments]
-            call = CudaCall(item, k + 1, names, types, details_at + 2 * k)
-            value = OPERATIONS[item.operation].cuda(call)
+            value = operation(program, k, details_at)
         lines.append(f"const Value<{held_as(item.type)}> v{k} = {value};")
         if item.operation != "column" and OPERATIONS[item.operation].builds_text:
             # Lanes with a null skip this call. They wait here for the others, as a precaution: a
@@ -69,11 +66,7 @@ def source(program: Program, stored: Sequence[pa.DataType]) -> str:
         if not pa.types.is_null(kind):
             lines.append(f"results[{index}].store<{stored_as(kind)}>(place, rows, v{k});")
     body = "\n".join(f"  {line}" for line in lines)
-    headers = sorted({row.header for row in operations_of(program) if row.header})
-    includes = "\n".join(
-        f'#include "compute/expressions/operations/{name}"' for name in ("operations.cuh", *headers)
-    )
-    return _expanded(_KERNEL.format(includes=includes, results_at=results_at, body=body))
+    return _expanded(_KERNEL.format(includes=includes(program), results_at=results_at, body=body))
 
 
 # Inlining the headers again for each partition would take longer than many kernels run.
@@ -100,22 +93,44 @@ def argument_table(program: Program, pointers: Sequence[int]) -> NDArray[np.uint
             return struct.pack("<d8x", value)
         return int(value or 0).to_bytes(16, "little", signed=True)
 
-    carriers = {name for name, operation in OPERATIONS.items() if operation.has_literal_detail}
+    carriers = {name for name, row in OPERATIONS.items() if row.has_literal_detail}
     details = [encoded(i.detail if i.operation in carriers else 0) for i in program.instructions]
     return np.frombuffer(b"".join([head, *details, tail]), np.uint8)
 
 
-def _load(item: Instruction, k: int, index: int, stored: pa.DataType) -> str:
-    view, family, kind = f"columns[{index}]", kinds.family(item.type), storage_type(stored)
+def includes(program: Program) -> str:
+    """The lines that include what its operations need."""
+    headers = sorted({row.header for row in operations_of(program) if row.header})
+    return "\n".join(
+        f'#include "compute/expressions/operations/{name}"' for name in ("operations.cuh", *headers)
+    )
+
+
+def operation(program: Program, k: int, details_at: int) -> str:
+    """The `Value` of instruction `k`, which is not a column, from `v0`, `v1` and so on."""
+    item = program.instructions[k]
+    types = [program.instructions[argument].type for argument in item.arguments]
+    names = [f"v{argument}" for argument in item.arguments]
+    return OPERATIONS[item.operation].cuda(CudaCall(item, k + 1, names, types, details_at + 2 * k))
+
+
+def stored_value(view: str, stored: pa.DataType) -> str:
+    """What that `View` has in row `i`, whether or not it is valid."""
+    family, kind = kinds.family(stored), storage_type(stored)
     if family in (Family.NULL, Family.OTHER):
-        text = "false"
-    elif family is Family.TEXT:
-        text = f"{view}.text(i)"
-    elif family is Family.BOOL:
-        text = f"bit_at({view}.data, i)"
-    elif kind == pa.float16():
-        text = f"from_half({view}.as<u16>(i))"
-    else:
-        text = f"{view}.wide_at(i)" if kind.byte_width == 16 else f"{view}.as<{stored_as(kind)}>(i)"
-        text = checked(text, item.type) if pa.types.is_decimal(kind) else text
+        return "false"
+    if family is Family.TEXT:
+        return f"{view}.text(i)"
+    if family is Family.BOOL:
+        return f"bit_at({view}.data, i)"
+    if kind == pa.float16():
+        return f"from_half({view}.as<u16>(i))"
+    return f"{view}.wide_at(i)" if kind.byte_width == 16 else f"{view}.as<{stored_as(kind)}>(i)"
+
+
+def _load(item: Instruction, k: int, index: int, stored: pa.DataType) -> str:
+    view = f"columns[{index}]"
+    text = stored_value(view, stored)
+    if pa.types.is_decimal(stored) and kinds.family(stored) is Family.EXACT:
+        text = checked(text, item.type)
     return strictly(item.type, k + 1, text, [f"presence({view}.is_valid(i))"])

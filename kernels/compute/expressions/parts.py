@@ -32,7 +32,7 @@ def on_host(run: HostRun) -> HostRun:
 
     @functools.wraps(run)
     def reaching(program: Program, table: pa.Table) -> list[pa.Array]:
-        if not _reaches(program):
+        if not reaches_inside(program):
             return run(program, table)
 
         def array_of(part: Part) -> pa.Array:
@@ -71,7 +71,7 @@ def on_device(run: DeviceRun[Options]) -> DeviceRun[Options]:
         *rest: Options.args,
         **named: Options.kwargs,
     ) -> list[DeviceColumn]:
-        if not _reaches(program):
+        if not reaches_inside(program):
             return run(device, program, table, *rest, **named)
         held: dict[Part, DeviceColumn] = {}  # this keeps decoded dictionaries alive for the kernel
         column_of = functools.partial(_device_part, table, held)
@@ -94,7 +94,8 @@ def on_device(run: DeviceRun[Options]) -> DeviceRun[Options]:
     return reaching
 
 
-def _reaches(program: Program) -> bool:
+def reaches_inside(program: Program) -> bool:
+    """Whether it reads any part of a nested column."""
     return any(isinstance(item.detail, Part) for item in program.instructions)
 
 

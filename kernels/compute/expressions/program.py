@@ -8,6 +8,7 @@ and OR drop one that their answer does not depend on. A fault that reaches a res
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
@@ -50,3 +51,18 @@ class Program(NamedTuple):
     @property
     def types(self) -> list[pa.DataType]:
         return [self.instructions[result].type for result in self.results]
+
+    def needed_for(self, terms: Iterable[int]) -> set[int]:
+        """Those instructions' numbers, and the numbers of all that they use."""
+        used = set(terms)
+        for term in reversed(range(len(self.instructions))):
+            if term in used:
+                used.update(self.instructions[term].arguments)
+        return used
+
+    def only(self, results: Sequence[int]) -> Program:
+        """With those results, and without the instructions that they do not use."""
+        places = {term: place for place, term in enumerate(sorted(self.needed_for(results)))}
+        kept = (self.instructions[term] for term in places)
+        moved = (item._replace(arguments=tuple(places[a] for a in item.arguments)) for item in kept)
+        return Program(tuple(moved), tuple(places[term] for term in results), self.named)

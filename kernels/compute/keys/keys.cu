@@ -58,6 +58,22 @@ extern "C" __global__ void make_canonical(View floats, u64 rows, void* out) {
   if (floats.width == 2) static_cast<u16*>(out)[i] = bits;
 }
 
+// Counts the different hashes among `samples` rows, which are spread over all. It takes one block.
+extern "C" __global__ void sample_groups(Keys keys, u64 rows, u32 samples, u32* count) {
+  constexpr u32 WORDS = 4096;
+  __shared__ u32 seen[WORDS];
+  for (u32 at = threadIdx.x; at < WORDS; at += blockDim.x) seen[at] = 0;
+  __syncthreads();
+  u32 found = 0;
+  for (u32 first = 0; first < samples; first += blockDim.x) {
+    // Even steps could fall in with a period of the keys.
+    const u64 hash = keys.hash(Keys::mixed(Keys::mixed(1, first + threadIdx.x), 0) % rows);
+    const u32 bit = 1u << hash % WARP;
+    found += __syncthreads_count(!(atomicOr(seen + hash / WARP % WORDS, bit) & bit));
+  }
+  if (threadIdx.x == 0) *count = found;
+}
+
 // The first row to claim a slot of the hash table leads its group. A slot holds its leader plus 1.
 extern "C" __global__ void find_leaders(Keys keys, u64 rows, u32* slots, u64 slot_mask, u32* leaders, u32* is_leader) {
   const u64 i = global_thread();

@@ -21,6 +21,7 @@ from tailrace.kernels.runtime.launch import Kernel
 
 SOURCE = "compute/keys/keys.cu"
 MAX_ROWS = 2**31 - 1
+_SAMPLED_ROWS, _SAMPLING_BLOCK = 2048, 512
 
 
 class DeviceKeys(Keys):
@@ -100,6 +101,23 @@ class _HashTable:
             *(*self._slots, self._of_rows, found),
             elements=rows,
         )
+
+
+def sampled_groups(device: Device, columns: Sequence[DeviceColumn]) -> int:
+    """About how many groups a sample of their rows has. They must have a row."""
+    coded = (
+        c if c.dictionary is None else DeviceColumn(device, c.type.index_type, len(c), c.buffers)
+        for c in columns
+    )
+    for column in columns:
+        column.wait()
+    keys, count = device.upload(np.array([*map(views.view_words, coded)])), device.empty(1, "u4")
+    _kernel(device, "sample_groups").launch(
+        *(_argument(device, keys), np.uint64(len(columns[0])), np.uint32(_SAMPLED_ROWS), count),
+        grid=1,
+        block=_SAMPLING_BLOCK,
+    )
+    return int(device.download(count)[0])
 
 
 def canonical_on_device(column: DeviceColumn) -> DeviceColumn:

@@ -54,6 +54,7 @@ __device__ inline T within(T x, Bound low, Bound high, bool& bad) {
 
 // A product that 128 bits might not hold comes out as plus or minus `limit`, which is above any decimal.
 __device__ inline i128 capped_product(i128 a, i128 b, i128 limit) {
+  if (a == i64(a) && b == i64(b)) return i128(i64(a)) * i64(b);  // at most 2^126, which has only 38 digits
   const double estimate = to_double(a) * to_double(b);
   const i128 product = estimate > 1.5e38 ? limit : estimate < -1.5e38 ? -limit : a * b;
   return product > limit ? limit : product < -limit ? -limit : product;
