@@ -24,17 +24,26 @@ struct Arrays {
 };
 
 // A block for each array. Each sum becomes the sum of those before it.
+// A warp takes a share of them, in rows of neighbours so that its loads and stores coalesce.
 extern "C" __global__ void scan_sums(Arrays arrays, u64* totals) {
+  constexpr u32 AT_ONCE = 8;
   const auto [sums, tiles] = arrays.each[blockIdx.x];
-  const u64 share = (tiles + BLOCK - 1) / BLOCK;
-  const u64 first = threadIdx.x * share, end = least(first + share, tiles);
+  const u64 share = (tiles + BLOCK - 1) / BLOCK * WARP, lane = threadIdx.x % WARP;
+  const u64 first = threadIdx.x / WARP * share, end = least(first + share, tiles);
   u64 mine = 0, total;
-  for (u64 i = first; i < end; ++i) mine += sums[i];
-  u64 running = block_exclusive_sum<BLOCK>(mine, total);
-  for (u64 i = first; i < end; ++i) {
-    const u64 sum = sums[i];
-    sums[i] = running;
-    running += sum;
+#pragma unroll 8
+  for (u64 i = first + lane; i < end; i += WARP) mine += sums[i];
+  u64 running = __shfl_sync(WHOLE_WARP, block_exclusive_sum<BLOCK>(mine, total), 0);
+  for (u64 at = first; at < end; at += AT_ONCE * WARP) {
+    u64 rows[AT_ONCE];
+#pragma unroll
+    for (u32 k = 0; k < AT_ONCE; ++k) rows[k] = at + k * WARP + lane < end ? sums[at + k * WARP + lane] : 0;
+#pragma unroll
+    for (u32 k = 0; k < AT_ONCE; ++k) {
+      const u64 through = warp_inclusive_sum(rows[k]);
+      if (at + k * WARP + lane < end) sums[at + k * WARP + lane] = running + through - rows[k];
+      running += __shfl_sync(WHOLE_WARP, through, WARP - 1);
+    }
   }
   if (threadIdx.x == 0) totals[blockIdx.x] = total;
 }
