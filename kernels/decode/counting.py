@@ -8,10 +8,12 @@ import numpy as np
 
 from tailrace.kernels.columns import offsets
 from tailrace.kernels.columns.offsets import Offsets
+from tailrace.kernels.decode.codegen import Writer
 from tailrace.kernels.decode.entries import stretches
 from tailrace.kernels.decode.node import ChunkBatch, in_row_order
+from tailrace.kernels.decode.nodes.cells import WithCells
 from tailrace.kernels.decode.queue import LaunchQueue, Output
-from tailrace.kernels.runtime.device import Device, DeviceArray
+from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 
 
 class Count:
@@ -38,7 +40,11 @@ class Counter:
     ) -> Count:
         count = Count(self._device, lengths, rows)
         if rows:
-            self._add(count, Output(count.sums, validity))
+            output = Output(count.sums, validity)
+            for batch, first_sums in count.passes:
+                has_cells = isinstance(batch.node, WithCells)
+                writer: Writer = "sum_cells" if has_cells else "write_offsets"
+                self._queue.add(batch, writer, output, None, first_sums)
             self._started.append(count)
         return count
 
@@ -57,6 +63,13 @@ class Counter:
 
     def finish(self, count: Count) -> Offsets:
         """They are ready for what is queued next."""
+        found = self.allocate(count)
+        for lengths, first_sums in count.passes:
+            self.fill(count, found, lengths, first_sums)
+        return found
+
+    def allocate(self, count: Count) -> Offsets:
+        """The total, and room for the offsets."""
         if not count.rows:
             return Offsets(self._device.zeros(4), 4, 0)
         if count.total is None:
@@ -64,10 +77,11 @@ class Counter:
         assert count.total is not None
         width = offsets.width_for(count.total)
         buffer = count.buffer if width == 4 else self._device.empty(8 * (count.rows + 1))
-        with self._queue.earlier():
-            self._add(count, Output(count.sums, None, buffer, width))
         return Offsets(buffer, width, count.total)
 
-    def _add(self, count: Count, output: Output) -> None:
-        for batch, first_sums in count.passes:
-            self._queue.add(batch, "write_offsets", output, None, first_sums)
+    def fill(self, count: Count, found: Offsets, lengths: ChunkBatch, first_sums: Ints) -> None:
+        """The offsets for one of the count's `passes`."""
+        if count.rows:
+            output = Output(count.sums, None, found.buffer, found.width)
+            with self._queue.earlier():
+                self._queue.add(lengths, "write_offsets", output, None, first_sums)

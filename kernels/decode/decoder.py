@@ -12,7 +12,7 @@ from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.offsets import Offsets
 from tailrace.kernels.columns.types import offset_width, with_large_offsets
 from tailrace.kernels.decode import dtypes, fusion, nested
-from tailrace.kernels.decode.codegen import JOIN_STAGED_BYTES
+from tailrace.kernels.decode.codegen import JOIN_STAGED_BYTES, Writer
 from tailrace.kernels.decode.counting import Count, Counter
 from tailrace.kernels.decode.dtypes import DType, Kind
 from tailrace.kernels.decode.node import (
@@ -24,6 +24,7 @@ from tailrace.kernels.decode.node import (
     each,
     starts_of,
 )
+from tailrace.kernels.decode.nodes.cells import Cells, WithCells
 from tailrace.kernels.decode.nodes.plain import Bits, Plain
 from tailrace.kernels.decode.nodes.selecting import masked
 from tailrace.kernels.decode.nodes.strings import VarBin, lengths_of
@@ -89,7 +90,12 @@ class Decoder:
 
     def count_ahead(self, strings: ColumnPlan) -> None:
         """Start on a column that will be asked for, so that several share one wait."""
-        batches, validity = self.batches_and_validity(strings)
+        if strings.length < fusion.MANY_ROWS:
+            batches, validity = self.batches_and_validity(strings)
+        else:
+            with self.queue.earlier():  # dictionaries must be ready before their cells
+                batches, validity = self.batches_and_validity(strings)
+            batches = list(map(self._with_cells, batches))
         lengths = [ChunkBatch(lengths_of(batch.node), *batch[1:]) for batch in batches]
         count = self.counter.start(lengths, strings.length, validity)
         self._counted[strings] = _Strings(batches, validity, count)
@@ -161,22 +167,37 @@ class Decoder:
             plan = ColumnPlan(node.dtype, int(node.length.sum()), [ChunkBatch.whole(node)])
             return self.view(self.column(plan), node.dtype, starts_of(node.length), node.length)
 
+    def _with_cells(self, batch: ChunkBatch) -> ChunkBatch:
+        cells = Cells.for_batch(batch)
+        if cells is None:
+            return batch
+        words = self.device.empty(int(cells.length.sum()), np.uint32)
+        with self.queue.earlier():
+            self.queue.add(ChunkBatch.whole(cells), "write_values", Output(words))
+        addresses = self.device.address(words) + 4 * starts_of(cells.length)
+        node = WithCells(batch.node.dtype, batch.node.length, [addresses], strings=batch.node)
+        node.memory = words
+        return batch._replace(node=node)
+
     def _strings(self, plan: ColumnPlan) -> DeviceColumn:
         if plan not in self._counted:
             self.count_ahead(plan)
         batches, validity, count = self._counted.pop(plan)
-        found = self.counter.finish(count)
+        found = self.counter.allocate(count)
         texts = [batch.node for batch in batches if isinstance(batch.node, TokenText)]
         if len(texts) == len(batches):
             codes = sum(int(text.tokens.length.sum()) for text in texts)
             require(found.total <= MAX_TOKEN_BYTES * codes, "string lengths exceed their codes")
         data = self.device.empty(found.total)
-        output = Output(data, None, found.buffer, found.width)
-        for batch in batches:
+        output = Output(count.sums, data, found.buffer, found.width)
+        for batch, (lengths, first_sums) in zip(batches, count.passes, strict=True):
             if isinstance(batch.node, TokenText):
-                self._join(batch, batch.node.tokens, output)
+                self.counter.fill(count, found, lengths, first_sums)
+                self._join(batch, batch.node.tokens, Output(data, None, found.buffer, found.width))
             else:
-                self.queue.add(batch, "write_bytes", output)
+                has_cells = isinstance(batch.node, WithCells)
+                writer: Writer = "write_cells" if has_cells else "write_strings"
+                self.queue.add(batch, writer, output, None, first_sums)
         arrow = plan.dtype.arrow if found.width == 4 else with_large_offsets(plan.dtype.arrow)
         return DeviceColumn(self.device, arrow, plan.length, [validity, found.buffer, data])
 

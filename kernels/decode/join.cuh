@@ -3,55 +3,28 @@
 // A warp takes some rows, whose codes are one stream. In each round a thread looks up neighbouring
 // codes, a prefix sum places their bytes in shared memory, and the warp copies that out.
 #pragma once
-#include "decode/tiles.cuh"
+#include "decode/joiner.cuh"
 #include "decode/nodes/tokens.cuh"
 
-// Joins a thread's tokens a word at a time. Storing a word also spoils the bytes in it that belong
-// to earlier threads, so each thread stores its unfinished word last, as bytes.
-struct Joiner {
-  u32* staged;
-  u32 start, at, unfinished;
-
-  template <u32 MAX_BYTES>
-  __device__ void append(const u32* dictionary, Token token) {
-    constexpr u32 WORDS = MAX_BYTES / 4 + 1;
-    const u32 lead = at % 4, filled = lead + token.length();
-    const i32 from = token.offset() - lead;
-    const u32* source = dictionary + (from >> 2);
-    const u32 skipped = from & 3;
-    u32 raw[WORDS + 1];
+// The token has at most MAX_BYTES, and the words around it may be loaded.
+template <u32 MAX_BYTES>
+__device__ inline void append_token(Joiner& joiner, const u32* dictionary, Token token) {
+  constexpr u32 WORDS = MAX_BYTES / 4 + 1;
+  const u32 lead = joiner.at % 4, filled = lead + token.length();
+  const i32 from = token.offset() - lead;
+  const u32* source = dictionary + (from >> 2);
+  const u32 skipped = from & 3;
+  u32 raw[WORDS + 1];
 #pragma unroll
-    for (u32 k = 0; k <= WORDS; ++k) raw[k] = k < 2 || 4 * k < skipped + filled ? source[k] : 0;
+  for (u32 k = 0; k <= WORDS; ++k) raw[k] = k < 2 || 4 * k < skipped + filled ? source[k] : 0;
 #pragma unroll
-    for (u32 k = 0; k < WORDS; ++k) {
-      u32 word = __funnelshift_r(raw[k], raw[k + 1], 8 * skipped);
-      if (k == 0) word = unfinished ^ ((unfinished ^ word) & ~0u << 8 * lead);
-      if (k + 1 < WORDS && 4 * k + 4 <= filled) staged[at / 4 + k] = word;
-      if (4 * k <= filled) unfinished = word;
-    }
-    at += token.length();
+  for (u32 k = 0; k < WORDS; ++k) {
+    u32 word = __funnelshift_r(raw[k], raw[k + 1], 8 * skipped);
+    if (k == 0) word = joiner.unfinished ^ ((joiner.unfinished ^ word) & ~0u << 8 * lead);
+    if (k + 1 < WORDS && 4 * k + 4 <= filled) joiner.staged[joiner.at / 4 + k] = word;
+    if (4 * k <= filled) joiner.unfinished = word;
   }
-
-  __device__ void finish() const {
-    __syncwarp();
-#pragma unroll
-    for (u32 k = 0; k < 3; ++k) {
-      const u32 byte = at / 4 * 4 + k;
-      if (start <= byte && byte < at) reinterpret_cast<u8*>(staged)[byte] = unfinished >> 8 * k;
-    }
-    __syncwarp();
-  }
-};
-
-// Bytes `begin` to `end` of one buffer to the other. Both are aligned to 16.
-__device__ inline void copy_out(u8* out, const u8* staged, u32 begin, u32 end) {
-  const u32 lane = threadIdx.x % WARP, first = (begin + 15) / 16, last = end / 16;
-  for (u32 k = first + lane; k < last; k += WARP) {
-    __stwb(reinterpret_cast<uint4*>(out) + k, reinterpret_cast<const uint4*>(staged)[k]);
-  }
-  const u32 edge = lane < 16 ? begin + lane : 16 * greatest(first, last) + lane - 16;
-  if (edge < end && (lane >= 16 || edge < 16 * first)) store(out + edge, staged[edge]);
-  __syncwarp();
+  joiner.at += token.length();
 }
 
 template <typename Shape>
@@ -94,10 +67,13 @@ __device__ inline void write_tokens(const Shape& shape, const Destination& to, F
     if (position > end) break;
     Joiner joiner{staged, lead + through - size, lead + through - size, 0};
 #pragma unroll
-    for (const Token token : tokens) joiner.append<Tree::MAX_BYTES>(dictionary.words, token);
+    for (const Token token : tokens) append_token<Tree::MAX_BYTES>(joiner, dictionary.words, token);
+    __syncwarp();
     joiner.finish();
+    __syncwarp();
     u8* const out = static_cast<u8*>(to.values) + position - total - lead;
-    copy_out(out, reinterpret_cast<const u8*>(staged), lead, lead + total);
+    copy_out<WARP>(out, staged, lead, lead + total);
+    __syncwarp();
   }
   faults |= Token{flaws}.faults() | (position == end ? 0 : BAD_LENGTH);
 }

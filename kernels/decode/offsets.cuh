@@ -2,6 +2,7 @@
 //
 // `values` has a number for each stretch. The first pass has no `offsets`, and puts there the sum
 // of the stretch's lengths. The second finds there the sum of all before the stretch.
+// Strings that are spans have a second pass of their own, which also copies them: `write_strings`.
 #pragma once
 #include "decode/tiles.cuh"
 

@@ -27,7 +27,7 @@ class Output(NamedTuple):
     """The buffers that a launch writes to."""
 
     values: DeviceArray | int
-    validity: DeviceArray | None = None
+    validity: DeviceArray | None = None  # or, in the second pass over strings, the text
     offsets: DeviceArray | None = None
     offset_width: int = 0
 

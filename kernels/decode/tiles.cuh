@@ -6,9 +6,17 @@
 #pragma once
 #include "decode/item.cuh"
 
+// A range of a chunk's rows.
+struct Stretch {
+  u32 begin, end;
+};
+
 struct Destination {
   void* values;
-  u32* validity;  // null if the column has none
+  union {
+    u32* validity;  // null if the column has none
+    u8* text;       // in the second pass over strings; the first has written the validity
+  };
   void* offsets;  // of strings or lists
   i64 offset_width;
   Faults* faults;
@@ -17,8 +25,19 @@ struct Destination {
 
   __device__ u32 block() const { return blockIdx.x - first_block; }
 
+  // The wanted rows that this block decodes.
+  __device__ Stretch stretch() const {
+    const u32 first = skip, origin = (first / STRETCH + block()) * STRETCH;
+    return {greatest(origin, first), least(origin + STRETCH, first + u32(take))};
+  }
+
   __device__ u64 offset(u64 at) const {
     return offset_width == 4 ? load(static_cast<u32*>(offsets) + at) : load(static_cast<u64*>(offsets) + at);
+  }
+
+  __device__ void set_offset(u64 at, u64 value) const {
+    if (offset_width == 4) static_cast<u32*>(offsets)[at] = value;
+    else static_cast<u64*>(offsets)[at] = value;
   }
 };
 
@@ -63,8 +82,8 @@ struct Tile {
 
 template <typename Shape, typename Body>
 __device__ inline void for_each_tile(const Shape& shape, const Destination& to, Faults& faults, Body body) {
-  const u32 skip = to.skip, origin = (skip / STRETCH + to.block()) * STRETCH;
-  const u32 begin = greatest(origin, skip), end = least(origin + STRETCH, skip + u32(to.take));
+  const u32 skip = to.skip;
+  const auto [begin, end] = to.stretch();
   shape.enter_stretch(begin, end - begin, faults);
 #pragma unroll 1
   for (u32 number = begin / TILE; number * TILE < end; ++number) {
@@ -108,6 +127,19 @@ __device__ inline void store(T* at, T value) {
   }
 }
 
+// The bits of 32 rows, from any `row` on. Bitmaps start cleared, because two tiles can share a word.
+__device__ inline void store_bits(u32* bitmap, u64 row, u32 word, Tile tile) {
+  if (!word) return;
+  const u32 shift = row % WARP;
+  if (!shift && tile.is_whole()) {
+    bitmap[row / WARP] = word;
+    return;
+  }
+  const u64 spread = u64(word) << shift;
+  if (u32(spread)) atomicOr(bitmap + row / WARP, u32(spread));
+  if (spread >> WARP) atomicOr(bitmap + (row + WARP) / WARP, u32(spread >> WARP));
+}
+
 // Collects a thread's bits of one tile, so that each of a warp's words is stored by one lane.
 struct TileBits {
   u32 word = 0;
@@ -117,18 +149,8 @@ struct TileBits {
     if (slot / BLOCK == threadIdx.x % WARP) word = ballot;
   }
 
-  // Bitmaps start cleared, because two tiles can share a word.
   __device__ void store(u32* bitmap, Tile tile) const {
-    if (!word) return;
-    const u64 row = tile.out_row + threadIdx.x % WARP * BLOCK + threadIdx.x / WARP * WARP;
-    const u32 shift = row % WARP;
-    if (!shift && tile.is_whole()) {
-      bitmap[row / WARP] = word;
-      return;
-    }
-    const u64 spread = u64(word) << shift;
-    if (u32(spread)) atomicOr(bitmap + row / WARP, u32(spread));
-    if (spread >> WARP) atomicOr(bitmap + (row + WARP) / WARP, u32(spread >> WARP));
+    store_bits(bitmap, tile.out_row + threadIdx.x % WARP * BLOCK + threadIdx.x / WARP * WARP, word, tile);
   }
 };
 

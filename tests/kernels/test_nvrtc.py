@@ -89,6 +89,8 @@ def decode_sources(tmp_path_factory):
         patch.setattr(fusion, "MANY_ROWS", 1)
         runs = hm.run_end([2], hm.primitive([1], "u1"))
         explain(hm.write_column(folder / "f.vortex", pa.uint8(), runs, 2))
+        words = hm.dictionary([0] * 512, hm.varbin(["a"]), 1)
+        explain(hm.write_column(folder / "g.vortex", pa.string(), words, 512))
     chosen, covered = [], set()
     for signature, used in signatures.items():
         if used - covered:

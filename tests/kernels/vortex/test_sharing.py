@@ -64,7 +64,7 @@ def tokens(lengths, codes):
     return hm.Array("vortex.fsst", metadata, buffers, [hm.primitive(lengths, "u4"), offsets])
 
 
-@pytest.mark.parametrize(("count", "launches"), [(2, 6), (STRETCH, 6), (STRETCH + 1, 8)])
+@pytest.mark.parametrize(("count", "launches"), [(2, 5), (STRETCH, 5), (STRETCH + 1, 7)])
 def test_a_small_dictionary_of_tokens_is_not_counted(count, launches, tmp_path, kernel_backend):
     repeats, wanted = np.arange(count) % 5, np.arange(count)[::-1]
     codes = hm.flat(hm.primitive(wanted, "u2"), count)
