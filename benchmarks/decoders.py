@@ -29,6 +29,7 @@ LEAST_SHARE = 0.25
 def measure(device, tables):
     for name in ("comments", "prices"):  # `reads` checks the other files
         check(tailrace.read(tables.path(name)), tables.path(name))
+    check(tailrace.read(tables.flight_strings()), tables.flight_strings())
     yield from kernels(device, tables)
 
 
@@ -42,8 +43,9 @@ def kernels(device, tables):
 
     bandwidth = 2 * COPIED_BYTES / clock.seconds(copy)
     yield Figure("copy bandwidth", "the device", bandwidth / 1e9, "GB/s", "read and written")
-    for name in (tables.lineitem, "comments", "prices", "weather", "embeddings"):
-        with VortexFile(tables.path(name)) as file:
+    names = tables.lineitem, "comments", "prices", "weather", "embeddings"
+    for path in (*map(tables.path, names), tables.flight_strings()):
+        with VortexFile(path) as file:
             for column in file.columns:
                 yield from Column(device, file, column, clock).figures(bandwidth)
 
@@ -84,6 +86,7 @@ class Column:
         located = locate(file, column, [range(file.num_rows)])
         segments, addresses = located.segments(), np.zeros_like(file.segment_offsets)
         ranges = file.segment_offsets[segments], file.segment_lengths[segments]
+        self._stored_bytes = np.sum(ranges[1])
         self._upload = Upload(device, file.source, *ranges)
         self._upload.transfer.send().finish()
         addresses[segments] = self._upload.addresses
@@ -93,18 +96,21 @@ class Column:
 
     def figures(self, bandwidth):
         if self._column.dtype.kind is Kind.BYTES:
-            yield self._text()
+            yield self._text(bandwidth)
             return
         for batch, shape in zip(self._plan.batches, self._shapes, strict=True):
             if batch.take.sum() >= LEAST_SHARE * self._plan.length:
                 yield self._fixed(batch, shape, bandwidth)
 
-    def _text(self):
+    def _text(self, bandwidth):
         """All launches count: those for the offsets, and those for a dictionary."""
         seconds = self._clock.seconds(lambda: self._decode(self._plan), has_waits=True)
-        rate = self._decode(self._plan).buffers[2].nbytes / seconds / 1e9
+        column = self._decode(self._plan)
+        share = (self._stored_bytes + column.nbytes) / seconds / bandwidth
+        rate = column.buffers[2].nbytes / seconds / 1e9
         tree = self._tree(max(self._shapes, key=lambda shape: shape.chunks.size))
-        return Figure(self._column.name, tree, rate, "GB/s of text", f"{1000 * seconds:.2f} ms")
+        note = f"{1e6 * seconds:,.0f} µs; {rate:,.0f} GB/s of text"
+        return Figure(self._column.name, tree, 100 * share, "% of copy", note)
 
     def _fixed(self, batch, shape, bandwidth):
         plan = ColumnPlan(self._plan.dtype, self._plan.length, [batch])

@@ -14,6 +14,7 @@ from tailrace.kernels.moments.inputs import CELL_COLUMNS
 from tailrace.pipeline.cli import example_data
 
 WEATHER_COPIES_PER_SCALE = 200
+FLIGHTS_COPIES_PER_SCALE = 18
 EMBEDDINGS_PER_SCALE = 50_000
 DIMENSIONS = 384
 SMALL_FILES_PER_SCALE, SMALL_FILE_ROWS = 50, 20_000
@@ -62,6 +63,17 @@ class Tables:
 
         self._folders(["compact"], write, ["compact/lineitem"])
         return self._path("compact/lineitem")
+
+    def flight_strings(self):
+        """Three of the flights' columns of strings, repeated to about the length of `lineitem`."""
+
+        def write(name):
+            copies = max(int(FLIGHTS_COPIES_PER_SCALE * self.scale), 1)
+            strings = example_data.flights().select(["carrier", "origin", "tailnum"])
+            self._as_vortex(name, pa.concat_tables([strings] * copies).combine_chunks())
+
+        self._folders(["strings"], write, ["strings/flights"])
+        return self._path("strings/flights")
 
     def tpch(self, suffix):
         """The paths of all eight tables of TPC-H, by name. The first call writes both formats."""
