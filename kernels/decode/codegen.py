@@ -24,6 +24,7 @@ Writer: TypeAlias = Literal[
     "write_strings",
     "sum_cells",
     "write_cells",
+    "write_ranks",
     "write_positions",
     "write_tokens",
 ]
@@ -46,6 +47,8 @@ FAULTS = {
     "BAD_RUN_END": "run ends do not ascend or do not reach the last row",
     "BAD_PATCH": "patch positions do not ascend or lie outside their chunk",
     "BAD_FRAME": "a Zstandard frame is corrupt",
+    "BAD_PCO_CHUNK": "a Pco chunk's metadata is corrupt, or of a kind that no known writer makes",
+    "BAD_PCO_PAGE": "a Pco page is corrupt",
 }
 OPTIONS = (
     f"-DBLOCK={BLOCK}u",
@@ -67,6 +70,7 @@ _HEADERS: dict[Writer, str] = {
     "write_strings": "spans",
     "sum_cells": "cells",
     "write_cells": "cells",
+    "write_ranks": "ranks",
     "write_positions": "spans",
     "write_tokens": "join",
 }

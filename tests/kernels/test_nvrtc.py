@@ -23,7 +23,7 @@ from tailrace.kernels.compute.expressions.binder import condition_program, value
 from tailrace.kernels.compute.keys import dense, split
 from tailrace.kernels.compute.keys import launch as keys_launch
 from tailrace.kernels.decode import codegen, fusion
-from tailrace.kernels.decode.codecs import gzip, lz4, snappy, zstd
+from tailrace.kernels.decode.codecs import gzip, lz4, pco, snappy, zstd
 from tailrace.kernels.decode.node import Node
 from tailrace.kernels.decode.nodes.strings import Slices
 from tailrace.kernels.encode import dictionary, image
@@ -137,6 +137,7 @@ def test_every_kernel_compiles(architecture, decode_sources):
         *(dictionary.program(), bounds.program(), codecs.snappy_program()),
         *gzip.programs(),
         *zstd.programs(),
+        pco.program(),
         *snappy.programs(),
         *lz4.programs(),
         *map(pages.program, ("plain", "runs")),

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.compare import read_with_vortex
+from support.pco_streams import with_later_pco
 
 from tailrace.kernels.runtime.backends import find_gpus
 
@@ -66,9 +67,8 @@ def test_exit_status_and_messages(tmp_path):
 
 def test_explain_shows_shapes_and_fallbacks_as_plain_text(write):
     noise = np.random.default_rng(0).normal(size=3000).cumsum()
-    output = tailrace(
-        "explain", write({"\x1b[2Jn": np.arange(3000), "x": noise}, compact=True)
-    ).stdout
+    path = write({"\x1b[2Jn": np.arange(3000), "x": noise}, compact=True)
+    output = tailrace("explain", with_later_pco(path)).stdout
     assert "\\x1b[2Jn" in output
     assert ["fused", "sequence"] in [line.split()[-2:] for line in output.splitlines()]
     assert "The CPU decodes part of 'x': vortex.pco" in output

@@ -10,6 +10,7 @@ import pytest
 from support import handmade as hm
 from support import model
 from support.compare import assert_same
+from support.pco_streams import with_later_pco
 
 import tailrace
 from tailrace.pipeline.cli.example_data import biobank_rows, subject_cells
@@ -130,7 +131,7 @@ def test_no_rows_keep_their_schema(write, tmp_path, client, backend):
 
 def test_fallbacks_are_reported_once(write, client, backend):
     values = np.random.default_rng(0).normal(size=3000).cumsum()
-    path = write({"x": values}, compact=True)
+    path = with_later_pco(write({"x": values}, compact=True))
     if backend == "cpu":
         assert tailrace.run(job(path, backend), client).report["fallbacks"] == []
         return

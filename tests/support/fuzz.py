@@ -5,6 +5,7 @@ this script the same environment, more --rounds, and --files to mutate.
 """
 
 import argparse
+import sys
 import tempfile
 import warnings
 from pathlib import Path
@@ -12,6 +13,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import vortex
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from support import handmade as hm
+from support.pco_streams import Chunk, every_kind, pco
 
 import tailrace
 from tailrace.kernels.vortex.container.file import VortexFile
@@ -46,7 +52,20 @@ def write_seeds(folder):
     ):
         table = pa.table({name: columns[name] for name in names})
         vortex.io.write(table, str(folder / f"{edition}.vortex"), edition=edition)
+    write_pco_seeds(folder, {"patched": columns["patched"]})
     return sorted(folder.glob("*.vortex"))
+
+
+def write_pco_seeds(folder, columns):
+    """The writer's own choice for some columns, and then each mode and delta encoding."""
+    vortex.io.VortexWriteOptions.compact().write(pa.table(columns), str(folder / "pco.vortex"))
+    for dtype in map(np.dtype, ("i2", "f8")):
+        chunks = every_kind(dtype, [259, 3])
+        if dtype.kind == "i":
+            chunks.append(Chunk([9], table_log=13))  # which is too large for shared memory
+        arrays = [hm.flat(pco([chunk], dtype), sum(chunk.pages)) for chunk in chunks]
+        kind = pa.from_numpy_dtype(dtype)
+        hm.write_column(folder / f"pco-{dtype}.vortex", kind, hm.chunked(*arrays))
 
 
 def targets(path):

@@ -225,15 +225,16 @@ struct Patched {
   }
 };
 
-// Which of the valid rows a row is, from the running count of valid rows.
-template <typename T, typename Counts>
+// Which of the valid rows a row is, from the words of a bitmap and the count of bits before each.
+template <typename T, typename Words, typename Counts>
 struct ValidRank {
   i64 length;
+  Words words;
   Counts counts;
 
   __device__ Item<T> get(u32 i, Faults& faults) const {
-    const u64 before = index_at(counts, i, faults);
-    return {T(before - index_at(counts, 0, faults)), index_at(counts, i + 1, faults) > before};
+    const u32 word = words.get(i / 32, faults).value, bit = 1u << i % 32;
+    return {T(counts.get(i / 32, faults).value + __popc(word & (bit - 1))), bool(word & bit)};
   }
 };
 

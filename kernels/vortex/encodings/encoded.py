@@ -135,6 +135,7 @@ class Encoded:
         return Encoded(self._group, self._first_child + index, self._depth + 1)
 
     def child(self, index: int, dtype: DType, length: Ints) -> Node:
+        """`dtype` must be the format's own, sign included, since Pco's bits depend on it."""
         return self.raw_child(index).parse(dtype, length, length is self._length)
 
     def integers(self, index: int, tag: int, length: Ints) -> Node:
@@ -167,6 +168,10 @@ class Encoded:
             self.require(misalignment * buffers[row, SIZE] == 0, "has a misaligned buffer")
             return address - misalignment
         return address
+
+    def buffers(self) -> Ints:
+        """All of them at once: by buffer, its address, size and place in the file, by chunk."""
+        return self._group.structure.buffers[self._first_buffer :][: self.buffer_count]
 
     def buffer_messages(self, index: int) -> Messages:
         """A buffer's protobuf message, from the file."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tailrace.kernels.decode import dtypes
 from tailrace.kernels.decode.dtypes import DType, Kind
 from tailrace.kernels.decode.node import Node
 from tailrace.kernels.decode.nodes.integers import Sequence
@@ -67,7 +68,7 @@ class ZigZag(Node):
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.INTEGER)
         encoded.expect_children(1)
-        return cls(dtype, length, folded=encoded.child(0, dtype, length))
+        return cls(dtype, length, folded=encoded.child(0, dtypes.integer(dtype.width), length))
 
 
 class Delta(Node):

@@ -6,19 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tailrace.kernels.decode import dtypes
 from tailrace.kernels.decode.codecs import zstd
 from tailrace.kernels.decode.codecs.streams import SLACK_BYTES, Streams
 from tailrace.kernels.decode.dtypes import DType, Kind
-from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES
-from tailrace.kernels.decode.node import ChunkBatch, Deferred, Node, starts_of
-from tailrace.kernels.decode.nodes.integers import Resize
+from tailrace.kernels.decode.node import Deferred, Node, starts_of
 from tailrace.kernels.decode.nodes.plain import Plain
-from tailrace.kernels.decode.nodes.selecting import Dict, ValidRank
 from tailrace.kernels.runtime.device import DeviceArray, Ints
 from tailrace.kernels.storage.refusals import Unsupported
-from tailrace.kernels.vortex.container import protobuf
+from tailrace.kernels.vortex.container.trees import ADDRESS, SIZE
 from tailrace.kernels.vortex.encodings.encoded import Encoded
+from tailrace.kernels.vortex.encodings.valid_values import in_valid_rows
 
 if TYPE_CHECKING:
     from tailrace.kernels.decode.decoder import Decoder
@@ -39,15 +36,11 @@ class Zstd(Deferred):
         encoded.expect(dtype, Kind.INTEGER, Kind.FLOAT, Kind.BYTES)
         if encoded.same(encoded.metadata.value(1) != 0):
             raise Unsupported(encoded.name, "Tailrace has no kernel for Zstandard dictionaries")
+        listed, counts = encoded.metadata.repeated(2)
+        encoded.require(counts == encoded.buffer_count, "miscounts its frames")
         frames = np.empty((4, len(length), encoded.buffer_count), np.int64)
-        for k in range(encoded.buffer_count):
-            frames[:2, :, k] = encoded.buffer(k), encoded.buffer_size(k)
-        for chunk, message in enumerate(encoded.metadata.encoded()):
-            listed = [protobuf.numbers(item) for tag, item in protobuf.fields(message) if tag == 2]
-            sizes = [[frame.get(tag, 0) for frame in listed] for tag in (1, 2)]
-            encoded.require(len(listed) == encoded.buffer_count, "miscounts its frames")
-            encoded.require(max(sizes[0] + sizes[1] + [0]) <= MAX_CHUNK_VALUES, "has a vast frame")
-            frames[2:, chunk] = sizes
+        frames[:2] = encoded.buffers()[:, [ADDRESS, SIZE]].transpose(1, 2, 0)
+        frames[2:] = np.reshape([listed.count(1), listed.count(2)], frames[2:].shape)
         decoded_size, count = frames[2:]
         if encoded.same(((count == 0) & (decoded_size > 0)).any(axis=1)):
             raise Unsupported(encoded.name, "its frames do not say how many values they hold")
@@ -66,14 +59,7 @@ class Zstd(Deferred):
         )
         values = Plain(self.dtype, counts, [first])
         values.memory = memory
-        if self._validity is None:
-            return values
-        flags = ChunkBatch.whole(Resize.to(dtypes.U32, self._validity))
-        running = decoder.offsets(decoder.kernel_batches([flags]), int(self.length.sum()))
-        start = decoder.device.address(running.buffer) + starts_of(self.length) * running.width
-        valid_before = Plain(dtypes.integer(running.width), self.length + 1, [start])
-        valid_before.memory = running
-        return Dict.of(ValidRank(dtypes.U32, self.length, counts=valid_before), values)
+        return in_valid_rows(decoder, values, self._validity)
 
     def _decompress(self, decoder: Decoder) -> list[DeviceArray]:
         """The decoded frames end to end and then, for strings, a span for each value."""

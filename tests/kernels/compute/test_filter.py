@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pytest
 import vortex
 from support.compare import assert_same
+from support.pco_streams import with_later_pco
 from support.sql import RandomSql, decimals, duck, mixed_table
 
 import tailrace
@@ -80,7 +81,7 @@ def test_rows_come_before_the_filter_and_dictionaries_stay(ordered_file, backend
 
 def test_the_cpu_decodes_the_right_rows_of_a_pruned_file(write, kernel_backend):
     table = ordered_table().select(["n", "x"])
-    path, condition = write(table, compact=True), "n < 5000 or n > 599990000"
+    path, condition = with_later_pco(write(table, compact=True)), "n < 5000 or n > 599990000"
     with pytest.warns(RuntimeWarning, match="pco"):
         found = tailrace.read(path, filter=condition, backend=kernel_backend)
     assert found.report.bytes_skipped

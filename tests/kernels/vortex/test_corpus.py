@@ -21,8 +21,6 @@ from tailrace.kernels.compute.expressions.evaluate import filter_rows
 from tailrace.kernels.vortex import statistics
 from tailrace.kernels.vortex.container.file import VortexFile
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*the CPU decoded")
-
 
 @functools.cache
 def table_names():
@@ -59,14 +57,9 @@ def test_every_dispatch_mode_gives_the_data(case, kernel_backend):
     path, expected = case
     auto = tailrace.read(path, backend=kernel_backend)
     assert_same(auto, expected)
-    assert {fallback.encoding for fallback in auto.report.fallbacks} <= {"vortex.pco"}
-    assert path.stem.endswith("compact") or not auto.report.fallbacks
-    assert_same(tailrace.read(path, backend=kernel_backend, dispatch="standalone"), expected)
-
-    on_cpu = {fallback.column for fallback in auto.report.fallbacks}
-    names = [name for name in expected.column_names if name not in on_cpu]
-    fused = tailrace.read(path, names, backend=kernel_backend, dispatch="fused")
-    assert_same(fused, expected.select(names))
+    assert not auto.report.fallbacks
+    for dispatch in ("standalone", "fused"):
+        assert_same(tailrace.read(path, backend=kernel_backend, dispatch=dispatch), expected)
 
     for rows in (slice(701, 1724), slice(-2053, -3)):
         assert_same(tailrace.read(path, rows=rows, backend=kernel_backend), expected[rows])
