@@ -27,15 +27,16 @@ from tailrace.kernels.storage.source import ByteSource
 MAX_ROWS = 2**40
 _ENCRYPTED = "it is encrypted, and Tailrace does not decrypt Parquet"
 _MISCOUNTED = "its footer is damaged: a histogram of levels does not fit the schema"
-_MAGIC, _ENCRYPTED_MAGIC = b"PAR1", b"PARE"
-_ENDING_BYTES = 8
+MAGIC, _ENCRYPTED_MAGIC = b"PAR1", b"PARE"
+ENDING_BYTES = 8
 # A store is asked for so much of the end at once, which is mostly the whole footer.
 _GUESSED_BYTES = 1 << 16
 _DICTIONARY = (Encoding.PLAIN_DICTIONARY, Encoding.RLE_DICTIONARY)
 _FOR_LEVELS = (Encoding.RLE, Encoding.BIT_PACKED)
 _CHUNK = (4, 1, 3)
-_FIELDS = Fields(
+FIELDS = Fields(
     {
+        "schema": Field((2,), Wire.LIST),
         "group": Field((4,), Wire.STRUCT, is_list=True),
         "rows": Field((4, 3)),
         "chunk": Field((4, 1), Wire.STRUCT, is_list=True),
@@ -67,6 +68,7 @@ _FIELDS = Fields(
         "text_bytes": Field((*_CHUNK, 16, 1)),
         "repetition_counts": Field((*_CHUNK, 16, 2), Wire.LIST),
         "definition_counts": Field((*_CHUNK, 16, 3), Wire.LIST),
+        "notes": Field((5,), Wire.LIST),
         "writer": Field((6,), Wire.BINARY),
         "order": Field((7,), Wire.STRUCT, is_list=True),
         "type_order": Field((7, 1), Wire.STRUCT),
@@ -83,7 +85,11 @@ class Footer:
     """
 
     def __init__(self, data: bytes, file_bytes: int) -> None:
-        self._size, self._parsed = file_bytes, Parsed(data, _FIELDS)
+        self._describe(Parsed(data, FIELDS), file_bytes, len(data))
+
+    def _describe(self, parsed: Parsed, file_bytes: Ints | int, end: int) -> None:
+        """Where several footers were parsed, the first gives the schema, and `end` is its own."""
+        self._size, self._parsed, self._end = file_bytes, parsed, end
         self._numbers: dict[str, Ints] = {}
         described = pq.ParquetFile(self._with_groups([]))
         self.metadata, self.schema = described.metadata, described.schema_arrow  # no row groups
@@ -121,7 +127,7 @@ class Footer:
 
     @functools.cached_property
     def writer(self) -> str:
-        (at,), (length,) = self._parsed.spans("writer")
+        at, length = (span[0] for span in self._parsed.spans("writer"))
         return self.data[at : at + max(length, 0)].decode(errors="replace")
 
     @functools.cached_property
@@ -134,6 +140,7 @@ class Footer:
     def has_known_order(self) -> NDArray[np.bool_]:
         """For each leaf, whether the file says that `min` and `max` go by its type's own order."""
         stated = np.maximum(*(self._parsed.spans(name)[0] for name in ("type_order", "ieee_order")))
+        stated = stated[self._parsed.owners("order") == 0]
         return stated >= 0 if len(stated) == self._shape[1] else np.zeros(self._shape[1], bool)
 
     def numbers(self, name: str) -> Ints:
@@ -215,16 +222,16 @@ class Footer:
     def _with_groups(self, groups: Sequence[int], int96_as_bytes: bool = False) -> pa.NativeFile:
         """The end of a file whose footer has only those row groups."""
         data, (starts, lengths) = self.data, self._parsed.spans("group")
-        (at,), (length,) = self._parsed.spans("group", whole_list=True)
+        at, length = (span[0] for span in self._parsed.spans("group", whole_list=True))
         require(at >= 0, "its footer is damaged")
         # A list's header may give its length in a varint, and that may be longer than it need be.
         count = bytes(len(groups) >> 7 * k & 127 | 128 * (k < 4) for k in range(5))
         kept = (data[starts[k] : starts[k] + lengths[k]] for k in groups)
         footer = b"".join(
-            [data[:at], bytes([0xF0 | Wire.STRUCT]), count, *kept, data[at + length :]]
+            [data[:at], bytes([0xF0 | Wire.STRUCT]), count, *kept, data[at + length : self._end]]
         )
         footer = int96.footer_with_bytes(footer) if int96_as_bytes else footer
-        return pa.BufferReader(footer + len(footer).to_bytes(4, "little") + _MAGIC)
+        return _as_file(footer)
 
     def _check(self) -> None:
         parsed, (groups, leaves) = self._parsed, self._shape
@@ -254,15 +261,24 @@ class Footer:
 
 
 def read_footer(source: ByteSource) -> bytes:
-    end = source.size - _ENDING_BYTES
-    require(end >= len(_MAGIC), f"it has {source.size} bytes, too few for a Parquet file")
+    end = source.size - ENDING_BYTES
+    require(end >= len(MAGIC), f"it has {source.size} bytes, too few for a Parquet file")
     source.prefetch(np.array([max(source.size - _GUESSED_BYTES, 0)]), np.array([_GUESSED_BYTES]))
-    ending = source.read(end, _ENDING_BYTES)
+    ending = source.read(end, ENDING_BYTES)
     require(not ending.endswith(_ENCRYPTED_MAGIC), _ENCRYPTED)
-    require(ending.endswith(_MAGIC), "magic bytes not found at its end; is it cut short?")
+    require(ending.endswith(MAGIC), "magic bytes not found at its end; is it cut short?")
     length = int.from_bytes(ending[:4], "little")
     require(length <= end, "its footer claims more bytes than the file has")
     return source.read(end - length, length)
+
+
+def schema_of(footer: bytes) -> pa.Schema:
+    """For one that has been checked as part of a `Footer`."""
+    return pq.ParquetFile(_as_file(footer)).schema_arrow
+
+
+def _as_file(footer: bytes) -> pa.NativeFile:
+    return pa.BufferReader(footer + len(footer).to_bytes(4, "little") + MAGIC)
 
 
 def _is_among(values: Ints, choices: Collection[int]) -> NDArray[np.bool_]:

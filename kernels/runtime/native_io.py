@@ -23,6 +23,8 @@ Words: TypeAlias = NDArray[np.int64]
 WHOLE, SHORT, FAILED, PENDING = 0, -1, -2, -3
 FROM_MEMORY = -1  # in place of a descriptor
 CALL = -2  # so is this, if TARGET is a C function that is to be called with RANGES
+# A lower one is the negated address of several. The offset's bits above these choose among them.
+FILE_BITS = 40
 TO_HOST = -1  # in place of a stream: the target is filled directly
 
 # The words of a piece. Its RANGES are triples, of which it takes what lies from BEGIN to END.
@@ -76,6 +78,9 @@ def fetch(descriptor: int, source: int, length: int, target: int) -> int:
     if descriptor == FROM_MEMORY:
         _memcpy(target, source, length)
         return WHOLE
+    if descriptor < CALL:
+        descriptor = words_at(-descriptor)[source >> FILE_BITS]
+        source &= (1 << FILE_BITS) - 1
     done = 0
     while done < length:
         count = _pread(descriptor, target + done, length - done, source + done)

@@ -42,6 +42,16 @@ class Version(NamedTuple):
     touched_at: int = 0  # a local file's ctime, which no program can set back
     digest: str = ""  # of some of its bytes, where the mark is weak or missing
 
+    @classmethod
+    def of(cls, status: os.stat_result) -> Version:
+        """A local file's."""
+        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def here_and_now() -> tuple[str, int]:
+    """As a `Location` has it in `pinned_on`."""
+    return os.uname().nodename, time.time_ns()
+
 
 @dataclass(frozen=True)
 class Location:
@@ -58,7 +68,7 @@ class Location:
 
     def pinned(self) -> Location:
         """With the version that the file has now."""
-        when = os.uname().nodename, time.time_ns()
+        when = here_and_now()
         version = self._current_version()
         if version.mark == "" and version.size > _SMALL_BYTES:
             problem = "its store gives no ETag or time, so a change during the read may go unseen"
@@ -83,9 +93,9 @@ class Location:
         try:
             yield
         except Exception:
-            self._require_pinned()  # a change would be the true cause
+            self.require_pinned()  # a change would be the true cause
             raise
-        self._require_pinned()
+        self.require_pinned()
 
     def changed(self) -> FileError:
         return FileError(f"{self}: it has changed since it was opened; scan or run it again")
@@ -113,7 +123,7 @@ class Location:
             raise FileError(f"{self}: it is not a regular file")
         return pa.OSFile(os.fsencode(self.path))
 
-    def _require_pinned(self) -> None:
+    def require_pinned(self) -> None:
         assert self.version
         now, (machine, pinned_at) = self._current_version(), self.pinned_on
         # Another machine may have a copy of its own, which must be older than the run.
@@ -124,8 +134,7 @@ class Location:
     def _current_version(self) -> Version:
         if not is_url(self.path):
             with storage_errors(self.path):
-                status = os.stat(self.path)
-            return Version(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                return Version.of(os.stat(self.path))
         info = remote_info(self.path, self.storage_options)
         size, key = info["size"], next((key for key in _REVISION_KEYS if info.get(key)), None)
         if key not in (None, "Last-Modified"):  # HTTP's time is in whole seconds

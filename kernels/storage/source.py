@@ -17,6 +17,8 @@ Bytes: TypeAlias = NDArray[np.uint8]
 
 MAX_METADATA_BYTES = 1 << 28
 TOO_LARGE = f"its metadata exceeds {MAX_METADATA_BYTES:,} bytes"
+# Without O_NONBLOCK, opening a named pipe would wait for a writer.
+OPENING_FLAGS = os.O_RDONLY | os.O_NONBLOCK
 
 
 def room_for(ends: Ints) -> Bytes:
@@ -30,8 +32,7 @@ class ByteSource:
     """An open file. Its `descriptor` serves compiled code and the threads that upload."""
 
     def __init__(self, path: str) -> None:
-        # Without O_NONBLOCK, opening a named pipe would wait for a writer.
-        self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        self.descriptor = os.open(path, OPENING_FLAGS)
         status = os.fstat(self.descriptor)
         self.size = status.st_size
         if not stat.S_ISREG(status.st_mode):

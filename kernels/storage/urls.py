@@ -19,7 +19,7 @@ _NO_RANGES = f"the server ignores requests for a range of bytes; {_FETCH}"
 
 
 def is_url(path: str) -> bool:
-    return bool(re.match(r"[\w+]+(::[\w+]+)*://", path))
+    return "://" in path and bool(re.match(r"[\w+]+(::[\w+]+)*://", path))
 
 
 def local_path(path: str) -> str:

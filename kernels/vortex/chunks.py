@@ -69,9 +69,8 @@ class VortexChunks(ChunkedFile):
                 assert gap.cause is not None
                 if not fall_back(gap.cause):
                     return no_values(field, gap)
-                (whole,) = self._file.select([self.column_names[piece.column]])
                 ranges = part_of(piece.ranges, gap.out_row, gap.out_row + gap.length)
-                return host.read_part(self._file, whole, field.path, ranges)
+                return self._on_host(self.column_names[piece.column], field.path, ranges)
 
             plan = planner.plan(cast(Located, piece.chunks), decode_on_host)
             self.note_shapes(piece, planner.shapes)
@@ -79,6 +78,9 @@ class VortexChunks(ChunkedFile):
             return plan
 
         return plan_slice
+
+    def _on_host(self, name: str, path: tuple[int, ...], ranges: Sequence[range]) -> list[pa.Array]:
+        return host.read_part(self._file, self._file.select([name])[0], path, ranges)
 
     def note_shapes(self, piece: ColumnSlice, shapes: Sequence[Shape]) -> None:
         """`tailrace explain` overrides this to list them."""

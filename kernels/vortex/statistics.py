@@ -15,6 +15,7 @@ from tailrace.kernels.columns.types import storage_type
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
 from tailrace.kernels.decode.dtypes import Kind
+from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import Refused
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.flatbuffer import FlatTable
@@ -67,20 +68,29 @@ def of_file(file: VortexFile, columns: Sequence[FileColumn]) -> dict[str, Statis
         tables = file.statistics()
         for column in columns if tables else ():
             table = tables[column.path[0] if column.path else 0]
-            counts = (
-                pa.array([_count(table, slot)], pa.uint64()) for slot in (_NULL_COUNT, _NAN_COUNT)
-            )
-            ends = (_scalar(table, slot, column) for slot in (_MIN, _MAX))
-            found[column.name] = _statistics(np.zeros(1, np.int64), file.num_rows, *ends, *counts)
+            found[column.name] = of_tables([table], column, np.zeros(1, np.int64), file.num_rows)
     return found
 
 
-def _count(table: FlatTable, slot: int) -> int | None:
-    return table.integer(slot, 8) if table.has(slot) else None
+def of_tables(
+    tables: Sequence[FlatTable | None], column: FileColumn, starts: Ints, rows: int
+) -> Statistics:
+    """With a zone for each file's table of statistics. `starts` and `rows` are of all the files."""
+    counts = (
+        pa.array([_count(table, slot) for table in tables], pa.uint64())
+        for slot in (_NULL_COUNT, _NAN_COUNT)
+    )
+    ends = (_scalars(tables, slot, column) for slot in (_MIN, _MAX))
+    return _statistics(starts, rows, *ends, *counts)
 
 
-def _scalar(table: FlatTable, slot: int, column: FileColumn) -> pa.Array:
-    value = scalars.to_arrow([table.raw(slot) or scalars.NULL_SCALAR], column.dtype)
+def _count(table: FlatTable | None, slot: int) -> int | None:
+    return table.integer(slot, 8) if table and table.has(slot) else None
+
+
+def _scalars(tables: Sequence[FlatTable | None], slot: int, column: FileColumn) -> pa.Array:
+    encoded = [(table and table.raw(slot)) or scalars.NULL_SCALAR for table in tables]
+    value = scalars.to_arrow(encoded, column.dtype)
     is_bits = column.dtype.kind not in (Kind.NULL, Kind.BYTES)
     return value.view(storage_type(column.dtype.arrow)) if is_bits else value
 

@@ -34,7 +34,8 @@ def dry_run(run: Run) -> str:
         lines = [*explained_plan(plan).splitlines(), *map(printable, _output_lines(run))]
         return "Plan\n  " + "\n  ".join(lines) + f"\n\nResult schema\n{_schema(plan.schema)}"
     workers, spread = expected_workers(run.settings, run.most_rows)
-    partitions, groups, _ = lay_out(plan.stages[-1], sink or Fetch(1), run.options, workers, spread)
+    layout = lay_out(plan.stages[-1], sink or Fetch(1), run.options, workers, spread)
+    partitions, groups = layout.partitions, layout.groups
     tasks = {number: str(task) for task, group in enumerate(groups) for number in group}
     listed = [("partition", "task", "rows", "decoded MB", "")] + [
         (str(k), tasks.get(k, "done"), f"{item.rows:,}", f"{item.nbytes / 1e6:,.1f}", str(item))

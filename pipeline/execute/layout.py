@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import enum
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from tailrace.pipeline.execute.workers import WorkerInfo
+from tailrace.pipeline.inputs.file_partition import FilePartition
 from tailrace.pipeline.inputs.held import Held, with_neighbours_joined
-from tailrace.pipeline.inputs.partitions import Sizing, partition_bytes
+from tailrace.pipeline.inputs.partitions import JOINED_BYTES, Sizing, partition_bytes
 from tailrace.pipeline.inputs.source import Partition, Selection
 from tailrace.pipeline.job import config
 from tailrace.pipeline.outputs.background import MOST_WRITES
@@ -34,6 +36,7 @@ class RunOptions(NamedTuple):
     partition_rows: int | None = None
     skips: bool = False  # a partition that fails is left out
     keeps_long_tables: bool = False  # its whole result is kept, in tables of any length
+    is_reported: bool = True  # the report lists the rows that each partition gave
 
     def memory_limit(self, workers: Sequence[WorkerInfo]) -> int | None:
         limits = [self.cluster.memory_limit(worker.device_memory) for worker in workers]
@@ -52,12 +55,21 @@ class RunOptions(NamedTuple):
         return min(gpu_bytes or _HOST_WRITING_BYTES, limit // _WRITING_LIMIT_SHARE)
 
 
+class Joining(enum.Enum):
+    """What a task does with the one table that it has read for several partitions."""
+
+    KEEPS = enum.auto()  # there are no steps
+    PROCESSES = enum.auto()  # nothing shows that they go through the steps together
+    DIVIDES = enum.auto()  # each goes through the steps alone
+
+
 class Layout(NamedTuple):
     """A stage's partitions, and the tasks that they are dealt into."""
 
     partitions: Sequence[Partition]
     groups: Sequence[Sequence[int]]  # the numbers of those that are left to do, by task
-    are_joined: bool = False  # each group is read as one table
+    joined: Collection[int] = ()  # the first numbers of the groups that are read as one table
+    joining: Joining = Joining.KEEPS
 
 
 def lay_out(
@@ -87,18 +99,57 @@ def lay_out(
         partitions = selection.restored(earlier.cuts)
     if partitions and isinstance(partitions[0], Held) and _takes_any_length(first, options):
         partitions = with_neighbours_joined(cast(Sequence[Held], partitions))
-    if sink.keeps and memory and not (first.all_steps or options.partition_rows):
-        groups = _joined_reads(partitions, len(workers), limit or memory)
-        if len(groups) < len(partitions):
-            return Layout(partitions, groups, are_joined=True)
+    done = earlier.numbers
+    left = {k: partition for k, partition in enumerate(partitions) if k not in done}
+    only_keeps = sink.keeps and not first.all_steps
+    if memory and not options.partition_rows:
+        joining = Joining.KEEPS if only_keeps else _joining(first, options)
+        if layout := joining and _of_small_files(partitions, left, sizing, joining, len(workers)):
+            return layout
+        groups = _joined_reads(partitions, len(workers), limit or memory) if only_keeps else []
+        if joined := {group[0] for group in groups if group[1:]}:
+            return Layout(partitions, groups, joined)
     gathers = isinstance(first.reduction, Reduction) and first.reduction.gathers
     is_unsaved = gathers or (first.reduction and sink.for_partials.keeps)
     if is_unsaved and len(workers) == 1 and _fit_one_merge(partitions):
         # Separate tasks would only add round trips, since none could run beside another.
         return Layout(partitions, [range(len(partitions))])
-    done = earlier.numbers
-    left = {k: partition for k, partition in enumerate(partitions) if k not in done}
     return Layout(partitions, _shared_tasks(left, sizing))
+
+
+def _joining(stage: Stage, options: RunOptions) -> Joining | None:
+    """None for a limit, which reads no more files than it needs."""
+    if isinstance(stage.reduction, Reduction) and stage.reduction.enough_rows is not None:
+        return None
+    is_seen = options.is_reported and not stage.reduction
+    as_one = _takes_any_length(stage, options) and not is_seen
+    return Joining.PROCESSES if as_one else Joining.DIVIDES
+
+
+def _of_small_files(
+    partitions: Sequence[Partition],
+    left: Mapping[int, Partition],
+    sizing: Sizing,
+    joining: Joining,
+    workers: int,
+) -> Layout | None:
+    """If some are of neighbouring files that one read can serve."""
+    files = cast(Sequence[FilePartition], partitions)
+    if not (files[1:] and isinstance(files[0], FilePartition) and any(p.file.alike for p in files)):
+        return None
+    from tailrace.pipeline.inputs.joined_partition import joinable_runs
+
+    sizes = [item.nbytes + item.rows * sizing.added_row_bytes for item in files]
+    if joining is Joining.DIVIDES:
+        shared = _shared_tasks(left, sizing)
+        runs = [run for group in shared for run in joinable_runs(files, sizes, group, sys.maxsize)]
+    else:
+        share = sum(sizes) // workers + max(sizes)
+        runs = joinable_runs(files, sizes, list(left), min(share, sizing.max_bytes, JOINED_BYTES))
+    joined = [run for run in runs if run[1:]]
+    alone = _shared_tasks({run[0]: files[run[0]] for run in runs if not run[1:]}, sizing)
+    firsts = {run[0] for run in joined}
+    return Layout(partitions, sorted(joined + alone), firsts, joining) if joined else None
 
 
 def _takes_any_length(stage: Stage, options: RunOptions) -> bool:

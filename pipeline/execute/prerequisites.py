@@ -44,7 +44,7 @@ class Prerequisites:
         self.input_rows = 0  # that they have read from files or from tables in memory
         self.bytes_skipped = 0  # thanks to the keys of sides
         self._executor, self._spec_of = executor, spec_of
-        self._options = RunOptions(options.cluster, keeps_long_tables=True)
+        self._options = RunOptions(options.cluster, keeps_long_tables=True, is_reported=False)
         self._sides: dict[Stage, _Side] = {}
         self._results: dict[Stage, list[Held]] = {}
 

@@ -10,7 +10,7 @@ import functools
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Generator, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from tailrace.kernels.errors import (
@@ -33,8 +33,9 @@ from tailrace.pipeline.execute.dispatch import (
     Task,
 )
 from tailrace.pipeline.execute.executor import Call, Executor
-from tailrace.pipeline.execute.layout import Layout
+from tailrace.pipeline.execute.layout import Joining, Layout
 from tailrace.pipeline.execute.merges import merges_for
+from tailrace.pipeline.inputs.file_partition import FilePartition
 from tailrace.pipeline.inputs.source import Handle, Partition
 from tailrace.pipeline.job.progress import Progress
 from tailrace.pipeline.job.usage import Tally, Usage
@@ -44,6 +45,7 @@ from tailrace.pipeline.plan.faults import explained
 
 # These are no partition's fault, so skipping one would not help.
 _FATAL = (ClusterError, CompileError, DeviceLostError, UsageError, WriteError)
+_FILES_APART = 16  # that share a task, once they have failed to be read as one
 
 
 class Finished(NamedTuple):
@@ -88,7 +90,7 @@ class Schedule:
 
     def run(self) -> Generator[Finished, None, None]:
         """Gives the result's tables as their tasks end."""
-        return self._run(self._layout.groups, self._layout.are_joined)
+        return self._run(self._layout.groups, self._layout.joined)
 
     def run_in_order(self, prefetch: int) -> Generator[Finished, None, None]:
         """Gives one table at a time, with at most `prefetch` started beyond the last one given."""
@@ -97,7 +99,7 @@ class Schedule:
             return
         dispatcher, early, due = self._dispatcher, dict[int, Finished](), 0
         dispatcher.horizon, dispatcher.window = prefetch, prefetch + 1
-        running = self._run([[number] for number in range(len(self._layout.partitions))], False)
+        running = self._run([[number] for number in range(len(self._layout.partitions))], ())
         try:
             for finished in running:
                 early[min(finished.outcomes)] = finished
@@ -111,12 +113,12 @@ class Schedule:
             running.close()
 
     def _run(
-        self, groups: Sequence[Sequence[int]], are_joined: bool
+        self, groups: Sequence[Sequence[int]], joined: Collection[int]
     ) -> Generator[Finished, None, None]:
         dispatcher, saved = self._dispatcher, self._spec.sink.earlier.partials
         is_last = bool(self._spec.work.reduction) and len(groups) == 1 and not saved
         for group, holder in zip(groups, self._holders(group[0] for group in groups), strict=True):
-            dispatcher.add(Task(group, (), is_last, are_joined and len(group) > 1, holder))
+            dispatcher.add(Task(group, (), is_last, group[0] in joined, holder))
         for partial in saved:
             self._add_partial(partial)
         reduction = self._spec.work.reduction
@@ -164,8 +166,8 @@ class Schedule:
                     f"workers kept dying with the {self._reduction_name}'s partial results"
                 )
             self._divide(task, 0)
-        elif isinstance(event, Failed) and task.is_joined:
-            self._divide(task, 0)
+        elif isinstance(event, Failed) and task.is_joined and self._may_pass_apart(event.error):
+            self._divide(task, 0, 1 if self._is_one_file(task) else _FILES_APART)
         elif isinstance(event, Failed) and self._is_full(event.error):
             with explained(if_too_large=self._too_large):
                 raise _copy(event.error)
@@ -192,7 +194,9 @@ class Schedule:
         if self._too_large and not task.is_last:
             self._count_gathered(outcomes)
         if not self._spec.work.reduction:
-            return Finished(dict(zip(task.numbers, outcomes, strict=True)), table)
+            is_one = task.is_joined and self._layout.joining is Joining.PROCESSES
+            numbers = task.numbers[:1] if is_one else task.numbers
+            return Finished(dict(zip(numbers, outcomes, strict=True)), table)
         tally = Tally.total([*(partial.tally for partial in task.inputs), outcomes[0].tally])
         outcome = outcomes[0]._replace(tally=tally)
         if task.is_last:
@@ -236,11 +240,19 @@ class Schedule:
         numbers = sorted(number for partial in partials for number in partial.numbers)
         self._dispatcher.add_first(Task(numbers, partials, is_last))
 
-    def _divide(self, task: Task, deaths: int) -> None:
-        """Each of its partitions gets a task of its own."""
-        numbers = task.numbers[::-1]
-        for number, holder in zip(numbers, self._holders(numbers), strict=True):
-            self._dispatcher.add_first(Task([number], holder=holder, deaths=deaths))
+    def _may_pass_apart(self, error: TailraceError) -> bool:
+        """Whether it came of taking partitions together. If so, it also fails to name one."""
+        return self._layout.joining is not Joining.DIVIDES or isinstance(error, tasks.NotJoined)
+
+    def _is_one_file(self, task: Task) -> bool:
+        first, second = (self._layout.partitions[number] for number in task.numbers[:2])
+        return first.then(second) is not None
+
+    def _divide(self, task: Task, deaths: int, size: int = 1) -> None:
+        """Into tasks that have so many of its partitions, and read them one by one."""
+        groups = [task.numbers[k : k + size] for k in range(0, len(task.numbers), size)][::-1]
+        for group, holder in zip(groups, self._holders(g[0] for g in groups), strict=True):
+            self._dispatcher.add_first(Task(group, holder=holder, deaths=deaths))
 
     def _skip(self, task: Task, error: TailraceError) -> None:
         if task.inputs or not self._skips:
@@ -281,16 +293,38 @@ class Schedule:
                 can_end_early=task.is_last,
             )
         partitions = [self._layout.partitions[number] for number in task.numbers]
-        spec = spec._replace(pieces=[tasks.Piece(str(item), item.span) for item in partitions])
         names = [step.name for step in (*work.steps, work.reduction) if step]
         label = _label("decode", *names, spec.sink.name)
         if task.is_joined:
-            joined = functools.reduce(lambda a, b: cast(Partition, a.then(b)), partitions)
-            return Call(tasks.read_joined, spec, [joined], label, can_end_early=True)
+            return self._joined_call(task, spec, sides, label)
+        spec = spec._replace(pieces=[tasks.Piece(str(item), item.span) for item in partitions])
         sent = [partition.sent(self._executor.put) for partition in partitions]
         near = None if sent[0] is partitions[0] else sent[0]
         call = Call(tasks.process, spec, [*sides, *sent], label, near, can_end_early=task.is_last)
         return call._replace(is_spread=bool(sides))
+
+    def _joined_call(
+        self, task: Task, spec: tasks.TaskSpec, sides: Sequence[Handle], label: str
+    ) -> Call:
+        from tailrace.pipeline.inputs.joined_partition import JoinedPartition
+
+        partitions, joining = (
+            [self._layout.partitions[k] for k in task.numbers],
+            self._layout.joining,
+        )
+        joined: Partition | JoinedPartition
+        if self._is_one_file(task):
+            joined = functools.reduce(lambda a, b: cast(Partition, a.then(b)), partitions)
+        else:
+            joined = JoinedPartition(cast(Sequence[FilePartition], partitions))
+        if joining is Joining.PROCESSES:
+            function, pieces = tasks.process, [tasks.Piece(self._described(task), joined.span)]
+        else:
+            function = tasks.read_joined if joining is Joining.KEEPS else tasks.process_divided
+            pieces = [tasks.Piece(str(item), item.span) for item in partitions]
+        is_early = task.is_last or joining is Joining.KEEPS
+        call = Call(function, spec._replace(pieces=pieces), [*sides, joined], label)
+        return call._replace(can_end_early=is_early, is_spread=bool(sides))
 
 
 def _writing_tasks(spec: tasks.TaskSpec) -> int:

@@ -12,10 +12,10 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from tailrace.kernels.columns.table import Table
+from tailrace.kernels.columns.table import ReadReport, Table
 from tailrace.kernels.columns.take import SHARED_ROW_MULTIPLE, shared_rows
 from tailrace.kernels.compute.rows.gather import row_bytes
-from tailrace.kernels.errors import DataError
+from tailrace.kernels.errors import TailraceError
 from tailrace.kernels.runtime import stopwatch, tracing
 from tailrace.kernels.runtime.backends import device_for
 from tailrace.kernels.storage.location import Location
@@ -42,6 +42,22 @@ class Piece(NamedTuple):
 
     description: str
     rows: range
+
+
+class NotJoined(TailraceError):
+    """Partitions could not be read as one table. The driver then has them read one by one."""
+
+
+class _RowsOf(NamedTuple):
+    """A partition that was read with others. The first of them reports what that took."""
+
+    table: Table
+    start: int
+
+    def load(self, device: object, schema: object, rows: range) -> Table:
+        first = self.start + rows.start
+        part = shared_rows(self.table, first, first + len(rows))
+        return part.with_report(ReadReport()) if first else part
 
 
 class TaskSpec(NamedTuple):
@@ -93,24 +109,27 @@ _Delivered = tuple[Sequence[Outcome | Future[Outcome]], Table | None]
 def process(spec: TaskSpec, *arguments: Any) -> TaskResult:
     """Loads each partition and takes it through the steps."""
     spec, sources = _with_sides(spec, arguments)
+    return _run(spec, functools.partial(_processed, spec, sources))
+
+
+def process_divided(spec: TaskSpec, *arguments: Any) -> TaskResult:
+    """Reads the pieces as one table, and takes each through the steps alone."""
+    spec, (source,) = _with_sides(spec, arguments)
 
     def task(usage: Usage) -> _Delivered:
-        pairs = list(zip(spec.pieces, sources, strict=True))
-        if spec.work.reduction:
-            return _deliver(spec, _partials(spec, spec.work.reduction, pairs, usage))
-        return _deliver(spec, (_partition(spec, piece, source, usage) for piece, source in pairs))
+        table = _read_as_one(spec.work, source)
+        starts = itertools.accumulate((len(piece.rows) for piece in spec.pieces), initial=0)
+        return _processed(spec, [_RowsOf(table, next(starts)) for _ in spec.pieces], usage)
 
     return _run(spec, task)
 
 
 def read_joined(spec: TaskSpec, source: Any) -> TaskResult:
-    """Keeps the pieces, read as one table. If that fails, the driver has them read one by one."""
+    """Keeps the pieces, read as one table."""
     work = spec.work
 
     def task(usage: Usage) -> _Delivered:
-        table = work.load(source, source.span)
-        if table.schema != work.schema:
-            raise DataError("together, the partitions need 64-bit offsets")
+        table = _read_as_one(work, source)
         tallies = itertools.chain([Tally(table.report)], itertools.repeat(Tally()))
         return [
             Outcome(len(piece.rows), work.schema, next(tallies)) for piece in spec.pieces
@@ -135,6 +154,24 @@ def merge(spec: TaskSpec, *arguments: Table | Path | Location) -> TaskResult:
         return _deliver(spec, parts if spec.work.reduction else [spec.work.combine(parts)])
 
     return _run(spec, task)
+
+
+def _read_as_one(work: Work, source: Any) -> Table:
+    try:
+        with explained():
+            table = work.load(source, source.span)
+    except TailraceError as error:
+        raise NotJoined(str(error)) from None
+    if table.schema != work.schema:
+        raise NotJoined("together, the partitions need 64-bit offsets")
+    return table
+
+
+def _processed(spec: TaskSpec, sources: Sequence[Any], usage: Usage) -> _Delivered:
+    pairs = list(zip(spec.pieces, sources, strict=True))
+    if spec.work.reduction:
+        return _deliver(spec, _partials(spec, spec.work.reduction, pairs, usage))
+    return _deliver(spec, (_partition(spec, piece, source, usage) for piece, source in pairs))
 
 
 def _with_sides(spec: TaskSpec, arguments: Sequence[Any]) -> tuple[TaskSpec, Sequence[Any]]:

@@ -8,7 +8,7 @@ import glob
 import os
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,6 +36,7 @@ _MARKER = re.compile(
     r"|delta_log|change_data|spark_metadata|impala_insert_staging|symlink_format_manifest"
     r"|(started|committed)_.*)|.*_\$folder\$|[^=]*\.(crc|_COPYING_)"
 )
+_NUMBER = re.compile("([0-9]+)")
 # A folder stands for the first of these that it has.
 _PREFERRED = ({"vortex"}, {"parquet", "arrow", "csv"}, {"jsonl"}, {"json"})
 _FORMAT_NAMES = {"csv": "CSV", "jsonl": "JSON Lines"}
@@ -61,6 +62,7 @@ def find_files(settings: config.Input, folder: Path) -> Found:
     """They are in the order of the patterns; a folder's or a glob's by name, with 2 before 10."""
     files: dict[str, tuple[str, FoundFile]] = {}
     left_out: dict[str, str] = {}
+    identity = functools.partial(_identity, functools.cache(os.path.realpath))
     for pattern in map(local_path, settings.path):
         is_remote = is_url(pattern)
         store = (
@@ -80,9 +82,9 @@ def find_files(settings: config.Input, folder: Path) -> Found:
                 + "".join(others[:1])
             )
         for file in sorted(found.files, key=_natural_order):
-            files.setdefault(_identity(file), (file, found.files[file]))
+            files.setdefault(identity(file), (file, found.files[file]))
         left_out |= found.left_out
-    unread = sorted((path for path in left_out if _identity(path) not in files), key=_natural_order)
+    unread = sorted((path for path in left_out if identity(path) not in files), key=_natural_order)
     return Found(dict(files.values()), {without_secrets(path): left_out[path] for path in unread})
 
 
@@ -103,7 +105,7 @@ def warn_of_missing_data(found: Found, options: Mapping[str, Any] | None) -> Non
     for path in found.files:
         outputs = hive.possible_outputs(path)
         # Each look at a URL is a request, so there only the likeliest folder gets one.
-        folders.update(outputs[-1:] if is_url(path) else outputs or [os.path.dirname(path)])
+        folders.update(outputs[-1:] if is_url(path) else outputs or [path.rpartition("/")[0]])
     states = in_parallel(lambda folder: _is_unfinished(folder, options), sorted(folders))
     for folder, is_unfinished in zip(sorted(folders), states, strict=True):
         if is_unfinished:
@@ -233,8 +235,10 @@ def _through_tables(
 ) -> dict[str, FoundFile]:
     """By address. Of a Delta table only the live files count."""
 
+    keys_below = functools.cache(lambda folder: hive.folder_keys(store.pattern, f"{folder}/_"))
+
     def keys(path: str) -> dict[str, str]:
-        return hive.folder_keys(store.pattern, store.address(path))
+        return keys_below(store.address(path).rpartition("/")[0])
 
     homes = {path: table_folders.table_of(path, tables) for path in paths}
     files = {
@@ -276,10 +280,15 @@ def _refuse_or_warn(table: str, kind: str, is_folder: bool) -> None:
     warnings.warn(problem, stacklevel=2)
 
 
-def _identity(file: str) -> str:
-    return file if is_url(file) else os.path.realpath(file)
+def _identity(resolved: Callable[[str], str], file: str) -> str:
+    """`resolved` is `realpath` with a cache, since many files share a folder."""
+    if is_url(file):
+        return file
+    folder, _, name = file.rpartition("/")
+    return resolved(file) if os.path.islink(file) or not folder else f"{resolved(folder)}/{name}"
 
 
 def _natural_order(path: str) -> tuple[list[int | str], str]:
-    parts = re.split("([0-9]+)", path)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path
+    parts: list[Any] = _NUMBER.split(path)
+    parts[1::2] = map(int, parts[1::2])
+    return parts, path

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence, Set
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence, Set
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import pyarrow as pa
 
@@ -17,6 +17,9 @@ from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.refusals import naming
 from tailrace.pipeline.inputs.partitions import Extent
+
+if TYPE_CHECKING:
+    from tailrace.pipeline.inputs.alike import Alike
 
 # The decoded size that a piece of a stream aims for.
 PIECE_BYTES = 32 << 20
@@ -32,6 +35,10 @@ class Survey(NamedTuple):
     ranges: Sequence[range]  # the rows to read
     extent: Extent
     bytes_skipped: int
+
+    @classmethod
+    def of_nothing(cls, file: InputFile, bytes_skipped: int) -> Survey:
+        return cls(file, [], Extent.unchunked(0, 0), bytes_skipped)
 
 
 class Decoding(NamedTuple):
@@ -56,6 +63,7 @@ class InputFile(ABC):
     num_rows: int
     int96_columns: Set[str] = frozenset()  # of Parquet's old timestamps
     may_sample = True  # whether a survey may decode some rows, to estimate their size
+    alike: Alike | None = None  # it can be read as one with its neighbours that have the same
 
     @abstractmethod
     def survey(self, schema: pa.Schema, conditions: Sequence[Program]) -> Survey: ...
@@ -80,6 +88,13 @@ class InputFile(ABC):
     def statistics(self, name: str) -> Statistics | None:
         """What its footer says of a column, if that is quick to find."""
         return None
+
+    def pinned_on(self, when: tuple[str, int]) -> Self:
+        """A copy, for a file that was found unchanged then."""
+        file, place = object.__new__(type(self)), self.location
+        vars(file).update(vars(self))
+        file.location = Location(place.path, place.storage_options, place.version, when)
+        return file
 
     def in_microseconds(self) -> InputFile:
         """The same file, with its `int96_columns` in a unit that reaches all ordinary years."""
@@ -115,11 +130,16 @@ def with_dictionaries(schema: pa.Schema, table: Table) -> pa.Schema:
 
 
 def estimated_row_bytes(schema: pa.Schema, stored_row_bytes: float) -> float:
+    return row_bytes_rule(schema)(stored_row_bytes)
+
+
+def row_bytes_rule(schema: pa.Schema) -> Callable[[float], float]:
+    """As `estimated_row_bytes`, for many files with one schema."""
     widths = [fixed_width(kind) for kind in schema.types]
     varying = sum(width is None for width in widths)
     fixed = sum(width or 0 for width in widths)
-    guess = _ASSUMED_COMPRESSION * stored_row_bytes + _ASSUMED_OVERHEAD_BYTES * varying
-    return fixed + (guess if varying else 0)
+    growth, overhead = _ASSUMED_COMPRESSION * bool(varying), _ASSUMED_OVERHEAD_BYTES * varying
+    return lambda stored: fixed + (growth * stored + overhead)
 
 
 def next_piece_rows(rows: int, nbytes: int) -> int:

@@ -50,6 +50,14 @@ class FilePartition:
     def can_share_task(self, other: object) -> bool:
         return True
 
+    def is_like(self, other: FilePartition) -> bool:
+        """Whether its file is another that can be surveyed and read together with that one's."""
+        alike, theirs = self.file.alike, other.constants
+        is_alike = alike is other.file.alike or alike == other.file.alike
+        if not (alike and is_alike and self.number != other.number):
+            return False
+        return not (self.constants or theirs) or _types(self.constants) == _types(theirs)
+
     def then(self, following: FilePartition) -> FilePartition | None:
         if following.file is not self.file or self.rows + following.rows > self.joinable_rows:
             return None
@@ -97,6 +105,10 @@ class FilePartition:
         fields = [field for field in schema if field.name in self.constants]
         columns = [repeated(table.device, self.constants[f.name], len(table)) for f in fields]
         return conformed(table.with_columns(fields, columns), schema)
+
+
+def _types(constants: Mapping[str, pa.Array]) -> dict[str, pa.DataType]:
+    return {name: value.type for name, value in constants.items()}
 
 
 @dataclass(frozen=True)

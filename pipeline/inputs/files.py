@@ -13,8 +13,7 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.conform import conformed_arrow
 from tailrace.kernels.columns.names import Names
-from tailrace.kernels.compute.expressions.program import Instruction, Program
-from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
+from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.errors import FileError, UsageError
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.transient import with_retries
@@ -24,14 +23,14 @@ from tailrace.pipeline.inputs.common_schema import CommonSchema, Described
 from tailrace.pipeline.inputs.delta import NoFiles
 from tailrace.pipeline.inputs.file import InputFile, Survey
 from tailrace.pipeline.inputs.file_partition import FilePartition, SurveyedFiles
-from tailrace.pipeline.inputs.formats import open_input, open_parquet
+from tailrace.pipeline.inputs.formats import open_input, open_parquet, open_together
 from tailrace.pipeline.inputs.parallel import in_parallel
 from tailrace.pipeline.inputs.source import Selection, selected
+from tailrace.pipeline.inputs.surveying import survey_alone, survey_together
 from tailrace.pipeline.job import config
 
 Answer = TypeVar("Answer")
 
-_NEVER = Program((Instruction("literal", pa.bool_(), detail=0),), (0,))
 _ABSENT = pa.nulls(1)
 
 
@@ -171,7 +170,10 @@ class FileSource:
         """By their places among the paths. One that is unopened has its twin in its place."""
         numbers = {path: number for number, path in enumerate(self.paths)}
         own = {k: place for k, place in self._locations().items() if place.path not in self._twins}
-        files = self._for_each(self._open, own, self._unreadable)
+        # A Delta table's files are Parquet, whatever the job says, and may need another unit.
+        plain = {k: p for k, p in own.items() if self._found.files[p.path].table_schema is None}
+        together = open_together(self._settings, plain)
+        files = self._for_each(self._open, own, self._unreadable, together)
         twins = {numbers[path]: numbers[twin] for path, twin in self._twins.items()}
         if lost := [self.paths[twin] for twin in twins.values() if twin not in files]:
             raise FileError(self._unreadable[without_secrets(lost[0])])
@@ -221,10 +223,11 @@ class FileSource:
         wholes = {number: self._whole(number, schema) for number in numbers}
 
         def survey(whole: FilePartition) -> tuple[Survey, bool]:
-            found = _survey_file(schema, conditions, whole)
+            found = survey_alone(schema, conditions, whole)
             return found, int96.needs_microseconds(found, wanted)
 
-        answers = self._for_each(survey, wholes, unreadable)
+        together = {k: (s, False) for k, s in survey_together(wholes, schema, conditions).items()}
+        answers = self._for_each(survey, wholes, unreadable, together)
         surveys = {number: found for number, (found, _) in answers.items()}
         is_beyond = any(is_beyond for _, is_beyond in answers.values())
         if is_beyond or int96.fits_coarser_files(surveys, wanted):
@@ -276,8 +279,9 @@ class FileSource:
         function: Callable[[Any], Answer],
         items: Mapping[int, Location | FilePartition],
         unreadable: dict[str, str],
+        known: Mapping[int, Answer] = {},
     ) -> dict[int, Answer]:
-        """In parallel. Those that are skipped go into `unreadable`."""
+        """In parallel, but for the `known` ones. Those that are skipped go into `unreadable`."""
 
         def attempt(item: Location | FilePartition) -> Answer | FileError:
             try:
@@ -287,8 +291,11 @@ class FileSource:
                     return error
                 raise
 
-        answers, found = in_parallel(attempt, list(items.values())), {}
-        for (number, item), answer in zip(items.items(), answers, strict=True):
+        unknown = [item for number, item in items.items() if number not in known]
+        answers, found = in_parallel(attempt, unknown), {}
+        in_turn = iter(answers)
+        for number, item in items.items():
+            answer = known[number] if number in known else next(in_turn)
             if isinstance(answer, FileError):
                 place = item if isinstance(item, Location) else item.file.location
                 unreadable[str(place)] = str(answer)
@@ -304,11 +311,3 @@ def _table_stamp(origin: discovery.FoundFile) -> list[object]:
         return []
     values = {name: str(value[0]) for name, value in origin.table_values.items()}
     return [zlib.crc32(origin.table_schema.serialize()), values]
-
-
-def _survey_file(schema: pa.Schema, conditions: Sequence[Program], whole: FilePartition) -> Survey:
-    tested = {name for program in conditions for name in program.columns} & whole.constants.keys()
-    statistics = {name: Statistics.of_constant(whole.constants[name]) for name in tested}
-    if statistics and not possible_zones(conditions, statistics)[1].any():
-        conditions = [_NEVER]
-    return whole.file.survey(whole.stored(schema), conditions)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Mapping
 
 from tailrace.kernels.errors import FileError
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.urls import file_name, is_url, remote_info
 from tailrace.pipeline.inputs import arrow, csv, suffixes
+from tailrace.pipeline.inputs.alike import FEWEST_FILES, Alike, open_alike
 from tailrace.pipeline.inputs.file import InputFile
 from tailrace.pipeline.inputs.json_lines import JsonLinesInput
 from tailrace.pipeline.inputs.vortex import VortexInput
@@ -35,6 +37,34 @@ def open_input(settings: config.Input, location: Location) -> InputFile:
     if kind == "csv":
         return csv.CsvInput(location, settings.csv or config.CsvOptions())
     return _READERS[kind](location)
+
+
+def open_together(
+    settings: config.Input, locations: Mapping[int, Location]
+) -> dict[int, InputFile]:
+    """Those of the files that can be opened with their neighbours, which is many times quicker."""
+    found: dict[int, InputFile] = {}
+    for kind, run in itertools.groupby(locations, lambda k: _named_format(settings, locations[k])):
+        if kind in ("vortex", "parquet") and len(numbers := list(run)) >= FEWEST_FILES:
+            files = open_alike(_alike_of(kind), [locations[number] for number in numbers])
+            found |= {number: file for number, file in zip(numbers, files, strict=True) if file}
+    return found
+
+
+def _named_format(settings: config.Input, location: Location) -> str | None:
+    """What a local file's name suggests."""
+    return None if "://" in location.path else settings.format or location.path.rpartition(".")[2]
+
+
+def _alike_of(kind: str) -> type[Alike]:
+    """Jobs with few files start sooner without these modules."""
+    if kind == "vortex":
+        from tailrace.pipeline.inputs.alike_vortex import AlikeVortex
+
+        return AlikeVortex
+    from tailrace.pipeline.inputs.alike_parquet import AlikeParquet
+
+    return AlikeParquet
 
 
 def format_by_content(location: Location) -> str | None:

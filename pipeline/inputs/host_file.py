@@ -84,10 +84,9 @@ class HostFile(InputFile):
         file = self._pinned_again()
         everything = range(self.num_rows)
         ranges, skipped = file._pruned(schema, everything, conditions) if everything else ([], 0)
-        kept = self._rows_by_block(ranges)
-        kept, row_bytes = kept[kept > 0], file._row_bytes(schema, ranges[0].start) if ranges else 0
-        cuts = np.cumsum(kept) - kept, np.ones_like(kept)
-        extent = Extent(int(kept.sum()), row_bytes, *cuts, file._joinable_rows(schema, row_bytes))
+        row_bytes = file._row_bytes(schema, ranges[0].start) if ranges else 0
+        joinable = file._joinable_rows(schema, row_bytes)
+        extent = Extent.of_blocks(self._rows_by_block(ranges), row_bytes, joinable)
         return Survey(file, ranges, extent, skipped)
 
     def bytes_skipped(self, schema: pa.Schema, rows: range, conditions: Sequence[Program]) -> int:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +30,9 @@ from tailrace.kernels.parquet.pruning import pruned
 from tailrace.kernels.parquet.spec import Physical
 from tailrace.kernels.parquet.statistics import of_row_groups, testable_leaves
 from tailrace.kernels.runtime.device import Device, Ints
+from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.urls import storage_errors
+from tailrace.pipeline.inputs.alike import Alike
 from tailrace.pipeline.inputs.cursor import BlockReader
 from tailrace.pipeline.inputs.file import (
     FOR_JOBS,
@@ -47,21 +51,55 @@ _HARMLESS_BYTES = 256 << 20
 _PACE = Pace(PIECE_BYTES, next_piece_rows)
 
 
+class ColumnSizes(NamedTuple):
+    """In bytes, with a row for each row group and a column for each column."""
+
+    stored: Ints
+    decoded: Ints  # an estimate
+    at_worst: NDArray[np.float64]  # of text whose size is not stated
+
+    @classmethod
+    def of(cls, footer: Footer) -> ColumnSizes:
+        # At worst, all of a chunk is one value, which every row has.
+        values, plain = footer.numbers("values"), footer.numbers("plain_bytes")
+        at_worst = (footer.is_unbounded * values).astype(float) * plain
+        by_leaf = footer.numbers("stored_bytes"), footer.decoded_bytes, at_worst
+        return cls(*(_by_column(footer, sizes) for sizes in by_leaf))
+
+    def of_groups(self, start: int, stop: int) -> ColumnSizes:
+        return ColumnSizes(
+            self.stored[start:stop], self.decoded[start:stop], self.at_worst[start:stop]
+        )
+
+    def by_file(
+        self, columns: Sequence[int], first_groups: Sequence[int]
+    ) -> tuple[Ints, NDArray[np.bool_]]:
+        """For files with rows: those columns' decoded sizes, and which need a sample."""
+        decoded, at_worst = (np.add.reduceat(x[:, columns], first_groups) for x in self[1:])
+        return decoded, at_worst > _HARMLESS_BYTES
+
+
 class ParquetInput(HostFile):
     """Its blocks are row groups. It travels without its footer, which a process keeps a while."""
 
     int96_unit = "ns"  # what timestamps of the old INT96 type are read in
+    _unreadable: Mapping[str, str] = {}  # the causes, by column
+
+    @classmethod
+    def among(
+        cls, alike: Alike, location: Location, rows: int, block_rows: Ints, sizes: ColumnSizes
+    ) -> Self:
+        """One that was opened together with others."""
+        file = object.__new__(cls)
+        file.alike, file.schema, file.location = alike, alike.schema, location
+        file.num_rows, file.block_rows, file.sizes = rows, block_rows, sizes
+        return file
 
     def _describe(self) -> None:
         with open_pinned(self.location, afresh=True) as file:
             footer = file.footer
         self.schema, self.block_rows = file.schema, footer.rows
-        self._stored = _by_column(footer, footer.numbers("stored_bytes"))
-        self._decoded_bytes = _by_column(footer, footer.decoded_bytes).sum(axis=0)
-        # At worst, all of a chunk is one value, which every row has.
-        values, plain = footer.numbers("values"), footer.numbers("plain_bytes")
-        at_worst = (footer.is_unbounded * values).astype(float) * plain
-        self._may_be_vast = _by_column(footer, at_worst).sum(axis=0) > _HARMLESS_BYTES
+        self.sizes = ColumnSizes.of(footer)
         is_int96, names = footer.numbers("physical_type") == Physical.INT96, self.schema.names
         has_int96 = _by_column(footer, is_int96).any(axis=0)
         self.int96_columns = {names[k] for k in np.flatnonzero(has_int96).tolist()}
@@ -126,21 +164,21 @@ class ParquetInput(HostFile):
             return pruned(file, self._columns(schema.names), rows, conditions)
 
     def _block_bytes(self, schema: pa.Schema) -> Ints:
-        stored: Ints = self._stored[:, self._columns(schema.names)].sum(axis=1)
+        stored: Ints = self.sizes.stored[:, self._columns(schema.names)].sum(axis=1)
         return stored
 
     def _row_bytes(self, schema: pa.Schema, first_row: int) -> float:
         columns = self._columns(schema.names)
-        unsure = pa.schema(self.schema.field(k) for k in columns if self._may_be_vast[k])
+        (decoded,), (is_unsure,) = self.sizes.by_file(columns, [0])
+        unsure = pa.schema(map(self.schema.field, itertools.compress(columns, is_unsure)))
         sampled = self._sampled_row_bytes(unsure, first_row) if unsure.names else 0
-        stated = self._decoded_bytes[columns] / self.num_rows
-        is_unsure = self._may_be_vast[columns]
+        stated = decoded / self.num_rows
         return float(stated[~is_unsure].sum() + max(stated[is_unsure].sum(), sampled))
 
     def _joinable_rows(self, schema: pa.Schema, row_bytes: float) -> int:
         """More would likely need 64-bit offsets, in the widest column of strings or lists."""
         columns = self._columns(schema.names)
-        stated = self._decoded_bytes[columns] / max(self.num_rows, 1)
+        stated = self.sizes.decoded[:, columns].sum(axis=0) / max(self.num_rows, 1)
         varies = [fixed_width(self.schema.field(k).type) is None for k in columns]
         unstated = max(row_bytes - stated.sum(), 0)  # a sample found it, in any of the columns
         widest = stated[varies].max(initial=0) + unstated
@@ -184,7 +222,6 @@ def _reading(wanted: HostColumns, bundles: Sequence[Sequence[int]]) -> Iterator[
         yield reader.pieces
 
 
-def _by_column(footer: Footer, by_leaf: NDArray[np.generic]) -> Ints:
+def _by_column(footer: Footer, by_leaf: NDArray[Any]) -> NDArray[Any]:
     """Sums over each column's leaves, for each row group."""
-    sums: Ints = np.add.reduceat(by_leaf, footer.first_leaves[:-1], axis=1)
-    return sums
+    return np.add.reduceat(by_leaf, footer.first_leaves[:-1], axis=1)

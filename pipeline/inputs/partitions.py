@@ -11,11 +11,14 @@ from numpy.typing import NDArray
 
 # A task costs milliseconds of overhead, so spreading the work stops at this size.
 MIN_SPREAD_ROWS = 1 << 16
+# The most that one read of several files decodes. A column of more might need 64-bit offsets.
+JOINED_BYTES = 1 << 30
 # A worker holds a few partitions at once, and the scratch space for encoding one.
 _GPU_PARTITION_BYTES = 1 << 30
 _GPU_PARTITION_SHARE = 16
 _LIMIT_SHARE = 8
 _CPU_PARTITION_BYTES = 256 << 20
+_NOWHERE = np.empty(0, np.int64)
 
 
 class Extent(NamedTuple):
@@ -26,6 +29,19 @@ class Extent(NamedTuple):
     chunk_starts: NDArray[np.int64]  # ascending
     chunks_starting: NDArray[np.int64]  # how many columns start a chunk at each
     joinable_rows: int = 0  # the most that one read should take for several partitions
+
+    @classmethod
+    def unchunked(cls, rows: int, row_bytes: float) -> Extent:
+        return cls(rows, row_bytes, _NOWHERE, _NOWHERE, rows)
+
+    @classmethod
+    def of_blocks(cls, rows: NDArray[np.int64], row_bytes: float, joinable_rows: int) -> Extent:
+        """From the rows that are to be read of each block, such as a row group."""
+        if len(rows) == 1:
+            return cls(rows.item(), row_bytes, _NOWHERE, _NOWHERE, joinable_rows)
+        rows = rows[rows > 0]
+        starts = np.cumsum(rows) - rows
+        return cls(int(rows.sum()), row_bytes, starts, np.ones_like(rows), joinable_rows)
 
 
 class Sizing(NamedTuple):

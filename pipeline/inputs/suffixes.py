@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 from tailrace.kernels.storage.urls import file_name
@@ -42,9 +43,16 @@ def data_format(path: str) -> str | None:
     Beside the formats there is "json", which may be JSON Lines or anything else; "unreadable", as
     ORC is; and "doubtful", for plain text that may be a part or a note.
     """
-    if _PLAIN_TEXT.search(path) and is_named_or_placed_like_a_part(path):
-        return "doubtful"
-    return next((kind for kind, suffix in _DATA.items() if suffix.search(path)), None)
+    start, dot, suffixes = path.rpartition("/")[2].partition(".")
+    kind, is_plain_text = _by_name("part-" * (start[:5].lower() == "part-") + dot + suffixes)
+    return "doubtful" if is_plain_text and is_named_or_placed_like_a_part(path) else kind
+
+
+@functools.lru_cache(64)
+def _by_name(name: str) -> tuple[str | None, bool]:
+    """The name has only what the patterns look at, which a folder's files mostly share."""
+    kinds = (kind for kind, suffix in _DATA.items() if suffix.search(name))
+    return next(kinds, None), bool(_PLAIN_TEXT.search(name))
 
 
 def may_hide_data(path: str) -> bool:

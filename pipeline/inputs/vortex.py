@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Self
 
-import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.columns.table import Table
@@ -19,19 +19,20 @@ from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import chunk_starts, locate
 from tailrace.kernels.vortex.read import Request, read_table
 from tailrace.kernels.vortex.statistics import of_file, pruned
+from tailrace.pipeline.inputs.alike import Alike
 from tailrace.pipeline.inputs.file import (
     FOR_JOBS,
     Decoding,
     InputFile,
     Survey,
-    estimated_row_bytes,
     next_piece_rows,
+    row_bytes_rule,
     with_dictionaries,
 )
 from tailrace.pipeline.inputs.partitions import Extent
 
 _FIRST_STREAMED_ROWS = 1024
-_SMALL_BYTES = 1 << 20
+SMALL_BYTES = 1 << 20
 # Of one column of strings or lists, as stored. More would likely need 64-bit offsets.
 _JOINABLE_BYTES = 2**31 // 3
 
@@ -43,14 +44,24 @@ class VortexInput(InputFile):
             self.schema = pa.schema(file.fields(file.columns))
             self.num_rows, self._size = file.num_rows, file.source.size
             is_readable = all(column.dtype.is_readable for column in file.columns)
-            self._is_small = self._size <= _SMALL_BYTES and is_readable and not file.has_chunks
+            self.is_small = self._size <= SMALL_BYTES and is_readable and not file.has_chunks
+
+    @classmethod
+    def among(cls, alike: Alike, location: Location, rows: int, size: int, is_small: bool) -> Self:
+        """One that was opened together with others."""
+        file = object.__new__(cls)
+        file.alike, file.schema, file.location = alike, alike.schema, location
+        file.num_rows, file._size, file.is_small = rows, size, is_small
+        return file
 
     def survey(self, schema: pa.Schema, conditions: Sequence[Program]) -> Survey:
         # A data set can be run long after it was made, and then reads the file as it is by then.
         file = copy.copy(self)
         file.location = self.location.pinned()
-        if file.location == self.location and self._is_small and not conditions:
-            return file._small_survey(schema, [range(self.num_rows)], 0)
+        if file.location != self.location:
+            file.alike = None
+        elif self.is_small and not conditions:
+            return file.small_survey(row_bytes_rule(schema), [range(self.num_rows)], 0)
         return file._survey(schema, conditions)
 
     def _survey(self, schema: pa.Schema, conditions: Sequence[Program]) -> Survey:
@@ -59,14 +70,14 @@ class VortexInput(InputFile):
                 raise self.location.changed()
             columns = file.select(schema.names)
             ranges, skipped = pruned(file, columns, [range(file.num_rows)], conditions)
-            if self._is_small and file.source.size == self._size:
-                return self._small_survey(schema, ranges, skipped)
+            if self.is_small and file.source.size == self._size:
+                return self.small_survey(row_bytes_rule(schema), ranges, skipped)
             located, rows = [locate(file, c, ranges) for c in columns], sum(map(len, ranges))
             sizes = [
                 (x.dtype, file.stored_bytes([x.segments()])) for x in located if not x.dtype.width
             ]
             varying = [size for _, size in sizes]
-            row_bytes = estimated_row_bytes(schema, sum(varying) / max(rows, 1))
+            row_bytes = row_bytes_rule(schema)(sum(varying) / max(rows, 1))
             text = [size for dtype, size in sizes if dtype.fixed_bits is None]
             joinable = rows * _JOINABLE_BYTES // max([1, *text])
             extent = Extent(rows, row_bytes, *chunk_starts(located), joinable)
@@ -101,12 +112,12 @@ class VortexInput(InputFile):
             yield piece
             rows, count = rows[count:], next_piece_rows(count, piece.nbytes)
 
-    def _small_survey(self, schema: pa.Schema, ranges: Sequence[range], skipped: int) -> Survey:
+    def small_survey(
+        self, rule: Callable[[float], float], ranges: Sequence[range], skipped: int
+    ) -> Survey:
         """Among thousands of files, walking each one's layouts would take most of the time."""
-        row_bytes = estimated_row_bytes(schema, self._size / max(self.num_rows, 1))
-        nowhere = np.empty(0, np.int64)
-        rows = sum(map(len, ranges))
-        return Survey(self, ranges, Extent(rows, row_bytes, nowhere, nowhere, rows), skipped)
+        row_bytes = rule(self._size / max(self.num_rows, 1))
+        return Survey(self, ranges, Extent.unchunked(sum(map(len, ranges)), row_bytes), skipped)
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[VortexFile]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,14 +18,15 @@ from tailrace.kernels.columns.conform import empty_table
 from tailrace.kernels.columns.ranges import intersection
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions.program import Program
-from tailrace.kernels.errors import UsageError
+from tailrace.kernels.errors import TailraceError, UsageError
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.storage.transient import with_retries
 from tailrace.pipeline.inputs.csv_repairs import with_csv_repairs
 from tailrace.pipeline.inputs.file import Decoding
 from tailrace.pipeline.inputs.file_partition import FilePartition
 from tailrace.pipeline.inputs.files import FileSource
-from tailrace.pipeline.inputs.partitions import Sizing
+from tailrace.pipeline.inputs.joined_partition import JoinedPartition, joinable_runs
+from tailrace.pipeline.inputs.partitions import JOINED_BYTES, Sizing
 from tailrace.pipeline.inputs.source import Remainder, Selection
 from tailrace.pipeline.job import config, loading
 from tailrace.pipeline.reading.readable import Options, Readable
@@ -84,11 +86,7 @@ class _Files(Readable):
         how = Decoding(
             options.dispatch, options.dictionaries and len(self._source.files) == 1, True
         )
-        tables = [
-            with_retries(functools.partial(part.load, device, schema, part.span, how))
-            for part in parts
-            if part.rows
-        ]
+        tables = list(_loaded(device, schema, [part for part in parts if part.rows], how))
         table = concat_tables(tables or [empty_table(device, schema)])
         skipped = self._bytes_skipped(selection, rows, conditions)
         return table.with_report(dataclasses.replace(table.report, bytes_skipped=skipped))
@@ -120,3 +118,20 @@ class _Files(Readable):
                 skipped += file.bytes_skipped(schema, own, conditions)
         assert selection.only
         return skipped + selection.only(Remainder([], wholly_read)).bytes_skipped
+
+
+def _loaded(
+    device: Device | None, schema: pa.Schema, parts: Sequence[FilePartition], how: Decoding
+) -> Iterator[Table]:
+    """Small neighbours are read as one. If that fails, each is read alone and names its fault."""
+    most_bytes = JOINED_BYTES if device and how.dispatch == "auto" else -1
+    sizes = [part.nbytes for part in parts]
+    for run in joinable_runs(parts, sizes, range(len(parts)), most_bytes):
+        own = [parts[number] for number in run]
+        if own[1:]:
+            with contextlib.suppress(TailraceError):
+                joined = JoinedPartition(own)
+                yield joined.load(device, schema, joined.span)
+                continue
+        for part in own:
+            yield with_retries(functools.partial(part.load, device, schema, part.span, how))

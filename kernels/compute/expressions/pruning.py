@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from tailrace.kernels.compute.expressions import kinds, vectors
 from tailrace.kernels.compute.expressions.operations import OPERATIONS
 from tailrace.kernels.compute.expressions.operations.ranges import (
-    YES,
     Flags,
     Range,
     outcomes,
@@ -33,10 +32,10 @@ class Statistics(NamedTuple):
     may_be_nan: Flags
 
     @classmethod
-    def of_constant(cls, value: pa.Array) -> Statistics:
-        """`value` has one entry."""
-        is_null = np.asarray(value.is_null())
-        return cls(np.zeros(1, np.int64), value, value, is_null, ~is_null, YES)
+    def of_constants(cls, values: pa.Array) -> Statistics:
+        """With a zone of one row for each value."""
+        is_null, count = np.asarray(values.is_null()), len(values)
+        return cls(np.arange(count), values, values, is_null, ~is_null, np.ones(count, bool))
 
 
 def possible_zones(

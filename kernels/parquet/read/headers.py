@@ -181,7 +181,7 @@ def _parse(data: Bytes, end: int, stack: Ints, row: Ints) -> int:
 
 
 def _walk(address: int) -> int:
-    """Its arrays, and those that it passes on, are plain pointers."""
+    """Its arrays, and those that it passes on, are plain pointers into its state."""
     state, stack = words_at(address), words_at(address + 8 * _STACK)
     buffer, count = bytes_at(state[_BUFFER]), state[_SPAN_COUNT]
     while state[_SPAN] < count:

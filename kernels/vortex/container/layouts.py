@@ -84,8 +84,8 @@ class Located:
         return found[0] if len(found) == 1 else np.concatenate([np.empty(0, np.int64), *found])
 
 
-class _SplitStruct(Exception):
-    pass
+class SplitStruct(Exception):
+    """The column is a struct whose fields have layouts of their own."""
 
 
 def locate(file: VortexFile, column: FileColumn, ranges: Sequence[range]) -> Located:
@@ -96,7 +96,7 @@ def locate(file: VortexFile, column: FileColumn, ranges: Sequence[range]) -> Loc
             content = Content(file.dtype, column.path)
             _Walk(file, located).visit(0, content, rows.start, rows.stop, out_row)
             out_row += len(rows)
-    except _SplitStruct:
+    except SplitStruct:
         steps = [*enumerate(column.dtype.children), (VALIDITY, dtypes.BOOL)]
         parts = [FileColumn(column.name, dtype, (*column.path, step)) for step, dtype in steps]
         found = [locate(file, part, ranges) for part in parts]
@@ -168,7 +168,7 @@ class _Walk:
     ) -> None:
         require(content.dtype.kind is Kind.STRUCT, "a struct layout holds another type")
         if not content.path:
-            raise _SplitStruct
+            raise SplitStruct
         # The schema cannot tell: early writers left the validity of nullable structs out.
         has_validity = layout[CHILD_COUNT] - len(content.dtype.children)
         require(has_validity in (0, 1), LAYOUT_MISMATCH)

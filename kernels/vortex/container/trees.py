@@ -33,7 +33,7 @@ def flatten_layouts(data: Bytes) -> Ints:
 
 
 @shared_subroutine
-def _unsigned(data: Bytes, at: int, size: int) -> int:
+def unsigned(data: Bytes, at: int, size: int) -> int:
     if at < 0 or at + size > len(data):
         raise Refused(OUT_OF_RANGE)
     value = 0
@@ -43,30 +43,30 @@ def _unsigned(data: Bytes, at: int, size: int) -> int:
 
 
 @shared_subroutine
-def _field(data: Bytes, table: int, slot: int) -> int:
+def field_at(data: Bytes, table: int, slot: int) -> int:
     """Where a slot's value lies, or 0."""
-    vtable = table - (_unsigned(data, table, 4) << 32 >> 32)
-    if 4 + 2 * slot >= _unsigned(data, vtable, 2):
+    vtable = table - (unsigned(data, table, 4) << 32 >> 32)
+    if 4 + 2 * slot >= unsigned(data, vtable, 2):
         return 0
-    offset = _unsigned(data, vtable + 4 + 2 * slot, 2)
+    offset = unsigned(data, vtable + 4 + 2 * slot, 2)
     return table + offset if offset != 0 else 0
 
 
 @shared_subroutine
-def _vector(data: Bytes, table: int, slot: int, item_size: int) -> tuple[int, int]:
+def vector_at(data: Bytes, table: int, slot: int, item_size: int) -> tuple[int, int]:
     """Where a vector's items begin, and how many there are."""
-    at = _field(data, table, slot)
+    at = field_at(data, table, slot)
     if at == 0:
         return at, at
-    at += _unsigned(data, at, 4)
-    count = _unsigned(data, at, 4)
+    at += unsigned(data, at, 4)
+    count = unsigned(data, at, 4)
     if at + 4 + count * item_size > len(data):
         raise Refused(OUT_OF_RANGE)
     return at + 4, count
 
 
 @shared_subroutine
-def _flatten(data: Bytes, root: int, shift: int, nodes: Ints, first: int) -> int:
+def flatten(data: Bytes, root: int, shift: int, nodes: Ints, first: int) -> int:
     """Write the tree at `root` from row `first` on, and return its size. A cycle runs out of room.
 
     A layout's slots are an array's but for its row count, so its `shift` is 1.
@@ -79,18 +79,18 @@ def _flatten(data: Bytes, root: int, shift: int, nodes: Ints, first: int) -> int
     count, row = 1, first
     while row < first + count:
         table = nodes[row, ID]
-        at = _field(data, table, 0)
-        nodes[row, ID] = _unsigned(data, at, 2) if at != 0 else 0
-        at = _field(data, table, 1) if shift != 0 else 0
-        nodes[row, ROWS] = _unsigned(data, at, 8) if at != 0 else 0
-        nodes[row, METADATA_AT], nodes[row, METADATA_SIZE] = _vector(data, table, 1 + shift, 1)
-        nodes[row, ITEMS_AT], nodes[row, ITEM_COUNT] = _vector(data, table, 3 + shift, 2 << shift)
-        at, children = _vector(data, table, 2 + shift, 4)
+        at = field_at(data, table, 0)
+        nodes[row, ID] = unsigned(data, at, 2) if at != 0 else 0
+        at = field_at(data, table, 1) if shift != 0 else 0
+        nodes[row, ROWS] = unsigned(data, at, 8) if at != 0 else 0
+        nodes[row, METADATA_AT], nodes[row, METADATA_SIZE] = vector_at(data, table, 1 + shift, 1)
+        nodes[row, ITEMS_AT], nodes[row, ITEM_COUNT] = vector_at(data, table, 3 + shift, 2 << shift)
+        at, children = vector_at(data, table, 2 + shift, 4)
         nodes[row, FIRST_CHILD], nodes[row, CHILD_COUNT] = count, children
         if count + children > room:
             raise Refused("its metadata is damaged: a tree has more nodes than its bytes can hold")
         for k in range(children):
-            nodes[first + count + k, ID] = at + 4 * k + _unsigned(data, at + 4 * k, 4)
+            nodes[first + count + k, ID] = at + 4 * k + unsigned(data, at + 4 * k, 4)
         count += children
         row += 1
     return count
@@ -98,10 +98,10 @@ def _flatten(data: Bytes, root: int, shift: int, nodes: Ints, first: int) -> int
 
 @compiled()
 def _flatten_layouts(data: Bytes, nodes: Ints) -> int:
-    count = _flatten(data, _unsigned(data, 0, 4), 1, nodes, 0)
+    count = flatten(data, unsigned(data, 0, 4), 1, nodes, 0)
     for k in range(count):
         has_segment = nodes[k, ITEM_COUNT] != 0
-        nodes[k, ITEMS_AT] = _unsigned(data, nodes[k, ITEMS_AT], 4) if has_segment else -1
+        nodes[k, ITEMS_AT] = unsigned(data, nodes[k, ITEMS_AT], 4) if has_segment else -1
     return count
 
 
@@ -126,7 +126,7 @@ def flatten_arrays(
         segment = segments[chunk]
         if read[segment] < SIZE_BYTES:
             raise Refused("a segment is too short to hold an array")
-        size = chunks[TREE_SIZE, chunk] = _unsigned(data, ends[segment] - SIZE_BYTES, SIZE_BYTES)
+        size = chunks[TREE_SIZE, chunk] = unsigned(data, ends[segment] - SIZE_BYTES, SIZE_BYTES)
         if size + SIZE_BYTES > lengths[segment]:
             raise Refused("a segment's array tree is longer than the segment")
         if size + SIZE_BYTES > read[segment]:
@@ -136,31 +136,31 @@ def flatten_arrays(
         segment = segments[chunk]
         start = ends[segment] - SIZE_BYTES - chunks[TREE_SIZE, chunk]
         tree = data[start : ends[segment] - SIZE_BYTES]
-        array = _unsigned(tree, 0, 4)
-        listed, listed_count = _vector(tree, array, 1, 8)
+        array = unsigned(tree, 0, 4)
+        listed, listed_count = vector_at(tree, array, 1, 8)
         end = 0
         for k in range(listed_count):
             if tree[listed + 8 * k + 3] != 0:
                 raise Refused("a buffer is compressed as a whole, which Tailrace does not read")
-            buffers[k, 2] = end + _unsigned(tree, listed + 8 * k, 2)
-            end = buffers[k, 2] + _unsigned(tree, listed + 8 * k + 4, 4)
+            buffers[k, 2] = end + unsigned(tree, listed + 8 * k, 2)
+            end = buffers[k, 2] + unsigned(tree, listed + 8 * k + 4, 4)
         if end + len(tree) + SIZE_BYTES > lengths[segment]:
             raise Refused("a buffer lies past the end of its segment")
-        at = _field(tree, array, 0)
+        at = field_at(tree, array, 0)
         if at == 0:
             raise Refused("a segment holds no array")
-        count = _flatten(tree, at + _unsigned(tree, at, 4), 0, nodes, node_count)
+        count = flatten(tree, at + unsigned(tree, at, 4), 0, nodes, node_count)
         chunks[FIRST_NODE, chunk], chunks[FIRST_BUFFER, chunk] = node_count, buffer_count
         for row in range(node_count, node_count + count):
             nodes[row, METADATA_AT] += start
             at = nodes[row, ITEMS_AT]
             nodes[row, ITEMS_AT] = buffer_count - chunks[FIRST_BUFFER, chunk]
             for item in range(nodes[row, ITEM_COUNT]):
-                k = _unsigned(tree, at + 2 * item, 2)
+                k = unsigned(tree, at + 2 * item, 2)
                 if k >= listed_count or buffer_count == len(buffers):
                     raise Refused("an array refers to a buffer that its segment does not have")
                 buffers[buffer_count, 0] = buffers[k, 2]
-                buffers[buffer_count, 1] = _unsigned(tree, listed + 8 * k + 4, 4)
+                buffers[buffer_count, 1] = unsigned(tree, listed + 8 * k + 4, 4)
                 buffer_count += 1
         chunks[NODE_COUNT, chunk] = count
         chunks[BUFFER_COUNT, chunk] = buffer_count - chunks[FIRST_BUFFER, chunk]
