@@ -13,7 +13,7 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.expressions.pruning import Statistics
 from tailrace.kernels.errors import DataError, FileError
-from tailrace.kernels.runtime.device import Device
+from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.refusals import naming
 from tailrace.pipeline.inputs.partitions import Extent
@@ -87,6 +87,10 @@ class InputFile(ABC):
 
     def statistics(self, name: str) -> Statistics | None:
         """What its footer says of a column, if that is quick to find."""
+        return None
+
+    def stripe_starts(self) -> Ints | None:
+        """The rows at which a read on a device can start cheaply; None if the CPU decodes it."""
         return None
 
     def pinned_on(self, when: tuple[str, int]) -> Self:

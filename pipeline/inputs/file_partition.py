@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from tailrace.kernels.columns.ranges import merged, part_of
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.runtime.device import Device
 from tailrace.pipeline.inputs.file import FOR_JOBS, Decoding, InputFile, Survey, with_dictionaries
+from tailrace.pipeline.inputs.filter_first import Sieve
 from tailrace.pipeline.inputs.partitions import Sizing
 from tailrace.pipeline.inputs.source import Remainder, Selection
 
@@ -30,6 +32,7 @@ class FilePartition:
     ranges: Sequence[range] = ()
     row_bytes: float = 0
     joinable_rows: int = 0
+    sieve: Sieve | None = None  # with one, a load may leave out rows that its filter would
     handle = None
 
     @property
@@ -76,7 +79,18 @@ class FilePartition:
     def load(
         self, device: Device | None, schema: pa.Schema, rows: range, how: Decoding = FOR_JOBS
     ) -> Table:
-        if not (ranges := part_of(self.ranges, rows.start, rows.stop)):
+        ranges, load = (
+            part_of(self.ranges, rows.start, rows.stop),
+            functools.partial(self._load, device, how),
+        )
+        if device and self.sieve and not how.dictionaries:
+            return self.sieve.load(device, self.file, schema, ranges, load)
+        return load(schema, ranges)
+
+    def _load(
+        self, device: Device | None, how: Decoding, schema: pa.Schema, ranges: Sequence[range]
+    ) -> Table:
+        if not ranges:
             return empty_table(device, schema)
         table = self.file.load(device, self.stored(schema), ranges, how)
         return self.completed(
@@ -119,6 +133,7 @@ class SurveyedFiles:
     paths: Sequence[str]
     wholes: Mapping[int, FilePartition]  # each with no rows chosen yet
     surveys: Mapping[int, Survey]
+    sieve: Sieve | None
 
     def selection(self) -> Selection:
         found = self._selection([], list(self.surveys))
@@ -151,4 +166,5 @@ class SurveyedFiles:
     def _partition(self, number: int, ranges: Sequence[range]) -> FilePartition:
         whole, extent = self.wholes[number], self.surveys[number].extent
         sizes = extent.row_bytes, extent.joinable_rows
-        return FilePartition(whole.file, whole.constants, number, ranges, *sizes)
+        sieve = self.sieve if self.sieve and self.sieve.may_repay(extent.rows) else None
+        return FilePartition(whole.file, whole.constants, number, ranges, *sizes, sieve)

@@ -23,6 +23,7 @@ from tailrace.pipeline.inputs.common_schema import CommonSchema, Described
 from tailrace.pipeline.inputs.delta import NoFiles
 from tailrace.pipeline.inputs.file import InputFile, Survey
 from tailrace.pipeline.inputs.file_partition import FilePartition, SurveyedFiles
+from tailrace.pipeline.inputs.filter_first import Sieve
 from tailrace.pipeline.inputs.formats import open_input, open_parquet, open_together
 from tailrace.pipeline.inputs.parallel import in_parallel
 from tailrace.pipeline.inputs.source import Selection, selected
@@ -125,7 +126,8 @@ class FileSource:
         doubts = dict(self._common.doubts(names))
         for whole in reversed(wholes.values()):  # the first file's have the say
             doubts.update(whole.file.doubts(whole.stored(schema)))
-        found = SurveyedFiles(schema, self.opened_paths, wholes, surveys).selection()
+        sieve = Sieve.of(conditions, schema) if conditions else None
+        found = SurveyedFiles(schema, self.opened_paths, wholes, surveys, sieve).selection()
         return found._replace(
             unreadable=unreadable, left_out=self._found.left_out, doubts=[*doubts.values()]
         )

@@ -21,6 +21,7 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.expressions.pruning import Statistics
 from tailrace.kernels.compute.widen import widened
+from tailrace.kernels.decode.node import starts_of
 from tailrace.kernels.errors import FileError
 from tailrace.kernels.parquet.file import ParquetFile, open_pinned
 from tailrace.kernels.parquet.footer import Footer
@@ -136,6 +137,10 @@ class ParquetInput(HostFile):
         footer = self._footer()
         leaf = testable_leaves(footer, [name]).get(name)
         return None if leaf is None else of_row_groups(footer, leaf)
+
+    def stripe_starts(self) -> Ints:
+        """Finding pages takes the host longer than reading them all takes the device."""
+        return starts_of(self.block_rows[self.block_rows > 0])
 
     def in_microseconds(self) -> ParquetInput:
         if not self.int96_columns or self.int96_unit == "us":

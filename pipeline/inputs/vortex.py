@@ -7,13 +7,14 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.expressions.pruning import Statistics
 from tailrace.kernels.compute.widen import widened
-from tailrace.kernels.runtime.device import Device
+from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import chunk_starts, locate
@@ -32,6 +33,7 @@ from tailrace.pipeline.inputs.file import (
 from tailrace.pipeline.inputs.partitions import Extent
 
 _FIRST_STREAMED_ROWS = 1024
+_STRIPE_ROWS = 8192  # writers cut chunks at multiples of it
 SMALL_BYTES = 1 << 20
 # Of one column of strings or lists, as stored. More would likely need 64-bit offsets.
 _JOINABLE_BYTES = 2**31 // 3
@@ -104,6 +106,9 @@ class VortexInput(InputFile):
     def statistics(self, name: str) -> Statistics | None:
         with self._open() as file:
             return of_file(file, file.select([name])).get(name)
+
+    def stripe_starts(self) -> Ints:
+        return np.arange(0, self.num_rows, _STRIPE_ROWS)
 
     def stream(self, schema: pa.Schema, rows: range) -> Iterator[pa.Table]:
         count = _FIRST_STREAMED_ROWS

@@ -1,0 +1,131 @@
+"""Decoding a filter's columns first, and the others only where some row passes it.
+
+Statistics cannot find a rare value in unsorted rows. This can, at the price of a second read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.kernels.columns import bitmaps, take
+from tailrace.kernels.columns.column import DeviceColumn, numeric_column
+from tailrace.kernels.columns.ranges import CountedRanges, flagged, intersection
+from tailrace.kernels.columns.table import ReadReport, Table
+from tailrace.kernels.compute.expressions import kinds
+from tailrace.kernels.compute.expressions.launch import on_device
+from tailrace.kernels.compute.expressions.program import Program
+from tailrace.kernels.errors import DataError
+from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
+from tailrace.pipeline.inputs.file import InputFile, row_bytes_rule
+
+# The other columns must decode to this much, or leaving them out would not repay the second read.
+LEAST_SAVED_BYTES = 256 << 20
+# Each range costs every column a walk of the file's metadata, so the narrowest gaps are read too.
+_MOST_RANGES = 32
+_MOST_REMEMBERED = 1024
+
+# The filters and files for which it has saved nothing in this process. They are not tried again.
+_in_vain: dict[Hashable, None] = {}
+
+Load: TypeAlias = Callable[[pa.Schema, Sequence[range]], Table]
+
+
+class Sieve(NamedTuple):
+    """The conditions that can be worked out from a file's own columns."""
+
+    conditions: tuple[Program, ...]
+    tested: pa.Schema
+    others: pa.Schema
+    other_row_bytes: float
+
+    @classmethod
+    def of(cls, conditions: Sequence[Program], schema: pa.Schema) -> Sieve | None:
+        """None if testing them would take most of the read anyway."""
+        usable = tuple(program for program in conditions if _can_run(program, schema))
+        names = {name for program in usable for name in program.columns}
+        tested = pa.schema(field for field in schema if field.name in names)
+        others = pa.schema(field for field in schema if field.name not in names)
+        first, rest = (row_bytes_rule(part)(0) for part in (tested, others))
+        return cls(usable, tested, others, rest) if names and rest >= first else None
+
+    def may_repay(self, rows: int) -> bool:
+        return rows * self.other_row_bytes >= LEAST_SAVED_BYTES
+
+    def load(
+        self,
+        device: Device,
+        file: InputFile,
+        schema: pa.Schema,
+        ranges: Sequence[range],
+        load: Load,
+    ) -> Table:
+        """At least those of the rows that pass, in order."""
+        rows = CountedRanges(ranges)
+        key = file.location, tuple(item.origin for p in self.conditions for item in p.instructions)
+        if key in _in_vain or not self.may_repay(rows.count):
+            return load(schema, ranges)
+        if (starts := file.stripe_starts()) is None:
+            return load(schema, ranges)
+        first = load(self.tested, ranges)
+        try:
+            counts = _counts(device, self._passing(device, first), rows, starts, file.num_rows)
+            kept = intersection(ranges, _fewest(flagged(starts, counts > 0, file.num_rows)))
+        except DataError:  # the filter's own step meets it too, if the row gets that far
+            kept = list(ranges)
+        if 2 * sum(map(len, kept)) <= rows.count:
+            report = first.report
+            del first
+            return _reporting(load(schema, kept), report)
+        _in_vain[key] = None
+        if len(_in_vain) > _MOST_REMEMBERED:
+            _in_vain.clear()
+        rest = load(self.others, ranges)
+        table = rest.with_columns(list(first.schema), first.columns).select(schema.names)
+        return _reporting(table, first.report)
+
+    def _passing(self, device: Device, table: Table) -> DeviceArray:
+        passing = None
+        for program in self.conditions:
+            (found,) = on_device(device, program, table, with_validity=False)
+            bits = found.buffers[1]
+            passing = bitmaps.intersect(device, len(table), bits, passing, 1)
+        return passing
+
+
+def _can_run(program: Program, schema: pa.Schema) -> bool:
+    """It cannot if a step makes one of its columns, or if INT96 values have changed one's unit."""
+    types = {field.name: kinds.computed_type(field.type) for field in schema}
+    inputs = (item for item in program.instructions if item.operation in ("column", "unknown"))
+    return all(
+        item.operation == "column" and types.get(item.detail) == item.type for item in inputs
+    )
+
+
+def _counts(device: Device, bits: DeviceArray, rows: CountedRanges, starts: Ints, end: int) -> Ints:
+    """The set bits of each stripe. Those in a word that two stripes share count for both."""
+    edges = rows.before(np.append(starts, end))
+    before = take.count_before(device, bits, rows.count)
+    words = np.concatenate([edges[:-1] // 32, -(-edges[1:] // 32)])
+    column = numeric_column(device, before.buffer.view(f"i{before.width}"))
+    assert isinstance(column, DeviceColumn)
+    found = take.take(column, take.Rows(len(words), device.upload(words), 8))
+    low, high = device.download(found.tensor()).reshape(2, -1)
+    counts: Ints = (high - low) * (np.diff(edges) > 0)
+    return counts
+
+
+def _fewest(ranges: Sequence[range]) -> list[range]:
+    """With only their widest gaps left open."""
+    if len(ranges) <= _MOST_RANGES:
+        return list(ranges)
+    starts, stops = np.array([(rows.start, rows.stop) for rows in ranges]).T
+    gaps = np.sort((starts[1:] - stops[:-1]).argsort()[1 - _MOST_RANGES :])
+    return list(map(range, starts[[0, *gaps + 1]].tolist(), stops[[*gaps, -1]].tolist()))
+
+
+def _reporting(table: Table, earlier: ReadReport) -> Table:
+    return table.with_report(ReadReport.total([earlier, table.report]))

@@ -1,0 +1,90 @@
+"""A filter's columns are decoded first, and the others only where some row passes it."""
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import vortex
+from support.compare import assert_same
+
+import tailrace
+from tailrace.pipeline.inputs import filter_first
+
+STRIPE, STRIPES = 8192, 12
+ROWS = STRIPE * STRIPES
+# At the edges of stripes and of the bitmap's words. No statistic tells these from other rows.
+RARE = [0, 3 * STRIPE - 1, 3 * STRIPE, 7 * STRIPE + 33, ROWS - 1]
+
+
+def table():
+    rng, n = np.random.default_rng(0), np.arange(ROWS)
+    key = rng.integers(0, 50, ROWS) * 2
+    key[RARE] = 51
+    # Rows this wide make vortex-data cut a chunk for each stripe.
+    wide = pa.FixedSizeListArray.from_arrays(rng.integers(0, 2**62, 16 * ROWS), 16)
+    return pa.table({"n": n, "key": pa.array(key, mask=n % 1000 == 1), "wide": wide})
+
+
+TABLE = table()
+
+
+@pytest.fixture(scope="module", params=["vortex", "parquet"])
+def path(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("sieved") / f"t.{request.param}"
+    if request.param == "vortex":
+        vortex.io.write(TABLE, str(path))
+    else:  # its row groups do not end with words of the bitmap
+        pq.write_table(TABLE, path, STRIPE - 1, compression="none", use_dictionary=False)
+    return path
+
+
+@pytest.fixture
+def scan(kernel_backend, path, monkeypatch):
+    monkeypatch.setattr(filter_first, "LEAST_SAVED_BYTES", 1)
+    monkeypatch.setattr(filter_first, "_in_vain", {})
+    return lambda **options: tailrace.scan(
+        path, backend=kernel_backend, executor="local", **options
+    )
+
+
+def expected(condition):
+    numbers = duckdb.connect().register("t", TABLE).sql(f"SELECT n FROM t WHERE {condition}")
+    return TABLE.take(numbers.to_arrow_table()["n"])
+
+
+def launches(dataset):
+    return sum(kernel["launches"] for kernel in dataset.report["kernels"])
+
+
+@pytest.mark.parametrize("condition", ["key = 51", "key = 53", "key = 51 AND n > 20000"])
+def test_a_rare_value_spares_most_of_the_other_columns(scan, condition):
+    sieved, whole = scan(filter=condition), scan(filter=condition, prune=False)
+    assert_same(sieved.to_arrow(), expected(condition))
+    assert_same(whole.to_arrow(), expected(condition))
+    assert sieved.report["bytes_read"] < 0.7 * whole.report["bytes_read"]
+
+
+def test_a_common_value_reads_every_byte_once_and_is_not_tried_again(scan):
+    first, again, whole = (scan(filter="key = 2", prune=prune) for prune in (True, True, False))
+    for dataset in (first, again, whole):
+        assert_same(dataset.to_arrow(), expected("key = 2"))
+    assert first.report["bytes_read"] == whole.report["bytes_read"]
+    assert launches(first) > launches(again) == launches(whole)
+
+
+def test_narrow_gaps_are_read_when_there_are_too_many(scan, monkeypatch):
+    monkeypatch.setattr(filter_first, "_MOST_RANGES", 2)
+    assert_same(scan(filter="key = 51").to_arrow(), expected("key = 51"))
+
+
+def test_a_later_filter_raises_nothing_for_rows_that_an_earlier_one_dropped(scan):
+    risky = "CAST(key * 50000000 AS INTEGER) > 0"
+    assert_same(scan(filter="key < 4").filter(risky).to_arrow(), expected("key = 2"))
+    with pytest.raises(tailrace.TailraceError, match=r"steps\.0\.filter: "):
+        scan(filter=risky).to_arrow()
+
+
+def test_a_column_that_a_step_has_replaced_is_not_tested_as_it_is_stored(scan):
+    found = scan().derive(key="key + 1").filter("key = 52").to_arrow()
+    assert found["n"].to_pylist() == RARE
