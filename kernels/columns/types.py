@@ -6,6 +6,17 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
+# By the types' ids, since comparing types is slow enough to show in the time of a small table.
+_BYTES = {kind.id for kind in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())}
+_OFFSET_WIDTHS = {
+    kind.id: width
+    for width, kinds in {
+        4: (pa.string(), pa.binary(), pa.list_(pa.null()), pa.map_(pa.int8(), pa.null())),
+        8: (pa.large_string(), pa.large_binary(), pa.large_list(pa.null())),
+    }.items()
+    for kind in kinds
+}
+
 
 def storage_type(arrow_type: pa.DataType) -> pa.DataType:
     return getattr(arrow_type, "storage_type", arrow_type)
@@ -30,16 +41,12 @@ def with_large_offsets(arrow_type: pa.DataType) -> pa.DataType:
 
 def is_bytes(arrow_type: pa.DataType) -> bool:
     """Strings or binary, of varying length."""
-    kinds = pa.string(), pa.binary(), pa.large_string(), pa.large_binary()
-    return storage_type(arrow_type) in kinds
+    return storage_type(arrow_type).id in _BYTES
 
 
 def offset_width(arrow_type: pa.DataType) -> int:
     """In bytes; 0 for a type without offsets."""
-    kind = storage_type(arrow_type)
-    if kind in (pa.large_string(), pa.large_binary()) or pa.types.is_large_list(kind):
-        return 8
-    return 4 if is_bytes(kind) or pa.types.is_list(kind) or pa.types.is_map(kind) else 0
+    return _OFFSET_WIDTHS.get(storage_type(arrow_type).id, 0)
 
 
 def with_children(arrow_type: pa.DataType, fields: Sequence[pa.Field]) -> pa.DataType:

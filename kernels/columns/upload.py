@@ -51,13 +51,6 @@ _UNSUPPORTED = {
     )
 }
 
-# A tiny table would notice the time that `offset_width` takes.
-_OFFSET_WIDTHS = {
-    kind.id: offset_width(kind)
-    for small in (pa.string(), pa.binary(), pa.list_(pa.null()), pa.map_(pa.int8(), pa.null()))
-    for kind in (small, with_large_offsets(small))
-}
-
 # A buffer, where in it some bytes start, and how many they are.
 _Span: TypeAlias = tuple[pa.Buffer, int, int]
 
@@ -111,7 +104,7 @@ class _Upload:
         rows = sum(map(len, chunks))
         if pa.types.is_null(stored):
             return DeviceColumn(self._device, kind, rows, [])
-        width = _OFFSET_WIDTHS.get(stored.id, 0)
+        width = offset_width(stored)
         bounds = [_bounds(chunk, width) for chunk in chunks] if width else []
         if width and offsets.width_for(sum(size for _, size in bounds)) > width:
             return self._widened(kind, arrays)

@@ -11,6 +11,16 @@ from tailrace.kernels.columns.types import is_bytes, offset_width, storage_type
 # The emulating compiler needs neither.
 OPTIONS = ("--device-int128", "--fmad=false")
 VIEW_WORDS = 5
+_LETTERS = {
+    kind.id: letter
+    for letter, kinds in {
+        "b": [pa.bool_()],
+        "f": [pa.float16(), pa.float32(), pa.float64()],
+        "u": [pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()],
+        "s": [pa.binary(1)],
+    }.items()
+    for kind in kinds
+}
 
 
 def view_words(column: DeviceColumn) -> list[int]:
@@ -22,11 +32,4 @@ def view_words(column: DeviceColumn) -> list[int]:
         return [validity, others[1], others[0], ord("s"), offset_width(kind)]
     if pa.types.is_null(kind) or pa.types.is_nested(kind):
         return [validity, 0, 0, ord("n" if pa.types.is_null(kind) else "u"), 0]
-    letters = {
-        "b": pa.types.is_boolean,
-        "f": pa.types.is_floating,
-        "u": pa.types.is_unsigned_integer,
-        "s": lambda kind: kind.id == pa.binary(1).id,
-    }
-    letter = next((letter for letter, applies in letters.items() if applies(kind)), "i")
-    return [validity, others[0], 0, ord(letter), kind.bit_width // 8]
+    return [validity, others[0], 0, ord(_LETTERS.get(kind.id, "i")), kind.bit_width // 8]

@@ -17,6 +17,7 @@ from tailrace.kernels.compute import order
 from tailrace.kernels.compute.expressions import sql
 from tailrace.kernels.compute.expressions.evaluate import evaluate, result_types
 from tailrace.kernels.compute.expressions.program import Program
+from tailrace.kernels.compute.few_rows import FEW_ROWS
 from tailrace.kernels.compute.order.terms import keys_program, plan_ordering
 from tailrace.kernels.compute.rows.distinct import can_tell_apart, distinct_rows
 from tailrace.kernels.compute.rows.gather import gathered
@@ -94,8 +95,9 @@ class Sort(OfRows):
         keys = plan_ordering(self.terms, table.schema).keys(table)
         rows = order.argsort(table.device, keys, len(table))
         fields = self.schema(given)
-        # A device puts one column together at a time, so that it never holds a third copy.
-        batches = [[name] for name in fields.names] if table.device else [fields.names]
+        # A device puts one long column together at a time, so that it never holds a third copy.
+        is_long = table.device and len(table) > FEW_ROWS
+        batches = [[name] for name in fields.names] if is_long else [fields.names]
         columns = [column for names in batches for column in gathered(whole(names), rows).columns]
         return Table(table.device, list(fields), columns, len(table))
 

@@ -13,7 +13,7 @@ from support.sql import RandomSql, mixed_table
 
 import tailrace.kernels
 from tailrace.kernels.columns import offsets, take, upload
-from tailrace.kernels.compute import user_kernel, views
+from tailrace.kernels.compute import few_rows, user_kernel, views
 from tailrace.kernels.compute.aggregate import modules as aggregates
 from tailrace.kernels.compute.aggregate.one_pass import codegen as one_pass
 from tailrace.kernels.compute.aggregate.one_pass.plan import RowProgram, plan_one_pass
@@ -121,6 +121,7 @@ def test_every_kernel_compiles(architecture, decode_sources):
     programs = [
         (sources.load("columns/bitmaps.cu"), ()),
         offsets.program(),
+        few_rows.program(),
         *((text, codegen.OPTIONS) for text in (sources.load(zstd_arrays.SOURCE), *decode_sources)),
         *(launch.sum_program(degree) for degree in (None, 0, 9, 24)),
         launch.expect_program(),

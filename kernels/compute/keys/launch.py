@@ -11,7 +11,7 @@ import pyarrow as pa
 from tailrace.kernels.columns import bitmaps, take
 from tailrace.kernels.columns.column import Column, DeviceColumn
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.compute import views
+from tailrace.kernels.compute import few_rows, views
 from tailrace.kernels.compute.keys.dense import CodeBitmap, code_bitmap
 from tailrace.kernels.compute.keys.keys import Groups, KeyIndex, Keys
 from tailrace.kernels.errors import DataError
@@ -60,7 +60,7 @@ class DeviceKeys(Keys):
         return KeyIndex(Groups(leaders.length, self._taken(leaders), of_rows), find)
 
     def in_order(self, table: Table) -> Table:
-        return take.take_rows(table, take.Rows(self.rows, self.argsort()))
+        return few_rows.take_rows(table, take.Rows(self.rows, self.argsort()))
 
     def _table(self, is_probed: bool) -> CodeBitmap | _HashTable:
         device, columns = self._device, cast(Sequence[DeviceColumn], self.columns)
@@ -68,7 +68,7 @@ class DeviceKeys(Keys):
         return bitmap or _HashTable(device, self._views, self.rows)
 
     def _taken(self, rows: take.Rows) -> list[Column]:
-        return [take.take(cast(DeviceColumn, column), rows) for column in self.columns]
+        return few_rows.take_columns(self.columns, rows)
 
 
 class _HashTable:

@@ -11,6 +11,7 @@ from tailrace.kernels.columns import take
 from tailrace.kernels.columns.column import Column, DeviceColumn, HostColumn
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import with_large_offsets
+from tailrace.kernels.compute import few_rows
 from tailrace.kernels.runtime.cores import usable_cores
 
 _THREADED_ROWS = 1 << 16
@@ -22,7 +23,9 @@ def gathered(table: Table, rows: Any, may_be_null: bool = False) -> Table:
     def of(column: Column) -> Column:
         return gathered_column(column, rows, may_be_null)
 
-    if table.device or len(rows) < _THREADED_ROWS:
+    if table.device:
+        return few_rows.take_rows(table, _listed(rows, may_be_null))
+    if len(rows) < _THREADED_ROWS:
         return table.with_rows(list(map(of, table.columns)), len(rows))
     with ThreadPoolExecutor(usable_cores(), "tailrace-gather") as threads:
         return table.with_rows(list(threads.map(of, table.columns)), len(rows))
@@ -30,8 +33,7 @@ def gathered(table: Table, rows: Any, may_be_null: bool = False) -> Table:
 
 def gathered_column(column: Column, rows: Any, may_be_null: bool = False) -> Column:
     if isinstance(column, DeviceColumn):
-        listed = take.Rows(len(rows), rows, rows.dtype.itemsize, may_be_null=may_be_null)
-        return take.take(column, listed)
+        return take.take(column, _listed(rows, may_be_null))
     array, indices = column.to_arrow(), pa.array(rows, mask=rows < 0 if may_be_null else None)
     try:
         return HostColumn(pa.chunked_array([array.take(indices)]))
@@ -43,3 +45,7 @@ def gathered_column(column: Column, rows: Any, may_be_null: bool = False) -> Col
 def row_bytes(table: Table) -> float:
     """The mean size of a row. On the host, a slice counts only its part of the buffers."""
     return float((table if table.device else table.to_arrow()).nbytes / max(len(table), 1))
+
+
+def _listed(rows: Any, may_be_null: bool) -> take.Rows:
+    return take.Rows(len(rows), rows, rows.dtype.itemsize, may_be_null=may_be_null)

@@ -9,6 +9,7 @@ import tailrace
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.keys import keys_of
 from tailrace.kernels.compute.keys.keys import NO_MATCH
+from tailrace.kernels.compute.keys.launch import sampled_groups
 from tailrace.kernels.runtime.backends import device_for
 
 KEYS = [["i"], ["s", "flag"], ["tiny", "two words", "at"], ["vast"], ["price", "small"]]
@@ -94,3 +95,11 @@ def test_sorting_is_stable_with_nulls_last(names, rows, backend):
     table, quoted = mixed_table(1025)[:rows].select(names), ", ".join(f'"{n}"' for n in names)
     expected = duck(f"select n from t order by {quoted}, n", t=numbered(table))["n"]
     assert on_host(keys(table, backend).argsort()).tolist() == expected.to_pylist()
+
+
+def test_a_sample_tells_few_groups_from_many(device):
+    n = np.arange(1 << 16)
+    coded = pa.array(np.array(["a", "b", "c"])[n % 3]).dictionary_encode()
+    table = Table.from_arrow(device, pa.table({"n": n, "cycle": n % 32, "coded": coded}))
+    assert sampled_groups(device, [table["cycle"], table["coded"]]) == 96
+    assert sampled_groups(device, [table["n"]]) > 1900

@@ -12,7 +12,7 @@ from tailrace.kernels.columns import take
 from tailrace.kernels.columns.column import Column, DeviceColumn
 from tailrace.kernels.columns.conform import repeated
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.compute import views
+from tailrace.kernels.compute import few_rows, views
 from tailrace.kernels.compute.aggregate import phases
 from tailrace.kernels.compute.aggregate.launch import DeviceBackend
 from tailrace.kernels.compute.aggregate.one_pass import codegen
@@ -45,6 +45,7 @@ class PassKernel:
         self._keys = plan.program.only(plan.keys)
         items = (plan.program.instructions[term] for term in plan.keys)
         self._plain_keys = [item.detail for item in items if item.operation == "column"]
+        self._fitted_last_time = False  # then the next table's keys are not sampled
 
     def partial(self, table: Table) -> tuple[Table, bool] | None:
         """The partial table, and whether any row was kept. None if the steps must run instead."""
@@ -66,6 +67,7 @@ class PassKernel:
             shared=shared,
         )
         has_given_up, found = device.download(totals[:8]).view(np.uint32).tolist()
+        self._fitted_last_time = not has_given_up and found <= layout.most_groups
         if has_given_up or found > layout.most_groups:
             return None
         room = (found // _ALIGNED_GROUPS + 1) * _ALIGNED_GROUPS
@@ -81,7 +83,9 @@ class PassKernel:
         if layout.staged_bytes > device.limits.shared_bytes_per_block:
             return False
         keys = [cast(DeviceColumn, table[name]) for name in self._plain_keys]
-        return not keys or sampled_groups(device, keys) <= layout.most_groups
+        if self._fitted_last_time or not keys:
+            return True
+        return sampled_groups(device, keys) <= layout.most_groups
 
     def _source(self, schema: pa.Schema, columns: Sequence[DeviceColumn]) -> str:
         # Going by the field too, partitions with and without nulls share a kernel.
@@ -98,7 +102,7 @@ class PassKernel:
     ) -> Table:
         """From what `write_states` wrote. Without keys there is one group, even of no rows."""
         size, starts = found if self._plan.keys else 1, self._layout.starts
-        leaders = take.take_rows(table.select(self._keys.columns), take.Rows(found, out, 8))
+        leaders = few_rows.take_rows(table.select(self._keys.columns), take.Rows(found, out, 8))
         columns = list(map(canonical, evaluate(self._keys, leaders)))
         for k, accumulator in enumerate(self._plan.accumulators):
             width, at = 8 * (starts[k + 1].out - starts[k].out), 8 * room * starts[k].out
@@ -116,5 +120,5 @@ class PassKernel:
     ) -> Column:
         """Its argument in those rows."""
         program = self._plan.program.only(accumulator.terms)
-        values, *masks = evaluate(program, take.take_rows(table.select(program.columns), rows))
+        values, *masks = evaluate(program, few_rows.take_rows(table.select(program.columns), rows))
         return DeviceBackend(device).masked(phases.as_argument(values), masks)
