@@ -3,7 +3,6 @@
 import functools
 import statistics
 import time
-import warnings
 from decimal import Decimal
 from pathlib import Path
 
@@ -27,11 +26,12 @@ SLOW_MILLISECONDS = 2000
 def measure(device, tables):
     vortex, parquet = tables.path(tables.lineitem), tables.path(tables.lineitem, ".parquet")
     many_vortex, many_parquet = tables.small_files()
+    both = {"Vortex": vortex, "Parquet": parquet}
     with local_client(True, 1) as client:
         jobs = Jobs(device, client, tables.cudf_python)
         yield from jobs.reading("Vortex to the device", vortex)
-        yield from jobs.query("q6", {"Vortex": vortex, "Parquet": parquet}, parquet, "revenue")
-        yield from jobs.query("q1", {"Vortex": vortex}, parquet, "sum_charge")
+        yield from jobs.query("q6", both, parquet, "revenue")
+        yield from jobs.query("q1", both, parquet, "sum_charge")
         yield from jobs.reading_parquet(parquet)
         yield from jobs.moments(tables.cell_files())
         yield from jobs.summing(many_vortex, many_parquet)
@@ -93,21 +93,22 @@ class Jobs:
                 0
             ].as_py()
 
-        def ours():
-            found = self._scan(vortex).aggregate(total="sum(l_quantity)").to_arrow()
+        def ours(scan, folder):
+            found = scan(folder).aggregate(total="sum(l_quantity)").to_arrow()
             assert found["total"][0].as_py() == expected
 
         expected = theirs()
-        yield self._timed(work, f"{CLUSTER}, on Vortex", ours, 3)
+        here = functools.partial(tailrace.scan, backend="cuda", executor="local")
+        for kind, folder in (("Vortex", vortex), ("Parquet", parquet)):
+            for by, scan in ((CLUSTER, self._scan), (LOCAL, here)):
+                yield self._timed(work, f"{by}, on {kind}", functools.partial(ours, scan, folder))
         yield self._timed(work, "DuckDB", theirs)
         yield from self._by_cudf(work, expected, 5, "total", parquet)
 
     def reading_compact(self, path):
         work = "Compact Vortex to the device"
-        with warnings.catch_warnings(action="ignore"):  # of the fallback to the CPU
-            found = tailrace.read(path, backend="cuda").to_arrow()
-            assert found.equals(with_vortex(path).cast(found.schema))
-            yield self._timed(work, "tailrace.read", lambda: tailrace.read(path, backend="cuda"), 3)
+        check(tailrace.read(path, backend="cuda"), path)
+        yield self._timed(work, "tailrace.read", lambda: tailrace.read(path, backend="cuda"))
         yield self._timed(work, "vortex-data, to the host", lambda: with_vortex(path), 3)
 
     def _scan(self, path):
