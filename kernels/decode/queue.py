@@ -14,7 +14,6 @@ from tailrace.kernels.decode.codegen import Signature, Writer
 from tailrace.kernels.decode.entries import Entries, laid_out
 from tailrace.kernels.decode.node import ChunkBatch
 from tailrace.kernels.errors import FileError
-from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 from tailrace.kernels.runtime.staging import Transfer
 from tailrace.kernels.storage.refusals import naming
@@ -152,13 +151,6 @@ class LaunchQueue:
             self.launches += 1
         self._waiting.clear()
         self._in_use.clear()
-
-    def launch_serial(self, source_name: str, name: str, count: int, *arguments: object) -> None:
-        """Launch `count` blocks of one thread now. The last parameter receives the faults."""
-        kernel = self._device.resident(sources.load(source_name), codegen.OPTIONS).kernel(name)
-        self._await_bytes()
-        kernel.launch(*arguments, np.uint64(self.fault_address), grid=count, block=1)
-        self.launches += 1
 
     def raise_faults(self) -> None:
         """Wait for the launches so far, and report damage that they met."""

@@ -39,8 +39,8 @@ def program() -> tuple[str, tuple[str, ...]]:
 def list_jobs(dtype: DType, buffers: Ints, chunks: Ints, pages: Ints, counts: Ints) -> Ints:
     """The jobs that decode some arrays end to end. `placed` then says where to.
 
-    `buffers` has an address and a size, by buffer by array: an array's metadata come first, and
-    then its pages. `chunks` counts each array's chunks, `pages` each chunk's pages, and `counts`
+    `buffers` has rows of an address and a size: for each array its chunks' metadata, and then
+    its pages. `chunks` counts each array's chunks, `pages` each chunk's pages, and `counts`
     each page's numbers. The caller has checked that they agree.
     """
     jobs = np.zeros((len(counts) // _PAGES + len(pages), _JOB_WORDS), np.int64)
@@ -75,20 +75,20 @@ def decode(device: Device, tables: Sequence[Ints]) -> int:
 def _fill(
     jobs: Ints, width: int, kind: int, buffers: Ints, chunks: Ints, pages: Ints, counts: Ints
 ) -> int:
-    job = chunk = page = target = 0
+    job = chunk = page = buffer = target = 0
     for array in range(len(chunks)):
-        buffer = chunks[array]
-        for metadata in range(chunks[array]):
+        first_metadata, buffer = buffer, buffer + chunks[array]
+        for metadata in range(first_metadata, first_metadata + chunks[array]):
             for first in range(0, pages[chunk], _PAGES):
-                jobs[job, _METADATA] = buffers[metadata, 0, array]
-                jobs[job, _METADATA_SIZE] = buffers[metadata, 1, array]
+                jobs[job, _METADATA] = buffers[metadata, 0]
+                jobs[job, _METADATA_SIZE] = buffers[metadata, 1]
                 jobs[job, _BITS], jobs[job, _KIND], jobs[job, _TARGET] = 8 * width, kind, target
                 for k in range(_PAGES):
                     at = _FIRST_PAGE + 3 * k
                     jobs[job, at] = jobs[job, _METADATA]  # an unused page's loads need an address
                     if first + k < pages[chunk]:
-                        jobs[job, at] = buffers[buffer, 0, array]
-                        jobs[job, at + 1] = buffers[buffer, 1, array]
+                        jobs[job, at] = buffers[buffer, 0]
+                        jobs[job, at + 1] = buffers[buffer, 1]
                         jobs[job, at + 2] = counts[page]
                         target += width * counts[page]
                         buffer, page = buffer + 1, page + 1

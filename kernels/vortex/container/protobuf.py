@@ -14,9 +14,9 @@ from tailrace.kernels.runtime.jit import compiled, shared_subroutine
 from tailrace.kernels.storage.refusals import Refused, require
 from tailrace.kernels.storage.source import Bytes
 
+NUMBERS, BYTES = 0, 2  # the wire types of a varint and of a string or message
 _TAGS = 12
 _EMPTY = -1  # the size of a field that is present but has no bytes
-_NO_ROOM = np.empty((2, 0), np.int64)
 _MALFORMED = "its metadata is damaged: a protobuf message is malformed"
 
 
@@ -26,11 +26,11 @@ class Messages:
     The others answer for all chunks at once, which spares a small file hundreds of NumPy calls.
     """
 
-    __slots__ = ("_differing", "_in_all", "_in_any", "_largest", "_places", "_table", "data")
+    __slots__ = ("_differing", "_in_all", "_in_any", "_largest", "_table", "data", "places")
 
     def __init__(self, data: Bytes, places: Ints) -> None:
         """`places` has their starts in `data`, and then their sizes."""
-        self.data, self._places = data, places
+        self.data, self.places = data, places
         # For each tag its values and their sizes. The masks have a bit for each.
         self._table = np.zeros((_TAGS, 2, places.shape[1]), np.int64)
         largest = np.zeros(_TAGS, np.uint64)
@@ -38,7 +38,7 @@ class Messages:
         self._largest: list[int] = largest.tolist()
 
     def __len__(self) -> int:
-        return int(self._places.shape[1])
+        return int(self.places.shape[1])
 
     def has(self, tag: int) -> NDArray[np.bool_]:
         present: NDArray[np.bool_] = self._table[tag, 1].astype(bool)
@@ -81,9 +81,7 @@ class Messages:
 
     def repeated(self, tag: int) -> tuple[Messages, Ints]:
         """A repeated message: those of all chunks, end to end; and how many each chunk has."""
-        counts = np.zeros(len(self), np.int64)
-        places = np.empty((2, _find_all(self.data, self._places, tag, counts, _NO_ROOM)), np.int64)
-        _find_all(self.data, self._places, tag, counts, places)
+        places, counts = repeated(self.data, self.places, tag)
         return Messages(self.data, places), counts
 
     def packed(self, tag: int, most: int) -> tuple[Ints, Ints]:
@@ -96,11 +94,22 @@ class Messages:
         return self._slices(self.value(tag), self.value(tag) + self.size(tag))
 
     def encoded(self) -> list[bytes]:
-        starts, sizes = self._places
+        starts, sizes = self.places
         return self._slices(starts, starts + np.maximum(sizes, 0))
 
     def _slices(self, starts: Ints, ends: Ints) -> list[bytes]:
         return [self.data[a:b].tobytes() for a, b in zip(starts, ends, strict=True)]
+
+
+def repeated(data: Bytes, places: Ints, tag: int, wire: int = BYTES) -> tuple[Ints, Ints]:
+    """Every value of a field in the messages at those places, and how many each message has.
+
+    The values are places too; or, of a field of NUMBERS, the first row has those.
+    """
+    # A field takes two bytes or more, and an empty message can have the size -1.
+    found = np.empty((2, int(places[1].sum() + places.shape[1]) // 2), np.int64)
+    counts = np.empty(places.shape[1], np.int64)
+    return found[:, : _find_all(data, places, tag, wire, found, counts)].copy(), counts
 
 
 def fields(message: bytes | int) -> Iterator[tuple[int, bytes | int]]:
@@ -182,23 +191,26 @@ def _parse(data: Bytes, places: Ints, table: Ints, largest: Any) -> tuple[int, i
 
 
 @compiled()
-def _find_all(data: Bytes, places: Ints, tag: int, counts: Ints, found: Ints) -> int:
-    """Counts that field in messages that `_parse` has checked, and places as many as fit."""
+def _find_all(data: Bytes, places: Ints, tag: int, wanted: int, found: Ints, counts: Ints) -> int:
     total = 0
     for chunk in range(places.shape[1]):
         at, end, before = places[0, chunk], places[0, chunk] + places[1, chunk], total
         while at < end:
             key, at = _compiled_varint(data, at, end)
-            wire, size = key & 7, 8 if key & 7 == 1 else 4
-            if wire == 0 or wire == 2:
+            wire, value, size = key & 7, 0, 0
+            if wire == NUMBERS:
+                value, at = _compiled_varint(data, at, end)
+            elif wire == BYTES:
                 size, at = _compiled_varint(data, at, end)
+                value = at
+            else:
+                size = 8 if wire == 1 else 4 if wire == 5 else -1
+            if not 0 <= size <= end - at or (key >> 3 == tag and wire != wanted):
+                raise Refused(_MALFORMED)
             if key >> 3 == tag:
-                if wire != 2:
-                    raise Refused(_MALFORMED)
-                if total < found.shape[1]:
-                    found[0, total], found[1, total] = at, size
+                found[0, total], found[1, total] = value, size
                 total += 1
-            at += size if wire != 0 else 0
+            at += size
         counts[chunk] = total - before
     return total
 

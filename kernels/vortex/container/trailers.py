@@ -50,6 +50,10 @@ class Structure(NamedTuple):
     metadata: Ints  # by node, its place and its size, by chunk
     buffers: Ints  # by buffer, its BUFFER_ROWS, by chunk
     address_bits: list[int]  # by buffer, those that are set in any chunk
+    # A node's number of buffers differs between chunks, and so its `buffers` hold anything.
+    is_uneven: bool
+    members: Ints  # the chunks, among those of their `Trailers`
+    addresses: Ints  # of the file's segments
 
 
 class Trailers:
@@ -63,7 +67,7 @@ class Trailers:
 
     @property
     def structures(self) -> Ints:
-        """Equal for chunks of the same structure, which number their nodes and buffers alike."""
+        """Equal for chunks of the same structure, which number their nodes alike."""
         return self._chunks[trees.STRUCTURE]  # type: ignore[no-any-return]
 
     def structure(self, members: Ints, addresses: Ints) -> Structure:
@@ -76,10 +80,22 @@ class Trailers:
             (self._chunks, self._nodes, self._buffers),
             (self._segments, self.file.segment_offsets, addresses),
         )
-        trees.by_chunk(*flattened, *places, members, metadata, buffers, bits)
-        return Structure(
-            self._nodes[first : first + nodes].tolist(), metadata, buffers, bits.tolist()
-        )
+        is_uneven = trees.by_chunk(*flattened, *places, members, metadata, buffers, bits)
+        tree = self._nodes[first : first + nodes].tolist()
+        return Structure(tree, metadata, buffers, bits.tolist(), is_uneven, members, addresses)
+
+    def buffer_counts(self, structure: Structure, node: int) -> Ints:
+        rows = self._chunks[trees.FIRST_NODE].take(structure.members) + node
+        counts: Ints = self._nodes[rows, trees.ITEM_COUNT]
+        return counts
+
+    def all_buffers(self, structure: Structure, node: int) -> tuple[Ints, Ints]:
+        """The address and size of each that the node has, in all chunks; and each chunk's count."""
+        counts = self.buffer_counts(structure, node)
+        listed = np.empty((sum(counts.tolist()), 2), np.int64)
+        flattened = self._chunks, self._nodes, self._buffers, self._segments
+        trees.list_buffers(*flattened, structure.addresses, structure.members, node, listed)
+        return listed, counts
 
     def _parse(self, tails: Tails, most_bytes: int) -> bool:
         self.data, capacity = tails.data, most_bytes // trees.SMALLEST_NODE_BYTES

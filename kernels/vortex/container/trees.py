@@ -19,7 +19,7 @@ ID, ROWS, METADATA_AT, METADATA_SIZE, FIRST_CHILD, CHILD_COUNT, ITEMS_AT, ITEM_C
 NODE_COLUMNS = 8
 SMALLEST_NODE_BYTES = 8
 # The rows of what `flatten_arrays` says of each chunk. STRUCTURE is the first chunk that has the
-# same encodings, children and buffer counts.
+# same encodings and children.
 TREE_SIZE, FIRST_NODE, NODE_COUNT, FIRST_BUFFER, BUFFER_COUNT, STRUCTURE, _DISTINCT = range(7)
 CHUNK_ROWS = 7
 SIZE_BYTES = 4
@@ -181,19 +181,51 @@ def by_chunk(
     metadata: Ints,
     placed: Ints,
     address_bits: Ints,
-) -> None:
-    """From flattened trees that are alike, fills the last three as a `Structure` has them."""
+) -> bool:
+    """From flattened trees that are alike, fills the last three as a `Structure` has them.
+
+    Returns whether any node has more buffers in one chunk than in another.
+    """
+    is_uneven = False
     for k in range(len(members)):
         chunk = members[k]
         for node in range(len(metadata)):
-            metadata[node, 0, k] = nodes[chunks[FIRST_NODE, chunk] + node, METADATA_AT]
-            metadata[node, 1, k] = nodes[chunks[FIRST_NODE, chunk] + node, METADATA_SIZE]
-        for buffer in range(len(placed)):
-            row = chunks[FIRST_BUFFER, chunk] + buffer
-            placed[buffer, ADDRESS, k] = addresses[segments[chunk]] + buffers[row, 0]
-            placed[buffer, SIZE, k] = buffers[row, 1]
-            placed[buffer, FILE_OFFSET, k] = file_offsets[segments[chunk]] + buffers[row, 0]
-            address_bits[buffer] |= placed[buffer, ADDRESS, k]
+            own, first = chunks[FIRST_NODE, chunk] + node, chunks[FIRST_NODE, members[0]] + node
+            metadata[node, 0, k] = nodes[own, METADATA_AT]
+            metadata[node, 1, k] = nodes[own, METADATA_SIZE]
+            if nodes[own, ITEM_COUNT] != nodes[first, ITEM_COUNT]:
+                is_uneven = True
+                continue
+            for item in range(nodes[own, ITEM_COUNT]):
+                buffer = nodes[first, ITEMS_AT] + item
+                row = chunks[FIRST_BUFFER, chunk] + nodes[own, ITEMS_AT] + item
+                placed[buffer, ADDRESS, k] = addresses[segments[chunk]] + buffers[row, 0]
+                placed[buffer, SIZE, k] = buffers[row, 1]
+                placed[buffer, FILE_OFFSET, k] = file_offsets[segments[chunk]] + buffers[row, 0]
+                address_bits[buffer] |= placed[buffer, ADDRESS, k]
+    return is_uneven
+
+
+@compiled()
+def list_buffers(
+    chunks: Ints,
+    nodes: Ints,
+    buffers: Ints,
+    segments: Ints,
+    addresses: Ints,
+    members: Ints,
+    node: int,
+    listed: Ints,
+) -> None:
+    """Fills `listed` with a row for each of that node's buffers, chunk after chunk."""
+    at = 0
+    for chunk in members:
+        own = chunks[FIRST_NODE, chunk] + node
+        first = chunks[FIRST_BUFFER, chunk] + nodes[own, ITEMS_AT]
+        for row in range(first, first + nodes[own, ITEM_COUNT]):
+            listed[at, ADDRESS] = addresses[segments[chunk]] + buffers[row, 0]
+            listed[at, SIZE] = buffers[row, 1]
+            at += 1
 
 
 @shared_subroutine
@@ -204,10 +236,8 @@ def _number_structure(nodes: Ints, chunks: Ints, chunk: int, structures: int) ->
         is_same, j = chunks[NODE_COUNT, known] == count, 0
         while is_same and j < count:
             a, b = chunks[FIRST_NODE, chunk] + j, chunks[FIRST_NODE, known] + j
-            is_same = (
-                (nodes[a, ID] == nodes[b, ID])
-                & (nodes[a, CHILD_COUNT] == nodes[b, CHILD_COUNT])
-                & (nodes[a, ITEM_COUNT] == nodes[b, ITEM_COUNT])
+            is_same = (nodes[a, ID] == nodes[b, ID]) & (
+                nodes[a, CHILD_COUNT] == nodes[b, CHILD_COUNT]
             )
             j += 1
         if is_same:

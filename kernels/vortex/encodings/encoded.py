@@ -64,7 +64,7 @@ class Encoded:
         self._group, self._number, self._depth = group, number, depth
         node = group.structure.nodes[number]
         self._first_child, self.child_count = node[FIRST_CHILD], node[CHILD_COUNT]
-        self._first_buffer, self.buffer_count = node[ITEMS_AT], node[ITEM_COUNT]
+        self._first_buffer, self._buffer_count = node[ITEMS_AT], node[ITEM_COUNT]
         self.name, self._parser = group.encoding(node[ID])
 
     def __str__(self) -> str:
@@ -153,13 +153,21 @@ class Encoded:
         self.expect_children(other_children + 1)
         return self.child(0 if first else other_children, dtypes.BOOL, length)
 
+    @property
+    def buffer_count(self) -> int:
+        _, trailers, structure = self._group
+        if structure.is_uneven:
+            return self.same(trailers.buffer_counts(structure, self._number))
+        return self._buffer_count
+
     def buffer_size(self, index: int) -> Ints:
         sizes: Ints = self._group.structure.buffers[self._buffer_row(index), SIZE]
         return sizes
 
     def buffer(self, index: int, needed: Ints | None = None, alignment: int = 1) -> Ints:
         """A buffer's address on the device, once it is known to hold `needed` aligned bytes."""
-        row, (_, _, buffers, address_bits) = self._buffer_row(index), self._group.structure
+        row, structure = self._buffer_row(index), self._group.structure
+        buffers, address_bits = structure.buffers, structure.address_bits
         address: Ints = buffers[row, ADDRESS]
         if needed is not None and not holds(buffers[row, SIZE] >= needed):
             self._refuse(TOO_SHORT)
@@ -169,9 +177,12 @@ class Encoded:
             return address - misalignment
         return address
 
-    def buffers(self) -> Ints:
-        """All of them at once: by buffer, its address, size and place in the file, by chunk."""
-        return self._group.structure.buffers[self._first_buffer :][: self.buffer_count]
+    def all_buffers(self) -> tuple[Ints, Ints]:
+        """An address and a size for each, chunk after chunk; and how many each chunk has.
+
+        A parser that takes its buffers only so keeps chunks with unlike counts in one shape.
+        """
+        return self._group.trailers.all_buffers(self._group.structure, self._number)
 
     def buffer_messages(self, index: int) -> Messages:
         """A buffer's protobuf message, from the file."""

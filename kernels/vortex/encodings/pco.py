@@ -8,12 +8,15 @@ import numpy as np
 
 from tailrace.kernels.decode.codecs import pco
 from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES
 from tailrace.kernels.decode.node import Deferred, Node, starts_of
 from tailrace.kernels.decode.nodes.plain import Plain
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.jit import compiled
-from tailrace.kernels.storage.refusals import Unsupported
+from tailrace.kernels.storage.refusals import Unsupported, holds
 from tailrace.kernels.storage.source import Bytes
+from tailrace.kernels.vortex.container import protobuf
+from tailrace.kernels.vortex.container.protobuf import NUMBERS
 from tailrace.kernels.vortex.container.trees import SIZE
 from tailrace.kernels.vortex.encodings.encoded import Encoded
 from tailrace.kernels.vortex.encodings.valid_values import in_valid_rows
@@ -43,16 +46,18 @@ class Pco(Deferred):
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         """Each of Vortex's chunks has one array, which Pco divides into chunks of its own."""
         encoded.expect(dtype, Kind.INTEGER, Kind.FLOAT)
-        metadata, buffers = encoded.metadata, encoded.buffers()
-        chunk_messages, chunks = metadata.repeated(2)
-        page_messages, pages = chunk_messages.repeated(1)
-        page_counts = page_messages.count(1)
+        metadata, (buffers, buffer_counts) = encoded.metadata, encoded.all_buffers()
+        chunk_places, chunks = protobuf.repeated(metadata.data, metadata.places, 2)
+        page_places, pages = protobuf.repeated(metadata.data, chunk_places, 1)
+        (page_counts, _), stated = protobuf.repeated(metadata.data, page_places, 1, NUMBERS)
+        is_sane = page_counts.view(np.uint64) <= MAX_CHUNK_VALUES
+        encoded.require(holds(stated == 1) and holds(is_sane), "miscounts a page's values")
         counts, listed, obstacles = found = np.zeros((3, len(length)), np.int64)
         header = metadata.data, metadata.value(1), metadata.size(1)
-        _survey(*header, buffers, chunks, pages, page_counts, found)
+        _survey(*header, buffers, buffer_counts, chunks, pages, page_counts, found)
         if obstacle := _OBSTACLES[encoded.same(obstacles)]:
             raise Unsupported(encoded.name, obstacle)
-        encoded.require(listed == encoded.buffer_count, "miscounts its pages")
+        encoded.require(listed == buffer_counts, "miscounts its pages")
         validity = encoded.validity(0, length)
         encoded.require(counts <= length if validity else counts == length, "miscounts its values")
         jobs = pco.list_jobs(dtype, buffers, chunks, pages, page_counts)
@@ -75,13 +80,14 @@ def _survey(
     headers: Ints,
     header_sizes: Ints,
     buffers: Ints,
+    buffer_counts: Ints,
     chunks: Ints,
     pages: Ints,
     page_counts: Ints,
     found: Ints,
 ) -> None:
     """Finds each array's values, the buffers that its metadata lists, and any obstacle."""
-    chunk = page = 0
+    chunk = page = buffer = 0
     for array in range(len(chunks)):
         for _ in range(chunks[array]):
             for _ in range(pages[chunk]):
@@ -89,9 +95,10 @@ def _survey(
                 page += 1
             found[1, array] += 1 + pages[chunk]
             chunk += 1
-        for buffer in range(len(buffers)):
-            if buffers[buffer, SIZE, array] > _MAX_BUFFER_BYTES:
+        for _ in range(buffer_counts[array]):
+            if buffers[buffer, SIZE] > _MAX_BUFFER_BYTES:
                 found[2, array] = _VAST_BUFFER
+            buffer += 1
         at, size = headers[array], header_sizes[array]
         is_third = size == 1 and data[at] == 3
         if not (is_third or (size == 2 and data[at] == 4 and data[at + 1] <= 1)):

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tailrace.kernels.decode import codegen
 from tailrace.kernels.decode.codecs import zstd
 from tailrace.kernels.decode.codecs.streams import SLACK_BYTES, Streams
 from tailrace.kernels.decode.dtypes import DType, Kind
 from tailrace.kernels.decode.node import Deferred, Node, starts_of
 from tailrace.kernels.decode.nodes.plain import Plain
-from tailrace.kernels.runtime.device import DeviceArray, Ints
+from tailrace.kernels.runtime.compile import sources
+from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.refusals import Unsupported
-from tailrace.kernels.vortex.container.trees import ADDRESS, SIZE
 from tailrace.kernels.vortex.encodings.encoded import Encoded
 from tailrace.kernels.vortex.encodings.valid_values import in_valid_rows
 
@@ -22,63 +25,72 @@ if TYPE_CHECKING:
 
 SOURCE = "vortex/encodings/zstd.cu"
 _SPAN_BYTES = 16
+# The words of a `Frame`.
+_SOURCE, _SIZE, _TARGET, _DECODED_SIZE, _COUNT, _SPANS, _FAULTS, _FRAME_WORDS = range(8)
 
 
 class Zstd(Deferred):
-    def __init__(self, dtype: DType, length: Ints, frames: Ints, validity: Node | None) -> None:
-        """`frames` is [address, size, decoded size, value count] by chunk by frame."""
+    def __init__(
+        self, dtype: DType, length: Ints, counts: Ints, frames: Ints, validity: Node | None
+    ) -> None:
+        """`counts` has each chunk's number of valid values, and `frames` a row for each frame."""
         super().__init__(dtype, length)
-        self._frames = frames
-        self._validity = validity
+        self._counts, self._frames, self._validity = counts, frames, validity
 
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.INTEGER, Kind.FLOAT, Kind.BYTES)
         if encoded.same(encoded.metadata.value(1) != 0):
             raise Unsupported(encoded.name, "Tailrace has no kernel for Zstandard dictionaries")
-        listed, counts = encoded.metadata.repeated(2)
-        encoded.require(counts == encoded.buffer_count, "miscounts its frames")
-        frames = np.empty((4, len(length), encoded.buffer_count), np.int64)
-        frames[:2] = encoded.buffers()[:, [ADDRESS, SIZE]].transpose(1, 2, 0)
-        frames[2:] = np.reshape([listed.count(1), listed.count(2)], frames[2:].shape)
-        decoded_size, count = frames[2:]
-        if encoded.same(((count == 0) & (decoded_size > 0)).any(axis=1)):
+        listed, frame_counts = encoded.metadata.repeated(2)
+        buffers, buffer_counts = encoded.all_buffers()
+        encoded.require(frame_counts == buffer_counts, "miscounts its frames")
+        decoded_size, count = listed.count(1), listed.count(2)
+        if encoded.same(_by_chunk((count == 0) & (decoded_size > 0), frame_counts) > 0):
             raise Unsupported(encoded.name, "its frames do not say how many values they hold")
         fits = decoded_size == count * dtype.width if dtype.width else decoded_size >= 4 * count
-        validity = encoded.validity(0, length)
-        total = count.sum(axis=1)
+        validity, total = encoded.validity(0, length), _by_chunk(count, frame_counts)
         encoded.require(fits, "has a frame whose size does not fit its values")
         encoded.require(total <= length if validity else total == length, "miscounts its values")
-        return cls(dtype, length, frames, validity)
+        frames = np.zeros((len(buffers), _FRAME_WORDS), np.int64)
+        frames[:, :_TARGET] = buffers
+        frames[:, _DECODED_SIZE], frames[:, _COUNT] = decoded_size, count
+        return cls(dtype, length, total, frames, validity)
 
     def resolve(self, decoder: Decoder) -> Node:
-        counts = self._frames[3].sum(axis=1)
-        memory = self._decompress(decoder)
-        first = decoder.device.address(memory[-1]) + starts_of(counts) * (
-            self.dtype.width or _SPAN_BYTES
-        )
-        values = Plain(self.dtype, counts, [first])
+        """Its memory has a span for each value if they are strings, and then the decoded frames."""
+        device, queue, frames = decoder.device, decoder.queue, self._frames.copy()
+        sizes, is_text = frames[:, _DECODED_SIZE], self.dtype.kind is Kind.BYTES
+        span_bytes = int(self._counts.sum()) * _SPAN_BYTES * is_text
+        memory = device.empty(span_bytes + int(sizes.sum()) + SLACK_BYTES)
+        first = device.address(memory)
+        frames[:, _TARGET] = first + span_bytes + starts_of(sizes)
+        frames[:, _FAULTS] = queue.fault_address
+        if is_text:
+            frames[:, _SPANS] = first + starts_of(frames[:, _COUNT]) * _SPAN_BYTES
+        if len(frames):
+            queue.add_ahead(_decompress, frames, memory)
+        starts = first + starts_of(self._counts) * (self.dtype.width or _SPAN_BYTES)
+        values = Plain(self.dtype, self._counts, [starts])
         values.memory = memory
         return in_valid_rows(decoder, values, self._validity)
 
-    def _decompress(self, decoder: Decoder) -> list[DeviceArray]:
-        """The decoded frames end to end and then, for strings, a span for each value."""
-        device, queue = decoder.device, decoder.queue
-        addresses, sizes, decoded_sizes, counts = self._frames.reshape(4, -1)
-        if not len(addresses):
-            return [device.empty(_SPAN_BYTES)]
-        decoded_at = starts_of(decoded_sizes)
-        decoded = device.empty(int(decoded_sizes.sum()) + SLACK_BYTES)
-        targets, damage = device.address(decoded) + decoded_at, device.zeros(1, np.uint32)
-        faults = np.full(len(sizes), device.address(damage))
-        queue.flush()  # which waits for the frames to arrive
-        streams = Streams(addresses, sizes, targets, decoded_sizes, faults)
-        queue.launches += zstd.decompress(device, streams)
-        queue.launch_serial(SOURCE, "report_damage", 1, damage)
-        queue.raise_faults()
-        if self.dtype.kind is not Kind.BYTES:
-            return [decoded]
-        spans = device.empty(int(counts.sum()) * _SPAN_BYTES)
-        frames = device.upload(np.column_stack([targets, decoded_sizes, counts, starts_of(counts)]))
-        queue.launch_serial(SOURCE, "find_strings", len(addresses), frames, spans)
-        return [decoded, spans]
+
+def _by_chunk(of_frames: NDArray[Any], frame_counts: Ints) -> Ints:
+    """The sums over each chunk's frames."""
+    before, ends = np.concatenate([[0], of_frames.cumsum()]), frame_counts.cumsum()
+    sums: Ints = before[ends] - before[ends - frame_counts]
+    return sums
+
+
+def _decompress(device: Device, tables: Sequence[Ints]) -> int:
+    """The frames of any columns share their launches, and the codec's one wait."""
+    frames = np.concatenate(tables)
+    count = len(frames)
+    damage = device.zeros(count, np.uint32)
+    faults = device.address(damage) + 4 * np.arange(count)
+    source, size, target, decoded_size = frames.T[:_COUNT]
+    launches = zstd.decompress(device, Streams(source, size, target, decoded_size, faults))
+    kernel = device.resident(sources.load(SOURCE), codegen.OPTIONS).kernel("finish_frames")
+    kernel.launch(device.upload_table(frames), damage, grid=count, block=1)
+    return launches + 1

@@ -10,6 +10,7 @@ from support.pco_streams import Chunk, every_kind, pco, with_later_pco
 import tailrace
 from tailrace.kernels.vortex.explain import explain
 
+PARTS = "vortex.decimal_byte_parts.v2"
 TYPES = ["u2", "u4", "u8", "i2", "i4", "i8", "f2", "f4", "f8"]
 
 
@@ -86,6 +87,21 @@ def test_nulls_and_row_ranges(rows, tmp_path, kernel_backend, dispatch):
         layouts.append(hm.flat(pco(chunks, "i4", [hm.bools(valid, 3)], length), length))
     path = write_array(tmp_path, hm.chunked(*layouts), "i4", None)
     assert_as_vortex_data(path, kernel_backend, rows=rows, dispatch=dispatch)
+
+
+def test_chunks_with_unlike_numbers_of_pages_share_a_shape(tmp_path, kernel_backend):
+    """The buffers of the array after them are then numbered differently in each chunk."""
+
+    def chunk(*pages):
+        rows = sum(map(sum, pages))
+        parts = [pco([Chunk(some) for some in pages], "i8"), hm.primitive(range(rows), "u8")]
+        return hm.flat(hm.Array(PARTS, hm.message({1: 7, 2: b"\3"}), [], parts), rows)
+
+    layout = hm.chunked(chunk([5, 6]), chunk([9]), chunk([1] * 6, [3, 4]))
+    path = hm.write_column(tmp_path / "x.vortex", pa.decimal256(76, 0), layout)
+    assert len(explain(path).columns[0].shapes) == 1
+    expected = tailrace.read(path, backend="cpu").to_arrow()
+    assert_same(tailrace.read(path, backend=kernel_backend), expected)
 
 
 def test_zigzag_has_an_unsigned_child(tmp_path, kernel_backend):

@@ -46,3 +46,23 @@ def test_a_damaged_frame_is_reported(tmp_path, kernel_backend):
     path = hm.write_column(tmp_path / "x.vortex", pa.uint8(), array, 100)
     with pytest.raises(tailrace.TailraceError, match=r"'x'.*Zstandard frame is corrupt"):
         tailrace.read(path, backend=kernel_backend)
+
+
+def test_columns_share_their_launches_and_keep_their_own_faults(tmp_path, device):
+    def read(*last_frames):
+        first = hm.flat(zstd_array([b"\2\0\0\0ab"], [1]), 1)
+        texts = hm.chunked(first, hm.flat(zstd_array(last_frames, [1, 1]), 2))
+        numbers = hm.flat(zstd_array([b"\1\2\3"], [3]), 3)
+        kind = pa.struct({"s": pa.string(), "t": pa.string(), "n": pa.uint8()})
+        sound = hm.chunked(first, first, first)
+        layout = hm.Layout("vortex.struct", 3, [sound, texts, numbers])
+        path = hm.write_root(tmp_path / "x.vortex", kind, layout)
+        return tailrace.read(path, backend=device.backend)
+
+    with device.trace() as trace:
+        found = read(b"\1\0\0\0c", bytes(4))
+    assert found.to_arrow().to_pydict() == {"s": ["ab"] * 3, "t": ["ab", "c", ""], "n": [1, 2, 3]}
+    # The strings go first, since their lengths are waited for.
+    assert [launch.name for launch in trace.launches].count("finish_frames") == 2
+    with pytest.raises(tailrace.TailraceError, match=r"'t'.*Zstandard frame is corrupt"):
+        read(b"\2\0\0\0c", bytes(4))
