@@ -33,7 +33,7 @@ from tailrace.pipeline.inputs.held import Held, HeldSource, cut_to_size, held_pa
 from tailrace.pipeline.inputs.source import Source
 from tailrace.pipeline.job import config, loading, progress
 from tailrace.pipeline.job.document import JobSource
-from tailrace.pipeline.outputs.sinks import Fetch, Mode, Sink
+from tailrace.pipeline.outputs.sinks import Fetch, KeepAndCopy, Mode, Sink
 from tailrace.pipeline.plan.agreement import joined_arrow
 from tailrace.pipeline.plan.building import build_steps
 from tailrace.pipeline.plan.fingerprint import fingerprint
@@ -197,13 +197,19 @@ class Run:
             self.choose_executor()
         opening = executors.for_job(self.settings, client, rows, self.name, self.performance_report)
         # An executor of our own ends with this call, so the tables have to leave it.
-        return self.execute_on(opening, first_rows or (0 if client else ALL_ROWS), quiet=False)
+        first_rows = first_rows or (0 if client else ALL_ROWS)
+        is_reduced = self.plan.stages[-1].chain[0].reduction is not None
+        return self.execute_on(opening, first_rows, False, KeepAndCopy() if is_reduced else None)
 
     def execute_on(
-        self, opening: AbstractContextManager[Executor], first_rows: int, quiet: bool = True
+        self,
+        opening: AbstractContextManager[Executor],
+        first_rows: int,
+        quiet: bool = True,
+        keeping: Sink | None = None,
     ) -> Result:
-        """Without an output or `first_rows`, the tables stay on the workers."""
-        sink = self.folder_sink or (Fetch(first_rows) if first_rows else Sink())
+        """Without an output or `first_rows`, the tables stay on the workers, through `keeping`."""
+        sink = self.folder_sink or (Fetch(first_rows) if first_rows else keeping or Sink())
         with sink.claimed():
             if report := sink.earlier.complete_report:
                 return self._written(report)
@@ -218,8 +224,8 @@ class Run:
         _warn_of_fallbacks([Fallback(**item) for item in report["fallbacks"]])
         if self.folder_sink:
             return self._written(report)
+        heads = [outcome.first_rows for outcome in execution.outcomes.values()]
         if first_rows:
-            heads = [outcome.first_rows for outcome in execution.outcomes.values()]
             return Result(
                 report, lambda: [joined_arrow(heads, schema)[:first_rows]], None, execution.model
             )
@@ -227,6 +233,8 @@ class Run:
         if self.plan.may_be_long:
             held = cut_to_size(held, options.piece_bytes(executor.workers))
         source = HeldSource(schema, held)
+        if all(head is not None for head in heads):
+            return Result(report, lambda: [joined_arrow(heads, schema)], source)
         return Result(report, functools.partial(_to_host, source, executor, self.settings), source)
 
     def stream(

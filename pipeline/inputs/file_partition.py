@@ -14,6 +14,7 @@ from tailrace.kernels.columns.conform import conformed, empty_table, repeated
 from tailrace.kernels.columns.ranges import merged, part_of
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.runtime.device import Device
+from tailrace.pipeline.inputs import filter_first
 from tailrace.pipeline.inputs.file import FOR_JOBS, Decoding, InputFile, Survey, with_dictionaries
 from tailrace.pipeline.inputs.filter_first import Sieve
 from tailrace.pipeline.inputs.partitions import Sizing
@@ -83,7 +84,7 @@ class FilePartition:
             part_of(self.ranges, rows.start, rows.stop),
             functools.partial(self._load, device, how),
         )
-        if device and self.sieve and not how.dictionaries:
+        if device and ranges and self.sieve and not how.dictionaries:
             return self.sieve.load(device, self.file, schema, ranges, load)
         return load(schema, ranges)
 
@@ -166,5 +167,6 @@ class SurveyedFiles:
     def _partition(self, number: int, ranges: Sequence[range]) -> FilePartition:
         whole, extent = self.wholes[number], self.surveys[number].extent
         sizes = extent.row_bytes, extent.joinable_rows
-        sieve = self.sieve if self.sieve and self.sieve.may_repay(extent.rows) else None
+        stored = self.sieve and sum(map(len, ranges)) * extent.stored_row_bytes
+        sieve = self.sieve if stored and stored >= filter_first.LEAST_STORED_BYTES else None
         return FilePartition(whole.file, whole.constants, number, ranges, *sizes, sieve)

@@ -22,8 +22,8 @@ from tailrace.kernels.errors import DataError
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 from tailrace.pipeline.inputs.file import InputFile, row_bytes_rule
 
-# The other columns must decode to this much, or leaving them out would not repay the second read.
-LEAST_SAVED_BYTES = 256 << 20
+# A read that stores less takes as long to plan as to upload, so leaving bytes out saves no time.
+LEAST_STORED_BYTES = 384 << 20
 # Each range costs every column a walk of the file's metadata, so the narrowest gaps are read too.
 _MOST_RANGES = 32
 _MOST_REMEMBERED = 1024
@@ -40,7 +40,6 @@ class Sieve(NamedTuple):
     conditions: tuple[Program, ...]
     tested: pa.Schema
     others: pa.Schema
-    other_row_bytes: float
 
     @classmethod
     def of(cls, conditions: Sequence[Program], schema: pa.Schema) -> Sieve | None:
@@ -50,10 +49,7 @@ class Sieve(NamedTuple):
         tested = pa.schema(field for field in schema if field.name in names)
         others = pa.schema(field for field in schema if field.name not in names)
         first, rest = (row_bytes_rule(part)(0) for part in (tested, others))
-        return cls(usable, tested, others, rest) if names and rest >= first else None
-
-    def may_repay(self, rows: int) -> bool:
-        return rows * self.other_row_bytes >= LEAST_SAVED_BYTES
+        return cls(usable, tested, others) if names and rest >= first else None
 
     def load(
         self,
@@ -66,9 +62,7 @@ class Sieve(NamedTuple):
         """At least those of the rows that pass, in order."""
         rows = CountedRanges(ranges)
         key = file.location, tuple(item.origin for p in self.conditions for item in p.instructions)
-        if key in _in_vain or not self.may_repay(rows.count):
-            return load(schema, ranges)
-        if (starts := file.stripe_starts()) is None:
+        if key in _in_vain or (starts := file.stripe_starts()) is None:
             return load(schema, ranges)
         first = load(self.tested, ranges)
         try:

@@ -87,6 +87,9 @@ class HostFile(InputFile):
         row_bytes = file._row_bytes(schema, ranges[0].start) if ranges else 0
         joinable = file._joinable_rows(schema, row_bytes)
         extent = Extent.of_blocks(self._rows_by_block(ranges), row_bytes, joinable)
+        if conditions and extent.rows:
+            stored = self._stored_bytes(schema, ranges)
+            extent = extent._replace(stored_row_bytes=stored / extent.rows)
         return Survey(file, ranges, extent, skipped)
 
     def bytes_skipped(self, schema: pa.Schema, rows: range, conditions: Sequence[Program]) -> int:

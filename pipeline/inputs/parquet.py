@@ -83,6 +83,7 @@ class ColumnSizes(NamedTuple):
 class ParquetInput(HostFile):
     """Its blocks are row groups. It travels without its footer, which a process keeps a while."""
 
+    has_statistics = True
     int96_unit = "ns"  # what timestamps of the old INT96 type are read in
     _unreadable: Mapping[str, str] = {}  # the causes, by column
 

@@ -29,6 +29,7 @@ class Extent(NamedTuple):
     chunk_starts: NDArray[np.int64]  # ascending
     chunks_starting: NDArray[np.int64]  # how many columns start a chunk at each
     joinable_rows: int = 0  # the most that one read should take for several partitions
+    stored_row_bytes: float = 0  # only worked out where a filter may make use of it
 
     @classmethod
     def unchunked(cls, rows: int, row_bytes: float) -> Extent:

@@ -12,13 +12,14 @@ from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zo
 from tailrace.pipeline.inputs.alike import MOST_FILES, survey_alike
 from tailrace.pipeline.inputs.file import Survey
 from tailrace.pipeline.inputs.file_partition import FilePartition
+from tailrace.pipeline.inputs.recent_surveys import survey_once
 
 _NEVER = Program((Instruction("literal", pa.bool_(), detail=0),), (0,))
 
 
 def survey_alone(schema: pa.Schema, conditions: Sequence[Program], whole: FilePartition) -> Survey:
     (may_hold,) = _may_hold(conditions, [whole])
-    return whole.file.survey(whole.stored(schema), conditions if may_hold else [_NEVER])
+    return survey_once(whole.file, whole.stored(schema), conditions if may_hold else [_NEVER])
 
 
 def survey_together(

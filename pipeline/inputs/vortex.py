@@ -40,6 +40,8 @@ _JOINABLE_BYTES = 2**31 // 3
 
 
 class VortexInput(InputFile):
+    has_statistics = True
+
     def __init__(self, location: Location) -> None:
         self.location = location.pinned()
         with self._open() as file:
@@ -82,7 +84,10 @@ class VortexInput(InputFile):
             row_bytes = row_bytes_rule(schema)(sum(varying) / max(rows, 1))
             text = [size for dtype, size in sizes if dtype.fixed_bits is None]
             joinable = rows * _JOINABLE_BYTES // max([1, *text])
-            extent = Extent(rows, row_bytes, *chunk_starts(located), joinable)
+            stored = file.stored_bytes([x.segments() for x in located]) if conditions else 0
+            extent = Extent(
+                rows, row_bytes, *chunk_starts(located), joinable, stored / max(rows, 1)
+            )
             return Survey(self, ranges, extent, skipped)
 
     def load(

@@ -21,6 +21,8 @@ from tailrace.pipeline.job.usage import Tally
 from tailrace.pipeline.plan.agreement import joined_arrow, result_schema
 from tailrace.pipeline.plan.flow import Origin, StageOutput
 
+_COPIED_BYTES = 64 << 10
+
 
 class Mode(NamedTuple):
     """A run's flags, which say what it may do to an earlier output."""
@@ -151,6 +153,15 @@ class Sink:
 
     def complete(self, report: dict[str, Any], schema: pa.Schema, is_resumable: bool) -> None:
         """After the last task. It may add to the report. A resumable run has skipped partitions."""
+
+
+class KeepAndCopy(Sink):
+    """Also sends a small table to the driver, which spares a task when it is asked for there."""
+
+    def deliver(self, output: StageOutput) -> Outcome:
+        table, outcome = output.table, Outcome.of(output)._replace(nbytes=output.table.nbytes)
+        is_small = outcome.nbytes <= _COPIED_BYTES
+        return outcome._replace(first_rows=_head(table, len(table))) if is_small else outcome
 
 
 @dataclass(frozen=True)

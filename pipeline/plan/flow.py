@@ -195,10 +195,8 @@ def _in_one_pass(
     plan: FusedSteps, steps: Sequence[Step], reduction: Reduction, table: Table
 ) -> tuple[Table, Origin] | None:
     """None if the kernel gave up."""
-    for step in steps:
-        stopwatch.charge(
-            step.name, 0
-        )  # a report lists every step, though the aggregate has its time
+    for step in steps:  # a report lists every step, though the aggregate has its time
+        stopwatch.charge(step.name, 0)
     with _running(reduction, table.device):
         made = plan.kernel.partial(table)
     return made and (made[0], Origin(plan.read, made[1]))

@@ -34,6 +34,8 @@ def _fused(recipes: tuple[_Recipe, ...], given: pa.Schema) -> FusedSteps | None:
     *steps, aggregate = (kind(**dict(fields)) for kind, fields in recipes)
     assert isinstance(aggregate, Aggregate)
     *schemas, last = schemas_through(steps, given)
+    if not aggregate.columns(last):
+        return None  # a filter copies nothing for a count of rows, and its own kernel is leaner
     programs = [
         step.row_program(schema)
         for step, schema in zip(steps, schemas, strict=True)

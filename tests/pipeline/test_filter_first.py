@@ -41,7 +41,7 @@ def path(request, tmp_path_factory):
 
 @pytest.fixture
 def scan(kernel_backend, path, monkeypatch):
-    monkeypatch.setattr(filter_first, "LEAST_SAVED_BYTES", 1)
+    monkeypatch.setattr(filter_first, "LEAST_STORED_BYTES", 1)
     monkeypatch.setattr(filter_first, "_in_vain", {})
     return lambda **options: tailrace.scan(
         path, backend=kernel_backend, executor="local", **options
