@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
@@ -168,10 +168,10 @@ def _follow(encoded: Encoded, dtype: DType, path: tuple[int, ...], length: Ints)
 
 
 def _grouped(members: Ints, keys: Ints) -> list[Ints]:
-    groups = defaultdict(list)
-    for member, key in zip(members.tolist(), keys.tolist(), strict=True):
-        groups[key].append(member)
-    return [np.array(groups[key]) for key in sorted(groups)]
+    order = keys.argsort(kind="stable")
+    keys, members = keys[order], members[order]
+    starts = ((keys[1:] != keys[:-1]).nonzero()[0] + 1).tolist()
+    return [members[a:b] for a, b in itertools.pairwise([0, *starts, len(members)])]
 
 
 def _gaps(chunks: Ints, cause: Unsupported | None) -> list[Gap]:

@@ -75,8 +75,15 @@ class VortexFile:
         return _array_ids(self._footer_bytes)
 
     def array_id(self, number: int) -> str:
-        require(number < self._footer.count(0), "an array has an id that the footer does not list")
-        return self._footer.item(0, number).string(0)
+        if number not in self._known_ids:
+            is_listed = number < self._footer.count(0)
+            require(is_listed, "an array has an id that the footer does not list")
+            self._known_ids[number] = self._footer.item(0, number).string(0)
+        return self._known_ids[number]
+
+    @functools.cached_property
+    def _known_ids(self) -> dict[int, str]:
+        return {}
 
     @property
     def has_chunks(self) -> bool:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.storage.refusals import require
-from tailrace.kernels.storage.source import MAX_METADATA_BYTES, room_for
+from tailrace.kernels.storage.refusals import holds, require
+from tailrace.kernels.storage.source import MAX_METADATA_BYTES, Bytes, room_for
 from tailrace.kernels.vortex.container import trees
 from tailrace.kernels.vortex.container.file import VortexFile
 
-# Most trees are shorter, and so are read together with their sizes.
-_GUESSED_BYTES = 768
+# So much is read with a tree's size. It mostly has the whole tree, and the constants before that.
+_GUESSED_BYTES = 2048
 
 
 class Tails:
@@ -97,7 +97,17 @@ class Trailers:
         trees.list_buffers(*flattened, structure.addresses, structure.members, node, listed)
         return listed, counts
 
+    def contents(self, structure: Structure, offsets: Ints, sizes: Ints) -> tuple[Bytes, Ints]:
+        """Bytes that hold a small range of each chunk, and where in them each one starts."""
+        segments, file, tails = self._segments[structure.members], self.file, self._tails
+        from_end = file.segment_offsets[segments] + file.segment_lengths[segments] - offsets
+        if holds(from_end <= tails.sizes[segments]):
+            return tails.data, tails.ends[segments] - from_end
+        data, ends = file.source.gather(offsets, sizes)
+        return data, ends - sizes
+
     def _parse(self, tails: Tails, most_bytes: int) -> bool:
+        self._tails = tails
         self.data, capacity = tails.data, most_bytes // trees.SMALLEST_NODE_BYTES
         self._nodes = np.empty((capacity, trees.NODE_COLUMNS), np.int64)
         self._buffers = np.empty((capacity, 3), np.int64)

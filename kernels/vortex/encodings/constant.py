@@ -6,7 +6,7 @@ import numpy as np
 
 from tailrace.kernels.decode import dtypes
 from tailrace.kernels.decode.dtypes import DType, Kind
-from tailrace.kernels.decode.node import Node, starts_of
+from tailrace.kernels.decode.node import Node
 from tailrace.kernels.decode.nodes.constant import Constant
 from tailrace.kernels.decode.nodes.nested import from_host
 from tailrace.kernels.decode.nodes.plain import Nulls
@@ -27,7 +27,7 @@ def parse_constant(encoded: Encoded, dtype: DType, length: Ints) -> Node:
         return _repeating(values.encoded(), dtype, length)
     if dtype.kind is Kind.BYTES:
         starts, sizes = scalars.byte_ranges(values)
-        words = [encoded.buffer(0) + starts - starts_of(encoded.buffer_size(0)), sizes]
+        words = [encoded.buffer(0) + starts - values.starts, sizes]
     else:
         words = scalars.words(values, dtype)
     node = Constant(dtype, length, [(~values.has(scalars.NULL)).astype(np.int64), *words])

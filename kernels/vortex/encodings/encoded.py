@@ -186,10 +186,10 @@ class Encoded:
 
     def buffer_messages(self, index: int) -> Messages:
         """A buffer's protobuf message, from the file."""
-        buffer = self._group.structure.buffers[self._buffer_row(index)]
-        sizes = buffer[SIZE]
-        data, ends = self._group.trailers.file.source.gather(buffer[FILE_OFFSET], sizes)
-        return Messages(data, np.array((ends - sizes, sizes)))
+        _, trailers, structure = self._group
+        buffer = structure.buffers[self._buffer_row(index)]
+        data, starts = trailers.contents(structure, buffer[FILE_OFFSET], buffer[SIZE])
+        return Messages(data, np.array((starts, buffer[SIZE])))
 
     def _buffer_row(self, index: int) -> int:
         if not 0 <= index < self.buffer_count:

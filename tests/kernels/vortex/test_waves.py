@@ -80,7 +80,7 @@ def test_waves_that_share_an_allocation_and_trailers_read_ahead(path, kernel_bac
     monkeypatch.setattr(waves, "WAVE_BYTES", 1)
     monkeypatch.setattr(chunks, "TAILS_READ_AHEAD", range(1, 999))
     monkeypatch.setattr(staging, "_GATHERED_BYTES", 1000)
-    for guess in (768, 100):  # the second is too short for any tree
+    for guess in (2048, 100):  # the second is too short for any tree
         monkeypatch.setattr(trailers, "_GUESSED_BYTES", guess)
         table = tailrace.read(path, rows=slice(99_000, 140_000), backend=kernel_backend)
         assert_same(table, read_with_vortex(path).cast(table.schema)[99_000:140_000])
