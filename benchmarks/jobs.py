@@ -17,6 +17,7 @@ from tailrace.pipeline.cluster.launch import local_client
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 CLUSTER, LOCAL = "Tailrace, through a cluster", "Tailrace, local"
+RARE = "l_partkey = 777"
 # For the worker to hear that the last result was dropped.
 PAUSE_SECONDS = 0.02
 # A job that takes longer than this is not repeated.
@@ -33,6 +34,7 @@ def measure(device, tables):
         yield from jobs.query("q6", both, parquet, "revenue")
         yield from jobs.query("q1", both, parquet, "sum_charge")
         yield from jobs.reading_parquet(parquet)
+        yield from jobs.rare_rows(both, parquet)
         yield from jobs.moments(tables.cell_files())
         yield from jobs.summing(many_vortex, many_parquet)
         yield from jobs.reading_compact(tables.compact())
@@ -74,6 +76,23 @@ class Jobs:
         work, rows = "Parquet to the device", pq.read_metadata(path).num_rows
         yield self._timed(work, CLUSTER, lambda: self._scan(path).persist())
         yield from self._by_cudf(work, rows, 5, "read", path)
+
+    def rare_rows(self, paths, parquet):
+        """Of a key that statistics cannot find. Without `prune`, every column is read whole."""
+        work, order = "The rows of one part, sorted", ["l_orderkey", "l_linenumber"]
+        text = f"FROM '{parquet}' WHERE {RARE} ORDER BY {', '.join(order)}"
+        expected = self._duckdb.sql(text).to_arrow_table()
+
+        def ours(path, prune):
+            options = {"backend": "cuda", "executor": "local", "prune": prune}
+            found = tailrace.scan(path, filter=RARE, **options).sort(order).to_arrow()
+            assert found.equals(expected.cast(found.schema))
+
+        for kind, path in paths.items():
+            for prune, note in ((True, ""), (False, ", without pruning")):
+                action = functools.partial(ours, path, prune)
+                yield self._timed(work, f"{LOCAL}, on {kind}{note}", action, 5)
+        yield self._timed(work, "DuckDB", lambda: self._duckdb.sql(text).to_arrow_table(), 5)
 
     def moments(self, folder):
         def moments():

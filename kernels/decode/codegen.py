@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 
 from tailrace.kernels.decode.entries import DESTINATION_WORDS
 from tailrace.kernels.decode.node import STRETCH, Node
-from tailrace.kernels.decode.nodes.cells import CELL_GROUP, CELL_WORDS
+from tailrace.kernels.decode.nodes.records import RECORD_GROUP, RECORD_WORDS
 from tailrace.kernels.decode.nodes.tokens import MAX_TOKEN_BYTES
 from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.device import Ints
@@ -22,8 +22,8 @@ Writer: TypeAlias = Literal[
     "write_offsets",
     "write_few_offsets",
     "write_strings",
-    "sum_cells",
-    "write_cells",
+    "sum_records",
+    "write_records",
     "write_ranks",
     "write_positions",
     "write_tokens",
@@ -36,8 +36,10 @@ TILE = 1024
 JOIN_BLOCK = 256
 JOIN_THREAD_BYTES = 128  # the most that a thread joins in a round
 JOIN_STAGED_BYTES = JOIN_BLOCK * JOIN_THREAD_BYTES + JOIN_BLOCK // 32 * 16
-CELL_NEIGHBOURS = 4  # the consecutive rows that a thread joins; their offsets fill a 16-byte store
-CELL_STAGED_BYTES = 16 * TILE  # a tile with more text than this is not joined in shared memory
+RECORD_NEIGHBOURS = (
+    4  # the consecutive rows that a thread joins; their offsets fill a 16-byte store
+)
+RECORD_STAGED_BYTES = 16 * TILE  # a tile with more text than this is not joined in shared memory
 
 # What a kernel can find wrong, in the order of the bits that report it.
 FAULTS = {
@@ -56,10 +58,10 @@ OPTIONS = (
     f"-DSTRETCH={STRETCH}u",
     f"-DJOIN_BLOCK={JOIN_BLOCK}u",
     f"-DJOIN_THREAD_BYTES={JOIN_THREAD_BYTES}u",
-    f"-DCELL_NEIGHBOURS={CELL_NEIGHBOURS}u",
-    f"-DCELL_STAGED_BYTES={CELL_STAGED_BYTES}u",
-    f"-DCELL_WORDS={CELL_WORDS}u",
-    f"-DCELL_GROUP={CELL_GROUP}u",
+    f"-DRECORD_NEIGHBOURS={RECORD_NEIGHBOURS}u",
+    f"-DRECORD_STAGED_BYTES={RECORD_STAGED_BYTES}u",
+    f"-DRECORD_WORDS={RECORD_WORDS}u",
+    f"-DRECORD_GROUP={RECORD_GROUP}u",
     f"-DMAX_TOKEN_BYTES={MAX_TOKEN_BYTES}u",
     *(f"-D{name}={1 << bit}u" for bit, name in enumerate(FAULTS)),
 )
@@ -68,14 +70,14 @@ _HEADERS: dict[Writer, str] = {
     "write_offsets": "offsets",
     "write_few_offsets": "offsets",
     "write_strings": "spans",
-    "sum_cells": "cells",
-    "write_cells": "cells",
+    "sum_records": "records",
+    "write_records": "records",
     "write_ranks": "ranks",
     "write_positions": "spans",
     "write_tokens": "join",
 }
 # Fewer registers make room for so many blocks, which hide each other's barriers.
-_LEAST_BLOCKS: dict[Writer, int] = {"write_cells": 10}
+_LEAST_BLOCKS: dict[Writer, int] = {"write_records": 10}
 _HOOKS = {
     "prefetch": ("block", "blocks"),
     "check": ("first", "stride"),

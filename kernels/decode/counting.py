@@ -11,7 +11,7 @@ from tailrace.kernels.columns.offsets import Offsets
 from tailrace.kernels.decode.codegen import Writer
 from tailrace.kernels.decode.entries import stretches
 from tailrace.kernels.decode.node import ChunkBatch, in_row_order
-from tailrace.kernels.decode.nodes.cells import WithCells
+from tailrace.kernels.decode.nodes.records import WithRecords
 from tailrace.kernels.decode.queue import LaunchQueue, Output
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 
@@ -42,8 +42,8 @@ class Counter:
         if rows:
             output = Output(count.sums, validity)
             for batch, first_sums in count.passes:
-                has_cells = isinstance(batch.node, WithCells)
-                writer: Writer = "sum_cells" if has_cells else "write_offsets"
+                has_records = isinstance(batch.node, WithRecords)
+                writer: Writer = "sum_records" if has_records else "write_offsets"
                 self._queue.add(batch, writer, output, None, first_sums)
             self._started.append(count)
         return count

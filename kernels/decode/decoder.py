@@ -24,7 +24,7 @@ from tailrace.kernels.decode.node import (
     each,
     starts_of,
 )
-from tailrace.kernels.decode.nodes.cells import Cells, WithCells
+from tailrace.kernels.decode.nodes.records import Records, WithRecords
 from tailrace.kernels.decode.nodes.plain import Bits, Plain
 from tailrace.kernels.decode.nodes.selecting import masked
 from tailrace.kernels.decode.nodes.strings import VarBin, lengths_of
@@ -93,9 +93,9 @@ class Decoder:
         if strings.length < fusion.MANY_ROWS:
             batches, validity = self.batches_and_validity(strings)
         else:
-            with self.queue.earlier():  # dictionaries must be ready before their cells
+            with self.queue.earlier():  # dictionaries must be ready before their records
                 batches, validity = self.batches_and_validity(strings)
-            batches = list(map(self._with_cells, batches))
+            batches = list(map(self._with_records, batches))
         lengths = [ChunkBatch(lengths_of(batch.node), *batch[1:]) for batch in batches]
         count = self.counter.start(lengths, strings.length, validity)
         self._counted[strings] = _Strings(batches, validity, count)
@@ -167,15 +167,15 @@ class Decoder:
             plan = ColumnPlan(node.dtype, int(node.length.sum()), [ChunkBatch.whole(node)])
             return self.view(self.column(plan), node.dtype, starts_of(node.length), node.length)
 
-    def _with_cells(self, batch: ChunkBatch) -> ChunkBatch:
-        cells = Cells.for_batch(batch)
-        if cells is None:
+    def _with_records(self, batch: ChunkBatch) -> ChunkBatch:
+        records = Records.for_batch(batch)
+        if records is None:
             return batch
-        words = self.device.empty(int(cells.length.sum()), np.uint32)
+        words = self.device.empty(int(records.length.sum()), np.uint32)
         with self.queue.earlier():
-            self.queue.add(ChunkBatch.whole(cells), "write_values", Output(words))
-        addresses = self.device.address(words) + 4 * starts_of(cells.length)
-        node = WithCells(batch.node.dtype, batch.node.length, [addresses], strings=batch.node)
+            self.queue.add(ChunkBatch.whole(records), "write_values", Output(words))
+        addresses = self.device.address(words) + 4 * starts_of(records.length)
+        node = WithRecords(batch.node.dtype, batch.node.length, [addresses], strings=batch.node)
         node.memory = words
         return batch._replace(node=node)
 
@@ -195,8 +195,8 @@ class Decoder:
                 self.counter.fill(count, found, lengths, first_sums)
                 self._join(batch, batch.node.tokens, Output(data, None, found.buffer, found.width))
             else:
-                has_cells = isinstance(batch.node, WithCells)
-                writer: Writer = "write_cells" if has_cells else "write_strings"
+                has_records = isinstance(batch.node, WithRecords)
+                writer: Writer = "write_records" if has_records else "write_strings"
                 self.queue.add(batch, writer, output, None, first_sums)
         arrow = plan.dtype.arrow if found.width == 4 else with_large_offsets(plan.dtype.arrow)
         return DeviceColumn(self.device, arrow, plan.length, [validity, found.buffer, data])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tailrace.kernels.decode import dtypes
 from tailrace.kernels.decode.node import Node
-from tailrace.kernels.decode.nodes.cells import WithCells
+from tailrace.kernels.decode.nodes.records import WithRecords
 from tailrace.kernels.decode.nodes.tokens import TokenText
 from tailrace.kernels.runtime.device import Ints
 
@@ -32,6 +32,6 @@ class SpanLength(Node):
 def lengths_of(strings_or_ranges: Node) -> Node:
     if isinstance(strings_or_ranges, TokenText):
         return strings_or_ranges.children["lengths"]
-    if isinstance(strings_or_ranges, WithCells):  # its writer finds them in the cells
+    if isinstance(strings_or_ranges, WithRecords):  # its writer finds them in the records
         return strings_or_ranges
     return SpanLength(dtypes.U32, strings_or_ranges.length, spans=strings_or_ranges)

@@ -1,4 +1,4 @@
-"""Many rows of strings from a dictionary, which are copied from its cells."""
+"""Many rows of strings from a dictionary, which are copied from its records."""
 
 import numpy as np
 import pyarrow as pa
@@ -56,12 +56,12 @@ def assert_reads(path, expected, backend):
         pytest.param([1, 1, 1], id="flags"),
         pytest.param([0, 1, 2, 3], id="within heads"),
         pytest.param([0] * 29 + [4], id="mostly empty"),
-        pytest.param([5] * 31, id="a group of cells and one more"),
+        pytest.param([5] * 31, id="a group of records and one more"),
         pytest.param([2] * 128 + [3], id="only the last differs"),
-        pytest.param(range(25), id="every length of a cell"),
+        pytest.param(range(25), id="every length of a record"),
         pytest.param([16], id="as much as is staged"),
         pytest.param([16, 17], id="more than is staged"),
-        pytest.param([25, 25], id="too long for cells"),
+        pytest.param([25, 25], id="too long for records"),
     ],
 )
 def test_every_length(lengths, writers, tmp_path, kernel_backend):
@@ -69,7 +69,7 @@ def test_every_length(lengths, writers, tmp_path, kernel_backend):
     chunks = [(rng.integers(0, len(lengths), ROWS), words_of(lengths, rng)) for _ in range(2)]
     path = write_chunks(tmp_path, *(coded(*chunk) for chunk in chunks))
     assert_reads(path, [words[k] for codes, words in chunks for k in codes], kernel_backend)
-    assert writers == {"write_values", "sum_cells", "write_cells"}
+    assert writers == {"write_values", "sum_records", "write_records"}
 
 
 @pytest.mark.parametrize("most_small", [offsets.MAX_SMALL_OFFSET, 100])
@@ -85,7 +85,7 @@ def test_nulls_and_a_few_long_strings(most_small, writers, tmp_path, kernel_back
     array = hm.dictionary(hm.primitive(codes, "u1", [hm.bools(is_valid)]), values, len(words))
     expected = [None if code in (2, 200) else words[code] for code in codes]
     assert_reads(write_chunks(tmp_path, array, array), expected * 2, kernel_backend)
-    assert "write_cells" in writers
+    assert "write_records" in writers
 
 
 def test_a_dictionary_that_is_decoded_first(writers, write, kernel_backend):
@@ -96,10 +96,10 @@ def test_a_dictionary_that_is_decoded_first(writers, write, kernel_backend):
         "mode": [words[k] for k in rng.integers(0, 7, 20_000)],
     }
     assert tailrace.read(write(columns), backend=kernel_backend).to_arrow().to_pydict() == columns
-    assert {"write_tokens", "write_cells"} <= writers
+    assert {"write_tokens", "write_records"} <= writers
 
 
-def test_few_rows_do_not_repay_cells(writers, tmp_path, kernel_backend):
+def test_few_rows_do_not_repay_records(writers, tmp_path, kernel_backend):
     path = write_chunks(tmp_path, coded([1] * ROWS, ["a", "bc"]))
     found = tailrace.read(path, rows=slice(5, 9), backend=kernel_backend)["x"].to_arrow()
     assert found.to_pylist() == ["bc"] * 4

@@ -7,28 +7,28 @@ from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES
 from tailrace.kernels.decode.node import ChunkBatch, Node
 from tailrace.kernels.decode.nodes.selecting import Dict
 
-CELL_WORDS = 8
-CELL_GROUP = 32  # so many cells are interleaved, word by word
-# A word of a cell takes about as long to make as cells save on one row.
+RECORD_WORDS = 8
+RECORD_GROUP = 32  # so many records are interleaved, word by word
+# A word of a record takes about as long to make as records save on one row.
 _ROWS_PER_WORD = 2
 
 
-class Cells(Node):
-    """The words of a cell for each of its `values`, of one for bad codes, and of one for nulls."""
+class Records(Node):
+    """The words of a record for each of its `values`, of one for bad codes, and of one for nulls."""
 
     @classmethod
-    def for_batch(cls, strings: ChunkBatch) -> Cells | None:
+    def for_batch(cls, strings: ChunkBatch) -> Records | None:
         """None unless the strings come from dictionaries that are small beside their rows."""
         if not isinstance(strings.node, Dict):
             return None
         values = strings.node.children["values"]
-        words = -(-(values.length + 2) // CELL_GROUP) * CELL_GROUP * CELL_WORDS
+        words = -(-(values.length + 2) // RECORD_GROUP) * RECORD_GROUP * RECORD_WORDS
         if _ROWS_PER_WORD * words.sum() > strings.take.sum() or words.max() > MAX_CHUNK_VALUES:
             return None
         return cls(dtypes.U32, words, values=values)
 
 
-class WithCells(Node):
-    """Its `strings`, which are a `Dict`. Its field is the address of the dictionary's cells."""
+class WithRecords(Node):
+    """Its `strings`, which are a `Dict`. Its field is the address of the dictionary's records."""
 
     row_aligned = ("strings",)
