@@ -24,8 +24,8 @@ from tailrace.kernels.decode.node import (
     each,
     starts_of,
 )
-from tailrace.kernels.decode.nodes.records import Records, WithRecords
 from tailrace.kernels.decode.nodes.plain import Bits, Plain
+from tailrace.kernels.decode.nodes.records import Records, WithRecords
 from tailrace.kernels.decode.nodes.selecting import masked
 from tailrace.kernels.decode.nodes.strings import VarBin, lengths_of
 from tailrace.kernels.decode.nodes.tokens import MAX_TOKEN_BYTES, Tokens, TokenText

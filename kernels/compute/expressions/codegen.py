@@ -58,8 +58,8 @@ def source(program: Program, stored: Sequence[pa.DataType]) -> str:
             value = operation(program, k, details_at)
         lines.append(f"const Value<{held_as(item.type)}> v{k} = {value};")
         if item.operation != "column" and OPERATIONS[item.operation].builds_text:
-            # Lanes with a null skip this call. They wait here for the others, so that the warp enters
-            # the next such call as one. Kernels that let it stay split have hung on a GPU.
+            # Lanes with a null skip this call. They wait here for the others, so that the warp
+            # enters the next such call as one. Kernels that let it stay split have hung on a GPU.
             lines.append("__syncwarp();")
     for index, (k, kind) in enumerate(zip(program.results, program.types, strict=True)):
         lines.append(f"worst = max(worst, v{k}.fault);")

@@ -44,7 +44,8 @@ struct Records {
     const u32 end = least(size, word ? first + 4 : Record::HEAD_BYTES);
     u32 bits = word ? 0 : size << 24;
 #pragma unroll 1
-    for (u32 k = first; k < end; ++k) bits |= u32(load(reinterpret_cast<const u8*>(item.value.address) + k)) << k % 4 * 8;
+    for (u32 k = first; k < end; ++k)
+      bits |= u32(load(reinterpret_cast<const u8*>(item.value.address) + k)) << k % 4 * 8;
     return {bits, true};
   }
 };

@@ -14,7 +14,7 @@ _ROWS_PER_WORD = 2
 
 
 class Records(Node):
-    """The words of a record for each of its `values`, of one for bad codes, and of one for nulls."""
+    """The words of a record for each of its `values`, then one for bad codes and one for nulls."""
 
     @classmethod
     def for_batch(cls, strings: ChunkBatch) -> Records | None:
