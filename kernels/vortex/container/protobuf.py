@@ -40,11 +40,6 @@ class Messages:
     def __len__(self) -> int:
         return int(self.places.shape[1])
 
-    @property
-    def starts(self) -> Ints:
-        starts: Ints = self._places[0]
-        return starts
-
     def has(self, tag: int) -> NDArray[np.bool_]:
         present: NDArray[np.bool_] = self._table[tag, 1].astype(bool)
         return present

@@ -27,7 +27,7 @@ def parse_constant(encoded: Encoded, dtype: DType, length: Ints) -> Node:
         return _repeating(values.encoded(), dtype, length)
     if dtype.kind is Kind.BYTES:
         starts, sizes = scalars.byte_ranges(values)
-        words = [encoded.buffer(0) + starts - values.starts, sizes]
+        words = [encoded.buffer(0) + starts - values.places[0], sizes]
     else:
         words = scalars.words(values, dtype)
     node = Constant(dtype, length, [(~values.has(scalars.NULL)).astype(np.int64), *words])
