@@ -45,6 +45,7 @@ class JoinedSource(ByteSource):
             self.close()
             raise
         self._table = np.array(self.descriptors, np.int64)
+        # For one descriptor, `native_io.fetch` also takes the negated address of a table of them.
         self.descriptor, self.size = -self._table.ctypes.data, len(paths) << FILE_BITS
 
     def __enter__(self) -> Self:

@@ -58,9 +58,9 @@ class RunOptions(NamedTuple):
 class Joining(enum.Enum):
     """What a task does with the one table that it has read for several partitions."""
 
-    KEEPS = enum.auto()  # there are no steps
-    PROCESSES = enum.auto()  # nothing shows that they go through the steps together
-    DIVIDES = enum.auto()  # each goes through the steps alone
+    NO_STEPS = enum.auto()  # it keeps the table
+    STEPS_ONCE = enum.auto()  # the table goes through them whole, where that changes no result
+    STEPS_FOR_EACH = enum.auto()  # each partition's rows go through them alone
 
 
 class Layout(NamedTuple):
@@ -69,7 +69,7 @@ class Layout(NamedTuple):
     partitions: Sequence[Partition]
     groups: Sequence[Sequence[int]]  # the numbers of those that are left to do, by task
     joined: Collection[int] = ()  # the first numbers of the groups that are read as one table
-    joining: Joining = Joining.KEEPS
+    joining: Joining = Joining.NO_STEPS
 
 
 def lay_out(
@@ -103,7 +103,7 @@ def lay_out(
     left = {k: partition for k, partition in enumerate(partitions) if k not in done}
     only_keeps = sink.keeps and not first.all_steps
     if memory and not options.partition_rows:
-        joining = Joining.KEEPS if only_keeps else _joining(first, options)
+        joining = Joining.NO_STEPS if only_keeps else _joining(first, options)
         if layout := joining and _of_small_files(partitions, left, sizing, joining, len(workers)):
             return layout
         groups = _joined_reads(partitions, len(workers), limit or memory) if only_keeps else []
@@ -121,9 +121,9 @@ def _joining(stage: Stage, options: RunOptions) -> Joining | None:
     """None for a limit, which reads no more files than it needs."""
     if isinstance(stage.reduction, Reduction) and stage.reduction.enough_rows is not None:
         return None
-    is_seen = options.is_reported and not stage.reduction
-    as_one = _takes_any_length(stage, options) and not is_seen
-    return Joining.PROCESSES if as_one else Joining.DIVIDES
+    reports_each = options.is_reported and not stage.reduction
+    as_one = _takes_any_length(stage, options) and not reports_each
+    return Joining.STEPS_ONCE if as_one else Joining.STEPS_FOR_EACH
 
 
 def _of_small_files(
@@ -140,7 +140,7 @@ def _of_small_files(
     from tailrace.pipeline.inputs.joined_partition import joinable_runs
 
     sizes = [item.nbytes + item.rows * sizing.added_row_bytes for item in files]
-    if joining is Joining.DIVIDES:
+    if joining is Joining.STEPS_FOR_EACH:
         shared = _shared_tasks(left, sizing)
         runs = [run for group in shared for run in joinable_runs(files, sizes, group, sys.maxsize)]
     else:

@@ -194,7 +194,7 @@ class Schedule:
         if self._too_large and not task.is_last:
             self._count_gathered(outcomes)
         if not self._spec.work.reduction:
-            is_one = task.is_joined and self._layout.joining is Joining.PROCESSES
+            is_one = task.is_joined and self._layout.joining is Joining.STEPS_ONCE
             numbers = task.numbers[:1] if is_one else task.numbers
             return Finished(dict(zip(numbers, outcomes, strict=True)), table)
         tally = Tally.total([*(partial.tally for partial in task.inputs), outcomes[0].tally])
@@ -241,8 +241,10 @@ class Schedule:
         self._dispatcher.add_first(Task(numbers, partials, is_last))
 
     def _may_pass_apart(self, error: TailraceError) -> bool:
-        """Whether it came of taking partitions together. If so, it also fails to name one."""
-        return self._layout.joining is not Joining.DIVIDES or isinstance(error, tasks.NotJoined)
+        """Whether to try the partitions one by one, which succeeds or names the bad one."""
+        return self._layout.joining is not Joining.STEPS_FOR_EACH or isinstance(
+            error, tasks.NotJoined
+        )
 
     def _is_one_file(self, task: Task) -> bool:
         first, second = (self._layout.partitions[number] for number in task.numbers[:2])
@@ -317,12 +319,12 @@ class Schedule:
             joined = functools.reduce(lambda a, b: cast(Partition, a.then(b)), partitions)
         else:
             joined = JoinedPartition(cast(Sequence[FilePartition], partitions))
-        if joining is Joining.PROCESSES:
+        if joining is Joining.STEPS_ONCE:
             function, pieces = tasks.process, [tasks.Piece(self._described(task), joined.span)]
         else:
-            function = tasks.read_joined if joining is Joining.KEEPS else tasks.process_divided
+            function = tasks.read_joined if joining is Joining.NO_STEPS else tasks.process_each
             pieces = [tasks.Piece(str(item), item.span) for item in partitions]
-        is_early = task.is_last or joining is Joining.KEEPS
+        is_early = task.is_last or joining is Joining.NO_STEPS
         call = Call(function, spec._replace(pieces=pieces), [*sides, joined], label)
         return call._replace(can_end_early=is_early, is_spread=bool(sides))
 

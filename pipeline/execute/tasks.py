@@ -112,7 +112,7 @@ def process(spec: TaskSpec, *arguments: Any) -> TaskResult:
     return _run(spec, functools.partial(_processed, spec, sources))
 
 
-def process_divided(spec: TaskSpec, *arguments: Any) -> TaskResult:
+def process_each(spec: TaskSpec, *arguments: Any) -> TaskResult:
     """Reads the pieces as one table, and takes each through the steps alone."""
     spec, (source,) = _with_sides(spec, arguments)
 

@@ -28,9 +28,8 @@ from tailrace.kernels.storage.urls import storage_errors
 from tailrace.pipeline.inputs.file import InputFile, Survey
 from tailrace.pipeline.inputs.parallel import in_parallel
 
-# Fewer files would not repay compiling the parser. A read holds all of its files open, and a
-# process may often have no more than twice the most.
-FEWEST_FILES, MOST_FILES = 8, 512
+FEWEST_FILES = 8  # fewer would not repay compiling the parser
+MOST_FILES = 512  # a read holds all its files open, and a process is often allowed only 1,024
 # Reading a larger file takes longer than planning it does.
 _LARGEST_BYTES = 128 << 20
 CHANGED = "one of them has changed since it was opened"
@@ -71,8 +70,8 @@ class Alike(ABC):
     @abstractmethod
     def pruned(
         self, tails: Tails, schema: pa.Schema, conditions: Sequence[Program]
-    ) -> Sequence[int | None]:
-        """For each file, 0 if all its rows are needed; the bytes saved, if none is; or None."""
+    ) -> tuple[Ints, Ints]:
+        """How many rows of each file are left; and where none is, how many bytes that saves."""
 
     @abstractmethod
     def load(
@@ -108,7 +107,7 @@ def survey_alike(
     if versions != [place.version for place in places]:
         return [None] * len(files)
     pinned = [file.pinned_on(when) for file in files]
-    surveys = alike.whole_surveys(pinned, schema)
+    surveys = list(alike.whole_surveys(pinned, schema))
     if not conditions:
         return surveys
     found = [tail for tail in _read_tails(type(alike).read_tail, places) if tail]
@@ -116,13 +115,15 @@ def survey_alike(
         return [None] * len(files)
     try:
         with storage_errors(JOINED_NAME), naming(JOINED_NAME):
-            savings = alike.pruned(Tails(places, [data for _, data in found]), schema, conditions)
+            left, saved = alike.pruned(
+                Tails(places, [data for _, data in found]), schema, conditions
+            )
     except FileError:
         return [None] * len(files)
-    return [
-        Survey.of_nothing(file, saved) if saved else None if saved is None else whole
-        for file, whole, saved in zip(pinned, surveys, savings, strict=True)
-    ]
+    for k, file in enumerate(pinned):
+        if left[k] < file.num_rows:
+            surveys[k] = None if left[k] else Survey.of_nothing(file, int(saved[k]))
+    return surveys
 
 
 def _opened(

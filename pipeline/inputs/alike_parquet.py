@@ -19,7 +19,7 @@ from tailrace.kernels.parquet.footer import schema_of
 from tailrace.kernels.parquet.joined import JoinedFooter, JoinedParquet
 from tailrace.kernels.parquet.pruning import pruned
 from tailrace.kernels.parquet.spec import Physical
-from tailrace.kernels.runtime.device import Device
+from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.joined import JoinedSource, Unlike
 from tailrace.kernels.storage.refusals import require
 from tailrace.pipeline.inputs.alike import CHANGED, Alike, OpenFiles, Tails
@@ -67,7 +67,7 @@ class AlikeParquet(Alike):
 
     def pruned(
         self, tails: Tails, schema: pa.Schema, conditions: Sequence[Program]
-    ) -> Sequence[int | None]:
+    ) -> tuple[Ints, Ints]:
         footer, columns = JoinedFooter(tails.data, tails.sizes), self._columns(schema)
         with JoinedSource([location.path for location in tails.locations]) as source:
             everything = range(int(footer.edges[-1]))
@@ -75,11 +75,7 @@ class AlikeParquet(Alike):
             require(source.versions() == [place.version for place in tails.locations], CHANGED)
         left = np.diff(rows_before(kept, footer.edges[footer.first_groups]))
         stored = footer.numbers("stored_bytes")[:, footer.leaves_of(columns)].sum(axis=1)
-        stored = np.add.reduceat(stored * (footer.rows > 0), footer.first_groups[:-1])
-        facts = zip(left.tolist(), footer.file_rows.tolist(), stored.tolist(), strict=True)
-        return [
-            0 if own == rows else None if own else nbytes or None for own, rows, nbytes in facts
-        ]
+        return left, np.add.reduceat(stored * (footer.rows > 0), footer.first_groups[:-1])
 
     def load(
         self, device: Device, schema: pa.Schema, files: OpenFiles, ranges: Sequence[range]

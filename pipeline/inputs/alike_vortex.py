@@ -12,7 +12,7 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.expressions.pruning import possible_zones
 from tailrace.kernels.compute.widen import widened
-from tailrace.kernels.runtime.device import Device
+from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.refusals import require
 from tailrace.kernels.vortex import joined
 from tailrace.kernels.vortex.container import joined_tails
@@ -49,15 +49,12 @@ class AlikeVortex(Alike):
 
     def pruned(
         self, tails: Tails, schema: pa.Schema, conditions: Sequence[Program]
-    ) -> Sequence[int | None]:
+    ) -> tuple[Ints, Ints]:
         file = JoinedVortex(tails.data, tails.sizes)
         columns = file.select(schema.names)
         statistics = joined.of_files(file, columns, conditions)
-        is_possible = np.broadcast_to(possible_zones(conditions, statistics)[1], len(tails.data))
-        stored = np.zeros(len(is_possible), np.int64)
-        stored = stored if is_possible.all() else joined.stored_by_file(file, columns)
-        pairs = zip(is_possible.tolist(), stored.tolist(), strict=True)
-        return [0 if may_hold else nbytes or None for may_hold, nbytes in pairs]
+        left = file.file_rows * possible_zones(conditions, statistics)[1]
+        return left, np.zeros_like(left) if left.all() else joined.stored_by_file(file, columns)
 
     def load(
         self, device: Device, schema: pa.Schema, files: OpenFiles, ranges: Sequence[range]

@@ -63,7 +63,7 @@ class InputFile(ABC):
     num_rows: int
     int96_columns: Set[str] = frozenset()  # of Parquet's old timestamps
     may_sample = True  # whether a survey may decode some rows, to estimate their size
-    has_statistics = False  # then its survey depends on none of the job's options
+    has_statistics = False  # to prune by. Such a survey is worth remembering
     alike: Alike | None = None  # it can be read as one with its neighbours that have the same
 
     @abstractmethod

@@ -33,7 +33,7 @@ class FilePartition:
     ranges: Sequence[range] = ()
     row_bytes: float = 0
     joinable_rows: int = 0
-    sieve: Sieve | None = None  # with one, a load may leave out rows that its filter would
+    sieve: Sieve | None = None  # with one, a load may leave out rows that fail the job's filters
     handle = None
 
     @property

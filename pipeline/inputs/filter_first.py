@@ -17,6 +17,7 @@ from tailrace.kernels.columns.ranges import CountedRanges, flagged, intersection
 from tailrace.kernels.columns.table import ReadReport, Table
 from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.compute.expressions.launch import on_device
+from tailrace.kernels.compute.expressions.parts import reaches_inside
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.errors import DataError
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
@@ -28,7 +29,7 @@ LEAST_STORED_BYTES = 384 << 20
 _MOST_RANGES = 32
 _MOST_REMEMBERED = 1024
 
-# The filters and files for which it has saved nothing in this process. They are not tried again.
+# The filters and partitions for which it has saved nothing in this process. None is tried again.
 _in_vain: dict[Hashable, None] = {}
 
 Load: TypeAlias = Callable[[pa.Schema, Sequence[range]], Table]
@@ -61,7 +62,10 @@ class Sieve(NamedTuple):
     ) -> Table:
         """At least those of the rows that pass, in order."""
         rows = CountedRanges(ranges)
-        key = file.location, tuple(item.origin for p in self.conditions for item in p.instructions)
+        terms = tuple(
+            (i.operation, repr(i.detail)) for p in self.conditions for i in p.instructions
+        )
+        key = file.location, ranges[0].start, terms
         if key in _in_vain or (starts := file.stripe_starts()) is None:
             return load(schema, ranges)
         first = load(self.tested, ranges)
@@ -92,6 +96,10 @@ class Sieve(NamedTuple):
 
 def _can_run(program: Program, schema: pa.Schema) -> bool:
     """It cannot if a step makes one of its columns, or if INT96 values have changed one's unit."""
+    if reaches_inside(program):
+        return (
+            False  # a nested part has the name that its column has at the filter, not in the file
+        )
     types = {field.name: kinds.computed_type(field.type) for field in schema}
     inputs = (item for item in program.instructions if item.operation in ("column", "unknown"))
     return all(

@@ -124,11 +124,10 @@ def _loaded(
     device: Device | None, schema: pa.Schema, parts: Sequence[FilePartition], how: Decoding
 ) -> Iterator[Table]:
     """Small neighbours are read as one. If that fails, each is read alone and names its fault."""
-    most_bytes = JOINED_BYTES if device and how.dispatch == "auto" else -1
     sizes = [part.nbytes for part in parts]
-    for run in joinable_runs(parts, sizes, range(len(parts)), most_bytes):
+    for run in joinable_runs(parts, sizes, range(len(parts)), JOINED_BYTES):
         own = [parts[number] for number in run]
-        if own[1:]:
+        if own[1:] and device and how.dispatch == "auto":
             with contextlib.suppress(TailraceError):
                 joined = JoinedPartition(own)
                 yield joined.load(device, schema, joined.span)

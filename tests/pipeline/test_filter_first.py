@@ -88,3 +88,17 @@ def test_a_later_filter_raises_nothing_for_rows_that_an_earlier_one_dropped(scan
 def test_a_column_that_a_step_has_replaced_is_not_tested_as_it_is_stored(scan):
     found = scan().derive(key="key + 1").filter("key = 52").to_arrow()
     assert found["n"].to_pylist() == RARE
+
+
+def test_renamed_nested_columns_are_not_mistaken_for_each_other(
+    kernel_backend, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(filter_first, "LEAST_STORED_BYTES", 1)
+    n = np.arange(1000)
+    a, b = (pa.StructArray.from_arrays([pa.array(x)], ["x"]) for x in (n, 999 - n))
+    columns = {"a": a, "b": b, **{f"n{k}": n for k in range(12)}}
+    pq.write_table(pa.table(columns), tmp_path / "t.parquet", 100)
+    rows = tailrace.scan(tmp_path / "t.parquet", backend=kernel_backend, executor="local")
+    swapped = rows.rename(a="b", b="a").filter("a.x = 5 AND b.x >= 0")
+    assert swapped.to_arrow()["n0"].to_pylist() == [994]
+    assert rows.rename(a="z").filter("z.x = 5").to_arrow()["n0"].to_pylist() == [5]
