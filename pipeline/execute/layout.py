@@ -133,7 +133,7 @@ def _of_small_files(
     joining: Joining,
     workers: int,
 ) -> Layout | None:
-    """If some are of neighbouring files that one read can serve."""
+    """A layout in which neighbouring files share a read; or None if no two of them can."""
     files = cast(Sequence[FilePartition], partitions)
     if not (files[1:] and isinstance(files[0], FilePartition) and any(p.file.alike for p in files)):
         return None

@@ -50,9 +50,9 @@ class Tails(NamedTuple):
 
 @dataclass(frozen=True)
 class Alike(ABC):
-    """What such files have in common. Each has it as its `alike`, and a format subclasses it."""
+    """What files must share to be read as one. Each has it as its `alike`; formats subclass it."""
 
-    likeness: object  # all that decoding takes from the first file alone
+    likeness: object  # the schema as it is stored, and the writer or its list of encodings
     schema: pa.Schema
     read_tail: ClassVar[TailReader]
 

@@ -36,7 +36,7 @@ Load: TypeAlias = Callable[[pa.Schema, Sequence[range]], Table]
 
 
 class Sieve(NamedTuple):
-    """The conditions that can be worked out from a file's own columns."""
+    """A job's filters, with the columns that they test and the other columns that it reads."""
 
     conditions: tuple[Program, ...]
     tested: pa.Schema
@@ -60,12 +60,11 @@ class Sieve(NamedTuple):
         ranges: Sequence[range],
         load: Load,
     ) -> Table:
-        """At least those of the rows that pass, in order."""
+        """The rows of the ranges that pass, and perhaps others. The filters' steps still run."""
         rows = CountedRanges(ranges)
-        terms = tuple(
-            (i.operation, repr(i.detail)) for p in self.conditions for i in p.instructions
-        )
-        key = file.location, ranges[0].start, terms
+        # Literals are part of the key, since one value can be rare and another common.
+        items = (item for program in self.conditions for item in program.instructions)
+        key = file.location, ranges[0].start, tuple((x.operation, repr(x.detail)) for x in items)
         if key in _in_vain or (starts := file.stripe_starts()) is None:
             return load(schema, ranges)
         first = load(self.tested, ranges)
@@ -95,16 +94,15 @@ class Sieve(NamedTuple):
 
 
 def _can_run(program: Program, schema: pa.Schema) -> bool:
-    """It cannot if a step makes one of its columns, or if INT96 values have changed one's unit."""
-    if reaches_inside(program):
-        return (
-            False  # a nested part has the name that its column has at the filter, not in the file
-        )
+    """Whether a condition can be worked out from the columns as the file gives them.
+
+    It cannot if a step makes one of them, or if INT96 values have changed one's unit. Nor can it
+    reach into a nested column, since such a part goes by the name that any `rename` has given it.
+    """
     types = {field.name: kinds.computed_type(field.type) for field in schema}
     inputs = (item for item in program.instructions if item.operation in ("column", "unknown"))
-    return all(
-        item.operation == "column" and types.get(item.detail) == item.type for item in inputs
-    )
+    are_stored = (x.operation == "column" and types.get(x.detail) == x.type for x in inputs)
+    return all(are_stored) and not reaches_inside(program)
 
 
 def _counts(device: Device, bits: DeviceArray, rows: CountedRanges, starts: Ints, end: int) -> Ints:

@@ -31,6 +31,7 @@ from tailrace.kernels.vortex.container.layouts import (
     Gap,
     Located,
     SplitStruct,
+    by_fields,
 )
 from tailrace.kernels.vortex.container.protobuf import Messages
 from tailrace.kernels.vortex.container.schema import parse_dtype
@@ -103,10 +104,7 @@ def locate_in_all(file: JoinedVortex, column: FileColumn, ranges: Sequence[range
             table = _whole(file.roots, file.file_rows, starts_of(file.file_rows))
             _JoinedWalk(file, located, wanted).visit(table, Content(file.dtype, column.path), 0)
     except SplitStruct:
-        steps = [*enumerate(column.dtype.children), (VALIDITY, dtypes.BOOL)]
-        parts = [FileColumn(column.name, dtype, (*column.path, step)) for step, dtype in steps]
-        found = [locate_in_all(file, part, ranges) for part in parts]
-        return Located(column.dtype, column.path, located.length, parts=found)
+        return by_fields(column, located.length, lambda part: locate_in_all(file, part, ranges))
     return located
 
 
@@ -124,7 +122,11 @@ def _repeated(table: Ints, counts: Ints) -> tuple[Ints, Ints]:
 
 
 class _JoinedWalk:
-    """Until a table reaches its segments, its OUT_ROW counts all rows, wanted or not."""
+    """The walk of `layouts.py`, over a table with a layout from each file in place of one layout.
+
+    NumPy's calls make it slower than that walk for one file, and many times quicker for hundreds.
+    Until a table reaches its segments, its OUT_ROW counts all rows, wanted or not.
+    """
 
     def __init__(self, file: JoinedVortex, located: Located, wanted: CountedRanges) -> None:
         self._file, self._nodes, self._located, self._wanted = file, file.layouts, located, wanted

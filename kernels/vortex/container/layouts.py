@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -97,11 +97,15 @@ def locate(file: VortexFile, column: FileColumn, ranges: Sequence[range]) -> Loc
             _Walk(file, located).visit(0, content, rows.start, rows.stop, out_row)
             out_row += len(rows)
     except SplitStruct:
-        steps = [*enumerate(column.dtype.children), (VALIDITY, dtypes.BOOL)]
-        parts = [FileColumn(column.name, dtype, (*column.path, step)) for step, dtype in steps]
-        found = [locate(file, part, ranges) for part in parts]
-        return Located(column.dtype, column.path, located.length, parts=found)
+        return by_fields(column, located.length, lambda part: locate(file, part, ranges))
     return located
+
+
+def by_fields(column: FileColumn, length: int, locate: Callable[[FileColumn], Located]) -> Located:
+    """A struct whose fields, and whose validity, are each located as a column."""
+    steps = [*enumerate(column.dtype.children), (VALIDITY, dtypes.BOOL)]
+    parts = [FileColumn(column.name, dtype, (*column.path, step)) for step, dtype in steps]
+    return Located(column.dtype, column.path, length, parts=list(map(locate, parts)))
 
 
 def chunk_starts(located: Sequence[Located]) -> tuple[Ints, Ints]:
