@@ -61,6 +61,7 @@ class DaskExecutor(Executor):
         self._watch = connection.watch()
         self._futures: weakref.WeakSet[Any] = weakref.WeakSet()
         self._holders: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
+        self._copies: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
         self._loads: Counter[str | None] = Counter()  # of pinned tasks in flight
         # Dask takes a key that it still holds for a result that it already has.
         self._token, self._serials = uuid.uuid4().hex[:8], itertools.count()
@@ -94,12 +95,14 @@ class DaskExecutor(Executor):
         key = f"{call.label}-{self._token}", next(self._serials)
         slot = summaries.expect(client, key) if call.spec.sink.keeps else None
         with annotate(**self._annotations):
+            sides = call.arguments[: len(call.spec.side_names)] if pinned_to else ()
             future = client.submit(
                 run_task,
                 self._shares,
                 call.function,
                 call.spec,
-                *call.arguments,
+                *(self._own_copy(side, cast(str, pinned_to)) for side in sides),
+                *call.arguments[len(sides) :],
                 key=key,
                 priority=int(call.is_urgent),
                 workers=pinned_to and [pinned_to],
@@ -156,6 +159,19 @@ class DaskExecutor(Executor):
     def _idlest(self) -> str | None:
         serving = self._watch.serving
         return min(serving, key=self._loads.__getitem__) if len(serving) > 1 else None
+
+    def _own_copy(self, side: Handle, address: str) -> Handle:
+        """The side under a key that only that worker has.
+
+        Dask drops a second copy of a key whenever no task waits for it, and then sends it again.
+        """
+        copies = self._copies.setdefault(side, {})
+        if address not in copies or copies[address].status in ("error", "cancelled"):
+            key = f"side-{self._token}", next(self._serials)
+            copy = copies[address] = self._client.submit(Kept, side, key=key, workers=[address])
+            self._futures.add(copy)
+            self._watch.ending(copy, unpins=True)
+        return copies[address]
 
     def _withdraw(self, attempt: _Attempt) -> Interrupted:
         """Dask would keep the task waiting for that one worker, which may never come back."""

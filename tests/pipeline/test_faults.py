@@ -74,13 +74,14 @@ def test_a_killed_worker_changes_nothing(tmp_path, doomed_clients, aggregates, b
     assert (report["input_rows"], report["skipped"]) == (2000, [])
 
 
-def test_partial_aggregates_and_batches_that_die_with_their_worker_are_made_again(
+def test_partial_aggregates_batches_and_sides_that_die_with_their_worker_are_made_again(
     tmp_path, doomed_clients
 ):
     job, client = Job(tmp_path, 20, aggregates=True), doomed_clients(False)
     client.wait_for_workers(2)
     job.order(15, "crash once")
     rows = tailrace.scan(job.table, client=client, backend="cpu", partition_rows=100)
+    rows = rows.join(job.table.select(["n"]), "n")
     sums = rows.map(f"{tmp_path}/hook.py:hook").aggregate("k", x="sum(x)", rows="count(*)")
     assert sums.to_arrow().to_pydict() == job.expected()
 

@@ -116,7 +116,11 @@ def test_each_worker_is_sent_the_other_side_once(cluster_clients, write):
 
     before = client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total)
     where = rows.join(other, "k").map(lambda t: {**t, "pid": np.full(len(t), os.getpid())})
-    found = where.to_arrow()
+    batches = []
+    for batch in where.iter_batches(prefetch=1):
+        batches.append(batch.to_arrow())
+        client.amm.run_once()  # Dask drops the copies that no task is waiting for
+    found = pa.concat_tables(batches)
     after = client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total)
     assert found["v"] == found["k"]
     assert len(found["pid"].unique()) == 2
