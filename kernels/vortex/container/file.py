@@ -29,6 +29,8 @@ LAYOUT_MISMATCH = "its layouts disagree about their row counts or children"
 _MAGIC = b"VTXF"
 _VERSION = 1
 _ENDING_BYTES = 8
+# One read of so many has all the metadata of a file with a few hundred chunks.
+_TAIL_BYTES = 1 << 15
 _MAX_IDS = 1 << 16
 _SEGMENT = np.dtype([("offset", "<u8"), ("length", "<u4"), ("alignment", "u1"), ("codec", "3u1")])
 
@@ -65,10 +67,7 @@ class VortexFile:
 
     @functools.cached_property
     def columns(self) -> list[FileColumn]:
-        if self.dtype.kind is not Kind.STRUCT:
-            return [FileColumn(ROOT_COLUMN, self.dtype, ())]
-        fields = enumerate(zip(self.dtype.names, self.dtype.children, strict=True))
-        return [FileColumn(name, dtype, (k,)) for k, (name, dtype) in fields]
+        return list(_columns(self.dtype))
 
     @functools.cached_property
     def array_ids(self) -> tuple[str, ...]:
@@ -127,13 +126,13 @@ class VortexFile:
         source = self.source
         is_vortex = source.size >= 4 and source.read(0, 4) == _MAGIC
         require(is_vortex, "it is not a Vortex file: it does not begin with VTXF")
-        ending = (
-            source.read(source.size - _ENDING_BYTES, _ENDING_BYTES) if source.size > 12 else b""
-        )
+        self._tail_start = max(source.size - _TAIL_BYTES, 0)
+        self._tail = source.read(self._tail_start, source.size - self._tail_start)
+        ending = self._tail[-_ENDING_BYTES:] if source.size > 12 else b""
         require(ending[4:] == _MAGIC, "it is truncated: it does not end with VTXF")
         version, size = (int.from_bytes(ending[at : at + 2], "little") for at in (0, 2))
         require(version == _VERSION, f"its format version is {version}; Tailrace reads {_VERSION}")
-        postscript = FlatTable(source.read(source.size - _ENDING_BYTES - size, size))
+        postscript = FlatTable(self._read(source.size - _ENDING_BYTES - size, size))
         self._postscript = postscript
 
         self.dtype = parse_dtype(self._located(postscript, 0, "schema"))
@@ -175,7 +174,14 @@ class VortexFile:
         compression = locator.table(3)
         is_plain = not (compression and compression.integer(0, 1)) and not locator.table(4)
         require(is_plain, f"its {what} is compressed or encrypted, which Tailrace does not read")
-        return self.source.read(locator.integer(0, 8), locator.integer(1, 4))
+        return self._read(locator.integer(0, 8), locator.integer(1, 4))
+
+    def _read(self, offset: int, length: int) -> bytes:
+        start = offset - self._tail_start
+        is_at_hand = 0 <= start <= len(self._tail) - length
+        return (
+            self._tail[start : start + length] if is_at_hand else self.source.read(offset, length)
+        )
 
     def _read_footer(self, footer: FlatTable) -> None:
         require(max(footer.count(0), footer.count(1)) <= _MAX_IDS, "its footer lists too many ids")
@@ -189,6 +195,14 @@ class VortexFile:
         require(segments["codec"] == 0, "a segment is compressed or encrypted as a whole")
         self.segment_offsets: Ints = segments["offset"].astype(np.int64)
         self.segment_lengths: Ints = segments["length"].astype(np.int64)
+
+
+@functools.lru_cache(16)  # files with one schema mostly share the object that it was parsed into
+def _columns(root: DType) -> tuple[FileColumn, ...]:
+    if root.kind is not Kind.STRUCT:
+        return (FileColumn(ROOT_COLUMN, root, ()),)
+    fields = enumerate(zip(root.names, root.children, strict=True))
+    return tuple(FileColumn(name, dtype, (k,)) for k, (name, dtype) in fields)
 
 
 @functools.lru_cache(8)  # a query opens each of its files several times

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import struct
+
 from tailrace.kernels.storage.refusals import Refused
 
 OUT_OF_RANGE = "its metadata is damaged: a flatbuffer points outside itself"
+
+# By size in bytes, which is negative for a signed integer.
+_CODES = {1: "B", 2: "H", 4: "I", 8: "Q", -1: "b", -2: "h", -4: "i", -8: "q"}
+_UNPACKERS = {size: struct.Struct(f"<{code}").unpack_from for size, code in _CODES.items()}
 
 
 class FlatTable:
@@ -64,7 +70,7 @@ class FlatTable:
     def _integer(self, at: int, size: int, signed: bool = False) -> int:
         if at < 0 or at + size > len(self._data):
             raise Refused(OUT_OF_RANGE)
-        return int.from_bytes(self._data[at : at + size], "little", signed=signed)
+        return _UNPACKERS[-size if signed else size](self._data, at)[0]  # type: ignore[no-any-return]
 
     def _follow(self, at: int) -> int:
         return at + self._integer(at, 4)

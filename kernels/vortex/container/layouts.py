@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from tailrace.kernels.decode import dtypes
 from tailrace.kernels.decode.dtypes import DType, Kind
 from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES, MAX_UNUSED_VALUES
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.runtime.jit import compiled
 from tailrace.kernels.storage.refusals import Refused, Unsupported, require
 from tailrace.kernels.vortex.container import protobuf
 from tailrace.kernels.vortex.container.file import LAYOUT_MISMATCH, FileColumn, VortexFile
@@ -33,8 +33,6 @@ VALIDITY = -1  # as the last step of a path: the struct's validity rather than a
 # The rows of a chunk table, which has a column per chunk: the chunk's segment and row count; the
 # rows wanted and where they go; and, if it holds codes, its part of the column's dictionary.
 SEGMENT, LENGTH, SKIP, TAKE, OUT_ROW, VALUES_START, VALUES_LENGTH = range(7)
-
-_TOO_DEEP = f"its layouts are nested more than {MAX_DEPTH} deep"
 
 # Rows start to stop of a layout, and the row of the column where they go.
 Placing: TypeAlias = tuple[int, int, int]
@@ -90,12 +88,13 @@ class SplitStruct(Exception):
 
 def locate(file: VortexFile, column: FileColumn, ranges: Sequence[range]) -> Located:
     """The rows of the ranges, end to end."""
-    located, out_row = Located(column.dtype, column.path, sum(map(len, ranges))), 0
+    located, placings = Located(column.dtype, column.path), []
+    for rows in filter(None, ranges):
+        placings.append((rows.start, rows.stop, located.length))
+        located.length += len(rows)
     try:
-        for rows in () if column.dtype.kind is Kind.NULL else ranges:
-            content = Content(file.dtype, column.path)
-            _Walk(file, located).visit(0, content, rows.start, rows.stop, out_row)
-            out_row += len(rows)
+        if placings and column.dtype.kind is not Kind.NULL:
+            _Walk(file, located).visit(0, Content(file.dtype, column.path), placings, 0)
     except SplitStruct:
         return by_fields(column, located.length, lambda part: locate(file, part, ranges))
     return located
@@ -116,126 +115,169 @@ def chunk_starts(located: Sequence[Located]) -> tuple[Ints, Ints]:
 
 
 class _Walk:
-    def __init__(self, file: VortexFile, located: Located, depth: int = 0) -> None:
+    """It visits each layout once, however many ranges have rows in it."""
+
+    def __init__(self, file: VortexFile, located: Located) -> None:
         self._file = file
         self._nodes = file.layouts
         self._located = located
-        self._depth = depth
         self._values = (0, 0)
 
-    def visit(self, node: int, content: Content, start: int, stop: int, out_row: int) -> None:
-        """Place rows `start` to `stop` of a layout at `out_row` of the column."""
-        if start == stop:
-            return
-        self._depth += 1
-        require(self._depth <= MAX_DEPTH, _TOO_DEEP)
+    def visit(self, node: int, content: Content, placings: Sequence[Placing], depth: int) -> None:
+        """There is at least one placing, and none is empty."""
+        if depth >= MAX_DEPTH:
+            raise Refused(f"its layouts are nested more than {MAX_DEPTH} deep")
         layout: list[int] = self._nodes[node].tolist()
-        name, rows = self._file.layout_ids[layout[ID]], (start, stop, out_row)
+        name = self._file.layout_ids[layout[ID]]
         if name == "vortex.flat":
-            self._chunks(node, 1, layout[ROWS], layout[ID], content, rows)
+            self._flat(layout, content, placings)
         elif name == "vortex.chunked":
-            children = layout[FIRST_CHILD], layout[CHILD_COUNT]
-            self._chunks(*children, layout[ROWS], self._file.flat_id, content, rows)
+            self._chunked(layout, content, placings, depth + 1)
         elif name in ("vortex.zoned", "vortex.stats"):
-            self.visit(self._child(layout, 0), content, *rows)
+            self.visit(self._child(layout, 0), content, placings, depth + 1)
         elif name == "vortex.struct":
-            self._struct(layout, content, *rows)
+            self._struct(layout, content, placings, depth + 1)
         elif name == "vortex.dict" and not content.dtype.is_nested and not content.is_codes:
-            self._dict(layout, content, *rows)
+            self._dict(layout, content, placings, depth + 1)
         else:
             cause = Unsupported(name, "Tailrace's reader does not know this use of the layout")
-            self._located.gaps.append(Gap(out_row, stop - start, cause))
-        self._depth -= 1
+            self._leave_gaps(placings, cause)
 
     def _child(self, layout: list[int], index: int, same_rows: bool = True) -> int:
         child = layout[FIRST_CHILD] + index
-        if index >= layout[CHILD_COUNT] or (same_rows and self._nodes[child, ROWS] != layout[ROWS]):
+        if index >= layout[CHILD_COUNT] or (
+            same_rows and self._nodes.item(child, ROWS) != layout[ROWS]
+        ):
             raise Refused(LAYOUT_MISMATCH)
         return child
 
-    def _chunks(
-        self, first: int, count: int, total: int, flat: int, content: Content, rows: Placing
+    def _leave_gaps(self, placings: Sequence[Placing], cause: Unsupported | None) -> None:
+        self._located.gaps += (Gap(row, stop - start, cause) for start, stop, row in placings)
+
+    def _flat(self, layout: list[int], content: Content, placings: Sequence[Placing]) -> None:
+        segment, rows, values = layout[ITEMS_AT], layout[ROWS], self._values
+        if not 0 <= segment < len(self._file.segment_offsets):
+            raise Refused("a layout refers to a segment that the footer does not list")
+        chunks = [(segment, rows, skip, stop - skip, row, *values) for skip, stop, row in placings]
+        self._located.chunks[content].append(np.ascontiguousarray(np.array(chunks).T))
+
+    def _chunked(
+        self, layout: list[int], content: Content, placings: Sequence[Placing], depth: int
     ) -> None:
-        """Layouts that lie end to end. If all that are wanted have the id `flat`, they are done."""
-        table, segments = np.empty((7, count), np.int64), len(self._file.segment_offsets)
-        found = _fill_table(self._nodes, first, total, flat, segments, *rows, *self._values, table)
-        if found > 0:
-            self._located.chunks[content].append(
-                table[:, :found].copy() if found < count else table
-            )
+        index, first = _index_of(self._file), layout[FIRST_CHILD]
+        end, (start, stop, out_row) = first + layout[CHILD_COUNT], placings[0]
+        if index.row_count(first, end) != layout[ROWS]:
+            raise Refused(LAYOUT_MISMATCH)
+        if not index.are_chunks(first, end):
+            for child, own in _by_node(*index.parts(first, end, placings)).items():
+                self.visit(child, content, own, depth)
             return
-        for child, _, skip, take, out_row, *_ in table[:, :-found].T.tolist():
-            self.visit(child, content, skip, skip + take, out_row)
+        is_whole = len(placings) == 1 and stop - start == layout[ROWS]
+        table = (
+            index.whole(first, end, out_row) if is_whole else index.parts(first, end, placings)[0]
+        )
+        if content.is_codes:
+            table[VALUES_START], table[VALUES_LENGTH] = self._values
+        self._located.chunks[content].append(table)
 
     def _struct(
-        self, layout: list[int], content: Content, start: int, stop: int, out_row: int
+        self, layout: list[int], content: Content, placings: Sequence[Placing], depth: int
     ) -> None:
-        require(content.dtype.kind is Kind.STRUCT, "a struct layout holds another type")
-        if not content.path:
+        dtype, path, _ = content
+        if dtype.kind is not Kind.STRUCT:
+            raise Refused("a struct layout holds another type")
+        if not path:
             raise SplitStruct
         # The schema cannot tell: early writers left the validity of nullable structs out.
-        has_validity = layout[CHILD_COUNT] - len(content.dtype.children)
-        require(has_validity in (0, 1), LAYOUT_MISMATCH)
-        step = content.path[0]
+        has_validity, step = layout[CHILD_COUNT] - len(dtype.children), path[0]
+        if has_validity not in (0, 1):
+            raise Refused(LAYOUT_MISMATCH)
         if step == VALIDITY and not has_validity:
-            self._located.gaps.append(Gap(out_row, stop - start, None))
+            self._leave_gaps(placings, None)
             return
-        dtype = dtypes.BOOL if step == VALIDITY else content.dtype.children[step]
-        child = self._child(layout, step + has_validity)
-        self.visit(child, Content(dtype, content.path[1:]), start, stop, out_row)
+        part = Content(dtypes.BOOL if step == VALIDITY else dtype.children[step], path[1:])
+        self.visit(self._child(layout, step + has_validity), part, placings, depth)
 
-    def _dict(self, layout: list[int], content: Content, *rows: int) -> None:
-        metadata = self._file.layout_bytes[layout[METADATA_AT] :][: layout[METADATA_SIZE]]
+    def _dict(
+        self, layout: list[int], content: Content, placings: Sequence[Placing], depth: int
+    ) -> None:
+        at = layout[METADATA_AT]
+        metadata = self._file.layout_bytes[at : at + layout[METADATA_SIZE]]
         ptype = protobuf.numbers(metadata.tobytes()).get(1, 0)
         require(ptype < 8, "a dictionary's codes are not integers")
         values = self._child(layout, 0, same_rows=False)
-        count = int(self._nodes[values, ROWS])
+        count = self._nodes.item(values, ROWS)
         most = min(layout[ROWS] + MAX_UNUSED_VALUES, MAX_CHUNK_VALUES)
         require(count <= most, "a dictionary claims far more values than it has rows")
         pool = self._located.dictionary = self._located.dictionary or Located(content.dtype, ())
-        _Walk(self._file, pool, self._depth).visit(values, content, 0, count, pool.length)
+        if count:
+            _Walk(self._file, pool).visit(values, content, [(0, count, pool.length)], depth)
         self._values = (pool.length, count)
         pool.length += count
-        self.visit(self._child(layout, 1), Content(dtypes.PTYPES[ptype], (), True), *rows)
+        codes = Content(dtypes.PTYPES[ptype], (), True)
+        self.visit(self._child(layout, 1), codes, placings, depth)
 
 
-@compiled()
-def _fill_table(
-    nodes: Ints,
-    first: int,
-    total: int,
-    flat: int,
-    segments: int,
-    start: int,
-    stop: int,
-    out_row: int,
-    values_start: int,
-    values_length: int,
-    table: Ints,
-) -> int:
-    """A chunk table's columns for the wanted layouts, and how many they are.
+def _by_node(table: Ints, nodes: Ints) -> dict[int, list[Placing]]:
+    placings = defaultdict(list)
+    for node, skip, take, out_row in zip(
+        nodes.tolist(), *table[[SKIP, TAKE, OUT_ROW]].tolist(), strict=True
+    ):
+        if take:
+            placings[node].append((skip, skip + take, out_row))
+    return placings
 
-    Unless all are flat, that number is negative and they have their nodes in place of segments.
+
+class _ChunkIndex:
+    """A file's layouts as one table, from which the chunks of a column are cut without a loop.
+
+    Siblings are neighbours in a flattened tree, so a layout's children are a range of nodes.
     """
-    row, count, are_flat = 0, 0, True
-    for node in range(first, first + table.shape[1]):
-        length = nodes[node, ROWS]
-        skip = start - row if start > row else 0
-        take = (stop - row if stop - row < length else length) - skip
-        if take > 0:
-            table[SEGMENT, count], table[LENGTH, count] = node, length
-            table[SKIP, count], table[TAKE, count] = skip, take
-            table[OUT_ROW, count] = out_row + row + skip - start
-            table[VALUES_START, count], table[VALUES_LENGTH, count] = values_start, values_length
-            are_flat &= nodes[node, ID] == flat
-            count += 1
-        row += length
-        if row > total:
-            break
-    if row != total:
-        raise Refused(LAYOUT_MISMATCH)
-    for k in range(count if are_flat else 0):
-        segment = table[SEGMENT, k] = nodes[table[SEGMENT, k], ITEMS_AT]
-        if segment < 0 or segment >= segments:
-            raise Refused("a layout refers to a segment that the footer does not list")
-    return count if are_flat else -count
+
+    def __init__(self, file: VortexFile) -> None:
+        nodes = file.layouts
+        # Each layout as a whole chunk, placed as if all the file's layouts lay end to end.
+        table = self._table = np.zeros((VALUES_LENGTH + 1, len(nodes) + 1), np.int64)
+        segments = table[SEGMENT, :-1] = nodes[:, ITEMS_AT]
+        rows = table[LENGTH, :-1] = table[TAKE, :-1] = nodes[:, ROWS]
+        self._edges = table[OUT_ROW]
+        rows.cumsum(out=self._edges[1:])
+        require(self._edges >= 0, "its layouts claim more rows than can be counted")
+        is_listed = segments.view(np.uint64) < len(file.segment_offsets)
+        self._is_chunk = ((nodes[:, ID] == file.flat_id) & is_listed & (rows > 0)).tobytes()
+
+    def row_count(self, first: int, end: int) -> int:
+        return int(self._edges.item(end) - self._edges.item(first))
+
+    def are_chunks(self, first: int, end: int) -> bool:
+        """Whether each of those layouts is flat, and has rows and a segment."""
+        return 0 not in self._is_chunk[first:end]
+
+    def whole(self, first: int, end: int, out_row: int) -> Ints:
+        """A chunk table of all their rows."""
+        table = self._table[:, first:end].copy()
+        table[OUT_ROW] += out_row - self._edges.item(first)
+        return table
+
+    def parts(self, first: int, end: int, placings: Sequence[Placing]) -> tuple[Ints, Ints]:
+        """A chunk table with a column for each placing in each layout; and each column's node."""
+        starts, stops, out_rows = np.array(placings).T
+        edges = self._edges[first : end + 1] - self._edges.item(first)
+        firsts = edges.searchsorted(starts, "right") - 1
+        counts = edges[:-1].searchsorted(stops) - firsts
+        own = np.arange(len(placings)).repeat(counts)
+        children = np.arange(len(own)) + (firsts + counts - counts.cumsum())[own]
+        nodes, starts, child_starts = first + children, starts[own], edges[children]
+        table, begins = self._table.take(nodes, 1), np.maximum(starts, child_starts)
+        table[SKIP] = begins - child_starts
+        table[TAKE] = np.minimum(stops[own], edges[children + 1]) - begins
+        table[OUT_ROW] = out_rows[own] + begins - starts
+        return table, nodes
+
+
+# The columns of an open file share its index.
+_indexes: WeakKeyDictionary[VortexFile, _ChunkIndex] = WeakKeyDictionary()
+
+
+def _index_of(file: VortexFile) -> _ChunkIndex:
+    return _indexes.get(file) or _indexes.setdefault(file, _ChunkIndex(file))
