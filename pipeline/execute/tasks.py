@@ -21,6 +21,7 @@ from tailrace.kernels.runtime.backends import device_for
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.transient import with_retries
 from tailrace.pipeline.execute.recovery import in_parts, supervised
+from tailrace.pipeline.execute.sifting import sifted
 from tailrace.pipeline.job.usage import Tally, Usage
 from tailrace.pipeline.outputs import background
 from tailrace.pipeline.outputs.partials import load_partial
@@ -187,7 +188,7 @@ def _partials(
 ) -> list[StageOutput]:
     """The partial tables of those partitions, or of as many of their rows as a limit needs."""
     if (enough := reduction.enough_rows) is None:
-        return [_partition(spec, piece, source, usage) for piece, source in pairs]
+        return [_partition(spec, *pair, usage) for pair in sifted(spec.work, pairs, Piece)]
     partials, size = list[StageOutput](), max(enough, _FIRST_LIMITED_ROWS)
     usage.unread_rows += sum(len(piece.rows) for piece, _ in pairs)
     for piece, source in pairs:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,6 @@ from tailrace.kernels.columns.conform import conformed, empty_table, repeated
 from tailrace.kernels.columns.ranges import merged, part_of
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.runtime.device import Device
-from tailrace.pipeline.inputs import filter_first
 from tailrace.pipeline.inputs.file import FOR_JOBS, Decoding, InputFile, Survey, with_dictionaries
 from tailrace.pipeline.inputs.filter_first import Sieve
 from tailrace.pipeline.inputs.partitions import Sizing
@@ -80,17 +78,10 @@ class FilePartition:
     def load(
         self, device: Device | None, schema: pa.Schema, rows: range, how: Decoding = FOR_JOBS
     ) -> Table:
-        ranges, load = (
-            part_of(self.ranges, rows.start, rows.stop),
-            functools.partial(self._load, device, how),
-        )
-        if device and ranges and self.sieve and not how.dictionaries:
-            return self.sieve.load(device, self.file, schema, ranges, load)
-        return load(schema, ranges)
-
-    def _load(
-        self, device: Device | None, how: Decoding, schema: pa.Schema, ranges: Sequence[range]
-    ) -> Table:
+        ranges, sieve = part_of(self.ranges, rows.start, rows.stop), self.sieve
+        if device and ranges and sieve and len(rows) >= sieve.least_rows and not how.dictionaries:
+            sifted = sieve.sift(device, dataclasses.replace(self, ranges=ranges))
+            return sifted.load(device, schema, sifted.left.span, how)
         if not ranges:
             return empty_table(device, schema)
         table = self.file.load(device, self.stored(schema), ranges, how)
@@ -167,6 +158,5 @@ class SurveyedFiles:
     def _partition(self, number: int, ranges: Sequence[range]) -> FilePartition:
         whole, extent = self.wholes[number], self.surveys[number].extent
         sizes = extent.row_bytes, extent.joinable_rows
-        stored = self.sieve and sum(map(len, ranges)) * extent.stored_row_bytes
-        sieve = self.sieve if stored and stored >= filter_first.LEAST_STORED_BYTES else None
+        sieve = self.sieve and self.sieve.for_rows_of(extent)
         return FilePartition(whole.file, whole.constants, number, ranges, *sizes, sieve)

@@ -5,8 +5,9 @@ Statistics cannot find a rare value in unsorted rows. This can, at the price of 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, TypeAlias
+import dataclasses
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,26 +22,28 @@ from tailrace.kernels.compute.expressions.parts import reaches_inside
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.errors import DataError
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
-from tailrace.pipeline.inputs.file import InputFile, row_bytes_rule
+from tailrace.pipeline.inputs.file import FOR_JOBS, Decoding, row_bytes_rule
+from tailrace.pipeline.inputs.partitions import Extent
+
+if TYPE_CHECKING:
+    from tailrace.pipeline.inputs.file_partition import FilePartition
 
 # A read that stores less takes as long to plan as to upload, so leaving bytes out saves no time.
 LEAST_STORED_BYTES = 384 << 20
-# Each range costs every column a walk of the file's metadata, so the narrowest gaps are read too.
+# A chunk is planned once for each range that it has rows of, so the narrowest gaps are read too.
 _MOST_RANGES = 32
 _MOST_REMEMBERED = 1024
 
 # The filters and partitions for which it has saved nothing in this process. None is tried again.
 _in_vain: dict[Hashable, None] = {}
 
-Load: TypeAlias = Callable[[pa.Schema, Sequence[range]], Table]
-
 
 class Sieve(NamedTuple):
-    """A job's filters, with the columns that they test and the other columns that it reads."""
+    """A job's filters, with the columns that they test."""
 
     conditions: tuple[Program, ...]
     tested: pa.Schema
-    others: pa.Schema
+    least_rows: float = 0  # a read of fewer does without it
 
     @classmethod
     def of(cls, conditions: Sequence[Program], schema: pa.Schema) -> Sieve | None:
@@ -50,39 +53,35 @@ class Sieve(NamedTuple):
         tested = pa.schema(field for field in schema if field.name in names)
         others = pa.schema(field for field in schema if field.name not in names)
         first, rest = (row_bytes_rule(part)(0) for part in (tested, others))
-        return cls(usable, tested, others) if names and rest >= first else None
+        return cls(usable, tested) if names and rest >= first else None
 
-    def load(
-        self,
-        device: Device,
-        file: InputFile,
-        schema: pa.Schema,
-        ranges: Sequence[range],
-        load: Load,
-    ) -> Table:
-        """The rows of the ranges that pass, and perhaps others. The filters' steps still run."""
-        rows = CountedRanges(ranges)
+    def for_rows_of(self, extent: Extent) -> Sieve | None:
+        """For the partitions of one file; or None if all of it is too little."""
+        if extent.rows * extent.stored_row_bytes < LEAST_STORED_BYTES:
+            return None
+        return self._replace(least_rows=LEAST_STORED_BYTES / extent.stored_row_bytes)
+
+    def sift(self, device: Device, partition: FilePartition) -> Sifted:
+        """Reads the tested columns, to find out which of the partition's rows are worth reading."""
+        file, ranges = partition.file, partition.ranges
+        whole = dataclasses.replace(partition, sieve=None)
         # Literals are part of the key, since one value can be rare and another common.
         items = (item for program in self.conditions for item in program.instructions)
         key = file.location, ranges[0].start, tuple((x.operation, repr(x.detail)) for x in items)
         if key in _in_vain or (starts := file.stripe_starts()) is None:
-            return load(schema, ranges)
-        first = load(self.tested, ranges)
+            return Sifted(whole)
+        first, rows = whole.load(device, self.tested, whole.span), CountedRanges(ranges)
         try:
             counts = _counts(device, self._passing(device, first), rows, starts, file.num_rows)
             kept = intersection(ranges, _fewest(flagged(starts, counts > 0, file.num_rows)))
         except DataError:  # the filter's own step meets it too, if the row gets that far
             kept = list(ranges)
         if 2 * sum(map(len, kept)) <= rows.count:
-            report = first.report
-            del first
-            return _reporting(load(schema, kept), report)
+            return Sifted(dataclasses.replace(whole, ranges=kept), first.report)
         _in_vain[key] = None
         if len(_in_vain) > _MOST_REMEMBERED:
             _in_vain.clear()
-        rest = load(self.others, ranges)
-        table = rest.with_columns(list(first.schema), first.columns).select(schema.names)
-        return _reporting(table, first.report)
+        return Sifted(whole, first.report, first)
 
     def _passing(self, device: Device, table: Table) -> DeviceArray:
         passing = None
@@ -91,6 +90,37 @@ class Sieve(NamedTuple):
             bits = found.buffers[1]
             passing = bitmaps.intersect(device, len(table), bits, passing, 1)
         return passing
+
+
+class Sifted:
+    """The rows that a sieve has left: all that pass, and others. The filters' steps still run."""
+
+    def __init__(
+        self, left: FilePartition, report: ReadReport | None = None, tested: Table | None = None
+    ) -> None:
+        """`report` is that of the sieve's read. `tested` is its table, if all the rows are left."""
+        self.left, self.report, self._tested = left, report or ReadReport(), tested
+
+    def then(self, following: Sifted, most_rows: int) -> Sifted | None:
+        """Both as one, if one read should take them."""
+        if self._tested is not None or following._tested is not None:
+            return None
+        if (both := self.left.then(following.left)) is None or both.rows > most_rows:
+            return None
+        return Sifted(both, ReadReport.total([self.report, following.report]))
+
+    def load(
+        self, device: Device | None, schema: pa.Schema, rows: range, how: Decoding = FOR_JOBS
+    ) -> Table:
+        tested, self._tested = self._tested, None  # a second try may be short of memory
+        if tested is None or rows != self.left.span:
+            table = self.left.load(device, schema, rows, how)
+        else:
+            others = pa.schema(field for field in schema if field.name not in tested.column_names)
+            table = self.left.load(device, others, rows, how)
+            table = table.with_columns(list(tested.schema), tested.columns).select(schema.names)
+        reports = [table.report] if rows.start else [self.report, table.report]
+        return table.with_report(ReadReport.total(reports))
 
 
 def _can_run(program: Program, schema: pa.Schema) -> bool:
@@ -125,7 +155,3 @@ def _fewest(ranges: Sequence[range]) -> list[range]:
     starts, stops = np.array([(rows.start, rows.stop) for rows in ranges]).T
     gaps = np.sort((starts[1:] - stops[:-1]).argsort()[1 - _MOST_RANGES :])
     return list(map(range, starts[[0, *gaps + 1]].tolist(), stops[[*gaps, -1]].tolist()))
-
-
-def _reporting(table: Table, earlier: ReadReport) -> Table:
-    return table.with_report(ReadReport.total([earlier, table.report]))

@@ -9,7 +9,10 @@ import vortex
 from support.compare import assert_same
 
 import tailrace
+from tailrace.kernels.errors import TransientError
 from tailrace.pipeline.inputs import filter_first
+from tailrace.pipeline.inputs.parquet import ParquetInput
+from tailrace.pipeline.inputs.vortex import VortexInput
 
 STRIPE, STRIPES = 8192, 12
 ROWS = STRIPE * STRIPES
@@ -102,3 +105,64 @@ def test_renamed_nested_columns_are_not_mistaken_for_each_other(
     swapped = rows.rename(a="b", b="a").filter("a.x = 5 AND b.x >= 0")
     assert swapped.to_arrow()["n0"].to_pylist() == [994]
     assert rows.rename(a="z").filter("z.x = 5").to_arrow()["n0"].to_pylist() == [5]
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """The number of columns in each read of a file."""
+    counts = []
+    for kind in (VortexInput, ParquetInput):
+
+        def load(file, device, schema, *rest, real=kind.load):
+            counts.append(len(schema))
+            return real(file, device, schema, *rest)
+
+        monkeypatch.setattr(kind, "load", load)
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("condition", "reads"),
+    [
+        ("key = 51 AND n > 20000", [2, 2, 3]),
+        ("key = 53", [1, 1]),
+        ("key = 51 OR n * n < 1600000000", [2, 1, 2, 3]),
+        ("key = 51 OR n * n > 3600000000", [2, 2, 3, 1]),
+    ],
+)
+def test_what_is_left_of_a_tasks_partitions_is_read_at_once(scan, loads, condition, reads):
+    """A partition in which most rows pass is read alone."""
+    rows = scan(filter=condition, partition_rows=6 * STRIPE + 6).sort("n")
+    assert_same(rows.to_arrow(), expected(condition))
+    assert loads == reads
+
+
+def test_a_function_still_sees_each_partition(scan):
+    def counted(table):
+        return {"rows": np.array([len(table)]), "wide": table.to_arrow()["wide"][:1]}
+
+    rows = scan(filter="key = 51", partition_rows=6 * STRIPE + 6).map(counted).sort("rows")
+    assert rows.to_arrow()["rows"].to_pylist() == [2, 3]
+
+
+def test_a_failed_sift_is_tried_again_as_a_load(scan, monkeypatch):
+    failures, real = [TransientError("busy")], filter_first.Sieve.sift
+
+    def sift(*arguments):
+        if failures:
+            raise failures.pop()
+        return real(*arguments)
+
+    monkeypatch.setattr(filter_first.Sieve, "sift", sift)
+    rows = scan(filter="key = 51", partition_rows=6 * STRIPE + 6).sort("n")
+    assert_same(rows.to_arrow(), expected("key = 51"))
+    assert not failures
+
+
+def test_the_small_reads_of_a_limit_do_without_it(scan, path, loads, monkeypatch):
+    monkeypatch.setattr(filter_first, "LEAST_STORED_BYTES", 0.8 * path.stat().st_size)
+    rows = scan(filter="key = 51", partition_rows=ROWS)
+    assert rows.limit(2).to_arrow()["n"].to_pylist() == RARE[:2]
+    assert loads == [3]
+    rows.to_arrow()
+    assert loads == [3, 1, 3]
