@@ -83,6 +83,9 @@ class DaskExecutor(Executor):
                 self._holders[future] = next(found, None)
         return [self._holders[future] for future in handles]
 
+    def is_lost(self, handle: Handle) -> bool:
+        return handle.status in ("cancelled", "error")
+
     def submit(self, call: Call) -> Submitted:
         client, watch, pinned_to = self._client, self._watch, None
         if client.status != "running":
@@ -166,7 +169,7 @@ class DaskExecutor(Executor):
         Dask drops a second copy of a key whenever no task waits for it, and then sends it again.
         """
         copies = self._copies.setdefault(side, {})
-        if address not in copies or copies[address].status in ("error", "cancelled"):
+        if address not in copies or self.is_lost(copies[address]):
             key = f"side-{self._token}", next(self._serials)
             copy = copies[address] = self._client.submit(Kept, side, key=key, workers=[address])
             self._futures.add(copy)

@@ -122,7 +122,8 @@ class Execution:
     def _schedule(
         self, stage: Stage, sink: Sink, layout: Layout, options: RunOptions, progress: Progress
     ) -> Schedule:
-        spec, sides = self._spec_of(stage, sink), self.earlier_stages.sides_of(stage)
+        spec = self._spec_of(stage, sink)
+        sides = functools.partial(self.earlier_stages.sides_of, stage)
         return Schedule(self.executor, spec, layout, sides, progress, options.skips)
 
 

@@ -76,6 +76,10 @@ class Executor(ABC):
         """The worker that has each table, or None if that is unknown or makes no difference."""
         return [None] * len(handles)
 
+    def is_lost(self, handle: Handle) -> bool:
+        """Whether the table has gone with a worker, and the executor cannot make it again."""
+        return False
+
     @abstractmethod
     def submit(self, call: Call) -> Submitted:
         """Takes a task, without waiting for it."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -53,7 +54,8 @@ class Prerequisites:
         for each in stage.chain:
             for step in each.steps:
                 for name in step.side_names:
-                    if (side := each.sides[name]) not in self._sides:
+                    made = self._sides.get(side := each.sides[name])
+                    if made is None or self._executor.is_lost(made.table):
                         with explained(f"{step.key}:", if_too_large=Join.too_large):
                             self._sides[side] = self._whole_table(side)
                     found[name] = self._sides[side].table
@@ -110,7 +112,7 @@ class Prerequisites:
         """Its tables, in order."""
         sink = Sink()
         spec, layout = self._spec_of(stage, sink), self.lay_out(stage, sink, self._options)
-        sides = self.sides_of(stage)
+        sides = functools.partial(self.sides_of, stage)
         schedule = Schedule(self._executor, spec, layout, sides, Progress(), False, too_large)
         with contextlib.closing(schedule.run()) as running:
             ended = sorted(running, key=lambda done: min(done.outcomes))

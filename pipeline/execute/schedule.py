@@ -10,7 +10,7 @@ import functools
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Collection, Generator, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from tailrace.kernels.errors import (
@@ -63,17 +63,21 @@ class Schedule:
         executor: Executor,
         spec: tasks.TaskSpec,
         layout: Layout,
-        sides: Mapping[str, Handle],
+        sides: Callable[[], Mapping[str, Handle]],
         progress: Progress,
         skips: bool,
         too_large: str = "",
     ) -> None:
-        """`too_large` is the advice for a run whose tables must all fit on one device."""
+        """`sides` is asked for each task, since a side can be lost and made again.
+
+        `too_large` is the advice for a run whose tables must all fit on one device.
+        """
         reduction = spec.work.reduction
         self._too_large = reduction.too_large * reduction.gathers if reduction else too_large
         self.usage, self.skipped = Usage(), dict[int, str]()
         self._executor, self._layout, self._sides = executor, layout, sides
         self._spec, self._progress, self._skips = spec, progress, skips
+        self._has_sides = bool(sides())
         # In a cycle, this would keep persisted inputs on their devices until a garbage collection.
         weak = weakref.proxy(self)
         self._dispatcher = Dispatcher(
@@ -221,7 +225,7 @@ class Schedule:
 
     def _is_full(self, error: TailraceError) -> bool:
         """Whether memory ran out for what the run holds, which is no fault of one partition."""
-        return isinstance(error, DeviceMemoryError) and bool(self._too_large or self._sides)
+        return isinstance(error, DeviceMemoryError) and bool(self._too_large or self._has_sides)
 
     @property
     def _reduction_name(self) -> str:
@@ -279,7 +283,8 @@ class Schedule:
         work = self._spec.work
         side_names = work.side_names(not task.inputs, task.is_last)
         spec = self._spec._replace(is_last=task.is_last, side_names=side_names)
-        sides = [self._sides[name] for name in side_names]
+        by_name = self._sides() if side_names else {}
+        sides = [by_name[name] for name in side_names]
         if work.reduction and not task.is_last:
             spec = spec._replace(sink=Sink() if work.reduction.gathers else spec.sink.for_partials)
         if task.inputs:

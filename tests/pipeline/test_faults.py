@@ -74,16 +74,27 @@ def test_a_killed_worker_changes_nothing(tmp_path, doomed_clients, aggregates, b
     assert (report["input_rows"], report["skipped"]) == (2000, [])
 
 
-def test_partial_aggregates_batches_and_sides_that_die_with_their_worker_are_made_again(
+def test_partial_aggregates_and_batches_that_die_with_their_worker_are_made_again(
     tmp_path, doomed_clients
 ):
     job, client = Job(tmp_path, 20, aggregates=True), doomed_clients(False)
     client.wait_for_workers(2)
     job.order(15, "crash once")
     rows = tailrace.scan(job.table, client=client, backend="cpu", partition_rows=100)
-    rows = rows.join(job.table.select(["n"]), "n")
     sums = rows.map(f"{tmp_path}/hook.py:hook").aggregate("k", x="sum(x)", rows="count(*)")
     assert sums.to_arrow().to_pydict() == job.expected()
+
+
+def test_a_side_from_memory_is_made_again_when_its_workers_die(doomed_clients):
+    client, table = doomed_clients(False), {"n": np.arange(800)}
+    client.wait_for_workers(2)
+    rows = tailrace.scan(table, client=client, backend="cpu", partition_rows=100)
+    batches = rows.join({**table, "twice": 2 * table["n"]}, "n").iter_batches(prefetch=0)
+    found = [next(batches).to_arrow() for _ in range(2)]
+    for pid in client.run(os.getpid).values():
+        os.kill(pid, signal.SIGKILL)
+    found += [batch.to_arrow() for batch in batches]
+    assert [n for part in found for n in part["twice"].to_pylist()] == list(range(0, 1600, 2))
 
 
 def test_a_worker_that_is_killed_as_it_starts_does_not_hang_the_end(tmp_path):
