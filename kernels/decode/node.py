@@ -17,7 +17,7 @@ import numpy as np
 
 from tailrace.kernels.decode.dtypes import DType
 from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES
-from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.runtime.device import DeviceArray, Ints
 from tailrace.kernels.storage.refusals import require
 
 if TYPE_CHECKING:
@@ -113,6 +113,10 @@ class Deferred(Node):
 
     def resolve(self, decoder: Decoder) -> Node:
         raise NotImplementedError
+
+    def as_buffer(self, decoder: Decoder) -> DeviceArray | None:
+        """Instead of `resolve`: all its values end to end, if its own work leaves them so."""
+        return None
 
 
 class ChunkBatch(NamedTuple):

@@ -101,8 +101,13 @@ class LaunchQueue:
             launch.shared_bytes = shared_bytes
         self._in_use.append((batch, output))
 
-    def add_ahead(self, codec: Codec, jobs: Ints, output: DeviceArray) -> None:
-        """For work that needs only the file's bytes. The next flush starts with it."""
+    def add_ahead(self, codec: Codec, jobs: Ints, output: DeviceArray, waits: bool = False) -> None:
+        """For work that needs only the file's bytes. The next flush starts with it.
+
+        A codec that `waits` for the device goes first, or it would wait for the others too.
+        """
+        if waits and codec not in self._ahead:
+            self._ahead = defaultdict(list, {codec: [], **self._ahead})
         self._ahead[codec].append((jobs, output))
 
     def set_aside(self) -> None:
