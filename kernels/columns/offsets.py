@@ -41,14 +41,19 @@ def from_lengths(device: Device, lengths: DeviceArray, count: int, width: int = 
 
 def scan_sums(device: Device, arrays: Sequence[DeviceArray]) -> list[int]:
     """Replace each uint64 by the sum of those before it. Waits for each array's total."""
+    found: list[int] = device.download(start_scans(device, arrays)).tolist()
+    return found
+
+
+def start_scans(device: Device, arrays: Sequence[DeviceArray]) -> DeviceArray:
+    """As `scan_sums`, but the totals stay on the device."""
     totals = device.empty(len(arrays), np.uint64)
     for at in range(0, len(arrays), ARRAYS_PER_SCAN):
         some = arrays[at : at + ARRAYS_PER_SCAN]
         words = [word for sums in some for word in (device.address(sums), len(sums))]
         listed = struct(*words, *[0] * (2 * ARRAYS_PER_SCAN - len(words)))
         _launch(device, "scan_sums", len(some), listed, np.uint64(device.address(totals) + 8 * at))
-    found: list[int] = device.download(totals).tolist()
-    return found
+    return totals
 
 
 def width_for(total: int) -> int:

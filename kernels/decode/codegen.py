@@ -12,7 +12,12 @@ from typing import Any, Literal, TypeAlias
 
 from tailrace.kernels.decode.entries import DESTINATION_WORDS
 from tailrace.kernels.decode.node import STRETCH, Node
-from tailrace.kernels.decode.nodes.records import RECORD_GROUP, RECORD_WORDS
+from tailrace.kernels.decode.nodes.records import (
+    MOST_STAGED_RECORDS,
+    RECORD_GROUP,
+    RECORD_TEXT_SLACK,
+    RECORD_WORDS,
+)
 from tailrace.kernels.decode.nodes.tokens import MAX_TOKEN_BYTES
 from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.device import Ints
@@ -36,10 +41,6 @@ TILE = 1024
 JOIN_BLOCK = 256
 JOIN_THREAD_BYTES = 128  # the most that a thread joins in a round
 JOIN_STAGED_BYTES = JOIN_BLOCK * JOIN_THREAD_BYTES + JOIN_BLOCK // 32 * 16
-RECORD_NEIGHBOURS = (
-    4  # the consecutive rows that a thread joins; their offsets fill a 16-byte store
-)
-RECORD_STAGED_BYTES = 16 * TILE  # a tile with more text than this is not joined in shared memory
 
 # What a kernel can find wrong, in the order of the bits that report it.
 FAULTS = {
@@ -58,8 +59,8 @@ OPTIONS = (
     f"-DSTRETCH={STRETCH}u",
     f"-DJOIN_BLOCK={JOIN_BLOCK}u",
     f"-DJOIN_THREAD_BYTES={JOIN_THREAD_BYTES}u",
-    f"-DRECORD_NEIGHBOURS={RECORD_NEIGHBOURS}u",
-    f"-DRECORD_STAGED_BYTES={RECORD_STAGED_BYTES}u",
+    f"-DMOST_STAGED_RECORDS={MOST_STAGED_RECORDS}u",
+    f"-DRECORD_TEXT_SLACK={RECORD_TEXT_SLACK}u",
     f"-DRECORD_WORDS={RECORD_WORDS}u",
     f"-DRECORD_GROUP={RECORD_GROUP}u",
     f"-DMAX_TOKEN_BYTES={MAX_TOKEN_BYTES}u",
@@ -70,14 +71,14 @@ _HEADERS: dict[Writer, str] = {
     "write_offsets": "offsets",
     "write_few_offsets": "offsets",
     "write_strings": "spans",
-    "sum_records": "records",
+    "sum_records": "record_sums",
     "write_records": "records",
     "write_ranks": "ranks",
     "write_positions": "spans",
     "write_tokens": "join",
 }
 # Fewer registers make room for so many blocks, which hide each other's barriers.
-_LEAST_BLOCKS: dict[Writer, int] = {"write_records": 10}
+_LEAST_BLOCKS: dict[Writer, int] = {"write_records": 8}
 _HOOKS = {
     "prefetch": ("block", "blocks"),
     "check": ("first", "stride"),

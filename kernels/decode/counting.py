@@ -8,7 +8,6 @@ import numpy as np
 
 from tailrace.kernels.columns import offsets
 from tailrace.kernels.columns.offsets import Offsets
-from tailrace.kernels.decode.codegen import Writer
 from tailrace.kernels.decode.entries import stretches
 from tailrace.kernels.decode.node import ChunkBatch, in_row_order
 from tailrace.kernels.decode.nodes.records import WithRecords
@@ -24,7 +23,7 @@ class Count:
     def __init__(self, device: Device, lengths: Sequence[ChunkBatch], rows: int) -> None:
         self.rows = rows
         self.buffer = device.empty(4 * (rows + 1))  # first, to refuse vast counts quickly
-        counts = [stretches(batch.skip, batch.take) for batch in lengths]
+        counts = list(map(_blocks, lengths))
         firsts, sum_count = in_row_order(lengths, counts)
         self.sums = device.empty(sum_count, np.uint64)
         self.passes = list(zip(lengths, firsts, strict=True))
@@ -34,6 +33,7 @@ class Counter:
     def __init__(self, device: Device, queue: LaunchQueue) -> None:
         self._device, self._queue = device, queue
         self._started: list[Count] = []
+        self._launched: list[tuple[list[Count], DeviceArray]] = []  # with their totals
 
     def start(
         self, lengths: Sequence[ChunkBatch], rows: int, validity: DeviceArray | None
@@ -42,24 +42,32 @@ class Counter:
         if rows:
             output = Output(count.sums, validity)
             for batch, first_sums in count.passes:
-                has_records = isinstance(batch.node, WithRecords)
-                writer: Writer = "sum_records" if has_records else "write_offsets"
-                self._queue.add(batch, writer, output, None, first_sums)
+                if isinstance(batch.node, WithRecords):
+                    self._queue.add(batch, "sum_records", output, batch.node.blocks, first_sums)
+                else:
+                    self._queue.add(batch, "write_offsets", output, None, first_sums)
             self._started.append(count)
         return count
 
-    def wait(self) -> None:
-        """Waits once for the totals of all the counts that were started."""
+    def launch(self) -> None:
+        """The device works on the counts that were started, while the host may queue other work."""
         started, self._started = self._started, []
         if not started:
             return
         self._queue.flush()
         self._queue.launches += -(-len(started) // offsets.ARRAYS_PER_SCAN)
-        totals = offsets.scan_sums(self._device, [count.sums for count in started])
-        # Damaged lengths must not decide the size of an allocation.
-        self._queue.raise_faults()
-        for count, total in zip(started, totals, strict=True):
-            count.total = total
+        totals = offsets.start_scans(self._device, [count.sums for count in started])
+        self._launched.append((started, totals))
+
+    def wait(self) -> None:
+        """Waits once for the totals of all the counts that were started."""
+        self.launch()
+        launched, self._launched = self._launched, []
+        if launched:  # damaged lengths must not decide the size of an allocation
+            self._queue.raise_faults()
+        for counts, totals in launched:
+            for count, total in zip(counts, self._device.download(totals).tolist(), strict=True):
+                count.total = total
 
     def finish(self, count: Count) -> Offsets:
         """They are ready for what is queued next."""
@@ -85,3 +93,9 @@ class Counter:
             output = Output(count.sums, None, found.buffer, found.width)
             with self._queue.earlier():
                 self._queue.add(lengths, "write_offsets", output, None, first_sums)
+
+
+def _blocks(lengths: ChunkBatch) -> Ints:
+    """For each chunk. A block has one of the sums."""
+    node, skip, take, _ = lengths
+    return node.blocks if isinstance(node, WithRecords) else stretches(skip, take)

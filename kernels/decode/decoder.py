@@ -12,7 +12,7 @@ from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.offsets import Offsets
 from tailrace.kernels.columns.types import offset_width, with_large_offsets
 from tailrace.kernels.decode import dtypes, fusion, nested
-from tailrace.kernels.decode.codegen import JOIN_STAGED_BYTES, Writer
+from tailrace.kernels.decode.codegen import JOIN_STAGED_BYTES
 from tailrace.kernels.decode.counting import Count, Counter
 from tailrace.kernels.decode.dtypes import DType, Kind
 from tailrace.kernels.decode.node import (
@@ -48,13 +48,35 @@ class _Strings(NamedTuple):
     bytes: Count
 
 
-def room_for_dictionary(values: ColumnPlan) -> int:
+def needs_counting(values: ColumnPlan) -> bool:
+    """Whether a dictionary of strings is of no use until the host has waited for its size."""
+    return not (isinstance(_only_chunk(values), Deferred) or _room_for_dictionary(values))
+
+
+def _only_chunk(plan: ColumnPlan) -> Node | None:
+    node = plan.batches[0].node if len(plan.batches) == 1 else None
+    return node if node and node.length.tolist() == [plan.length] else None
+
+
+def _whole_deferred(plan: ColumnPlan) -> Deferred | None:
+    """The node whose chunks, whole and in their order, are the column."""
+    if len(plan.batches) != 1:
+        return None
+    node, _, take, out_row = plan.batches[0]
+    if not (isinstance(node, Deferred) and plan.length):
+        return None
+    lengths = node.length.tolist()
+    is_whole = take.tolist() == lengths and sum(lengths) == plan.length
+    return node if is_whole and out_row.tolist() == starts_of(take).tolist() else None
+
+
+def _room_for_dictionary(values: ColumnPlan) -> int:
     """The most that it can hold, if it is a few strings of tokens; or else 0.
 
     Knowing that spares a wait for the device, which is a twentieth of a small file's read.
     """
-    node = values.batches[0].node if len(values.batches) == 1 else None
-    if not (isinstance(node, TokenText) and node.length.tolist() == [values.length]):
+    node = _only_chunk(values)
+    if not isinstance(node, TokenText):
         return 0
     codes: int = node.tokens.length.item()
     return MAX_TOKEN_BYTES * codes if values.length <= STRETCH and codes < _CODES_PER_BLOCK else 0
@@ -70,6 +92,7 @@ class Decoder:
         self._dispatch = dispatch
         self._counted: dict[ColumnPlan, _Strings] = {}
         self._pools: dict[ColumnPlan, DeviceColumn] = {}
+        self._spans: dict[ColumnPlan, Node] = {}
 
     def column(self, plan: ColumnPlan) -> DeviceColumn:
         dtype = plan.dtype
@@ -79,6 +102,8 @@ class Decoder:
             return nested.decode(self, plan)
         if dtype.kind is Kind.BYTES:
             return self._strings(plan)
+        if (whole := _whole_deferred(plan)) and (buffer := whole.as_buffer(self)) is not None:
+            return DeviceColumn(self.device, dtype.arrow, plan.length, [None, buffer])
         batches, validity = self.batches_and_validity(plan)
         if dtype.kind is Kind.BOOL:
             values = bitmaps.allocate(self.device, plan.length)
@@ -117,8 +142,14 @@ class Decoder:
         return self.counter.finish(self.counter.start(lengths, count, validity))
 
     def pooled(self, pool: ColumnPlan, start: Ints, length: Ints) -> Node:
+        node = _only_chunk(pool) if pool.dtype.kind is Kind.BYTES else None
+        if isinstance(node, Deferred) and set(length.tolist()) == {pool.length}:
+            # Its work leaves spans, which rows can look up with no count and no copy.
+            if pool not in self._spans:
+                self._spans[pool] = node.resolve(self)
+            return self._spans[pool].repeated(len(length))
         if pool not in self._pools:
-            room = room_for_dictionary(pool)
+            room = _room_for_dictionary(pool)
             self._pools[pool] = self._few_strings(pool, room) if room else self.column(pool)
         return self.view(self._pools[pool], pool.dtype, start, length)
 
@@ -168,14 +199,14 @@ class Decoder:
             return self.view(self.column(plan), node.dtype, starts_of(node.length), node.length)
 
     def _with_records(self, batch: ChunkBatch) -> ChunkBatch:
-        records = Records.for_batch(batch)
-        if records is None:
+        found = Records.for_batch(batch)
+        if found is None:
             return batch
+        records, firsts = found
         words = self.device.empty(int(records.length.sum()), np.uint32)
         with self.queue.earlier():
             self.queue.add(ChunkBatch.whole(records), "write_values", Output(words))
-        addresses = self.device.address(words) + 4 * starts_of(records.length)
-        node = WithRecords(batch.node.dtype, batch.node.length, [addresses], strings=batch.node)
+        node = WithRecords.of(batch, self.device.address(words) + 4 * firsts)
         node.memory = words
         return batch._replace(node=node)
 
@@ -194,10 +225,12 @@ class Decoder:
             if isinstance(batch.node, TokenText):
                 self.counter.fill(count, found, lengths, first_sums)
                 self._join(batch, batch.node.tokens, Output(data, None, found.buffer, found.width))
+            elif isinstance(batch.node, WithRecords):
+                node, shared = batch.node.for_second_pass(found.total / plan.length)
+                placed = batch._replace(node=node)
+                self.queue.add(placed, "write_records", output, node.blocks, first_sums, shared)
             else:
-                has_records = isinstance(batch.node, WithRecords)
-                writer: Writer = "write_records" if has_records else "write_strings"
-                self.queue.add(batch, writer, output, None, first_sums)
+                self.queue.add(batch, "write_strings", output, None, first_sums)
         arrow = plan.dtype.arrow if found.width == 4 else with_large_offsets(plan.dtype.arrow)
         return DeviceColumn(self.device, arrow, plan.length, [validity, found.buffer, data])
 

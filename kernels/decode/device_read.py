@@ -12,9 +12,9 @@ import numpy as np
 
 from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.table import Fallback, ReadReport
-from tailrace.kernels.decode import nested, waves
+from tailrace.kernels.decode import fusion, nested, waves
 from tailrace.kernels.decode.chunked_file import ChunkedFile, ColumnSlice
-from tailrace.kernels.decode.decoder import CannotFuse, Decoder, room_for_dictionary
+from tailrace.kernels.decode.decoder import CannotFuse, Decoder, needs_counting
 from tailrace.kernels.decode.dtypes import Kind
 from tailrace.kernels.decode.node import ColumnPlan
 from tailrace.kernels.decode.queue import LaunchQueue
@@ -77,22 +77,32 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         decoder = Decoder(self._device, self._queue, self._request.dispatch)
         pairs = list(zip((piece.column for piece in wave.slices), plan, strict=True))
         self._count_strings(decoder, pairs)
-        columns = [self._for_column(k, self._column, decoder, one) for k, one in pairs]
+        # While the device counts, the host queues the columns that need no count.
+        flat = {
+            k: one for k, one in pairs if not (one.dtype.is_nested or one.dtype.kind is Kind.BYTES)
+        }
+        columns = {k: self._for_column(k, self._column, decoder, one) for k, one in flat.items()}
+        decoder.counter.wait()
+        if columns and self._rows >= fusion.MANY_ROWS:  # and the device decodes those meanwhile
+            self._queue.flush_all()
+        for k, one in pairs:
+            if k not in flat:
+                columns[k] = self._for_column(k, self._column, decoder, one)
         self._queue.flush_all()
-        return columns
+        return [columns[k] for k, _ in pairs]
 
     def _count_strings(self, decoder: Decoder, pairs: Sequence[tuple[int, ColumnPlan]]) -> None:
-        """With at most one wait for all their dictionaries, and one for the columns."""
+        """Starts on them, with at most one wait for all their dictionaries."""
         texts = [
             (index, plan)
             for index, plan in pairs
             if plan.dtype.kind is Kind.BYTES and not self._stays_coded(plan)
         ]
         pools = [(index, plan.dictionary) for index, plan in texts if plan.dictionary]
-        pools = [(index, pool) for index, pool in pools if not room_for_dictionary(pool)]
+        pools = [(index, pool) for index, pool in pools if needs_counting(pool)]
         for index, plan in (*pools, *texts):
             self._for_column(index, Decoder.count_ahead, decoder, plan)
-        decoder.counter.wait()
+        decoder.counter.launch()
 
     def _column(self, decoder: Decoder, plan: ColumnPlan) -> DeviceColumn:
         self._queue.set_aside()  # or each count of lists would wait for the last column's

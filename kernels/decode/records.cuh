@@ -1,179 +1,159 @@
-// Both passes over many rows of strings from a dictionary, which has records (see nodes/records.cuh).
+// The second pass over strings with records, which writes their offsets and their text.
 //
-// At a few bytes a row, instructions limit the speed. So a thread takes consecutive rows, which
-// share the work of unpacking codes, of a prefix sum and of storing offsets. Rows without a record,
-// and tiles that are not whole, are treated as any other strings.
+// A tile's text is joined in shared memory, and then stored 16 bytes at a time. Tiles that are not
+// whole, have a row without a record or have too much text go to `copy_rows`.
 #pragma once
-#include "decode/joiner.cuh"
-#include "decode/nodes/records.cuh"
-#include "decode/spans.cuh"
+#include "decode/record_rows.cuh"
+#include "decode/rows.cuh"
 
-// A thread's rows of a tile are RUNS runs of NEIGHBOURS each.
-constexpr u32 THREAD_ROWS = TILE / BLOCK, NEIGHBOURS = RECORD_NEIGHBOURS, RUNS = THREAD_ROWS / NEIGHBOURS;
-static_assert(NEIGHBOURS % 4 == 0 && RUNS <= 2 && TILE * Record::MAX_BYTES < 1 << 16, "sizes are summed in 16 bits");
-
-__device__ inline u32 slot_of_row(u32 k) {
-  return (k / NEIGHBOURS * BLOCK | threadIdx.x % BLOCK) * NEIGHBOURS | k % NEIGHBOURS;
+__device__ inline bool has_aligned_offsets(const Destination& to, Tile tile) {
+  return to.offset_width == 4 && tile.out_row % NEIGHBOURS == 0;
 }
 
-struct ThreadRecords {
-  Record records[THREAD_ROWS];
-  u32 head_bits = 0;  // all heads, joined by OR
+// The aligned offsets of the run that starts at the thread's row k.
+__device__ inline void store_run_offsets(const Destination& to, Tile tile, u32 k, u32 base, const u32* starts) {
+  const uint4 four = make_uint4(base + starts[0], base + starts[1], base + starts[2], base + starts[3]);
+  __stcs(reinterpret_cast<uint4*>(static_cast<u32*>(to.offsets) + tile.out_row + slot_of_row(k)), four);
+}
 
-  template <typename Tree>
-  __device__ ThreadRecords(const Tree& tree, Tile tile, Faults& faults) {
-#pragma unroll
-    for (u32 k = 0; k < THREAD_ROWS; ++k) {
-      records[k] = tree.record(tile.chunk_row(slot_of_row(k)), faults);
-      head_bits |= records[k].head;
-    }
+// Joins a run's strings a word at a time. The word at `out` has `bits` so far, and is not yet stored.
+struct RunText {
+  u32* out;
+  u32 bits, unfinished;
+
+  __device__ static RunText at(u32* staged, u32 byte) { return {staged + byte / 4, byte % 4 * 8, 0}; }
+
+  // For a string that its head holds whole.
+  __device__ void append_head(Record record) {
+    const u32 filled = bits + 8 * record.length(), low = record.first_word(), high = record.next_three_bytes();
+    unfinished |= low << bits;
+    if (filled >= 32) *out++ = unfinished, unfinished = __funnelshift_l(low, high, bits);
+    if (filled >= 64) *out++ = unfinished, unfinished = __funnelshift_l(high, 0, bits);
+    bits = filled % 32;
   }
 
-  __device__ bool are_all_present() const { return !(head_bits & Record::ABSENT); }
-  __device__ bool has_longer_than(u32 bytes) const { return head_bits >> 24 > bytes; }
-
-  // Finds where each row starts in the tile's text, and gives its size. One scan serves both runs.
-  __device__ u32 place(u32 (&starts)[THREAD_ROWS]) const {
-    u32 sizes[2] = {}, totals;
+  __device__ void append(Record record, const u32* rest) {
+    const u32 filled = bits + 8 * record.length();
+    u32 word = record.first_word();
+    unfinished |= word << bits;
 #pragma unroll
-    for (u32 k = 0; k < THREAD_ROWS; ++k) sizes[k / NEIGHBOURS] += records[k].length();
-    const u32 before = block_exclusive_sum<BLOCK>(sizes[0] + (sizes[1] << 16), totals);
-#pragma unroll
-    for (u32 k = 0; k < THREAD_ROWS; ++k) {
-      if (k % NEIGHBOURS) starts[k] = starts[k - 1] + records[k - 1].length();
-      else starts[k] = k ? u16(totals) + (before >> 16) : u16(before);
-    }
-    return u16(totals) + (totals >> 16);
-  }
-
-  // For strings that their heads hold whole.
-  __device__ void join_bytes(u8* staged, const u32 (&starts)[THREAD_ROWS]) const {
-#pragma unroll
-    for (u32 byte = 0; byte < Record::HEAD_BYTES; ++byte) {
-      if (byte && !has_longer_than(byte)) break;
-#pragma unroll
-      for (u32 k = 0; k < THREAD_ROWS; ++k) {
-        if (byte < records[k].length()) staged[starts[k] + byte] = records[k].head >> 8 * byte;
-      }
-    }
-  }
-
-  __device__ void join_words(const u32* dictionary, u32* staged, u32 lead, const u32 (&starts)[THREAD_ROWS]) const {
-    Joiner joiners[RUNS];
-#pragma unroll
-    for (u32 k = 0; k < THREAD_ROWS; ++k) {
-      Joiner& joiner = joiners[k / NEIGHBOURS];
-      if (k % NEIGHBOURS == 0) joiner = {staged, lead + starts[k], lead + starts[k], 0};
-      append(joiner, records[k].text(dictionary), records[k].length());
-    }
-    __syncthreads();
-#pragma unroll
-    for (const Joiner& joiner : joiners) joiner.finish();
-  }
-
-  __device__ static void append(Joiner& joiner, const u32* text, u32 length) {
-    const u32 shift = joiner.at % 4 * 8, filled = joiner.at % 4 + length;
-    u32* const out = joiner.staged + joiner.at / 4;
-    u32 word = load(text);
-    joiner.unfinished |= word << shift;
-#pragma unroll
-    for (u32 k = 1; 4 * k <= Record::MAX_BYTES && 4 * k <= filled; ++k) {
-      const u32 next = load(text + k * RECORD_GROUP);
-      out[k - 1] = joiner.unfinished;
-      joiner.unfinished = __funnelshift_l(word, next, shift);
+    for (u32 k = 0; 4 * k < Record::MAX_BYTES && 32 * (k + 1) <= filled; ++k) {
+      const u32 next = load(rest + k * RECORD_GROUP);
+      out[k] = unfinished;
+      unfinished = __funnelshift_l(word, next, bits);
       word = next;
     }
-    joiner.at += length;
+    out += filled / 32;
+    bits = filled % 32;
   }
 };
 
-__device__ inline void store_offsets(const Destination& to, Tile tile, u64 position, const u32 (&starts)[THREAD_ROWS]) {
-  if (to.offset_width == 8 || tile.out_row % 4) {
-#pragma unroll
-    for (u32 k = 0; k < THREAD_ROWS; ++k) to.set_offset(tile.out_row + slot_of_row(k), position + starts[k]);
-    return;
-  }
-  u32* const out = static_cast<u32*>(to.offsets) + tile.out_row + slot_of_row(0);
-  const u32 base = position;
-#pragma unroll
-  for (u32 k = 0; k < THREAD_ROWS; k += 4) {
-    const uint4 four = make_uint4(base + starts[k], base + starts[k + 1], base + starts[k + 2], base + starts[k + 3]);
-    __stcs(reinterpret_cast<uint4*>(out + k / NEIGHBOURS * BLOCK * NEIGHBOURS + k % NEIGHBOURS), four);
-  }
-}
+// The records of a thread's rows of a whole tile.
+struct ThreadRecords {
+  u32 numbers[THREAD_ROWS];
+  Record records[THREAD_ROWS], all{0};  // the last has the bits of all the others
 
-// Bit k of `valid` is for the thread's row k. The whole warp must call.
-__device__ inline void store_validity(u32* bitmap, Tile tile, u32 valid) {
-  constexpr u32 LANES = WARP / NEIGHBOURS;  // that share a word
+  template <typename Tree>
+  __device__ ThreadRecords(const Tree& tree, Tile tile, const Record* staged, Faults& faults) {
 #pragma unroll
-  for (u32 k = 0; k < THREAD_ROWS; k += NEIGHBOURS) {
-    u32 word = (valid >> k) % (1 << NEIGHBOURS) << threadIdx.x % LANES * NEIGHBOURS;
+    for (u32 k = 0; k < THREAD_ROWS; ++k) numbers[k] = tree.number(tile.chunk_row(slot_of_row(k)), faults);
+    if (tree.stages_heads) {
 #pragma unroll
-    for (u32 distance = 1; distance < LANES; distance *= 2) word |= __shfl_xor_sync(WHOLE_WARP, word, distance);
-    if (threadIdx.x % LANES == 0) store_bits(bitmap, tile.out_row + slot_of_row(k), word, tile);
-  }
-}
-
-// The length that all of a small dictionary's values have, as flags and codes do; or else 0.
-template <typename Tree>
-__device__ inline u32 common_length(const Tree& tree) {
-  if (tree.value_count() > BLOCK) return 0;
-  const Record first = Record::at(tree.records, 0);
-  const Record mine = Record::at(tree.records, threadIdx.x < tree.value_count() ? threadIdx.x : 0);
-  return __syncthreads_or(mine.length() != first.length() || mine.head & Record::ABSENT) ? 0 : first.length();
-}
-
-// The first pass, as in `write_offsets`: a stretch's size goes to `values`.
-template <typename Shape>
-__device__ inline void sum_records(const Shape& shape, const Destination& to, Faults& faults) {
-  u64* const sum = static_cast<u64*>(to.values) + to.block();
-  // Then no code needs reading. The second pass reports a bad one, and writes less than this.
-  if (const u32 length = to.validity ? 0 : common_length(shape.tree)) {
-    const Stretch stretch = to.stretch();
-    if (threadIdx.x == 0) *sum = length * (stretch.end - stretch.begin);
-    return;
-  }
-  u64 size = 0, total;
-  for_each_tile(shape, to, faults, [&](Tile tile) {
-    u32 valid = 0;
-    bool is_done = false;
-    if (tile.is_whole()) {
-      const ThreadRecords rows(shape.tree, tile, faults);
-      is_done = rows.are_all_present();
-      u32 lengths = 0;
+      for (u32 k = 0; k < THREAD_ROWS; ++k) records[k] = staged[numbers[k]];
+    } else {
 #pragma unroll
-      for (const Record record : rows.records) lengths += record.length();
-      if (is_done) size += lengths;
-      if (is_done && to.validity) {
-#pragma unroll
-        for (u32 k = 0; k < THREAD_ROWS; ++k) valid |= u32(rows.records[k].head != Record::OF_NULL) << k;
-      }
+      for (u32 k = 0; k < THREAD_ROWS; ++k) records[k] = Record::at(tree.records, numbers[k]);
     }
-#pragma unroll 1
-    for (u32 k = 0; !is_done && k < THREAD_ROWS; ++k) {
-      const u32 slot = slot_of_row(k);
-      if (slot < tile.begin || tile.end <= slot) continue;
-      const Item<Span> item = shape.tree.get(tile.chunk_row(slot), faults);
-      if (item.valid) size += u32(item.value.length), valid |= 1 << k;
-    }
-    if (to.validity) store_validity(to.validity, tile, valid);
-  });
-  block_exclusive_sum<BLOCK>(size, total);
-  if (threadIdx.x == 0) *sum = total;
-}
+#pragma unroll
+    for (const Record record : records) all.head |= record.head;
+  }
 
-// As `copy_tile`, for a whole one. If it cannot, it writes nothing and all threads give false.
+  // Finds where the thread's runs start in the tile's text, and the size of that. It has one
+  // barrier, and all threads give false if any lacks a record.
+  __device__ bool place(u32 (&starts)[RUNS], u32& size) const {
+    __shared__ u32 warp_sums[BLOCK / WARP];
+    u32 sizes[RUNS] = {}, totals = 0;
+#pragma unroll
+    for (u32 k = 0; k < THREAD_ROWS; ++k) sizes[k / NEIGHBOURS] += records[k].length();
+    const u32 both = sizes[0] + (sizes[1] << 16), through = warp_inclusive_sum(both);
+    if (threadIdx.x % WARP == WARP - 1) warp_sums[threadIdx.x / WARP] = through;
+    if (__syncthreads_or(all.tag() & Record::ABSENT)) return false;
+    u32 before = through - both;
+#pragma unroll
+    for (u32 warp = 0; warp < BLOCK / WARP; ++warp) {
+      if (warp < threadIdx.x / WARP) before += warp_sums[warp];
+      totals += warp_sums[warp];
+    }
+    starts[0] = u16(before), starts[1] = u16(totals) + (before >> 16);
+    size = u16(totals) + (totals >> 16);
+    return true;
+  }
+
+  __device__ void store_offsets(const Destination& to, Tile tile, u64 position, const u32 (&starts)[RUNS]) const {
+    u32 each[THREAD_ROWS];
+#pragma unroll
+    for (u32 k = 0; k < THREAD_ROWS; ++k) each[k] = k % NEIGHBOURS ? each[k - 1] + records[k - 1].length() : starts[k / NEIGHBOURS];
+    if (has_aligned_offsets(to, tile)) {
+#pragma unroll
+      for (u32 k = 0; k < THREAD_ROWS; k += NEIGHBOURS) store_run_offsets(to, tile, k, position, each + k);
+    } else {
+#pragma unroll
+      for (u32 k = 0; k < THREAD_ROWS; ++k) to.set_offset(tile.out_row + slot_of_row(k), position + each[k]);
+    }
+  }
+
+  __device__ void join(const u32* dictionary, RunText (&texts)[RUNS]) const {
+    if (__any_sync(WHOLE_WARP, all.length() > Record::HEAD_BYTES)) {
+#pragma unroll
+      for (u32 k = 0; k < THREAD_ROWS; ++k) texts[k / NEIGHBOURS].append(records[k], Record::rest(dictionary, numbers[k]));
+    } else {
+#pragma unroll
+      for (u32 k = 0; k < THREAD_ROWS; ++k) texts[k / NEIGHBOURS].append_head(records[k]);
+    }
+  }
+
+  // For rows that all have `length` bytes, at most 4. A run is then whole words, and needs no staging.
+  __device__ void store_equals(const Destination& to, Tile tile, u64 position, u32 length) const {
+#pragma unroll
+    for (u32 k = 0; k < THREAD_ROWS; k += NEIGHBOURS) {
+      const u32 start = slot_of_row(k) * length, starts[NEIGHBOURS] = {0, length, 2 * length, 3 * length};
+      store_run_offsets(to, tile, k, position + start, starts);
+      const u32 a = records[k].first_word(), b = records[k + 1].first_word();
+      const u32 c = records[k + 2].first_word(), d = records[k + 3].first_word();
+      u32* const out = reinterpret_cast<u32*>(to.text + position + start);
+      if (length == 1) __stcs(out, a + (b << 8) + (c << 16) + (d << 24));
+      else if (length == 2) __stcs(reinterpret_cast<u64*>(out), u64(c + (d << 16)) << 32 | (a + (b << 16)));
+      else if (length == 3) __stwb(out, a + (b << 24)), __stwb(out + 1, (b >> 8) + (c << 16)), __stwb(out + 2, (c >> 16) + (d << 8));
+      else __stcs(reinterpret_cast<uint4*>(out), make_uint4(a, b, c, d));
+    }
+  }
+};
+
+// As `copy_rows`, for a whole tile. If it cannot, it writes nothing and all threads give false.
 template <typename Tree>
-__device__ inline bool join_tile(const Tree& tree, const Destination& to, Tile tile, u32* staged, u64& position,
-                                 Faults& faults) {
-  const ThreadRecords rows(tree, tile, faults);
-  if (__syncthreads_or(!rows.are_all_present())) return false;
-  u32 starts[THREAD_ROWS];
-  const u32 size = rows.place(starts), lead = position % 16;
-  if (size > RECORD_STAGED_BYTES) return false;
-  store_offsets(to, tile, position, starts);
-  if (__syncthreads_or(rows.has_longer_than(Record::HEAD_BYTES))) rows.join_words(tree.records, staged, lead, starts);
-  else rows.join_bytes(reinterpret_cast<u8*>(staged) + lead, starts);
+__device__ inline bool join_tile(const Tree& tree, const Destination& to, Tile tile, u32* staged, const Record* heads,
+                                 u32 length_of_all, u64& position, Faults& faults) {
+  const ThreadRecords rows(tree, tile, heads, faults);
+  if (0 < length_of_all && length_of_all <= 4 && position % 16 == 0 && has_aligned_offsets(to, tile)) {
+    if (rows.all.tag() & Record::ABSENT) faults |= BAD_CODE;  // every value has a record
+    rows.store_equals(to, tile, position, length_of_all);
+    position += TILE * length_of_all;
+    return true;
+  }
+  u32 starts[RUNS] = {}, size = 0;
+  // Its barrier also lets the last tile's readers leave `staged`.
+  if (!rows.place(starts, size) || size > u32(tree.text_room)) return false;
+  rows.store_offsets(to, tile, position, starts);
+  const u32 lead = position % 16;
+  RunText texts[RUNS] = {RunText::at(staged, lead + starts[0]), RunText::at(staged, lead + starts[1])};
+  rows.join(tree.records, texts);
+  // The run that finishes a word stores it with zeros for the earlier runs' bytes. None finishes the last.
+  if (threadIdx.x == 0) staged[(lead + size) / 4] = 0;
+  __syncthreads();
+#pragma unroll
+  for (const RunText& text : texts) {
+    if (text.unfinished) atomicOr(text.out, text.unfinished);
+  }
   __syncthreads();
   copy_out<BLOCK>(to.text + (position - lead), staged, lead, lead + size);
   position += size;
@@ -183,13 +163,21 @@ __device__ inline bool join_tile(const Tree& tree, const Destination& to, Tile t
 // The second pass, as `write_strings`.
 template <typename Shape>
 __device__ inline void write_records(const Shape& shape, const Destination& to, Faults& faults) {
-  union alignas(16) Room {
-    u32 joined[(RECORD_STAGED_BYTES + 16) / 4];
-    StagedSpans spans;
-  };
-  __shared__ Room room;
-  for_each_tile_of_text(shape, to, faults, [&](Tile tile, u64& position) {
-    if (tile.is_whole() && join_tile(shape.tree, to, tile, room.joined, position, faults)) return;
-    copy_tile(shape.tree, to, tile, room.spans, position, faults);
+  extern __shared__ __align__(16) u32 shared[];
+  const auto& tree = shape.tree;
+  Record* const heads = reinterpret_cast<Record*>(shared + (u32(tree.text_room) + RECORD_TEXT_SLACK) / 4);
+#pragma unroll 8
+  for (u32 k = threadIdx.x; k < (tree.stages_heads ? tree.record_count() : 0); k += BLOCK) {
+    heads[k] = Record::at(tree.records, k);
+  }
+  const u32 length_of_all = common_length(tree);
+  u64 position = load(static_cast<const u64*>(to.values) + to.block());
+  for_each_stretch(tree, to, [&](const Destination& part) {
+    for_each_tile(shape, part, faults, [&](Tile tile) {
+      if (tile.is_whole() && join_tile(tree, to, tile, shared, heads, length_of_all, position, faults)) return;
+      copy_rows(tree, to, tile, shared, tree.text_room, position, faults);
+    });
   });
+  // The chunk's last offset is also the next one's first, and both store it.
+  if (threadIdx.x == 0 && to.block() + 1 == to.blocks) to.set_offset(to.row + to.take, position);
 }

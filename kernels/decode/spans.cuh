@@ -60,21 +60,13 @@ __device__ inline void copy_tile(const Tree& tree, const Destination& to, Tile t
 }
 
 // The second pass over strings, which finds in `values` the bytes before each stretch.
-// It calls `write(tile, position)`.
-template <typename Shape, typename Write>
-__device__ inline void for_each_tile_of_text(const Shape& shape, const Destination& to, Faults& faults, Write write) {
-  u64 position = load(static_cast<const u64*>(to.values) + to.block());
-  for_each_tile(shape, to, faults, [&](Tile tile) { write(tile, position); });
-  // The chunk's last offset is also the next one's first, and both store it.
-  if (threadIdx.x == 0 && to.block() + 1 == to.blocks) to.set_offset(to.row + to.take, position);
-}
-
 template <typename Shape>
 __device__ inline void write_strings(const Shape& shape, const Destination& to, Faults& faults) {
   __shared__ StagedSpans spans;
-  for_each_tile_of_text(shape, to, faults, [&](Tile tile, u64& position) {
-    copy_tile(shape.tree, to, tile, spans, position, faults);
-  });
+  u64 position = load(static_cast<const u64*>(to.values) + to.block());
+  for_each_tile(shape, to, faults, [&](Tile tile) { copy_tile(shape.tree, to, tile, spans, position, faults); });
+  // The chunk's last offset is also the next one's first, and both store it.
+  if (threadIdx.x == 0 && to.block() + 1 == to.blocks) to.set_offset(to.row + to.take, position);
 }
 
 // For lists, once their offsets are known: the position of each element in the column of all elements.

@@ -1,30 +1,38 @@
 // A dictionary of strings, laid out so that a row needs few instructions to copy its value.
 //
-// A value's record is a head, and then its text in words that are padded with zeros. The head has the
-// length in its top byte and the first bytes of the text below. Records are interleaved word by word,
-// so the cache holds only the words that short strings use, and a small dictionary's heads share a line.
+// A value's record is a head of two words, which has its length and its first seven bytes, and then
+// the words of its text from the second on, padded with zeros. A group of records has all its heads
+// first and then its text word by word, so the cache holds only the words that short strings use.
 #pragma once
 #include "decode/item.cuh"
 
 struct Record {
-  static constexpr u32 HEAD_BYTES = 3;
+  static constexpr u32 HEAD_BYTES = 7, HEAD_WORDS = 2;
   // The last word stays zero, because text that is moved by up to three bytes reaches into it.
-  static constexpr u32 MAX_BYTES = 4 * (RECORD_WORDS - 2);
-  // No string has this head, since an empty one has no first byte.
-  static constexpr u32 OF_NULL = 1;
-  // The head of a value that is too long or damaged. Its rows must ask the dictionary itself.
-  static constexpr u32 ABSENT = 1u << 31;
+  static constexpr u32 MAX_BYTES = 4 * (RECORD_WORDS - HEAD_WORDS);
+  // The head's top byte is a tag, with the length above two flags. ABSENT is for a value that is
+  // too long or damaged, whose rows must ask the dictionary itself.
+  static constexpr u32 IS_NULL = 1, ABSENT = 2, LENGTH_SHIFT = 3;
 
-  u32 place, head;  // `place` counts the words of the dictionary's records before the head
+  u64 head;
 
-  __device__ static Record at(const u32* records, u32 number) {
-    const u32 place = number + number / RECORD_GROUP * RECORD_GROUP * (RECORD_WORDS - 1);
-    return {place, load(records + place)};
+  __device__ static const u32* group(const u32* records, u32 number) {
+    return records + number / RECORD_GROUP * (RECORD_GROUP * RECORD_WORDS);
   }
 
-  __device__ u32 length() const { return head >> 24; }
-  // The words of the text are RECORD_GROUP apart.
-  __device__ const u32* text(const u32* records) const { return records + (place + RECORD_GROUP); }
+  __device__ static Record at(const u32* records, u32 number) {
+    return {load(reinterpret_cast<const u64*>(group(records, number)) + number % RECORD_GROUP)};
+  }
+
+  // The text's second word. The later ones follow RECORD_GROUP apart.
+  __device__ static const u32* rest(const u32* records, u32 number) {
+    return group(records, number) + (HEAD_WORDS * RECORD_GROUP + number % RECORD_GROUP);
+  }
+
+  __device__ u32 tag() const { return head >> 56; }
+  __device__ u32 length() const { return head >> (56 + LENGTH_SHIFT); }
+  __device__ u32 first_word() const { return head; }
+  __device__ u32 next_three_bytes() const { return u32(head >> 32) % (1 << 24); }
 };
 
 template <typename T, typename Values>
@@ -33,35 +41,44 @@ struct Records {
   Values values;
 
   __device__ Item<u32> get(u32 i, Faults&) const {
-    const u32 number = i / (RECORD_GROUP * RECORD_WORDS) * RECORD_GROUP + i % RECORD_GROUP;
-    const u32 word = i / RECORD_GROUP % RECORD_WORDS;
-    if (number == u32(values.length)) return {word ? 0 : Record::ABSENT, true};
+    const u32 plane = i / RECORD_GROUP % RECORD_WORDS;
+    const bool is_head = plane < Record::HEAD_WORDS;
+    const u32 member = (is_head ? i / Record::HEAD_WORDS : i) % RECORD_GROUP;
+    const u32 number = i / (RECORD_GROUP * RECORD_WORDS) * RECORD_GROUP + member;
+    const u32 first = 4 * (is_head ? i % Record::HEAD_WORDS : plane - 1);
+    const bool has_tag = is_head && first;
     Faults of_value = 0;  // a value that no row uses is no fault
     const Item<Span> item = number < u32(values.length) ? values.get(number, of_value) : Item<Span>{};
-    if (of_value || (item.valid && item.value.length > Record::MAX_BYTES)) return {word ? 0 : Record::ABSENT, true};
-    if (!item.valid) return {word ? 0 : Record::OF_NULL, true};
-    const u32 size = item.value.length, first = word ? 4 * (word - 1) : 0;
-    const u32 end = least(size, word ? first + 4 : Record::HEAD_BYTES);
-    u32 bits = word ? 0 : size << 24;
+    const bool is_absent = number == u32(values.length) || of_value || (item.valid && item.value.length > Record::MAX_BYTES);
+    const u32 size = item.valid && !is_absent ? item.value.length : 0;
+    const u32 tag = is_absent ? Record::ABSENT : item.valid ? size << Record::LENGTH_SHIFT : Record::IS_NULL;
+    const u32 end = least(size, has_tag ? Record::HEAD_BYTES : first + 4);
+    u32 bits = has_tag ? tag << 24 : 0;
 #pragma unroll 1
-    for (u32 k = first; k < end; ++k)
-      bits |= u32(load(reinterpret_cast<const u8*>(item.value.address) + k)) << k % 4 * 8;
+    for (u32 k = first; k < end; ++k) bits |= u32(load(reinterpret_cast<const u8*>(item.value.address) + k)) << k % 4 * 8;
     return {bits, true};
   }
 };
 
-template <typename T, typename Strings>
+template <typename T, bool MAY_BE_NULL, typename Strings>
 struct WithRecords {
+  static constexpr bool HAS_NULLS = MAY_BE_NULL;
+
   i64 length;
   const u32* records;
+  i64 stretches_per_block;
+  // What the second pass has in shared memory: room for so many bytes of text, and then perhaps the heads.
+  i64 text_room, stages_heads;
   Strings strings;
 
   __device__ u32 value_count() const { return strings.values.length; }
+  __device__ u32 record_count() const { return value_count() + 2; }
 
-  __device__ Record record(u32 i, Faults& faults) const {
+  // Of the row's record.
+  __device__ u32 number(u32 i, Faults& faults) const {
     const auto code = strings.codes.get(i, faults);
-    const u32 number = code.value < value_count() ? code.value : value_count();
-    return Record::at(records, code.valid ? number : value_count() + 1);
+    const u32 known = code.value < value_count() ? code.value : value_count();
+    return code.valid ? known : value_count() + 1;
   }
 
   __device__ Item<Span> get(u32 i, Faults& faults) const { return strings.get(i, faults); }

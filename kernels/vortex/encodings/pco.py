@@ -11,9 +11,9 @@ from tailrace.kernels.decode.dtypes import DType, Kind
 from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES
 from tailrace.kernels.decode.node import Deferred, Node, starts_of
 from tailrace.kernels.decode.nodes.plain import Plain
-from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.runtime.device import DeviceArray, Ints
 from tailrace.kernels.runtime.jit import compiled
-from tailrace.kernels.storage.refusals import Unsupported, holds
+from tailrace.kernels.storage.refusals import Unsupported
 from tailrace.kernels.storage.source import Bytes
 from tailrace.kernels.vortex.container import protobuf
 from tailrace.kernels.vortex.container.protobuf import NUMBERS
@@ -26,11 +26,13 @@ if TYPE_CHECKING:
 
 # Why the CPU may have to decode an array.
 _OBSTACLES = (
-    None,
+    "",
     "Tailrace has kernels only for versions 3 to 4.1 of Pco",
     f"it has a page of over {pco.MAX_BUFFER_BYTES >> 20} MiB",
 )
 _OTHER_VERSION, _VAST_BUFFER = 1, 2
+# What `_survey` can find in any of the arrays.
+_BAD_PAGE, _OBSTACLE, _OTHER_BUFFERS, _MORE_VALUES, _FEWER_VALUES = (1 << bit for bit in range(5))
 _MAX_BUFFER_BYTES = pco.MAX_BUFFER_BYTES
 
 
@@ -50,28 +52,37 @@ class Pco(Deferred):
         chunk_places, chunks = protobuf.repeated(metadata.data, metadata.places, 2)
         page_places, pages = protobuf.repeated(metadata.data, chunk_places, 1)
         (page_counts, _), stated = protobuf.repeated(metadata.data, page_places, 1, NUMBERS)
-        is_sane = page_counts.view(np.uint64) <= MAX_CHUNK_VALUES
-        encoded.require(holds(stated == 1) and holds(is_sane), "miscounts a page's values")
-        counts, listed, obstacles = found = np.zeros((3, len(length)), np.int64)
+        counts, obstacles = np.zeros(len(length), np.int64), np.zeros(len(length), np.int64)
         header = metadata.data, metadata.value(1), metadata.size(1)
-        _survey(*header, buffers, buffer_counts, chunks, pages, page_counts, found)
-        if obstacle := _OBSTACLES[encoded.same(obstacles)]:
-            raise Unsupported(encoded.name, obstacle)
-        encoded.require(listed == buffer_counts, "miscounts its pages")
+        listed = buffers, buffer_counts, chunks, pages, page_counts, stated
+        found = _survey(*header, *listed, length, counts, obstacles)
+        encoded.require(not found & _BAD_PAGE, "miscounts a page's values")
+        if found & _OBSTACLE:
+            raise Unsupported(encoded.name, _OBSTACLES[encoded.same(obstacles)])
+        encoded.require(not found & _OTHER_BUFFERS, "miscounts its pages")
         validity = encoded.validity(0, length)
-        encoded.require(counts <= length if validity else counts == length, "miscounts its values")
+        is_miscounted = found & _MORE_VALUES or (found & _FEWER_VALUES and validity is None)
+        encoded.require(not is_miscounted, "miscounts its values")
         jobs = pco.list_jobs(dtype, buffers, chunks, pages, page_counts)
         return cls(dtype, length, counts, jobs, validity)
 
     def resolve(self, decoder: Decoder) -> Node:
-        device, queue, width = decoder.device, decoder.queue, self.dtype.width
-        memory = device.empty(max(sum(self._counts.tolist()), 1) * width)
-        first = device.address(memory)
-        if len(self._jobs):
-            queue.add_ahead(pco.decode, pco.placed(self._jobs, first, queue.fault_address), memory)
-        values = Plain(self.dtype, self._counts, [first + starts_of(self._counts) * width])
+        memory = self._valid_values(decoder)
+        starts = decoder.device.address(memory) + starts_of(self._counts) * self.dtype.width
+        values = Plain(self.dtype, self._counts, [starts])
         values.memory = memory
         return in_valid_rows(decoder, values, self._validity)
+
+    def as_buffer(self, decoder: Decoder) -> DeviceArray | None:
+        return self._valid_values(decoder) if self._validity is None else None
+
+    def _valid_values(self, decoder: Decoder) -> DeviceArray:
+        device, queue = decoder.device, decoder.queue
+        memory = device.empty(max(sum(self._counts.tolist()), 1) * self.dtype.width)
+        if len(self._jobs):
+            jobs = pco.placed(self._jobs, device.address(memory), queue.fault_address)
+            queue.add_ahead(pco.decode, jobs, memory)
+        return memory
 
 
 @compiled()
@@ -84,22 +95,34 @@ def _survey(
     chunks: Ints,
     pages: Ints,
     page_counts: Ints,
-    found: Ints,
-) -> None:
-    """Finds each array's values, the buffers that its metadata lists, and any obstacle."""
-    chunk = page = buffer = 0
+    stated: Ints,
+    length: Ints,
+    counts: Ints,
+    obstacles: Ints,
+) -> int:
+    """Finds each array's count of values and any obstacle. `stated` counts each page's counts."""
+    for page in range(len(stated)):
+        if stated[page] != 1 or not 0 <= page_counts[page] <= MAX_CHUNK_VALUES:
+            return _BAD_PAGE
+    found = chunk = page = buffer = 0
     for array in range(len(chunks)):
+        listed = 0
         for _ in range(chunks[array]):
             for _ in range(pages[chunk]):
-                found[0, array] += page_counts[page]
+                counts[array] += page_counts[page]
                 page += 1
-            found[1, array] += 1 + pages[chunk]
+            listed += 1 + pages[chunk]
             chunk += 1
         for _ in range(buffer_counts[array]):
             if buffers[buffer, SIZE] > _MAX_BUFFER_BYTES:
-                found[2, array] = _VAST_BUFFER
+                obstacles[array] = _VAST_BUFFER
             buffer += 1
         at, size = headers[array], header_sizes[array]
         is_third = size == 1 and data[at] == 3
         if not (is_third or (size == 2 and data[at] == 4 and data[at + 1] <= 1)):
-            found[2, array] = _OTHER_VERSION
+            obstacles[array] = _OTHER_VERSION
+        found |= _OBSTACLE * (obstacles[array] != 0)
+        found |= _OTHER_BUFFERS * (listed != buffer_counts[array])
+        found |= _MORE_VALUES * (counts[array] > length[array])
+        found |= _FEWER_VALUES * (counts[array] < length[array])
+    return found

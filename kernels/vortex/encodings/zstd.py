@@ -69,7 +69,7 @@ class Zstd(Deferred):
         if is_text:
             frames[:, _SPANS] = first + starts_of(frames[:, _COUNT]) * _SPAN_BYTES
         if len(frames):
-            queue.add_ahead(_decompress, frames, memory)
+            queue.add_ahead(_decompress, frames, memory, waits=True)
         starts = first + starts_of(self._counts) * (self.dtype.width or _SPAN_BYTES)
         values = Plain(self.dtype, self._counts, [starts])
         values.memory = memory

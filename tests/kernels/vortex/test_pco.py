@@ -52,6 +52,14 @@ def test_every_order_with_pages_around_its_seeds_and_a_batch(tmp_path, kernel_ba
     assert_chunks_decode(tmp_path, chunks, "i4", kernel_backend)
 
 
+def test_whole_chunks_are_decoded_into_their_column(tmp_path, kernel_backend):
+    chunks = [hm.flat(pco([Chunk([rows], "int_mult")], "i4"), rows) for rows in (300, 77)]
+    path = hm.write_column(tmp_path / "x.vortex", pa.int32(), hm.chunked(*chunks))
+    assert tailrace.read(path, backend=kernel_backend).report.launches == 1
+    for rows in (slice(None), slice(300, None), slice(1, None), slice(-1)):
+        assert_as_vortex_data(path, kernel_backend, rows=rows)
+
+
 def test_tables_of_every_size(tmp_path, kernel_backend):
     sizes = [(0, 1), (1, 2), (2, 3), (10, 256), (12, 129), (14, 2), (14, 9000)]
     chunks = [Chunk([300], "int_mult", "lookback", 0, False, *size) for size in sizes]

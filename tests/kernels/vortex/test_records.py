@@ -9,6 +9,7 @@ import tailrace
 from tailrace.kernels.columns import offsets
 from tailrace.kernels.decode import codegen, fusion
 from tailrace.kernels.decode.node import STRETCH
+from tailrace.kernels.decode.nodes import records
 
 ROWS = STRETCH + 2048 + 77  # so that the second chunk's offsets and bits are not aligned
 RANGES = (slice(None), slice(1028, -1500))
@@ -24,6 +25,7 @@ def writers(monkeypatch):
         return describe(node, writer)
 
     monkeypatch.setattr(fusion, "MANY_ROWS", 1)
+    monkeypatch.setattr(records, "_ROWS_PER_WORD", 0.1)
     monkeypatch.setattr(codegen, "describe", recording)
     return found
 
@@ -38,7 +40,8 @@ def write_chunks(folder, *arrays):
 
 
 def coded(codes, words, bounds=None):
-    return hm.dictionary(codes, hm.varbin(words, bounds), len(words))
+    kind = "u1" if len(words) <= 256 else "u2"
+    return hm.dictionary(codes, hm.varbin(words, bounds), len(words), kind)
 
 
 def assert_reads(path, expected, backend):
@@ -54,14 +57,21 @@ def assert_reads(path, expected, backend):
     [
         pytest.param([0], id="empty"),
         pytest.param([1, 1, 1], id="flags"),
-        pytest.param([0, 1, 2, 3], id="within heads"),
+        pytest.param([2, 2], id="a run is two words"),
+        pytest.param([3] * 200, id="a run is three words"),
+        pytest.param([4, 4], id="a run is four words"),
+        pytest.param(range(8), id="within heads"),
+        pytest.param([7] * 99 + [8], id="seldom beyond a head"),
         pytest.param([0] * 29 + [4], id="mostly empty"),
         pytest.param([5] * 31, id="a group of records and one more"),
-        pytest.param([2] * 128 + [3], id="only the last differs"),
+        pytest.param([2] * 511 + [3], id="only the last differs"),
+        pytest.param([2] * 512 + [3], id="too many to compare"),
         pytest.param(range(25), id="every length of a record"),
-        pytest.param([16], id="as much as is staged"),
-        pytest.param([16, 17], id="more than is staged"),
+        pytest.param([24], id="as much as is staged"),
         pytest.param([25, 25], id="too long for records"),
+        pytest.param(range(60), id="every alignment of a row"),
+        pytest.param([0] * 9 + [256, 257], id="for a thread and for a warp"),
+        pytest.param([1, 255, 300], id="a round that is not staged"),
     ],
 )
 def test_every_length(lengths, writers, tmp_path, kernel_backend):
@@ -70,6 +80,53 @@ def test_every_length(lengths, writers, tmp_path, kernel_backend):
     path = write_chunks(tmp_path, *(coded(*chunk) for chunk in chunks))
     assert_reads(path, [words[k] for codes, words in chunks for k in codes], kernel_backend)
     assert writers == {"write_values", "sum_records", "write_records"}
+
+
+@pytest.mark.parametrize(
+    "count", [records.MOST_STAGED_RECORDS - 2, records.MOST_STAGED_RECORDS - 1]
+)
+@pytest.mark.parametrize("longest", [7, 20])
+def test_large_dictionaries(count, longest, writers, tmp_path, kernel_backend):
+    rng = np.random.default_rng(4)
+    words = words_of(rng.integers(1, longest + 1, count), rng)
+    codes = rng.integers(0, count, ROWS)
+    codes[0] = count - 1
+    assert_reads(
+        write_chunks(tmp_path, coded(codes, words)), [words[k] for k in codes], kernel_backend
+    )
+    assert "write_records" in writers
+
+
+@pytest.mark.parametrize("length", [16, 17])
+def test_a_tile_with_far_more_text_than_the_others(length, tmp_path, kernel_backend):
+    codes, words = np.arange(ROWS) // codegen.TILE == 2, ["a", "tailrace and weirs"[:length]]
+    path = write_chunks(tmp_path, coded(codes.astype(int), words))
+    assert_reads(path, [words[k] for k in codes.tolist()], kernel_backend)
+
+
+@pytest.mark.parametrize("lengths", [[2, 2, 2], [1, 6, 30]])
+def test_blocks_of_several_stretches(lengths, writers, tmp_path, kernel_backend, monkeypatch):
+    """Runs make a block prepare for each stretch. Pairs of chunks share a dictionary."""
+    monkeypatch.setattr(records, "_ENOUGH_BLOCKS", 1)
+    rng, rows, layouts, expected = np.random.default_rng(5), 4 * STRETCH + 1100, [], []
+    for _ in range(2):
+        words, ends = words_of(lengths, rng), np.arange(4, rows + 1, 4)
+        runs = rng.integers(0, 3, len(ends))
+        codes = hm.flat(hm.run_end(ends, hm.primitive(runs, "u1")), rows)
+        children = [hm.flat(hm.varbin(words), 3), hm.chunked(codes, codes)]
+        layouts.append(hm.Layout("vortex.dict", 2 * rows, children))
+        expected += [words[k] for k in runs.repeat(4)] * 2
+    path = hm.write_column(tmp_path / "x.vortex", pa.string(), hm.chunked(*layouts))
+    assert_reads(path, expected, kernel_backend)
+    assert "write_records" in writers
+
+
+def test_null_codes_among_values_of_one_length(tmp_path, kernel_backend):
+    codes, is_valid = np.arange(ROWS) % 2, np.arange(ROWS) % 7 > 0
+    array = hm.dictionary(hm.primitive(codes, "u1", [hm.bools(is_valid)]), hm.varbin(["a", "b"]), 2)
+    expected = ["ab"[k % 2] if k % 7 else None for k in range(ROWS)]
+    path = write_chunks(tmp_path, coded(codes, ["c", "d"]), array)
+    assert_reads(path, ["cd"[k] for k in codes] + expected, kernel_backend)
 
 
 @pytest.mark.parametrize("most_small", [offsets.MAX_SMALL_OFFSET, 100])

@@ -8,6 +8,7 @@ from support.compare import assert_same
 from support.handmade import Array, message
 
 import tailrace
+from tailrace.kernels.decode import fusion
 from tailrace.kernels.decode.codecs import zstd
 
 
@@ -46,6 +47,22 @@ def test_a_damaged_frame_is_reported(tmp_path, kernel_backend):
     path = hm.write_column(tmp_path / "x.vortex", pa.uint8(), array, 100)
     with pytest.raises(tailrace.TailraceError, match=r"'x'.*Zstandard frame is corrupt"):
         tailrace.read(path, backend=kernel_backend)
+
+
+@pytest.mark.parametrize("many_rows", [1, fusion.MANY_ROWS])
+def test_a_dictionary_is_looked_up_where_it_is_decompressed(
+    many_rows, tmp_path, device, monkeypatch
+):
+    monkeypatch.setattr(fusion, "MANY_ROWS", many_rows)
+    values = zstd_array([b"\2\0\0\0ab", b"\1\0\0\0c"], [1, 1], [hm.bools([1, 0, 1])])
+    codes = np.random.default_rng(0).integers(0, 3, 1500)
+    chunks = hm.chunked(*[hm.flat(hm.primitive(codes, "u1"), 1500)] * 2)
+    layout = hm.Layout("vortex.dict", 3000, [hm.flat(values, 3), chunks])
+    path = hm.write_column(tmp_path / "x.vortex", pa.string(), layout)
+    with device.trace() as trace:
+        found = tailrace.read(path, backend=device.backend)["x"].to_arrow()
+    assert found.to_pylist() == [["ab", None, "c"][k] for k in codes] * 2
+    assert [launch.name for launch in trace.launches].count("scan_sums") == 1
 
 
 def test_columns_share_their_launches_and_keep_their_own_faults(tmp_path, device):
