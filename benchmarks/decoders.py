@@ -125,7 +125,7 @@ class Column:
         return Figure(self._column.name, self._tree(shape), 100 * share, "% of copy", note)
 
     def _tree(self, shape):
-        return f"dictionary of {shape.encoded}" if shape.content.is_codes else str(shape.encoded)
+        return "dictionary of " * shape.content.is_codes + str(shape.structure)
 
     def _decode(self, plan, dispatch="fused"):
         queue = LaunchQueue(self._device, self._file.path, [self._column.name], lambda: None)

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from tailrace.kernels.decode.entries import DESTINATION_WORDS
-from tailrace.kernels.decode.node import STRETCH, Node
+from tailrace.kernels.decode.node import STRETCH, Form, Node, Outline
 from tailrace.kernels.decode.nodes.records import (
     MOST_STAGED_RECORDS,
     RECORD_GROUP,
@@ -33,8 +33,6 @@ Writer: TypeAlias = Literal[
     "write_positions",
     "write_tokens",
 ]
-# A node's class, the C++ type of its values, its flags, and then its children's names.
-Form: TypeAlias = tuple[Any, ...]
 
 BLOCK = 128
 TILE = 1024
@@ -99,13 +97,12 @@ _signature = functools.lru_cache(maxsize=4096)(Signature)
 
 
 def describe(root: Node, writer: Writer) -> tuple[Signature, list[Ints]]:
-    fields: list[Ints] = []
-    forms = []
-    for node in root.walk():
-        fields.append(node.length)
-        fields += node.fields
-        forms.append((type(node), node.dtype.value_type, node.flags, *node.children))
-    return _signature(writer, tuple(forms), len(fields)), fields
+    return _signature_of(root.outline, writer), root.words
+
+
+@functools.lru_cache(maxsize=4096)
+def _signature_of(outline: Outline, writer: Writer) -> Signature:
+    return _signature(writer, outline.forms(), outline.words)
 
 
 @functools.lru_cache(maxsize=4096)

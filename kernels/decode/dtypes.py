@@ -40,6 +40,12 @@ class DType:
     list_size: int = 0
 
     @functools.cached_property
+    def key(self) -> str:
+        """Equal for types that are decoded alike, whichever files they come from."""
+        own = self.kind.name, str(self.arrow), self.nullable, self.width, self.signed
+        return str((*own, self.list_size)) + f"[{''.join(child.key for child in self.children)}]"
+
+    @functools.cached_property
     def is_nested(self) -> bool:
         return self.kind in (Kind.LIST, Kind.FIXED_LIST, Kind.STRUCT)
 

@@ -35,7 +35,12 @@ class Entries(NamedTuple):
         first_sums: Ints | None,
     ) -> Entries:
         """By default a block takes a stretch. `first_sums` are each chunk's words into values."""
-        sizes = len(batch.take), len(fields), blocks is not None, first_sums is not None
+        sizes = (
+            len(batch.take),
+            batch.node.outline.words,
+            blocks is not None,
+            first_sums is not None,
+        )
         optional = [words for words in (blocks, first_sums) if words is not None]
         return cls(shared_words + sizes, (*batch[1:], *fields, *optional))
 

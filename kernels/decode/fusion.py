@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from tailrace.kernels.decode.node import Deferred, Node
+from tailrace.kernels.decode.node import Deferred, Node, Outline
 from tailrace.kernels.decode.nodes.selecting import StagedRuns
 
 DISPATCH_MODES = ("auto", "fused", "standalone")
@@ -20,26 +20,28 @@ _ROWS_PER_VALUE = 6
 
 
 def is_too_large(root: Node) -> bool:
-    nodes = root.walk()
-    return len(nodes) > MAX_FUSED_NODES or _shared_bytes(nodes) > MAX_FUSED_SHARED_BYTES
+    outline = root.outline
+    return outline.nodes > MAX_FUSED_NODES or outline.shared_bytes > MAX_FUSED_SHARED_BYTES
 
 
 def cut(root: Node, per_encoding: bool, decode_first: Callable[[Node], Node]) -> Node:
     """The tree for one kernel. Subtrees that must be decoded before it are replaced."""
-    nodes, has_many_rows = root.walk(), sum(root.length.tolist()) >= MANY_ROWS
-    if not (per_encoding or has_many_rows or any(map(_may_be_apart, set(map(type, nodes))))):
+    has_many_rows = sum(root.length.tolist()) >= MANY_ROWS
+    if not (per_encoding or _may_be_cut(root.outline, has_many_rows)):
         return root
-    room = MAX_FUSED_SHARED_BYTES - _shared_bytes(nodes) if has_many_rows else 0
+    room = MAX_FUSED_SHARED_BYTES - root.outline.shared_bytes if has_many_rows else 0
     return _Cutter(per_encoding, has_many_rows, decode_first, room).below(root, True)
 
 
-def _shared_bytes(nodes: Sequence[Node]) -> int:
-    return sum([node.shared_bytes for node in nodes if node.prepares])
-
-
-@functools.cache
-def _may_be_apart(kind: type[Node]) -> bool:
-    return issubclass(kind, Deferred) or kind.stands_alone or kind.prepares == "enter_tile"
+@functools.lru_cache(maxsize=4096)
+def _may_be_cut(outline: Outline, has_many_rows: bool) -> bool:
+    return any(
+        issubclass(kind, Deferred)
+        or kind.stands_alone
+        or kind.prepares == "enter_tile"
+        or (has_many_rows and kind.looks_up)
+        for kind in outline.kinds
+    )
 
 
 @dataclass
@@ -53,6 +55,8 @@ class _Cutter:
     def below(self, node: Node, is_aligned: bool) -> Node:
         if isinstance(node, Deferred):
             return self.decode_first(node)
+        if not (self.per_encoding or _may_be_cut(node.outline, self.has_many_rows)):
+            return node
         staged = StagedRuns.instead_of(node) if is_aligned and self.room > 0 else None
         if staged and staged.shared_bytes <= self.room:
             node, self.room = staged, self.room - staged.shared_bytes
@@ -73,5 +77,7 @@ class _Cutter:
 
 def _is_reused(values: Node, parent: Node) -> bool:
     """Whether many rows would each repeat the work for one of these values."""
-    is_slow = values.dtype.width > 0 and any(node.is_slow_at_random for node in values.walk())
+    is_slow = values.dtype.width > 0 and any(
+        kind.is_slow_at_random for kind in values.outline.kinds
+    )
     return is_slow and bool(_ROWS_PER_VALUE * values.length.sum() <= parent.length.sum())

@@ -8,10 +8,11 @@ entry per chunk; whatever is not a field is compiled into the kernel.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from tailrace.kernels.decode.decoder import Decoder
 
 STRETCH = 4096  # the rows of a chunk that one block decodes
+# A node's class, the C++ type of its values, its flags, and then its children's names.
+Form: TypeAlias = tuple[Any, ...]
 
 
 class Node:
@@ -54,6 +57,8 @@ class Node:
     encoding: str | None = None  # set on the topmost node of each of the file's arrays
     makes_nulls = False
     memory: object = None  # what the fields point into, if not the file's bytes
+    _pattern: Node  # these two are set by `with_words`
+    _table: Ints
 
     def __init__(
         self,
@@ -67,16 +72,31 @@ class Node:
         self.length = length
         self.fields = tuple(fields)
         self.flags = tuple(flags)
-        self._adopt(children)
+        self.children = children
 
     @classmethod
     def header(cls) -> str:
         """The file that has its C++ struct, as a path under `kernels/`."""
         return "/".join(cls.__module__.split(".")[2:]) + ".cuh"
 
+    @functools.cached_property
+    def outline(self) -> Outline:
+        """A node must not change once this or `words` has been asked for."""
+        below = [child.outline for child in self.children.values()]
+        form = type(self), self.dtype.value_type, self.flags, *self.children
+        return _outline(form, 1 + len(self.fields), self.makes_nulls, self.shared_bytes, *below)
+
+    @functools.cached_property
+    def words(self) -> list[Ints]:
+        """Its struct's members in order, with their values for all chunks, end to end."""
+        found = [self.length, *self.fields]
+        for child in self.children.values():
+            found += child.words
+        return found
+
     @property
     def may_be_null(self) -> bool:
-        return any([node.makes_nulls for node in self.walk()])  # noqa: C419 - a list is faster
+        return self.outline.may_be_null
 
     @property
     def shared_bytes(self) -> int:
@@ -84,13 +104,39 @@ class Node:
 
     def walk(self) -> list[Node]:
         """Each node, and then those below it."""
-        return [self, *self._descendants]
+        return [self, *(node for child in self.children.values() for node in child.walk())]
 
     def replacing(self, children: Mapping[str, Node]) -> Self:
+        """A copy, which may be changed."""
         node = object.__new__(type(self))
-        vars(node).update(vars(self))
-        node._adopt({**self.children, **children})
+        own = vars(node)
+        own.update(vars(self), fields=self.fields, children={**self.children, **children})
+        own.pop("outline", None)
+        own.pop("words", None)
         return node
+
+    def with_words(self, table: Ints) -> Self:
+        """The same tree with other `words`, one in each row. Its outline must have only those.
+
+        Most trees go to a kernel whole, so their fields and children are made only on demand.
+        """
+        node = object.__new__(type(self))
+        own = vars(node)
+        own.update(vars(self), outline=self.outline, length=table[0], words=[table.ravel()])
+        del own["fields"], own["children"]
+        node._pattern, node._table = self, table
+        return node
+
+    @functools.cached_property
+    def fields(self) -> tuple[Ints, ...]:
+        return tuple(self._table[1 : 1 + len(self._pattern.fields)])
+
+    @functools.cached_property
+    def children(self) -> Mapping[str, Node]:
+        found, at = {}, 1 + len(self._pattern.fields)
+        for name, child in self._pattern.children.items():
+            found[name] = child.with_words(self._table[at : (at := at + child.outline.words)])
+        return found
 
     def repeated(self, chunks: int) -> Self:
         """A tree of one chunk, as so many."""
@@ -98,14 +144,6 @@ class Node:
         node.length = self.length.repeat(chunks)
         node.fields = tuple(field.repeat(chunks) for field in self.fields)
         return node
-
-    def _adopt(self, children: dict[str, Node]) -> None:
-        self.children: Mapping[str, Node] = children
-        below: list[Node] = []
-        for child in children.values():
-            below.append(child)
-            below += child._descendants
-        self._descendants: list[Node] = below
 
 
 class Deferred(Node):
@@ -117,6 +155,33 @@ class Deferred(Node):
     def as_buffer(self, decoder: Decoder) -> DeviceArray | None:
         """Instead of `resolve`: all its values end to end, if its own work leaves them so."""
         return None
+
+
+class Outline:
+    """What a tree is, apart from its numbers. Equal ones are mostly one object."""
+
+    def __init__(
+        self, form: Form, words: int, makes_nulls: bool, shared_bytes: int, *children: Outline
+    ) -> None:
+        """The arguments before `children` are of its root alone."""
+        self._form, self._children = form, children
+        self.nodes: int = 1 + sum(child.nodes for child in children)
+        self.words: int = words + sum(child.words for child in children)
+        self.shared_bytes: int = shared_bytes + sum(child.shared_bytes for child in children)
+        self.may_be_null: bool = makes_nulls or any(child.may_be_null for child in children)
+        self.kinds: frozenset[type[Node]] = frozenset(form[:1]).union(*(c.kinds for c in children))
+
+    @property
+    def has_only_words(self) -> bool:
+        """No node holds anything of its chunks but its length and its fields."""
+        return all(kind.__init__ is Node.__init__ for kind in self.kinds)
+
+    def forms(self) -> tuple[Form, ...]:
+        """Each node's, and then those below it."""
+        return self._form, *(form for child in self._children for form in child.forms())
+
+
+_outline = functools.lru_cache(maxsize=1 << 14)(Outline)
 
 
 class ChunkBatch(NamedTuple):
@@ -149,7 +214,7 @@ class ColumnPlan:
 
 def each(value: int, length: Ints) -> Ints:
     """A field that is the same for all chunks."""
-    return np.array([value]).repeat(len(length))
+    return length * 0 + value
 
 
 def starts_of(lengths: Ints) -> Ints:

@@ -86,7 +86,7 @@ def _summarise(file: VortexFile, shape: Shape, dispatch: str) -> ShapeSummary:
     if not isinstance(shape.outcome, Unsupported):
         strategy = max(_strategies(shape.outcome), key=_STRATEGIES.index, default="fused")
         strategy = "per encoding" if dispatch == "standalone" else strategy
-    tree = f"dictionary codes: {shape.encoded}" if shape.content.is_codes else str(shape.encoded)
+    tree = "dictionary codes: " * shape.content.is_codes + str(shape.structure)
     stored = int(np.sum(file.segment_lengths[shape.chunks[SEGMENT]]))
     return ShapeSummary(
         tree, shape.chunks.shape[1], int(shape.chunks[TAKE].sum()), stored, strategy

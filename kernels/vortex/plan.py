@@ -34,11 +34,15 @@ from tailrace.kernels.vortex.container.layouts import (
     Gap,
     Located,
 )
-from tailrace.kernels.vortex.container.trailers import Tails, Trailers
+from tailrace.kernels.vortex.container.trailers import Structure, Tails, Trailers
+from tailrace.kernels.vortex.container.trees import STRUCTURE
 from tailrace.kernels.vortex.encodings import ENCODINGS
-from tailrace.kernels.vortex.encodings.encoded import Encoded, Group, Parser, Split
+from tailrace.kernels.vortex.encodings.encoded import Encoded, Group
 from tailrace.kernels.vortex.limits import MAX_SHAPES, TOO_MANY_SHAPES
+from tailrace.kernels.vortex.recipes.recipe import Split, parsed
+from tailrace.kernels.vortex.recipes.tape import Inputs, Tape
 
+_REMEMBERED_ARRAYS = 256  # a larger tree is parsed each time, so that recipes take little memory
 # Decodes the rows of a gap in a column, or in a part of one, on the CPU.
 HostDecoder: TypeAlias = Callable[[Located, Gap], list[pa.Array]]
 
@@ -46,7 +50,7 @@ HostDecoder: TypeAlias = Callable[[Located, Gap], list[pa.Array]]
 class Shape(NamedTuple):
     """Chunks with one tree, and their node or the reason that they have none."""
 
-    encoded: Encoded
+    structure: Structure
     content: Content
     chunks: Ints
     outcome: Node | Unsupported
@@ -65,7 +69,6 @@ class Planner:
         self.shapes: list[Shape] = []
         self._file = file
         self._addresses, self._tails = addresses, tails
-        self._encoding = functools.cache(functools.partial(_encoding, file))
 
     def plan(self, located: Located, decode_on_host: HostDecoder = no_values) -> ColumnPlan:
         if located.parts:
@@ -115,28 +118,31 @@ class Planner:
     def _parse(self, content: Content, chunks: Ints) -> Iterator[Shape]:
         if not chunks.size:
             return
-        trailers = Trailers(self._file, chunks[SEGMENT], self._tails)
+        trailers = Trailers(self._file, chunks[SEGMENT], self._tails, self._addresses)
+        tables = trailers.chunks, trailers.nodes, trailers.buffers, self._file.source
         waiting = [np.arange(chunks.shape[1])]
         if trailers.structure_count > 1:
-            waiting = _grouped(waiting[0], trailers.structures)
+            waiting = _grouped(waiting[0], trailers.chunks[STRUCTURE])
         for members in waiting:
             require(len(waiting) <= 2 * MAX_SHAPES, TOO_MANY_SHAPES)
             table = chunks if len(members) == chunks.shape[1] else chunks.take(members, 1)
-            structure = trailers.structure(members, self._addresses)
-            encoded = Encoded(Group(self._encoding, trailers, structure))
-            try:
-                node = _follow(encoded, content.dtype, content.path, table[LENGTH])
-            except Split as split:
-                waiting += _grouped(members, split.keys)
-            except Unsupported as cause:
-                yield Shape(encoded, content, table, cause.with_traceback(None))
+            structure = trailers.structure(members.item(0))
+            is_small = len(structure.children) <= _REMEMBERED_ARRAYS
+            found = parsed(
+                (structure, content.dtype.key, content.path) if is_small else None,
+                Inputs(trailers.data, members, *tables),
+                table[LENGTH],
+                functools.partial(_parse_column, structure, content),
+            )
+            if isinstance(found, Split):
+                waiting += _grouped(members, found.keys)
             else:
-                yield Shape(encoded, content, table, node)
+                yield Shape(structure, content, table, found)
 
 
-def _encoding(file: VortexFile, identity: int) -> tuple[str, Parser | str]:
-    name = file.array_id(identity)
-    return name, ENCODINGS.get(name, "Tailrace has no kernel for this encoding")
+def _parse_column(structure: Structure, content: Content, tape: Tape, length: Ints) -> Node:
+    root = Encoded(Group(ENCODINGS, structure, structure.first_children(), tape))
+    return _follow(root, content.dtype, content.path, length)
 
 
 def _values(pool: ColumnPlan, codes: Ints) -> Node:
@@ -149,7 +155,7 @@ def _values(pool: ColumnPlan, codes: Ints) -> Node:
 
 
 def _is_direct(root: Node) -> bool:
-    return all(type(node) in (Plain, Bits, Masked, Sequence) for node in root.walk())
+    return root.outline.kinds <= {Plain, Bits, Masked, Sequence}
 
 
 def _follow(encoded: Encoded, dtype: DType, path: tuple[int, ...], length: Ints) -> Node:

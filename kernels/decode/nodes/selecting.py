@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tailrace.kernels.decode.node import STRETCH, Node
 from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.refusals import holds
 
 
 class Masked(Node):
@@ -28,13 +29,13 @@ class Sliced(Node):
 
 def sliced(values: Node, offset: Ints, length: Ints) -> Node:
     """Writers leave no offsets, and kernels are faster for knowing it."""
-    if not any(offset.tolist()):
+    if holds(offset == 0):
         return values
     return Sliced(values.dtype, length, [offset], values=values)
 
 
 def has_values(node: Node) -> bool:
-    return 0 not in node.length.tolist()
+    return bool(holds(node.length != 0))
 
 
 class Dict(Node):
@@ -84,8 +85,8 @@ class StagedRuns(Node):
     def instead_of(cls, node: Node) -> Node | None:
         if not (isinstance(node, RunEnd) and 0 < node.dtype.width <= 2 and all(node.flags)):
             return None
-        values = node.children["values"].walk()
-        if not all(part.is_total and not part.makes_nulls for part in values):
+        values = node.children["values"].outline
+        if values.may_be_null or not all(kind.is_total for kind in values.kinds):
             return None
         staged = cls(node.dtype, node.length, (), (), **node.children)
         staged.encoding = node.encoding

@@ -73,10 +73,11 @@ class VortexFile:
     def array_ids(self) -> tuple[str, ...]:
         return _array_ids(self._footer_bytes)
 
-    def array_id(self, number: int) -> str:
+    def array_id(self, number: int) -> str | None:
+        """None if the footer does not list it."""
         if number not in self._known_ids:
-            is_listed = number < self._footer.count(0)
-            require(is_listed, "an array has an id that the footer does not list")
+            if number >= self._footer.count(0):
+                return None
             self._known_ids[number] = self._footer.item(0, number).string(0)
         return self._known_ids[number]
 

@@ -33,10 +33,10 @@ from tailrace.kernels.vortex.container.layouts import (
     SplitStruct,
     by_fields,
 )
-from tailrace.kernels.vortex.container.protobuf import Messages
 from tailrace.kernels.vortex.container.schema import parse_dtype
 from tailrace.kernels.vortex.container.trees import CHILD_COUNT, FIRST_CHILD, ID, ROWS
 from tailrace.kernels.vortex.limits import MAX_DEPTH, MAX_ROWS
+from tailrace.kernels.vortex.recipes.messages import Messages
 
 _MOST_LAYOUT_IDS = 64
 _UNUSUAL = "its layouts are not of the usual kind"
@@ -186,19 +186,19 @@ class _JoinedWalk:
         require(not (content.dtype.is_nested or content.is_codes), _UNUSUAL)
         layouts, codes = self._nodes[table[SEGMENT]], self._children(table, 1)
         places = layouts[:, [trees.METADATA_AT, trees.METADATA_SIZE]].T.copy()
-        metadata = Messages(self._file.layout_bytes, places)
+        ptypes = np.asarray(Messages.of(self._file.layout_bytes, places).count(1, most=7))
         counts = self._nodes[layouts[:, FIRST_CHILD], ROWS]
         most = np.minimum(table[LENGTH] + MAX_UNUSED_VALUES, MAX_CHUNK_VALUES)
-        require(metadata.largest(1) < 8 and (counts <= most).all(), _UNUSUAL)
+        require(counts <= most, _UNUSUAL)
         pool = self._located.dictionary = self._located.dictionary or Located(content.dtype, ())
         codes[VALUES_START], codes[VALUES_LENGTH] = pool.length + starts_of(counts), counts
         pool.length += int(counts.sum())
         values = _whole(layouts[:, FIRST_CHILD], counts, codes[VALUES_START])
         everything = CountedRanges([range(pool.length)])
         _JoinedWalk(self._file, pool, everything).visit(values, content, depth)
-        for ptype in set(metadata.value(1).tolist()):
+        for ptype in set(ptypes.tolist()):
             of_codes = Content(dtypes.PTYPES[ptype], (), True)
-            self.visit(codes[:, metadata.value(1) == ptype], of_codes, depth)
+            self.visit(codes[:, ptypes == ptype], of_codes, depth)
 
     def _wanted_parts(self, table: Ints) -> Ints:
         """A column for each range that a chunk has rows of."""

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.storage.refusals import holds, require
-from tailrace.kernels.storage.source import MAX_METADATA_BYTES, Bytes, room_for
+from tailrace.kernels.storage.refusals import Refused, require
+from tailrace.kernels.storage.source import MAX_METADATA_BYTES, room_for
 from tailrace.kernels.vortex.container import trees
 from tailrace.kernels.vortex.container.file import VortexFile
+from tailrace.kernels.vortex.limits import MAX_DEPTH, TOO_DEEP
 
 # So much is read with a tree's size. It mostly has the whole tree, and the constants before that.
 _GUESSED_BYTES = 2048
@@ -44,75 +46,57 @@ class Tails:
 
 
 class Structure(NamedTuple):
-    """Chunks that have the same one."""
+    """A tree of arrays without its numbers, in breadth-first order. It is the same in any file."""
 
-    nodes: list[list[int]]  # the first chunk's flattened tree
-    metadata: Ints  # by node, its place and its size, by chunk
-    buffers: Ints  # by buffer, its BUFFER_ROWS, by chunk
-    address_bits: list[int]  # by buffer, those that are set in any chunk
-    # A node's number of buffers differs between chunks, and so its `buffers` hold anything.
-    is_uneven: bool
-    members: Ints  # the chunks, among those of their `Trailers`
-    addresses: Ints  # of the file's segments
+    encodings: tuple[str | None, ...]  # None if the footer does not list the id
+    children: tuple[int, ...]  # how many each has
+
+    def name(self, node: int) -> str:
+        name = self.encodings[node]
+        if name is None:
+            raise Refused("an array has an id that the footer does not list")
+        return name
+
+    def first_children(self) -> list[int]:
+        return list(itertools.accumulate(self.children, initial=1))
+
+    def __str__(self) -> str:
+        firsts = self.first_children()
+
+        def spelled(node: int, depth: int) -> str:
+            require(depth < MAX_DEPTH, TOO_DEEP)
+            below = ", ".join(spelled(k, depth + 1) for k in range(*firsts[node : node + 2]))
+            return self.name(node).partition(".")[2] + (f"({below})" if below else "")
+
+        return spelled(0, 0)
 
 
 class Trailers:
-    def __init__(self, file: VortexFile, segments: Ints, tails: Tails) -> None:
-        self.file, self._segments = file, segments
-        self._chunks = np.empty((trees.CHUNK_ROWS, len(segments)), np.int64)
+    """The flattened trees of some segments, as `trees.flatten_arrays` gives them."""
+
+    def __init__(self, file: VortexFile, segments: Ints, tails: Tails, addresses: Ints) -> None:
+        """`addresses` says where on the device each segment of the file is."""
+        self._file, self._segments, self._addresses = file, segments, addresses
+        self.chunks = np.empty((trees.CHUNK_ROWS, len(segments)), np.int64)
         if not self._parse(tails, len(segments) * tails.longest):
-            whole = Tails(file, segments, self._chunks[trees.TREE_SIZE] + trees.SIZE_BYTES).read()
+            whole = Tails(file, segments, self.chunks[trees.TREE_SIZE] + trees.SIZE_BYTES).read()
             is_whole = self._parse(whole, len(whole.data))
             require(is_whole, "an array tree changed its size; did the file change?")
 
-    @property
-    def structures(self) -> Ints:
-        """Equal for chunks of the same structure, which number their nodes alike."""
-        return self._chunks[trees.STRUCTURE]  # type: ignore[no-any-return]
-
-    def structure(self, members: Ints, addresses: Ints) -> Structure:
-        """`addresses` says where on the device each segment of the file is."""
-        _, first, nodes, _, count, *_ = self._chunks[:, members[0]].tolist()
-        metadata = np.empty((nodes, 2, len(members)), np.int64)
-        buffers = np.empty((count, trees.BUFFER_ROWS, len(members)), np.int64)
-        bits = np.zeros(count, np.int64)
-        flattened, places = (
-            (self._chunks, self._nodes, self._buffers),
-            (self._segments, self.file.segment_offsets, addresses),
-        )
-        is_uneven = trees.by_chunk(*flattened, *places, members, metadata, buffers, bits)
-        tree = self._nodes[first : first + nodes].tolist()
-        return Structure(tree, metadata, buffers, bits.tolist(), is_uneven, members, addresses)
-
-    def buffer_counts(self, structure: Structure, node: int) -> Ints:
-        rows = self._chunks[trees.FIRST_NODE].take(structure.members) + node
-        counts: Ints = self._nodes[rows, trees.ITEM_COUNT]
-        return counts
-
-    def all_buffers(self, structure: Structure, node: int) -> tuple[Ints, Ints]:
-        """The address and size of each that the node has, in all chunks; and each chunk's count."""
-        counts = self.buffer_counts(structure, node)
-        listed = np.empty((sum(counts.tolist()), 2), np.int64)
-        flattened = self._chunks, self._nodes, self._buffers, self._segments
-        trees.list_buffers(*flattened, structure.addresses, structure.members, node, listed)
-        return listed, counts
-
-    def contents(self, structure: Structure, offsets: Ints, sizes: Ints) -> tuple[Bytes, Ints]:
-        """Bytes that hold a small range of each chunk, and where in them each one starts."""
-        segments, file, tails = self._segments[structure.members], self.file, self._tails
-        from_end = file.segment_offsets[segments] + file.segment_lengths[segments] - offsets
-        if holds(from_end <= tails.sizes[segments]):
-            return tails.data, tails.ends[segments] - from_end
-        data, ends = file.source.gather(offsets, sizes)
-        return data, ends - sizes
+    def structure(self, chunk: int) -> Structure:
+        first = self.chunks.item(trees.FIRST_NODE, chunk)
+        nodes = self.nodes[first : first + self.chunks.item(trees.NODE_COUNT, chunk)]
+        names = map(self._file.array_id, nodes[:, trees.ID].tolist())
+        return Structure(tuple(names), tuple(nodes[:, trees.CHILD_COUNT].tolist()))
 
     def _parse(self, tails: Tails, most_bytes: int) -> bool:
-        self._tails = tails
-        self.data, capacity = tails.data, most_bytes // trees.SMALLEST_NODE_BYTES
-        self._nodes = np.empty((capacity, trees.NODE_COLUMNS), np.int64)
-        self._buffers = np.empty((capacity, 3), np.int64)
-        found = tails.data, tails.ends, tails.sizes, self.file.segment_lengths, self._segments
+        file, capacity = self._file, most_bytes // trees.SMALLEST_NODE_BYTES
+        self.data = tails.data
+        self.nodes = np.empty((capacity, trees.NODE_COLUMNS), np.int64)
+        self.buffers = np.empty((capacity, trees.BUFFER_COLUMNS), np.int64)
         self.structure_count = trees.flatten_arrays(
-            *found, self._chunks, self._nodes, self._buffers
+            *(tails.data, tails.ends, tails.sizes),
+            *(file.segment_lengths, file.segment_offsets, self._addresses, self._segments),
+            *(self.chunks, self.nodes, self.buffers),
         )
         return self.structure_count > 0

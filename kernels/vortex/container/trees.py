@@ -20,11 +20,10 @@ NODE_COLUMNS = 8
 SMALLEST_NODE_BYTES = 8
 # The rows of what `flatten_arrays` says of each chunk. STRUCTURE is the first chunk that has the
 # same encodings and children.
-TREE_SIZE, FIRST_NODE, NODE_COUNT, FIRST_BUFFER, BUFFER_COUNT, STRUCTURE, _DISTINCT = range(7)
-CHUNK_ROWS = 7
+TREE_SIZE, FIRST_NODE, NODE_COUNT, FIRST_BUFFER, STRUCTURE, _DISTINCT, CHUNK_ROWS = range(7)
 SIZE_BYTES = 4
-# What `by_chunk` says of a buffer.
-ADDRESS, SIZE, FILE_OFFSET, BUFFER_ROWS = range(4)
+# The columns of a buffer. Its PLACE among the bytes that were read is negative if it is not there.
+ADDRESS, SIZE, FILE_OFFSET, PLACE, _SCRATCH, BUFFER_COLUMNS = range(6)
 
 
 def flatten_layouts(data: Bytes) -> Ints:
@@ -111,15 +110,17 @@ def flatten_arrays(
     ends: Ints,
     read: Ints,
     lengths: Ints,
+    offsets: Ints,
+    addresses: Ints,
     segments: Ints,
     chunks: Ints,
     nodes: Ints,
     buffers: Ints,
 ) -> int:
-    """The trees at the ends of those segments. `ends`, `read` and `lengths` go by segment.
+    """The trees at the ends of those segments. The five arrays before them go by segment.
 
-    A buffer is its offset into its segment, and its size; a third column is scratch. Returns the
-    number of structures; or 0 if a tree is longer than what was read, with only TREE_SIZE filled.
+    Returns the number of structures; or 0 if a tree is longer than what was read, with only
+    TREE_SIZE filled.
     """
     is_whole = True
     for chunk in range(len(segments)):
@@ -142,8 +143,8 @@ def flatten_arrays(
         for k in range(listed_count):
             if tree[listed + 8 * k + 3] != 0:
                 raise Refused("a buffer is compressed as a whole, which Tailrace does not read")
-            buffers[k, 2] = end + unsigned(tree, listed + 8 * k, 2)
-            end = buffers[k, 2] + unsigned(tree, listed + 8 * k + 4, 4)
+            buffers[k, _SCRATCH] = end + unsigned(tree, listed + 8 * k, 2)
+            end = buffers[k, _SCRATCH] + unsigned(tree, listed + 8 * k + 4, 4)
         if end + len(tree) + SIZE_BYTES > lengths[segment]:
             raise Refused("a buffer lies past the end of its segment")
         at = field_at(tree, array, 0)
@@ -159,73 +160,18 @@ def flatten_arrays(
                 k = unsigned(tree, at + 2 * item, 2)
                 if k >= listed_count or buffer_count == len(buffers):
                     raise Refused("an array refers to a buffer that its segment does not have")
-                buffers[buffer_count, 0] = buffers[k, 2]
-                buffers[buffer_count, 1] = unsigned(tree, listed + 8 * k + 4, 4)
+                offset = buffers[k, _SCRATCH]
+                from_end = lengths[segment] - offset
+                place = ends[segment] - from_end if from_end <= read[segment] else -1
+                buffers[buffer_count, ADDRESS] = addresses[segment] + offset
+                buffers[buffer_count, SIZE] = unsigned(tree, listed + 8 * k + 4, 4)
+                buffers[buffer_count, FILE_OFFSET] = offsets[segment] + offset
+                buffers[buffer_count, PLACE] = place
                 buffer_count += 1
         chunks[NODE_COUNT, chunk] = count
-        chunks[BUFFER_COUNT, chunk] = buffer_count - chunks[FIRST_BUFFER, chunk]
         structures = _number_structure(nodes, chunks, chunk, structures)
         node_count += count
     return structures
-
-
-@compiled()
-def by_chunk(
-    chunks: Ints,
-    nodes: Ints,
-    buffers: Ints,
-    segments: Ints,
-    file_offsets: Ints,
-    addresses: Ints,
-    members: Ints,
-    metadata: Ints,
-    placed: Ints,
-    address_bits: Ints,
-) -> bool:
-    """From flattened trees that are alike, fills the last three as a `Structure` has them.
-
-    Returns whether any node has more buffers in one chunk than in another.
-    """
-    is_uneven = False
-    for k in range(len(members)):
-        chunk = members[k]
-        for node in range(len(metadata)):
-            own, first = chunks[FIRST_NODE, chunk] + node, chunks[FIRST_NODE, members[0]] + node
-            metadata[node, 0, k] = nodes[own, METADATA_AT]
-            metadata[node, 1, k] = nodes[own, METADATA_SIZE]
-            if nodes[own, ITEM_COUNT] != nodes[first, ITEM_COUNT]:
-                is_uneven = True
-                continue
-            for item in range(nodes[own, ITEM_COUNT]):
-                buffer = nodes[first, ITEMS_AT] + item
-                row = chunks[FIRST_BUFFER, chunk] + nodes[own, ITEMS_AT] + item
-                placed[buffer, ADDRESS, k] = addresses[segments[chunk]] + buffers[row, 0]
-                placed[buffer, SIZE, k] = buffers[row, 1]
-                placed[buffer, FILE_OFFSET, k] = file_offsets[segments[chunk]] + buffers[row, 0]
-                address_bits[buffer] |= placed[buffer, ADDRESS, k]
-    return is_uneven
-
-
-@compiled()
-def list_buffers(
-    chunks: Ints,
-    nodes: Ints,
-    buffers: Ints,
-    segments: Ints,
-    addresses: Ints,
-    members: Ints,
-    node: int,
-    listed: Ints,
-) -> None:
-    """Fills `listed` with a row for each of that node's buffers, chunk after chunk."""
-    at = 0
-    for chunk in members:
-        own = chunks[FIRST_NODE, chunk] + node
-        first = chunks[FIRST_BUFFER, chunk] + nodes[own, ITEMS_AT]
-        for row in range(first, first + nodes[own, ITEM_COUNT]):
-            listed[at, ADDRESS] = addresses[segments[chunk]] + buffers[row, 0]
-            listed[at, SIZE] = buffers[row, 1]
-            at += 1
 
 
 @shared_subroutine

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tailrace.kernels.decode import dtypes
 from tailrace.kernels.decode.dtypes import DType, Kind
 from tailrace.kernels.decode.node import Node
@@ -24,19 +22,19 @@ def parse_constant(encoded: Encoded, dtype: DType, length: Ints) -> Node:
         return Nulls(dtype, length)
     values = encoded.buffer_messages(0)
     if dtype.is_nested:
-        return _repeating(values.encoded(), dtype, length)
+        return _repeating(values.as_bytes(), dtype, length)
     if dtype.kind is Kind.BYTES:
         starts, sizes = scalars.byte_ranges(values)
-        words = [encoded.buffer(0) + starts - values.places[0], sizes]
+        words = [encoded.buffer(0) + starts - values.place, sizes]
     else:
         words = scalars.words(values, dtype)
-    node = Constant(dtype, length, [(~values.has(scalars.NULL)).astype(np.int64), *words])
+    node = Constant(dtype, length, [1 - values.has(scalars.NULL), *words])
     node.makes_nulls = values.any_has(scalars.NULL)
     return node
 
 
 def parse_sparse(encoded: Encoded, dtype: DType, length: Ints) -> Node:
-    encoded.require(encoded.metadata.each_has(1), "has no patches")
+    encoded.require(encoded.metadata.has(1), "has no patches")
     fill = parse_constant(encoded, dtype, length)
     return with_patches(fill, encoded, encoded.metadata.message(1), 0, own_validity=True)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
@@ -14,75 +14,56 @@ from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES, MAX_UNUSED_VALUES
 from tailrace.kernels.decode.node import Node
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import Refused, Unsupported, holds
-from tailrace.kernels.vortex.container.protobuf import Messages
-from tailrace.kernels.vortex.container.trailers import Structure, Trailers
-from tailrace.kernels.vortex.container.trees import (
-    ADDRESS,
-    CHILD_COUNT,
-    FILE_OFFSET,
-    FIRST_CHILD,
-    ID,
-    ITEM_COUNT,
-    ITEMS_AT,
-    SIZE,
-)
-from tailrace.kernels.vortex.limits import MAX_DEPTH
+from tailrace.kernels.vortex.container import trees
+from tailrace.kernels.vortex.container.trailers import Structure
+from tailrace.kernels.vortex.container.trees import ADDRESS, FILE_OFFSET, PLACE, SIZE
+from tailrace.kernels.vortex.limits import MAX_DEPTH, TOO_DEEP
+from tailrace.kernels.vortex.recipes.instructions import BUFFER, FETCH, FIRST, NODE
+from tailrace.kernels.vortex.recipes.messages import Messages
+from tailrace.kernels.vortex.recipes.recipe import Split
+from tailrace.kernels.vortex.recipes.tape import Tape, Traced
 
 # Checks one of the file's arrays, so that no kernel can read outside it, and builds its node.
 Parser: TypeAlias = Callable[["Encoded", DType, Ints], Node]
 
-TOO_SHORT = "has a buffer that is too short for its values"
-
-
-class Split(Exception):
-    """The chunks differ in something that is compiled in. Group them by `keys` and start again."""
-
-    def __init__(self, keys: NDArray[Any]) -> None:
-        self.keys = keys
+_TOO_SHORT = "has a buffer that is too short for its values"
+_NO_KERNEL = "Tailrace has no kernel for this encoding"
 
 
 class Group(NamedTuple):
     """Some chunks of one structure."""
 
-    encoding: Callable[[int], tuple[str, Parser | str]]  # its name; its parser, or why none
-    trailers: Trailers
+    parsers: Mapping[str, Parser | str]  # by an encoding's name; or why it has none
     structure: Structure
+    first_children: Sequence[int]
+    tape: Tape
 
 
 class Encoded:
     """What a parser is given: an array's metadata, buffers and children, with an entry per chunk.
 
-    A small file has hundreds of these, and a NumPy call costs a microsecond, so it makes few.
+    The arrays that it gives are `Traced`, as are a parser's lengths; see `recipes/recipe.py`.
     """
-
-    _metadata: Messages | None = None
-    _length: Ints | None = None
 
     def __init__(self, group: Group, number: int = 0, depth: int = 0) -> None:
         if depth >= MAX_DEPTH:
-            raise Refused(f"its encodings are nested more than {MAX_DEPTH} deep")
-        self._group, self._number, self._depth = group, number, depth
-        node = group.structure.nodes[number]
-        self._first_child, self.child_count = node[FIRST_CHILD], node[CHILD_COUNT]
-        self._first_buffer, self._buffer_count = node[ITEMS_AT], node[ITEM_COUNT]
-        self.name, self._parser = group.encoding(node[ID])
+            raise Refused(TOO_DEEP)
+        self._group, self._tape, self._number, self._depth = group, group.tape, number, depth
+        self.name, self.child_count = group.structure.name(number), group.structure.children[number]
 
-    def __str__(self) -> str:
-        children = ", ".join(str(self.raw_child(k)) for k in range(self.child_count))
-        return self.name.partition(".")[2] + (f"({children})" if children else "")
-
-    def parse(self, dtype: DType, length: Ints, is_checked: bool = False) -> Node:
-        if not (is_checked or max(length.tolist()) <= MAX_CHUNK_VALUES):
-            self._refuse(f"has more than {MAX_CHUNK_VALUES:,} values")
-        self._length = length
-        if isinstance(self._parser, str):
-            raise Unsupported(self.name, self._parser)
-        node = self._parser(self, dtype, length)
+    def parse(self, dtype: DType, length: Ints) -> Node:
+        self.require(length <= MAX_CHUNK_VALUES, f"has more than {MAX_CHUNK_VALUES:,} values")
+        parser = self._group.parsers.get(self.name, _NO_KERNEL)
+        if isinstance(parser, str):
+            raise Unsupported(self.name, parser)
+        node = parser(self, dtype, length)
         node.encoding = node.encoding or self.name
         return node
 
-    def require(self, condition: bool | np.bool_ | NDArray[np.bool_], problem: str) -> None:
-        if condition is not True and not holds(condition):
+    def require(self, condition: bool | np.bool_ | NDArray[Any], problem: str) -> None:
+        if isinstance(condition, Traced):
+            self._tape.require(condition.register, self._described(problem))
+        elif not holds(condition):
             self._refuse(problem)
 
     def expect(self, dtype: DType, *kinds: Kind) -> None:
@@ -94,49 +75,46 @@ class Encoded:
 
     @property
     def metadata(self) -> Messages:
-        if self._metadata is None:
-            _, trailers, structure = self._group
-            self._metadata = Messages(trailers.data, structure.metadata[self._number])
-        return self._metadata
+        return Messages(self._tape, self._own(trees.METADATA_AT), self._own(trees.METADATA_SIZE))
 
     def same(self, values: NDArray[Any]) -> int:
         """A value that shapes the kernel, and so must be one for the whole group."""
-        if len(values) > 1 and values.tobytes() != values[:1].tobytes() * len(values):
+        tape = self._tape
+        register = tape.register_of(values)
+        traced, first = Traced(tape, register), int(tape.values(register)[0])
+        if not traced == tape.record(FIRST, register):
             raise Split(values)
-        return int(values[0])
+        self.require(traced == first, "")  # the rest of the tape is only for this value
+        return first
 
     def has_field(self, messages: Messages, tag: int) -> bool:
         """Whether the chunks have that field. They must agree, since it shapes the kernel."""
-        if not messages.any_has(tag):
-            return False
-        if not messages.each_has(tag):
-            raise Split(messages.has(tag))
-        return True
+        return bool(self.same(messages.has(tag)))
 
     def integer_type(self, messages: Messages, tag: int) -> DType:
-        if messages.differs(tag):
-            raise Split(messages.value(tag))
-        if (ptype := messages.largest(tag)) >= 8:
+        if not 0 <= (ptype := self.same(messages.value(tag))) < 8:
             self._refuse("has a child that should be integers and is not")
         return dtypes.PTYPES[ptype]
 
     def side_count(self, tag: int, length: Ints) -> Ints:
         """The size of a child that the rows select from, such as a dictionary."""
-        metadata = self.metadata
-        count = metadata.count(tag)
-        if metadata.largest(tag) > MAX_UNUSED_VALUES:
-            problem = "claims far more values than it has rows"
-            self.require(count <= length + MAX_UNUSED_VALUES, problem)
+        count = self.metadata.count(tag)
+        self.require(count <= length + MAX_UNUSED_VALUES, "claims far more values than it has rows")
         return count
+
+    def look_up(self, table: Sequence[int], index: Ints) -> Ints:
+        self.require((index >= 0) & (index < len(table)), "has a number that is out of range")
+        return self._tape.look_up(table, index)
 
     def raw_child(self, index: int) -> Encoded:
         if index >= self.child_count:
             self._refuse("lacks a child")
-        return Encoded(self._group, self._first_child + index, self._depth + 1)
+        number = self._group.first_children[self._number] + index
+        return Encoded(self._group, number, self._depth + 1)
 
     def child(self, index: int, dtype: DType, length: Ints) -> Node:
         """`dtype` must be the format's own, sign included, since Pco's bits depend on it."""
-        return self.raw_child(index).parse(dtype, length, length is self._length)
+        return self.raw_child(index).parse(dtype, length)
 
     def integers(self, index: int, tag: int, length: Ints) -> Node:
         """A child whose type is in the metadata's field `tag`."""
@@ -155,46 +133,51 @@ class Encoded:
 
     @property
     def buffer_count(self) -> int:
-        _, trailers, structure = self._group
-        if structure.is_uneven:
-            return self.same(trailers.buffer_counts(structure, self._number))
-        return self._buffer_count
+        return self.same(self._own(trees.ITEM_COUNT))
 
     def buffer_size(self, index: int) -> Ints:
-        sizes: Ints = self._group.structure.buffers[self._buffer_row(index), SIZE]
-        return sizes
+        return self._of_buffer(index, SIZE)
 
     def buffer(self, index: int, needed: Ints | None = None, alignment: int = 1) -> Ints:
         """A buffer's address on the device, once it is known to hold `needed` aligned bytes."""
-        row, structure = self._buffer_row(index), self._group.structure
-        buffers, address_bits = structure.buffers, structure.address_bits
-        address: Ints = buffers[row, ADDRESS]
-        if needed is not None and not holds(buffers[row, SIZE] >= needed):
-            self._refuse(TOO_SHORT)
-        if address_bits[row] % alignment:
+        address = self._of_buffer(index, ADDRESS)
+        if needed is not None:
+            self.require(self.buffer_size(index) >= needed, _TOO_SHORT)
+        if alignment > 1:
             misalignment = address % alignment
-            self.require(misalignment * buffers[row, SIZE] == 0, "has a misaligned buffer")
+            self.require(misalignment * self.buffer_size(index) == 0, "has a misaligned buffer")
             return address - misalignment
         return address
 
     def all_buffers(self) -> tuple[Ints, Ints]:
-        """An address and a size for each, chunk after chunk; and how many each chunk has.
+        """Plain arrays: an address and a size for each, chunk after chunk; and each chunk's count.
 
         A parser that takes its buffers only so keeps chunks with unlike counts in one shape.
         """
-        return self._group.trailers.all_buffers(self._group.structure, self._number)
+        _, members, chunks, _, buffers, _ = self._tape.machine.inputs
+        counts, firsts = (np.asarray(self._own(k)) for k in (trees.ITEM_COUNT, trees.ITEMS_AT))
+        shifts = chunks[trees.FIRST_BUFFER].take(members) + firsts - (counts.cumsum() - counts)
+        rows = shifts.repeat(counts)
+        return buffers[rows + np.arange(len(rows)), : SIZE + 1], counts
 
     def buffer_messages(self, index: int) -> Messages:
-        """A buffer's protobuf message, from the file."""
-        _, trailers, structure = self._group
-        buffer = structure.buffers[self._buffer_row(index)]
-        data, starts = trailers.contents(structure, buffer[FILE_OFFSET], buffer[SIZE])
-        return Messages(data, np.array((starts, buffer[SIZE])))
+        """A buffer's protobuf message. As a rule it was read along with the chunk's tree."""
+        tape, place, size = self._tape, self._of_buffer(index, PLACE), self.buffer_size(index)
+        if not holds(place >= 0):
+            offset = self._of_buffer(index, FILE_OFFSET)
+            place = tape.record(FETCH, tape.register_of(offset), tape.register_of(size))
+        return Messages(tape, place, size)
 
-    def _buffer_row(self, index: int) -> int:
-        if not 0 <= index < self.buffer_count:
-            self._refuse("lacks a buffer")
-        return self._first_buffer + index
+    def _own(self, column: int) -> Ints:
+        return self._tape.record(NODE, self._number, column)
+
+    def _of_buffer(self, index: int, column: int) -> Ints:
+        self.require((self._own(trees.ITEM_COUNT) > index) & (index >= 0), "lacks a buffer")
+        number = self._own(trees.ITEMS_AT) + index
+        return self._tape.record(BUFFER, self._tape.register_of(number), column)
+
+    def _described(self, problem: str) -> str:
+        return f"a {self.name} array {problem}"
 
     def _refuse(self, problem: str) -> NoReturn:
-        raise Refused(f"a {self.name} array {problem}")
+        raise Refused(self._described(problem))

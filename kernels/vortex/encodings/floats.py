@@ -16,13 +16,13 @@ from tailrace.kernels.vortex.encodings.selecting import patched
 _MAX_EXPONENT = {4: 10, 8: 18}
 _TINY_DICT_SIZE = 8
 # By a dictionary's size, the widest codes that all lie in it.
-_CODE_BITS = np.array([size.bit_length() - 1 for size in range(_TINY_DICT_SIZE + 1)])
+_CODE_BITS = [size.bit_length() - 1 for size in range(_TINY_DICT_SIZE + 1)]
 
 
-def _power_bits(width: int, sign: str) -> Ints:
+def _power_bits(width: int, sign: str) -> list[int]:
     """The bits of the floats nearest to the powers of ten."""
     powers = [float(f"1e{sign}{k}") for k in range(_MAX_EXPONENT[width] + 1)]
-    return np.array(powers, f"f{width}").view(f"i{width}").astype(np.int64)
+    return list(map(int, np.array(powers, f"f{width}").view(f"i{width}")))
 
 
 _UP = {width: _power_bits(width, "+") for width in _MAX_EXPONENT}
@@ -41,7 +41,7 @@ class Alp(Node):
         _expect_wide_float(encoded, dtype)
         down, up = (encoded.metadata.count(tag, _MAX_EXPONENT[dtype.width]) for tag in (1, 2))
         digits = encoded.child(0, dtypes.integer(dtype.width, signed=True), length)
-        factors = [_UP[dtype.width][up], _DOWN[dtype.width][down]]
+        factors = [encoded.look_up(_UP[dtype.width], up), encoded.look_up(_DOWN[dtype.width], down)]
         node, children = patched(cls(dtype, length, factors, digits=digits), encoded, 3, 1)
         encoded.expect_children(children)
         return node
@@ -59,10 +59,10 @@ class AlpRd(Node):
         _expect_wide_float(encoded, dtype)
         right_width = encoded.metadata.count(1, most=8 * dtype.width - 1)
         size = encoded.metadata.count(2, most=_TINY_DICT_SIZE)
-        entries = _tiny_dictionaries(encoded, size)
+        low, high = _tiny_dictionaries(encoded, size)
         codes = encoded.integers(0, 4, length)
-        low, high = (half.astype(np.uint8).view("<i8")[:, 0] for half in (entries, entries >> 8))
-        is_full = isinstance(codes, BitPacked) and bool(holds(codes.width <= _CODE_BITS[size]))
+        code_bits = encoded.look_up(_CODE_BITS, size)
+        is_full = isinstance(codes, BitPacked) and bool(holds(codes.width <= code_bits))
         lookup = TinyDict(codes.dtype, length, [size, low, high], [is_full], codes=codes)
         left, children = patched(lookup, encoded, 5, 2)
         encoded.expect_children(children)
@@ -70,10 +70,11 @@ class AlpRd(Node):
         return cls(dtype, length, [right_width], left=left, right=right)
 
 
-def _tiny_dictionaries(encoded: Encoded, size: Ints) -> Ints:
-    """Each chunk's entries, and zeros after them."""
-    values, count = encoded.metadata.packed(3, _TINY_DICT_SIZE)
-    values *= np.arange(_TINY_DICT_SIZE) < size[:, None]
-    encoded.require(count >= size, "has a bad dictionary")
-    encoded.require(values >> 16 == 0, "has a bad dictionary")
-    return values
+def _tiny_dictionaries(encoded: Encoded, size: Ints) -> tuple[Ints, Ints]:
+    """A word with the low bytes of each chunk's entries, and one with their high bytes."""
+    low = high = size * 0
+    for index in range(_TINY_DICT_SIZE):
+        entry = encoded.metadata.item(3, index) * (size > index)
+        encoded.require(entry >> 16 == 0, "has a bad dictionary")
+        low, high = low | (entry & 255) * (1 << 8 * index), high | (entry >> 8) * (1 << 8 * index)
+    return low, high

@@ -8,22 +8,12 @@ from tailrace.kernels.decode.node import Node
 from tailrace.kernels.decode.nodes.integers import Sequence
 from tailrace.kernels.decode.nodes.selecting import masked, sliced
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.runtime.jit import compiled
-from tailrace.kernels.vortex.encodings.encoded import TOO_SHORT, Encoded
+from tailrace.kernels.storage.refusals import holds
+from tailrace.kernels.vortex.encodings.encoded import Encoded
 from tailrace.kernels.vortex.encodings.scalars import integer_bits
 from tailrace.kernels.vortex.encodings.selecting import patched
 
 _BLOCK_VALUES = 1024
-
-
-@compiled()
-def _holds_blocks(sizes: Ints, offset: Ints, length: Ints, width: Ints) -> bool:
-    """Compiled, because most trees have several packed arrays, and this would take five ufuncs."""
-    for k in range(len(sizes)):
-        blocks = (offset[k] + length[k] + _BLOCK_VALUES - 1) // _BLOCK_VALUES
-        if sizes[k] < blocks * width[k] * (_BLOCK_VALUES // 8):
-            return False
-    return True
 
 
 class BitPacked(Node):
@@ -36,9 +26,9 @@ class BitPacked(Node):
         encoded.expect(dtype, Kind.INTEGER)
         metadata = encoded.metadata
         width, offset = metadata.count(1, 8 * dtype.width), metadata.count(2, _BLOCK_VALUES - 1)
-        encoded.require(_holds_blocks(encoded.buffer_size(0), offset, length, width), TOO_SHORT)
-        words = encoded.buffer(0, None, dtype.width)
-        is_narrow = dtype.width == 8 and metadata.largest(1) <= 32
+        blocks = (offset + length + (_BLOCK_VALUES - 1)) // _BLOCK_VALUES
+        words = encoded.buffer(0, blocks * width * (_BLOCK_VALUES // 8), dtype.width)
+        is_narrow = dtype.width == 8 and bool(holds(width <= 32))
         unpacked = sliced(cls(dtype, length, [words, width], [is_narrow]), offset, length)
         node, children = patched(unpacked, encoded, 3, 0)
         return masked(node, encoded.validity(children, length))

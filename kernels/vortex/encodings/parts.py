@@ -11,9 +11,9 @@ from tailrace.kernels.decode.dtypes import DType, Kind
 from tailrace.kernels.decode.node import Node, each
 from tailrace.kernels.decode.nodes.integers import Resize
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.storage.refusals import holds
 from tailrace.kernels.vortex.encodings.encoded import Encoded
 from tailrace.kernels.vortex.encodings.plain import stored_values
+from tailrace.kernels.vortex.recipes.instructions import MISSING
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _U64_PTYPE = 3
@@ -34,10 +34,10 @@ class DecimalParts(Node):
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.DECIMAL)
         encoded.require(encoded.child_count <= 4, "has more than 256 bits")
-        if encoded.child_count > 1 or encoded.metadata.largest(2):
-            ptypes, counts = encoded.metadata.packed(2, max(encoded.child_count - 1, 0))
-            are_wide = holds(counts == ptypes.shape[1]) and holds(ptypes == _U64_PTYPE)
-            encoded.require(are_wide, "has parts other than 64-bit ones")
+        for index in range(max(encoded.child_count, 1)):
+            expected = _U64_PTYPE if index < encoded.child_count - 1 else MISSING
+            is_wide = encoded.metadata.item(2, index) == expected
+            encoded.require(is_wide, "has parts other than 64-bit ones")
         node = Resize.to(dtype, encoded.integers(0, 1, length))
         for index in range(1, encoded.child_count):
             node = cls(

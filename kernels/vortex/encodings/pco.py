@@ -49,13 +49,14 @@ class Pco(Deferred):
         """Each of Vortex's chunks has one array, which Pco divides into chunks of its own."""
         encoded.expect(dtype, Kind.INTEGER, Kind.FLOAT)
         metadata, (buffers, buffer_counts) = encoded.metadata, encoded.all_buffers()
-        chunk_places, chunks = protobuf.repeated(metadata.data, metadata.places, 2)
-        page_places, pages = protobuf.repeated(metadata.data, chunk_places, 1)
-        (page_counts, _), stated = protobuf.repeated(metadata.data, page_places, 1, NUMBERS)
+        (data, places), length = metadata.as_stored(), np.asarray(length)
+        chunk_places, chunks = protobuf.repeated(data, places, 2)
+        page_places, pages = protobuf.repeated(data, chunk_places, 1)
+        (page_counts, _), stated = protobuf.repeated(data, page_places, 1, NUMBERS)
         counts, obstacles = np.zeros(len(length), np.int64), np.zeros(len(length), np.int64)
-        header = metadata.data, metadata.value(1), metadata.size(1)
+        _, (header_places, header_sizes) = metadata.message(1).as_stored()
         listed = buffers, buffer_counts, chunks, pages, page_counts, stated
-        found = _survey(*header, *listed, length, counts, obstacles)
+        found = _survey(data, header_places, header_sizes, *listed, length, counts, obstacles)
         encoded.require(not found & _BAD_PAGE, "miscounts a page's values")
         if found & _OBSTACLE:
             raise Unsupported(encoded.name, _OBSTACLES[encoded.same(obstacles)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,13 +13,13 @@ from tailrace.kernels.decode.dtypes import DType, Kind
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import require
 from tailrace.kernels.vortex.container import protobuf
-from tailrace.kernels.vortex.container.protobuf import Messages
 from tailrace.kernels.vortex.limits import MAX_SCALAR_VALUES
+from tailrace.kernels.vortex.recipes.messages import Messages
 
 NULL, BOOL, SIGNED, UNSIGNED, FLOAT32, FLOAT64, TEXT, BINARY, LIST, FLOAT16 = range(1, 11)
 NULL_SCALAR = b"\x08\x00"
 
-_ONE, _LOW_BITS = np.array(1), np.array(2**63 - 1)
+_LOW_BITS = 2**63 - 1
 _MISMATCH = "a constant does not fit its type"
 # Early writers stored a float16's bits as an unsigned integer.
 _FLOAT_TAGS = {2: (FLOAT16, UNSIGNED), 4: (FLOAT32,), 8: (FLOAT64,)}
@@ -26,7 +27,7 @@ _FLOAT_TAGS = {2: (FLOAT16, UNSIGNED), 4: (FLOAT32,), 8: (FLOAT64,)}
 
 def integer_bits(scalars: Messages) -> Ints:
     """Integers that may not be null. Writers use either tag for either signedness."""
-    require(scalars.each_has(SIGNED, UNSIGNED), _MISMATCH)
+    require(scalars.has(SIGNED, UNSIGNED), _MISMATCH)
     return _integer_bits(scalars)
 
 
@@ -35,7 +36,8 @@ def words(scalars: Messages, dtype: DType) -> list[Ints]:
     tags: tuple[int, ...]
     if dtype.kind is Kind.DECIMAL:
         require(scalars.size(BINARY) <= 32, _MISMATCH)
-        numbers = [int.from_bytes(v, "little", signed=True) for v in scalars.contents(BINARY)]
+        stored = scalars.message(BINARY).as_bytes()
+        numbers = [int.from_bytes(number, "little", signed=True) for number in stored]
         data = b"".join(number.to_bytes(32, "little", signed=True) for number in numbers)
         tags, found = (BINARY,), list(np.frombuffer(data, "<i8").reshape(-1, 4).T)
         found = found[: dtype.width // 8]
@@ -43,7 +45,7 @@ def words(scalars: Messages, dtype: DType) -> list[Ints]:
         tags, found = (SIGNED, UNSIGNED), [_integer_bits(scalars)]
     else:
         tags = (BOOL,) if dtype.kind is Kind.BOOL else _FLOAT_TAGS[dtype.width]
-        found = [functools.reduce(np.bitwise_or, map(scalars.value, tags))]
+        found = [functools.reduce(operator.or_, map(scalars.value, tags))]
     _require_one_of(scalars, tags)
     return found
 
@@ -52,31 +54,33 @@ def byte_ranges(scalars: Messages) -> tuple[Ints, Ints]:
     """Where each string lies in the messages' data, and its size."""
     _require_one_of(scalars, (TEXT, BINARY))
     is_text = scalars.has(TEXT)
-    sizes = np.where(is_text, scalars.size(TEXT), scalars.size(BINARY))
-    return np.where(is_text, scalars.value(TEXT), scalars.value(BINARY)) * (sizes > 0), sizes
+    is_binary = 1 - is_text
+    sizes = is_text * scalars.size(TEXT) + is_binary * scalars.size(BINARY)
+    return (is_text * scalars.value(TEXT) + is_binary * scalars.value(BINARY)) * (sizes > 0), sizes
 
 
 def to_arrow(encoded: Sequence[bytes], dtype: DType) -> pa.Array:
     """Scalars of any type as an array, in the form that `nested.from_host` takes."""
     sizes = np.array([len(item) for item in encoded], np.int64)
     data = np.frombuffer(b"".join(encoded), np.uint8).copy()
-    scalars = Messages(data, np.array((np.cumsum(sizes) - sizes, sizes)))
-    nulls = scalars.has(NULL)
+    scalars = Messages.of(data, np.array((np.cumsum(sizes) - sizes, sizes)))
+    nulls = np.asarray(scalars.has(NULL)) != 0
     if dtype.kind is Kind.NULL:
         return pa.nulls(len(encoded))
     if dtype.kind is Kind.BOOL:
-        return pa.array(words(scalars, dtype)[0] != 0, mask=nulls)
+        return pa.array(np.asarray(words(scalars, dtype)[0]) != 0, mask=nulls)
     if dtype.kind is Kind.BYTES:
-        ranges = zip(*byte_ranges(scalars), strict=True)
+        ranges = zip(*map(np.asarray, byte_ranges(scalars)), strict=True)
         return pa.array([data[a : a + n].tobytes() for a, n in ranges], pa.binary(), mask=nulls)
     validity = pa.array(~nulls).buffers()[1]
     if not dtype.is_nested:
-        values = np.stack(words(scalars, dtype), axis=1).view(np.uint8)[:, : dtype.width]
+        found = list(map(np.asarray, words(scalars, dtype)))
+        values = np.stack(found, axis=1).view(np.uint8)[:, : dtype.width]
         buffers = [validity, pa.py_buffer(values.tobytes())]
         return pa.Array.from_buffers(pa.binary(dtype.width), len(encoded), buffers)
 
     _require_one_of(scalars, (LIST,))
-    rows = [_items(message) for message in scalars.contents(LIST)]
+    rows = [_items(message) for message in scalars.message(LIST).as_bytes()]
     if dtype.kind is Kind.LIST:
         offsets = pa.array(np.cumsum([0, *map(len, rows)]), pa.int32())
         items = to_arrow([item for row in rows for item in row], dtype.children[0])
@@ -102,11 +106,9 @@ def _items(message: bytes) -> list[bytes]:
 
 def _integer_bits(scalars: Messages) -> Ints:
     folded = scalars.value(SIGNED)
-    if not scalars.largest(SIGNED):
-        return scalars.value(UNSIGNED)
-    unfolded: Ints = (folded >> _ONE & _LOW_BITS) ^ -(folded & _ONE)
+    unfolded: Ints = (folded >> 1 & _LOW_BITS) ^ (0 - (folded & 1))
     return unfolded | scalars.value(UNSIGNED)
 
 
 def _require_one_of(scalars: Messages, tags: Sequence[int]) -> None:
-    require(scalars.each_has(*tags, NULL), _MISMATCH)
+    require(scalars.has(*tags, NULL), _MISMATCH)

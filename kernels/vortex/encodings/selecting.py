@@ -14,8 +14,8 @@ from tailrace.kernels.decode.nodes.selecting import (
     sliced,
 )
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.vortex.container.protobuf import Messages
 from tailrace.kernels.vortex.encodings.encoded import Encoded
+from tailrace.kernels.vortex.recipes.messages import Messages
 
 
 def parse_masked(encoded: Encoded, dtype: DType, length: Ints) -> Node:

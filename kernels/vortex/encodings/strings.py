@@ -28,5 +28,6 @@ class VarBinView(Node):
         last = encoded.buffer_count - 1
         views = encoded.buffer(last, 16 * length, alignment=4)
         table = [get(k) for k in range(last) for get in (encoded.buffer, encoded.buffer_size)]
-        buffers = Literal.of_words(list(np.array(table, np.int64).reshape(-1, len(length)).T))
+        words = np.array(list(map(np.asarray, table)), np.int64)
+        buffers = Literal.of_words(list(words.reshape(-1, len(np.asarray(length))).T))
         return masked(cls(dtype, length, [views], buffers=buffers), encoded.validity(0, length))

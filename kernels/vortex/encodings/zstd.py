@@ -17,8 +17,10 @@ from tailrace.kernels.decode.nodes.plain import Plain
 from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.refusals import Unsupported
+from tailrace.kernels.vortex.container import protobuf
 from tailrace.kernels.vortex.encodings.encoded import Encoded
 from tailrace.kernels.vortex.encodings.valid_values import in_valid_rows
+from tailrace.kernels.vortex.recipes.messages import Messages
 
 if TYPE_CHECKING:
     from tailrace.kernels.decode.decoder import Decoder
@@ -42,10 +44,12 @@ class Zstd(Deferred):
         encoded.expect(dtype, Kind.INTEGER, Kind.FLOAT, Kind.BYTES)
         if encoded.same(encoded.metadata.value(1) != 0):
             raise Unsupported(encoded.name, "Tailrace has no kernel for Zstandard dictionaries")
-        listed, frame_counts = encoded.metadata.repeated(2)
+        (data, places), length = encoded.metadata.as_stored(), np.asarray(length)
+        frame_places, frame_counts = protobuf.repeated(data, places, 2)
+        listed = Messages.of(data, frame_places)
         buffers, buffer_counts = encoded.all_buffers()
         encoded.require(frame_counts == buffer_counts, "miscounts its frames")
-        decoded_size, count = listed.count(1), listed.count(2)
+        decoded_size, count = map(np.asarray, (listed.count(1), listed.count(2)))
         if encoded.same(_by_chunk((count == 0) & (decoded_size > 0), frame_counts) > 0):
             raise Unsupported(encoded.name, "its frames do not say how many values they hold")
         fits = decoded_size == count * dtype.width if dtype.width else decoded_size >= 4 * count

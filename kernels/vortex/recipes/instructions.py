@@ -1,0 +1,137 @@
+"""The instructions that a tape holds, and the compiled loop that follows them.
+
+An instruction is an operation and three operands. It fills the register that has its own number,
+with a word for each chunk. Registers are the rows of one table.
+"""
+
+from __future__ import annotations
+
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.runtime.jit import compiled, shared_subroutine
+from tailrace.kernels.storage.refusals import Refused
+from tailrace.kernels.storage.source import Bytes
+from tailrace.kernels.vortex.container.protobuf import BYTES, MALFORMED, NUMBERS, varint_at
+from tailrace.kernels.vortex.container.trees import FIRST_BUFFER, FIRST_NODE
+
+INSTRUCTION_WORDS = 4
+(
+    GIVEN,  # Python has filled its register; or it is an entry of a table, with the value a
+    EXPECT,  # stop, unless b says rightly whether register a is true for all chunks
+    FETCH,  # stop, so that Python reads b bytes at the file's offset a; it gives their place
+    CONSTANT,  # the value a
+    FIRST,  # what the first chunk has in register a
+    LOOK_UP,  # entry a of the table whose entries start at instruction b
+    NODE,  # column b of node a of the chunk's flattened tree
+    BUFFER,  # column b of the chunk's buffer whose number is in register a
+    # These read the b bytes at the place a.
+    FIELD,  # a message's field c: a number's bits, or the place of its bytes; 0 if it is absent
+    FIELD_SIZE,  # the number of those bytes; EMPTY if there are none, and 0 if it is absent
+    ITEM,  # number c of some packed numbers, or MISSING
+    # These join the registers a and b.
+    ADD,
+    SUBTRACT,
+    MULTIPLY,
+    AND,
+    OR,
+    XOR,
+    SHIFT_RIGHT,
+    AT_MOST,
+    EQUAL,
+) = range(20)
+EMPTY = MISSING = -1
+
+
+@compiled()
+def follow(
+    code: Ints,
+    start: int,
+    registers: Ints,
+    data: Bytes,
+    fetched: Bytes,
+    chunks: Ints,
+    nodes: Ints,
+    buffers: Ints,
+    members: Ints,
+) -> int:
+    """Returns the instruction at which it stopped, or their count. Places past `data` are fetched.
+
+    Whoever wrote the code has put an EXPECT before each use of a register as an index.
+    """
+    for at in range(start, len(code)):
+        operation, a, b, c = code[at, 0], code[at, 1], code[at, 2], code[at, 3]
+        if operation >= ADD:
+            for k in range(len(members)):
+                registers[at, k] = _joined(operation, registers[a, k], registers[b, k])
+        elif operation >= FIELD:
+            for k in range(len(members)):
+                source, place = data, registers[a, k]
+                if place >= len(data):
+                    source, place = fetched, place - len(data)
+                end = place + registers[b, k] if registers[b, k] > 0 else place
+                registers[at, k] = _read(operation, source, place, end, c, registers[a, k] - place)
+        elif operation >= CONSTANT:
+            for k in range(len(members)):
+                word = a
+                if operation == FIRST:
+                    word = registers[a, 0]
+                elif operation == LOOK_UP:
+                    word = code[b + registers[a, k], 1]
+                elif operation == NODE:
+                    word = nodes[chunks[FIRST_NODE, members[k]] + a, b]
+                elif operation == BUFFER:
+                    word = buffers[chunks[FIRST_BUFFER, members[k]] + registers[a, k], b]
+                registers[at, k] = word
+        elif operation == EXPECT:
+            are_true = 1
+            for k in range(len(members)):
+                are_true &= registers[a, k] != 0
+            if are_true != b:
+                return at
+        elif operation == FETCH:
+            return at
+    return len(code)
+
+
+@shared_subroutine
+def _joined(operation: int, left: int, right: int) -> int:
+    if operation == ADD:
+        return left + right
+    if operation == SUBTRACT:
+        return left - right
+    if operation == MULTIPLY:
+        return left * right
+    if operation == AND:
+        return left & right
+    if operation == OR:
+        return left | right
+    if operation == XOR:
+        return left ^ right
+    if operation == SHIFT_RIGHT:
+        return left >> right
+    return int(left <= right if operation == AT_MOST else left == right)
+
+
+@shared_subroutine
+def _read(operation: int, data: Bytes, at: int, end: int, wanted: int, first_place: int) -> int:
+    """It goes on to the end, so that damage anywhere in a message is found."""
+    found, count = MISSING if operation == ITEM else 0, 0
+    while at < end:
+        key, at = varint_at(data, at, end)
+        if operation == ITEM:
+            found, count = key if count == wanted else found, count + 1
+            continue
+        wire, value, size = key & 7, 0, 0
+        if wire == NUMBERS or wire == BYTES:  # noqa: SIM109 - a tuple is slow to compile
+            value, at = varint_at(data, at, end)
+            if wire == BYTES:
+                value, size = first_place + at, value
+        else:
+            size = 8 if wire == 1 else 4 if wire == 5 else -1
+        if size < 0 or size > end - at:
+            raise Refused(MALFORMED)
+        for k in range(size if wire != BYTES else 0):
+            value |= int(data[at + k]) << (8 * k)
+        at += size
+        if key >> 3 == wanted:
+            found = value if operation == FIELD else size if wire == BYTES and size > 0 else EMPTY
+    return found

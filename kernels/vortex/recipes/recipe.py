@@ -1,0 +1,103 @@
+"""A shape that this process has parsed before, in any file, is not parsed in Python again.
+
+Parsers never see a chunk's numbers. They compute with stand-ins, so what they do is recorded on a
+tape, along with each check that they make and each answer that they are given. The tape and the
+tree that they built are a *recipe*. For other chunks with the same encodings, compiled code follows
+the tape. If every check passes and every answer is the same, the parsers would have built the same
+tree, so only its numbers are filled in. If not, they run again, and raise or give another recipe.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import numpy as np
+
+from tailrace.kernels.decode.node import Node
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.refusals import Refused, Unsupported
+from tailrace.kernels.vortex.recipes.tape import Inputs, Machine, Tape, Traced
+
+# The most that are remembered: keys, recipes for a key, and instructions in a recipe.
+_KEYS, _VARIANTS, _INSTRUCTIONS = 1024, 16, 1024
+
+
+class Split(Exception):
+    """The chunks differ in something that is compiled in. Group them by `keys` and start again."""
+
+    def __init__(self, keys: Ints) -> None:
+        self.keys = keys
+
+
+Parsed: TypeAlias = Node | Split | Unsupported
+
+
+class _Recipe(NamedTuple):
+    code: Ints
+    pattern: Parsed  # it has stand-ins for numbers
+    rows: Ints | None  # the registers of a tree's words, unless it holds more than words
+
+    def filled(self, registers: Ints) -> Parsed:
+        if self.rows is not None:
+            return cast(Node, self.pattern).with_words(registers.take(self.rows, 0))
+        if isinstance(self.pattern, Split):
+            return Split(_filled(self.pattern.keys, registers))
+        return cast(Parsed, _filled(self.pattern, registers))
+
+
+def parsed(
+    key: Hashable | None, inputs: Inputs, length: Ints, parse: Callable[[Tape, Ints], Node]
+) -> Parsed:
+    """What `parse` gives or raises for chunks of those lengths. Only `Refused` is raised on.
+
+    `key` must hold all that it depends on, but for what it asks the tape. None remembers nothing.
+    """
+    known = [] if key is None else _recipes(key)
+    for recipe in known:
+        machine = Machine(inputs, len(recipe.code))
+        machine.registers[0] = length
+        if machine.run(recipe.code, 1) == len(recipe.code):
+            return recipe.filled(machine.registers)
+    tape = Tape(inputs)
+    recipe, registers = _recorded(tape, tape.given(length), parse), tape.machine.registers
+    if tape.is_repeatable and len(recipe.code) <= _INSTRUCTIONS:
+        known[:] = [recipe, *known[: _VARIANTS - 1]]
+    tape.close()
+    return recipe.filled(registers)
+
+
+@functools.lru_cache(_KEYS)
+def _recipes(key: Hashable) -> list[_Recipe]:
+    return []
+
+
+def _recorded(tape: Tape, length: Ints, parse: Callable[[Tape, Ints], Node]) -> _Recipe:
+    pattern: Parsed
+    try:
+        pattern = parse(tape, length)
+    except Refused:
+        tape.catch_up()  # an earlier check may have failed too
+        raise
+    except (Split, Unsupported) as outcome:
+        pattern = outcome.with_traceback(None)
+    tape.catch_up()
+    is_plain = isinstance(pattern, Node) and tape.is_repeatable and pattern.outline.has_only_words
+    rows = list(map(tape.register_of, cast(Node, pattern).words)) if is_plain else None
+    return _Recipe(tape.code.copy(), pattern, np.array(rows) if rows else None)
+
+
+def _filled(item: Any, registers: Ints) -> Any:
+    """A copy of a node, or of something that it holds, with values for the stand-ins."""
+    if isinstance(item, Traced):
+        return registers[item.register]
+    if isinstance(item, Node):
+        node = item.replacing({})
+        vars(node).update(_filled(vars(node), registers))
+        return node
+    if isinstance(item, dict):
+        return {name: _filled(value, registers) for name, value in item.items()}
+    if isinstance(item, list | tuple):
+        return type(item)(_filled(value, registers) for value in item)
+    return item

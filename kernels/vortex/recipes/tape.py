@@ -1,0 +1,194 @@
+"""A tape: what a parser computes from some chunks' metadata, as a list of instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.refusals import Refused
+from tailrace.kernels.storage.source import Bytes, ByteSource
+from tailrace.kernels.vortex.recipes import instructions as op
+from tailrace.kernels.vortex.recipes.instructions import INSTRUCTION_WORDS, follow
+
+_NO_BYTES, _NO_TABLE = np.empty(0, np.uint8), np.empty((0, 0), np.int64)
+_FIRST_ROOM = 64
+
+
+class Inputs(NamedTuple):
+    """What instructions read. The three tables are those of `trees.flatten_arrays`."""
+
+    data: Bytes
+    members: Ints  # the chunks, among those of the tables
+    chunks: Ints = _NO_TABLE
+    nodes: Ints = _NO_TABLE
+    buffers: Ints = _NO_TABLE
+    source: ByteSource | None = None
+
+
+class Machine:
+    """Follows instructions for some chunks."""
+
+    fetched = _NO_BYTES
+
+    def __init__(self, inputs: Inputs, room: int) -> None:
+        self.inputs, self.registers = inputs, np.empty((room, len(inputs.members)), np.int64)
+
+    def run(self, code: Ints, at: int) -> int:
+        """Returns the expectation that was not met, or the number of instructions."""
+        data, members, chunks, nodes, buffers, source = self.inputs
+        registers = self.registers
+        while True:
+            at = follow(code, at, registers, data, self.fetched, chunks, nodes, buffers, members)
+            if at == len(code) or code[at, 0] != op.FETCH:
+                return at
+            offsets, sizes = registers[code[at, 1:3]]
+            more, ends = cast(ByteSource, source).gather(offsets, sizes)
+            registers[at] = ends - sizes + (len(data) + len(self.fetched))
+            self.fetched, at = np.concatenate((self.fetched, more)), at + 1
+
+
+class Tape:
+    """Records instructions, and follows them whenever Python needs an answer.
+
+    It can be followed again for other chunks, unless Python has seen or given their values.
+    """
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.machine, self.is_repeatable = Machine(inputs, _FIRST_ROOM), True
+        self._code, self._count, self._followed = _room_for(_FIRST_ROOM), 0, 0
+        self._numbers: dict[tuple[int, int, int, int], int] = {}
+        self._problems: dict[int, str] = {}
+        self._answers: dict[int, bool] = {}
+
+    @property
+    def code(self) -> Ints:
+        return self._code[: self._count]
+
+    def record(self, operation: int, a: int = 0, b: int = 0, c: int = 0) -> Ints:
+        """An instruction that is on the tape already is not added again."""
+        instruction = operation, a, b, c
+        if instruction not in self._numbers:
+            self._numbers[instruction] = self._append(*instruction)
+        return cast(Ints, Traced(self, self._numbers[instruction]))
+
+    def given(self, values: Ints) -> Ints:
+        """A register that whoever follows the tape again must fill."""
+        register = self._append(op.GIVEN)
+        self.machine.registers[register] = values
+        return cast(Ints, Traced(self, register))
+
+    def register_of(self, value: Any) -> int:
+        if isinstance(value, np.ndarray):
+            value, self.is_repeatable = self.given(value), False
+        elif not isinstance(value, Traced):
+            value = self.record(op.CONSTANT, value)
+        return cast(Traced, value).register
+
+    def look_up(self, table: Sequence[int], index: Ints) -> Ints:
+        """The index must be known to lie in the table."""
+        register = self.register_of(index)
+        first, *_ = [self._append(op.GIVEN, entry) for entry in table]
+        return self.record(op.LOOK_UP, register, first)
+
+    def require(self, register: int, problem: str) -> None:
+        """If it is not true for all chunks, `Refused` is raised before any later answer."""
+        if not self._answers.get(register):
+            self._answers[register] = True
+            self._problems[self._append(op.EXPECT, register, 1)] = problem
+
+    def holds(self, register: int) -> bool:
+        """Whether it is true for all chunks. The rest of the tape is for chunks that agree."""
+        if register not in self._answers:
+            at = self._append(op.EXPECT, register, 1)
+            self._code[at, 2] = self._answers[register] = self.catch_up()
+        return self._answers[register]
+
+    def values(self, register: int) -> Ints:
+        self.catch_up()
+        found: Ints = self.machine.registers[register]
+        return found
+
+    def catch_up(self) -> bool:
+        """Follows the new instructions. Returns false if the last is a question, answered no."""
+        if self._followed == self._count:
+            return True
+        stop = self.machine.run(self.code, self._followed)
+        if stop in self._problems:
+            raise Refused(self._problems[stop])
+        self._followed = self._count
+        return stop == self._count
+
+    def close(self) -> None:
+        """Lets go of the chunks, since a remembered tree still refers to its tape."""
+        vars(self).clear()
+
+    def _append(self, operation: int, a: int = 0, b: int = 0, c: int = 0) -> int:
+        at, machine = self._count, self.machine
+        if at == len(self._code):
+            self._code = np.concatenate((self._code, _room_for(at)))
+            machine.registers = np.concatenate((machine.registers, machine.registers))
+        self._code[at], self._count = (operation, a, b, c), at + 1
+        return at
+
+
+def _room_for(instructions: int) -> Ints:
+    return np.empty((instructions, INSTRUCTION_WORDS), np.int64)
+
+
+def _operator(operation: int, is_swapped: bool = False) -> Callable[[Traced, Any], Any]:
+    def apply(self: Traced, other: Any) -> Any:
+        a, b = self.register, self.tape.register_of(other)
+        return self.tape.record(operation, *((b, a) if is_swapped else (a, b)))
+
+    return apply
+
+
+class Traced:
+    """It stands for an array with a 64-bit integer for each chunk, and is annotated as `Ints`.
+
+    Its operators add instructions to its tape. Comparisons give 0 or 1, and as a condition it asks
+    whether all chunks have a value other than 0. `np.asarray` gives the values themselves, at the
+    price that the tape serves no other chunks.
+    """
+
+    __slots__ = ("register", "tape")
+    __array_ufunc__ = None  # an array leaves its operators to ours
+
+    def __init__(self, tape: Tape, register: int) -> None:
+        self.tape, self.register = tape, register
+
+    __add__ = __radd__ = _operator(op.ADD)
+    __sub__, __rsub__ = _operator(op.SUBTRACT), _operator(op.SUBTRACT, is_swapped=True)
+    __mul__ = __rmul__ = _operator(op.MULTIPLY)
+    __and__ = __rand__ = _operator(op.AND)
+    __or__ = __ror__ = _operator(op.OR)
+    __xor__, __rshift__ = _operator(op.XOR), _operator(op.SHIFT_RIGHT)
+    __le__, __ge__ = _operator(op.AT_MOST), _operator(op.AT_MOST, is_swapped=True)
+    __eq__ = _operator(op.EQUAL)
+
+    def __ne__(self, other: Any) -> Any:
+        return (self == other) == 0
+
+    def __lt__(self, other: Any) -> Any:
+        return (self >= other) == 0
+
+    def __gt__(self, other: Any) -> Any:
+        return (self <= other) == 0
+
+    def __floordiv__(self, power_of_two: int) -> Any:
+        assert power_of_two.bit_count() == 1
+        return self >> power_of_two.bit_length() - 1
+
+    def __mod__(self, power_of_two: int) -> Any:
+        assert power_of_two.bit_count() == 1
+        return self & power_of_two - 1
+
+    def __bool__(self) -> bool:
+        return self.tape.holds(self.register)
+
+    def __array__(self, *_: object, **__: object) -> Ints:
+        self.tape.is_repeatable = False
+        return self.tape.values(self.register)

@@ -1,0 +1,124 @@
+"""A shape that was parsed before is planned by its recipe, which must never change the outcome."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import vortex
+from support import handmade as hm
+from support.fuzz import write_seeds
+
+import tailrace
+from tailrace.kernels.decode.device_read import DecodeRequest, DryRead
+from tailrace.kernels.errors import FileError
+from tailrace.kernels.vortex import plan
+from tailrace.kernels.vortex.chunks import VortexChunks
+from tailrace.kernels.vortex.container.file import VortexFile
+from tailrace.kernels.vortex.container.layouts import locate
+from tailrace.kernels.vortex.recipes import recipe
+
+
+def launch_tables(path, names=None):
+    """The kernels of a dry run, and the words that they would be given; or the error."""
+    try:
+        with VortexFile(path) as file:
+            chunks = VortexChunks(file, file.select(names))
+            read, tables = DryRead(DecodeRequest(chunks, [range(file.num_rows)])), []
+            upload = read.device.upload
+            read.device.upload = lambda words: tables.append(words.tobytes()) or upload(words)
+            _, report = read.run()
+            return list(read.device.programs), tables, report.fallbacks
+    except FileError as error:
+        return str(error)
+
+
+def write_usual_columns(path, seed):
+    rng, rows = np.random.default_rng(seed), 3000 + 20 * seed
+    small, rare = rng.integers(0, 13 + 16 * seed, rows), np.arange(rows) % 50 == seed
+    words = rng.choice(["a", "bb", f"word number {seed}"], rows)
+    columns = {
+        "patched": pa.array(
+            np.where(rare, 2**40 + np.arange(rows), small), mask=rng.random(rows) < 0.3
+        ),
+        "prices": np.round(rng.random(rows) * 99, 2),
+        "noise": rng.normal(size=rows),
+        "constant": np.full(rows, seed),
+        "words": pa.array(words, mask=rare),
+        "text": [f"the {k}th row of {seed}" for k in range(rows)],
+        "lists": [list(small[k : k + k % 3]) for k in range(rows)],
+    }
+    # In another order and under other names.
+    named = {f"{name} {seed}": column for name, column in columns.items()}
+    vortex.io.write(pa.table(dict(list(named.items())[:: -1 if seed else 1])), str(path))
+    return path
+
+
+def test_another_file_with_the_same_shapes_runs_no_parser(tmp_path, monkeypatch):
+    first, second = (write_usual_columns(tmp_path / f"{seed}.vortex", seed) for seed in (0, 1))
+    recipe._recipes.cache_clear()
+    expected = launch_tables(second)
+    recipe._recipes.cache_clear()
+    assert launch_tables(first) != expected
+    monkeypatch.setattr(plan, "Encoded", None)
+    assert launch_tables(second) == expected
+
+
+def packed(width, offset=0):
+    values = [k << (width - 4) for k in range(10)]
+    return hm.bit_packed(values, "u8", width, offset), values[offset : offset + 5]
+
+
+def far_fill(fill):
+    """Its fill is too far from the segment's end to be read along with the tree."""
+    array = hm.sparse(fill, range(1, 999), hm.primitive(range(998), "u8"))
+    return array, [fill, *range(998), fill]
+
+
+def coded(code_type):
+    return hm.dictionary([1, 0], hm.primitive([5, 6], "u8"), 2, code_type), [6, 5]
+
+
+@pytest.mark.parametrize(
+    "twins",
+    [
+        [packed(6), packed(60), packed(6, offset=2)],
+        [(hm.constant(value), [value] * 3) for value in (7, None, 2**40)],
+        [far_fill(7), far_fill(None), far_fill(2**40)],
+        [coded("u1"), coded("u2")],
+    ],
+)
+def test_arrays_that_differ_only_in_what_a_parser_asks(tmp_path, kernel_backend, twins):
+    """Each is read after the others, and then all as the chunks of one column."""
+    for number, chunks in enumerate([*([twin] for twin in twins * 2), twins, twins[::-1]]):
+        layout = hm.chunked(*(hm.flat(array, len(values)) for array, values in chunks))
+        path = hm.write_column(tmp_path / f"{number}.vortex", pa.uint64(), layout)
+        found = tailrace.read(path, backend=kernel_backend)["x"].to_arrow()
+        assert found.to_pylist() == [value for _, values in chunks for value in values]
+
+
+def test_a_number_in_place_of_a_message_is_not_followed(tmp_path):
+    array = hm.sparse(1, [0], hm.primitive([2], "u8"))
+    array.metadata = hm.message({1: 2**63})
+    path = hm.write_column(tmp_path / "x.vortex", pa.uint64(), array, 3)
+    assert isinstance(launch_tables(path), tuple)
+
+
+def test_damage_has_the_same_outcome_with_recipes_as_without(tmp_path):
+    rng, changed, refused = np.random.default_rng(0), tmp_path / "changed", 0
+    for path in write_seeds(tmp_path):
+        data = path.read_bytes()
+        with VortexFile(path) as file:
+            all_ends, rows = file.segment_offsets + file.segment_lengths, [range(file.num_rows)]
+            ends = {c.name: all_ends[locate(file, c, rows).segments()] for c in file.columns}
+        for name in list(ends) * 25:
+            end = rng.choice(ends[name])
+            damaged = bytearray(data)
+            at = end - 5 - rng.integers(int.from_bytes(data[end - 4 : end], "little"))
+            damaged[at] ^= 1 << rng.integers(8)
+            changed.write_bytes(damaged)
+            recipe._recipes.cache_clear()
+            expected = launch_tables(changed, [name])
+            recipe._recipes.cache_clear()
+            launch_tables(path, [name])
+            assert launch_tables(changed, [name]) == expected, (path.name, name, at)
+            refused += isinstance(expected, str)
+    assert refused > 50
