@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
-
 import numpy as np
 
 from tailrace.kernels.parquet.file import ParquetFile
@@ -13,33 +10,32 @@ from tailrace.kernels.parquet.thrift import Parsed
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.joined import JOINED_NAME, JoinedSource, Unlike, first_bytes
 from tailrace.kernels.storage.location import Location
+from tailrace.kernels.storage.many_files import in_shares
 from tailrace.kernels.storage.refusals import require
+from tailrace.kernels.storage.tails import TailRule, Tails
 
-_GUESSED_BYTES, _LONGEST_FOOTER = 8 << 10, 256 << 10
 # The chunks' fields that say where something lies in the file, with the least value that does.
 _OFFSETS = {"data_at": 0, "dictionary_at": 1, "offset_index_at": 1, "column_index_at": 1}
 
 
-def read_tail(descriptor: int, size: int) -> bytes | None:
-    """A file's footer; or None if it is long, or anything about it is unusual."""
-    tail = os.pread(descriptor, _GUESSED_BYTES, max(size - _GUESSED_BYTES, 0))
-    length = int.from_bytes(tail[-ENDING_BYTES:-4], "little")
-    start = size - ENDING_BYTES - length
-    is_usual = tail.endswith(MAGIC) and start >= len(MAGIC) and length <= _LONGEST_FOOTER
-    if not (is_usual and os.pread(descriptor, len(MAGIC), 0) == MAGIC):
-        return None
-    if length + ENDING_BYTES > len(tail):
-        return os.pread(descriptor, length, start)
-    return tail[-ENDING_BYTES - length : -ENDING_BYTES]
+def _measure(tails: Tails) -> Ints:
+    endings = tails.endings
+    lengths = (endings & 0xFFFF_FFFF) + ENDING_BYTES
+    is_usual = endings >> 32 == int.from_bytes(MAGIC, "little")
+    return np.where(is_usual & (lengths + len(MAGIC) <= tails.sizes), lengths, 0)
+
+
+TAIL_RULE = TailRule(MAGIC, _measure)
 
 
 class JoinedFooter(Footer):
     """Its offsets are those of a `JoinedSource`, and its schema is the first file's."""
 
-    def __init__(self, footers: Sequence[bytes], sizes: Ints) -> None:
+    def __init__(self, tails: Tails) -> None:
         """Raises `Unlike` where a file has another `likeness` than the one before it."""
-        ends = np.cumsum(list(map(len, footers)))
-        parsed = self._parsed = Parsed(b"".join(footers), FIELDS, ends)
+        footers, sizes = tails.pieces(without=ENDING_BYTES), tails.sizes
+        ends = (tails.lengths - ENDING_BYTES).cumsum()
+        parsed = self._parsed = Parsed(b"".join(footers), FIELDS, ends, in_shares)
         found = list(zip(self.stated("schema"), self.stated("writer"), self._orders(), strict=True))
         if starts := [k for k in range(1, len(found)) if found[k] != found[k - 1]]:
             raise Unlike(starts)
@@ -56,10 +52,8 @@ class JoinedFooter(Footer):
     def stated(self, name: str, whole_list: bool = False) -> list[bytes]:
         """The bytes of a field, in each file."""
         starts, lengths = self._parsed.spans(name, whole_list)
-        return [
-            self.data[a:b]
-            for a, b in zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
-        ]
+        data, stops = self.data, starts + lengths
+        return [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
 
     def _orders(self) -> list[bytes]:
         return self.stated("order", whole_list=True)

@@ -7,8 +7,8 @@ row of the nearest item around it.
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -34,6 +34,9 @@ _OWNER, _VALUE = 0, 1
 # Sound metadata fills far fewer words of a table than this for each of its bytes.
 _MOST_WORDS = 4
 _DAMAGED = "its footer is damaged"
+
+# Has some work done on all of so many structs, in shares that each have a start and a stop.
+Sharing: TypeAlias = Callable[[int, Callable[[int, int], list[Ints]]], Sequence[list[Ints]]]
 
 
 class Field(NamedTuple):
@@ -73,22 +76,16 @@ class Parsed:
     of the field itself if it is a list. Outside any list, it has one for each struct.
     """
 
-    def __init__(self, data: bytes, fields: Fields, ends: Ints | None = None) -> None:
+    def __init__(
+        self,
+        data: bytes,
+        fields: Fields,
+        ends: Ints | None = None,
+        in_shares: Sharing = lambda count, work: [work(0, count)],
+    ) -> None:
         self.data, self._fields = data, fields
-        ends = np.array([len(data)]) if ends is None else ends
-        walked = np.frombuffer(data, np.uint8), ends, fields.children, fields.plan
-        stack, spare = np.empty((_MAX_DEPTH, 5), np.int64), max(fields.widths) * len(ends)
-        room = len(data) // 2 + spare
-        while True:  # twice at most, since the first walk counts what it has no room for
-            counts = np.zeros(len(fields.widths), np.int64)
-            words = np.empty((len(counts), room), np.int64)
-            _walk(*walked, stack, counts, words)
-            if (needed := int((counts * fields.widths).max())) <= room:
-                break
-            require(needed <= _MOST_WORDS * len(data) + spare, _DAMAGED)
-            room = needed
-        shapes = zip(words, counts.tolist(), fields.widths, strict=True)
-        self._tables = [table[: rows * width].reshape(rows, width) for table, rows, width in shapes]
+        edges = np.array([0, len(data)]) if ends is None else np.append(0, ends)
+        self._shares = in_shares(len(edges) - 1, lambda a, b: self._tables(edges[a : b + 1]))
 
     def numbers(self, name: str) -> Ints:
         """Integers, bools as 0 and 1, or spans that are still to be `unpacked`; or ABSENT."""
@@ -96,8 +93,12 @@ class Parsed:
 
     def owners(self, name: str) -> Ints:
         """For each item of a list, the number of the item or the struct that has the list."""
-        table = self._fields.plan.item(self._fields.codes[name], _TABLE)
-        return np.array(self._tables[table][:, _OWNER], np.int64)
+        _, table, _, _, outer = self._fields.plan[self._fields.codes[name]].tolist()
+        found, earlier = [], 0
+        for tables in self._shares:
+            found.append(tables[table][:, _OWNER] + earlier)
+            earlier += len(tables[outer])
+        return np.concatenate(found)
 
     def spans(self, name: str, whole_list: bool = False) -> tuple[Ints, Ints]:
         """Where in `data` a binary, a struct or a list starts, and its length; or ABSENT."""
@@ -111,8 +112,24 @@ class Parsed:
 
     def _column(self, code: int) -> Ints:
         _, table, slot, *_ = self._fields.plan[code].tolist()
-        column: Ints = self._tables[table][:, slot].copy()
-        return column
+        return np.concatenate([tables[table][:, slot] for tables in self._shares])
+
+    def _tables(self, edges: Ints) -> list[Ints]:
+        """Of the structs that lie between those places."""
+        fields, nbytes = self._fields, int(edges[-1] - edges[0])
+        walked = np.frombuffer(self.data, np.uint8), edges, fields.children, fields.plan
+        stack, spare = np.empty((_MAX_DEPTH, 5), np.int64), max(fields.widths) * (len(edges) - 1)
+        room = nbytes // 2 + spare
+        while True:  # twice at most, since the first walk counts what it has no room for
+            counts = np.zeros(len(fields.widths), np.int64)
+            words = np.empty((len(counts), room), np.int64)
+            _walk(*walked, stack, counts, words)
+            if (needed := int((counts * fields.widths).max())) <= room:
+                break
+            require(needed <= _MOST_WORDS * nbytes + spare, _DAMAGED)
+            room = needed
+        shapes = zip(words, counts.tolist(), fields.widths, strict=True)
+        return [table[: rows * width].reshape(rows, width) for table, rows, width in shapes]
 
 
 def unpacked(spans: Ints) -> tuple[Ints, Ints]:
@@ -163,9 +180,9 @@ def _place(plan: Ints, counts: Ints, words: Ints, code: int) -> int:
     return rule[_TABLE] * room + row + rule[_SLOT]  # type: ignore[no-any-return]
 
 
-@compiled()
+@compiled(nogil=True)
 def _walk(
-    data: Bytes, ends: Ints, children: Ints, plan: Ints, stack: Ints, counts: Ints, words: Ints
+    data: Bytes, edges: Ints, children: Ints, plan: Ints, stack: Ints, counts: Ints, words: Ints
 ) -> None:
     """Counts each table's rows, and fills those that it has room for.
 
@@ -174,8 +191,8 @@ def _walk(
     Those around it wait on `stack`. An unsigned index spares Numba's test for a negative one.
     """
     flat = words.flat
-    for number in range(len(ends)):
-        at, end, depth = ends[number - 1] if number else 0, ends[number], 0
+    for number in range(len(edges) - 1):
+        at, end, depth = edges[number], edges[number + 1], 0
         outer, progress, kinds, span, start = _ROOT, 0, 0, _place(plan, counts, words, _ROOT), at
         while True:
             if kinds and not progress:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import Self
 
@@ -10,8 +9,10 @@ import numpy as np
 
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.native_io import FILE_BITS
-from tailrace.kernels.storage.location import Version
-from tailrace.kernels.storage.source import OPENING_FLAGS, ByteSource
+from tailrace.kernels.storage.many_files import CLOSE, OPEN, STATUS, ManyFiles
+from tailrace.kernels.storage.refusals import require
+from tailrace.kernels.storage.source import ByteSource
+from tailrace.kernels.storage.tails import Tails
 
 # In messages. They seldom reach a user, since files that fail together are then read one by one.
 JOINED_NAME = "several files"
@@ -30,21 +31,14 @@ def first_bytes(files: Ints) -> Ints:
 
 
 class JoinedSource(ByteSource):
-    """Each file's bytes follow its `first_bytes`. Use it in a `with` block.
+    """Each file's bytes follow its `first_bytes`. `open` it inside a `with` block.
 
     A read past a file's end fails, but only as far as the next file's start. So a format checks
     each offset against its own file's size before it shifts it.
     """
 
     def __init__(self, paths: Sequence[str]) -> None:
-        self.descriptors: list[int] = []
-        try:
-            for path in paths:
-                self.descriptors.append(os.open(path, OPENING_FLAGS))
-        except BaseException:
-            self.close()
-            raise
-        self._table = np.array(self.descriptors, np.int64)
+        self._files, self._table = ManyFiles(paths), np.full(len(paths), -1)
         # For one descriptor, `native_io.fetch` also takes the negated address of a table of them.
         self.descriptor, self.size = -self._table.ctypes.data, len(paths) << FILE_BITS
 
@@ -54,12 +48,21 @@ class JoinedSource(ByteSource):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def close(self) -> None:
-        while self.descriptors:
-            os.close(self.descriptors.pop())
+    def open(self, sizes: Ints, lengths: Ints) -> Tails:
+        """Gives so many of the last bytes of each file, which should have that size."""
+        data, ends = self._files.read_ends(OPEN, lengths, sizes)
+        require(~self._files.have_failed, "one of them cannot be read")
+        self._table[:] = self._files.descriptors
+        return Tails(data, ends, lengths, sizes)
 
-    def versions(self) -> list[Version]:
-        return list(map(Version.of, map(os.fstat, self.descriptors)))
+    def close(self) -> None:
+        self._table[:] = -1
+        self._files.visit(CLOSE)
+
+    def versions(self) -> Ints:
+        """The numbers of each file's `Version`, as it is now."""
+        self._files.visit(STATUS)
+        return self._files.versions()
 
     def _read(self, offset: int, length: int) -> bytes:
         return self.gather(np.array([offset]), np.array([length]))[0].tobytes()

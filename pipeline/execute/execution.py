@@ -91,7 +91,8 @@ class Execution:
 
     def _begin(self) -> None:
         sink, partitions = self.sink, self.layout.partitions
-        cuts, count = [item.cut() for item in partitions], 1 if self.is_reduced else len(partitions)
+        cuts = (partitions[number].cut() for number in range(len(partitions)))
+        count = 1 if self.is_reduced else len(partitions)
         sink.begin(cuts, count, self.executor.workers[0].backend)
         self.outcomes = dict(sink.earlier.parts)
         if sink.earlier.written:  # what is added to an output must agree with it

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import enum
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, cast
 
 from tailrace.pipeline.execute.workers import WorkerInfo
-from tailrace.pipeline.inputs.file_partition import FilePartition
 from tailrace.pipeline.inputs.held import Held, with_neighbours_joined
 from tailrace.pipeline.inputs.partitions import JOINED_BYTES, Sizing, partition_bytes
 from tailrace.pipeline.inputs.source import Partition, Selection
+from tailrace.pipeline.inputs.surveyed_files import FilePartitions, sizes_of
 from tailrace.pipeline.job import config
 from tailrace.pipeline.outputs.background import MOST_WRITES
 from tailrace.pipeline.outputs.sinks import Sink
@@ -100,12 +100,15 @@ def lay_out(
     if partitions and isinstance(partitions[0], Held) and _takes_any_length(first, options):
         partitions = with_neighbours_joined(cast(Sequence[Held], partitions))
     done = earlier.numbers
-    left = {k: partition for k, partition in enumerate(partitions) if k not in done}
+    left = [number for number in range(len(partitions)) if number not in done]
+    sizes = sizes_of(partitions, sizing.added_row_bytes)
     only_keeps = sink.keeps and not first.all_steps
     if memory and not options.partition_rows:
         joining = Joining.NO_STEPS if only_keeps else _joining(first, options)
-        if layout := joining and _of_small_files(partitions, left, sizing, joining, len(workers)):
-            return layout
+        if joining and isinstance(partitions, FilePartitions) and partitions.has_alike:
+            layout = _of_small_files(partitions, sizes, left, sizing, joining, len(workers))
+            if layout:
+                return layout
         groups = _joined_reads(partitions, len(workers), limit or memory) if only_keeps else []
         if joined := {group[0] for group in groups if group[1:]}:
             return Layout(partitions, groups, joined)
@@ -114,7 +117,7 @@ def lay_out(
     if is_unsaved and len(workers) == 1 and _fit_one_merge(partitions):
         # Separate tasks would only add round trips, since none could run beside another.
         return Layout(partitions, [range(len(partitions))])
-    return Layout(partitions, _shared_tasks(left, sizing))
+    return Layout(partitions, _shared_tasks(partitions, sizes, left, sizing))
 
 
 def _joining(stage: Stage, options: RunOptions) -> Joining | None:
@@ -127,29 +130,24 @@ def _joining(stage: Stage, options: RunOptions) -> Joining | None:
 
 
 def _of_small_files(
-    partitions: Sequence[Partition],
-    left: Mapping[int, Partition],
+    files: FilePartitions,
+    sizes: Sequence[int],
+    left: Sequence[int],
     sizing: Sizing,
     joining: Joining,
     workers: int,
 ) -> Layout | None:
     """A layout in which neighbouring files share a read; or None if no two of them can."""
-    files = cast(Sequence[FilePartition], partitions)
-    if not (files[1:] and isinstance(files[0], FilePartition) and any(p.file.alike for p in files)):
-        return None
-    from tailrace.pipeline.inputs.joined_partition import joinable_runs
-
-    sizes = [item.nbytes + item.rows * sizing.added_row_bytes for item in files]
     if joining is Joining.STEPS_FOR_EACH:
-        shared = _shared_tasks(left, sizing)
-        runs = [run for group in shared for run in joinable_runs(files, sizes, group, sys.maxsize)]
+        shared = _shared_tasks(files, sizes, left, sizing)
+        runs = [run for group in shared for run in files.joinable_runs(sizes, group, sys.maxsize)]
     else:
         share = sum(sizes) // workers + max(sizes)
-        runs = joinable_runs(files, sizes, list(left), min(share, sizing.max_bytes, JOINED_BYTES))
+        runs = files.joinable_runs(sizes, left, min(share, sizing.max_bytes, JOINED_BYTES))
     joined = [run for run in runs if run[1:]]
-    alone = _shared_tasks({run[0]: files[run[0]] for run in runs if not run[1:]}, sizing)
+    alone = _shared_tasks(files, sizes, [run[0] for run in runs if not run[1:]], sizing)
     firsts = {run[0] for run in joined}
-    return Layout(partitions, sorted(joined + alone), firsts, joining) if joined else None
+    return Layout(files, sorted(joined + alone), firsts, joining) if joined else None
 
 
 def _takes_any_length(stage: Stage, options: RunOptions) -> bool:
@@ -170,7 +168,7 @@ def _enough_to_write(
     selection: Selection, sizing: Sizing, partitions: Sequence[Partition]
 ) -> Sequence[Partition]:
     """Storage is only kept busy by several parts at once, so a middling job gets smaller ones."""
-    sizes = [item.nbytes + item.rows * sizing.added_row_bytes for item in partitions]
+    sizes = sizes_of(partitions, sizing.added_row_bytes)
     wanted = max(sum(sizes) // (MOST_WRITES * sizing.workers), _LEAST_PART_BYTES)
     if sizing.max_rows or max(sizes, default=0) <= wanted:
         return partitions
@@ -196,18 +194,20 @@ def _joined_reads(partitions: Sequence[Partition], workers: int, memory: int) ->
     return groups
 
 
-def _shared_tasks(partitions: Mapping[int, Partition], sizing: Sizing) -> list[list[int]]:
+def _shared_tasks(
+    partitions: Sequence[Partition], sizes: Sequence[int], numbers: Sequence[int], sizing: Sizing
+) -> list[list[int]]:
     """Small neighbours share a task, if there are plenty for every worker."""
-    most = min(len(partitions) // (sizing.workers * _LEAST_TASKS_PER_WORKER), _SHARED_PARTITIONS)
+    most = min(len(numbers) // (sizing.workers * _LEAST_TASKS_PER_WORKER), _SHARED_PARTITIONS)
     groups: list[list[int]] = []
     room = -1
-    for number, partition in partitions.items():
-        size = partition.nbytes + partition.rows * sizing.added_row_bytes
+    for number in numbers:
+        size = sizes[number]
         if (
             size > room
             or len(groups[-1]) >= most
             or groups[-1][-1] != number - 1
-            or not partitions[groups[-1][0]].can_share_task(partition)
+            or not partitions[groups[-1][0]].can_share_task(partitions[number])
         ):
             groups.append([])
             room = min(sizing.max_bytes, _SHARED_BYTES)

@@ -16,6 +16,7 @@ from tailrace.pipeline.execute.layout import Layout, RunOptions, lay_out
 from tailrace.pipeline.execute.schedule import Finished, Schedule
 from tailrace.pipeline.inputs.held import Held, HeldSource, cut_to_size
 from tailrace.pipeline.inputs.source import Handle
+from tailrace.pipeline.inputs.surveyed_files import rows_of
 from tailrace.pipeline.job.progress import Progress
 from tailrace.pipeline.job.usage import Usage
 from tailrace.pipeline.outputs.sinks import Sink
@@ -119,7 +120,7 @@ class Prerequisites:
         self.reads += [each.tally.read for done in ended for each in done.outcomes.values()]
         self.usage.add(dataclasses.replace(schedule.usage, unread_rows=0))
         if not stage.chain[0].inputs:
-            self.input_rows += sum(p.rows for p in layout.partitions) - schedule.usage.unread_rows
+            self.input_rows += sum(rows_of(layout.partitions)) - schedule.usage.unread_rows
         for each in stage.chain:
             for side in each.sides.values():
                 del self._sides[side]

@@ -7,6 +7,7 @@ from typing import Any
 
 import tailrace
 from tailrace.pipeline.execute.execution import Execution
+from tailrace.pipeline.inputs.surveyed_files import places_of, rows_of
 from tailrace.pipeline.job.usage import Tally
 from tailrace.pipeline.plan.query import SqlSource
 
@@ -20,7 +21,7 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
     usage, own = run.usage, {} if run.is_reduced else outcomes
     parts = {number: [part.name for part in found.parts] for number, found in outcomes.items()}
     has_keys = "partition_by" in job.get("output", {})
-    partitions = list(enumerate(run.layout.partitions))
+    partitions = places_of(run.layout.partitions)
     tallies = [
         *(outcome.tally for outcome in outcomes.values()),
         *map(Tally, run.earlier_stages.reads),
@@ -60,7 +61,7 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
                 for path, cause in selection.unreadable.items()
             ),
             *(
-                {**run.layout.partitions[number].place(), "cause": cause}
+                {**partitions[number], "cause": cause}
                 for number, cause in sorted(run.skipped.items())
             ),
         ],
@@ -68,20 +69,18 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
         "left_out": [{"path": path, "cause": cause} for path, cause in left_out.items()],
         "parts": [name for names in parts.values() for name in names],
         "partitions": [
-            {
-                **partition.place(),
-                "rows": own[number].rows if number in own else None,
-                **_parts_of(parts[number] if number in own else [], has_keys),
-            }
-            for number, partition in partitions
+            {**place, "rows": own[number].rows, **_parts_of(parts[number], has_keys)}
+            if number in own
+            else {**place, "rows": None, **_parts_of([], has_keys)}
+            for number, place in enumerate(partitions)
         ],
     }
 
 
 def _input_rows(run: Execution) -> int:
     """A query has no one input, so it counts the rows of all its tables."""
-    partitions = enumerate(run.layout.partitions)
-    rows = sum(item.rows for k, item in partitions if k not in run.skipped) - run.usage.unread_rows
+    each = rows_of(run.layout.partitions)
+    rows = sum(each) - sum(each[number] for number in run.skipped) - run.usage.unread_rows
     if not isinstance(run.plan.job_source, SqlSource):
         return rows
     return run.earlier_stages.input_rows + (0 if run.plan.inputs else rows)

@@ -35,8 +35,9 @@ from tailrace.pipeline.execute.dispatch import (
 from tailrace.pipeline.execute.executor import Call, Executor
 from tailrace.pipeline.execute.layout import Joining, Layout
 from tailrace.pipeline.execute.merges import merges_for
-from tailrace.pipeline.inputs.file_partition import FilePartition
+from tailrace.pipeline.inputs.joined_partition import JoinedPartition
 from tailrace.pipeline.inputs.source import Handle, Partition
+from tailrace.pipeline.inputs.surveyed_files import FilePartitions, rows_of
 from tailrace.pipeline.job.progress import Progress
 from tailrace.pipeline.job.usage import Tally, Usage
 from tailrace.pipeline.outputs.background import MOST_WRITES
@@ -78,6 +79,7 @@ class Schedule:
         self._executor, self._layout, self._sides = executor, layout, sides
         self._spec, self._progress, self._skips = spec, progress, skips
         self._has_sides = bool(sides())
+        self._rows = rows_of(layout.partitions)
         # In a cycle, this would keep persisted inputs on their devices until a garbage collection.
         weak = weakref.proxy(self)
         self._dispatcher = Dispatcher(
@@ -152,7 +154,7 @@ class Schedule:
                 due = event.task.numbers[-1] + 1
         dispatcher.abandon()
         dispatcher.window = None
-        self.usage.unread_rows += sum(partition.rows for partition in partitions[due:])
+        self.usage.unread_rows += sum(self._rows[due:])
 
     def _holders(self, numbers: Iterable[int]) -> Sequence[Hashable]:
         handles = [self._layout.partitions[number].handle for number in numbers]
@@ -192,9 +194,7 @@ class Schedule:
         self.usage.add(usage)
         if not task.inputs:
             stored = sum(outcome.tally.read.bytes_read for outcome in outcomes)
-            self._progress.advance(
-                {k: self._layout.partitions[k].rows for k in task.numbers}, stored
-            )
+            self._progress.advance({k: self._rows[k] for k in task.numbers}, stored)
         if self._too_large and not task.is_last:
             self._count_gathered(outcomes)
         if not self._spec.work.reduction:
@@ -267,7 +267,7 @@ class Schedule:
         self.skipped[number] = str(error)
         first, *traceback = str(error).splitlines()
         self._progress.note(" ".join(["Skipped:", first, *traceback[-1:]]))
-        self._progress.advance({number: self._layout.partitions[number].rows}, 0)
+        self._progress.advance({number: self._rows[number]}, 0)
 
     def _on_retry(self, task: Task, reason: str) -> None:
         self.usage.task_retries += 1
@@ -299,11 +299,11 @@ class Schedule:
                 is_urgent=True,
                 can_end_early=task.is_last,
             )
-        partitions = [self._layout.partitions[number] for number in task.numbers]
         names = [step.name for step in (*work.steps, work.reduction) if step]
         label = _label("decode", *names, spec.sink.name)
         if task.is_joined:
             return self._joined_call(task, spec, sides, label)
+        partitions = [self._layout.partitions[number] for number in task.numbers]
         spec = spec._replace(pieces=[tasks.Piece(str(item), item.span) for item in partitions])
         sent = [partition.sent(self._executor.put) for partition in partitions]
         near = None if sent[0] is partitions[0] else sent[0]
@@ -313,22 +313,19 @@ class Schedule:
     def _joined_call(
         self, task: Task, spec: tasks.TaskSpec, sides: Sequence[Handle], label: str
     ) -> Call:
-        from tailrace.pipeline.inputs.joined_partition import JoinedPartition
-
-        partitions, joining = (
-            [self._layout.partitions[k] for k in task.numbers],
-            self._layout.joining,
-        )
+        everything, joining = self._layout.partitions, self._layout.joining
         joined: Partition | JoinedPartition
         if self._is_one_file(task):
-            joined = functools.reduce(lambda a, b: cast(Partition, a.then(b)), partitions)
+            joined = functools.reduce(
+                lambda a, b: cast(Partition, a.then(b)), (everything[k] for k in task.numbers)
+            )
         else:
-            joined = JoinedPartition(cast(Sequence[FilePartition], partitions))
+            joined = cast(FilePartitions, everything).joined(task.numbers)
         if joining is Joining.STEPS_ONCE:
             function, pieces = tasks.process, [tasks.Piece(self._described(task), joined.span)]
         else:
             function = tasks.read_joined if joining is Joining.NO_STEPS else tasks.process_each
-            pieces = [tasks.Piece(str(item), item.span) for item in partitions]
+            pieces = [tasks.Piece(str(everything[k]), everything[k].span) for k in task.numbers]
         is_early = task.is_last or joining is Joining.NO_STEPS
         call = Call(function, spec._replace(pieces=pieces), [*sides, joined], label)
         return call._replace(can_end_early=is_early, is_spread=bool(sides))

@@ -1,75 +1,74 @@
 """Neighbouring local files that one parse can open and survey, and that one read can decode.
 
+What is known of them is kept in arrays, since an object for each would take longer than the read.
 This only saves time. A file that is unusual or damaged is left to its own `InputFile`, which
 gives the same rows or says what is wrong.
 """
 
 from __future__ import annotations
 
-import os
-import stat
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.errors import FileError
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.joined import JOINED_NAME, JoinedSource, Unlike
-from tailrace.kernels.storage.location import Location, Version, here_and_now
-from tailrace.kernels.storage.refusals import Refused, naming
-from tailrace.kernels.storage.source import OPENING_FLAGS
+from tailrace.kernels.storage.location import Location
+from tailrace.kernels.storage.refusals import Refused, naming, require
+from tailrace.kernels.storage.tails import TailRule, Tails, read_tails
 from tailrace.kernels.storage.urls import storage_errors
-from tailrace.pipeline.inputs.file import InputFile, Survey
-from tailrace.pipeline.inputs.parallel import in_parallel
+from tailrace.pipeline.inputs.file import InputFile
 
 FEWEST_FILES = 8  # fewer would not repay compiling the parser
 MOST_FILES = 512  # a read holds all its files open, and a process is often allowed only 1,024
 # Reading a larger file takes longer than planning it does.
 _LARGEST_BYTES = 128 << 20
 CHANGED = "one of them has changed since it was opened"
+# A file's row of facts starts with the numbers of its `Version`.
+VERSION, SIZE, TAIL_BYTES, ROWS, FACTS = slice(3), 0, 3, 4, 5
 
-TailReader: TypeAlias = Callable[[int, int], bytes | None]  # from a descriptor and a size
+
+class OpenFiles(NamedTuple):
+    """What `Alike` reads from. It checks that the files still have their `rows`."""
+
+    source: JoinedSource
+    tails: Tails
+    rows: Ints
 
 
-class Tails(NamedTuple):
-    """The metadata of some files, not yet parsed."""
+class WholeSizes(NamedTuple):
+    """What each file's `Extent` would say of all its rows."""
 
-    locations: Sequence[Location]  # pinned just before it was read
-    data: Sequence[bytes]
-
-    @property
-    def sizes(self) -> Ints:
-        return np.array([place.version.size for place in self.locations if place.version])
+    are_known: NDArray[np.bool_]  # any other file must be surveyed alone
+    row_bytes: NDArray[np.float64]
+    joinable_rows: Ints
 
 
 @dataclass(frozen=True)
 class Alike(ABC):
-    """What files must share to be read as one. Each has it as its `alike`; formats subclass it."""
+    """What files must share to be read as one. Formats subclass it."""
 
     likeness: object  # the schema as it is stored, and the writer or its list of encodings
     schema: pa.Schema
-    read_tail: ClassVar[TailReader]
+    tail_rule: ClassVar[TailRule]
 
     @classmethod
     @abstractmethod
-    def opened(cls, tails: Tails) -> Sequence[InputFile | None]:
+    def opened(cls, tails: Tails) -> AlikeFiles | None:
         """It may raise `Unlike`, or what a damaged file does."""
 
     @abstractmethod
-    def whole_surveys(
-        self, files: Sequence[InputFile], schema: pa.Schema
-    ) -> Sequence[Survey | None]:
-        """For all rows of files that have some, from what was learnt in opening them."""
-
-    @abstractmethod
     def pruned(
-        self, tails: Tails, schema: pa.Schema, conditions: Sequence[Program]
+        self, files: OpenFiles, schema: pa.Schema, conditions: Sequence[Program]
     ) -> tuple[Ints, Ints]:
         """How many rows of each file are left; and where none is, how many bytes that saves."""
 
@@ -79,97 +78,65 @@ class Alike(ABC):
     ) -> Table:
         """The ranges count the rows of all the files. Nothing falls back to the CPU."""
 
+    @contextlib.contextmanager
+    def open(self, paths: Sequence[str], facts: Ints) -> Iterator[OpenFiles]:
+        """Before the block ends, whoever reads them must check their versions."""
+        with naming(JOINED_NAME), JoinedSource(paths) as source:
+            tails = source.open(facts[:, SIZE].copy(), facts[:, TAIL_BYTES].copy())
+            require(self.tail_rule.measure(tails) == tails.lengths, CHANGED)
+            try:
+                yield OpenFiles(source, tails, facts[:, ROWS])
+            except Unlike:
+                raise Refused(CHANGED) from None
 
-class OpenFiles(NamedTuple):
-    """What a worker gives `Alike.load`, which checks that the files still have their `rows`."""
 
-    source: JoinedSource
-    tails: Sequence[bytes]
-    sizes: Ints
+class AlikeFiles(ABC):
+    """What one parse has learnt of some files, which it numbers from 0."""
+
+    alike: Alike
     rows: Ints
 
+    @abstractmethod
+    def file(self, index: int, location: Location) -> InputFile:
+        """As if it had been opened alone."""
 
-def open_alike(kind: type[Alike], locations: Sequence[Location]) -> Iterator[InputFile | None]:
-    """A file for each location, or None for one that must be opened alone."""
-    for start in range(0, len(locations), MOST_FILES):
-        found = _read_tails(kind.read_tail, locations[start : start + MOST_FILES])
-        usual = [tail for tail in found if tail]
-        files = _opened(kind, usual)
-        yield from (tail and next(files) for tail in found)
+    @abstractmethod
+    def block_rows(self, index: int) -> Ints:
+        """Those of the pieces between which a file is best cut."""
 
-
-def survey_alike(
-    alike: Alike, files: Sequence[InputFile], schema: pa.Schema, conditions: Sequence[Program]
-) -> Sequence[Survey | None]:
-    """For files with rows. It is None for one that must be surveyed alone."""
-    places, when = [file.location for file in files], here_and_now()
-    versions = in_parallel(_version_now, places)
-    if versions != [place.version for place in places]:
-        return [None] * len(files)
-    pinned = [file.pinned_on(when) for file in files]
-    surveys = list(alike.whole_surveys(pinned, schema))
-    if not conditions:
-        return surveys
-    found = [tail for tail in _read_tails(type(alike).read_tail, places) if tail]
-    if [place for place, _ in found] != places:
-        return [None] * len(files)
-    try:
-        with storage_errors(JOINED_NAME), naming(JOINED_NAME):
-            left, saved = alike.pruned(
-                Tails(places, [data for _, data in found]), schema, conditions
-            )
-    except FileError:
-        return [None] * len(files)
-    for k, file in enumerate(pinned):
-        if left[k] < file.num_rows:
-            surveys[k] = None if left[k] else Survey.of_nothing(file, int(saved[k]))
-    return surveys
+    @abstractmethod
+    def whole_sizes(self, schema: pa.Schema) -> WholeSizes:
+        """They mean nothing for a file without rows."""
 
 
-def _opened(
-    kind: type[Alike], tails: Sequence[tuple[Location, bytes]]
-) -> Iterator[InputFile | None]:
-    if len(tails) < FEWEST_FILES // 2:
-        yield from [None] * len(tails)
-        return
-    starts: Sequence[int] = [len(tails) // 2]  # if a file is unusual, one half is free of it
-    try:
-        with storage_errors(JOINED_NAME), naming(JOINED_NAME):
-            try:
-                yield from kind.opened(Tails(*zip(*tails, strict=True)))
-                return
-            except Unlike as unlike:
-                starts = unlike.starts
-    except FileError:
-        pass
-    for start, stop in zip([0, *starts], [*starts, len(tails)], strict=True):
-        yield from _opened(kind, tails[start:stop])
+class Batch(NamedTuple):
+    """Files that were opened together."""
+
+    numbers: Ints  # ascending
+    facts: Ints
+    files: AlikeFiles
 
 
-def _read_tails(
-    read_tail: TailReader, locations: Sequence[Location]
-) -> list[tuple[Location, bytes] | None]:
-    when = here_and_now()
+def open_alike(kind: type[Alike], paths: Sequence[str], numbers: Sequence[int]) -> Iterator[Batch]:
+    """Among the paths of those numbers. A file that is in no batch must be opened alone."""
+    for start in range(0, len(numbers), MOST_FILES):
+        own = numbers[start : start + MOST_FILES]
+        tails, versions = read_tails([paths[number] for number in own], kind.tail_rule)
+        usual = np.flatnonzero((tails.lengths > 0) & (tails.sizes <= _LARGEST_BYTES))
+        for chosen, files in _opened(kind, tails, usual):
+            facts = np.column_stack([versions[chosen], tails.lengths[chosen], files.rows])
+            yield Batch(np.array(own)[chosen], facts, files)
 
-    def read(location: Location) -> tuple[Location, bytes] | None:
+
+def _opened(kind: type[Alike], tails: Tails, chosen: Ints) -> list[tuple[Ints, AlikeFiles]]:
+    if len(chosen) < FEWEST_FILES // 2:
+        return []
+    starts: Sequence[int] = [len(chosen) // 2]  # if a file is unusual, one half is free of it
+    with contextlib.suppress(FileError), storage_errors(JOINED_NAME), naming(JOINED_NAME):
         try:
-            descriptor = os.open(location.path, OPENING_FLAGS)
-            try:
-                status = os.fstat(descriptor)
-                is_small = stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_BYTES
-                data = read_tail(descriptor, status.st_size) if is_small else None
-            finally:
-                os.close(descriptor)
-        except (OSError, Refused):
-            return None
-        pinned = Location(location.path, location.storage_options, Version.of(status), when)
-        return (pinned, data) if data else None
-
-    return in_parallel(read, locations)
-
-
-def _version_now(location: Location) -> Version | None:
-    try:
-        return Version.of(os.stat(location.path))
-    except OSError:
-        return None
+            files = kind.opened(tails.only(chosen))
+        except Unlike as unlike:
+            starts = unlike.starts
+        else:
+            return [(chosen, files)] if files else []
+    return [found for part in np.split(chosen, starts) for found in _opened(kind, tails, part)]

@@ -3,54 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import cast
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.expressions.pruning import possible_zones
 from tailrace.kernels.compute.widen import widened
 from tailrace.kernels.runtime.device import Device, Ints
+from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.refusals import require
+from tailrace.kernels.storage.tails import Tails
 from tailrace.kernels.vortex import joined
 from tailrace.kernels.vortex.container import joined_tails
 from tailrace.kernels.vortex.container.joined import JoinedVortex
-from tailrace.pipeline.inputs.alike import CHANGED, Alike, OpenFiles, Tails
-from tailrace.pipeline.inputs.file import InputFile, Survey, row_bytes_rule
+from tailrace.pipeline.inputs.alike import CHANGED, Alike, AlikeFiles, OpenFiles, WholeSizes
+from tailrace.pipeline.inputs.file import InputFile, row_bytes_rule
 from tailrace.pipeline.inputs.vortex import SMALL_BYTES, VortexInput
 
 
 class AlikeVortex(Alike):
-    read_tail = joined_tails.read_tail
+    tail_rule = joined_tails.TAIL_RULE
 
     @classmethod
-    def opened(cls, tails: Tails) -> Sequence[InputFile | None]:
-        file = JoinedVortex(tails.data, sizes := tails.sizes)
+    def opened(cls, tails: Tails) -> AlikeFiles | None:
+        file = JoinedVortex(tails)
         if not all(column.dtype.is_readable for column in file.columns):
-            return [None] * len(sizes)
-        alike, is_small = (
-            cls(file.likeness, pa.schema(file.fields(file.columns))),
-            sizes <= SMALL_BYTES,
-        )
-        is_small[file.chunked_files] = False
-        facts = tails.locations, file.file_rows.tolist(), sizes.tolist(), is_small.tolist()
-        return [VortexInput.among(alike, *own) for own in zip(*facts, strict=True)]
-
-    def whole_surveys(
-        self, files: Sequence[InputFile], schema: pa.Schema
-    ) -> Sequence[Survey | None]:
-        rule = row_bytes_rule(schema)
-        return [
-            file.small_survey(rule, [range(file.num_rows)], 0) if file.is_small else None
-            for file in cast(Sequence[VortexInput], files)
-        ]
+            return None
+        alike = cls(file.likeness, pa.schema(file.fields(file.columns)))
+        are_small = tails.sizes <= SMALL_BYTES
+        are_small[file.chunked_files] = False
+        return _VortexFiles(alike, file.file_rows, tails.sizes, are_small)
 
     def pruned(
-        self, tails: Tails, schema: pa.Schema, conditions: Sequence[Program]
+        self, files: OpenFiles, schema: pa.Schema, conditions: Sequence[Program]
     ) -> tuple[Ints, Ints]:
-        file = JoinedVortex(tails.data, tails.sizes)
+        file = self._joined(files)
         columns = file.select(schema.names)
         statistics = joined.of_files(file, columns, conditions)
         left = file.file_rows * possible_zones(conditions, statistics)[1]
@@ -59,7 +50,30 @@ class AlikeVortex(Alike):
     def load(
         self, device: Device, schema: pa.Schema, files: OpenFiles, ranges: Sequence[range]
     ) -> Table:
-        file = JoinedVortex(files.tails, files.sizes)
+        file = self._joined(files)
+        return widened(joined.read_joined(device, file, file.select(schema.names), ranges), schema)
+
+    def _joined(self, files: OpenFiles) -> JoinedVortex:
+        file = JoinedVortex(files.tails)
         require(file.likeness == self.likeness and (file.file_rows == files.rows).all(), CHANGED)
         file.source = files.source
-        return widened(joined.read_joined(device, file, file.select(schema.names), ranges), schema)
+        return file
+
+
+@dataclass
+class _VortexFiles(AlikeFiles):
+    alike: Alike
+    rows: Ints
+    sizes: Ints
+    are_small: NDArray[np.bool_]
+
+    def file(self, index: int, location: Location) -> InputFile:
+        facts = self.rows.item(index), self.sizes.item(index), self.are_small.item(index)
+        return VortexInput.described(location, self.alike.schema, *facts)
+
+    def block_rows(self, index: int) -> Ints:
+        return self.rows[index : index + 1]
+
+    def whole_sizes(self, schema: pa.Schema) -> WholeSizes:
+        row_bytes = row_bytes_rule(schema)(self.sizes / np.maximum(self.rows, 1))
+        return WholeSizes(self.are_small, row_bytes, self.rows)

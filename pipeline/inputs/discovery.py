@@ -36,7 +36,10 @@ _MARKER = re.compile(
     r"|delta_log|change_data|spark_metadata|impala_insert_staging|symlink_format_manifest"
     r"|(started|committed)_.*)|.*_\$folder\$|[^=]*\.(crc|_COPYING_)"
 )
+# Most paths have nothing that a marker or a hidden name starts or ends with, which is quick to see.
+_MAY_HIDE = re.compile(r"/[._]|\$|\.crc|\._")
 _NUMBER = re.compile("([0-9]+)")
+_DIGITS_AS_ZEROS = str.maketrans("123456789", "0" * 9)
 # A folder stands for the first of these that it has.
 _PREFERRED = ({"vortex"}, {"parquet", "arrow", "csv"}, {"jsonl"}, {"json"})
 _FORMAT_NAMES = {"csv": "CSV", "jsonl": "JSON Lines"}
@@ -81,10 +84,11 @@ def find_files(settings: config.Input, folder: Path) -> Found:
                 f"input.path: there is no Vortex, Parquet, Arrow, CSV or JSON Lines file at {where}"
                 + "".join(others[:1])
             )
-        for file in sorted(found.files, key=_natural_order):
-            files.setdefault(identity(file), (file, found.files[file]))
+        plain = store.plain_files(found.files)
+        for file in _in_natural_order(found.files):
+            files.setdefault(identity(file, file in plain), (file, found.files[file]))
         left_out |= found.left_out
-    unread = sorted((path for path in left_out if identity(path) not in files), key=_natural_order)
+    unread = _in_natural_order([path for path in left_out if identity(path, False) not in files])
     return Found(dict(files.values()), {without_secrets(path): left_out[path] for path in unread})
 
 
@@ -135,7 +139,8 @@ def _search(store: Store, wanted_format: str | None) -> Found:
     outright = set(store.pattern.split("/"))
 
     def is_marker(path: str) -> bool:
-        parts = path[len(matches.root) :].split("/") if matches.is_glob else ()
+        rest = path[len(matches.root) :]
+        parts = rest.split("/") if matches.is_glob and _MAY_HIDE.search(f"/{rest}") else ()
         return any(_MARKER.fullmatch(part) and part not in outright for part in parts)
 
     matches = matches._replace(
@@ -163,7 +168,7 @@ def _search(store: Store, wanted_format: str | None) -> Found:
 
 def _is_hidden(name: str) -> bool:
     """Vortex files have always been read below an underscore, so only known markers hide those."""
-    return any(
+    return bool(_MAY_HIDE.search(f"/{name}")) and any(
         part.startswith(".")
         or _MARKER.fullmatch(part)
         or (part.startswith("_") and "=" not in part and not name.endswith(".vortex"))
@@ -235,16 +240,18 @@ def _through_tables(
 ) -> dict[str, FoundFile]:
     """By address. Of a Delta table only the live files count."""
 
-    keys_below = functools.cache(lambda folder: hive.folder_keys(store.pattern, f"{folder}/_"))
+    @functools.cache
+    def in_folder(folder: str) -> FoundFile:
+        return FoundFile(hive.folder_keys(store.pattern, f"{folder}/_"))
 
-    def keys(path: str) -> dict[str, str]:
-        return keys_below(store.address(path).rpartition("/")[0])
-
-    homes = {path: table_folders.table_of(path, tables) for path in paths}
-    files = {
-        store.address(path): FoundFile(keys(path))
+    homes = {path: table_folders.table_of(path, tables) for path in paths} if tables else {}
+    logged = {
+        path
         for path, home in homes.items()
-        if home is None or tables[home] != table_folders.DELTA
+        if home is not None and tables[home] == table_folders.DELTA
+    }
+    files = {
+        path: in_folder(path.rpartition("/")[0]) for path in map(store.address, paths - logged)
     }
     for table, kind in tables.items():
         is_whole = any(f"{table}/".startswith(f"{folder}/") for folder in matches.folders)
@@ -254,7 +261,8 @@ def _through_tables(
         if kind != table_folders.DELTA:
             _refuse_or_warn(without_secrets(store.address(table)), kind, is_whole or bool(inner))
             continue
-        snapshot, own = delta.read_snapshot(store, table), keys(f"{table}/_")
+        snapshot = delta.read_snapshot(store, table)
+        own = in_folder(store.address(f"{table}/_").rpartition("/")[0]).keys
         named = {store.address(path) for path, home in homes.items() if home == table}
         prefixes = {store.address(folder).partition("::")[0]: kind for folder in inner}
         live = {
@@ -280,15 +288,25 @@ def _refuse_or_warn(table: str, kind: str, is_folder: bool) -> None:
     warnings.warn(problem, stacklevel=2)
 
 
-def _identity(resolved: Callable[[str], str], file: str) -> str:
+def _identity(resolved: Callable[[str], str], file: str, is_plain: bool) -> str:
     """`resolved` is `realpath` with a cache, since many files share a folder."""
-    if is_url(file):
+    if not is_plain and is_url(file):
         return file
     folder, _, name = file.rpartition("/")
-    return resolved(file) if os.path.islink(file) or not folder else f"{resolved(folder)}/{name}"
+    is_link = not is_plain and os.path.islink(file)
+    return resolved(file) if is_link or not folder else f"{resolved(folder)}/{name}"
 
 
-def _natural_order(path: str) -> tuple[list[int | str], str]:
+def _in_natural_order(paths: Iterable[str]) -> list[str]:
+    ordered = sorted(paths)
+    # If they differ only in the values of their digits, their numbers are in order already.
+    shapes = "\0".join(ordered).translate(_DIGITS_AS_ZEROS).split("\0")
+    if len(set(shapes)) < 2:
+        return ordered
+    return sorted(ordered, key=_with_numbers)
+
+
+def _with_numbers(path: str) -> list[int | str]:
     parts: list[Any] = _NUMBER.split(path)
     parts[1::2] = map(int, parts[1::2])
-    return parts, path
+    return parts

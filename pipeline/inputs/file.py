@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence, Set
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
@@ -17,9 +17,6 @@ from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.refusals import naming
 from tailrace.pipeline.inputs.partitions import Extent
-
-if TYPE_CHECKING:
-    from tailrace.pipeline.inputs.alike import Alike
 
 # The decoded size that a piece of a stream aims for.
 PIECE_BYTES = 32 << 20
@@ -64,7 +61,6 @@ class InputFile(ABC):
     int96_columns: Set[str] = frozenset()  # of Parquet's old timestamps
     may_sample = True  # whether a survey may decode some rows, to estimate their size
     has_statistics = False  # to prune by. Such a survey is worth remembering
-    alike: Alike | None = None  # it can be read as one with its neighbours that have the same
 
     @abstractmethod
     def survey(self, schema: pa.Schema, conditions: Sequence[Program]) -> Survey: ...
@@ -135,11 +131,11 @@ def with_dictionaries(schema: pa.Schema, table: Table) -> pa.Schema:
 
 
 def estimated_row_bytes(schema: pa.Schema, stored_row_bytes: float) -> float:
-    return row_bytes_rule(schema)(stored_row_bytes)
+    return float(row_bytes_rule(schema)(stored_row_bytes))
 
 
-def row_bytes_rule(schema: pa.Schema) -> Callable[[float], float]:
-    """As `estimated_row_bytes`, for many files with one schema."""
+def row_bytes_rule(schema: pa.Schema) -> Callable[[Any], Any]:
+    """As `estimated_row_bytes`, for a number or for an array of them."""
     widths = [fixed_width(kind) for kind in schema.types]
     varying = sum(width is None for width in widths)
     fixed = sum(width or 0 for width in widths)

@@ -1,9 +1,9 @@
-"""Some rows of one file, as a task gets them; and the cutting of files into those."""
+"""Some rows of one file, as a task gets them."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +13,8 @@ from tailrace.kernels.columns.conform import conformed, empty_table, repeated
 from tailrace.kernels.columns.ranges import merged, part_of
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.runtime.device import Device
-from tailrace.pipeline.inputs.file import FOR_JOBS, Decoding, InputFile, Survey, with_dictionaries
+from tailrace.pipeline.inputs.file import FOR_JOBS, Decoding, InputFile, with_dictionaries
 from tailrace.pipeline.inputs.filter_first import Sieve
-from tailrace.pipeline.inputs.partitions import Sizing
-from tailrace.pipeline.inputs.source import Remainder, Selection
 
 _KEY_ROWS = 1 << 20
 
@@ -51,14 +49,6 @@ class FilePartition:
 
     def can_share_task(self, other: object) -> bool:
         return True
-
-    def is_like(self, other: FilePartition) -> bool:
-        """Whether its file is another that can be surveyed and read together with that one's."""
-        alike, theirs = self.file.alike, other.constants
-        is_alike = alike is other.file.alike or alike == other.file.alike
-        if not (alike and is_alike and self.number != other.number):
-            return False
-        return not (self.constants or theirs) or _types(self.constants) == _types(theirs)
 
     def then(self, following: FilePartition) -> FilePartition | None:
         if following.file is not self.file or self.rows + following.rows > self.joinable_rows:
@@ -111,52 +101,3 @@ class FilePartition:
         fields = [field for field in schema if field.name in self.constants]
         columns = [repeated(table.device, self.constants[f.name], len(table)) for f in fields]
         return conformed(table.with_columns(fields, columns), schema)
-
-
-def _types(constants: Mapping[str, pa.Array]) -> dict[str, pa.DataType]:
-    return {name: value.type for name, value in constants.items()}
-
-
-@dataclass(frozen=True)
-class SurveyedFiles:
-    """The files that a job can read, by their numbers."""
-
-    schema: pa.Schema
-    paths: Sequence[str]
-    wholes: Mapping[int, FilePartition]  # each with no rows chosen yet
-    surveys: Mapping[int, Survey]
-    sieve: Sieve | None
-
-    def selection(self) -> Selection:
-        found = self._selection([], list(self.surveys))
-        empty = [self._partition(min(self.surveys), ())]
-        return found._replace(partitions=lambda sizing: found.partitions(sizing) or empty)
-
-    def _only(self, remainder: Remainder) -> Selection:
-        numbers = {path: number for number, path in enumerate(self.paths)}
-        cuts = [(numbers[path], ranges) for path, ranges in remainder.cuts]
-        return self._selection(self._restored(cuts), [numbers[path] for path in remainder.files])
-
-    def _selection(self, first: Sequence[FilePartition], numbers: Sequence[int]) -> Selection:
-        surveys = {number: self.surveys[number] for number in numbers}
-
-        def partitions(sizing: Sizing) -> list[FilePartition]:
-            cut = (
-                self._partition(number, part_of(found.ranges, part.start, part.stop))
-                for number, found in surveys.items()
-                for part in sizing.cut(found.extent)
-            )
-            return [*first, *cut]
-
-        rows = sum(item.rows for item in first) + sum(s.extent.rows for s in surveys.values())
-        skipped = sum(survey.bytes_skipped for survey in surveys.values())
-        return Selection(self.schema, rows, skipped, partitions, self._restored, only=self._only)
-
-    def _restored(self, cuts: Sequence[Any]) -> list[FilePartition]:
-        return [self._partition(k, [range(*ends) for ends in ranges]) for k, ranges in cuts]
-
-    def _partition(self, number: int, ranges: Sequence[range]) -> FilePartition:
-        whole, extent = self.wholes[number], self.surveys[number].extent
-        sizes = extent.row_bytes, extent.joinable_rows
-        sieve = self.sieve and self.sieve.for_rows_of(extent)
-        return FilePartition(whole.file, whole.constants, number, ranges, *sizes, sieve)

@@ -5,43 +5,37 @@ from __future__ import annotations
 import copy
 import functools
 import zlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.columns.conform import conformed_arrow
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.errors import FileError, UsageError
-from tailrace.kernels.storage.location import Location
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.location import Location, here_and_now
 from tailrace.kernels.storage.transient import with_retries
 from tailrace.kernels.storage.urls import is_url, local_path, without_secrets
 from tailrace.pipeline.inputs import csv, discovery, hive, int96
+from tailrace.pipeline.inputs.alike import ROWS
 from tailrace.pipeline.inputs.common_schema import CommonSchema, Described
 from tailrace.pipeline.inputs.delta import NoFiles
 from tailrace.pipeline.inputs.file import InputFile, Survey
-from tailrace.pipeline.inputs.file_partition import FilePartition, SurveyedFiles
+from tailrace.pipeline.inputs.file_partition import FilePartition
 from tailrace.pipeline.inputs.filter_first import Sieve
 from tailrace.pipeline.inputs.formats import open_input, open_parquet, open_together
+from tailrace.pipeline.inputs.opened_files import OpenedFiles
 from tailrace.pipeline.inputs.parallel import in_parallel
 from tailrace.pipeline.inputs.source import Selection, selected
-from tailrace.pipeline.inputs.surveying import survey_alone, survey_together
+from tailrace.pipeline.inputs.surveyed_files import SurveyedFiles
+from tailrace.pipeline.inputs.surveying import BatchSurveys, survey_alone
 from tailrace.pipeline.job import config
 
 Answer = TypeVar("Answer")
-
-_ABSENT = pa.nulls(1)
-
-
-class _Surveyed(NamedTuple):
-    """Some columns of the files that can be read, by the files' numbers."""
-
-    schema: pa.Schema
-    wholes: dict[int, FilePartition]  # each with all the rows to read
-    surveys: dict[int, Survey]
-    unreadable: dict[str, str]
 
 
 class FileSource:
@@ -70,10 +64,9 @@ class FileSource:
         self._unreadable: dict[str, str] = {}
         self._bounds: dict[str, tuple[int, int] | None] = {}
         self._twins = twin_of(self.paths)
-        opened = self._open_all()
-        self._files, self._is_tidied = list(opened.values()), False
-        csv.require_typed_columns(self._files, settings)
-        self.opened_paths = [self.paths[k] for k in opened]  # by the numbers that cuts give them
+        self._files, self._is_tidied = self._open_all(), False
+        csv.require_typed_columns([*self._files.alone.values()], settings)
+        self.opened_paths = self._files.paths  # by the numbers that cuts give them
         self._origins = [found.files[path] for path in self.opened_paths]
         folders = [origin.keys if settings.hive else {} for origin in self._origins]
         recorded = hive.recorded_types(self.opened_paths, folders, settings.storage_options)
@@ -101,12 +94,12 @@ class FileSource:
 
     @property
     def has_int96(self) -> bool:
-        return any(file.int96_columns for file in self._files)
+        return any(file.int96_columns for file in self._files.alone.values())
 
     @property
     def rows(self) -> int:
         """Before any are ruled out."""
-        return sum(file.num_rows for file in self._files)
+        return int(self._files.facts[:, ROWS].sum())
 
     def bounds(self, name: str) -> tuple[int, int] | None:
         """An estimate of the range of a column of integers, from the first and the last file."""
@@ -122,19 +115,35 @@ class FileSource:
         return self._bounds[name]
 
     def select(self, names: Sequence[str], conditions: Sequence[Program]) -> Selection:
-        schema, wholes, surveys, unreadable = self._survey(names, conditions)
+        schema, unreadable = self._strict_schema(self._common, names), dict[str, str]()
+        constants, batched = functools.partial(self._constants, schema), BatchSurveys(self._files)
+        for batch in () if self.has_int96 else self._files.batches:  # their unit depends on all
+            batched.add(batch, constants, schema, conditions)
+        wholes = {
+            number: FilePartition(self._files[number], constants([number]), number)
+            for number in np.flatnonzero(~batched.are_known).tolist()
+            if self.opened_paths[number] not in self._twins
+        }
+        schema, alone = self._survey(schema, conditions, wholes, unreadable)
+        if not (alone or batched.are_known.any()):
+            raise _none_readable(unreadable)
         doubts = dict(self._common.doubts(names))
-        for whole in reversed(wholes.values()):  # the first file's have the say
-            doubts.update(whole.file.doubts(whole.stored(schema)))
+        for number, survey in reversed(alone.items()):  # the first file's have the say
+            doubts.update(survey.file.doubts(wholes[number].stored(schema)))
         sieve = Sieve.of(conditions, schema) if conditions else None
-        found = SurveyedFiles(schema, self.opened_paths, wholes, surveys, sieve).selection()
+        found = SurveyedFiles(schema, self._files, constants, batched, alone, sieve).selection()
         return found._replace(
-            unreadable=unreadable, left_out=self._found.left_out, doubts=[*doubts.values()]
+            unreadable=self._unreadable | unreadable,
+            left_out=self._found.left_out,
+            doubts=[*doubts.values()],
         )
 
     def stamps(self) -> dict[str, list[object]]:
         """What changes when a file does, or the folders or the table that give it columns."""
-        found = self._for_each(self._revision, self._locations(), {})
+        unreadable: dict[str, str] = {}
+        found = self._for_each(self._revision, self._locations(range(len(self.paths))), unreadable)
+        if not found:
+            raise _none_readable(unreadable)
         return {
             path: [*found.get(number, (0, 0)), origin.keys, *_table_stamp(origin)]
             for number, (path, origin) in enumerate(self._found.files.items())
@@ -151,11 +160,14 @@ class FileSource:
 
     def tidied(self, lowers_all: bool) -> FileSource | None:
         """With its CSV tables of cells read as their authors meant, if that differs."""
-        files = [f.tidied(lowers_all) if isinstance(f, csv.CsvInput) else f for f in self._files]
-        if files == self._files:
+        alone = {
+            number: file.tidied(lowers_all) if isinstance(file, csv.CsvInput) else file
+            for number, file in self._files.alone.items()
+        }
+        if alone == self._files.alone:
             return None
         other = copy.copy(self)
-        other._files, other._is_tidied = files, True
+        other._files, other._is_tidied = self._files.with_alone(alone), True
         other._describe()
         return other
 
@@ -168,18 +180,26 @@ class FileSource:
         if self._settings.columns is None:
             self._common.require_no_other(set(self._keys))
 
-    def _open_all(self) -> dict[int, InputFile]:
-        """By their places among the paths. One that is unopened has its twin in its place."""
-        numbers = {path: number for number, path in enumerate(self.paths)}
-        own = {k: place for k, place in self._locations().items() if place.path not in self._twins}
+    def _open_all(self) -> OpenedFiles:
+        """One that is unopened has its twin in its place."""
+        paths, origins = self.paths, list(self._found.files.values())
+        own = [number for number, path in enumerate(paths) if path not in self._twins]
         # A Delta table's files are Parquet, whatever the job says, and may need another unit.
-        plain = {k: p for k, p in own.items() if self._found.files[p.path].table_schema is None}
-        together = open_together(self._settings, plain)
-        files = self._for_each(self._open, own, self._unreadable, together)
-        twins = {numbers[path]: numbers[twin] for path, twin in self._twins.items()}
-        if lost := [self.paths[twin] for twin in twins.values() if twin not in files]:
+        plain = [number for number in own if origins[number].table_schema is None]
+        pin = Location("", self._settings.storage_options, None, here_and_now())
+        batches = list(open_together(self._settings, paths, plain))
+        left = sorted(set(own).difference(*(batch.numbers.tolist() for batch in batches)))
+        alone = self._for_each(self._open, self._locations(left), self._unreadable)
+        if not (alone or batches):
+            raise _none_readable(self._unreadable)
+        files = OpenedFiles(paths, alone, batches, pin)
+        if not self._twins:
+            return files
+        numbers = {path: number for number, path in enumerate(files.paths)}
+        if lost := [twin for twin in self._twins.values() if twin not in numbers]:
             raise FileError(self._unreadable[without_secrets(lost[0])])
-        return dict(sorted((files | {k: files[twin] for k, twin in twins.items()}).items()))
+        twins = {k: files[numbers[self._twins[p]]] for k, p in enumerate(paths) if p in self._twins}
+        return OpenedFiles(paths, dict(sorted((alone | twins).items())), batches, pin)
 
     def _open(self, location: Location) -> InputFile:
         origin = self._found.files[location.path]
@@ -192,13 +212,13 @@ class FileSource:
     def _revision(self, location: Location) -> tuple[int, int | str]:
         return (0, 0) if self._found.files[location.path].is_empty_table else location.revision()
 
-    def _locations(self) -> dict[int, Location]:
+    def _locations(self, numbers: Iterable[int]) -> dict[int, Location]:
         options = self._settings.storage_options
-        return {number: Location(path, options) for number, path in enumerate(self.paths)}
+        return {number: Location(self.paths[number], options) for number in numbers}
 
     def _describe(self) -> None:
         vars(self).pop("schema", None)
-        common = self._common = self._common_to(dict(enumerate(self._files)))
+        common = self._common = self._common_to(self._files.varied())
         self._keys = {
             name: column
             for name, column in self._hive.items()
@@ -218,34 +238,35 @@ class FileSource:
             for name in names
         )
 
-    def _survey(self, names: Sequence[str], conditions: Sequence[Program]) -> _Surveyed:
-        schema, unreadable = self._strict_schema(self._common, names), dict(self._unreadable)
-        files, wanted = dict(enumerate(self._files)), set(names) - self._keys.keys()
-        numbers = (k for k in files if self.opened_paths[k] not in self._twins)
-        wholes = {number: self._whole(number, schema) for number in numbers}
+    def _survey(
+        self,
+        schema: pa.Schema,
+        conditions: Sequence[Program],
+        wholes: Mapping[int, FilePartition],
+        unreadable: dict[str, str],
+    ) -> tuple[pa.Schema, dict[int, Survey]]:
+        """Of each of those files alone. The schema may get another unit for INT96 timestamps."""
+        wanted = set(schema.names) - self._keys.keys()
 
         def survey(whole: FilePartition) -> tuple[Survey, bool]:
             found = survey_alone(schema, conditions, whole)
             return found, int96.needs_microseconds(found, wanted)
 
-        together = {k: (s, False) for k, s in survey_together(wholes, schema, conditions).items()}
-        answers = self._for_each(survey, wholes, unreadable, together)
+        answers = self._for_each(survey, wholes, unreadable)
         surveys = {number: found for number, (found, _) in answers.items()}
         is_beyond = any(is_beyond for _, is_beyond in answers.values())
-        if is_beyond or int96.fits_coarser_files(surveys, wanted):
-            surveys = int96.in_microseconds(surveys, wanted)
-            files |= {number: found.file for number, found in surveys.items()}
-            schema = self._strict_schema(self._common_to({k: files[k] for k in surveys}), names)
-        wholes = {
-            k: FilePartition(found.file, wholes[k].constants, k) for k, found in surveys.items()
-        }
-        return _Surveyed(schema, wholes, surveys, unreadable)
+        if not (is_beyond or int96.fits_coarser_files(surveys, wanted)):
+            return schema, surveys
+        surveys = int96.in_microseconds(surveys, wanted)
+        common = self._common_to({number: found.file for number, found in surveys.items()})
+        return self._strict_schema(common, schema.names), surveys
 
-    def _whole(self, number: int, schema: pa.Schema) -> FilePartition:
-        """A file, with no rows chosen yet, and its values of the columns that it does not store."""
-        file, origin = self._files[number], self._origins[number]
-        constants = {name: column.take([number]) for name, column in self._keys.items()}
+    def _constants(self, schema: pa.Schema, numbers: Sequence[int] | Ints) -> dict[str, pa.Array]:
+        """For one file or for some that are alike: their values of the columns that they lack."""
+        origin = self._origins[numbers[0]]
+        constants = {name: column.take(numbers) for name, column in self._keys.items()}
         if origin.table_schema is not None or self._common.by_name:
+            file = self._files[numbers[0]]
             stored = Names(file.schema.names)
             for field in (field for field in schema if field.name not in constants):
                 if field.name in origin.table_values:
@@ -257,23 +278,24 @@ class FileSource:
                             f"{file.location}: it spells its table's column {field.name!r} "
                             "in another case"
                         )
-                    constants[field.name] = self._in_place_of(field, number)
-        return FilePartition(file, constants, number)
+                    constants[field.name] = self._in_place_of(field, numbers)
+        return constants
 
-    def _in_place_of(self, field: pa.Field, number: int) -> pa.Array:
-        """For a file that lacks a column which others store: its folder's key, or else null."""
-        keys = self._hive.get(field.name)
-        if keys is None or not keys[number].is_valid or field.name in self._reserved:
-            return _ABSENT
-        key = keys.take([number])
+    def _in_place_of(self, field: pa.Field, numbers: Sequence[int] | Ints) -> pa.Array:
+        """For files that lack a column which others store: their folders' key, or else null."""
+        keys = None if field.name in self._reserved else self._hive.get(field.name)
+        if keys is None or (key := keys.take(numbers)).null_count == len(numbers):
+            return pa.nulls(len(numbers))
         # By way of text, because a direct cast would take day=20240101 for a count of seconds.
         key = key if key.type == pa.binary() else key.cast(pa.string())
         try:
             return hive.as_type(key, field.type)
         except pa.ArrowException:
+            for number in numbers[:-1]:  # the first that does not fit is named
+                self._in_place_of(field, [number])
             raise UsageError(
                 f"input.path: column {field.name!r} is {field.type} in other files, "
-                f"but a folder of {self._files[number].location} makes it {key[0].as_py()!r}"
+                f"but a folder of {self._files[numbers[-1]].location} makes it {key[-1].as_py()!r}"
             ) from None
 
     def _for_each(
@@ -281,9 +303,8 @@ class FileSource:
         function: Callable[[Any], Answer],
         items: Mapping[int, Location | FilePartition],
         unreadable: dict[str, str],
-        known: Mapping[int, Answer] = {},
     ) -> dict[int, Answer]:
-        """In parallel, but for the `known` ones. Those that are skipped go into `unreadable`."""
+        """In parallel. Those that are skipped go into `unreadable`."""
 
         def attempt(item: Location | FilePartition) -> Answer | FileError:
             try:
@@ -293,19 +314,18 @@ class FileSource:
                     return error
                 raise
 
-        unknown = [item for number, item in items.items() if number not in known]
-        answers, found = in_parallel(attempt, unknown), {}
-        in_turn = iter(answers)
-        for number, item in items.items():
-            answer = known[number] if number in known else next(in_turn)
+        answers, found = in_parallel(attempt, [*items.values()]) if items else [], {}
+        for (number, item), answer in zip(items.items(), answers, strict=True):
             if isinstance(answer, FileError):
                 place = item if isinstance(item, Location) else item.file.location
                 unreadable[str(place)] = str(answer)
             else:
                 found[number] = answer
-        if not found:
-            raise FileError(f"no file can be read; the first: {answers[0]}")
         return found
+
+
+def _none_readable(unreadable: Mapping[str, str]) -> FileError:
+    return FileError(f"no file can be read; the first: {next(iter(unreadable.values()))}")
 
 
 def _table_stamp(origin: discovery.FoundFile) -> list[object]:

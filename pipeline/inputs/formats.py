@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tailrace.kernels.errors import FileError
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.urls import file_name, is_url, remote_info
 from tailrace.pipeline.inputs import arrow, csv, suffixes
-from tailrace.pipeline.inputs.alike import FEWEST_FILES, Alike, open_alike
+from tailrace.pipeline.inputs.alike import FEWEST_FILES, Alike, Batch, open_alike
 from tailrace.pipeline.inputs.file import InputFile
 from tailrace.pipeline.inputs.json_lines import JsonLinesInput
 from tailrace.pipeline.inputs.vortex import VortexInput
@@ -40,20 +40,17 @@ def open_input(settings: config.Input, location: Location) -> InputFile:
 
 
 def open_together(
-    settings: config.Input, locations: Mapping[int, Location]
-) -> dict[int, InputFile]:
+    settings: config.Input, paths: Sequence[str], numbers: Iterable[int]
+) -> Iterator[Batch]:
     """Those of the files that can be opened with their neighbours, which is many times quicker."""
-    found: dict[int, InputFile] = {}
-    for kind, run in itertools.groupby(locations, lambda k: _named_format(settings, locations[k])):
-        if kind in ("vortex", "parquet") and len(numbers := list(run)) >= FEWEST_FILES:
-            files = open_alike(_alike_of(kind), [locations[number] for number in numbers])
-            found |= {number: file for number, file in zip(numbers, files, strict=True) if file}
-    return found
 
+    def named_format(number: int) -> str | None:
+        path = paths[number]
+        return None if "://" in path else settings.format or path.rpartition(".")[2]
 
-def _named_format(settings: config.Input, location: Location) -> str | None:
-    """What a local file's name suggests."""
-    return None if "://" in location.path else settings.format or location.path.rpartition(".")[2]
+    for kind, run in itertools.groupby(numbers, named_format):
+        if kind in ("vortex", "parquet") and len(own := list(run)) >= FEWEST_FILES:
+            yield from open_alike(_alike_of(kind), paths, own)
 
 
 def _alike_of(kind: str) -> type[Alike]:

@@ -33,7 +33,6 @@ from tailrace.kernels.parquet.statistics import of_row_groups, testable_leaves
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.urls import storage_errors
-from tailrace.pipeline.inputs.alike import Alike
 from tailrace.pipeline.inputs.cursor import BlockReader
 from tailrace.pipeline.inputs.file import (
     FOR_JOBS,
@@ -73,7 +72,7 @@ class ColumnSizes(NamedTuple):
         )
 
     def by_file(
-        self, columns: Sequence[int], first_groups: Sequence[int]
+        self, columns: Sequence[int], first_groups: Sequence[int] | Ints
     ) -> tuple[Ints, NDArray[np.bool_]]:
         """For files with rows: those columns' decoded sizes, and which need a sample."""
         decoded, at_worst = (np.add.reduceat(x[:, columns], first_groups) for x in self[1:])
@@ -88,12 +87,12 @@ class ParquetInput(HostFile):
     _unreadable: Mapping[str, str] = {}  # the causes, by column
 
     @classmethod
-    def among(
-        cls, alike: Alike, location: Location, rows: int, block_rows: Ints, sizes: ColumnSizes
+    def described(
+        cls, location: Location, schema: pa.Schema, rows: int, block_rows: Ints, sizes: ColumnSizes
     ) -> Self:
         """One that was opened together with others."""
         file = object.__new__(cls)
-        file.alike, file.schema, file.location = alike, alike.schema, location
+        file.location, file.schema = location, schema
         file.num_rows, file.block_rows, file.sizes = rows, block_rows, sizes
         return file
 

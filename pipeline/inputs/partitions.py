@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,13 +54,18 @@ class Sizing(NamedTuple):
     added_row_bytes: int = 0
     max_rows: int | None = None
 
+    def lengths(self, row_bytes: Any) -> tuple[Any, Any]:
+        """The rows that a partition aims for, and the most that it may have. It takes arrays."""
+        if self.max_rows:
+            return self.max_rows, self.max_rows
+        fitting = self.max_bytes / np.maximum(row_bytes + self.added_row_bytes, 1)
+        limit = np.maximum(np.floor(fitting), 1)
+        target = np.minimum(max(math.ceil(self.total_rows / self.workers), MIN_SPREAD_ROWS), limit)
+        return target, np.minimum(limit, target + target // 4)
+
     def cut(self, extent: Extent) -> Iterator[range]:
         """A chunk that is cut is read twice, so cut where most columns start a new one."""
-        row_bytes = max(extent.row_bytes + self.added_row_bytes, 1)
-        limit = self.max_rows or max(int(self.max_bytes / row_bytes), 1)
-        spread = max(math.ceil(self.total_rows / self.workers), MIN_SPREAD_ROWS)
-        target = self.max_rows or min(spread, limit)
-        start, longest = 0, min(limit, target + target // 4)
+        start, (target, longest) = 0, map(int, self.lengths(extent.row_bytes))
         while start < extent.rows:
             stop = extent.rows
             if stop - start > longest:

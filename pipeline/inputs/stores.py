@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tailrace.kernels.storage.transient import passing_cause
 from tailrace.kernels.storage.urls import filesystem, storage_errors
+
+_FEWEST_LISTED = 16  # for fewer files of a folder, asking about each is as quick as listing it
 
 
 class Matches(NamedTuple):
@@ -43,6 +47,10 @@ class Store(ABC):
         """The path or the URL by which anyone can open it."""
         return path
 
+    def plain_files(self, paths: Collection[str]) -> set[str]:
+        """Some that are neither folders nor links, where that is quick to see for many at once."""
+        return set()
+
     def resolved(self, path: str) -> str:
         """Without symbolic links."""
         return path
@@ -53,12 +61,13 @@ class LocalStore(Store):
         expanded = os.path.expanduser(pattern)
         self.pattern = os.path.normpath(os.path.join(folder, expanded))
         self._root, self._rest = literal_start(expanded, folder)
+        self._plain = set[str]()
 
     def matches(self) -> Matches:
         root, rest = self._root, self._rest
         names = glob.glob(rest, root_dir=root, recursive=True) if rest else [""]
         paths = {os.path.normpath(os.path.join(root, name)) for name in names}
-        folders = sorted(filter(os.path.isdir, paths))
+        folders = sorted(filter(os.path.isdir, paths - self.plain_files(paths)))
         return Matches(os.path.normpath(root), bool(rest), paths - {*folders}, folders)
 
     def files_below(self, folder: str, unlisted: dict[str, str]) -> list[str]:
@@ -76,6 +85,16 @@ class LocalStore(Store):
 
     def names_in(self, folder: str) -> list[str]:
         return os.listdir(folder) if os.access(folder, os.R_OK) and os.path.isdir(folder) else []
+
+    def plain_files(self, paths: Collection[str]) -> set[str]:
+        folders = Counter([path.rpartition("/")[0] for path in paths if path not in self._plain])
+        for folder, count in folders.items():
+            if count >= _FEWEST_LISTED:
+                with contextlib.suppress(OSError), os.scandir(folder) as entries:
+                    self._plain.update(
+                        [e.path for e in entries if e.is_file(follow_symlinks=False)]
+                    )
+        return self._plain
 
     def resolved(self, path: str) -> str:
         return os.path.realpath(path)

@@ -33,9 +33,9 @@ def find_tables(
         f"{folder}/{name}"
         for folder, names in below.items()
         for name in names
-        if _SIGN.search(name)
+        if "/" in name and _SIGN.search(name)
     ]
-    starts = {*matches.folders, *(map(posixpath.dirname, matches.files) if matches.is_glob else ())}
+    starts = {*matches.folders, *(_folders_of(matches.files) if matches.is_glob else ())}
     unlisted = set(_around(starts, matches.root)) - below.keys()
     places = [f"{folder}/{inner}" for folder in unlisted for inner, _ in _SIGNS.values()]
     for place, names in zip(places, in_parallel(store.names_in, places), strict=True):
@@ -50,7 +50,7 @@ def find_tables(
 
 def refuse_links_into_tables(store: Store, paths: Iterable[str]) -> None:
     """For files that seem to lie in no table. A link to a table's subfolder hides its metadata."""
-    folders = sorted(set(map(posixpath.dirname, paths)))
+    folders = sorted(_folders_of(paths))
     links = {real: folder for folder in folders if (real := store.resolved(folder)) != folder}
     if not links:
         return
@@ -70,6 +70,10 @@ def table_of(path: str, tables: Mapping[str, str]) -> str | None:
         if path in tables:
             return path
     return None
+
+
+def _folders_of(paths: Iterable[str]) -> set[str]:
+    return set(map(posixpath.dirname, {path[: path.rfind("/") + 1] for path in paths}))
 
 
 def _around(folders: Iterable[str], root: str) -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -20,7 +20,6 @@ from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import chunk_starts, locate
 from tailrace.kernels.vortex.read import Request, read_table
 from tailrace.kernels.vortex.statistics import of_file, pruned
-from tailrace.pipeline.inputs.alike import Alike
 from tailrace.pipeline.inputs.file import (
     FOR_JOBS,
     Decoding,
@@ -51,10 +50,12 @@ class VortexInput(InputFile):
             self.is_small = self._size <= SMALL_BYTES and is_readable and not file.has_chunks
 
     @classmethod
-    def among(cls, alike: Alike, location: Location, rows: int, size: int, is_small: bool) -> Self:
+    def described(
+        cls, location: Location, schema: pa.Schema, rows: int, size: int, is_small: bool
+    ) -> Self:
         """One that was opened together with others."""
         file = object.__new__(cls)
-        file.alike, file.schema, file.location = alike, alike.schema, location
+        file.location, file.schema = location, schema
         file.num_rows, file._size, file.is_small = rows, size, is_small
         return file
 
@@ -62,10 +63,8 @@ class VortexInput(InputFile):
         # A data set can be run long after it was made, and then reads the file as it is by then.
         file = copy.copy(self)
         file.location = self.location.pinned()
-        if file.location != self.location:
-            file.alike = None
-        elif self.is_small and not conditions:
-            return file.small_survey(row_bytes_rule(schema), [range(self.num_rows)], 0)
+        if file.location == self.location and self.is_small and not conditions:
+            return file._small_survey(schema, [range(self.num_rows)], 0)
         return file._survey(schema, conditions)
 
     def _survey(self, schema: pa.Schema, conditions: Sequence[Program]) -> Survey:
@@ -75,7 +74,7 @@ class VortexInput(InputFile):
             columns = file.select(schema.names)
             ranges, skipped = pruned(file, columns, [range(file.num_rows)], conditions)
             if self.is_small and file.source.size == self._size:
-                return self.small_survey(row_bytes_rule(schema), ranges, skipped)
+                return self._small_survey(schema, ranges, skipped)
             located, rows = [locate(file, c, ranges) for c in columns], sum(map(len, ranges))
             sizes = [
                 (x.dtype, file.stored_bytes([x.segments()])) for x in located if not x.dtype.width
@@ -122,11 +121,9 @@ class VortexInput(InputFile):
             yield piece
             rows, count = rows[count:], next_piece_rows(count, piece.nbytes)
 
-    def small_survey(
-        self, rule: Callable[[float], float], ranges: Sequence[range], skipped: int
-    ) -> Survey:
+    def _small_survey(self, schema: pa.Schema, ranges: Sequence[range], skipped: int) -> Survey:
         """Among thousands of files, walking each one's layouts would take most of the time."""
-        row_bytes = rule(self._size / max(self.num_rows, 1))
+        row_bytes = row_bytes_rule(schema)(self._size / max(self.num_rows, 1))
         return Survey(self, ranges, Extent.unchunked(sum(map(len, ranges)), row_bytes), skipped)
 
     @contextlib.contextmanager

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -96,11 +96,11 @@ class FolderSink(Sink):
             finally:
                 self._tidy_up()
 
-    def begin(self, cuts: Sequence[Any], table_count: int, backend: str) -> None:
+    def begin(self, cuts: Iterable[Any], table_count: int, backend: str) -> None:
         place, journal, earlier = self._place, self._journal, self._earlier
         names = self.output.part_names(table_count, after=earlier.base)
         self._writer = PartWriter(self.output, self._drafts, backend)
-        self._plan = self._new_plan(cuts, names)
+        self._plan = self._new_plan(list(cuts), names)
         self._saved = {place.source(name): name for name in earlier.saved}
         earlier.parts = self._named(earlier.parts)
         with writing(place):

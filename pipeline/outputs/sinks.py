@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -131,7 +131,7 @@ class Sink:
         """Shuts out other runs, and cleans up after a failure."""
         return contextlib.nullcontext()
 
-    def begin(self, cuts: Sequence[Any], table_count: int, backend: str) -> None:
+    def begin(self, cuts: Iterable[Any], table_count: int, backend: str) -> None:
         """Before any task, with the partitions' cuts and the number of tables in the result."""
 
     def deliver(self, output: StageOutput) -> Outcome | Future[Outcome]:

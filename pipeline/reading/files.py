@@ -25,9 +25,9 @@ from tailrace.pipeline.inputs.csv_repairs import with_csv_repairs
 from tailrace.pipeline.inputs.file import Decoding
 from tailrace.pipeline.inputs.file_partition import FilePartition
 from tailrace.pipeline.inputs.files import FileSource
-from tailrace.pipeline.inputs.joined_partition import JoinedPartition, joinable_runs
 from tailrace.pipeline.inputs.partitions import JOINED_BYTES, Sizing
 from tailrace.pipeline.inputs.source import Remainder, Selection
+from tailrace.pipeline.inputs.surveyed_files import FilePartitions
 from tailrace.pipeline.job import config, loading
 from tailrace.pipeline.reading.readable import Options, Readable
 
@@ -86,7 +86,10 @@ class _Files(Readable):
         how = Decoding(
             options.dispatch, options.dictionaries and len(self._source.files) == 1, True
         )
-        tables = list(_loaded(device, schema, [part for part in parts if part.rows], how))
+        tables = []
+        if parts := [part for part in parts if part.rows]:
+            chosen = FilePartitions.of(cast(FilePartitions, wholes).surveyed, parts)
+            tables = list(_loaded(device, schema, chosen, how))
         table = concat_tables(tables or [empty_table(device, schema)])
         skipped = self._bytes_skipped(selection, rows, conditions)
         return table.with_report(dataclasses.replace(table.report, bytes_skipped=skipped))
@@ -121,15 +124,14 @@ class _Files(Readable):
 
 
 def _loaded(
-    device: Device | None, schema: pa.Schema, parts: Sequence[FilePartition], how: Decoding
+    device: Device | None, schema: pa.Schema, parts: FilePartitions, how: Decoding
 ) -> Iterator[Table]:
     """Small neighbours are read as one. If that fails, each is read alone and names its fault."""
-    sizes = [part.nbytes for part in parts]
-    for run in joinable_runs(parts, sizes, range(len(parts)), JOINED_BYTES):
+    for run in parts.joinable_runs(parts.nbytes, range(len(parts)), JOINED_BYTES):
         own = [parts[number] for number in run]
         if own[1:] and device and how.dispatch == "auto":
             with contextlib.suppress(TailraceError):
-                joined = JoinedPartition(own)
+                joined = parts.joined(run)
                 yield joined.load(device, schema, joined.span)
                 continue
         for part in own:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 
 import duckdb
 import numpy as np
@@ -13,7 +14,9 @@ from support.compare import assert_same
 from support.files import saved
 
 import tailrace
-from tailrace.pipeline.inputs import alike, formats, joined_partition
+from tailrace.kernels.storage import many_files
+from tailrace.pipeline.inputs import alike, formats
+from tailrace.pipeline.inputs.opened_files import OpenedFiles
 
 SIZES = [400, 1, 700, 0, 333, 256, 512, 90, 650, 17, 400, 401]
 TOTALS = {"n": "count(*)", "total": "sum(n)", "holes": "count(holes)", "last": "max(text)"}
@@ -30,6 +33,13 @@ def tables(sizes=SIZES):
 
 
 WHOLE = pa.concat_tables(tables())
+
+
+@pytest.fixture(autouse=True)
+def _on_threads(monkeypatch):
+    """These few files are shared among threads as hundreds would be."""
+    monkeypatch.setattr(many_files, "_FILES_PER_THREAD", 3)
+    monkeypatch.setattr(many_files, "usable_cores", lambda: 3)
 
 
 @pytest.fixture(params=["vortex", "parquet"])
@@ -264,7 +274,7 @@ def test_what_has_no_kernel_still_falls_back(scan, tmp_path):
 
 
 def test_a_file_that_changes_during_the_read_is_refused(scan, folder, suffix, monkeypatch):
-    kind = type(scan(folder)._source.files[0].alike)
+    kind = type(scan(folder)._source.files.alike(0))
     load = kind.load
 
     def load_and_change(*arguments):
@@ -278,8 +288,83 @@ def test_a_file_that_changes_during_the_read_is_refused(scan, folder, suffix, mo
 
 
 def test_no_read_holds_too_many_files_open(scan, folder, monkeypatch):
-    for module in (alike, joined_partition):
-        monkeypatch.setattr(module, "MOST_FILES", 6)
+    monkeypatch.setattr(alike, "MOST_FILES", 6)
     found = scan(folder).persist()
     assert found.report["tasks"] == 2
     assert_same(found.to_arrow(), WHOLE)
+
+
+def test_few_of_them_become_objects_and_none_stays_open(scan, tmp_path, suffix, monkeypatch):
+    for number, table in enumerate(tables([5] * 40)):
+        saved(table, tmp_path / f"{number}.{suffix}")
+
+    asked, file_at = set(), OpenedFiles.__getitem__
+    monkeypatch.setattr(OpenedFiles, "__getitem__", lambda f, k: asked.add(k) or file_at(f, k))
+    assert as_tuples(scan(tmp_path).aggregate(total="sum(n)")) == [(sum(range(200)),)]
+    assert asked <= {0, 1}
+    descriptors = (f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd"))
+    assert not [path for path in map(os.path.realpath, descriptors) if str(tmp_path) in path]
+
+
+def test_later_footers_may_be_far_longer_than_the_first(scan, tmp_path):
+    for number, table in enumerate(tables([60] * 9)):
+        pq.write_table(table, tmp_path / f"{number}.parquet", row_group_size=60 >> number % 5)
+    found = scan(tmp_path).persist()
+    assert found.report["tasks"] == 1
+    assert_same(found.to_arrow(), pa.concat_tables(tables([60] * 9)))
+
+
+def test_some_of_them_are_cut_and_others_not(scan, folder, one_by_one):
+    together = scan(folder, partition_rows=400)
+    assert_same(together.to_arrow(), WHOLE)
+    with one_by_one():
+        apart = scan(folder, partition_rows=400)
+        apart.to_arrow()
+    assert facts(together.report) == facts(apart.report)
+
+
+def test_a_file_that_was_touched_since_the_scan_is_read_alone(scan, folder, suffix):
+    rows = scan(folder).aggregate(total="sum(n)")
+    path = folder / f"5.{suffix}"
+    touched_at = path.stat().st_ctime_ns
+    while path.stat().st_ctime_ns == touched_at:  # the file system's clock moves in steps
+        path.chmod(0o600)
+    assert as_tuples(rows) == by_duckdb("SELECT sum(n) FROM t")
+    assert rows.report["tasks"] > 1
+
+
+def test_a_file_that_was_removed_since_the_scan_is_named(scan, folder, suffix):
+    rows = scan(folder)
+    (folder / f"5.{suffix}").unlink()
+    with pytest.raises(tailrace.TailraceError, match=rf"5\.{suffix}"):
+        rows.to_arrow()
+
+
+def test_a_damaged_postscript_is_named(scan, tmp_path):
+    for number, table in enumerate(tables()):
+        saved(table, tmp_path / f"{number}.vortex")
+    path = tmp_path / "5.vortex"
+    path.write_bytes(path.read_bytes()[:-6] + b"\2\0VTXF")
+    with pytest.raises(tailrace.TailraceError, match=r"5\.vortex: "):
+        scan(tmp_path)
+
+
+def test_a_link_among_many_files_is_read_once(scan, tmp_path, suffix):
+    for number, table in enumerate(tables([5] * 20)):
+        saved(table, tmp_path / f"{number:02}.{suffix}")
+    (tmp_path / f"99.{suffix}").symlink_to(f"03.{suffix}")
+    for path in (tmp_path, tmp_path / "*"):
+        assert scan(path).to_arrow()["n"].to_pylist() == list(range(100))
+
+
+def test_folders_stand_in_for_a_column_that_only_other_files_store(scan, tmp_path, suffix):
+    days = [1, 2, None, 4, 5, 6, 7, 8]
+    for number, day in enumerate(days):
+        saved(pa.table({"n": [number]}), tmp_path / f"a{number}/day={day or 'NULL'}/a.{suffix}")
+    saved(pa.table({"n": [8], "day": [9]}), tmp_path / f"b/a.{suffix}")
+    found = scan(tmp_path, union_by_name=True).persist()
+    assert found.report["tasks"] == 2
+    assert found.to_arrow()["day"].to_pylist() == [*days, 9]
+    (tmp_path / "a3/day=4").rename(tmp_path / "a3/day=x")
+    with pytest.raises(tailrace.TailraceError, match=r"a3/day=x/a\..* makes it 'x'"):
+        scan(tmp_path, union_by_name=True).to_arrow()

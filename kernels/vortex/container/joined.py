@@ -14,6 +14,7 @@ from tailrace.kernels.decode.node import starts_of
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.joined import JOINED_NAME, Unlike
 from tailrace.kernels.storage.refusals import require
+from tailrace.kernels.storage.tails import Tails
 from tailrace.kernels.vortex.container import joined_tails as tails
 from tailrace.kernels.vortex.container import trees
 from tailrace.kernels.vortex.container.file import LAYOUT_MISMATCH, FileColumn, VortexFile
@@ -45,15 +46,13 @@ _UNUSUAL = "its layouts are not of the usual kind"
 class JoinedVortex(VortexFile):
     """Its `layouts` are the files' trees end to end. Give it a `JoinedSource` to read its rows."""
 
-    def __init__(self, file_tails: Sequence[bytes], sizes: Ints) -> None:
+    def __init__(self, found: Tails) -> None:
         """Raises `Unlike` where a file has another `likeness` than the one before it."""
-        self.path, self._data = JOINED_NAME, b"".join(file_tails)
-        self.layout_bytes = np.frombuffer(self._data, np.uint8).copy()
-        files = np.zeros((len(sizes) + 1, tails.FILE_WORDS), np.int64)
-        nodes = np.empty((len(self._data) // trees.SMALLEST_NODE_BYTES, trees.NODE_COLUMNS), int)
-        segments = np.empty((2, len(self._data) // tails.SEGMENT_BYTES), np.int64)
-        ends, kinds = np.cumsum(list(map(len, file_tails))), np.empty(_MOST_LAYOUT_IDS, np.int64)
-        tails.parse_tails(self.layout_bytes, ends, sizes, files, nodes, segments, kinds)
+        self.path, self.layout_bytes, nbytes = JOINED_NAME, found.data, int(found.lengths.sum())
+        files = np.zeros((len(found.sizes) + 1, tails.FILE_WORDS), np.int64)
+        nodes = np.empty((nbytes // trees.SMALLEST_NODE_BYTES, trees.NODE_COLUMNS), np.int64)
+        segments = np.empty((2, nbytes // tails.SEGMENT_BYTES), np.int64)
+        tails.parse_tails(*found, files, nodes, segments, np.empty(_MOST_LAYOUT_IDS, np.int64))
         if starts := np.flatnonzero(files[:, tails.IS_UNLIKE]).tolist():
             raise Unlike(starts)
         self._places = files[:-1, tails.PLACES :].reshape(-1, tails.TABLES, 2)
@@ -77,13 +76,13 @@ class JoinedVortex(VortexFile):
         """One column's, in each file."""
         found = []
         for start, end in self._places[:, tails.STATISTICS].tolist():
-            tables = FlatTable(self._data[start:end]) if start < end else None
+            tables = FlatTable(self.layout_bytes[start:end].tobytes()) if start < end else None
             is_whole = tables and tables.count(0) == len(self.columns)
             found.append(tables.item(0, column.path[0]) if tables and is_whole else None)
         return found
 
     def _table(self, file: int, slot: int) -> bytes:
-        return self._data[slice(*self._places[file, slot].tolist())]
+        return self.layout_bytes[slice(*self._places[file, slot].tolist())].tobytes()
 
     def _check_roots(self) -> None:
         """A count of rows goes by the roots without walking further."""

@@ -6,7 +6,7 @@ wrong with it, if anything is.
 
 from __future__ import annotations
 
-import os
+import contextlib
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from tailrace.kernels.runtime.jit import compiled, shared_subroutine
 from tailrace.kernels.runtime.native_io import FILE_BITS
 from tailrace.kernels.storage.refusals import Refused
 from tailrace.kernels.storage.source import Bytes
+from tailrace.kernels.storage.tails import TailRule, Tails
 from tailrace.kernels.vortex.container import trees
 from tailrace.kernels.vortex.container.trees import field_at, unsigned, vector_at
 from tailrace.kernels.vortex.limits import MAX_ROWS
@@ -32,20 +33,23 @@ FIRST_NODE, FIRST_SEGMENT, IS_UNLIKE, PLACES = range(4)
 FILE_WORDS = PLACES + 2 * TABLES
 SEGMENT_BYTES = 16
 
-_MAGIC, _VERSION, _ENDING_BYTES = b"VTXF", b"\1\0", 8
-_GUESSED_BYTES, _LONGEST_TAIL = 8 << 10, 256 << 10
+_MAGIC, _VERSION, _ENDING_BYTES = b"VTXF", 1, 8
+_UNMEASURED = -1
 _UNUSUAL = "it is not the usual kind of Vortex file"
 
 
-def read_tail(descriptor: int, size: int) -> bytes | None:
-    """A file from its first table on; or None if that is long, or anything about it is unusual."""
-    tail = os.pread(descriptor, _GUESSED_BYTES, max(size - _GUESSED_BYTES, 0))
-    if not (tail.endswith(_MAGIC) and tail[-8:-6] == _VERSION):
-        return None
-    length = size - _first_table(np.frombuffer(tail, np.uint8))
-    if not 0 < length <= min(_LONGEST_TAIL, size) or os.pread(descriptor, 4, 0) != _MAGIC:
-        return None
-    return tail[-length:] if length <= len(tail) else os.pread(descriptor, length, size - length)
+def _measure(tails: Tails) -> Ints:
+    """A tail starts with its file's first table."""
+    endings = tails.endings
+    is_usual = (endings >> 32 == int.from_bytes(_MAGIC, "little")) & (endings & 0xFFFF == _VERSION)
+    found = np.where(is_usual, _UNMEASURED, 0)
+    while (found == _UNMEASURED).any():
+        with contextlib.suppress(Refused):  # that file stays at 0, and the next call passes it
+            _measure_rest(*tails, found)
+    return found
+
+
+TAIL_RULE = TailRule(_MAGIC, _measure)
 
 
 @shared_subroutine
@@ -68,12 +72,16 @@ def _table_at(tail: Bytes, slot: int) -> tuple[int, int]:
 
 
 @compiled()
-def _first_table(tail: Bytes) -> int:
-    first = 1 << FILE_BITS
-    for slot in range(TABLES):
-        offset, length = _table_at(tail, slot)
-        first = offset if length != 0 and offset < first else first
-    return first
+def _measure_rest(data: Bytes, ends: Ints, lengths: Ints, sizes: Ints, found: Ints) -> None:
+    for number in range(len(ends)):
+        if found[number] == _UNMEASURED:
+            found[number], first = 0, sizes[number]
+            for slot in range(TABLES):
+                offset, length = _table_at(
+                    data[ends[number] - lengths[number] : ends[number]], slot
+                )
+                first = offset if length != 0 and 0 <= offset < first else first
+            found[number] = sizes[number] - first
 
 
 @shared_subroutine
@@ -132,14 +140,21 @@ def _add_segments(footer: Bytes, size: int, number: int, segments: Ints, first: 
 
 @compiled()
 def parse_tails(
-    data: Bytes, ends: Ints, sizes: Ints, files: Ints, nodes: Ints, segments: Ints, kinds: Ints
+    data: Bytes,
+    ends: Ints,
+    lengths: Ints,
+    sizes: Ints,
+    files: Ints,
+    nodes: Ints,
+    segments: Ints,
+    kinds: Ints,
 ) -> None:
     """Fills a row of `files` for each tail in `data`, and a last one with the totals.
 
     Their layout trees go into `nodes` end to end, and refer to places in these shared arrays.
     """
     for number in range(len(ends)):
-        start, own = ends[number - 1] if number else 0, files[number]
+        start, own = ends[number] - lengths[number], files[number]
         tail = data[start : ends[number]]
         for slot in range(TABLES):
             offset, length = _table_at(tail, slot)

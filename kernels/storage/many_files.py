@@ -1,0 +1,143 @@
+"""System calls for many local files, made by compiled code on a few threads.
+
+Python would take several times as long as the calls themselves, and could not make two at once.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import stat
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.runtime.jit import compiled
+from tailrace.kernels.runtime.native_io import WHOLE, fetch
+from tailrace.kernels.storage.source import OPENING_FLAGS
+
+Found = TypeVar("Found")
+
+# What `visit` can do to each file, in this order. Without OPEN, STATUS also serves a closed file.
+OPEN, STATUS, HEAD, TAIL, CLOSE = 1, 2, 4, 8, 16
+HEAD_BYTES = 4
+MOST_THREADS = 8
+_FILES_PER_THREAD = 48  # fewer take less time than waking a thread does
+
+# A file's words. They end with Linux's `struct statx`, which is the same on every processor.
+_NAME, _DESCRIPTOR, _HAS_FAILED, _HEAD, _TAIL_END, _TAIL_BYTES, _STATX = range(7)
+_STATED, _MODE, _SIZE, _TOUCHED, _MODIFIED = (_STATX + k for k in (0, 3, 5, 12, 14))
+_WORDS = _STATX + 32
+_WANTED = 0x2C1  # the bits of the type, the two times and the size
+_CLOSED, _AT_FDCWD, _AT_EMPTY_PATH = -1, -100, 0x1000
+_FLAGS = OPENING_FLAGS | os.O_CLOEXEC
+_MOST_SECONDS = 2**63 // 10**9 - 1  # that a word can hold in nanoseconds
+
+_int, _word = types.intc, types.int64
+_open = types.ExternalFunction("open", _int(_word, _int))
+_statx = types.ExternalFunction("statx", _int(_int, _word, _int, _int, _word))
+_close = types.ExternalFunction("close", _int(_int))
+
+
+class ManyFiles:
+    """A call that fails marks its file, and gives no cause. Opening that file alone does."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._names = np.frombuffer(os.fsencode("\0".join(["", *paths, ""])), np.uint8)
+        self._words = np.zeros((len(paths), _WORDS), np.int64)
+        self._words[:, _NAME] = self._names.ctypes.data + 1 + np.flatnonzero(self._names == 0)[:-1]
+        self._words[:, _DESCRIPTOR] = _CLOSED
+
+    @property
+    def descriptors(self) -> Ints:
+        return self._words[:, _DESCRIPTOR].copy()
+
+    @property
+    def have_failed(self) -> NDArray[np.bool_]:
+        return self._words[:, _HAS_FAILED].astype(bool)
+
+    def start_with(self, magic: bytes) -> NDArray[np.bool_]:
+        """After HEAD."""
+        return np.equal(self._words[:, _HEAD], int.from_bytes(magic, "little"))
+
+    def versions(self) -> Ints:
+        """After STATUS: the numbers of each file's `Version`; -1 for all but a regular file."""
+        words = self._words
+        seconds, nanoseconds = (words[:, [_MODIFIED + k, _TOUCHED + k]] for k in (0, 1))
+        is_known = (words[:, _STATED] & _WANTED == _WANTED) & ~self.have_failed
+        is_known &= (abs(seconds) <= _MOST_SECONDS).all(axis=1)
+        is_known &= words[:, _MODE] >> 32 & 0o170000 == stat.S_IFREG
+        found = np.column_stack([words[:, _SIZE], seconds * 10**9 + (nanoseconds & 0xFFFF_FFFF)])
+        return np.where(is_known[:, None], found, -1)
+
+    def read_ends(
+        self, steps: int, lengths: Ints, sizes: Ints | None = None
+    ) -> tuple[NDArray[np.uint8], Ints]:
+        """As `visit` with TAIL: so many of each file's last bytes, and where they end in the data.
+
+        A shorter file leaves zeros before its bytes. `sizes` can take the place of STATUS.
+        """
+        ends = lengths.cumsum()
+        data = self._in_use = np.zeros(int(lengths.sum()), np.uint8)
+        self._words[:, _TAIL_END], self._words[:, _TAIL_BYTES] = data.ctypes.data + ends, lengths
+        if sizes is not None:
+            self._words[:, _SIZE] = sizes
+        self.visit(steps | TAIL)
+        return data, ends
+
+    def visit(self, steps: int) -> None:
+        # Through `self`, a thread keeps the names and the data alive even after an interrupt.
+        in_shares(len(self._words), lambda start, stop: _visit(steps, self._words[start:stop]))
+
+
+def in_shares(files: int, work: Callable[[int, int], Found]) -> list[Found]:
+    """Threads each take the files from a start to a stop. Most of their `work` must be compiled."""
+    count = min(files // _FILES_PER_THREAD, usable_cores(), MOST_THREADS) or 1
+    edges, others = [files * k // count for k in range(count + 1)], []
+    try:
+        for k in range(1, count):
+            others.append(_threads(os.getpid()).submit(work, edges[k], edges[k + 1]))
+        first = work(edges[0], edges[1])
+    finally:
+        wait(others)
+    return [first, *(other.result() for other in others)]
+
+
+@functools.cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """A fork has none of its parent's."""
+    return ThreadPoolExecutor(MOST_THREADS - 1, "tailrace-files")
+
+
+@compiled(nogil=True)
+def _visit(steps: int, words: Ints) -> None:
+    for k in range(len(words)):
+        own, address = words[k], int(np.int64(words.ctypes.data)) + 8 * _WORDS * k
+        has_failed = own[_HAS_FAILED] != 0
+        if steps & OPEN and not has_failed:
+            own[_DESCRIPTOR] = _open(own[_NAME], _FLAGS)
+            has_failed = own[_DESCRIPTOR] < 0
+        descriptor, status = own[_DESCRIPTOR], address + 8 * _STATX
+        if steps & STATUS and not has_failed:
+            if descriptor == _CLOSED:
+                has_failed = _statx(_AT_FDCWD, own[_NAME], 0, _WANTED, status) != 0
+            else:  # the byte before a name is the end of another, and so an empty name
+                has_failed = (
+                    _statx(descriptor, own[_NAME] - 1, _AT_EMPTY_PATH, _WANTED, status) != 0
+                )
+        if steps & HEAD and not has_failed:
+            has_failed = fetch(descriptor, 0, HEAD_BYTES, address + 8 * _HEAD) != WHOLE
+        if steps & TAIL and not has_failed:
+            length = own[_TAIL_BYTES] if own[_TAIL_BYTES] < own[_SIZE] else own[_SIZE]
+            outcome = fetch(descriptor, own[_SIZE] - length, length, own[_TAIL_END] - length)
+            has_failed = outcome != WHOLE
+        if steps & CLOSE and descriptor != _CLOSED:
+            _close(descriptor)
+            own[_DESCRIPTOR] = _CLOSED
+        own[_HAS_FAILED] = has_failed

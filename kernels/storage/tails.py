@@ -1,0 +1,69 @@
+"""The metadata at the ends of many local files, read but not yet parsed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.many_files import CLOSE, HEAD, OPEN, STATUS, ManyFiles
+from tailrace.kernels.storage.source import Bytes
+
+_ENDING_BYTES = 8
+_LEAST_GUESS, _LONGEST_TAIL = 1 << 10, 256 << 10
+
+
+class Tails(NamedTuple):
+    """Each file's last `lengths` bytes, which lie in `data` before its place in `ends`."""
+
+    data: Bytes
+    ends: Ints
+    lengths: Ints
+    sizes: Ints  # of the files
+
+    @property
+    def endings(self) -> Ints:
+        """The last bytes of each, as one number."""
+        places = self.ends[:, None] + np.arange(-_ENDING_BYTES, 0)
+        return np.frombuffer(self.data[places], np.int64)
+
+    def only(self, files: Ints) -> Tails:
+        return Tails(self.data, self.ends[files], self.lengths[files], self.sizes[files])
+
+    def pieces(self, without: int = 0) -> list[memoryview]:
+        """Each tail, but for so many bytes at its end."""
+        data, starts, stops = self.data.data, self.ends - self.lengths, self.ends - without
+        return [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+
+
+class TailRule(NamedTuple):
+    """How to know the usual files of a format."""
+
+    magic: bytes  # that they start with
+    # From the files' last bytes, the whole length of each one's metadata; 0 if it is unusual.
+    measure: Callable[[Tails], Ints]
+
+
+def read_tails(paths: Sequence[str], rule: TailRule) -> tuple[Tails, Ints]:
+    """Their tails, and their versions from just before. An unusual file's tail has no length."""
+    first = _read(paths[:1], rule, np.array([_LEAST_GUESS]))[0].lengths[0]
+    # Neighbours mostly have about as much as the first, so that one read of each is enough.
+    guesses = np.full(len(paths), max(first + first // 16, _LEAST_GUESS))
+    tails, versions = _read(paths, rule, guesses)
+    if (tails.lengths > guesses).any():
+        guesses = np.maximum(tails.lengths, _LEAST_GUESS)
+        tails, versions = _read(paths, rule, guesses)
+    return tails._replace(lengths=tails.lengths * (tails.lengths <= guesses)), versions
+
+
+def _read(paths: Sequence[str], rule: TailRule, guesses: Ints) -> tuple[Tails, Ints]:
+    """A tail's length may be more than was read of it."""
+    files = ManyFiles(paths)
+    data, ends = files.read_ends(OPEN | STATUS | HEAD | CLOSE, guesses)
+    versions = files.versions()
+    tails = Tails(data, ends, guesses, versions[:, 0].copy())
+    lengths = rule.measure(tails)
+    is_usual = (lengths > 0) & (lengths <= np.minimum(tails.sizes, _LONGEST_TAIL))
+    return tails._replace(lengths=lengths * (is_usual & files.start_with(rule.magic))), versions
