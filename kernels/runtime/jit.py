@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
-from numba.extending import register_jitable
+from numba.core.compiler import Compiler
+from numba.core.typing.templates import infer_global
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,17 +23,17 @@ def compiled(nogil: bool = False, allocates: bool = False) -> Callable[[Function
 
     `nogil` is for long calls: after a short one, winning the lock back costs more than the call.
     """
-    options = {"_nrt": allocates, "no_cfunc_wrapper": True}
-    decorator = numba.njit(cache=True, nogil=nogil, error_model="numpy", **options)
+    options = {"cache": True, "nogil": nogil, "error_model": "numpy", "no_cfunc_wrapper": True}
     if allocates:
-        return cast(Callable[[Function], Function], decorator)
+        return cast(Callable[[Function], Function], numba.njit(_nrt=True, **options))
+    decorator = numba.njit(_nrt=False, pipeline_class=_LeanCompiler, **options)
     return lambda function: _quick(decorator, function)
 
 
 def c_function(function: Callable[[int], int]) -> Any:
     """Compiles a C function of one word now, as `compiled` would. It has `address` and `ctypes`."""
     options = {"_nrt": False, "error_model": "numpy"}
-    found = CFunc(function, ((numba.int64,), numba.int32), {}, options)
+    found = CFunc(function, ((numba.int64,), numba.int32), {}, options, _LeanCompiler)
     found.enable_caching()
     _make_quick(found, function)
     found.compile()
@@ -39,13 +42,21 @@ def c_function(function: Callable[[int], int]) -> Any:
 
 def subroutine(function: Function) -> Function:
     """For code that only compiled code calls, and that allocates nothing."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(error_model="numpy", forceinline=True, **options)(function))
+    return cast(Function, numba.njit(forceinline=True, **_SUBROUTINE)(function))
 
 
 def shared_subroutine(function: Function) -> Function:
-    """As `subroutine`, but compiled once whatever literals it is called with."""
-    register_jitable(error_model="numpy", _nrt=False)(function)
+    """As `subroutine`, but compiled once whatever calls it, and with whatever literals.
+
+    Python may call it too, and then runs it as it is written.
+    """
+    dispatcher = numba.njit(**_SUBROUTINE)(function)
+    template_for = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda kinds, named: template_for(
+        tuple(map(numba.types.unliteral, kinds)), named
+    )
+    vars(function)["compiled"] = dispatcher  # its type has only a weak reference to it
+    infer_global(function, numba.types.Dispatcher(dispatcher))
     return function
 
 
@@ -60,6 +71,49 @@ def entry_point(folder: Path) -> Callable[[Function], Function]:
         return _quick(decorator, function)
 
     return decorate
+
+
+class _LeanCompiler(Compiler):  # type: ignore[misc]
+    """Numba's compiler for code without its memory manager, in three quarters of the time.
+
+    Numba optimises each function alone to prune its reference counts, and then the whole module.
+    Such code has no counts, so the first pass is left out. That pass's name is not part of Numba's
+    public interface; if it changes, compiling only takes longer.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        with _without_collecting():
+            super().__init__(*arguments)
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        state = self.state
+        if state.library is None:
+            state.library = state.targetctx.codegen().create_library(function.__qualname__)
+            state.library.enable_object_caching()
+            state.library._optimize_functions = lambda module: None
+        with _without_collecting():
+            return super().compile_extra(function)
+
+
+_SUBROUTINE = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": _LeanCompiler,
+}
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Compiling makes so many objects that the garbage collector would take a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _QuickCache(FunctionCache):  # type: ignore[misc]
