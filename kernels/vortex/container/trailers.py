@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.runtime.host_scratch import ScratchTable
 from tailrace.kernels.storage.refusals import Refused, require
 from tailrace.kernels.storage.source import MAX_METADATA_BYTES, room_for
 from tailrace.kernels.vortex.container import trees
@@ -16,6 +17,7 @@ from tailrace.kernels.vortex.limits import MAX_DEPTH, TOO_DEEP
 
 # So much is read with a tree's size. It mostly has the whole tree, and the constants before that.
 _GUESSED_BYTES = 2048
+_NODES, _BUFFERS = ScratchTable(), ScratchTable()
 
 
 class Tails:
@@ -72,7 +74,10 @@ class Structure(NamedTuple):
 
 
 class Trailers:
-    """The flattened trees of some segments, as `trees.flatten_arrays` gives them."""
+    """The flattened trees of some segments, as `trees.flatten_arrays` gives them.
+
+    They last until this thread makes other `Trailers`.
+    """
 
     def __init__(self, file: VortexFile, segments: Ints, tails: Tails, addresses: Ints) -> None:
         """`addresses` says where on the device each segment of the file is."""
@@ -92,8 +97,8 @@ class Trailers:
     def _parse(self, tails: Tails, most_bytes: int) -> bool:
         file, capacity = self._file, most_bytes // trees.SMALLEST_NODE_BYTES
         self.data = tails.data
-        self.nodes = np.empty((capacity, trees.NODE_COLUMNS), np.int64)
-        self.buffers = np.empty((capacity, trees.BUFFER_COLUMNS), np.int64)
+        self.nodes = _NODES.take(capacity, trees.NODE_COLUMNS)
+        self.buffers = _BUFFERS.take(capacity, trees.BUFFER_COLUMNS)
         self.structure_count = trees.flatten_arrays(
             *(tails.data, tails.ends, tails.sizes),
             *(file.segment_lengths, file.segment_offsets, self._addresses, self._segments),

@@ -60,8 +60,7 @@ def follow(
     for at in range(start, len(code)):
         operation, a, b, c = code[at, 0], code[at, 1], code[at, 2], code[at, 3]
         if operation >= ADD:
-            for k in range(len(members)):
-                registers[at, k] = _joined(operation, registers[a, k], registers[b, k])
+            _join(operation, registers[a], registers[b], registers[at])
         elif operation >= FIELD:
             for k in range(len(members)):
                 source, place = data, registers[a, k]
@@ -93,22 +92,27 @@ def follow(
 
 
 @shared_subroutine
-def _joined(operation: int, left: int, right: int) -> int:
-    if operation == ADD:
-        return left + right
-    if operation == SUBTRACT:
-        return left - right
-    if operation == MULTIPLY:
-        return left * right
-    if operation == AND:
-        return left & right
-    if operation == OR:
-        return left | right
-    if operation == XOR:
-        return left ^ right
-    if operation == SHIFT_RIGHT:
-        return left >> right
-    return int(left <= right if operation == AT_MOST else left == right)
+def _join(operation: int, left: Ints, right: Ints, result: Ints) -> None:
+    for k in range(len(result)):
+        a, b = left[k], right[k]
+        if operation == ADD:
+            result[k] = a + b
+        elif operation == SUBTRACT:
+            result[k] = a - b
+        elif operation == MULTIPLY:
+            result[k] = a * b
+        elif operation == AND:
+            result[k] = a & b
+        elif operation == OR:
+            result[k] = a | b
+        elif operation == XOR:
+            result[k] = a ^ b
+        elif operation == SHIFT_RIGHT:
+            result[k] = a >> b
+        elif operation == AT_MOST:
+            result[k] = a <= b
+        else:
+            result[k] = a == b
 
 
 @shared_subroutine

@@ -10,6 +10,7 @@ tree, so only its numbers are filled in. If not, they run again, and raise or gi
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -17,11 +18,13 @@ import numpy as np
 
 from tailrace.kernels.decode.node import Node
 from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.runtime.host_scratch import ScratchTable
 from tailrace.kernels.storage.refusals import Refused, Unsupported
 from tailrace.kernels.vortex.recipes.tape import Inputs, Machine, Tape, Traced
 
 # The most that are remembered: keys, recipes for a key, and instructions in a recipe.
-_KEYS, _VARIANTS, _INSTRUCTIONS = 1024, 16, 1024
+_KEYS, _VARIANTS, _INSTRUCTIONS = 1024, 32, 1024
+_REGISTERS = ScratchTable()
 
 
 class Split(Exception):
@@ -38,6 +41,7 @@ class _Recipe(NamedTuple):
     code: Ints
     pattern: Parsed  # it has stand-ins for numbers
     rows: Ints | None  # the registers of a tree's words, unless it holds more than words
+    shared: int = 0  # the first instructions that the recipe before it has too
 
     def filled(self, registers: Ints) -> Parsed:
         if self.rows is not None:
@@ -55,17 +59,38 @@ def parsed(
     `key` must hold all that it depends on, but for what it asks the tape. None remembers nothing.
     """
     known = [] if key is None else _recipes(key)
-    for recipe in known:
-        machine = Machine(inputs, len(recipe.code))
-        machine.registers[0] = length
-        if machine.run(recipe.code, 1) == len(recipe.code):
-            return recipe.filled(machine.registers)
+    if found := known and _repeated(known.copy(), inputs, length):
+        return found
     tape = Tape(inputs)
     recipe, registers = _recorded(tape, tape.given(length), parse), tape.machine.registers
     if tape.is_repeatable and len(recipe.code) <= _INSTRUCTIONS:
-        known[:] = [recipe, *known[: _VARIANTS - 1]]
+        known[:] = _remembering(known.copy(), recipe)
     tape.close()
     return recipe.filled(registers)
+
+
+def _repeated(known: list[_Recipe], inputs: Inputs, length: Ints) -> Parsed | None:
+    """Recipes start alike, so each goes on from where it parts from the last that was tried."""
+    room = max([len(recipe.code) for recipe in known])
+    machine, at = Machine(inputs, _REGISTERS.take(room, len(length))), 1
+    machine.registers[0] = length
+    for recipe in known:
+        at = machine.run(recipe.code, min(at, recipe.shared))
+        if at == len(recipe.code):
+            return recipe.filled(machine.registers)
+    return None
+
+
+def _remembering(known: list[_Recipe], recipe: _Recipe) -> list[_Recipe]:
+    """In the order of their code, where each has most in common with the one before."""
+    kept = known if len(known) < _VARIANTS else []
+    ordered = sorted([recipe, *kept], key=lambda each: each.code.tolist())
+    found = [ordered[0]._replace(shared=1)]
+    for before, after in itertools.pairwise(ordered):
+        count = min(len(before.code), len(after.code))
+        is_same = (before.code[:count] == after.code[:count]).all(axis=1)
+        found.append(after._replace(shared=int(np.append(is_same, False).argmin())))
+    return found
 
 
 @functools.lru_cache(_KEYS)
@@ -91,7 +116,7 @@ def _recorded(tape: Tape, length: Ints, parse: Callable[[Tape, Ints], Node]) -> 
 def _filled(item: Any, registers: Ints) -> Any:
     """A copy of a node, or of something that it holds, with values for the stand-ins."""
     if isinstance(item, Traced):
-        return registers[item.register]
+        return registers[item.register].copy()
     if isinstance(item, Node):
         node = item.replacing({})
         vars(node).update(_filled(vars(node), registers))

@@ -33,8 +33,8 @@ class Machine:
 
     fetched = _NO_BYTES
 
-    def __init__(self, inputs: Inputs, room: int) -> None:
-        self.inputs, self.registers = inputs, np.empty((room, len(inputs.members)), np.int64)
+    def __init__(self, inputs: Inputs, registers: Ints) -> None:
+        self.inputs, self.registers = inputs, registers
 
     def run(self, code: Ints, at: int) -> int:
         """Returns the expectation that was not met, or the number of instructions."""
@@ -57,7 +57,8 @@ class Tape:
     """
 
     def __init__(self, inputs: Inputs) -> None:
-        self.machine, self.is_repeatable = Machine(inputs, _FIRST_ROOM), True
+        self.machine = Machine(inputs, np.empty((_FIRST_ROOM, len(inputs.members)), np.int64))
+        self.is_repeatable = True
         self._code, self._count, self._followed = _room_for(_FIRST_ROOM), 0, 0
         self._numbers: dict[tuple[int, int, int, int], int] = {}
         self._problems: dict[int, str] = {}
