@@ -23,7 +23,7 @@ class Entries(NamedTuple):
     """One batch's, before they are laid out."""
 
     header: tuple[int, ...]
-    columns: tuple[Ints, ...]  # each has a word for every chunk
+    columns: list[Ints]  # each has a word, or several in turn, for every chunk
 
     @classmethod
     def of(
@@ -35,14 +35,14 @@ class Entries(NamedTuple):
         first_sums: Ints | None,
     ) -> Entries:
         """By default a block takes a stretch. `first_sums` are each chunk's words into values."""
-        sizes = (
-            len(batch.take),
-            batch.node.outline.words,
-            blocks is not None,
-            first_sums is not None,
-        )
-        optional = [words for words in (blocks, first_sums) if words is not None]
-        return cls(shared_words + sizes, (*batch[1:], *fields, *optional))
+        node, skip, take, out_row = batch
+        sizes = len(take), node.outline.words, blocks is not None, first_sums is not None
+        columns = [skip, take, out_row, *fields]
+        if blocks is not None:
+            columns.append(blocks)
+        if first_sums is not None:
+            columns.append(first_sums)
+        return cls(shared_words + sizes, columns)
 
 
 def laid_out(launches: Sequence[Sequence[Entries]]) -> tuple[Ints, list[list[int]]]:

@@ -121,10 +121,9 @@ class Node:
         Most trees go to a kernel whole, so their fields and children are made only on demand.
         """
         node = object.__new__(type(self))
-        own = vars(node)
-        own.update(vars(self), outline=self.outline, length=table[0], words=[table.ravel()])
-        del own["fields"], own["children"]
-        node._pattern, node._table = self, table
+        node.dtype, node.flags, node.encoding = self.dtype, self.flags, self.encoding
+        node.outline, node.makes_nulls = self.outline, self.makes_nulls
+        node.length, node.words, node._pattern, node._table = table[0], [table.ravel()], self, table
         return node
 
     @functools.cached_property
@@ -226,6 +225,8 @@ def in_row_order(batches: Sequence[ChunkBatch], sizes: Sequence[Ints]) -> tuple[
     """Lay something of each chunk of each batch end to end. Returns the starts, and the total."""
     if not batches:
         return [], 0
+    if len(batches) == len(sizes[0]) == 1:
+        return [np.zeros(1, np.int64)], sizes[0].item()
     order = np.concatenate([batch.out_row for batch in batches]).argsort()
     starts = np.concatenate(sizes)
     ordered = starts[order]

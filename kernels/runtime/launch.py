@@ -165,6 +165,11 @@ class Kernel(ABC):
         shared: int,
         cooperative: bool,
     ) -> Geometry:
+        if type(grid) is int and type(block) is int and elements is None:  # as most of ours are
+            fits = 0 < grid <= self.device.limits.grid[0] and 0 < block <= self.max_threads
+            if fits and not cooperative:
+                shared = self._shared(shared)
+                return Geometry((grid, 1, 1), (block, 1, 1), shared, False, grid * block)
         if (grid is None) == (elements is None) or (grid is not None and block is None):
             raise UsageError("a launch takes grid and block; or elements, with or without block")
         threads = self._block(min(DEFAULT_BLOCK, self.max_threads) if block is None else block)
@@ -191,6 +196,8 @@ class Kernel(ABC):
         return threads
 
     def _shared(self, shared: int) -> int:
+        if type(shared) is int and not shared:
+            return 0
         shared = _count(f"shared, for kernel {self.name},", shared, self.max_shared)
         self._allow_shared(shared)
         return shared

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -39,7 +39,7 @@ from tailrace.kernels.vortex.container.trees import STRUCTURE
 from tailrace.kernels.vortex.encodings import ENCODINGS
 from tailrace.kernels.vortex.encodings.encoded import Encoded, Group
 from tailrace.kernels.vortex.limits import MAX_SHAPES, TOO_MANY_SHAPES
-from tailrace.kernels.vortex.recipes.recipe import Split, parsed
+from tailrace.kernels.vortex.recipes.recipe import Recipes, Split, recipes_for
 from tailrace.kernels.vortex.recipes.tape import Inputs, Tape
 
 _REMEMBERED_ARRAYS = 256  # a larger tree is parsed each time, so that recipes take little memory
@@ -115,29 +115,29 @@ class Planner:
             pool.batches.append(ChunkBatch.whole(filler, hole.out_row))
         return pool, holes
 
-    def _parse(self, content: Content, chunks: Ints) -> Iterator[Shape]:
-        if not chunks.size:
-            return
+    def _parse(self, content: Content, chunks: Ints) -> list[Shape]:
+        if not (count := chunks.shape[1]):
+            return []
         trailers = Trailers(self._file, chunks[SEGMENT], self._tails, self._addresses)
-        tables = trailers.chunks, trailers.nodes, trailers.buffers, self._file.source
-        waiting = [np.arange(chunks.shape[1])]
+        tables = trailers.data, trailers.chunks, trailers.nodes, trailers.buffers
+        inputs, waiting, shapes = Inputs(*tables, self._file.source), [np.arange(count)], []
         if trailers.structure_count > 1:
             waiting = _grouped(waiting[0], trailers.chunks[STRUCTURE])
         for members in waiting:
-            require(len(waiting) <= 2 * MAX_SHAPES, TOO_MANY_SHAPES)
-            table = chunks if len(members) == chunks.shape[1] else chunks.take(members, 1)
-            structure = trailers.structure(members.item(0))
+            table = chunks if len(members) == count else chunks.take(members, 1)
+            structure, length = trailers.structure(members.item(0)), table[LENGTH]
             is_small = len(structure.children) <= _REMEMBERED_ARRAYS
-            found = parsed(
-                (structure, content.dtype.key, content.path) if is_small else None,
-                Inputs(trailers.data, members, *tables),
-                table[LENGTH],
-                functools.partial(_parse_column, structure, content),
+            key = structure, content.dtype.key, content.path
+            recipes = recipes_for(*key) if is_small else Recipes()
+            found = recipes.repeated(inputs, members, length) or recipes.parsed(
+                inputs, members, length, functools.partial(_parse_column, structure, content)
             )
             if isinstance(found, Split):
                 waiting += _grouped(members, found.keys)
+                require(len(waiting) <= 2 * MAX_SHAPES, TOO_MANY_SHAPES)
             else:
-                yield Shape(structure, content, table, found)
+                shapes.append(Shape(structure, content, table, found))
+        return shapes
 
 
 def _parse_column(structure: Structure, content: Content, tape: Tape, length: Ints) -> Node:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -73,17 +73,11 @@ class VortexFile:
     def array_ids(self) -> tuple[str, ...]:
         return _array_ids(self._footer_bytes)
 
-    def array_id(self, number: int) -> str | None:
-        """None if the footer does not list it."""
-        if number not in self._known_ids:
-            if number >= self._footer.count(0):
-                return None
-            self._known_ids[number] = self._footer.item(0, number).string(0)
-        return self._known_ids[number]
-
     @functools.cached_property
-    def _known_ids(self) -> dict[int, str]:
-        return {}
+    def array_id(self) -> Callable[[int], str | None]:
+        """The id of that number, if the footer lists it. A file uses few of those that it lists."""
+        footer, count = self._footer, self._footer.count(0)
+        return functools.cache(lambda k: footer.item(0, k).string(0) if k < count else None)
 
     @property
     def has_chunks(self) -> bool:

@@ -16,13 +16,13 @@ _UNPACKERS = {size: struct.Struct(f"<{code}").unpack_from for size, code in _COD
 class FlatTable:
     def __init__(self, data: bytes, position: int | None = None) -> None:
         self._data = data
-        self._position = self._follow(0) if position is None else position
-        self._vtable = self._position - self._integer(self._position, 4, signed=True)
+        self._position = position = self._integer(0, 4) if position is None else position
+        self._vtable = position - self._integer(position, -4)
         self._vtable_size = self._integer(self._vtable, 2)
 
     def integer(self, slot: int, size: int, signed: bool = False) -> int:
         at = self._field(slot)
-        return self._integer(at, size, signed) if at else 0
+        return self._integer(at, -size if signed else size) if at else 0
 
     def has(self, slot: int) -> bool:
         return bool(self._field(slot))
@@ -67,10 +67,13 @@ class FlatTable:
             raise Refused(OUT_OF_RANGE)
         return self._data[at : at + size]
 
-    def _integer(self, at: int, size: int, signed: bool = False) -> int:
-        if at < 0 or at + size > len(self._data):
-            raise Refused(OUT_OF_RANGE)
-        return _UNPACKERS[-size if signed else size](self._data, at)[0]  # type: ignore[no-any-return]
+    def _integer(self, at: int, size: int) -> int:
+        try:
+            if at >= 0:
+                return _UNPACKERS[size](self._data, at)[0]  # type: ignore[no-any-return]
+        except struct.error:
+            pass
+        raise Refused(OUT_OF_RANGE)
 
     def _follow(self, at: int) -> int:
         return at + self._integer(at, 4)

@@ -154,7 +154,7 @@ class Encoded:
 
         A parser that takes its buffers only so keeps chunks with unlike counts in one shape.
         """
-        _, members, chunks, _, buffers, _ = self._tape.machine.inputs
+        (_, chunks, _, buffers, _), members = self._tape.machine.inputs, self._tape.machine.members
         counts, firsts = (np.asarray(self._own(k)) for k in (trees.ITEM_COUNT, trees.ITEMS_AT))
         shifts = chunks[trees.FIRST_BUFFER].take(members) + firsts - (counts.cumsum() - counts)
         rows = shifts.repeat(counts)

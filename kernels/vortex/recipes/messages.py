@@ -26,7 +26,7 @@ class Messages:
     @classmethod
     def of(cls, data: Bytes, places: Ints) -> Messages:
         """On a tape of their own. `places` has their starts in `data`, and then their sizes."""
-        tape = Tape(Inputs(data, np.arange(places.shape[1])))
+        tape = Tape(Inputs(data), np.arange(places.shape[1]))
         return cls(tape, *map(tape.given, places))
 
     def has(self, *tags: int) -> NDArray[Any]:

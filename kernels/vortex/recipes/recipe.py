@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -44,58 +44,61 @@ class _Recipe(NamedTuple):
     shared: int = 0  # the first instructions that the recipe before it has too
 
     def filled(self, registers: Ints) -> Parsed:
-        if self.rows is not None:
-            return cast(Node, self.pattern).with_words(registers.take(self.rows, 0))
-        if isinstance(self.pattern, Split):
-            return Split(_filled(self.pattern.keys, registers))
-        return cast(Parsed, _filled(self.pattern, registers))
+        pattern = self.pattern
+        if self.rows is not None and isinstance(pattern, Node):
+            return pattern.with_words(registers.take(self.rows, 0))
+        if isinstance(pattern, Split):
+            return Split(_filled(pattern.keys, registers))
+        return cast(Parsed, _filled(pattern, registers))
 
 
-def parsed(
-    key: Hashable | None, inputs: Inputs, length: Ints, parse: Callable[[Tape, Ints], Node]
-) -> Parsed:
-    """What `parse` gives or raises for chunks of those lengths. Only `Refused` is raised on.
+class Recipes:
+    """Those for one key, which holds all that a parser depends on but for what it asks the tape."""
 
-    `key` must hold all that it depends on, but for what it asks the tape. None remembers nothing.
-    """
-    known = [] if key is None else _recipes(key)
-    if found := known and _repeated(known.copy(), inputs, length):
-        return found
-    tape = Tape(inputs)
-    recipe, registers = _recorded(tape, tape.given(length), parse), tape.machine.registers
-    if tape.is_repeatable and len(recipe.code) <= _INSTRUCTIONS:
-        known[:] = _remembering(known.copy(), recipe)
-    tape.close()
-    return recipe.filled(registers)
+    def __init__(self) -> None:
+        # The most instructions in any, and all of them. Other threads see the pair change at once.
+        self._known: tuple[int, Sequence[_Recipe]] = 0, ()
 
+    def repeated(self, inputs: Inputs, members: Ints, length: Ints) -> Parsed | None:
+        """Recipes start alike, so each goes on from where it parts from the last that was tried."""
+        room, known = self._known
+        if not known:
+            return None
+        registers, at = _REGISTERS.take(room, len(members)), 1
+        registers[0], machine = length, Machine(inputs, members, registers)
+        for recipe in known:
+            at = machine.run(recipe.code, min(at, recipe.shared))
+            if at == len(recipe.code):
+                return recipe.filled(registers)
+        return None
 
-def _repeated(known: list[_Recipe], inputs: Inputs, length: Ints) -> Parsed | None:
-    """Recipes start alike, so each goes on from where it parts from the last that was tried."""
-    room = max([len(recipe.code) for recipe in known])
-    machine, at = Machine(inputs, _REGISTERS.take(room, len(length))), 1
-    machine.registers[0] = length
-    for recipe in known:
-        at = machine.run(recipe.code, min(at, recipe.shared))
-        if at == len(recipe.code):
-            return recipe.filled(machine.registers)
-    return None
+    def parsed(
+        self, inputs: Inputs, members: Ints, length: Ints, parse: Callable[[Tape, Ints], Node]
+    ) -> Parsed:
+        """What `parse` gives or raises for chunks of those lengths. Only `Refused` is raised on."""
+        tape = Tape(inputs, members)
+        recipe, registers = _recorded(tape, tape.given(length), parse), tape.machine.registers
+        if tape.is_repeatable and len(recipe.code) <= _INSTRUCTIONS:
+            self._remember(recipe)
+        tape.close()
+        return recipe.filled(registers)
 
-
-def _remembering(known: list[_Recipe], recipe: _Recipe) -> list[_Recipe]:
-    """In the order of their code, where each has most in common with the one before."""
-    kept = known if len(known) < _VARIANTS else []
-    ordered = sorted([recipe, *kept], key=lambda each: each.code.tolist())
-    found = [ordered[0]._replace(shared=1)]
-    for before, after in itertools.pairwise(ordered):
-        count = min(len(before.code), len(after.code))
-        is_same = (before.code[:count] == after.code[:count]).all(axis=1)
-        found.append(after._replace(shared=int(np.append(is_same, False).argmin())))
-    return found
+    def _remember(self, recipe: _Recipe) -> None:
+        """In the order of their code, each has most in common with the one before it."""
+        _, known = self._known
+        kept = known if len(known) < _VARIANTS else ()
+        ordered = sorted([recipe, *kept], key=lambda each: each.code.tolist())
+        found = [ordered[0]._replace(shared=1)]
+        for before, after in itertools.pairwise(ordered):
+            count = min(len(before.code), len(after.code))
+            is_same = (before.code[:count] == after.code[:count]).all(axis=1)
+            found.append(after._replace(shared=int(np.append(is_same, False).argmin())))
+        self._known = max(len(each.code) for each in found), found
 
 
 @functools.lru_cache(_KEYS)
-def _recipes(key: Hashable) -> list[_Recipe]:
-    return []
+def recipes_for(*key: Hashable) -> Recipes:
+    return Recipes()
 
 
 def _recorded(tape: Tape, length: Ints, parse: Callable[[Tape, Ints], Node]) -> _Recipe:

@@ -21,7 +21,6 @@ class Inputs(NamedTuple):
     """What instructions read. The three tables are those of `trees.flatten_arrays`."""
 
     data: Bytes
-    members: Ints  # the chunks, among those of the tables
     chunks: Ints = _NO_TABLE
     nodes: Ints = _NO_TABLE
     buffers: Ints = _NO_TABLE
@@ -33,13 +32,14 @@ class Machine:
 
     fetched = _NO_BYTES
 
-    def __init__(self, inputs: Inputs, registers: Ints) -> None:
-        self.inputs, self.registers = inputs, registers
+    def __init__(self, inputs: Inputs, members: Ints, registers: Ints) -> None:
+        """`members` are the chunks, among those of the inputs' tables."""
+        self.inputs, self.members, self.registers = inputs, members, registers
 
     def run(self, code: Ints, at: int) -> int:
         """Returns the expectation that was not met, or the number of instructions."""
-        data, members, chunks, nodes, buffers, source = self.inputs
-        registers = self.registers
+        data, chunks, nodes, buffers, source = self.inputs
+        members, registers = self.members, self.registers
         while True:
             at = follow(code, at, registers, data, self.fetched, chunks, nodes, buffers, members)
             if at == len(code) or code[at, 0] != op.FETCH:
@@ -56,8 +56,8 @@ class Tape:
     It can be followed again for other chunks, unless Python has seen or given their values.
     """
 
-    def __init__(self, inputs: Inputs) -> None:
-        self.machine = Machine(inputs, np.empty((_FIRST_ROOM, len(inputs.members)), np.int64))
+    def __init__(self, inputs: Inputs, members: Ints) -> None:
+        self.machine = Machine(inputs, members, np.empty((_FIRST_ROOM, len(members)), np.int64))
         self.is_repeatable = True
         self._code, self._count, self._followed = _room_for(_FIRST_ROOM), 0, 0
         self._numbers: dict[tuple[int, int, int, int], int] = {}

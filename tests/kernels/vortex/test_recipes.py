@@ -14,7 +14,7 @@ from tailrace.kernels.vortex import plan
 from tailrace.kernels.vortex.chunks import VortexChunks
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import locate
-from tailrace.kernels.vortex.recipes import recipe
+from tailrace.kernels.vortex.recipes.recipe import recipes_for
 
 
 def launch_tables(path, names=None):
@@ -54,9 +54,9 @@ def write_usual_columns(path, seed):
 
 def test_another_file_with_the_same_shapes_runs_no_parser(tmp_path, monkeypatch):
     first, second = (write_usual_columns(tmp_path / f"{seed}.vortex", seed) for seed in (0, 1))
-    recipe._recipes.cache_clear()
+    recipes_for.cache_clear()
     expected = launch_tables(second)
-    recipe._recipes.cache_clear()
+    recipes_for.cache_clear()
     assert launch_tables(first) != expected
     monkeypatch.setattr(plan, "Encoded", None)
     assert launch_tables(second) == expected
@@ -115,9 +115,9 @@ def test_damage_has_the_same_outcome_with_recipes_as_without(tmp_path):
             at = end - 5 - rng.integers(int.from_bytes(data[end - 4 : end], "little"))
             damaged[at] ^= 1 << rng.integers(8)
             changed.write_bytes(damaged)
-            recipe._recipes.cache_clear()
+            recipes_for.cache_clear()
             expected = launch_tables(changed, [name])
-            recipe._recipes.cache_clear()
+            recipes_for.cache_clear()
             launch_tables(path, [name])
             assert launch_tables(changed, [name]) == expected, (path.name, name, at)
             refused += isinstance(expected, str)
