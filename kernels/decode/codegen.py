@@ -12,12 +12,7 @@ from typing import Literal, TypeAlias
 
 from tailrace.kernels.decode.entries import DESTINATION_WORDS
 from tailrace.kernels.decode.node import STRETCH, Form, Node, Outline
-from tailrace.kernels.decode.nodes.records import (
-    MOST_STAGED_RECORDS,
-    RECORD_GROUP,
-    RECORD_TEXT_SLACK,
-    RECORD_WORDS,
-)
+from tailrace.kernels.decode.nodes.records import LEAST_TEXT_ROOM, MOST_STAGED_TAGS, RECORD_WORDS
 from tailrace.kernels.decode.nodes.tokens import MAX_TOKEN_BYTES
 from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.device import Ints
@@ -57,10 +52,9 @@ OPTIONS = (
     f"-DSTRETCH={STRETCH}u",
     f"-DJOIN_BLOCK={JOIN_BLOCK}u",
     f"-DJOIN_THREAD_BYTES={JOIN_THREAD_BYTES}u",
-    f"-DMOST_STAGED_RECORDS={MOST_STAGED_RECORDS}u",
-    f"-DRECORD_TEXT_SLACK={RECORD_TEXT_SLACK}u",
+    f"-DMOST_STAGED_TAGS={MOST_STAGED_TAGS}u",
+    f"-DLEAST_TEXT_ROOM={LEAST_TEXT_ROOM}u",
     f"-DRECORD_WORDS={RECORD_WORDS}u",
-    f"-DRECORD_GROUP={RECORD_GROUP}u",
     f"-DMAX_TOKEN_BYTES={MAX_TOKEN_BYTES}u",
     *(f"-D{name}={1 << bit}u" for bit, name in enumerate(FAULTS)),
 )
@@ -76,7 +70,7 @@ _HEADERS: dict[Writer, str] = {
     "write_tokens": "join",
 }
 # Fewer registers make room for so many blocks, which hide each other's barriers.
-_LEAST_BLOCKS: dict[Writer, int] = {"write_records": 8}
+_LEAST_BLOCKS: dict[Writer, int] = {"write_records": 6}
 _HOOKS = {
     "prefetch": ("block", "blocks"),
     "check": ("first", "stride"),

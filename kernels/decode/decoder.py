@@ -206,9 +206,7 @@ class Decoder:
         words = self.device.empty(int(records.length.sum()), np.uint32)
         with self.queue.earlier():
             self.queue.add(ChunkBatch.whole(records), "write_values", Output(words))
-        node = WithRecords.of(batch, self.device.address(words) + 4 * firsts)
-        node.memory = words
-        return batch._replace(node=node)
+        return batch._replace(node=WithRecords.of(self.device, batch, words, firsts))
 
     def _strings(self, plan: ColumnPlan) -> DeviceColumn:
         if plan not in self._counted:
@@ -228,7 +226,7 @@ class Decoder:
             elif isinstance(batch.node, WithRecords):
                 node, shared = batch.node.for_second_pass(found.total / plan.length)
                 placed = batch._replace(node=node)
-                self.queue.add(placed, "write_records", output, node.blocks, first_sums, shared)
+                self.queue.add(placed, "write_records", output, None, first_sums, shared)
             else:
                 self.queue.add(batch, "write_strings", output, None, first_sums)
         arrow = plan.dtype.arrow if found.width == 4 else with_large_offsets(plan.dtype.arrow)

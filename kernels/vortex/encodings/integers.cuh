@@ -43,6 +43,29 @@ struct BitPacked {
       return {(low >> bit % 64 | load(next) << 1 << (63 - bit % 64)) & mask, true};
     }
   }
+
+  __device__ bool has_runs() const { return sizeof(T) <= 2 && u64(words) % 8 == 0; }
+
+  // If it `has_runs`: 4 or 8 values, from a multiple of that on. They lie at the same bits of
+  // consecutive lanes, so they share wide loads.
+  template <u32 RUN>
+  __device__ void get_run(u32 i, u32* values) const {
+    using Order = FastLanes<T>;
+    constexpr u32 PER_WORD = sizeof(T) == 1 ? 4 : 2;
+    const u32 bits = width, bit = Order::row(i) * bits;
+    const T* const low = words + ((i / 1024 * bits + bit / Order::BITS) * Order::LANES + Order::lane(i));
+    const auto word_at = [](const T* lanes, u32 word) {
+      if constexpr (RUN == PER_WORD) return load(reinterpret_cast<const u32*>(lanes));
+      else return u32(load(reinterpret_cast<const u64*>(lanes) + word / 2) >> word % 2 * 32);
+    };
+#pragma unroll
+    for (u32 k = 0; k < RUN; ++k) {
+      // The selector takes the lane's word, and above it the lane's next.
+      const u32 selector = sizeof(T) == 1 ? 0x40 + k % 4 * 0x11 : 0x5410 + k % 2 * 0x2222;
+      const u32 both = __byte_perm(word_at(low, k / PER_WORD), word_at(low + Order::LANES, k / PER_WORD), selector);
+      values[k] = both >> bit % Order::BITS & (1u << bits) - 1;
+    }
+  }
 };
 
 template <typename T, typename Offsets>

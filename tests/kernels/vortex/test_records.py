@@ -25,7 +25,7 @@ def writers(monkeypatch):
         return describe(node, writer)
 
     monkeypatch.setattr(fusion, "MANY_ROWS", 1)
-    monkeypatch.setattr(records, "_ROWS_PER_WORD", 0.1)
+    monkeypatch.setattr(records, "_ROWS_PER_WORD", 0.02)
     monkeypatch.setattr(codegen, "describe", recording)
     return found
 
@@ -63,13 +63,12 @@ def assert_reads(path, expected, backend):
         pytest.param(range(8), id="within heads"),
         pytest.param([7] * 99 + [8], id="seldom beyond a head"),
         pytest.param([0] * 29 + [4], id="mostly empty"),
-        pytest.param([5] * 31, id="a group of records and one more"),
         pytest.param([2] * 511 + [3], id="only the last differs"),
         pytest.param([2] * 512 + [3], id="too many to compare"),
-        pytest.param(range(25), id="every length of a record"),
-        pytest.param([24], id="as much as is staged"),
-        pytest.param([25, 25], id="too long for records"),
-        pytest.param(range(60), id="every alignment of a row"),
+        pytest.param(range(64), id="every length of a record"),
+        pytest.param([63], id="as much as is staged"),
+        pytest.param([64, 64], id="too long for records"),
+        pytest.param(range(80), id="every alignment of a row"),
         pytest.param([0] * 9 + [256, 257], id="for a thread and for a warp"),
         pytest.param([1, 255, 300], id="a round that is not staged"),
     ],
@@ -83,9 +82,8 @@ def test_every_length(lengths, writers, tmp_path, kernel_backend):
 
 
 @pytest.mark.parametrize(
-    "count", [records.MOST_STAGED_RECORDS - 2, records.MOST_STAGED_RECORDS - 1]
+    ("count", "longest"), [(records.MOST_STAGED_TAGS - 2, 7), (records.MOST_STAGED_TAGS - 1, 20)]
 )
-@pytest.mark.parametrize("longest", [7, 20])
 def test_large_dictionaries(count, longest, writers, tmp_path, kernel_backend):
     rng = np.random.default_rng(4)
     words = words_of(rng.integers(1, longest + 1, count), rng)
@@ -94,6 +92,19 @@ def test_large_dictionaries(count, longest, writers, tmp_path, kernel_backend):
     assert_reads(
         write_chunks(tmp_path, coded(codes, words)), [words[k] for k in codes], kernel_backend
     )
+    assert "write_records" in writers
+
+
+@pytest.mark.parametrize(("kind", "widths"), [("u1", [1, 3, 7]), ("u2", [5, 9, 12])])
+def test_bit_packed_codes(kind, widths, writers, tmp_path, kernel_backend):
+    rng, arrays, expected = np.random.default_rng(6), [], []
+    for width in widths:
+        words = words_of(rng.integers(0, width + 1, 1 << width), rng)
+        codes = rng.integers(0, len(words), ROWS)
+        packed = hm.bit_packed(codes, kind, width)
+        arrays.append(hm.dictionary(packed, hm.varbin(words), len(words), kind))
+        expected += [words[k] for k in codes]
+    assert_reads(write_chunks(tmp_path, *arrays), expected, kernel_backend)
     assert "write_records" in writers
 
 
@@ -156,7 +167,8 @@ def test_a_dictionary_that_is_decoded_first(writers, write, kernel_backend):
     assert {"write_tokens", "write_records"} <= writers
 
 
-def test_few_rows_do_not_repay_records(writers, tmp_path, kernel_backend):
+def test_few_rows_do_not_repay_records(writers, tmp_path, kernel_backend, monkeypatch):
+    monkeypatch.setattr(records, "_ROWS_PER_WORD", 1)
     path = write_chunks(tmp_path, coded([1] * ROWS, ["a", "bc"]))
     found = tailrace.read(path, rows=slice(5, 9), backend=kernel_backend)["x"].to_arrow()
     assert found.to_pylist() == ["bc"] * 4
