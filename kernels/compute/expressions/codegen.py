@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tailrace.kernels.columns.types import storage_type
+from tailrace.kernels.columns.types import is_bytes, offset_width, storage_type
 from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.compute.expressions.kinds import Family
 from tailrace.kernels.compute.expressions.operations import OPERATIONS, operations_of
@@ -27,6 +27,7 @@ from tailrace.kernels.compute.expressions.operations.cuda_text import (
     strictly,
 )
 from tailrace.kernels.compute.expressions.program import Instruction, Program
+from tailrace.kernels.compute.plan_cache import cached_plan
 from tailrace.kernels.compute.views import VIEW_WORDS
 from tailrace.kernels.runtime.compile import sources
 
@@ -48,12 +49,27 @@ extern "C" __global__ void evaluate(const u64* __restrict__ table, u64 first_row
 
 def source(program: Program, stored: Sequence[pa.DataType]) -> str:
     """`stored` has the type of each of the program's columns."""
+    return _source(program, tuple(stored))
+
+
+@cached_plan
+def _source(program: Program, stored: tuple[pa.DataType, ...]) -> str:
     results_at = VIEW_WORDS * len(stored)
     details_at, columns = results_at + RESULT_WORDS * len(program.results), enumerate(stored)
     lines = []
+    searches: dict[int, str] = {}  # for each column that has offsets, the start of a call
     for k, item in enumerate(program.instructions):
         if item.operation == "column":
-            value = _load(item, k, *next(columns))
+            index, kind = next(columns)
+            value = _load(item, k, index, kind)
+            if is_bytes(kind):
+                searches[k] = f"utf8::row_contains<u{8 * offset_width(kind)}>(columns[{index}]"
+        elif _seeks_literal(program, item) and item.arguments[0] in searches:
+            # Lanes with a null take part too, so the call is outside `strict`.
+            text, part = item.arguments
+            call = f"{searches[text]}, i, first_row + rows - 1, v{part}.x)"
+            lines.append(f"const bool found{k} = {call};")
+            value = strictly(item.type, k + 1, f"found{k}", [f"v{text}", f"v{part}"])
         else:
             value = operation(program, k, details_at)
         lines.append(f"const Value<{held_as(item.type)}> v{k} = {value};")
@@ -126,6 +142,11 @@ def stored_value(view: str, stored: pa.DataType) -> str:
     if kind == pa.float16():
         return f"from_half({view}.as<u16>(i))"
     return f"{view}.wide_at(i)" if kind.byte_width == 16 else f"{view}.as<{stored_as(kind)}>(i)"
+
+
+def _seeks_literal(program: Program, item: Instruction) -> bool:
+    is_search = item.operation == "contains"
+    return is_search and program.instructions[item.arguments[1]].operation == "literal"
 
 
 def _load(item: Instruction, k: int, index: int, stored: pa.DataType) -> str:

@@ -10,6 +10,7 @@ from support.sql import duck
 
 from tailrace.kernels.columns import offsets
 from tailrace.kernels.columns.table import Table
+from tailrace.kernels.columns.take import shared_rows
 from tailrace.kernels.compute import views
 from tailrace.kernels.compute.expressions import codegen, launch
 from tailrace.kernels.compute.expressions.binder import condition_program, values_program
@@ -88,6 +89,23 @@ def test_a_search_finds_a_part_at_every_place_and_alignment(backend):
     ]
     table = pa.table(list(zip(*cases, strict=True)), names=["s", "part"])
     assert_like_duckdb(table, ["strpos(s, part)", "s like '%regular%'"], backend)
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
+def test_a_warp_finds_a_literal_only_within_each_row(device, kind):
+    # With so few letters, many places start like the part, and many matches span two rows.
+    rng = np.random.default_rng(0)
+    longest = np.repeat([3, 40, 0, 12, 200, 900, 60, 9], 70)
+    texts = ["".join(rng.choice(list("aaaaaabbbé"), rng.integers(n + 1))) for n in longest]
+    column = pa.array(texts, kind, mask=rng.random(len(texts)) < 0.1)
+    table = pa.table({"s": column}).slice(3)
+    uploaded = Table.from_arrow(device, table)
+    for start in (0, 75):  # the second's text does not start where its allocation does
+        rows, values = shared_rows(uploaded, start, len(table)), table["s"][start:].to_pylist()
+        for part in ("", "b", "é", "aba", "abab", "aaaab", "aaaaaaaaa", texts[300][5:45]):
+            (found,) = evaluate(program_of([f"contains(s, '{part}')"], table), rows)
+            expected = [None if value is None else part in value for value in values]
+            assert found.to_arrow().to_pylist() == expected, part
 
 
 def test_every_short_pattern_matches_as_in_duckdb(backend):

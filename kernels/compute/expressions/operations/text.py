@@ -115,7 +115,9 @@ OPERATIONS: dict[str, Operation] = {
     # For a prefix that is no literal. `starts_with` takes the others, and can prune.
     "has_prefix": _searching(truth_value, "utf8::has_prefix({all})", text_host.has_prefix),
     "has_suffix": _searching(truth_value, "utf8::has_suffix({all})", text_host.has_suffix),
-    "contains": _searching(truth_value, "utf8::contains({all})", text_host.contains),
+    "contains": _reading(
+        truth_value, "utf8::contains({all})", text_host.contains, "text_sweep.cuh"
+    ),
     "position": _searching(_BIGINT, "utf8::position({all})", text_host.position),
     "split_part": _searching(_STRING, "utf8::split_part({all})", text_host.split_part),
     # Its third argument is a literal: the escape's byte, or -1.
