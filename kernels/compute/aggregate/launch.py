@@ -53,7 +53,7 @@ class DeviceBackend:
         words: int,
         are_floats: bool,
     ) -> Column:
-        if what == state.ADD_COUNT and values is None and groups.of_rows is None:
+        if values is None and groups.of_rows is None and groups.size == 1:  # count(*) of all rows
             count = self._device.upload(np.array([rows], np.int64).view(np.uint8))
             return DeviceColumn(self._device, pa.binary(8), 1, [None, count])
         return self._add("sums", groups, rows, (view(values), np.uint32(what)), words, are_floats)

@@ -32,6 +32,7 @@ from tailrace.kernels.compute.views import VIEW_WORDS
 from tailrace.kernels.runtime.compile import sources
 
 RESULT_WORDS = 3
+_CARRIERS = {name for name, row in OPERATIONS.items() if row.has_literal_detail}
 _KERNEL = """{includes}
 extern "C" __global__ void evaluate(const u64* __restrict__ table, u64 first_row, u64 rows,
                                     u32* fault, Scratch scratch) {{
@@ -93,12 +94,13 @@ def argument_table(program: Program, pointers: Sequence[int]) -> NDArray[np.uint
     """`pointers` are the words of the views and of the results."""
     head = np.array(pointers, np.int64).tobytes()
     tail, tail_at = bytearray(), len(head) + 16 * len(program.instructions)
+    places: dict[bytes, int] = {}
 
-    @functools.cache
     def appended(data: bytes) -> int:
-        at = tail_at + len(tail)
-        tail.extend(data + bytes(-len(data) % 8))
-        return at
+        if data not in places:
+            places[data] = tail_at + len(tail)
+            tail.extend(data + bytes(-len(data) % 8))
+        return places[data]
 
     def encoded(value: Any) -> bytes:
         if isinstance(value, bytes):
@@ -109,8 +111,7 @@ def argument_table(program: Program, pointers: Sequence[int]) -> NDArray[np.uint
             return struct.pack("<d8x", value)
         return int(value or 0).to_bytes(16, "little", signed=True)
 
-    carriers = {name for name, row in OPERATIONS.items() if row.has_literal_detail}
-    details = [encoded(i.detail if i.operation in carriers else 0) for i in program.instructions]
+    details = [encoded(i.detail if i.operation in _CARRIERS else 0) for i in program.instructions]
     return np.frombuffer(b"".join([head, *details, tail]), np.uint8)
 
 
