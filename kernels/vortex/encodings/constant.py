@@ -25,7 +25,7 @@ def parse_constant(encoded: Encoded, dtype: DType, length: Ints) -> Node:
         return _repeating(values.as_bytes(), dtype, length)
     if dtype.kind is Kind.BYTES:
         starts, sizes = scalars.byte_ranges(values)
-        words = [encoded.buffer(0) + starts - values.place, sizes]
+        words = [encoded.buffer(0) + (starts - values.place) * (sizes > 0), sizes]
     else:
         words = scalars.words(values, dtype)
     node = Constant(dtype, length, [1 - values.has(scalars.NULL), *words])
