@@ -149,8 +149,7 @@ class Decoder:
                 self._spans[pool] = node.resolve(self)
             return self._spans[pool].repeated(len(length))
         if pool not in self._pools:
-            room = _room_for_dictionary(pool)
-            self._pools[pool] = self._few_strings(pool, room) if room else self.column(pool)
+            self._pools[pool] = self._for_lookups(pool)
         return self.view(self._pools[pool], pool.dtype, start, length)
 
     def view(self, column: DeviceColumn, dtype: DType, start: Ints, length: Ints) -> Node:
@@ -196,7 +195,13 @@ class Decoder:
             if isinstance(node, Deferred):
                 return node.resolve(self)
             plan = ColumnPlan(node.dtype, int(node.length.sum()), [ChunkBatch.whole(node)])
-            return self.view(self.column(plan), node.dtype, starts_of(node.length), node.length)
+            column = self._for_lookups(plan)
+            return self.view(column, node.dtype, starts_of(node.length), node.length)
+
+    def _for_lookups(self, plan: ColumnPlan) -> DeviceColumn:
+        """A column that only other nodes read, so its text may have bytes to spare."""
+        room = _room_for_dictionary(plan)
+        return self._few_strings(plan, room) if room else self.column(plan)
 
     def _with_records(self, batch: ChunkBatch) -> ChunkBatch:
         found = Records.for_batch(batch)
