@@ -1,5 +1,6 @@
 """Whole jobs, warm, from the call to the answer, beside DuckDB, cuDF and vortex-data."""
 
+import contextlib
 import functools
 import statistics
 import time
@@ -14,6 +15,7 @@ from tables import check, with_vortex
 
 import tailrace
 from tailrace.pipeline.cluster.launch import local_client
+from tailrace.pipeline.inputs import recent_parses
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 CLUSTER, LOCAL = "Tailrace, through a cluster", "Tailrace, local"
@@ -107,10 +109,8 @@ class Jobs:
     def summing(self, vortex, parquet):
         work = f"A sum over {len(list(vortex.iterdir()))} files"
 
-        def theirs():
-            return duckdb_peer.query(self._duckdb, duckdb_peer.SUM, parquet / "*")["total"][
-                0
-            ].as_py()
+        def theirs(connection=self._duckdb):
+            return duckdb_peer.query(connection, duckdb_peer.SUM, parquet / "*")["total"][0].as_py()
 
         def ours(scan, folder):
             found = scan(folder).aggregate(total="sum(l_quantity)").to_arrow()
@@ -118,10 +118,19 @@ class Jobs:
 
         expected = theirs()
         here = functools.partial(tailrace.scan, backend="cuda", executor="local")
-        for kind, folder in (("Vortex", vortex), ("Parquet", parquet)):
-            for by, scan in ((CLUSTER, self._scan), (LOCAL, here)):
-                yield self._timed(work, f"{by}, on {kind}", functools.partial(ours, scan, folder))
-        yield self._timed(work, "DuckDB", theirs)
+
+        def figures(work, connection):
+            for kind, folder in (("Vortex", vortex), ("Parquet", parquet)):
+                for by, scan in ((CLUSTER, self._scan), (LOCAL, here)):
+                    action = functools.partial(ours, scan, folder)
+                    yield self._timed(work, f"{by}, on {kind}", action)
+            yield self._timed(work, "DuckDB", functools.partial(theirs, connection))
+
+        yield from figures(work, self._duckdb)
+        forgetful = duckdb_peer.connect()
+        forgetful.execute("SET parquet_metadata_cache = false")
+        with self._remembering_no_metadata():
+            yield from figures(f"{work}, with no metadata remembered", forgetful)
         yield from self._by_cudf(work, expected, 5, "total", parquet)
 
     def reading_compact(self, path):
@@ -132,6 +141,21 @@ class Jobs:
 
     def _scan(self, path):
         return tailrace.scan(path, client=self._client, backend="cuda")
+
+    @contextlib.contextmanager
+    def _remembering_no_metadata(self):
+        def allow(nbytes):
+            recent_parses.MOST_BYTES = nbytes
+            recent_parses.forget_parses()
+
+        usual = recent_parses.MOST_BYTES
+        try:
+            allow(0)
+            self._client.run(allow, 0)
+            yield
+        finally:
+            allow(usual)
+            self._client.run(allow, usual)
 
     def _timed(self, work, by, action, repeats=15):
         times = [milliseconds(self._device, action, 1, 0)]

@@ -9,13 +9,14 @@ import numpy as np
 
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.native_io import FILE_BITS
-from tailrace.kernels.storage.many_files import CLOSE, OPEN, STATUS, ManyFiles
+from tailrace.kernels.storage.many_files import CLOSE, OPEN, SIZE, STATUS, ManyFiles
 from tailrace.kernels.storage.refusals import require
 from tailrace.kernels.storage.source import ByteSource
 from tailrace.kernels.storage.tails import Tails
 
 # In messages. They seldom reach a user, since files that fail together are then read one by one.
 JOINED_NAME = "several files"
+_UNREADABLE = "one of them cannot be read"
 
 
 class Unlike(Exception):
@@ -48,21 +49,27 @@ class JoinedSource(ByteSource):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def open(self, sizes: Ints, lengths: Ints) -> Tails:
-        """Gives so many of the last bytes of each file, which should have that size."""
-        data, ends = self._files.read_ends(OPEN, lengths, sizes)
-        require(~self._files.have_failed, "one of them cannot be read")
+    def open(self) -> Ints:
+        """Gives the files' `identities`."""
+        self._files.visit(OPEN | STATUS)
+        require(~self._files.have_failed, _UNREADABLE)
         self._table[:] = self._files.descriptors
-        return Tails(data, ends, lengths, sizes)
+        return self._files.identities()
+
+    def tails(self, lengths: Ints) -> Tails:
+        """So many of the last bytes of each file."""
+        data, ends = self._files.read_ends(0, lengths)
+        require(~self._files.have_failed, _UNREADABLE)
+        return Tails(data, ends, lengths, self._files.identities()[:, SIZE].copy())
 
     def close(self) -> None:
         self._table[:] = -1
         self._files.visit(CLOSE)
 
-    def versions(self) -> Ints:
-        """The numbers of each file's `Version`, as it is now."""
+    def identities(self) -> Ints:
+        """As `ManyFiles` gives them, and as they are now."""
         self._files.visit(STATUS)
-        return self._files.versions()
+        return self._files.identities()
 
     def _read(self, offset: int, length: int) -> bytes:
         return self.gather(np.array([offset]), np.array([length]))[0].tobytes()

@@ -5,6 +5,7 @@ Python would take several times as long as the calls themselves, and could not m
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import stat
@@ -24,18 +25,22 @@ from tailrace.kernels.storage.source import OPENING_FLAGS
 
 Found = TypeVar("Found")
 
-# What `visit` can do to each file, in this order. Without OPEN, STATUS also serves a closed file.
+# What `visit` can do to each file, in this order. All but OPEN need it to be open.
 OPEN, STATUS, HEAD, TAIL, CLOSE = 1, 2, 4, 8, 16
 HEAD_BYTES = 4
+# A file's identity is the numbers of its `Version`, and then its inode and its device.
+VERSION, SIZE, TOUCHED_AT = slice(3), 0, 2
+HAS_STATX = hasattr(ctypes.CDLL(None), "statx")  # an old C library lacks it
 MOST_THREADS = 8
 _FILES_PER_THREAD = 48  # fewer take less time than waking a thread does
 
 # A file's words. They end with Linux's `struct statx`, which is the same on every processor.
 _NAME, _DESCRIPTOR, _HAS_FAILED, _HEAD, _TAIL_END, _TAIL_BYTES, _STATX = range(7)
-_STATED, _MODE, _SIZE, _TOUCHED, _MODIFIED = (_STATX + k for k in (0, 3, 5, 12, 14))
+_STATED, _MODE, _INODE, _SIZE = (_STATX + k for k in (0, 3, 4, 5))
+_TOUCHED, _MODIFIED, _DEVICE = (_STATX + k for k in (12, 14, 17))
 _WORDS = _STATX + 32
-_WANTED = 0x2C1  # the bits of the type, the two times and the size
-_CLOSED, _AT_FDCWD, _AT_EMPTY_PATH = -1, -100, 0x1000
+_WANTED = 0x3C1  # the bits of the type, the two times, the inode and the size
+_CLOSED, _AT_EMPTY_PATH = -1, 0x1000
 _FLAGS = OPENING_FLAGS | os.O_CLOEXEC
 _MOST_SECONDS = 2**63 // 10**9 - 1  # that a word can hold in nanoseconds
 
@@ -66,34 +71,38 @@ class ManyFiles:
         """After HEAD."""
         return np.equal(self._words[:, _HEAD], int.from_bytes(magic, "little"))
 
-    def versions(self) -> Ints:
-        """After STATUS: the numbers of each file's `Version`; -1 for all but a regular file."""
+    def identities(self) -> Ints:
+        """After STATUS: a row for each file, which is all -1 unless it is a regular file."""
         words = self._words
         seconds, nanoseconds = (words[:, [_MODIFIED + k, _TOUCHED + k]] for k in (0, 1))
         is_known = (words[:, _STATED] & _WANTED == _WANTED) & ~self.have_failed
         is_known &= (abs(seconds) <= _MOST_SECONDS).all(axis=1)
         is_known &= words[:, _MODE] >> 32 & 0o170000 == stat.S_IFREG
-        found = np.column_stack([words[:, _SIZE], seconds * 10**9 + (nanoseconds & 0xFFFF_FFFF)])
+        times = seconds * 10**9 + (nanoseconds & 0xFFFF_FFFF)
+        found = np.column_stack([words[:, _SIZE], times, words[:, [_INODE, _DEVICE]]])
         return np.where(is_known[:, None], found, -1)
 
-    def read_ends(
-        self, steps: int, lengths: Ints, sizes: Ints | None = None
-    ) -> tuple[NDArray[np.uint8], Ints]:
+    def read_ends(self, steps: int, lengths: Ints) -> tuple[NDArray[np.uint8], Ints]:
         """As `visit` with TAIL: so many of each file's last bytes, and where they end in the data.
 
-        A shorter file leaves zeros before its bytes. `sizes` can take the place of STATUS.
+        It needs STATUS, now or earlier. A shorter file leaves zeros before its bytes.
         """
         ends = lengths.cumsum()
         data = self._in_use = np.zeros(int(lengths.sum()), np.uint8)
         self._words[:, _TAIL_END], self._words[:, _TAIL_BYTES] = data.ctypes.data + ends, lengths
-        if sizes is not None:
-            self._words[:, _SIZE] = sizes
         self.visit(steps | TAIL)
         return data, ends
 
     def visit(self, steps: int) -> None:
         # Through `self`, a thread keeps the names and the data alive even after an interrupt.
         in_shares(len(self._words), lambda start, stop: _visit(steps, self._words[start:stop]))
+
+
+def identities_of(paths: Sequence[str]) -> Ints:
+    """Each is opened, because only that makes a network's file system ask its server."""
+    files = ManyFiles(paths)
+    files.visit(OPEN | STATUS | CLOSE)
+    return files.identities()
 
 
 def in_shares(files: int, work: Callable[[int, int], Found]) -> list[Found]:
@@ -125,12 +134,8 @@ def _visit(steps: int, words: Ints) -> None:
             has_failed = own[_DESCRIPTOR] < 0
         descriptor, status = own[_DESCRIPTOR], address + 8 * _STATX
         if steps & STATUS and not has_failed:
-            if descriptor == _CLOSED:
-                has_failed = _statx(_AT_FDCWD, own[_NAME], 0, _WANTED, status) != 0
-            else:  # the byte before a name is the end of another, and so an empty name
-                has_failed = (
-                    _statx(descriptor, own[_NAME] - 1, _AT_EMPTY_PATH, _WANTED, status) != 0
-                )
+            # The byte before a name is the end of another, and so an empty name.
+            has_failed = _statx(descriptor, own[_NAME] - 1, _AT_EMPTY_PATH, _WANTED, status) != 0
         if steps & HEAD and not has_failed:
             has_failed = fetch(descriptor, 0, HEAD_BYTES, address + 8 * _HEAD) != WHOLE
         if steps & TAIL and not has_failed:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.storage.many_files import CLOSE, HEAD, OPEN, STATUS, ManyFiles
+from tailrace.kernels.storage.many_files import CLOSE, HEAD, OPEN, SIZE, STATUS, ManyFiles
 from tailrace.kernels.storage.source import Bytes
 
 _ENDING_BYTES = 8
@@ -47,23 +47,24 @@ class TailRule(NamedTuple):
 
 
 def read_tails(paths: Sequence[str], rule: TailRule) -> tuple[Tails, Ints]:
-    """Their tails, and their versions from just before. An unusual file's tail has no length."""
+    """Their tails, and their identities from just before. An unusual file's tail has no length."""
     first = _read(paths[:1], rule, np.array([_LEAST_GUESS]))[0].lengths[0]
     # Neighbours mostly have about as much as the first, so that one read of each is enough.
     guesses = np.full(len(paths), max(first + first // 16, _LEAST_GUESS))
-    tails, versions = _read(paths, rule, guesses)
+    tails, identities = _read(paths, rule, guesses)
     if (tails.lengths > guesses).any():
         guesses = np.maximum(tails.lengths, _LEAST_GUESS)
-        tails, versions = _read(paths, rule, guesses)
-    return tails._replace(lengths=tails.lengths * (tails.lengths <= guesses)), versions
+        tails, identities = _read(paths, rule, guesses)
+    return tails._replace(lengths=tails.lengths * (tails.lengths <= guesses)), identities
 
 
 def _read(paths: Sequence[str], rule: TailRule, guesses: Ints) -> tuple[Tails, Ints]:
     """A tail's length may be more than was read of it."""
     files = ManyFiles(paths)
     data, ends = files.read_ends(OPEN | STATUS | HEAD | CLOSE, guesses)
-    versions = files.versions()
-    tails = Tails(data, ends, guesses, versions[:, 0].copy())
+    identities = files.identities()
+    tails = Tails(data, ends, guesses, identities[:, SIZE].copy())
     lengths = rule.measure(tails)
     is_usual = (lengths > 0) & (lengths <= np.minimum(tails.sizes, _LONGEST_TAIL))
-    return tails._replace(lengths=lengths * (is_usual & files.start_with(rule.magic))), versions
+    is_usual &= files.start_with(rule.magic)
+    return tails._replace(lengths=lengths * is_usual), identities

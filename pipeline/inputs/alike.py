@@ -8,10 +8,12 @@ gives the same rows or says what is wrong.
 from __future__ import annotations
 
 import contextlib
+import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -22,27 +24,23 @@ from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.errors import FileError
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.joined import JOINED_NAME, JoinedSource, Unlike
-from tailrace.kernels.storage.location import Location
+from tailrace.kernels.storage.location import Location, Version
+from tailrace.kernels.storage.many_files import SIZE, VERSION, identities_of
 from tailrace.kernels.storage.refusals import Refused, naming, require
 from tailrace.kernels.storage.tails import TailRule, Tails, read_tails
 from tailrace.kernels.storage.urls import storage_errors
 from tailrace.pipeline.inputs.file import InputFile
+from tailrace.pipeline.inputs.recent_parses import recall, remember
+
+Parse = TypeVar("Parse")  # the metadata of some files, joined. It never changes
 
 FEWEST_FILES = 8  # fewer would not repay compiling the parser
 MOST_FILES = 512  # a read holds all its files open, and a process is often allowed only 1,024
 # Reading a larger file takes longer than planning it does.
 _LARGEST_BYTES = 128 << 20
-CHANGED = "one of them has changed since it was opened"
+_CHANGED = "one of them has changed since it was opened"
 # A file's row of facts starts with the numbers of its `Version`.
-VERSION, SIZE, TAIL_BYTES, ROWS, FACTS = slice(3), 0, 3, 4, 5
-
-
-class OpenFiles(NamedTuple):
-    """What `Alike` reads from. It checks that the files still have their `rows`."""
-
-    source: JoinedSource
-    tails: Tails
-    rows: Ints
+TAIL_BYTES, ROWS, FACTS = 3, 4, 5
 
 
 class WholeSizes(NamedTuple):
@@ -54,7 +52,7 @@ class WholeSizes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Alike(ABC):
+class Alike(ABC, Generic[Parse]):
     """What files must share to be read as one. Formats subclass it."""
 
     likeness: object  # the schema as it is stored, and the writer or its list of encodings
@@ -63,37 +61,72 @@ class Alike(ABC):
 
     @classmethod
     @abstractmethod
-    def opened(cls, tails: Tails) -> AlikeFiles | None:
+    def parsed(cls, tails: Tails) -> Parse:
         """It may raise `Unlike`, or what a damaged file does."""
+
+    @classmethod
+    @abstractmethod
+    def opened(cls, parse: Parse, tails: Tails, /) -> AlikeFiles | None:
+        """It may raise as `parsed` does."""
+
+    @abstractmethod
+    def describes(self, parse: Parse, rows: Ints, /) -> bool:
+        """Whether the files are of this kind, and have those rows."""
 
     @abstractmethod
     def pruned(
-        self, files: OpenFiles, schema: pa.Schema, conditions: Sequence[Program]
+        self,
+        parse: Parse,
+        source: JoinedSource,
+        schema: pa.Schema,
+        conditions: Sequence[Program],
+        /,
     ) -> tuple[Ints, Ints]:
         """How many rows of each file are left; and where none is, how many bytes that saves."""
 
     @abstractmethod
     def load(
-        self, device: Device, schema: pa.Schema, files: OpenFiles, ranges: Sequence[range]
+        self,
+        device: Device,
+        parse: Parse,
+        source: JoinedSource,
+        schema: pa.Schema,
+        ranges: Sequence[range],
+        /,
     ) -> Table:
         """The ranges count the rows of all the files. Nothing falls back to the CPU."""
 
     @contextlib.contextmanager
-    def open(self, paths: Sequence[str], facts: Ints) -> Iterator[OpenFiles]:
-        """Before the block ends, whoever reads them must check their versions."""
+    def open(
+        self, paths: Sequence[str], facts: Ints, pinned_on: tuple[str, int]
+    ) -> Iterator[tuple[Parse, JoinedSource]]:
+        """What is read inside is of the versions in `facts`, or else this raises."""
         with naming(JOINED_NAME), JoinedSource(paths) as source:
-            tails = source.open(facts[:, SIZE].copy(), facts[:, TAIL_BYTES].copy())
-            require(self.tail_rule.measure(tails) == tails.lengths, CHANGED)
-            try:
-                yield OpenFiles(source, tails, facts[:, ROWS])
-            except Unlike:
-                raise Refused(CHANGED) from None
+            key, seen_at, identities = (type(self), *paths), time.time_ns(), source.open()
+            require(identities[:, SIZE] == facts[:, SIZE], _CHANGED)
+            if (parse := recall(key, lambda: identities)) is None:
+                tails = source.tails(facts[:, TAIL_BYTES].copy())
+                require(self.tail_rule.measure(tails) == tails.lengths, _CHANGED)
+                try:
+                    parse = self.parsed(tails)
+                except Unlike:
+                    raise Refused(_CHANGED) from None
+                remember(key, identities, seen_at, parse, len(tails.data))
+            require(self.describes(parse, facts[:, ROWS]), _CHANGED)
+            yield parse, source
+            require(source.identities() == identities, _CHANGED)
+        for k in np.flatnonzero((identities[:, VERSION] != facts[:, VERSION]).any(axis=1)).tolist():
+            # Only on another machine may it still be a sound copy.
+            with naming(JOINED_NAME):
+                require(pinned_on[0] != os.uname().nodename, _CHANGED)
+            version = Version(*facts[k, VERSION].tolist())
+            Location(paths[k], None, version, pinned_on).require_pinned()
 
 
 class AlikeFiles(ABC):
     """What one parse has learnt of some files, which it numbers from 0."""
 
-    alike: Alike
+    alike: Alike[Any]
     rows: Ints
 
     @abstractmethod
@@ -117,26 +150,43 @@ class Batch(NamedTuple):
     files: AlikeFiles
 
 
-def open_alike(kind: type[Alike], paths: Sequence[str], numbers: Sequence[int]) -> Iterator[Batch]:
+def open_alike(
+    kind: type[Alike[Any]], paths: Sequence[str], numbers: Sequence[int]
+) -> Iterator[Batch]:
     """Among the paths of those numbers. A file that is in no batch must be opened alone."""
     for start in range(0, len(numbers), MOST_FILES):
         own = numbers[start : start + MOST_FILES]
-        tails, versions = read_tails([paths[number] for number in own], kind.tail_rule)
-        usual = np.flatnonzero((tails.lengths > 0) & (tails.sizes <= _LARGEST_BYTES))
-        for chosen, files in _opened(kind, tails, usual):
-            facts = np.column_stack([versions[chosen], tails.lengths[chosen], files.rows])
-            yield Batch(np.array(own)[chosen], facts, files)
+        for batch in _batches(kind, [paths[number] for number in own]):
+            yield batch._replace(numbers=np.array(own)[batch.numbers])
 
 
-def _opened(kind: type[Alike], tails: Tails, chosen: Ints) -> list[tuple[Ints, AlikeFiles]]:
+def _batches(kind: type[Alike[Any]], paths: Sequence[str]) -> list[Batch]:
+    key, seen_at = (Batch, kind, *paths), time.time_ns()
+    batches: list[Batch] = recall(key, lambda: identities_of(paths)) or []
+    if batches:
+        return batches
+    tails, identities = read_tails(paths, kind.tail_rule)
+    usual = np.flatnonzero((tails.lengths > 0) & (tails.sizes <= _LARGEST_BYTES))
+    for chosen, parse, files in _opened(kind, tails, usual):
+        facts = np.column_stack([identities[chosen, VERSION], tails.lengths[chosen], files.rows])
+        batches.append(Batch(chosen, facts, files))
+        if len(chosen) == len(paths):  # a part of them would keep all their tails alive
+            remember((kind, *paths), identities, seen_at, parse, len(tails.data))
+    remember(key, identities, seen_at, batches, len(tails.data))
+    return batches
+
+
+def _opened(
+    kind: type[Alike[Parse]], tails: Tails, chosen: Ints
+) -> list[tuple[Ints, Parse, AlikeFiles]]:
     if len(chosen) < FEWEST_FILES // 2:
         return []
     starts: Sequence[int] = [len(chosen) // 2]  # if a file is unusual, one half is free of it
     with contextlib.suppress(FileError), storage_errors(JOINED_NAME), naming(JOINED_NAME):
         try:
-            files = kind.opened(tails.only(chosen))
+            files = kind.opened(parse := kind.parsed(own := tails.only(chosen)), own)
         except Unlike as unlike:
             starts = unlike.starts
         else:
-            return [(chosen, files)] if files else []
+            return [(chosen, parse, files)] if files else []
     return [found for part in np.split(chosen, starts) for found in _opened(kind, tails, part)]

@@ -20,45 +20,61 @@ from tailrace.kernels.parquet.joined import JoinedFooter, JoinedParquet
 from tailrace.kernels.parquet.pruning import pruned
 from tailrace.kernels.parquet.spec import Physical
 from tailrace.kernels.runtime.device import Device, Ints
-from tailrace.kernels.storage.joined import Unlike
+from tailrace.kernels.storage.joined import JoinedSource, Unlike
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.refusals import require
 from tailrace.kernels.storage.tails import Tails
-from tailrace.pipeline.inputs.alike import CHANGED, Alike, AlikeFiles, OpenFiles, WholeSizes
+from tailrace.pipeline.inputs.alike import Alike, AlikeFiles, WholeSizes
 from tailrace.pipeline.inputs.file import InputFile, fixed_width
 from tailrace.pipeline.inputs.parquet import ColumnSizes, ParquetInput
 
 
-class AlikeParquet(Alike):
+class AlikeParquet(Alike[JoinedFooter]):
     tail_rule = joined.TAIL_RULE
 
     @classmethod
-    def opened(cls, tails: Tails) -> AlikeFiles | None:
-        footer = JoinedFooter(tails)
+    def parsed(cls, tails: Tails) -> JoinedFooter:
+        return JoinedFooter(tails)
+
+    @classmethod
+    def opened(cls, footer: JoinedFooter, tails: Tails) -> AlikeFiles | None:
         if footer.unreadable() or (footer.numbers("physical_type") == Physical.INT96).any():
             return None
         _require_one_schema(footer, tails)
         alike, sizes = cls(footer.likeness, footer.plain_schema), ColumnSizes.of(footer)
         return _ParquetFiles(alike, footer.file_rows, footer.first_groups, footer.rows, sizes)
 
+    def describes(self, footer: JoinedFooter, rows: Ints) -> bool:
+        is_same = footer.likeness == self.likeness and footer.plain_schema == self.schema
+        return is_same and np.array_equal(footer.file_rows, rows)
+
     def pruned(
-        self, files: OpenFiles, schema: pa.Schema, conditions: Sequence[Program]
+        self,
+        footer: JoinedFooter,
+        source: JoinedSource,
+        schema: pa.Schema,
+        conditions: Sequence[Program],
     ) -> tuple[Ints, Ints]:
-        footer, columns = self._footer(files), self.columns(schema)
+        columns = self.columns(schema)
         everything = range(int(footer.edges[-1]))
-        kept, _ = pruned(JoinedParquet(footer, files.source), columns, everything, conditions)
+        kept, _ = pruned(JoinedParquet(footer, source), columns, everything, conditions)
         left = np.diff(rows_before(kept, footer.edges[footer.first_groups]))
         stored = footer.numbers("stored_bytes")[:, footer.leaves_of(columns)].sum(axis=1)
         return left, np.add.reduceat(stored * (footer.rows > 0), footer.first_groups[:-1])
 
     def load(
-        self, device: Device, schema: pa.Schema, files: OpenFiles, ranges: Sequence[range]
+        self,
+        device: Device,
+        footer: JoinedFooter,
+        source: JoinedSource,
+        schema: pa.Schema,
+        ranges: Sequence[range],
     ) -> Table:
         # The kernels' modules are slow to import.
         from tailrace.kernels.parquet.read.decode import Request, decode_columns, unsupported
 
-        footer, columns = self._footer(files), self.columns(schema)
-        request = Request(JoinedParquet(footer, files.source), columns, ranges)
+        columns = self.columns(schema)
+        request = Request(JoinedParquet(footer, source), columns, ranges)
         require(not unsupported(device, request), "PyArrow must decode some of it")
         decoded, report = decode_columns(device, request)
         fields = [self.schema.field(k) for k in columns]
@@ -66,12 +82,6 @@ class AlikeParquet(Alike):
 
     def columns(self, schema: pa.Schema) -> list[int]:
         return list(map(self.schema.get_field_index, schema.names))
-
-    def _footer(self, files: OpenFiles) -> JoinedFooter:
-        footer = JoinedFooter(files.tails)
-        is_same = footer.likeness == self.likeness and footer.plain_schema == self.schema
-        require(is_same and (footer.file_rows == files.rows).all(), CHANGED)
-        return footer
 
 
 @dataclass

@@ -14,23 +14,26 @@ from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.compute.expressions.pruning import possible_zones
 from tailrace.kernels.compute.widen import widened
 from tailrace.kernels.runtime.device import Device, Ints
+from tailrace.kernels.storage.joined import JoinedSource
 from tailrace.kernels.storage.location import Location
-from tailrace.kernels.storage.refusals import require
 from tailrace.kernels.storage.tails import Tails
 from tailrace.kernels.vortex import joined
 from tailrace.kernels.vortex.container import joined_tails
 from tailrace.kernels.vortex.container.joined import JoinedVortex
-from tailrace.pipeline.inputs.alike import CHANGED, Alike, AlikeFiles, OpenFiles, WholeSizes
+from tailrace.pipeline.inputs.alike import Alike, AlikeFiles, WholeSizes
 from tailrace.pipeline.inputs.file import InputFile, row_bytes_rule
 from tailrace.pipeline.inputs.vortex import SMALL_BYTES, VortexInput
 
 
-class AlikeVortex(Alike):
+class AlikeVortex(Alike[JoinedVortex]):
     tail_rule = joined_tails.TAIL_RULE
 
     @classmethod
-    def opened(cls, tails: Tails) -> AlikeFiles | None:
-        file = JoinedVortex(tails)
+    def parsed(cls, tails: Tails) -> JoinedVortex:
+        return JoinedVortex(tails)
+
+    @classmethod
+    def opened(cls, file: JoinedVortex, tails: Tails) -> AlikeFiles | None:
         if not all(column.dtype.is_readable for column in file.columns):
             return None
         alike = cls(file.likeness, pa.schema(file.fields(file.columns)))
@@ -38,31 +41,36 @@ class AlikeVortex(Alike):
         are_small[file.chunked_files] = False
         return _VortexFiles(alike, file.file_rows, tails.sizes, are_small)
 
+    def describes(self, file: JoinedVortex, rows: Ints) -> bool:
+        return file.likeness == self.likeness and np.array_equal(file.file_rows, rows)
+
     def pruned(
-        self, files: OpenFiles, schema: pa.Schema, conditions: Sequence[Program]
+        self,
+        file: JoinedVortex,
+        source: JoinedSource,
+        schema: pa.Schema,
+        conditions: Sequence[Program],
     ) -> tuple[Ints, Ints]:
-        file = self._joined(files)
         columns = file.select(schema.names)
         statistics = joined.of_files(file, columns, conditions)
         left = file.file_rows * possible_zones(conditions, statistics)[1]
         return left, np.zeros_like(left) if left.all() else joined.stored_by_file(file, columns)
 
     def load(
-        self, device: Device, schema: pa.Schema, files: OpenFiles, ranges: Sequence[range]
+        self,
+        device: Device,
+        file: JoinedVortex,
+        source: JoinedSource,
+        schema: pa.Schema,
+        ranges: Sequence[range],
     ) -> Table:
-        file = self._joined(files)
+        file = file.reading(source)
         return widened(joined.read_joined(device, file, file.select(schema.names), ranges), schema)
-
-    def _joined(self, files: OpenFiles) -> JoinedVortex:
-        file = JoinedVortex(files.tails)
-        require(file.likeness == self.likeness and (file.file_rows == files.rows).all(), CHANGED)
-        file.source = files.source
-        return file
 
 
 @dataclass
 class _VortexFiles(AlikeFiles):
-    alike: Alike
+    alike: AlikeVortex
     rows: Ints
     sizes: Ints
     are_small: NDArray[np.bool_]

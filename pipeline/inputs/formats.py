@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from tailrace.kernels.errors import FileError
+from tailrace.kernels.storage import many_files
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.urls import file_name, is_url, remote_info
 from tailrace.pipeline.inputs import arrow, csv, suffixes
@@ -48,12 +50,12 @@ def open_together(
         path = paths[number]
         return None if "://" in path else settings.format or path.rpartition(".")[2]
 
-    for kind, run in itertools.groupby(numbers, named_format):
+    for kind, run in itertools.groupby(numbers if many_files.HAS_STATX else (), named_format):
         if kind in ("vortex", "parquet") and len(own := list(run)) >= FEWEST_FILES:
             yield from open_alike(_alike_of(kind), paths, own)
 
 
-def _alike_of(kind: str) -> type[Alike]:
+def _alike_of(kind: str) -> type[Alike[Any]]:
     """Jobs with few files start sooner without these modules."""
     if kind == "vortex":
         from tailrace.pipeline.inputs.alike_vortex import AlikeVortex

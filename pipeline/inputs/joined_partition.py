@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.columns.conform import conformed, conformed_arrow, empty_table
@@ -15,8 +15,7 @@ from tailrace.kernels.compute.rows.gather import gathered
 from tailrace.kernels.compute.rows.launch import DeviceRuns
 from tailrace.kernels.compute.rows.runs import Expansion
 from tailrace.kernels.runtime.device import Device, Ints
-from tailrace.kernels.storage.location import Location, Version
-from tailrace.pipeline.inputs.alike import VERSION, Alike
+from tailrace.pipeline.inputs.alike import Alike
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +25,7 @@ class JoinedPartition:
     Its errors name no file. Whoever meets one loads the partitions one by one instead.
     """
 
-    alike: Alike
+    alike: Alike[Any]
     paths: Sequence[str]
     facts: Ints
     pinned_on: tuple[str, int]
@@ -54,11 +53,5 @@ class JoinedPartition:
         return conformed(table.with_columns(fields, gathered(by_file, files).columns), schema)
 
     def _read(self, device: Device, schema: pa.Schema, ranges: Sequence[range]) -> Table:
-        with self.alike.open(self.paths, self.facts) as files:
-            table = self.alike.load(device, schema, files, ranges)
-            versions = self.facts[:, VERSION]
-            for k in np.flatnonzero((files.source.versions() != versions).any(axis=1)).tolist():
-                # On another machine, it may still be a sound copy.
-                version = Version(*versions[k].tolist())
-                Location(self.paths[k], None, version, self.pinned_on).require_pinned()
-            return table
+        with self.alike.open(self.paths, self.facts, self.pinned_on) as (parse, source):
+            return self.alike.load(device, parse, source, schema, ranges)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tailrace.kernels.storage.location import Location, Version
-from tailrace.pipeline.inputs.alike import FACTS, ROWS, VERSION, Alike, AlikeFiles, Batch
+from tailrace.kernels.storage.many_files import VERSION
+from tailrace.pipeline.inputs.alike import FACTS, ROWS, Alike, AlikeFiles, Batch
 from tailrace.pipeline.inputs.file import InputFile
 
 UNLIKE = -1  # the kind of a file that can be read as one with no other
@@ -68,7 +69,7 @@ class OpenedFiles(Sequence[InputFile]):
         numbers, _, files = self.batches[self._homes[number]]
         return files, int(numbers.searchsorted(number))
 
-    def alike(self, kind: int) -> Alike:
+    def alike(self, kind: int) -> Alike[Any]:
         return self.batches[kind].files.alike
 
     def varied(self) -> dict[int, InputFile]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from tailrace.kernels.columns.ranges import merged, part_of
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.location import Version
+from tailrace.kernels.storage.many_files import VERSION
 from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline.inputs import alike
 from tailrace.pipeline.inputs.file import Survey
@@ -42,7 +43,7 @@ class SurveyedFiles:
         for number, found in alone.items():
             self._is_read[number], self._rows[number] = True, found.extent.rows
             self._bytes_skipped[number] = found.bytes_skipped
-            if found.file.location.version != Version(*files.facts[number, alike.VERSION].tolist()):
+            if found.file.location.version != Version(*files.facts[number, VERSION].tolist()):
                 self.kinds[number] = UNLIKE
 
     def selection(self) -> Selection:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +16,9 @@ from tailrace.kernels.errors import FileError
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.joined import JOINED_NAME
 from tailrace.kernels.storage.location import here_and_now
-from tailrace.kernels.storage.many_files import STATUS, ManyFiles
-from tailrace.kernels.storage.refusals import require
+from tailrace.kernels.storage.many_files import VERSION, identities_of
 from tailrace.kernels.storage.urls import storage_errors
-from tailrace.pipeline.inputs.alike import CHANGED, ROWS, VERSION, Alike, Batch
+from tailrace.pipeline.inputs.alike import ROWS, Alike, Batch
 from tailrace.pipeline.inputs.file import Survey
 from tailrace.pipeline.inputs.file_partition import FilePartition
 from tailrace.pipeline.inputs.opened_files import OpenedFiles
@@ -52,9 +51,8 @@ class BatchSurveys:
         numbers, facts, files = batch
         unstored = constants(numbers)
         stored = pa.schema(field for field in schema if field.name not in unstored)
-        now = ManyFiles([self._files.paths[number] for number in numbers.tolist()])
-        now.visit(STATUS)
-        is_usable = (now.versions() == facts[:, VERSION]).all(axis=1) & (files.rows > 0)
+        now = identities_of([self._files.paths[number] for number in numbers.tolist()])
+        is_usable = (now[:, VERSION] == facts[:, VERSION]).all(axis=1) & (files.rows > 0)
         are_known, self.row_bytes[numbers], self._joinable_rows[numbers] = files.whole_sizes(stored)
         self.are_known[numbers], self.rows[numbers] = are_known & is_usable, files.rows
         if conditions:
@@ -74,17 +72,13 @@ class BatchSurveys:
         return Survey(file, [range(file.num_rows)], extent, 0)
 
     def _prune(
-        self, alike: Alike, numbers: Ints, schema: pa.Schema, conditions: Sequence[Program]
+        self, alike: Alike[Any], numbers: Ints, schema: pa.Schema, conditions: Sequence[Program]
     ) -> None:
         paths, facts = [self._files.paths[k] for k in numbers.tolist()], self._files.facts[numbers]
         were_known, self.are_known[numbers] = self.are_known[numbers], False
-        with (
-            contextlib.suppress(FileError),
-            storage_errors(JOINED_NAME),
-            alike.open(paths, facts) as files,
-        ):
-            left, saved = alike.pruned(files, schema, conditions)
-            require(files.source.versions() == facts[:, VERSION], CHANGED)
+        with contextlib.suppress(FileError), storage_errors(JOINED_NAME):
+            with alike.open(paths, facts, self.pinned_on) as (parse, source):
+                left, saved = alike.pruned(parse, source, schema, conditions)
             self.are_known[numbers] = (left == 0) | (were_known & (left == facts[:, ROWS]))
             self.rows[numbers], self.bytes_skipped[numbers] = left, saved * (left == 0)
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import resource
 
 import duckdb
 import numpy as np
@@ -15,7 +16,7 @@ from support.files import saved
 
 import tailrace
 from tailrace.kernels.storage import many_files
-from tailrace.pipeline.inputs import alike, formats
+from tailrace.pipeline.inputs import alike, formats, recent_parses, recent_surveys
 from tailrace.pipeline.inputs.opened_files import OpenedFiles
 
 SIZES = [400, 1, 700, 0, 333, 256, 512, 90, 650, 17, 400, 401]
@@ -68,6 +69,26 @@ def one_by_one(monkeypatch):
             yield
 
     return patched
+
+
+@pytest.fixture
+def reads_of_tails(monkeypatch):
+    """The number of files in each."""
+    counts, read_ends = [], many_files.ManyFiles.read_ends
+
+    def counted(files, steps, lengths):
+        counts.append(len(lengths))
+        return read_ends(files, steps, lengths)
+
+    monkeypatch.setattr(many_files.ManyFiles, "read_ends", counted)
+    return counts
+
+
+@pytest.fixture
+def _settled(monkeypatch):
+    monkeypatch.setattr(recent_surveys, "SETTLED_NANOSECONDS", 0)
+    yield
+    recent_parses.forget_parses()
 
 
 def by_duckdb(query, table=WHOLE):
@@ -368,3 +389,63 @@ def test_folders_stand_in_for_a_column_that_only_other_files_store(scan, tmp_pat
     (tmp_path / "a3/day=4").rename(tmp_path / "a3/day=x")
     with pytest.raises(tailrace.TailraceError, match=r"a3/day=x/a\..* makes it 'x'"):
         scan(tmp_path, union_by_name=True).to_arrow()
+
+
+@pytest.mark.usefixtures("_settled")
+def test_their_metadata_is_read_again_only_after_a_change(scan, tmp_path, suffix, reads_of_tails):
+    def total(condition="true"):
+        return as_tuples(scan(tmp_path, filter=condition).aggregate(total="sum(n)"))
+
+    for number, table in enumerate(tables([5] * 10)):
+        saved(table, tmp_path / f"{number}.{suffix}")
+    assert total() == [(sum(range(50)),)]
+    assert reads_of_tails.count(10) == 1
+    assert total() == [(sum(range(50)),)]
+    assert reads_of_tails.count(10) == 1
+    assert total("n >= 100") == [(None,)]
+    saved(rows_of(100, 7), tmp_path / f"9.{suffix}")
+    assert total("n >= 100") == [(sum(range(100, 107)),)]
+    assert total() == [(sum(range(45)) + sum(range(100, 107)),)]
+
+
+def test_the_metadata_of_new_files_is_not_remembered(scan, folder, reads_of_tails, monkeypatch):
+    monkeypatch.setattr(recent_surveys, "SETTLED_NANOSECONDS", 3600 * 10**9)
+    scan(folder)
+    once = len(reads_of_tails)
+    scan(folder)
+    assert len(reads_of_tails) == 2 * once > 0
+
+
+def test_a_files_identity_is_what_the_system_states(folder):
+    paths = sorted(folder.iterdir())
+    expected = [
+        [s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino, os.major(s.st_dev), os.minor(s.st_dev)]
+        for s in map(os.stat, paths)
+    ]
+    *found, absent, no_file = many_files.identities_of(
+        [*map(str, paths), f"{folder}/x", f"{folder}"]
+    )
+    assert [[*row[:4], row[4] & 0xFFFF_FFFF, row[4] >> 32] for row in found] == expected
+    assert {*absent, *no_file} == {-1}
+
+
+@pytest.mark.parametrize("change", [("HAS_STATX", False), ("_visit", lambda steps, words: None)])
+def test_they_are_read_where_the_system_states_nothing(scan, folder, monkeypatch, change):
+    monkeypatch.setattr(many_files, *change)
+    assert_same(scan(folder).to_arrow(), WHOLE)
+
+
+def test_they_may_be_more_than_a_process_can_hold_open(scan, tmp_path, suffix):
+    for number, table in enumerate(tables([2] * 40)):
+        saved(table, tmp_path / f"{number}.{suffix}")
+    rows, limits = (
+        scan(tmp_path).aggregate(total="sum(n)"),
+        resource.getrlimit(resource.RLIMIT_NOFILE),
+    )
+    assert as_tuples(rows) == [(sum(range(80)),)]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 20, limits[1]))
+    try:
+        assert as_tuples(rows) == [(sum(range(80)),)]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert rows.report["tasks"] > 1

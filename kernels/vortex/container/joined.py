@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ from tailrace.kernels.decode.dtypes import Kind
 from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES, MAX_UNUSED_VALUES
 from tailrace.kernels.decode.node import starts_of
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.storage.joined import JOINED_NAME, Unlike
+from tailrace.kernels.storage.joined import JOINED_NAME, JoinedSource, Unlike
 from tailrace.kernels.storage.refusals import require
 from tailrace.kernels.storage.tails import Tails
 from tailrace.kernels.vortex.container import joined_tails as tails
@@ -44,7 +45,7 @@ _UNUSUAL = "its layouts are not of the usual kind"
 
 
 class JoinedVortex(VortexFile):
-    """Its `layouts` are the files' trees end to end. Give it a `JoinedSource` to read its rows."""
+    """Its `layouts` are the files' trees end to end. It has no source until `reading`."""
 
     def __init__(self, found: Tails) -> None:
         """Raises `Unlike` where a file has another `likeness` than the one before it."""
@@ -65,6 +66,12 @@ class JoinedVortex(VortexFile):
         self.dtype, self._footer = parse_dtype(schema), FlatTable(self._footer_bytes)
         self.likeness = schema, self.array_ids
         self._check_roots()
+
+    def reading(self, source: JoinedSource) -> JoinedVortex:
+        """A copy, so that reads can share one parse."""
+        file = copy.copy(self)
+        file.source = source
+        return file
 
     @property
     def chunked_files(self) -> Ints:

@@ -1,0 +1,51 @@
+"""What a process has lately parsed of many small files. That is a third of a query over them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.storage.many_files import TOUCHED_AT
+from tailrace.pipeline.inputs import recent_surveys
+
+MOST_BYTES = 32 << 20  # of metadata as it is stored. Parsed, it takes a few times as much
+
+
+class _Kept(NamedTuple):
+    identities: Ints
+    found: Any
+    nbytes: int
+
+
+_kept: dict[Hashable, _Kept] = {}
+_lock = threading.Lock()
+
+
+def recall(key: Hashable, identities: Callable[[], Ints]) -> Any:
+    """None, unless the files have the `ManyFiles.identities` that they had then."""
+    kept = _kept.get(key)
+    return kept.found if kept and np.array_equal(kept.identities, identities()) else None
+
+
+def remember(key: Hashable, identities: Ints, seen_at: int, found: Any, nbytes: int) -> None:
+    """`seen_at` is a time before the identities were taken, which was before the files were read.
+
+    Files that were new then are not remembered, since they could change and keep their times.
+    """
+    touched_at = identities[:, TOUCHED_AT]
+    is_settled = (touched_at > 0) & (touched_at <= seen_at - recent_surveys.SETTLED_NANOSECONDS)
+    with _lock:
+        _kept.pop(key, None)
+        if is_settled.all() and 0 < nbytes <= MOST_BYTES:
+            _kept[key] = _Kept(identities, found, nbytes)
+            while sum(kept.nbytes for kept in _kept.values()) > MOST_BYTES:
+                del _kept[next(iter(_kept))]
+
+
+def forget_parses() -> None:
+    with _lock:
+        _kept.clear()
