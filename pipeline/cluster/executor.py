@@ -46,9 +46,9 @@ _PUT_ATTEMPTS = 3
 
 @dataclass(eq=False, kw_only=True)
 class _Attempt(Submitted):
-    future: Any  # Dask's: of the summary or, if that comes to a slot, of the table
+    future: Any  # Dask's: of the table if the task keeps one, and otherwise of the summary
     slot: summaries.Slot | None
-    ended: Future[Any]  # its result is the summary, None for a kept table, or the error
+    ended: Future[Any]  # its result is the error or the summary; None if that is in the slot
     pinned_to: str | None
 
 
@@ -96,7 +96,8 @@ class DaskExecutor(Executor):
         elif call.is_spread:
             pinned_to = self._idlest()
         key = f"{call.label}-{self._token}", next(self._serials)
-        slot = summaries.expect(client, key) if call.spec.sink.keeps else None
+        keeps = call.spec.sink.keeps
+        slot = summaries.expect(client, key) if keeps or call.spec.is_last else None
         with annotate(**self._annotations):
             sides = call.arguments[: len(call.spec.side_names)] if pinned_to else ()
             future = client.submit(
@@ -112,9 +113,12 @@ class DaskExecutor(Executor):
             )
         self._futures.add(future)
         self._loads[pinned_to] += 1
-        ended = watch.ending(future, unpins=bool(pinned_to)) if slot else watch.fetch(future)
-        if slot and call.can_end_early and len(watch.present) == 1:
-            # Its summary comes before Dask has stored the table, and nobody will ask where it is.
+        if keeps:
+            ended = watch.ending(future, unpins=bool(pinned_to))
+        else:
+            ended = watch.fetch(future, unless=slot and slot.filled)
+        if slot and call.can_end_early and (len(watch.present) == 1 or not keeps):
+            # Its summary comes before Dask has stored its result, and nobody will ask where it is.
             ended = _first_of(ended, slot.filled)
         return _Attempt(call, future=future, slot=slot, ended=ended, pinned_to=pinned_to)
 
@@ -186,9 +190,11 @@ class DaskExecutor(Executor):
 
     def _ending(self, attempt: _Attempt, found: Any) -> Ending:
         if not isinstance(found, BaseException):
-            if not attempt.slot:
+            if found is not None:
                 return cast(Ending, found)
-            attempt.table = attempt.future
+            assert attempt.slot
+            if attempt.call.spec.sink.keeps:
+                attempt.table = attempt.future
             return attempt.slot.summary()
         if isinstance(found, WorkerRestarting):
             self._watch.wait_for_workers(without=[found.address])

@@ -1,7 +1,7 @@
-"""How the driver gets the summary of a task whose result stays on its worker.
+"""How the driver gets the summary of a task that keeps its table, or that ends a reduction.
 
 It travels as one of Dask's events, on the same streams as the news that the task has ended and just
-ahead of it. Fetching it would take another task and two more round trips.
+ahead of it. Fetching it would take two more round trips, and beside a kept table another task.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from tailrace.pipeline.execute.tasks import Summary
 
 # One for all clients, since the scheduler keeps the last thousand events of each topic forever.
 _TOPIC = "tailrace-summaries"
+_MOST_ROW_BYTES = 16 << 10
 
 
 class Slot:
@@ -42,6 +43,14 @@ _slots: weakref.WeakValueDictionary[str, Slot] = weakref.WeakValueDictionary()
 # The clients' streams to their schedulers. After a reconnection, a client has a new one.
 _listening: weakref.WeakSet[Any] = weakref.WeakSet()
 _lock = threading.Lock()
+
+
+def is_only_a_few_rows(summary: Summary) -> bool:
+    """More would burden the scheduler's log. A task that writes must end before its run does."""
+    tables = [each.first_rows for each in summary.outcomes if each.first_rows is not None]
+    nbytes = sum(table.get_total_buffer_size() for table in tables)
+    has_written = any(each.parts or each.file_bytes for each in summary.outcomes)
+    return nbytes <= _MOST_ROW_BYTES and not has_written
 
 
 def send(summary: Summary) -> None:

@@ -29,14 +29,21 @@ class Watch:
         self.present = self.serving = frozenset(addresses)
         self._checked_at = self._served_at = time.monotonic()
 
-    def fetch(self, futures: Any, direct: bool | None = None) -> Future[Any]:
+    def fetch(
+        self, futures: Any, direct: bool | None = None, unless: Future[None] | None = None
+    ) -> Future[Any]:
         """Starts gathering. The result is the value, or else the error.
 
+        If `unless` is done by the time that a lone task ends, the result is None instead.
         To stop it, release the futures: cancelling it makes Dask log an error.
         """
 
         async def gathered() -> Any:
             try:
+                if unless:
+                    await futures.exception(asynchronous=True)
+                    if unless.done():
+                        return None
                 return await self.client.gather(futures, direct=direct, asynchronous=True)
             except Exception as error:
                 return error

@@ -38,7 +38,7 @@ def run_task(
     spec: TaskSpec,
     *arguments: Any,
 ) -> Summary | Kept:
-    """The function that Dask runs. If the task keeps a table, its summary goes as an event."""
+    """The function that Dask runs. Its summary may go ahead as an event; with a table, it must."""
     worker = get_worker()
     # A worker that has joined since the shares were worked out takes the smallest.
     _size_threads(shares.get(own_allowance()) or min(shares.values()))
@@ -56,10 +56,9 @@ def run_task(
         _leave_if_ruined(worker, spec, after_seconds=_PATIENCE_SECONDS)
         raise
     _record_metrics(summary.usage)
-    if table is None:
-        return summary
-    summaries.send(summary)
-    return Kept(table)
+    if table is not None or (spec.is_last and summaries.is_only_a_few_rows(summary)):
+        summaries.send(summary)
+    return summary if table is None else Kept(table)
 
 
 def _leave_if_ruined(worker: Any, spec: TaskSpec, after_seconds: float = 0) -> None:

@@ -79,3 +79,16 @@ def test_a_failed_run_lets_go_of_its_input_at_once(cluster_clients):
         wait_until(lambda: set(client.futures) <= before)
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(("groups", "is_fetched"), [(3, False), (5000, True)])
+def test_a_small_answer_comes_without_being_fetched(
+    cluster_clients, monkeypatch, groups, is_fetched
+):
+    client, fetched = cluster_clients(False), []
+    gather = client.gather
+    monkeypatch.setattr(client, "gather", lambda *a, **k: fetched.append(1) or gather(*a, **k))
+    rows = tailrace.scan(pa.table({"n": [*range(groups)] * 2}), client=client, backend="cpu")
+    found = rows.aggregate(by="n", total="sum(n)").to_arrow().sort_by("n")
+    assert found["total"].to_pylist() == list(range(0, 2 * groups, 2))
+    assert bool(fetched) == is_fetched
