@@ -116,7 +116,7 @@ class DaskExecutor(Executor):
         if keeps:
             ended = watch.ending(future, unpins=bool(pinned_to))
         else:
-            ended = watch.fetch(future, unless=slot and slot.filled)
+            ended = watch.fetch(future, unless=slot.filled if slot else None)
         if slot and call.can_end_early and (len(watch.present) == 1 or not keeps):
             # Its summary comes before Dask has stored its result, and nobody will ask where it is.
             ended = _first_of(ended, slot.filled)
