@@ -70,7 +70,7 @@ _HEADERS: dict[Writer, str] = {
     "write_tokens": "join",
 }
 # Fewer registers make room for so many blocks, which hide each other's barriers.
-_LEAST_BLOCKS: dict[Writer, int] = {"write_records": 6}
+_LEAST_BLOCKS: dict[Writer, int] = {"write_records": 8}
 _HOOKS = {
     "prefetch": ("block", "blocks"),
     "check": ("first", "stride"),
