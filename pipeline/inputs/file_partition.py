@@ -70,7 +70,7 @@ class FilePartition:
     ) -> Table:
         ranges, sieve = part_of(self.ranges, rows.start, rows.stop), self.sieve
         if device and ranges and sieve and len(rows) >= sieve.least_rows and not how.dictionaries:
-            sifted = sieve.sift(device, dataclasses.replace(self, ranges=ranges))
+            sifted = sieve.sift(device, dataclasses.replace(self, ranges=ranges), how)
             return sifted.load(device, schema, sifted.left.span, how)
         if not ranges:
             return empty_table(device, schema)

@@ -61,7 +61,7 @@ class Sieve(NamedTuple):
             return None
         return self._replace(least_rows=LEAST_STORED_BYTES / extent.stored_row_bytes)
 
-    def sift(self, device: Device, partition: FilePartition) -> Sifted:
+    def sift(self, device: Device, partition: FilePartition, how: Decoding = FOR_JOBS) -> Sifted:
         """Reads the tested columns, to find out which of the partition's rows are worth reading."""
         file, ranges = partition.file, partition.ranges
         whole = dataclasses.replace(partition, sieve=None)
@@ -70,7 +70,7 @@ class Sieve(NamedTuple):
         key = file.location, ranges[0].start, tuple((x.operation, repr(x.detail)) for x in items)
         if key in _in_vain or (starts := file.stripe_starts()) is None:
             return Sifted(whole)
-        first, rows = whole.load(device, self.tested, whole.span), CountedRanges(ranges)
+        first, rows = whole.load(device, self.tested, whole.span, how), CountedRanges(ranges)
         try:
             counts = _counts(device, self._passing(device, first), rows, starts, file.num_rows)
             kept = intersection(ranges, _fewest(flagged(starts, counts > 0, file.num_rows)))

@@ -166,3 +166,17 @@ def test_the_small_reads_of_a_limit_do_without_it(scan, path, loads, monkeypatch
     assert loads == [3]
     rows.to_arrow()
     assert loads == [3, 1, 3]
+
+
+def test_a_fused_read_does_not_fall_back_for_the_tested_columns(
+    kernel_backend, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(filter_first, "LEAST_STORED_BYTES", 1)
+    codecs = {"n": "none", "key": "brotli"}
+    pq.write_table(
+        pa.table({"n": range(9), "key": [2] * 9}), tmp_path / "t.parquet", compression=codecs
+    )
+    with pytest.raises(tailrace.TailraceError, match='dispatch="fused" cannot'):
+        tailrace.read(
+            tmp_path / "t.parquet", filter="key = 2", backend=kernel_backend, dispatch="fused"
+        )
