@@ -178,6 +178,8 @@ class DaskExecutor(Executor):
             copy = copies[address] = self._client.submit(Kept, side, key=key, workers=[address])
             self._futures.add(copy)
             self._watch.ending(copy, unpins=True)
+            # That wait holds the copy, and never ends if the worker dies before it has made one.
+            weakref.finalize(side, copy.release).atexit = False
         return copies[address]
 
     def _withdraw(self, attempt: _Attempt) -> Interrupted:
@@ -196,6 +198,7 @@ class DaskExecutor(Executor):
             if attempt.call.spec.sink.keeps:
                 attempt.table = attempt.future
             return attempt.slot.summary()
+        attempt.future.release()  # Dask keeps the error, whose frames would keep the future
         if isinstance(found, WorkerRestarting):
             self._watch.wait_for_workers(without=[found.address])
             return Restarted(str(found))

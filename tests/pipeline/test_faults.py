@@ -6,10 +6,13 @@ import os
 import re
 import signal
 import threading
+import time
 
 import dask.config
 import numpy as np
+import pyarrow as pa
 import pytest
+from support.files import saved
 from support.jobs import HOOK, Job, finished, group_of, started, wait_until
 
 import tailrace
@@ -95,6 +98,26 @@ def test_a_side_from_memory_is_made_again_when_its_workers_die(doomed_clients):
         os.kill(pid, signal.SIGKILL)
     found += [batch.to_arrow() for batch in batches]
     assert [n for part in found for n in part["twice"].to_pylist()] == list(range(0, 1600, 2))
+
+
+def test_a_side_that_was_meant_for_a_dead_worker_is_not_left_behind(doomed_clients, tmp_path):
+    def tasks(dask_scheduler):
+        return {str(key) for key in dask_scheduler.tasks}
+
+    def kill_the_other(table):
+        for pid in pids - {os.getpid()}:
+            os.kill(pid, signal.SIGKILL)
+        time.sleep(0.25)  # as a rule the scheduler then knows, and the driver does not yet
+        return table
+
+    client, path = doomed_clients(False), saved(pa.table({"n": range(8)}), tmp_path / "t.parquet")
+    client.wait_for_workers(2)
+    pids, before = set(client.run(os.getpid).values()), client.run_on_scheduler(tasks)
+    scan = functools.partial(tailrace.scan, path, client=client, backend="cpu")
+    rows = scan(partition_rows=2).join(scan().map(kill_the_other), "n")
+    assert rows.to_arrow()["n"].to_pylist() == list(range(8))
+    del rows
+    wait_until(lambda: client.run_on_scheduler(tasks) <= before, 10)
 
 
 def test_a_worker_that_is_killed_as_it_starts_does_not_hang_the_end(tmp_path):
