@@ -138,7 +138,7 @@ class LaunchQueue:
             return
         device, launches = self._device, sorted(self._waiting.items(), key=lambda item: item[0][0])
         words, places = laid_out([launch.batches for _, launch in launches])
-        uploaded = device.upload_table(words)
+        uploaded = device.upload(words)
         address = device.address(uploaded)
         self._await_bytes()
         for ((_, signature), launch), (at, count, grid) in zip(launches, places, strict=True):
