@@ -12,13 +12,13 @@ from tailrace.kernels.storage.joined import JOINED_NAME, JoinedSource, Unlike, f
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.many_files import in_shares
 from tailrace.kernels.storage.refusals import require
-from tailrace.kernels.storage.tails import TailRule, Tails
+from tailrace.kernels.storage.tails import FileTails, TailRule
 
 # The chunks' fields that say where something lies in the file, with the least value that does.
 _OFFSETS = {"data_at": 0, "dictionary_at": 1, "offset_index_at": 1, "column_index_at": 1}
 
 
-def _measure(tails: Tails) -> Ints:
+def _measure(tails: FileTails) -> Ints:
     endings = tails.endings
     lengths = (endings & 0xFFFF_FFFF) + ENDING_BYTES
     is_usual = endings >> 32 == int.from_bytes(MAGIC, "little")
@@ -31,7 +31,7 @@ TAIL_RULE = TailRule(MAGIC, _measure)
 class JoinedFooter(Footer):
     """Its offsets are those of a `JoinedSource`, and its schema is the first file's."""
 
-    def __init__(self, tails: Tails) -> None:
+    def __init__(self, tails: FileTails) -> None:
         """Raises `Unlike` where a file has another `likeness` than the one before it."""
         footers, sizes = tails.pieces(without=ENDING_BYTES), tails.sizes
         ends = (tails.lengths - ENDING_BYTES).cumsum()

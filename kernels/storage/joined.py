@@ -12,7 +12,7 @@ from tailrace.kernels.runtime.native_io import FILE_BITS
 from tailrace.kernels.storage.many_files import CLOSE, OPEN, SIZE, STATUS, ManyFiles
 from tailrace.kernels.storage.refusals import require
 from tailrace.kernels.storage.source import ByteSource
-from tailrace.kernels.storage.tails import Tails
+from tailrace.kernels.storage.tails import FileTails
 
 # In messages. They seldom reach a user, since files that fail together are then read one by one.
 JOINED_NAME = "several files"
@@ -56,11 +56,11 @@ class JoinedSource(ByteSource):
         self._table[:] = self._files.descriptors
         return self._files.identities()
 
-    def tails(self, lengths: Ints) -> Tails:
+    def tails(self, lengths: Ints) -> FileTails:
         """So many of the last bytes of each file."""
         data, ends = self._files.read_ends(0, lengths)
         require(~self._files.have_failed, _UNREADABLE)
-        return Tails(data, ends, lengths, self._files.identities()[:, SIZE].copy())
+        return FileTails(data, ends, lengths, self._files.identities()[:, SIZE].copy())
 
     def close(self) -> None:
         self._table[:] = -1

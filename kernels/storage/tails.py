@@ -15,7 +15,7 @@ _ENDING_BYTES = 8
 _LEAST_GUESS, _LONGEST_TAIL = 1 << 10, 256 << 10
 
 
-class Tails(NamedTuple):
+class FileTails(NamedTuple):
     """Each file's last `lengths` bytes, which lie in `data` before its place in `ends`."""
 
     data: Bytes
@@ -29,8 +29,8 @@ class Tails(NamedTuple):
         places = self.ends[:, None] + np.arange(-_ENDING_BYTES, 0)
         return np.frombuffer(self.data[places], np.int64)
 
-    def only(self, files: Ints) -> Tails:
-        return Tails(self.data, self.ends[files], self.lengths[files], self.sizes[files])
+    def only(self, files: Ints) -> FileTails:
+        return FileTails(self.data, self.ends[files], self.lengths[files], self.sizes[files])
 
     def pieces(self, without: int = 0) -> list[memoryview]:
         """Each tail, but for so many bytes at its end."""
@@ -43,10 +43,10 @@ class TailRule(NamedTuple):
 
     magic: bytes  # that they start with
     # From the files' last bytes, the whole length of each one's metadata; 0 if it is unusual.
-    measure: Callable[[Tails], Ints]
+    measure: Callable[[FileTails], Ints]
 
 
-def read_tails(paths: Sequence[str], rule: TailRule) -> tuple[Tails, Ints]:
+def read_tails(paths: Sequence[str], rule: TailRule) -> tuple[FileTails, Ints]:
     """Their tails, and their identities from just before. An unusual file's tail has no length."""
     first = _read(paths[:1], rule, np.array([_LEAST_GUESS]))[0].lengths[0]
     # Neighbours mostly have about as much as the first, so that one read of each is enough.
@@ -58,12 +58,12 @@ def read_tails(paths: Sequence[str], rule: TailRule) -> tuple[Tails, Ints]:
     return tails._replace(lengths=tails.lengths * (tails.lengths <= guesses)), identities
 
 
-def _read(paths: Sequence[str], rule: TailRule, guesses: Ints) -> tuple[Tails, Ints]:
+def _read(paths: Sequence[str], rule: TailRule, guesses: Ints) -> tuple[FileTails, Ints]:
     """A tail's length may be more than was read of it."""
     files = ManyFiles(paths)
     data, ends = files.read_ends(OPEN | STATUS | HEAD | CLOSE, guesses)
     identities = files.identities()
-    tails = Tails(data, ends, guesses, identities[:, SIZE].copy())
+    tails = FileTails(data, ends, guesses, identities[:, SIZE].copy())
     lengths = rule.measure(tails)
     is_usual = (lengths > 0) & (lengths <= np.minimum(tails.sizes, _LONGEST_TAIL))
     is_usual &= files.start_with(rule.magic)

@@ -61,6 +61,7 @@ class DaskExecutor(Executor):
         self._watch = connection.watch()
         self._futures: weakref.WeakSet[Any] = weakref.WeakSet()
         self._holders: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
+        # For each side, its copies by the address of their worker.
         self._copies: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
         self._loads: Counter[str | None] = Counter()  # of pinned tasks in flight
         # Dask takes a key that it still holds for a result that it already has.

@@ -27,7 +27,7 @@ from tailrace.kernels.storage.joined import JOINED_NAME, JoinedSource, Unlike
 from tailrace.kernels.storage.location import Location, Version
 from tailrace.kernels.storage.many_files import SIZE, VERSION, identities_of
 from tailrace.kernels.storage.refusals import Refused, naming, require
-from tailrace.kernels.storage.tails import TailRule, Tails, read_tails
+from tailrace.kernels.storage.tails import FileTails, TailRule, read_tails
 from tailrace.kernels.storage.urls import storage_errors
 from tailrace.pipeline.inputs.file import InputFile
 from tailrace.pipeline.inputs.recent_parses import recall, remember
@@ -61,12 +61,12 @@ class Alike(ABC, Generic[Parse]):
 
     @classmethod
     @abstractmethod
-    def parsed(cls, tails: Tails) -> Parse:
+    def parsed(cls, tails: FileTails) -> Parse:
         """It may raise `Unlike`, or what a damaged file does."""
 
     @classmethod
     @abstractmethod
-    def opened(cls, parse: Parse, tails: Tails, /) -> AlikeFiles | None:
+    def opened(cls, parse: Parse, tails: FileTails, /) -> AlikeFiles | None:
         """It may raise as `parsed` does."""
 
     @abstractmethod
@@ -177,7 +177,7 @@ def _batches(kind: type[Alike[Any]], paths: Sequence[str]) -> list[Batch]:
 
 
 def _opened(
-    kind: type[Alike[Parse]], tails: Tails, chosen: Ints
+    kind: type[Alike[Parse]], tails: FileTails, chosen: Ints
 ) -> list[tuple[Ints, Parse, AlikeFiles]]:
     if len(chosen) < FEWEST_FILES // 2:
         return []

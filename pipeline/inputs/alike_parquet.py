@@ -23,7 +23,7 @@ from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.joined import JoinedSource, Unlike
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.refusals import require
-from tailrace.kernels.storage.tails import Tails
+from tailrace.kernels.storage.tails import FileTails
 from tailrace.pipeline.inputs.alike import Alike, AlikeFiles, WholeSizes
 from tailrace.pipeline.inputs.file import InputFile, fixed_width
 from tailrace.pipeline.inputs.parquet import ColumnSizes, ParquetInput
@@ -33,11 +33,11 @@ class AlikeParquet(Alike[JoinedFooter]):
     tail_rule = joined.TAIL_RULE
 
     @classmethod
-    def parsed(cls, tails: Tails) -> JoinedFooter:
+    def parsed(cls, tails: FileTails) -> JoinedFooter:
         return JoinedFooter(tails)
 
     @classmethod
-    def opened(cls, footer: JoinedFooter, tails: Tails) -> AlikeFiles | None:
+    def opened(cls, footer: JoinedFooter, tails: FileTails) -> AlikeFiles | None:
         if footer.unreadable() or (footer.numbers("physical_type") == Physical.INT96).any():
             return None
         _require_one_schema(footer, tails)
@@ -112,7 +112,7 @@ class _ParquetFiles(AlikeFiles):
         return WholeSizes(are_known, stated.sum(axis=1), joinable)
 
 
-def _require_one_schema(footer: JoinedFooter, tails: Tails) -> None:
+def _require_one_schema(footer: JoinedFooter, tails: FileTails) -> None:
     """Arrow's types are also in a footer's notes, where pandas adds each file's count of rows."""
     notes = footer.stated("notes")
     if notes.count(notes[0]) == len(notes):

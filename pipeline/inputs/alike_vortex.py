@@ -16,7 +16,7 @@ from tailrace.kernels.compute.widen import widened
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.joined import JoinedSource
 from tailrace.kernels.storage.location import Location
-from tailrace.kernels.storage.tails import Tails
+from tailrace.kernels.storage.tails import FileTails
 from tailrace.kernels.vortex import joined
 from tailrace.kernels.vortex.container import joined_tails
 from tailrace.kernels.vortex.container.joined import JoinedVortex
@@ -29,11 +29,11 @@ class AlikeVortex(Alike[JoinedVortex]):
     tail_rule = joined_tails.TAIL_RULE
 
     @classmethod
-    def parsed(cls, tails: Tails) -> JoinedVortex:
+    def parsed(cls, tails: FileTails) -> JoinedVortex:
         return JoinedVortex(tails)
 
     @classmethod
-    def opened(cls, file: JoinedVortex, tails: Tails) -> AlikeFiles | None:
+    def opened(cls, file: JoinedVortex, tails: FileTails) -> AlikeFiles | None:
         if not all(column.dtype.is_readable for column in file.columns):
             return None
         alike = cls(file.likeness, pa.schema(file.fields(file.columns)))

@@ -15,7 +15,7 @@ from tailrace.kernels.decode.node import starts_of
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.joined import JOINED_NAME, JoinedSource, Unlike
 from tailrace.kernels.storage.refusals import require
-from tailrace.kernels.storage.tails import Tails
+from tailrace.kernels.storage.tails import FileTails
 from tailrace.kernels.vortex.container import joined_tails as tails
 from tailrace.kernels.vortex.container import trees
 from tailrace.kernels.vortex.container.file import LAYOUT_MISMATCH, FileColumn, VortexFile
@@ -47,7 +47,7 @@ _UNUSUAL = "its layouts are not of the usual kind"
 class JoinedVortex(VortexFile):
     """Its `layouts` are the files' trees end to end. It has no source until `reading`."""
 
-    def __init__(self, found: Tails) -> None:
+    def __init__(self, found: FileTails) -> None:
         """Raises `Unlike` where a file has another `likeness` than the one before it."""
         self.path, self.layout_bytes, nbytes = JOINED_NAME, found.data, int(found.lengths.sum())
         files = np.zeros((len(found.sizes) + 1, tails.FILE_WORDS), np.int64)

@@ -15,7 +15,7 @@ from tailrace.kernels.runtime.jit import compiled, shared_subroutine
 from tailrace.kernels.runtime.native_io import FILE_BITS
 from tailrace.kernels.storage.refusals import Refused
 from tailrace.kernels.storage.source import Bytes
-from tailrace.kernels.storage.tails import TailRule, Tails
+from tailrace.kernels.storage.tails import FileTails, TailRule
 from tailrace.kernels.vortex.container import trees
 from tailrace.kernels.vortex.container.trees import field_at, unsigned, vector_at
 from tailrace.kernels.vortex.limits import MAX_ROWS
@@ -38,7 +38,7 @@ _UNMEASURED = -1
 _UNUSUAL = "it is not the usual kind of Vortex file"
 
 
-def _measure(tails: Tails) -> Ints:
+def _measure(tails: FileTails) -> Ints:
     """A tail starts with its file's first table."""
     endings = tails.endings
     is_usual = (endings >> 32 == int.from_bytes(_MAGIC, "little")) & (endings & 0xFFFF == _VERSION)

@@ -82,9 +82,10 @@ class Encoded:
         tape = self._tape
         register = tape.register_of(values)
         traced, first = Traced(tape, register), int(tape.values(register)[0])
-        if not traced == tape.record(FIRST, register):
+        if not traced == tape.record(FIRST, register):  # `!=` would ask whether all differ
             raise Split(values)
-        self.require(traced == first, "")  # the rest of the tape is only for this value
+        # This cannot fail now. It keeps the recipe from chunks that have another value.
+        self.require(traced == first, "")
         return first
 
     def has_field(self, messages: Messages, tag: int) -> bool:

@@ -40,8 +40,8 @@ Parsed: TypeAlias = Node | Split | Unsupported
 class _Recipe(NamedTuple):
     code: Ints
     pattern: Parsed  # it has stand-ins for numbers
-    rows: Ints | None  # the registers of a tree's words, unless it holds more than words
-    shared: int = 0  # the first instructions that the recipe before it has too
+    rows: Ints | None  # the registers of its `Node.words`; None if those are not all that it needs
+    shared: int = 0  # how many of its first instructions the recipe before it has too
 
     def filled(self, registers: Ints) -> Parsed:
         pattern = self.pattern
@@ -53,14 +53,17 @@ class _Recipe(NamedTuple):
 
 
 class Recipes:
-    """Those for one key, which holds all that a parser depends on but for what it asks the tape."""
+    """The recipes for one tree of encodings and one type, which expect different answers."""
 
     def __init__(self) -> None:
         # The most instructions in any, and all of them. Other threads see the pair change at once.
         self._known: tuple[int, Sequence[_Recipe]] = 0, ()
 
     def repeated(self, inputs: Inputs, members: Ints, length: Ints) -> Parsed | None:
-        """Recipes start alike, so each goes on from where it parts from the last that was tried."""
+        """The outcome of the recipe that fits these chunks, or None if none does.
+
+        Recipes start alike, so each skips the instructions that it shares with the last one tried.
+        """
         room, known = self._known
         if not known:
             return None
@@ -75,7 +78,10 @@ class Recipes:
     def parsed(
         self, inputs: Inputs, members: Ints, length: Ints, parse: Callable[[Tape, Ints], Node]
     ) -> Parsed:
-        """What `parse` gives or raises for chunks of those lengths. Only `Refused` is raised on."""
+        """Runs `parse` for chunks of those lengths, and remembers its recipe if that is possible.
+
+        `Split` and `Unsupported` are returned, as outcomes. `Refused` is raised.
+        """
         tape = Tape(inputs, members)
         recipe, registers = _recorded(tape, tape.given(length), parse), tape.machine.registers
         if tape.is_repeatable and len(recipe.code) <= _INSTRUCTIONS:
@@ -98,6 +104,7 @@ class Recipes:
 
 @functools.lru_cache(_KEYS)
 def recipes_for(*key: Hashable) -> Recipes:
+    """The key must hold all that the parsers depend on, apart from what they ask the tape."""
     return Recipes()
 
 
