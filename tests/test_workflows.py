@@ -176,6 +176,7 @@ def test_wind_chill(tmp_path, backend):
         assert (row["mean_drop"], row["coldest"]) == pytest.approx(expected, 1e-12)
 
 
+@pytest.mark.torch
 def test_train_torch(tmp_path, backend):
     pytest.importorskip("torch")
     weights = load_workflow("train_torch").main(tmp_path, backend)

@@ -137,6 +137,7 @@ def test_a_function_gets_device_tables_and_returns_any_arrays(scan, files, backe
     assert (found["pair"], set(found["host"])) == ([[n, n] for n in odd["n"]], {0})
 
 
+@pytest.mark.torch
 def test_a_function_returns_torch_tensors(scan, files):
     torch = pytest.importorskip("torch")
 
