@@ -32,7 +32,7 @@ def for_job(
     name: str,
     performance_report: Path | None,
 ) -> Iterator[Executor]:
-    """For one run of that many rows. What it starts, it also ends."""
+    """Gives the executor for one job over `rows` rows, and stops any cluster that it started."""
     require_no_client_if_local(settings, client)
     if settings.executor == "local":
         executor = _local(settings, rows)
@@ -54,7 +54,10 @@ def for_job(
 
 
 def for_scan(settings: config.Cluster, client: Client | None) -> tuple[Executor, Client | None]:
-    """With its client. By default that is of the cluster which lasts as long as the process."""
+    """Returns the executor for a data set, and its Dask client if it has one.
+
+    Without a `client`, Dask runs on the shared cluster, which lasts as long as the process.
+    """
     executor: Executor
     if settings.executor == "local":
         executor, is_announced = _local(settings, sys.maxsize), False
@@ -74,7 +77,10 @@ def for_scan(settings: config.Cluster, client: Client | None) -> tuple[Executor,
 
 
 def for_query(settings: config.Cluster, rows: int) -> config.Cluster:
-    """For a query that names no executor. Starting a cluster would take longer than a small one."""
+    """Chooses the executor for a query that names none.
+
+    A small query runs in this process, since starting a cluster would take longer than the query.
+    """
     launch = sys.modules.get("tailrace.pipeline.cluster.launch")
     if rows > MOST_LOCAL_QUERY_ROWS or (launch and launch.has_shared()):
         return settings
@@ -88,7 +94,7 @@ def for_query(settings: config.Cluster, rows: int) -> config.Cluster:
 
 
 def expected_workers(settings: config.Cluster, rows: int) -> tuple[Sequence[WorkerInfo], int]:
-    """Those that a run would have, and how many it would cut its input for. Starts no cluster."""
+    """Returns the workers that a run would have, and their `spread`, without starting a cluster."""
     if settings.executor == "local":
         executor = _local(settings, rows)
         return executor.workers, executor.spread

@@ -1,7 +1,7 @@
 """Keeping a few tasks in flight on each worker, and trying them again when workers die.
 
-A death is blamed on every task that was queued on the worker. So a task that has seen two deaths
-runs alone, and only then can it be found guilty.
+When a worker dies, any task that was queued on it may be the cause. So a task that has seen two
+deaths runs alone, and only then can it be blamed.
 """
 
 from __future__ import annotations
@@ -26,15 +26,16 @@ from tailrace.pipeline.inputs.source import Handle
 from tailrace.pipeline.outputs.sinks import Partial
 
 _TASKS_PER_WORKER = 2
+# A task that has seen this many deaths is not tried again.
 GUILTY_DEATHS = 3
 
 
 @dataclass(eq=False)
 class Task:
-    """Some partitions to process, or partial tables to merge; and how its attempts have gone."""
+    """Some partitions to process or partial tables to merge, with a record of its attempts."""
 
-    numbers: Sequence[int]  # of its partitions
-    inputs: Sequence[Partial] = ()  # for a merge
+    numbers: Sequence[int]  # the numbers of the partitions that it covers
+    inputs: Sequence[Partial] = ()  # the partial tables, if it is a merge
     is_last: bool = False  # it finishes the reduction
     is_joined: bool = False  # one read serves all its partitions
     holder: Hashable = None  # the worker that has its partitions, if they are persisted
@@ -58,13 +59,13 @@ class Failed(NamedTuple):
 
 
 class Killed(NamedTuple):
-    """The task keeps killing workers; or, if it is divisible, one of its partitions may have."""
+    """The task keeps killing workers or, if it is divisible, one of its partitions may have."""
 
     task: Task
 
 
 class Lost(NamedTuple):
-    """A merge whose inputs are gone."""
+    """A merge cannot run, because its inputs have gone with a worker."""
 
     task: Task
 
@@ -73,7 +74,11 @@ Event = Done | Failed | Killed | Lost
 
 
 class Dispatcher:
-    """Its length is the number of tasks that have not ended."""
+    """Submits queued tasks as workers have room, and retries those that a fault interrupts.
+
+    `next` returns an `Event` for each task that ends or needs a decision of the `Schedule`. The
+    dispatcher's length is the number of tasks that have not ended.
+    """
 
     def __init__(
         self,
@@ -82,12 +87,13 @@ class Dispatcher:
         on_retry: Callable[[Task, str], None],
         writing: int = 0,
     ) -> None:
-        """A worker gets `writing` more tasks, for those that only wait for their writes."""
+        """Each worker gets `writing` extra tasks, since that many may only be waiting to write."""
         self._per_worker = _TASKS_PER_WORKER + writing
-        self.horizon = sys.maxsize  # no later partition is started
-        self.window: int | None = None  # how many may be in flight, in place of a few per worker
+        self.horizon = sys.maxsize  # no partition with a higher number is started
+        # If set, it is the most tasks in flight on all workers together.
+        self.window: int | None = None
         self._executor, self._call_of, self._on_retry = executor, call_of, on_retry
-        # A queue for each holder, so that one worker's backlog leaves no other idle.
+        # Each holder has its own queue, so that one worker's backlog leaves no other idle.
         self._waiting: dict[Hashable, deque[Task]] = defaultdict(deque)
         self._running: dict[Submitted, Task] = {}
         self._suspects: list[Task] = []
@@ -104,7 +110,7 @@ class Dispatcher:
         self._waiting[task.holder].appendleft(task)
 
     def fill(self) -> None:
-        """Submits what there is room for."""
+        """Submits as many waiting tasks as there is room for, unless a suspect must run alone."""
         if self._suspects or self._alone:
             return
         room = self.window or self._executor.worker_count * self._per_worker
@@ -112,10 +118,12 @@ class Dispatcher:
             self._start(task)
 
     def next(self) -> Event:
+        """Runs tasks until there is an event to report."""
         while True:
             self.fill()
             if not self._running:
-                # The first is the likeliest, and need not run again if all the others pass.
+                # The first suspect is the likeliest cause, so it is left for last. If all the
+                # others pass, it need not run again.
                 self._suspects.sort(key=lambda task: task.numbers[0])
                 task = self._suspects.pop()
                 if task.deaths >= GUILTY_DEATHS and not (self._suspects or self._has_found_a_cause):

@@ -30,7 +30,10 @@ if TYPE_CHECKING:
 
 
 class Execution:
-    """Its attributes describe the run so far. They are final once `tables` is exhausted."""
+    """Runs a plan on an executor, and gives its result to a sink.
+
+    The attributes describe the run so far. They are final once `tables` is exhausted.
+    """
 
     schema: pa.Schema  # of the result
     model: Fitted | None = None  # if the plan has a fit
@@ -46,12 +49,12 @@ class Execution:
 
     @functools.cached_property
     def layout(self) -> Layout:
-        """For a query, it may take running other stages first."""
+        """The last stage's partitions and tasks. For a query, this may first run other stages."""
         return self.earlier_stages.lay_out(self.stage, self.sink, self._options)
 
     @property
     def is_reduced(self) -> bool:
-        """The result is one table, and not one for each partition."""
+        """Whether the result is one table, rather than one for each partition."""
         return self.stage.chain[0].reduction is not None
 
     @property
@@ -85,7 +88,7 @@ class Execution:
         if not (self.outcomes or written):
             first = self.skipped[min(self.skipped)]
             raise TailraceError(f"every partition failed; the first: {first}")
-        # In input order, so that the result's schema does not depend on which task ended first.
+        # The outcomes are in input order, so the schema does not depend on which task ended first.
         own = [(item.rows, item.schema) for item in self.outcomes.values()]
         self.schema = result_schema([*written, *own])
 
@@ -100,7 +103,7 @@ class Execution:
         self._agree_on_schema(list(self.outcomes.values()))
 
     def _agree_on_schema(self, outcomes: Sequence[Outcome]) -> None:
-        """Partitions that disagree stop the run now, rather than at its end."""
+        """Raises if the partitions' schemas disagree, so the run stops now, not at its end."""
         parts = [(self._rows, self.schema)] if self._rows else []
         parts += [(outcome.rows, outcome.schema) for outcome in outcomes]
         if parts:

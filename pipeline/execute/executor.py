@@ -26,9 +26,9 @@ class Call(NamedTuple):
     label: str  # what it does, for people to read
     near: Handle | None = None  # it must run where this table is
     is_urgent: bool = False  # it frees memory, so it goes before others
-    # The run may go on before its table is stored: that surely fits, or no other task follows.
+    # The run need not wait for its table to be stored: that surely fits, or no task follows.
     can_end_early: bool = False
-    # Its only tables are sides, which every worker is to get, so they must not decide its place.
+    # Its only tables are sides. Every worker gets those, so they must not decide where it runs.
     is_spread: bool = False
 
 
@@ -37,15 +37,15 @@ class Submitted:
     """A call that an executor has taken."""
 
     call: Call
-    table: Handle | None = None  # of what it keeps, once it has ended with a summary
+    table: Handle | None = None  # the table that the task has kept, once it has succeeded
 
 
 class Interrupted(NamedTuple):
-    """A task did not end, which may be no fault of its own."""
+    """A task was cut short, perhaps through no fault of its own."""
 
     cause: str
     deaths: int  # how many workers died with it on them
-    may_have_run: bool = True  # if not, it is one of its inputs that is gone
+    may_have_run: bool = True  # it is False if one of the task's inputs is gone
 
 
 class Restarted(NamedTuple):
@@ -58,22 +58,26 @@ Ending = Summary | TailraceError | Interrupted | Restarted
 
 
 class Executor(ABC):
-    """One run's access to workers. It decides where a task runs; the run decides what runs."""
+    """One run's access to workers. It decides where a task runs; the run decides what runs.
+
+    Tables stay on the workers, and the run refers to them by a `Handle`: a Dask future or, with the
+    local executor, the table itself.
+    """
 
     workers: Sequence[WorkerInfo]  # as they were when the run began
 
     @property
     def spread(self) -> int:
-        """How many workers the input is cut for."""
+        """The number of workers that the input is partitioned for."""
         return len(self.workers)
 
     @property
     def worker_count(self) -> int:
-        """How many there are now, as far as is known."""
+        """The number of workers now, which falls if some die."""
         return len(self.workers)
 
     def holders(self, handles: Sequence[Handle]) -> Sequence[Hashable]:
-        """The worker that has each table, or None if that is unknown or makes no difference."""
+        """Returns the worker that has each table, or None if that is unknown or does not matter."""
         return [None] * len(handles)
 
     def is_lost(self, handle: Handle) -> bool:
@@ -86,7 +90,7 @@ class Executor(ABC):
 
     @abstractmethod
     def first(self, running: Collection[Submitted]) -> tuple[Submitted, Ending]:
-        """Waits for one of them to end. The oldest comes first in `running`."""
+        """Waits for one of the `running` tasks to end. The caller lists them oldest first."""
 
     @abstractmethod
     def put(self, table: Table) -> Handle:
@@ -94,8 +98,8 @@ class Executor(ABC):
 
     @abstractmethod
     def fetch(self, handles: Sequence[Handle], schema: pa.Schema) -> Table:
-        """A copy of those tables, end to end, on this process's device."""
+        """Returns a copy of those tables, concatenated, on this process's device."""
 
     def running(self) -> AbstractContextManager[None]:
-        """Surrounds a run's tasks. If it fails, all that was submitted inside is dropped."""
+        """Surrounds a run's tasks. If the run fails, all that was submitted inside is dropped."""
         return nullcontext()

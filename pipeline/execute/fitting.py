@@ -37,14 +37,14 @@ from tailrace.pipeline.plan.agreement import result_schema
 from tailrace.pipeline.plan.model_steps import Fit, Visit
 from tailrace.pipeline.plan.stage import Stage
 
-# A worker's small tables are joined up to this size, since each costs every pass a task.
+# A worker's small tables are concatenated up to this size, since each costs a task in every pass.
 _JOINED_BYTES = 256 << 20
 # A fit that takes longer than this shows its passes.
 QUIET_SECONDS = 2.0
 
 
 class FitSchedule:
-    """It stands in for a `Schedule`, and is the `Rows` of its estimation.
+    """Runs a fit in place of a `Schedule`, and serves as the `Rows` that its `Estimation` visits.
 
     `schedule(stage, sink, layout, progress, may_skip)` makes the schedule of one visit.
     """
@@ -71,7 +71,7 @@ class FitSchedule:
         self._later = tuple(step for each in later for step in each.all_steps)
         self._later_sides = {name: side for each in later for name, side in each.sides.items()}
         self._held: list[Held] = []
-        self._tally = Tally()  # of reading the input
+        self._tally = Tally()  # the counts from reading the input
 
     def run(self) -> Generator[Finished, None, None]:
         try:
@@ -92,6 +92,7 @@ class FitSchedule:
         return self.run()
 
     def visit(self, function: Callable[[Table], tuple[Table, Any]]) -> Any:
+        """Applies `function` to every table on the workers, and returns the merged findings."""
         step, is_first = Visit(function, number=self._fit.number), not self._held
         if is_first:
             steps = (*self._stage.steps, step)
@@ -122,7 +123,7 @@ class FitSchedule:
             self._progress.note(message)
 
     def warn(self, message: str) -> None:
-        """At the line of the user's own code that started the fit."""
+        """Warns, pointing at the line of the user's own code that started the fit."""
         frame, level = sys._getframe(), 1
         while frame.f_back and frame.f_globals.get("__name__", "").startswith("tailrace."):
             frame, level = frame.f_back, level + 1

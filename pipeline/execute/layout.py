@@ -19,10 +19,13 @@ from tailrace.pipeline.plan.flow import MERGED_TOGETHER
 from tailrace.pipeline.plan.stage import Stage
 from tailrace.pipeline.plan.step import Reduction
 
+# A worker joins its reads only if all take a quarter of its memory or less.
 _JOINED_SHARE = 4
+# Small partitions share a task up to this size.
 _SHARED_BYTES = 32 << 20
 _SHARED_PARTITIONS = 128
 _LEAST_TASKS_PER_WORKER = 8
+# Parts that are being written may hold 1/24 of a GPU's memory, and 1/4 of a memory limit.
 _WRITING_SHARE, _WRITING_LIMIT_SHARE = 24, 4
 _HOST_WRITING_BYTES = 128 << 20
 _LEAST_PART_BYTES = 256 << 20
@@ -35,7 +38,7 @@ class RunOptions(NamedTuple):
     cluster: config.Cluster
     partition_rows: int | None = None
     skips: bool = False  # a partition that fails is left out
-    keeps_long_tables: bool = False  # its whole result is kept, in tables of any length
+    keeps_long_tables: bool = False  # the whole result is kept, and its tables may have any length
     is_reported: bool = True  # the report lists the rows that each partition gave
 
     def memory_limit(self, workers: Sequence[WorkerInfo]) -> int | None:
@@ -44,12 +47,12 @@ class RunOptions(NamedTuple):
         return min(filter(None, limits), default=None)
 
     def piece_bytes(self, workers: Sequence[WorkerInfo]) -> int:
-        """How much a step that multiplies rows makes at a time."""
+        """Returns how many bytes a step that multiplies rows may make at a time."""
         memory = min(worker.device_memory or 0 for worker in workers)
         return partition_bytes(memory, self.memory_limit(workers), aggregates=False)
 
     def writing_bytes(self, workers: Sequence[WorkerInfo]) -> int:
-        """How much of a worker's memory the parts that are being written may hold."""
+        """Returns how much of a worker's memory the parts that are being written may hold."""
         gpu_bytes = (_gpu_memory(workers) or 0) // _WRITING_SHARE
         limit = self.memory_limit(workers) or sys.maxsize
         return min(gpu_bytes or _HOST_WRITING_BYTES, limit // _WRITING_LIMIT_SHARE)
@@ -58,16 +61,16 @@ class RunOptions(NamedTuple):
 class Joining(enum.Enum):
     """What a task does with the one table that it has read for several partitions."""
 
-    NO_STEPS = enum.auto()  # it keeps the table
-    STEPS_ONCE = enum.auto()  # the table goes through them whole, where that changes no result
-    STEPS_FOR_EACH = enum.auto()  # each partition's rows go through them alone
+    NO_STEPS = enum.auto()  # it keeps the table as it is
+    STEPS_ONCE = enum.auto()  # it runs the steps on the whole table, which changes no result
+    STEPS_FOR_EACH = enum.auto()  # it runs the steps on each partition's rows in turn
 
 
 class Layout(NamedTuple):
     """A stage's partitions, and the tasks that they are dealt into."""
 
     partitions: Sequence[Partition]
-    groups: Sequence[Sequence[int]]  # the numbers of those that are left to do, by task
+    groups: Sequence[Sequence[int]]  # for each task still to do, the numbers of its partitions
     joined: Collection[int] = ()  # the first numbers of the groups that are read as one table
     joining: Joining = Joining.NO_STEPS
 
@@ -80,9 +83,10 @@ def lay_out(
     spread: int,
     selection: Selection | None = None,
 ) -> Layout:
-    """The partitions are cut for `spread` workers, unless an earlier run has cut them.
+    """Cuts a stage's input into partitions for `spread` workers, and groups them into tasks.
 
-    A `selection` that only the run could work out takes the place of the stage's own.
+    A resumed run keeps the earlier run's cuts. If `selection` is given, it replaces the stage's
+    own: the run has narrowed it, or has made its partitions.
     """
     first, selection, earlier = stage.chain[0], selection or stage.selection, sink.earlier
     memory, limit = min(w.device_memory or 0 for w in workers), options.memory_limit(workers)
@@ -121,7 +125,9 @@ def lay_out(
 
 
 def _joining(stage: Stage, options: RunOptions) -> Joining | None:
-    """None for a limit, which reads no more files than it needs."""
+    """Chooses how joined files go through the steps. A limit gets None, so that it reads no more
+    files than it needs.
+    """
     if isinstance(stage.reduction, Reduction) and stage.reduction.enough_rows is not None:
         return None
     reports_each = options.is_reported and not stage.reduction
@@ -137,7 +143,7 @@ def _of_small_files(
     joining: Joining,
     workers: int,
 ) -> Layout | None:
-    """A layout in which neighbouring files share a read; or None if no two of them can."""
+    """Returns a layout in which neighbouring files share a read, or None if no two can."""
     if joining is Joining.STEPS_FOR_EACH:
         shared = _shared_tasks(files, sizes, left, sizing)
         runs = [run for group in shared for run in files.joinable_runs(sizes, group, sys.maxsize)]
@@ -151,7 +157,7 @@ def _of_small_files(
 
 
 def _takes_any_length(stage: Stage, options: RunOptions) -> bool:
-    """Whether nothing would show that persisted partitions went through the steps together."""
+    """Whether several partitions can go through the steps as one table, with no visible effect."""
     if any(step.name in ("map", "kernel") for step in stage.steps):
         return False
     if stage.reduction:
@@ -167,7 +173,7 @@ def _gpu_memory(workers: Sequence[WorkerInfo]) -> int | None:
 def _enough_to_write(
     selection: Selection, sizing: Sizing, partitions: Sequence[Partition]
 ) -> Sequence[Partition]:
-    """Storage is only kept busy by several parts at once, so a middling job gets smaller ones."""
+    """Cuts a middling job into smaller partitions, since storage needs several writes at once."""
     sizes = sizes_of(partitions, sizing.added_row_bytes)
     wanted = max(sum(sizes) // (MOST_WRITES * sizing.workers), _LEAST_PART_BYTES)
     if sizing.max_rows or max(sizes, default=0) <= wanted:
@@ -181,7 +187,7 @@ def _fit_one_merge(partitions: Sequence[Partition]) -> bool:
 
 
 def _joined_reads(partitions: Sequence[Partition], workers: int, memory: int) -> list[list[int]]:
-    """For a job that only keeps what it reads: if all fit easily, neighbours are read as one."""
+    """Groups neighbours to be read as one, if all fit easily. It is for a stage without steps."""
     share = sum(partition.nbytes for partition in partitions) // workers + len(partitions)
     groups: list[list[int]] = []
     joined = None

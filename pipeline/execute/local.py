@@ -21,14 +21,14 @@ from tailrace.pipeline.execute.workers import describe_worker
 
 
 class LocalExecutor(Executor):
-    """A handle is the table itself, and a task runs when the run waits for it.
+    """Runs tasks in this process. A handle is the table itself, and a task runs within `first`.
 
     It cuts its input for `spread` workers, as a cluster would, so that both write the same parts.
     """
 
     def __init__(self, backend: str, reason: str, spread: int) -> None:
         self.workers, self._spread = [describe_worker(backend, reason)], spread
-        # Tasks that have run but not ended, since they or earlier ones are still being written.
+        # These tasks have run but not ended, since they or earlier ones are still being written.
         self._computed: dict[Submitted, TaskResult | TailraceError] = {}
 
     @property

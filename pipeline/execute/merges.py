@@ -13,7 +13,7 @@ from tailrace.pipeline.plan.step import Reduction
 
 
 class Merges:
-    """It holds partial tables until they are to be merged. This base class merges none early."""
+    """Holds partial tables in batches until they are merged. This base class merges none early."""
 
     def __init__(self) -> None:
         self._waiting: dict[Hashable, list[Partial]] = defaultdict(list)
@@ -22,12 +22,13 @@ class Merges:
         return bool(self._waiting)
 
     def add(self, partial: Partial, may_merge: bool) -> list[Partial]:
-        """Gives those that are now to be merged, if any, in the input's order."""
+        """Adds a partial table. If that fills its batch, returns the batch in the input's order."""
         batch = self._batch(partial)
         self._waiting[batch].append(partial)
         return _in_order(self._waiting.pop(batch)) if may_merge and self._is_full(batch) else []
 
     def rest(self) -> list[Partial]:
+        """Removes and returns all that still wait, for the last merge."""
         partials = [partial for batch in self._waiting.values() for partial in batch]
         self._waiting.clear()
         return _in_order(partials)
@@ -40,6 +41,8 @@ class Merges:
 
 
 class _AsTheyCome(Merges):
+    """Merges partial tables of the same level as soon as there are enough, in any order."""
+
     def _batch(self, partial: Partial) -> int:
         return partial.level
 
@@ -48,14 +51,14 @@ class _AsTheyCome(Merges):
 
 
 class _OfNeighbours(Merges):
-    """The tree is fixed beforehand. A batch is a range of partitions, and waits for all of them."""
+    """Merges only neighbours, in a fixed tree. A batch is a range of partitions."""
 
     def __init__(self, starts: Sequence[int], count: int) -> None:
         super().__init__()
         self._bounds = [*sorted(starts), count]
 
     def _batch(self, partial: Partial) -> range | None:
-        """The least node of the tree that has more than it; or None for the root."""
+        """Returns the smallest node of the tree that covers more than it, or None for the root."""
         bounds, leaves = self._bounds, len(self._bounds) - 1
         leaf = bisect.bisect_right(bounds, partial.numbers[0]) - 1
         sizes = (MERGED_TOGETHER**level for level in itertools.count(1))
@@ -72,7 +75,10 @@ class _OfNeighbours(Merges):
 
 
 def merges_for(reduction: Reduction | None, starts: Sequence[int], count: int) -> Merges:
-    """Of `count` partitions, `starts` has the first of each task and each saved partial table."""
+    """Chooses how a reduction over `count` partitions is merged.
+
+    `starts` has the first partition of each task, and of each saved partial table.
+    """
     if reduction is None or reduction.gathers:
         return Merges()
     return _OfNeighbours(starts, count) if reduction.is_ordered else _AsTheyCome()

@@ -31,7 +31,7 @@ class _Side(NamedTuple):
 
 
 class Prerequisites:
-    """It runs each of those stages once, and holds their tables for as long as they are needed.
+    """Runs the stages that others depend on, and holds their tables while they are needed.
 
     None of their partitions is ever skipped, since that could change any row of the result.
     """
@@ -51,6 +51,7 @@ class Prerequisites:
         self._results: dict[Stage, list[Held]] = {}
 
     def sides_of(self, stage: Stage) -> dict[str, Handle]:
+        """Returns the sides that the stage's chain needs, building any that are missing or lost."""
         found = {}
         for each in stage.chain:
             for step in each.steps:
@@ -63,7 +64,7 @@ class Prerequisites:
         return found
 
     def lay_out(self, stage: Stage, sink: Sink, options: RunOptions) -> Layout:
-        """If the stage's partitions depend on other stages, this runs those."""
+        """Lays out a stage, after running any stages that its partitions depend on."""
         first, selection = stage.chain[0], None
         if first.inputs:
             held = [partition for each in first.inputs for partition in self._result(each)]
@@ -110,7 +111,7 @@ class Prerequisites:
         return _Side(joining.table, findings)
 
     def _run(self, stage: Stage, too_large: str) -> list[Finished]:
-        """Its tables, in order."""
+        """Runs a stage, and returns its tables in the input's order."""
         sink = Sink()
         spec, layout = self._spec_of(stage, sink), self.lay_out(stage, sink, self._options)
         sides = functools.partial(self.sides_of, stage)

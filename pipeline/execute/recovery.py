@@ -15,7 +15,7 @@ from tailrace.pipeline.plan.faults import explained, is_out_of_memory
 
 Found = TypeVar("Found")
 
-# With less room than this allows, a partition would take too long to be worth waiting for.
+# A partition is split into at most this many parts. More would take too long to be worth it.
 MAX_PARTS = 1024
 _MAX_CHARACTERS = 8000
 
@@ -23,7 +23,7 @@ _MAX_CHARACTERS = 8000
 def in_parts(
     device: Device | None, rows: range, compute: Callable[[range], Found], usage: Usage
 ) -> list[Found]:
-    """All the rows at once or, when memory runs out, halves of what did not fit."""
+    """Calls `compute` on all the rows or, whenever memory runs out, on parts of half the size."""
     done: list[Found] = []
     left, size = rows, len(rows)
     while left or not done:
@@ -38,7 +38,7 @@ def in_parts(
             if len(part) <= max(len(rows) // MAX_PARTS, 1):
                 cause = str(error) or "out of memory"
                 raise DeviceMemoryError(f"even {len(part):,} rows do not fit: {cause}") from None
-        # Only here have the error's frames let go of their arrays.
+        # This is outside the handler, since the error's frames hold on to their arrays until then.
         make_room(device)
         size = -(-len(part) // 2)
         usage.splits += 1
@@ -56,12 +56,13 @@ def make_room(device: Device | None) -> None:
 
 
 def supervised(device: Device | None, task: Callable[[], Found]) -> Found:
-    """Leaves the worker fit for the next task, or else raises a DeviceLostError."""
+    """Runs a task. After a failure the worker is fit for the next, or DeviceLostError is raised."""
     try:
         with explained():
             return task()
     except TailraceError as error:
-        # A new one has no frames, which would keep the task's arrays for as long as Dask keeps it.
+        # A copy has no frames, which would keep the task's arrays for as long as Dask keeps the
+        # error.
         failure = type(error)(_shortened(str(error)))
     background.wait_for_room(0)  # the error may end the run, and the earlier parts should count
     if device and (fault := device.fault()):
@@ -77,12 +78,12 @@ def supervised(device: Device | None, task: Callable[[], Found]) -> Found:
 
 
 def require_sound(device: Device | None) -> None:
-    """An earlier task, perhaps someone else's, may have ruined the context."""
+    """Raises if an earlier task, perhaps someone else's, has ruined the device's context."""
     if device and (fault := device.fault()):
         raise DeviceLostError(f"an earlier fault has left the device unusable ({fault})")
 
 
 def _shortened(text: str) -> str:
-    """Dask garbles a message of over 10,000 characters."""
+    """Cuts the middle out of a long message, since Dask garbles one of over 10,000 characters."""
     half = _MAX_CHARACTERS // 2
     return text if len(text) <= _MAX_CHARACTERS else f"{text[:half]}\n[...]\n{text[-half:]}"

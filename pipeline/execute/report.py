@@ -16,7 +16,7 @@ _FIT_KEYS = {"rows", "dropped_rows", "passes", "converged", "log_likelihood"}
 
 
 def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[str, Any]:
-    """For a run that has ended. `job` is its configuration."""
+    """Returns the report of a run that has ended. `job` is its configuration."""
     workers, selection, outcomes = run.executor.workers, run.stage.selection, run.outcomes
     usage, own = run.usage, {} if run.is_reduced else outcomes
     parts = {number: [part.name for part in found.parts] for number, found in outcomes.items()}
@@ -78,7 +78,7 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
 
 
 def _input_rows(run: Execution) -> int:
-    """A query has no one input, so it counts the rows of all its tables."""
+    """Counts the rows that were read. A query has no one input, so all its tables count."""
     each = rows_of(run.layout.partitions)
     rows = sum(each) - sum(each[number] for number in run.skipped) - run.usage.unread_rows
     if not isinstance(run.plan.job_source, SqlSource):
@@ -87,7 +87,10 @@ def _input_rows(run: Execution) -> int:
 
 
 def _parts_of(names: list[str], has_keys: bool) -> dict[str, Any]:
-    """A partition has several with `partition_by`, or after a step that multiplies its rows."""
+    """Lists a partition's files.
+
+    It has several with `partition_by`, or if a step multiplies rows.
+    """
     if has_keys or len(names) > 1:
         return {"part": None, "parts": names}
     return {"part": names[0] if names else None}

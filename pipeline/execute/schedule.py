@@ -46,7 +46,7 @@ from tailrace.pipeline.plan.faults import explained
 
 # These are no partition's fault, so skipping one would not help.
 _FATAL = (ClusterError, CompileError, DeviceLostError, UsageError, WriteError)
-_FILES_APART = 16  # that share a task, once they have failed to be read as one
+_FILES_APART = 16  # after a joined read has failed, this many of its files share a task
 
 
 class Finished(NamedTuple):
@@ -57,7 +57,11 @@ class Finished(NamedTuple):
 
 
 class Schedule:
-    """Runs one chain of stages. `spec` is what all its tasks have in common."""
+    """Runs one chain of stages, deciding what follows each event of its `Dispatcher`.
+
+    A partial table is queued for a merge. A failed task is divided, skipped or raised. `spec` is
+    what all the tasks have in common.
+    """
 
     def __init__(
         self,
@@ -69,7 +73,7 @@ class Schedule:
         skips: bool,
         too_large: str = "",
     ) -> None:
-        """`sides` is asked for each task, since a side can be lost and made again.
+        """`sides` is called for each task, since a side can be lost and built again.
 
         `too_large` is the advice for a run whose tables must all fit on one device.
         """
@@ -80,7 +84,7 @@ class Schedule:
         self._spec, self._progress, self._skips = spec, progress, skips
         self._has_sides = bool(sides())
         self._rows = rows_of(layout.partitions)
-        # In a cycle, this would keep persisted inputs on their devices until a garbage collection.
+        # A reference cycle would keep persisted inputs on their devices until a garbage collection.
         weak = weakref.proxy(self)
         self._dispatcher = Dispatcher(
             executor,
@@ -99,7 +103,7 @@ class Schedule:
         return self._run(self._layout.groups, self._layout.joined)
 
     def run_in_order(self, prefetch: int) -> Generator[Finished, None, None]:
-        """Gives one table at a time, with at most `prefetch` started beyond the last one given."""
+        """Yields tables in the input's order, starting at most `prefetch` tasks ahead of them."""
         if self._spec.work.reduction:
             yield from self.run()
             return
@@ -136,10 +140,10 @@ class Schedule:
             del finished
 
     def _gather_first(self, enough: int) -> None:
-        """Runs tasks until the first of them have that many rows.
+        """Runs tasks for a limit, until the first partitions have given `enough` rows.
 
-        Their ends are followed in the input's order, so a fault in rows that turn out not to be
-        needed never counts, however many workers there are.
+        Events are handled in the input's order, so a fault in rows that turn out not to be needed
+        never counts, however many workers there are.
         """
         dispatcher, partitions = self._dispatcher, self._layout.partitions
         dispatcher.window, early, due = self._executor.worker_count, dict[int, Event](), 0
@@ -213,7 +217,7 @@ class Schedule:
         return None
 
     def _count_gathered(self, outcomes: Sequence[Outcome]) -> None:
-        """Tables that cannot be put together are refused before the rest are even read."""
+        """Fails as soon as the tables are too large to put together, before the rest are read."""
         self._gathered_rows += sum(outcome.rows for outcome in outcomes)
         self._gathered_bytes += sum(outcome.nbytes for outcome in outcomes)
         memory = min(worker.device_memory or sys.maxsize for worker in self._executor.workers)
@@ -255,7 +259,7 @@ class Schedule:
         return first.then(second) is not None
 
     def _divide(self, task: Task, deaths: int, size: int = 1) -> None:
-        """Into tasks that have so many of its partitions, and read them one by one."""
+        """Replaces a task by tasks of `size` partitions each, which read them one by one."""
         groups = [task.numbers[k : k + size] for k in range(0, len(task.numbers), size)][::-1]
         for group, holder in zip(groups, self._holders(g[0] for g in groups), strict=True):
             self._dispatcher.add_first(Task(group, holder=holder, deaths=deaths))
@@ -332,7 +336,10 @@ class Schedule:
 
 
 def _writing_tasks(spec: tasks.TaskSpec) -> int:
-    """Only a GPU makes parts so much faster than one file takes them."""
+    """Returns how many of a worker's tasks may be waiting for their writes.
+
+    Only a GPU makes parts so much faster than storage takes them that it needs several.
+    """
     if spec.work.reduction or not spec.sink.writes_in_background:
         return 0
     return MOST_WRITES if spec.work.backend == "cuda" else 1
@@ -343,5 +350,5 @@ def _label(*words: str) -> str:
 
 
 def _copy(error: TailraceError) -> TailraceError:
-    """Raising the error itself would put it in a cycle with the frames that refer to it."""
+    """Copies an error, since raising the original would put it in a cycle with our frames."""
     return type(error)(str(error))

@@ -1,4 +1,4 @@
-"""One read for what a selective filter leaves of a task's partitions.
+"""Reads the rows that a selective filter leaves of a task's partitions together.
 
 A read of a few rows is nearly all planning, which takes as long for one partition as for several.
 """
@@ -25,7 +25,7 @@ Piece = TypeVar("Piece")
 def sifted(
     work: Work, pairs: Sequence[tuple[Piece, Any]], piece_of: Callable[[str, range], Piece]
 ) -> Iterator[tuple[Piece, Any]]:
-    """The pieces and their sources, or fewer that give the same rows after the filters."""
+    """Yields the pairs of a piece and its source, or fewer that give the same filtered rows."""
     device = device_for(work.backend)
     sees_partitions = any(step.name in ("map", "kernel") for step in work.steps)
     for number, group in itertools.groupby(pairs, lambda pair: _sieved_file(pair[1])):
@@ -43,7 +43,7 @@ def _sieved_file(source: object) -> int | None:
 
 
 def _is_worth_sifting(run: Sequence[tuple[object, FilePartition]]) -> bool:
-    """A lone partition sifts itself as it loads."""
+    """Whether to sift these partitions together. A lone partition sifts itself as it loads."""
     sieve, rows = run[0][1].sieve, [partition.rows for _, partition in run]
     return bool(sieve and rows[1:] and all(rows) and sum(rows) >= sieve.least_rows)
 
@@ -51,7 +51,10 @@ def _is_worth_sifting(run: Sequence[tuple[object, FilePartition]]) -> bool:
 def _joined(
     device: Device, partitions: Sequence[FilePartition]
 ) -> Iterator[Sifted | FilePartition]:
-    """None has more rows than the largest partition, so each fits in memory as that would."""
+    """Sifts the partitions, and joins what is left of neighbours.
+
+    No result has more rows than the largest partition, so each fits in memory if that would.
+    """
     most_rows = max(partition.rows for partition in partitions)
     waiting: Sifted | None = None
     for partition in partitions:
@@ -69,7 +72,7 @@ def _joined(
 
 
 def _sifted_or_none(device: Device, partition: FilePartition) -> Sifted | None:
-    """After a failure the partition is loaded as usual, which can retry, split it or say why."""
+    """Returns None after a failure, since the usual load can retry, split, or name the cause."""
     assert partition.sieve
     with contextlib.suppress(TailraceError), explained(), stopwatch.stage("decode"):
         return partition.sieve.sift(device, partition)

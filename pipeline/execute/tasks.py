@@ -50,7 +50,10 @@ class NotJoined(TailraceError):
 
 
 class _RowsOf(NamedTuple):
-    """A partition that was read with others. The first of them reports what that took."""
+    """The rows of one partition in a table that was read for several.
+
+    The first reports the read.
+    """
 
     table: Table
     start: int
@@ -88,11 +91,11 @@ class TaskResult(NamedTuple):
 
     delivered: Sequence[Outcome | Future[Outcome]]
     usage: Usage
-    kept: Table | None  # its tables end to end, if its sink leaves them on the worker
+    kept: Table | None  # its tables, concatenated, if its sink leaves them on the worker
 
     @property
     def writes(self) -> list[Future[Outcome]]:
-        """Those that are still going on in the background."""
+        """The task's writes that are still going on in the background."""
         return [item for item in self.delivered if isinstance(item, Future) and not item.done()]
 
     def summary(self) -> Summary:
@@ -114,7 +117,7 @@ def process(spec: TaskSpec, *arguments: Any) -> TaskResult:
 
 
 def process_each(spec: TaskSpec, *arguments: Any) -> TaskResult:
-    """Reads the pieces as one table, and takes each through the steps alone."""
+    """Reads the partitions as one table, and takes each one's rows through the steps alone."""
     spec, (source,) = _with_sides(spec, arguments)
 
     def task(usage: Usage) -> _Delivered:
@@ -126,7 +129,7 @@ def process_each(spec: TaskSpec, *arguments: Any) -> TaskResult:
 
 
 def read_joined(spec: TaskSpec, source: Any) -> TaskResult:
-    """Keeps the pieces, read as one table."""
+    """Reads the partitions as one table and keeps it. The stage has no steps."""
     work = spec.work
 
     def task(usage: Usage) -> _Delivered:
@@ -176,7 +179,7 @@ def _processed(spec: TaskSpec, sources: Sequence[Any], usage: Usage) -> _Deliver
 
 
 def _with_sides(spec: TaskSpec, arguments: Sequence[Any]) -> tuple[TaskSpec, Sequence[Any]]:
-    """The spec with its steps' sides at hand, and the other arguments."""
+    """Returns the spec with the sides' tables put into its steps, and the remaining arguments."""
     if not (names := spec.side_names):
         return spec, arguments
     work = spec.work.with_sides(dict(zip(names, arguments, strict=False)))
@@ -186,7 +189,7 @@ def _with_sides(spec: TaskSpec, arguments: Sequence[Any]) -> tuple[TaskSpec, Seq
 def _partials(
     spec: TaskSpec, reduction: Reduction, pairs: Sequence[tuple[Piece, Any]], usage: Usage
 ) -> list[StageOutput]:
-    """The partial tables of those partitions, or of as many of their rows as a limit needs."""
+    """Returns the partitions' partial tables. For a limit, it stops once it has enough rows."""
     if (enough := reduction.enough_rows) is None:
         return [_partition(spec, *pair, usage) for pair in sifted(spec.work, pairs, Piece)]
     partials, size = list[StageOutput](), max(enough, _FIRST_LIMITED_ROWS)
@@ -212,7 +215,7 @@ def _partition(spec: TaskSpec, piece: Piece, source: Any, usage: Usage) -> Stage
             return concatenated([output])
         if rows == piece.rows:
             return output
-        return concatenated(map(_downloaded, output.pieces()))  # it makes room for the next part
+        return concatenated(map(_downloaded, output.pieces()))  # this makes room for the next part
 
     background.wait_for_room(spec.writing_bytes)
     with explained(after=f"(in {piece.description})"):
@@ -249,7 +252,7 @@ def _deliver(spec: TaskSpec, outputs: Iterable[StageOutput]) -> _Delivered:
 
 
 def _as_parts(spec: TaskSpec, output: StageOutput) -> StageOutput:
-    """In pieces of a part's size, each of which is made once earlier writes have left room."""
+    """Cuts a long table into parts, each of which is made once earlier writes have left room."""
     if not (most := spec.part_bytes) or (spec.work.reduction and not spec.is_last):
         return output
 

@@ -25,12 +25,13 @@ class WorkerInfo(NamedTuple):
     reason: str  # why it has that backend
     device: str
     device_memory: int | None
-    spill_limit: int | None = None  # of the results that dask-cuda keeps on the device
+    # dask-cuda spills results from the device beyond this many bytes.
+    spill_limit: int | None = None
     versions: Mapping[str, str] = {}
 
 
 def describe_worker(backend: str, reason: str) -> WorkerInfo:
-    """This process as a worker. It builds the device, which later tasks find in the cache."""
+    """Describes this process as a worker. It builds the device, which later tasks find cached."""
     if not (device := device_for(backend)):
         return WorkerInfo(backend, reason, "CPU", None, None, _versions())
     versions = _versions() | device.versions()
@@ -38,7 +39,7 @@ def describe_worker(backend: str, reason: str) -> WorkerInfo:
 
 
 def default_worker_count(backend: str, rows: int) -> int:
-    """One for each GPU or MIG instance, or else as many as the cores and the rows keep busy."""
+    """Returns one for each GPU or MIG instance, or as many as the cores and the rows keep busy."""
     if backend == "cuda":
         return max(find_gpus().visible, listed_mig_instances())
     return max(1, min(usable_cores(), _MAX_CPU_WORKERS, rows // MIN_SPREAD_ROWS))

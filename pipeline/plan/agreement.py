@@ -15,15 +15,16 @@ from tailrace.kernels.errors import FunctionError
 
 
 def result_schema(parts: Sequence[tuple[int, pa.Schema]]) -> pa.Schema:
-    """The schema of a result, from each part's row count and schema.
+    """Returns the schema of a result, given each part's row count and schema.
 
-    A function that is given no rows often cannot tell their types, so those have no say.
+    A function that is given no rows often cannot tell their types, so empty parts are ignored.
     """
     filled = [schema for rows, schema in parts if rows]
     return functools.reduce(common_schema, filled or [parts[0][1]])
 
 
 def joined(tables: Sequence[Table]) -> Table:
+    """Concatenates tables after casting them to their common schema."""
     if len(tables) == 1:
         return tables[0]
     schema = result_schema([(len(table), table.schema) for table in tables])

@@ -1,4 +1,4 @@
-"""From the options in a job to its steps."""
+"""Builds a job's steps from their options."""
 
 from __future__ import annotations
 
@@ -41,12 +41,12 @@ def build_steps(configured: Sequence[config.StepOptions], folder: Path) -> list[
 def build_step(
     configured: config.StepOptions, number: int, folder: Path, other: Query | None = None
 ) -> Step:
-    """A join's `other` side is opened from its options, unless it is given."""
+    """Builds one step. A join's `other` side is opened from its options, unless it is given."""
     name, options = next(entry for entry in configured if entry[1] is not None)
     if name in STEPS:
         kind = STEPS[name]
     else:
-        show_all_libraries()  # a model's driver needs SciPy
+        show_all_libraries()  # the driver needs SciPy, which the command hides at its start
         from tailrace.pipeline.plan.model_steps import Fit, Predict
 
         kind = Fit if name == Fit.name else Predict
@@ -59,7 +59,7 @@ def build_step(
 
 
 def _opened(options: config.JoinOptions, folder: Path) -> Query:
-    """No file of it may be skipped, since that could change any row of the result."""
+    """Opens a join's other side. A bad file is never skipped, since that could change any row."""
     steps = build_steps(options.steps, folder)
     files = FileSource(options.input, folder, moment_names(steps))
     source = with_csv_repairs(files, lambda found: schemas_through(steps, found.schema))

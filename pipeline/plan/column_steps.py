@@ -57,7 +57,8 @@ class Rename(RowStep):
     name: ClassVar[str] = "rename"
     keeps_rows: ClassVar[bool] = True
     changes: tuple[tuple[str, str | None], ...]  # each column's new name, or None to drop it
-    kept: NamePairs | None = None  # the old and new names of the columns that later steps use
+    # Once the step is narrowed, this has the old and new names of the columns that later steps use.
+    kept: NamePairs | None = None
 
     @classmethod
     def from_options(cls, options: Any, folder: Path) -> Self:
@@ -81,7 +82,7 @@ class Rename(RowStep):
         return RowProgram.renaming(self.names(given), given)
 
     def names(self, given: pa.Schema) -> NamePairs:
-        """The old and the new name of each column of its result."""
+        """Returns the old and the new name of each column of the result."""
         if self.kept is not None:
             return self.kept
         known, changes = Names(given.names), dict(self.changes)
@@ -107,7 +108,7 @@ class Drop(Rename):
 
 @dataclass(frozen=True, eq=False)
 class Project(Rename):
-    """Its result is just the columns that it is made with as `kept`. No job names it."""
+    """Selects and renames the columns in `kept`. Only the planner of queries makes this step."""
 
     name: ClassVar[str] = "select"
     picks_columns: ClassVar[bool] = True
@@ -137,7 +138,7 @@ class Unnest(Multiplication):
 
 @dataclass(frozen=True, eq=False)
 class Retype(Step):
-    """Casts some columns, so that the branches of a UNION agree. No job names it."""
+    """Casts columns so that the branches of a UNION agree. Only the planner of queries makes it."""
 
     name: ClassVar[str] = "cast"
     keeps_rows: ClassVar[bool] = True

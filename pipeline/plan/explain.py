@@ -14,11 +14,15 @@ from tailrace.pipeline.plan.plan import Plan
 from tailrace.pipeline.plan.pushdown import KeyRange
 from tailrace.pipeline.plan.step import Step
 
+# A longer list of names is cut short.
 _LISTED = 12
 
 
 def explained_plan(plan: Plan) -> str:
-    """A join's other side is indented below it. Results that others read come first, numbered."""
+    """Describes a plan, with each join's other side indented below the join.
+
+    Results that other parts of the plan read come first, and are numbered.
+    """
     numbers: dict[Plan, int] = {}
     lines: list[str] = []
 
@@ -63,7 +67,7 @@ def _reading(plan: Plan, numbers: dict[Plan, int]) -> str:
 
 
 def _described(step: Step) -> str:
-    """Nothing for a step that only passes columns on."""
+    """Returns a step's line, which is empty if the step only passes columns on."""
     match step:
         case steps.Filter():
             return f"filter {step.condition}"

@@ -20,9 +20,9 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 @contextlib.contextmanager
 def explained(before: str = "", after: str = "", if_too_large: str = "") -> Iterator[None]:
-    """Every error leaves as one of ours, with this around its first line.
+    """Re-raises any error as a TailraceError, with `before` and `after` around its first line.
 
-    `if_too_large` is a line of advice, for an error that says that memory ran out.
+    `if_too_large` is a line of advice that is added if the error says that memory ran out.
     """
     try:
         yield

@@ -1,4 +1,4 @@
-"""All that decides what a job writes, so that a run continues only its own work."""
+"""A fingerprint records all that decides what a job writes, so a run resumes only its own work."""
 
 from __future__ import annotations
 
@@ -27,10 +27,12 @@ def fingerprint(
     output: config.Output,
     folder: Path | None,
 ) -> dict[str, Any]:
-    """Defaults are left out, so that a later release's new keys are no change.
+    """Returns the job's input files, steps and output settings, in a form that JSON can hold.
 
-    Paths are relative to the output's `folder`, so that the two can move together. For an output
-    at a URL it is None, and they are absolute.
+    Defaults are left out, so that the new keys of a later release do not count as a change.
+
+    Paths are relative to the output's `folder`, so that inputs and output can move together. For an
+    output at a URL, `folder` is None and paths are absolute.
     """
     of_output = _settings(output, "path", "storage_options")
     query = Query(plan.job_source, plan.job_steps, reading, steps)
@@ -38,12 +40,13 @@ def fingerprint(
 
 
 def reads_only_files(job: Mapping[str, Any]) -> bool:
-    """Whether a fingerprint can tell that no input has changed."""
+    """Whether all of a job's inputs are files, the only kind whose changes a fingerprint shows."""
     sides = (step["other"] for step in job["steps"] if "other" in step)
     return job["files"] is not None and all(map(reads_only_files, sides))
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], folder: Path | None) -> list[str]:
+    """Says in a few lines what has changed between two fingerprints."""
     changes = list(_changes(old, new, folder, ""))
     hidden = len(changes) - _SHOWN_CHANGES
     return changes[:_SHOWN_CHANGES] + [f"and {hidden:,} more things have changed"] * (hidden > 0)
@@ -68,7 +71,7 @@ def _of_rows(query: Query, folder: Path | None, unreadable: Collection[str] = ()
             for path, stamp in source.stamps().items()
         }
     elif isinstance(source, SqlSource):
-        # Its text may hold a URL with a secret.
+        # Only a hash is recorded, since the query's text may hold a URL with a secret.
         text = repr((source.text, sorted(source.parameters.items())))
         tables = [_of_rows(table, folder) for table in source.tables.values()]
         found |= {"files": {}, "sql": hashlib.sha256(text.encode()).hexdigest(), "tables": tables}
@@ -78,7 +81,7 @@ def _of_rows(query: Query, folder: Path | None, unreadable: Collection[str] = ()
 def _changes(
     old: Mapping[str, Any], new: Mapping[str, Any], folder: Path | None, within: str
 ) -> Iterator[str]:
-    """`within` is the key of the join whose other side they describe, with a dot after it."""
+    """Yields each change. For a join's other side, `within` is the join's key and a dot."""
     for section in ("input",) if within else ("input", "output"):
         for key in sorted({*old[section], *new[section]}):
             values = old[section].get(key), new[section].get(key)
@@ -103,7 +106,7 @@ def _changes(
 
 
 def _change(key: str, old: object, new: object) -> Iterator[str]:
-    # As text, because the order of a step's entries matters.
+    # The values are compared as text, because the order of a step's entries matters.
     was, now = ("its default" if value is None else json.dumps(value) for value in (old, new))
     if was != now:
         yield f"{key} has changed from {was[:200]} to {now[:200]}"
@@ -128,7 +131,7 @@ def _file_changes(
 
 
 def recorded_name(path: str, folder: Path | None) -> str:
-    """What a fingerprint calls an input file."""
+    """Returns the name under which a fingerprint records an input file."""
     if is_url(path):
         return without_secrets(path)
     real = os.path.realpath(path)

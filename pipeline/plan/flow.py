@@ -1,4 +1,8 @@
-"""Taking a table through steps. Where one multiplies rows, the later ones get a piece at a time."""
+"""Takes one table through a list of steps, and makes and merges a reduction's partial tables.
+
+A step that multiplies rows, such as a join, gives its result in pieces. Each piece goes through all
+later steps before the next is made, so the whole result never has to fit in memory.
+"""
 
 from __future__ import annotations
 
@@ -30,28 +34,32 @@ from tailrace.pipeline.plan.step import (
     without_unused_columns,
 )
 
+# This many partial tables are merged at a time.
 MERGED_TOGETHER = 8
 
 
 class Origin(NamedTuple):
-    """What a partial table was made from. After a map step, no plan can know it."""
+    """Describes the rows that a partial table was made from.
+
+    It travels with the table, because after a map step the plan cannot know their types.
+    """
 
     schema: pa.Schema  # of the columns that the reduction read
     has_rows: bool
 
 
 class StageOutput(NamedTuple):
-    """A table on a worker, with what was counted in making it."""
+    """A table that steps have made on a worker, with the counts that the report needs."""
 
     table: Table
     tally: Tally
     origin: Origin | None = None  # only a reduction's partial table has one
     rest: Iterable[StageOutput] = ()  # the pieces that follow it, which are made when asked for
-    # If the table is for a reduction: the steps that it has yet to go through, in `partial_of`.
+    # These steps have yet to run on the table. `partial_of` tries to fuse them with the reduction.
     pending: tuple[Step, ...] = ()
 
     def pieces(self) -> Iterator[StageOutput]:
-        """Itself and the rest. It can be called once."""
+        """Yields this piece and then the rest. It can be called only once."""
         yield self._replace(rest=())
         yield from self.rest
 
@@ -60,10 +68,11 @@ _Waiting: TypeAlias = Callable[[], StageOutput] | tuple[Step, Device | None, Pie
 
 
 class Flow:
-    """The pieces that some steps make of one table, in order. There is at least one.
+    """Iterates over the pieces that some steps make of one table. There is always at least one.
 
-    Nothing here holds on to a step's input, so each step can free its own. `then` is the reduction
-    that the pieces are for, if any. The `RowStep`s just before it are left `pending`.
+    `make` gives the table. Nothing here holds on to a step's input, so its memory is freed as soon
+    as the step ends. If the pieces are for a reduction, that is `then`, and the `RowStep`s just
+    before it are left `pending`.
     """
 
     def __init__(
@@ -74,7 +83,7 @@ class Flow:
         then: Reduction | None,
     ) -> None:
         self._piece_bytes, self._then = piece_bytes, then
-        # The next comes last. Each has the steps that it has yet to go through.
+        # This is a stack of tables still to be made, each with the steps that it must go through.
         self._waiting: list[tuple[_Waiting, tuple[Step, ...]]] = [(make, tuple(steps))]
 
     def __iter__(self) -> Iterator[StageOutput]:
@@ -82,6 +91,7 @@ class Flow:
             yield self._next()
 
     def first(self) -> StageOutput:
+        """Makes the first piece. Any others are made when its `rest` is iterated over."""
         output = self._next()
         return output._replace(rest=self) if self._waiting else output
 
@@ -108,7 +118,10 @@ class Flow:
         return StageOutput(table, Tally(tally.read, statuses, findings), pending=tuple(left))
 
     def _first_of(self, step: Step, pieces: Pieces, left: tuple[Step, ...]) -> Table:
-        """The others wait. Pieces are sized by a mean row, so one that does not fit is halved."""
+        """Makes the first piece, and leaves the others waiting.
+
+        Pieces are sized by the mean row, so one may not fit in memory. It is then halved.
+        """
         while True:
             try:
                 table = pieces[0].make()
@@ -121,7 +134,10 @@ class Flow:
         return table
 
     def _start(self) -> StageOutput:
-        """The next table that waits. Of a step's pieces, the first had the tally of all before."""
+        """Makes the next table that waits.
+
+        A later piece starts with an empty tally, since the first piece has counted the read.
+        """
         waiting, left = self._waiting.pop()
         if callable(waiting):
             return waiting()
@@ -137,7 +153,10 @@ def through(
     piece_bytes: int,
     then: Reduction | None = None,
 ) -> Flow:
-    """If a reduction is among the steps, `make` must give a table that has all the rows."""
+    """Returns the flow of a table through the steps.
+
+    If a reduction is among the steps, `make` must give a table that has all the rows.
+    """
     start = 0
     for place, step in enumerate(steps):
         if isinstance(step, Reduction):
@@ -148,7 +167,7 @@ def through(
 
 
 def concatenated(parts: Iterable[StageOutput]) -> StageOutput:
-    """All their pieces as one table."""
+    """Returns all pieces of the parts as one table."""
     pieces = [piece for part in parts for piece in part.pieces()]
     if len(pieces) == 1:
         return pieces[0]
@@ -156,11 +175,12 @@ def concatenated(parts: Iterable[StageOutput]) -> StageOutput:
 
 
 def partial_of(reduction: Reduction, pieces: Iterable[StageOutput]) -> StageOutput:
+    """Returns one partial table for all the pieces, running their pending steps on the way."""
     partials: list[StageOutput] = []
     for table, tally, _, _, pending in pieces:
         made, may_fuse = None, True
         for done in range(len(pending) + 1):
-            # If one kernel cannot do all the steps that are left, it may once this one has run.
+            # One kernel may be unable to do all the steps, yet able to do the last few.
             steps = pending[done:]
             if may_fuse and (plan := _fusion(steps, reduction, table)):
                 made, may_fuse = _in_one_pass(plan, steps, reduction, table), False
@@ -194,8 +214,8 @@ def _fusion(steps: Sequence[Step], reduction: Reduction, table: Table) -> FusedS
 def _in_one_pass(
     plan: FusedSteps, steps: Sequence[Step], reduction: Reduction, table: Table
 ) -> tuple[Table, Origin] | None:
-    """None if the kernel gave up."""
-    for step in steps:  # a report lists every step, though the aggregate has its time
+    """Runs the fused kernel. Returns None if it gave up, on a fault or on too many groups."""
+    for step in steps:  # the report lists every step, though the aggregate is charged their time
         stopwatch.charge(step.name, 0)
     with _running(reduction, table.device):
         made = plan.kernel.partial(table)
@@ -236,6 +256,7 @@ def _reduced(
 
 @contextlib.contextmanager
 def _running(step: Step, device: Device | None) -> Iterator[None]:
+    """Times a step, and names it in any error."""
     with explained(f"{step.key}:", if_too_large=step.too_large), stopwatch.stage(step.name):
         yield
         if device:

@@ -9,7 +9,10 @@ from pathlib import Path
 
 
 def imported_files(file: Path, text: bytes) -> list[Path]:
-    """Directly or not, from the folder that has it or its package. Libraries' are left out."""
+    """Returns the files that a module imports, directly or not, from its own folder or package.
+
+    Installed libraries are left out.
+    """
     file = file.resolve()
     if _is_installed(file):
         return []

@@ -26,7 +26,11 @@ MAX_NESTED_JOINS = 32
 
 @dataclass(frozen=True, eq=False)
 class Join(Multiplication):
-    """The driver knows its other side as a query, and a worker as a table."""
+    """Joins each partition to a whole table, the join's other side.
+
+    On the driver, `other` is the query that makes that table. A plan replaces it by a `side_name`,
+    and on a worker `with_sides` puts in the `table` itself.
+    """
 
     name: ClassVar[str] = "join"
     too_large: ClassVar[str] = (
@@ -37,10 +41,10 @@ class Join(Multiplication):
     suffix: str
     other: Query | None
     other_schema: pa.Schema | None  # None while a map step hides it
-    depth: int = 1  # how many joins lie one within another in it
-    side_name: str = ""  # a plan gives it one
+    depth: int = 1  # it counts this join and those nested in its other side
+    side_name: str = ""  # the plan sets it
     table: Table | None = None
-    # Once it is narrowed: the other side's columns that it uses, and those of its result.
+    # `narrowed` sets these to the other side's columns that are used, and to the result's columns.
     added: NamePairs | None = None
     kept: tuple[str, ...] | None = None
 
@@ -65,7 +69,7 @@ class Join(Multiplication):
 
     @property
     def other_columns(self) -> set[str] | None:
-        """Those that it reads, if that is known."""
+        """The columns that the join reads from its other side, or None before it is narrowed."""
         if self.added is None:
             return None
         return {*(name for _, name in self.terms.on), *(old for old, _ in self.added)}
@@ -102,7 +106,7 @@ class Join(Multiplication):
         return names
 
     def added_names(self, given: pa.Schema) -> NamePairs:
-        """The other side's columns, and what they are called beside its input's."""
+        """Returns each added column's name in the other side, and its name in the result."""
         if self.added is not None or self.other_schema is None:
             return self.added or ()
         is_filter = self.terms.how in FILTERING and self.terms.condition is None

@@ -24,7 +24,10 @@ from tailrace.pipeline.plan.step import Barrier, Measurement, Step
 
 @dataclass(frozen=True, eq=False)
 class Fit(Barrier):
-    """Its result is the table of coefficients. `execute/fitting.py` runs it, as many visits."""
+    """Fits a model, and gives its table of coefficients.
+
+    A fit needs its rows many times, so `execute/fitting.py` runs it as a series of `Visit`s.
+    """
 
     name: ClassVar[str] = "fit"
     picks_columns: ClassVar[bool] = True
@@ -62,7 +65,7 @@ class Fit(Barrier):
 
 @dataclass(frozen=True, eq=False)
 class Visit(Measurement):
-    """One of a fit's visits to its rows. No job names it."""
+    """One of a fit's visits to its rows. Only `FitSchedule` makes this step."""
 
     name: ClassVar[str] = "fit"
     function: Callable[[Table], tuple[Table, Any]]

@@ -13,17 +13,20 @@ from tailrace.kernels.compute.plan_cache import cached_plan
 from tailrace.pipeline.plan.step import RowStep, Step, schemas_through
 from tailrace.pipeline.plan.steps import Aggregate
 
-# A step's class and fields. Each task has its own copies of the steps, and those are never equal.
+# A recipe is a step's class and fields. It serves as the cache's key, because each task has its own
+# copies of the steps, and steps are compared by identity.
 _Recipe: TypeAlias = tuple[type[Step], tuple[tuple[str, Any], ...]]
 
 
 class FusedSteps(NamedTuple):
+    """One kernel that does the work of some row steps, and makes an aggregate's partial table."""
+
     kernel: PassKernel
     read: pa.Schema  # of the columns that the aggregate would have been given
 
 
 def fused(steps: Sequence[Step], reduction: Step, given: pa.Schema) -> FusedSteps | None:
-    """None unless one kernel can do all these steps and the reduction's first phase."""
+    """Returns the kernel for these steps and the reduction, or None if no one kernel can do it."""
     if not (isinstance(reduction, Aggregate) and all(isinstance(s, RowStep) for s in steps)):
         return None
     return _fused(tuple((type(s), tuple(vars(s).items())) for s in (*steps, reduction)), given)

@@ -29,7 +29,7 @@ from tailrace.pipeline.plan.step import Reduction, Step
 
 @dataclass(frozen=True, eq=False)
 class OfRows(Reduction):
-    """Its partial tables are rows of its input, with their keys and the columns that it keeps."""
+    """A reduction whose partial tables are rows of its input: the keys and the `kept` columns."""
 
     is_ordered: ClassVar[bool] = True
     may_be_long: ClassVar[bool] = True
@@ -64,7 +64,8 @@ class Sort(OfRows):
         "limit after it, or run the job once for each range of the first key"
     )
     terms: tuple[str, ...]
-    first_rows: int | None = None  # a limit that follows uses no more
+    # A later limit needs only this many rows, so the sort keeps no more.
+    first_rows: int | None = None
 
     @classmethod
     def from_options(cls, options: list[str], folder: Path) -> Self:
@@ -139,7 +140,7 @@ class Distinct(OfRows):
         "The distinct rows must fit on one device, about four times over. Select fewer columns, "
         "or run the job once for each range of a key"
     )
-    by: tuple[str, ...]  # without any, all columns
+    by: tuple[str, ...]  # if it is empty, all columns are compared
     order: tuple[str, ...]
 
     @classmethod
@@ -168,7 +169,7 @@ class Distinct(OfRows):
 
 
 def with_top_rows(steps: Sequence[Step]) -> list[Step]:
-    """The steps, with each sort told how many of its rows a limit after it can use."""
+    """Returns the steps, with each sort told how many of its rows a later limit can use."""
     found, wanted = list(steps), None
     for place, step in reversed(list(enumerate(steps))):
         if isinstance(step, Sort):

@@ -38,15 +38,18 @@ from tailrace.pipeline.plan.step import (
 
 
 class Plan:
-    """A list of stages, each after those that it depends on. The last one gives the result.
+    """A job's steps as a list of stages, each after those that it depends on.
+
+    The last stage gives the result. Making a plan checks each step against its input's schema, and
+    drops the columns that nothing uses.
 
     With `prune`, filters rule out parts of files by their statistics.
     """
 
     stages: list[Stage]
     schema: pa.Schema | None  # the result's, unless a map step hides it
-    sides: dict[str, Plan]  # of its joins' other sides, by their `side_name`
-    inputs: list[Plan]  # of the queries whose results are its source
+    sides: dict[str, Plan]  # the plans of its joins' other sides, by `side_name`
+    inputs: list[Plan]  # the plans of the queries whose results it reads
 
     def __init__(
         self,
@@ -55,7 +58,7 @@ class Plan:
         prune: bool = True,
         shared: dict[Query, Plan] | None = None,
     ) -> None:
-        """A plan within another is given `shared`, the inputs that have been planned so far."""
+        """A nested plan is given `shared`, so that a query which is read twice is planned once."""
         self.job_source, self.job_steps = source, steps  # as they were given
         self.partition_rows = None
         while isinstance(source, SqlSource):
@@ -69,12 +72,12 @@ class Plan:
 
     @property
     def selection(self) -> Selection:
-        """What it reads of its source."""
+        """The columns and rows that the plan reads from its source."""
         return self.stages[-1].selection
 
     @property
     def with_sides(self) -> list[Plan]:
-        """Itself, and the plans of its sides and inputs at any depth, each once."""
+        """This plan, and the plans of its sides and inputs at any depth, each once."""
         plans, seen = [self], {self}
         for plan in plans:
             within = dict.fromkeys([*plan.sides.values(), *plan.inputs])
@@ -84,7 +87,7 @@ class Plan:
 
     @property
     def has_query(self) -> bool:
-        """Then its stages are the planner's choice, which another run need not share."""
+        """Whether the SQL planner chose some of the stages. Another run may then choose others."""
         return any(isinstance(plan.job_source, SqlSource) for plan in self.with_sides)
 
     @property
@@ -93,7 +96,7 @@ class Plan:
         return isinstance(self.job_source, SqlSource) or any(s.may_be_long for s in self.steps)
 
     def only(self, remainder: Remainder) -> Plan:
-        """The same steps and types for a part of its files. It must have no reduction."""
+        """Returns the same plan for some of its files. The plan must have no reduction."""
         whole, other = self.selection, copy.copy(self)
         assert whole.only
         part = whole.only(remainder)._replace(unreadable=whole.unreadable, left_out=whole.left_out)
@@ -130,7 +133,10 @@ class Plan:
     def _narrowing_keys(
         self, source: Source, schemas: Sequence[pa.Schema]
     ) -> dict[int, tuple[str, str]]:
-        """For the joins, by their places, whose keys may spare it some of its files' rows."""
+        """Finds the joins whose keys may rule out some of the input's rows.
+
+        The result maps a join's place among the steps to its `narrowing_key`.
+        """
         is_large = isinstance(source, FileSource) and source.rows >= pushdown.LEAST_NARROWED_ROWS
         if not (self._prunes and is_large):
             return {}
@@ -138,7 +144,10 @@ class Plan:
         return {place: key for place, key in enumerate(keys) if key}
 
     def _with_side(self, step: Join, measured_key: str | None) -> Join:
-        """Plans its other side, for the columns that it reads. Workers get the step without it."""
+        """Plans a join's other side, for just the columns that the join reads.
+
+        Returns the step as workers get it, with a `side_name` in place of the query.
+        """
         other, used, name = step.other, step.other_columns, f"side {len(self.sides)}"
         assert other
         steps, names = list(other.steps), step.other_schema.names if step.other_schema else []

@@ -36,9 +36,9 @@ _BOUNDED = Family.EXACT, Family.INSTANT, Family.TEXT
 def origins(
     steps: Sequence[Step], schemas: Sequence[pa.Schema]
 ) -> Iterator[tuple[Step, pa.Schema, Mapping[str, str]]]:
-    """Each step that sees the input's rows, with its input's schema and its unchanged columns.
+    """Yields each step before the first barrier, with its input's schema and a map of names.
 
-    Those are a mapping to the names that they were read under.
+    The map has the columns that are still as they were read, and gives their names in the source.
     """
     names = {name: name for name in schemas[0].names}
     for step, given, after in zip(steps, schemas, schemas[1:], strict=False):
@@ -52,7 +52,10 @@ def origins(
 
 
 def conditions_of(steps: Sequence[Step], schemas: Sequence[pa.Schema]) -> list[Program]:
-    """The filters that apply to the input's rows. Columns that steps made count as unknown."""
+    """Returns the filters as programs over the source's columns, to be tried on its statistics.
+
+    A column that a step has made or changed counts as unknown.
+    """
     conditions = []
     for step, given, names in origins(steps, schemas):
         if isinstance(step, Filter):
@@ -70,7 +73,10 @@ def conditions_of(steps: Sequence[Step], schemas: Sequence[pa.Schema]) -> list[P
 
 
 def narrowing_key(step: Step, given: pa.Schema, names: Mapping[str, str]) -> tuple[str, str] | None:
-    """A column of the input, and the key of a query's join outside whose range no row is needed."""
+    """Returns a column of the source and the other side's key that it is joined to, or None.
+
+    The join drops every row whose value lies outside that key's range, so those need not be read.
+    """
     if not (isinstance(step, Join) and step.is_of_query and step.terms.how in ("inner", "semi")):
         return None
     assert step.other_schema is not None
@@ -112,15 +118,18 @@ class KeyRange(Measurement):
 
 
 class Narrowing(NamedTuple):
-    """How a stage can read less of its files, once its sides' keys are known."""
+    """What a stage needs to select its rows again, once the ranges of its sides' keys are known."""
 
     source: FileSource
     names: Sequence[str]
     conditions: Sequence[Program]
-    columns: Mapping[str, str]  # by the name of a side, the column that its keys bound
+    columns: Mapping[str, str]  # for each side's name, the source's column that its keys bound
 
     def selection(self, findings: Mapping[str, Sequence[Any]]) -> Selection | None:
-        """From the findings of each side's `KeyRange`. None if they would leave out little."""
+        """Selects the rows within the ranges that each side's `KeyRange` has found.
+
+        Returns None if that would leave out too little to be worth a new survey.
+        """
         found = (self._within(name, findings[side]) for side, name in self.columns.items())
         added = [program for program in found if program]
         return self.source.select(self.names, [*self.conditions, *added]) if added else None

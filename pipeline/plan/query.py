@@ -1,4 +1,4 @@
-"""Rows that are the result of steps, as a part of a larger plan."""
+"""Queries as parts of a larger plan, and the sources that stand for their results."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Query:
 
     @property
     def source_rows(self) -> int:
-        """Whatever its steps make of them."""
+        """The number of rows in the source, before any step."""
         source = self.source
         return (
             source if isinstance(source, FileSource | SqlSource) else source.select([], [])
@@ -50,23 +50,26 @@ class Results:
     rows: int  # an estimate
 
     def select(self, names: Sequence[str], conditions: Sequence[Program]) -> Selection:
-        """It has no partitions until a run has made them."""
+        """The selection has no partitions, since only a run can make them."""
         return Selection(selected(self.schema, names, "the subquery"), self.rows, 0, lambda _: ())
 
 
 @dataclass(frozen=True, eq=False)
 class SqlSource:
-    """A source that is the result of a SQL query. A plan puts its steps before its own."""
+    """A source that is the result of a SQL query.
+
+    A plan runs the query's steps before the job's.
+    """
 
     query: Query
     schema: pa.Schema
     text: str
     parameters: Mapping[str, Any]
-    tables: Mapping[str, Query]  # those that it reads
+    tables: Mapping[str, Query]  # the tables that the query reads, by name
 
     @property
     def rows(self) -> int:
-        """Of all its tables."""
+        """The total number of rows in the query's tables."""
         return sum(table.source_rows for table in self.tables.values())
 
     def select(self, names: Sequence[str], conditions: Sequence[Program]) -> Selection:
@@ -74,7 +77,7 @@ class SqlSource:
 
 
 def has_int96(source: Source) -> bool:
-    """Then only a plan can tell the unit of some timestamps."""
+    """Whether a file has Parquet's INT96 timestamps, whose unit is only chosen by a plan."""
     if isinstance(source, SqlSource):
         return any(has_int96(table.source) for table in source.tables.values())
     return isinstance(source, FileSource) and source.has_int96

@@ -15,7 +15,7 @@ from tailrace.pipeline.plan.step import Barrier, Step, schemas_through
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Its `steps` run on each partition of its `source`, and a `reduction` makes those one table.
+    """Runs `steps` on each partition of `source`. Any `reduction` then makes one table of them.
 
     `source` is rows of files or of memory, or else an earlier stage that has a reduction.
     `sides` are the stages that make whole tables which steps ask for by name, such as a join's
@@ -50,7 +50,7 @@ class Stage:
         return source
 
     def added_row_bytes(self) -> int:
-        """An estimate of what the first stage of its chain adds to each row that it reads."""
+        """Estimates the bytes that the chain's first stage adds to each row that it reads."""
         read = self.selection.schema
         schemas, names = schemas_through(self.chain[0].all_steps, read), set(read.names)
         added = {item.name: item for schema in schemas for item in schema if item.name not in names}

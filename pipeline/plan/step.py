@@ -21,18 +21,25 @@ from tailrace.kernels.errors import UsageError
 
 @dataclass(frozen=True, eq=False)
 class Step(ABC):
-    """One entry of a job's `steps`. It is checked on the driver, and applied on the workers."""
+    """One entry of a job's `steps`. It is checked on the driver, and applied on the workers.
+
+    The driver builds it `from_options`, and asks each step for its `schema`. It then goes
+    backwards, asking what each `needs` for the columns that are wanted, and keeps a `narrowed`
+    copy. Workers get that copy and `apply` it to any part of the rows, in any order.
+
+    In every method, `given` is the schema of the step's input.
+    """
 
     name: ClassVar[str]  # its key in a job
-    # It names all its output's columns, so the input files' others may differ.
+    # The step names all its output's columns, so the input files may differ in their other columns.
     picks_columns: ClassVar[bool] = False
-    # It adds a `status` column, whose values the report counts.
+    # The step adds a `status` column, whose values the report counts.
     has_statuses: ClassVar[bool] = False
-    # It gives one row for each that it is given, so a later limit could as well come before it.
+    # The step gives one row for each input row, so a later limit could as well come before it.
     keeps_rows: ClassVar[bool] = False
     # One table of its result may be far larger than a partition, and is written as several parts.
     may_be_long: ClassVar[bool] = False
-    # What an error adds if the device's memory runs out in it.
+    # This advice is added to the error if the device's memory runs out in the step.
     too_large: ClassVar[str] = ""
 
     number: int = field(default=0, kw_only=True)  # its place in the job
@@ -41,53 +48,61 @@ class Step(ABC):
     @classmethod
     @abstractmethod
     def from_options(cls, options: Any, folder: Path) -> Self:
-        """Checks what needs no schema. `folder` is where a user's file is looked for."""
+        """Builds the step, checking all that needs no schema.
+
+        Users' files are found in `folder`.
+        """
 
     @abstractmethod
     def schema(self, given: pa.Schema) -> pa.Schema | None:
-        """The output's schema, or None if only running can tell. A misfit is a UsageError."""
+        """Returns the output's schema, or None if only running the step can tell.
+
+        Raises a UsageError if the step does not fit its input.
+        """
 
     @abstractmethod
     def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
-        """The input columns that it takes to give the `wanted` ones. Other names do no harm."""
+        """Returns the input columns that the `wanted` outputs need. Unknown names are ignored."""
 
     @abstractmethod
     def apply(self, table: Table) -> Table:
         """Runs on the table's device or, if that is None, on the CPU."""
 
     def narrowed(self, given: pa.Schema, wanted: set[str]) -> Self:
-        """The same step, without the work for output columns that are not `wanted`."""
+        """Returns the same step, without the work for output columns that are not `wanted`."""
         return self
 
     def unchanged(self, names: set[str]) -> set[str]:
-        """Those of its input columns that a later filter can prune the input by."""
+        """Returns the columns that keep their values, so a later filter can prune by them."""
         return set()
 
     @property
     def compares_all_columns(self) -> bool:
-        """Then a column that only some of the input files have must not be left out silently."""
+        """Whether the step reads every column, so that none may be dropped for being in only some
+        of the input files.
+        """
         return False
 
     @property
     def side_names(self) -> tuple[str, ...]:
-        """The whole tables that it needs beside each partition. See `Stage.sides`."""
+        """The names of the whole tables that it needs beside each partition. See `Stage.sides`."""
         return ()
 
     def with_sides(self, tables: Mapping[str, Table]) -> Self:
-        """On a worker, before it is applied: the step with those tables at hand."""
+        """Returns the step with its sides' tables put in. A worker calls this before `apply`."""
         return self
 
     def require_outside(self, output: Path) -> None:  # noqa: B027 - most steps write no file
-        """Refuses to write a file of its own in the output's folder, which a run replaces."""
+        """Raises if the step would write a file into the output's folder, which a run replaces."""
 
     @property
     def digest(self) -> str | None:
-        """A hash of any code that its options only name, so that a resume notices a change."""
+        """A hash of any code or model that the options only name, so a resume notices a change."""
         return None
 
     @property
     def key(self) -> str:
-        """How messages and reports name it."""
+        """The step's name in messages and reports, such as `steps.2.filter`."""
         return "sql" if self.is_of_query else f"steps.{self.number}.{self.name}"
 
 
@@ -96,7 +111,7 @@ class RowStep(Step):
 
     @abstractmethod
     def row_program(self, given: pa.Schema) -> RowProgram:
-        """It need not say which columns the step drops."""
+        """Returns the step's work as a program, which need not say which columns are dropped."""
 
 
 class Measurement(Step):
@@ -104,7 +119,7 @@ class Measurement(Step):
 
     @abstractmethod
     def measure(self, table: Table) -> tuple[Table, Any]:
-        """The output, and a small finding for the partition's `Tally`."""
+        """Returns the output table, and a small finding for the partition's `Tally`."""
 
     def apply(self, table: Table) -> Table:
         return self.measure(table)[0]
@@ -128,18 +143,19 @@ class Barrier(Step):
 
 
 class Reduction(Barrier):
-    """A barrier that needs to see each partition only once.
+    """A barrier that needs to see each partition only once, such as an aggregate or a sort.
 
-    Each partition gives a partial table. Those are merged in any order and grouping, and the last
-    is finished. In each method, `given` is the schema of the step's `columns` in its input.
+    Each partition gives a `partial` table. `merge` makes one such table of several, in any order
+    and grouping, and `finish` turns the last into the result. In `merge`, `finish` and `result`,
+    `given` is the schema of just the step's `columns`.
     """
 
-    # Only neighbours' partial tables are merged, and they are given in the input's order.
+    # If set, only neighbours' partial tables are merged, and they are given in the input's order.
     is_ordered: ClassVar[bool] = False
 
     @property
     def gathers(self) -> bool:
-        """Its partial tables are just rows of its input, which are not worth merging or saving."""
+        """Whether the partial tables are just input rows, and not worth merging early or saving."""
         return False
 
     @property
@@ -149,7 +165,7 @@ class Reduction(Barrier):
 
     @abstractmethod
     def columns(self, given: pa.Schema) -> list[str]:
-        """The input columns that it reads, each once."""
+        """Returns the input columns that the step reads, each once."""
 
     @abstractmethod
     def partial(self, table: Table) -> Table: ...
@@ -161,20 +177,20 @@ class Reduction(Barrier):
     def finish(self, given: pa.Schema, merged: Table) -> Table: ...
 
     def result(self, given: pa.Schema, partials: Sequence[Table]) -> Table:
-        """The last merge and the finish, which some can do better in one."""
+        """Does the last merge and the finish. A step overrides this if it can do both at once."""
         return self.finish(given, self.merge(given, partials) if partials[1:] else partials[0])
 
     def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
         return set(self.columns(given))
 
     def apply(self, table: Table) -> Table:
-        """For a table that has all the rows."""
+        """Reduces a table that has all the rows."""
         given = table.select(self.columns(table.schema)).schema
         return self.result(given, [self.partial(table)])
 
 
 def schemas_through(steps: Sequence[Step], schema: pa.Schema) -> list[pa.Schema]:
-    """The input's schema and then each step's, as far as they can be known."""
+    """Returns the input's schema and then each step's, as far as they can be known."""
     schemas = [schema]
     for step in steps:
         try:
@@ -194,7 +210,7 @@ def keeps_all_columns(steps: Sequence[Step]) -> bool:
 
 
 def warn_of_alike_names(where: str, before: pa.Schema, after: pa.Schema) -> None:
-    """For each new column whose name differs from another's only in case."""
+    """Warns of each new column whose name differs from another's only in case."""
     old, names = set(before.names), Names(after.names)
     for name in after.names:
         if name not in old and (others := [other for other in names.alike(name) if other != name]):
@@ -207,7 +223,7 @@ def warn_of_alike_names(where: str, before: pa.Schema, after: pa.Schema) -> None
 
 
 def without_unused_columns(steps: Sequence[Step], schema: pa.Schema) -> tuple[list[Step], set[str]]:
-    """The steps, making and copying only what is used later; and the input columns they read."""
+    """Returns the steps narrowed to the columns that are used, and the input columns they read."""
     schemas, narrowed = schemas_through(steps, schema), list(steps)
     wanted = set(schemas[-1].names)
     for place in reversed(range(len(schemas) - 1)):

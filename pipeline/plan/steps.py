@@ -36,7 +36,7 @@ from tailrace.pipeline.plan.user_function import UserFunction
 
 @functools.lru_cache(256)
 def _require(parse: Callable[[str], object], text: str) -> None:
-    """Parsing is a tenth of a small query on persisted rows, so what has passed is remembered."""
+    """Raises if the text does not parse. Parsing is slow beside a small query, so it is cached."""
     parse(text)
 
 
@@ -236,7 +236,7 @@ class Aggregate(Reduction):
     picks_columns: ClassVar[bool] = True
     by: tuple[str, ...]
     values: tuple[tuple[str, str], ...]  # each column's name and SQL
-    is_sorted: bool = True  # a query's plan knows where the order of the groups cannot matter
+    is_sorted: bool = True  # the SQL planner clears it where the groups' order cannot matter
 
     @classmethod
     def from_options(cls, options: config.AggregateOptions, folder: Path) -> Self:
@@ -264,7 +264,7 @@ class Aggregate(Reduction):
 
 
 def moment_names(steps: Sequence[Step]) -> set[str]:
-    """The columns that moments steps add, and that their input must therefore lack."""
+    """Returns the columns that moments steps add, and that their input must therefore lack."""
     found = (step for step in steps if isinstance(step, Moments))
     return {field.name for step in found for field in moment_fields(step.max_degree, step.value)}
 

@@ -30,7 +30,11 @@ _importing = threading.RLock()
 
 
 class UserFunction:
-    """It reaches workers as plain data, so whatever goes wrong in loading it does so in a task."""
+    """The function of a map step: a callable, or a name such as `module:function`.
+
+    It reaches workers as plain data and is loaded at its first call, so a failure to load it is an
+    ordinary error of a task.
+    """
 
     def __init__(self, given: str | Callable[..., Any], folder: Path) -> None:
         self.name, self._job = function_name(given), uuid.uuid4().hex
@@ -72,19 +76,20 @@ class UserFunction:
             raise FunctionError(f"{self.name} returned no usable table: {error}") from None
 
     def digest(self) -> str:
-        """Of its module, and of the user's other files that this imports."""
+        """Returns a hash of the function's module, and of the user's files which that imports."""
         file, texts = self._file, [self._text]
         if file is None:
             with contextlib.nullcontext() if self._pickled else self._neighbours():
                 function = self._load()
-                inner = getattr(function, "func", function)  # a partial's
+                # A functools.partial has no module of its own.
+                inner = getattr(function, "func", function)
                 home = (
                     getattr(inner, "__module__", "")
                     if self._pickled
                     else self.name.rpartition(":")[0]
                 )
                 file = Path(getattr(sys.modules.get(home), "__file__", None) or "")
-            # A script's function is pickled with all that it uses, and the rest may change.
+            # A script's function is pickled with all that it uses, so its file does not count.
             texts = [self._pickled, b"" if home == "__main__" else _contents(file)]
         others = imported_files(file, self._text or _contents(file))
         return hashlib.sha256(repr([*map(_contents, others), *texts]).encode()).hexdigest()
@@ -113,7 +118,7 @@ class UserFunction:
         return function
 
     def _run_file(self) -> types.ModuleType:
-        # Under a name of its own, so that it can neither hide another module nor be hidden by one.
+        # A unique name means that the module can neither hide another nor be hidden by one.
         module = types.ModuleType(f"tailrace_map_{self._job}")
         module.__file__ = str(self._file)
         sys.modules[module.__name__] = module
@@ -122,7 +127,7 @@ class UserFunction:
 
     @contextlib.contextmanager
     def _neighbours(self) -> Iterator[None]:
-        """Modules beside the function can be imported, and stay this job's own."""
+        """Lets the modules beside the function be imported, and hides them from other jobs."""
         own, folder = _loaded(self._job).modules, str(self._folder)
         with _importing:
             before = set(sys.modules)
@@ -148,7 +153,7 @@ class _Loaded:
 
 @functools.lru_cache(16)
 def _loaded(job: str) -> _Loaded:
-    """What this process has loaded for a step."""
+    """Returns the function and modules that this process has loaded for one map step."""
     return _Loaded()
 
 

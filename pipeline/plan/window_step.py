@@ -1,4 +1,4 @@
-"""The step that a query's window functions become. No job or method names it."""
+"""The step that a query's window functions become. Only the planner of queries makes it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tailrace.pipeline.plan.order_steps import OfRows
 
 @dataclass(frozen=True, eq=False)
 class Window(OfRows):
-    """Gives its input's rows in their order, with a new column for each value after the others."""
+    """Gives its input's rows in their order, and adds a column for each of its `values`."""
 
     name: ClassVar[str] = "window"
     too_large: ClassVar[str] = (

@@ -30,7 +30,7 @@ from tailrace.pipeline.plan.step import Reduction, Step
 
 @dataclass(frozen=True)
 class Work:
-    """What a task needs of its stages, which leaves out their sources.
+    """The part of a chain of stages that is sent to workers: their steps, but not their sources.
 
     A stage that follows a reduction has one table to work on. So the steps of all such stages are
     `later` ones, and run in the task that finishes the first reduction.
@@ -52,7 +52,7 @@ class Work:
         return cls(backend, schema, first.steps, first.reduction, later, piece_bytes)
 
     def side_names(self, reads: bool, is_last: bool) -> list[str]:
-        """Those of a task that reads partitions, that finishes the reduction, or both."""
+        """Returns the sides for a task that reads partitions, finishes the reduction, or both."""
         steps = (*self.steps * reads, *self.later * is_last)
         return [name for step in steps for name in step.side_names]
 
@@ -65,7 +65,7 @@ class Work:
         )
 
     def load(self, given: Any, rows: range) -> Table:
-        """Those rows on this worker's device. `given` is a table, or has a `load` method."""
+        """Loads those rows onto this worker's device. `given` is a table, or has a `load`."""
         device = device_for(self.backend)
         with stopwatch.stage("upload" if isinstance(given, Table) else "decode"):
             if not isinstance(given, Table):
@@ -81,7 +81,7 @@ class Work:
         return table
 
     def apply(self, load: Callable[[], Table]) -> StageOutput:
-        """A partition's result or, if there is a reduction, its partial table."""
+        """Returns a partition's result or, if there is a reduction, its partial table."""
 
         def loaded() -> StageOutput:
             table = load()
@@ -91,11 +91,11 @@ class Work:
         return partial_of(self.reduction, flow) if self.reduction else flow.first()
 
     def combine(self, parts: Sequence[StageOutput]) -> StageOutput:
-        """What `apply` would have given for all their rows."""
+        """Combines outputs of `apply` into what it would have given for all their rows at once."""
         return merged(self.reduction, parts) if self.reduction else concatenated(parts)
 
     def finish(self, partials: Sequence[StageOutput]) -> StageOutput:
-        """The reduction's result, through the later steps."""
+        """Finishes the reduction, and takes its result through the later steps."""
         assert self.reduction
         result = functools.partial(result_of, self.reduction, partials)
         return through(self.later, result, self.piece_bytes).first()
