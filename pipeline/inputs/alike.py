@@ -1,8 +1,8 @@
 """Neighbouring local files that one parse can open and survey, and that one read can decode.
 
-What is known of them is kept in arrays, since an object for each would take longer than the read.
-This only saves time. A file that is unusual or damaged is left to its own `InputFile`, which
-gives the same rows or says what is wrong.
+Facts about them are kept in arrays, since making an object for each would take longer than the
+read. All this only saves time: a file that is unusual or damaged is left to its own `InputFile`,
+which gives the same rows or says what is wrong.
 """
 
 from __future__ import annotations
@@ -32,19 +32,20 @@ from tailrace.kernels.storage.urls import storage_errors
 from tailrace.pipeline.inputs.file import InputFile
 from tailrace.pipeline.inputs.recent_parses import recall, remember
 
-Parse = TypeVar("Parse")  # the metadata of some files, joined. It never changes
+Parse = TypeVar("Parse")  # the parsed metadata of several files, which never changes
 
 FEWEST_FILES = 8  # fewer would not repay compiling the parser
 MOST_FILES = 512  # a read holds all its files open, and a process is often allowed only 1,024
 # Reading a larger file takes longer than planning it does.
 _LARGEST_BYTES = 128 << 20
 _CHANGED = "one of them has changed since it was opened"
-# A file's row of facts starts with the numbers of its `Version`.
+# An array of "facts" has a row for each file. Its first columns are the numbers of the file's
+# `Version`. These are the places of the other two, and the number of columns.
 TAIL_BYTES, ROWS, FACTS = 3, 4, 5
 
 
 class WholeSizes(NamedTuple):
-    """What each file's `Extent` would say of all its rows."""
+    """For each file of a batch, what its `Extent` would be if all its rows were read."""
 
     are_known: NDArray[np.bool_]  # any other file must be surveyed alone
     row_bytes: NDArray[np.float64]
@@ -53,7 +54,10 @@ class WholeSizes(NamedTuple):
 
 @dataclass(frozen=True)
 class Alike(ABC, Generic[Parse]):
-    """What files must share to be read as one. Formats subclass it."""
+    """What files must have in common to be read as one, and the methods that read them so.
+
+    Each format has a subclass. Files can be joined if their `Alike`s are equal.
+    """
 
     likeness: object  # the schema as it is stored, and the writer or its list of encodings
     schema: pa.Schema
@@ -62,12 +66,18 @@ class Alike(ABC, Generic[Parse]):
     @classmethod
     @abstractmethod
     def parsed(cls, tails: FileTails) -> Parse:
-        """It may raise `Unlike`, or what a damaged file does."""
+        """Parses the files' metadata.
+
+        Raises `Unlike` if they differ, or the error of a bad file.
+        """
 
     @classmethod
     @abstractmethod
     def opened(cls, parse: Parse, tails: FileTails, /) -> AlikeFiles | None:
-        """It may raise as `parsed` does."""
+        """Describes the parsed files, or returns None if they must be opened one by one.
+
+        It may raise as `parsed` does.
+        """
 
     @abstractmethod
     def describes(self, parse: Parse, rows: Ints, /) -> bool:
@@ -82,7 +92,9 @@ class Alike(ABC, Generic[Parse]):
         conditions: Sequence[Program],
         /,
     ) -> tuple[Ints, Ints]:
-        """How many rows of each file are left; and where none is, how many bytes that saves."""
+        """Returns the rows that statistics leave of each file, and the bytes saved if
+        none is left.
+        """
 
     @abstractmethod
     def load(
@@ -94,13 +106,13 @@ class Alike(ABC, Generic[Parse]):
         ranges: Sequence[range],
         /,
     ) -> Table:
-        """The ranges count the rows of all the files. Nothing falls back to the CPU."""
+        """Decodes rows, which are numbered through all the files. Nothing falls back to the CPU."""
 
     @contextlib.contextmanager
     def open(
         self, paths: Sequence[str], facts: Ints, pinned_on: tuple[str, int]
     ) -> Iterator[tuple[Parse, JoinedSource]]:
-        """What is read inside is of the versions in `facts`, or else this raises."""
+        """Opens the files as one source. Raises if any is not of the version that `facts` has."""
         with naming(JOINED_NAME), JoinedSource(paths) as source:
             key, seen_at, identities = (type(self), *paths), time.time_ns(), source.open()
             require(identities[:, SIZE] == facts[:, SIZE], _CHANGED)
@@ -116,7 +128,8 @@ class Alike(ABC, Generic[Parse]):
             yield parse, source
             require(source.identities() == identities, _CHANGED)
         for k in np.flatnonzero((identities[:, VERSION] != facts[:, VERSION]).any(axis=1)).tolist():
-            # Only on another machine may it still be a sound copy.
+            # On another machine, a sound copy can have another version. On this one, the file
+            # changed.
             with naming(JOINED_NAME):
                 require(pinned_on[0] != os.uname().nodename, _CHANGED)
             version = Version(*facts[k, VERSION].tolist())
@@ -131,15 +144,18 @@ class AlikeFiles(ABC):
 
     @abstractmethod
     def file(self, index: int, location: Location) -> InputFile:
-        """As if it had been opened alone."""
+        """Returns one file's `InputFile`, as if it had been opened alone."""
 
     @abstractmethod
     def block_rows(self, index: int) -> Ints:
-        """Those of the pieces between which a file is best cut."""
+        """Returns the row counts of a file's blocks, between which it is best cut."""
 
     @abstractmethod
     def whole_sizes(self, schema: pa.Schema) -> WholeSizes:
-        """They mean nothing for a file without rows."""
+        """Returns each file's sizes for those columns.
+
+        They mean nothing for a file without rows.
+        """
 
 
 class Batch(NamedTuple):
@@ -153,7 +169,7 @@ class Batch(NamedTuple):
 def open_alike(
     kind: type[Alike[Any]], paths: Sequence[str], numbers: Sequence[int]
 ) -> Iterator[Batch]:
-    """Among the paths of those numbers. A file that is in no batch must be opened alone."""
+    """Opens the paths with those numbers in batches. A file in no batch must be opened alone."""
     for start in range(0, len(numbers), MOST_FILES):
         own = numbers[start : start + MOST_FILES]
         for batch in _batches(kind, [paths[number] for number in own]):
@@ -170,7 +186,7 @@ def _batches(kind: type[Alike[Any]], paths: Sequence[str]) -> list[Batch]:
     for chosen, parse, files in _opened(kind, tails, usual):
         facts = np.column_stack([identities[chosen, VERSION], tails.lengths[chosen], files.rows])
         batches.append(Batch(chosen, facts, files))
-        if len(chosen) == len(paths):  # a part of them would keep all their tails alive
+        if len(chosen) == len(paths):  # keeping only some would keep all the files' tails alive
             remember((kind, *paths), identities, seen_at, parse, len(tails.data))
     remember(key, identities, seen_at, batches, len(tails.data))
     return batches

@@ -1,4 +1,4 @@
-"""Small Parquet files, taken together."""
+"""Opens, prunes and reads many small Parquet files as one. See `alike.py`."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class AlikeParquet(Alike[JoinedFooter]):
 class _ParquetFiles(AlikeFiles):
     alike: AlikeParquet
     rows: Ints
-    first_groups: Ints  # by file; and the end
+    first_groups: Ints  # the number of each file's first row group, and then their count
     group_rows: Ints
     sizes: ColumnSizes
 
@@ -113,7 +113,10 @@ class _ParquetFiles(AlikeFiles):
 
 
 def _require_one_schema(footer: JoinedFooter, tails: FileTails) -> None:
-    """Arrow's types are also in a footer's notes, where pandas adds each file's count of rows."""
+    """Raises `Unlike` if the Arrow schemas in the footers' key-value metadata differ.
+
+    Comparing the metadata's bytes is not enough, since pandas adds each file's count of rows.
+    """
     notes = footer.stated("notes")
     if notes.count(notes[0]) == len(notes):
         return

@@ -1,4 +1,4 @@
-"""Small Vortex files, taken together."""
+"""Opens, prunes and reads many small Vortex files as one. See `alike.py`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Arrow IPC files and streams, by record batch."""
+"""Reads Arrow IPC files and streams, whose blocks are record batches."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class ArrowInput(HostFile):
             return list(map(len, map(reader.get_batch, blocks) if self._is_file else reader))
 
     def _block_bytes(self, schema: pa.Schema) -> Ints:
-        """An estimate: the file's size, shared evenly among rows and columns."""
+        """Estimates each block's size, by sharing the file's evenly among rows and columns."""
         share = len(schema) / max(len(self.schema), 1) / max(self.block_rows.sum(), 1)
         return np.array(self.block_rows * (self._size * share), np.int64)
 
@@ -96,6 +96,6 @@ class ArrowInput(HostFile):
 
 
 def _shared_out(blocks: Ints, nbytes: int) -> list[list[int]]:
-    """Among the cores, as far as each share is worth opening the file for."""
+    """Shares blocks among the cores, in shares that are worth opening the file for."""
     shares = np.array_split(blocks, min(nbytes // PIECE_BYTES + 1, usable_cores()))
     return [share.tolist() for share in shares if len(share)]

@@ -1,4 +1,4 @@
-"""One schema for files whose own differ."""
+"""Finds one schema for files whose own schemas differ."""
 
 from __future__ import annotations
 
@@ -27,21 +27,21 @@ class Described(NamedTuple):
 
 
 class CommonSchema:
-    """With `by_name` it has every file's columns, and otherwise the first file's.
+    """The columns of several files: with `by_name` those of any, and otherwise the first's.
 
-    A column that nothing reads may differ, so `field` refuses that only if it is asked `strictly`.
+    A column that nothing reads may conflict, so `field` raises only if it is asked `strictly`.
     """
 
     def __init__(self, files: Sequence[Described], by_name: bool) -> None:
         runs = itertools.groupby(files, lambda found: (found.schema, type(found.file)))
         self.unlike = [next(alike) for _, alike in runs]
-        # Writers of JSON leave out what is null.
+        # Writers of JSON leave out null values, so their files always go by name.
         self.by_name = by_name or all(isinstance(file, JsonLinesInput) for file, _ in self.unlike)
         naming = self.unlike if self.by_name else self.unlike[:1]
         self.names = dict.fromkeys(name for _, schema in naming for name in schema.names)
 
     def doubts(self, wanted: Sequence[str]) -> Iterator[tuple[str, str]]:
-        """For each of those columns that another file spells in another case."""
+        """Yields a warning for each wanted column that another file spells in another case."""
         if not self.by_name or len(self.unlike) == 1:
             return
         names = Names(list(self.names))
@@ -75,13 +75,13 @@ class CommonSchema:
         return field
 
     def require_no_other(self, known: set[str]) -> None:
-        """For a job that keeps every column, and so would lose one that the first file lacks."""
+        """Raises if a later file has a column that the first lacks, since it would be lost."""
         for other in self.unlike:
             if extra := [n for n in other.schema.names if n not in self.names and n not in known]:
                 raise self._conflict(extra[0], self.unlike[0], other)
 
     def advice(self, problem: str) -> str:
-        """If the message is of a column that only a later file has."""
+        """Returns advice if `problem` is that a column is missing, and a later file has it."""
         for file, schema in self.unlike if "has no column" in problem else ():
             for name in schema.names:
                 if name not in self.names and f"has no column {name!r}" in problem:

@@ -64,7 +64,7 @@ class CsvInput(TextFile):
         self.block_rows, self._sizes = np.array(rows, np.int64), np.array(sizes, np.int64)
 
     def _from_the_header(self, first: bytes) -> bytes:
-        """The start of the text, without what is skipped. This also finds the delimiter."""
+        """Drops what comes before the header from the text's start, and finds the delimiter."""
         options = self._options
         self._start = csv_text.first_row(first, options)
         header = (
@@ -93,7 +93,10 @@ class CsvInput(TextFile):
                 )
 
     def tidied(self, lowers_all: bool) -> CsvInput:
-        """A table of cells with plain column names, and with decimal commas if it has them."""
+        """Returns a table of cells with plain column names, and any decimal commas understood.
+
+        Any other file is returned as it is.
+        """
         if not self._has_cells:
             return self
         tidy, options = self, self._options
@@ -109,7 +112,7 @@ class CsvInput(TextFile):
         return tidy
 
     def advice(self, problem: str) -> str:
-        """Why a column that the message names is text."""
+        """Explains why a column that the message names was read as text."""
         file, rows = self._pinned_again(), range(self.block_rows.sum())
         for field in self.schema:
             is_named = field.name.lower() in problem.lower() and re.search(
@@ -177,7 +180,7 @@ class CsvInput(TextFile):
         return ends
 
     def _without_empty_rows(self, data: bytes) -> bytes:
-        """Spreadsheets save one as its delimiters."""
+        """Drops the rows that have only delimiters, which is how spreadsheets save empty ones."""
         filler = np.zeros(256, bool)
         filler[list(b' \t\r\n"' + self._delimiter.encode())] = True
         ends, stored = self._row_ends(data + b" "), np.frombuffer(data, np.uint8)
@@ -249,7 +252,7 @@ class CsvInput(TextFile):
 
 
 def require_typed_columns(files: Sequence[InputFile], settings: Input) -> None:
-    """Each column of `csv.types` is in every CSV file or, with `union_by_name`, in some."""
+    """Raises unless each column of `csv.types` is in all CSV files (some, with `union_by_name`)."""
     texts = [file for file in files if isinstance(file, CsvInput)]
     for name in settings.csv.types if settings.csv else ():
         lacking = [file for file in texts if not file.schema.get_all_field_indices(name)]
@@ -258,7 +261,7 @@ def require_typed_columns(files: Sequence[InputFile], settings: Input) -> None:
 
 
 def _as_text(parse: Callable[[pyarrow.csv.ConvertOptions], pa.Table], names: list[str]) -> pa.Table:
-    """Those columns as they are written. Only an empty value without quotes is null."""
+    """Parses those columns as they are written. Only an empty value without quotes is null."""
     return parse(
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()),
@@ -275,7 +278,7 @@ def _has_empty(texts: pa.ChunkedArray) -> bool:
 
 
 def _promoted(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
-    """The type that PyArrow infers for text that it would take for `a` here and `b` there."""
+    """Returns the type that PyArrow infers for a column with values of both types, if not text."""
     if a == b or pa.null() in (a, b):
         return b if a == pa.null() else a
     for ladder in (

@@ -16,7 +16,7 @@ _WANTS_DATES = re.compile(r"\b(date32|date64|timestamp)\[")
 
 
 def why_it_is_text(problem: str, pieces: Iterable[pa.ChunkedArray], decimal_point: str) -> str:
-    """The first value that does not fit and the key to set; or "", for plain text."""
+    """Names the first value that does not fit and the key to set, or returns "" for plain text."""
     row, wants_dates = 1, _WANTS_DATES.search(problem)
     for values in pieces:
         if wants_dates:

@@ -1,4 +1,7 @@
-"""Tables of cells as spreadsheets save them. Their header is known, so no guess is needed."""
+"""Recognises CSV tables of cells, the input of `moments`, as spreadsheets save them.
+
+Their column names are known, so the header and the delimiter need not be guessed.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from tailrace.kernels.moments.inputs import CELL_COLUMNS
 _SEARCHED_BYTES = 1 << 16
 _SEARCHED_LINES = 20
 _NUMBER = r"(?i)^\s*([-+]?(([0-9]+{0}?[0-9]*|{0}[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan))?\s*$"
-# 1,234 could be a thousand and more. These cannot.
+# The comma in 1,234 could mark thousands. One that matches this pattern cannot.
 _DECIMAL_COMMA = r",([0-9]{1,2}|[0-9]{4,})([^0-9]|$)|(^|[^0-9])0,|,[0-9]+[eE]"
 
 
@@ -24,7 +27,7 @@ class Header(NamedTuple):
 
 
 def find_header(start: bytes, delimiter: str | None) -> Header | None:
-    """The line that names every column of a cell, below any title."""
+    """Finds the line that names every column of a cell, which may lie below a title."""
     offset = 0
     for line in start[:_SEARCHED_BYTES].splitlines(keepends=True)[:_SEARCHED_LINES]:
         text = line.decode(errors="replace").lower()

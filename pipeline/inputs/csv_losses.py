@@ -13,10 +13,10 @@ _NUMBERS = (pa.int64(), pa.float64())
 
 
 class Loss(NamedTuple):
-    """One way to lose something."""
+    """One way in which parsing changes a value, such as by dropping a leading zero."""
 
-    pattern: str  # of a value; {0} is the decimal point
-    types: tuple[pa.DataType, ...]  # those in which it happens
+    pattern: str  # it matches such a value; {0} stands for the decimal point
+    types: tuple[pa.DataType, ...]  # the types in which the loss happens
     outcome: str
 
 
@@ -34,11 +34,11 @@ _WRAPPING = (
     _hexadecimal(2, pa.int8()),
 )
 _DOUBLE, _ROUNDED = (pa.float64(),), "is rounded to a double"
-# From 309 up, and from -325 down.
+# This matches exponents from 309 up, and from -325 down.
 _VAST_EXPONENT = (
     r"\+?0*(309|3[1-9][0-9])|-0*(32[5-9]|3[3-9][0-9])|[-+]?0*([4-9]|[1-9][0-9]+)[0-9]{{2}}"
 )
-# Gravest first, because a column gets one warning.
+# The gravest come first, because a column gets only one warning.
 _OF_NUMBERS = (
     *_WRAPPING,
     Loss(f"[-+]?[0-9{{0}}]+[eE]({_VAST_EXPONENT})", _DOUBLE, "is beyond the range of a double"),
@@ -52,7 +52,10 @@ LOSSES = (*_OF_NUMBERS, _OF_NULLS)
 
 
 class LossFinder:
-    """It keeps an example for each column and loss. Which apply depends on the other files too."""
+    """Keeps an example of each possible loss in each column of a file.
+
+    Which of them happen depends on the column's final type, and so on the other files too.
+    """
 
     def __init__(
         self, delimiter: str, decimal_point: str, given: Mapping[str, pa.DataType]
@@ -66,7 +69,10 @@ class LossFinder:
     def search(
         self, table: pa.Table, text: bytes, as_text: Callable[[list[str]], pa.Table]
     ) -> None:
-        """`table` was parsed from `text`, and `as_text` parses some of its columns again."""
+        """Searches one block.
+
+        `table` was parsed from `text`, and `as_text` parses columns again.
+        """
         risks = {field.name: losses for field in table.schema if (losses := self._risks(field))}
         nulls = [field.name for field in table.schema if field.type == pa.null()]
         # One pass over the bytes spares most files a second parse.
@@ -83,13 +89,13 @@ class LossFinder:
                 self._note(name, _OF_NULLS, values.drop_null())
 
     def worst(self, name: str, kind: pa.DataType) -> tuple[str, str] | None:
-        """A value that a column loses something of in that type, and what happens to it."""
+        """Returns a value that the column would spoil in that type, and what happens to it."""
         found = self.examples.get(name, {})
         losses = (loss for loss in LOSSES if loss in found and kind in loss.types)
         return next(((found[loss], loss.outcome) for loss in losses), None)
 
     def _risks(self, field: pa.Field) -> list[Loss]:
-        """What is still to be looked for. Later rows may yet turn integers into doubles."""
+        """Returns the losses still to look for. Later rows may yet turn integers into doubles."""
         if field.name in self._given:
             losses = [loss for loss in _WRAPPING if field.type in loss.types]
         else:

@@ -14,7 +14,10 @@ from tailrace.pipeline.inputs.source import Source
 
 
 def with_csv_repairs(source: Source, check: Callable[[Source], object]) -> Source:
-    """The source as it is, if it passes; or else tidied. So no job that works ever changes."""
+    """Returns the source if `check` accepts it, or else a tidied source that it accepts.
+
+    Tidying comes second so that it never changes the result of a job that works without it.
+    """
     try:
         check(source)
     except UsageError as error:
@@ -37,7 +40,7 @@ def with_csv_repairs(source: Source, check: Callable[[Source], object]) -> Sourc
 
 
 def _for_casts(source: FileSource, check: Callable[[Source], object]) -> Source:
-    """The tidied source, if the job casts cells that are text only because of decimal commas.
+    """Returns the tidied source, if the job casts cells that only decimal commas make text.
 
     Such a cast passes the check, since text can be cast, and would fail only when it meets a comma.
     """

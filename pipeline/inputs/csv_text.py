@@ -18,7 +18,9 @@ _QUOTE, _LINE_FEED, _RETURN = b'"\n\r'
 
 
 def first_row(start: bytes, options: CsvOptions) -> int:
-    """Past the byte-order mark, the lines to skip, and empty lines before a header."""
+    """Returns the offset past any byte-order mark, skipped lines, and empty lines
+    before a header.
+    """
     at = len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8)
     for line in itertools.islice(_LINE.finditer(start, at), options.skip_rows):
         at = line.end()
@@ -26,7 +28,10 @@ def first_row(start: bytes, options: CsvOptions) -> int:
 
 
 def likely_delimiter(start: bytes, is_tabbed: bool, decimal_point: str) -> str:
-    """One that the first lines all have equally often; commas are the likeliest to be in values."""
+    """Chooses a delimiter that the first lines all have equally often.
+
+    Commas are tried last, since they are the likeliest to be part of values.
+    """
     lines = re.sub(rb'"[^"]*"', b"", start[: 1 << 16]).splitlines()
     lines = [line for line in lines[: -1 if len(start) > 1 << 16 else None][:20] if line] or lines
     choices = [choice for choice in ("\t", ";", ",") if choice != decimal_point]
@@ -38,7 +43,7 @@ def likely_delimiter(start: bytes, is_tabbed: bool, decimal_point: str) -> str:
 
 @compiled(nogil=True, allocates=True)
 def row_ends(data: NDArray[np.uint8], delimiter: int) -> Ints:
-    """0, where `data` starts a row, and then each row's end. The last byte ends none.
+    """Returns 0 and then the end of each row. `data` starts a row, and its last byte ends none.
 
     A quote opens a value only at its start, as it does for PyArrow.
     """

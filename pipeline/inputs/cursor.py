@@ -20,11 +20,12 @@ import pyarrow as pa
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import require
 
-# Gives a block's rows, in tables of any size. It is asked for blocks in ascending order.
+# A block reader gives a block's rows, in tables of any size. Blocks are asked for in order.
 BlockReader: TypeAlias = Callable[[int], Iterator[pa.Table]]
 
 _MOST_KEPT = 4
-# No worker is told when a run ends. A cursor waits this long, or as long as it has been open.
+# No worker is told when a run ends. So an unused cursor is closed after this long, or after as long
+# as it has been open if that is longer.
 _LEAST_SECONDS = 10.0
 
 _kept: dict[Hashable, tuple[Cursor, threading.Timer]] = {}
@@ -32,7 +33,7 @@ _lock = threading.Lock()
 
 
 class Cursor:
-    """It moves only forward, through a file whose blocks have `block_rows` rows each."""
+    """Reads forward through an open file, whose blocks have `block_rows` rows each."""
 
     def __init__(self, opening: AbstractContextManager[BlockReader], block_rows: Ints) -> None:
         self._ends, self._block_rows = np.cumsum(block_rows), block_rows
@@ -41,7 +42,7 @@ class Cursor:
         self._pieces: Iterator[pa.Table] = iter(())
         self._unread: pa.Table | None = None
         self._block = -1
-        self.row = 0  # the first that has not been passed
+        self.row = 0  # the first row that the cursor has not passed
         self.opened_at = time.monotonic()
 
     @property
@@ -49,7 +50,7 @@ class Cursor:
         return bool(self.row == self._ends[-1])
 
     def tables(self, rows: range) -> Iterator[pa.Table]:
-        """Those rows, of which none has been passed."""
+        """Yields those rows, which the cursor must not have passed."""
         while rows and self.row < rows.stop:
             piece = self._next_piece(max(self.row, rows.start))
             skipped, passed = max(rows.start - self.row, 0), min(rows.stop - self.row, len(piece))
@@ -74,9 +75,9 @@ class Cursor:
 
 @contextlib.contextmanager
 def continued(key: Hashable, row: int, start: Callable[[], Cursor]) -> Iterator[Cursor]:
-    """The cursor that was kept under `key`, unless it has passed that row; or else a new one.
+    """Gives the cursor that was kept under `key` or, if that has passed `row`, a new one.
 
-    With a `key` of None, none is kept.
+    Afterwards the cursor is kept for the next partition, unless `key` is None.
     """
     cursor = _take(key)
     if cursor and cursor.row > row:

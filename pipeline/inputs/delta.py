@@ -26,7 +26,8 @@ from tailrace.pipeline.inputs.parallel import in_parallel
 from tailrace.pipeline.inputs.partitions import Extent
 from tailrace.pipeline.inputs.stores import Store
 
-# What a table may ask of its readers. The second kind is refused only if the table uses it.
+# These are the reader features that a table may require. Those of the second set are refused only
+# if the table really uses them.
 _HONOURED = {
     "timestampNtz",
     "typeWidening",
@@ -42,8 +43,8 @@ _LOG_FILE = re.compile(r"([0-9]{20})\.(json|checkpoint\..*)")
 class Snapshot(NamedTuple):
     """The newest version of a table."""
 
-    schema: pa.Schema  # with the columns that it is partitioned by
-    files: dict[str, dict[str, pa.Array]]  # those columns' one value, by each live file's address
+    schema: pa.Schema  # it includes the partition columns
+    files: dict[str, dict[str, pa.Array]]  # each live file's partition values, by its address
 
 
 def read_snapshot(store: Store, folder: str) -> Snapshot:
@@ -98,7 +99,7 @@ def _unhonoured(table: Any, schema: pa.Schema) -> str | None:
 
 
 def _address(store: Store, folder: str, stated: str) -> str:
-    """The log has URIs. A shallow clone's are absolute."""
+    """Turns a URI of the log into a path or URL. It is relative, unless this is a shallow clone."""
     if is_url(stated):
         return local_path(unquote(stated))
     path = unquote(stated).removeprefix("file:")
@@ -107,9 +108,10 @@ def _address(store: Store, folder: str, stated: str) -> str:
 
 @contextlib.contextmanager
 def _local_log(store: Store, folder: str) -> Iterator[str]:
-    """A remote log is copied through fsspec, so that one set of options serves all files.
+    """Gives a local folder with the table's log, copying a remote log through fsspec.
 
-    So is one with a percent sign in its path, which the library would take for an escape.
+    That way, one set of storage options serves all files. A local log with a percent sign in its
+    path is copied too, since the library would take that for an escape.
     """
     if not is_url(store.address(folder)) and "%" not in store.resolved(folder):
         yield folder
@@ -138,7 +140,7 @@ def _local_log(store: Store, folder: str) -> Iterator[str]:
 
 
 class NoFiles(InputFile):
-    """It stands for a table that has no live file, and gives its schema."""
+    """Stands for a Delta table that has no live file, so that it still gives its schema."""
 
     def __init__(self, location: Location, schema: pa.Schema) -> None:
         self.location, self.schema, self.num_rows = location, schema, 0

@@ -40,7 +40,7 @@ _MARKER = re.compile(
 _MAY_HIDE = re.compile(r"/[._]|\$|\.crc|\._")
 _NUMBER = re.compile("([0-9]+)")
 _DIGITS_AS_ZEROS = str.maketrans("123456789", "0" * 9)
-# A folder stands for the first of these that it has.
+# A folder with several formats stands for its files of the first of these sets that it has.
 _PREFERRED = ({"vortex"}, {"parquet", "arrow", "csv"}, {"jsonl"}, {"json"})
 _FORMAT_NAMES = {"csv": "CSV", "jsonl": "JSON Lines"}
 
@@ -51,18 +51,21 @@ class FoundFile(NamedTuple):
     keys: dict[str, str]  # the key=value folders above it
     table_schema: pa.Schema | None = None  # that of the Delta table that it belongs to
     table_values: Mapping[str, pa.Array] = {}  # its values of that table's partition columns
-    is_empty_table: bool = False  # then its address is the table's
+    is_empty_table: bool = False  # if so, its address is the table's folder
 
 
 class Found(NamedTuple):
-    """Both go by path or URL."""
+    """The result of a search for input files. The keys of both fields are paths or URLs."""
 
     files: dict[str, FoundFile]
     left_out: dict[str, str]  # data in the searched folders that is not read, and why
 
 
 def find_files(settings: config.Input, folder: Path) -> Found:
-    """They are in the order of the patterns; a folder's or a glob's by name, with 2 before 10."""
+    """Finds the input's files, in the order of its patterns.
+
+    Those of one folder or glob are sorted by name, with 2 before 10.
+    """
     files: dict[str, tuple[str, FoundFile]] = {}
     left_out: dict[str, str] = {}
     identity = functools.partial(_identity, functools.cache(os.path.realpath))
@@ -177,10 +180,10 @@ def _is_hidden(name: str) -> bool:
 
 
 def _formats(store: Store, paths: Iterable[str]) -> dict[str, str]:
-    """Of those that hold data, or may.
+    """Returns the format of each path that holds data, or may.
 
-    It is "unknown" for what only its name shows to be a part, and "doubtful" for what could as
-    well be a copy or a note.
+    The format is "unknown" if only the name shows a file to be data, and "doubtful" if the file
+    could as well be a copy or a note.
     """
 
     def by_content(path: str) -> str | None:
@@ -207,7 +210,7 @@ def _formats(store: Store, paths: Iterable[str]) -> dict[str, str]:
 
 
 def _choose(formats: Mapping[str, str], wanted: str | None, left_out: dict[str, str]) -> set[str]:
-    """The files to read. The others go into `left_out`, unless they are read in another format."""
+    """Chooses the files to read. Others go into `left_out`, unless read in another format."""
     asked = {wanted, "unknown" if wanted in ("csv", "jsonl") else None}
     present = set(formats.values())
     choices = (asked, {"json"} if wanted == "jsonl" else set(), *_PREFERRED)
@@ -238,7 +241,7 @@ def _choose(formats: Mapping[str, str], wanted: str | None, left_out: dict[str, 
 def _through_tables(
     store: Store, matches: Matches, paths: set[str], tables: Mapping[str, str]
 ) -> dict[str, FoundFile]:
-    """By address. Of a Delta table only the live files count."""
+    """Returns the files by address, with a Delta table's live files in place of those found."""
 
     @functools.cache
     def in_folder(folder: str) -> FoundFile:
@@ -289,7 +292,7 @@ def _refuse_or_warn(table: str, kind: str, is_folder: bool) -> None:
 
 
 def _identity(resolved: Callable[[str], str], file: str, is_plain: bool) -> str:
-    """`resolved` is `realpath` with a cache, since many files share a folder."""
+    """Returns a key that is equal for all paths to one file. `resolved` is a cached `realpath`."""
     if not is_plain and is_url(file):
         return file
     folder, _, name = file.rpartition("/")

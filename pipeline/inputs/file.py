@@ -28,7 +28,7 @@ _ASSUMED_OVERHEAD_BYTES = 16
 class Survey(NamedTuple):
     """What a file's metadata tells the driver about reading some of its columns."""
 
-    file: InputFile  # pinned to the version that was surveyed; this is the one to load from
+    file: InputFile  # it is pinned to the version that was surveyed, so loads must use it
     ranges: Sequence[range]  # the rows to read
     extent: Extent
     bytes_skipped: int
@@ -39,10 +39,11 @@ class Survey(NamedTuple):
 
 
 class Decoding(NamedTuple):
-    """What `tailrace.read` may ask of a load, beside what a job does."""
+    """The options of a load that only `tailrace.read` sets. Jobs use the defaults, `FOR_JOBS`."""
 
     dispatch: str = "auto"
-    dictionaries: bool = False  # only for a schema with the file's own types
+    # Keep dictionary encoding; the schema must have the file's own types.
+    dictionaries: bool = False
     is_last: bool = False  # no later load goes on from where this one ends
 
 
@@ -50,17 +51,18 @@ FOR_JOBS = Decoding()
 
 
 class InputFile(ABC):
-    """What each format offers: a survey on the driver, and rows on a worker.
+    """One open file. The driver calls `survey`, and workers `load` the rows that it leaves.
 
-    A `schema` that its methods take has some of its columns, perhaps in wider types.
+    Each format has a subclass. A `schema` that a method takes has some of the file's columns,
+    perhaps in wider types.
     """
 
     location: Location
     schema: pa.Schema
     num_rows: int
-    int96_columns: Set[str] = frozenset()  # of Parquet's old timestamps
+    int96_columns: Set[str] = frozenset()  # the columns that have Parquet's old timestamps
     may_sample = True  # whether a survey may decode some rows, to estimate their size
-    has_statistics = False  # to prune by. Such a survey is worth remembering
+    has_statistics = False  # if so, filters can prune it, and a survey is worth remembering
 
     @abstractmethod
     def survey(self, schema: pa.Schema, conditions: Sequence[Program]) -> Survey: ...
@@ -76,42 +78,44 @@ class InputFile(ABC):
 
     @abstractmethod
     def stream(self, schema: pa.Schema, rows: range) -> Iterator[pa.Table]:
-        """Those rows, in pieces of about PIECE_BYTES."""
+        """Yields those rows in host memory, in pieces of about PIECE_BYTES."""
 
     def bytes_skipped(self, schema: pa.Schema, rows: range, conditions: Sequence[Program]) -> int:
-        """As a survey's, for only those rows."""
+        """Returns the bytes that statistics would save in a read of just those rows."""
         return 0
 
     def statistics(self, name: str) -> Statistics | None:
-        """What its footer says of a column, if that is quick to find."""
+        """Returns what the footer says of a column, if that is quick to find."""
         return None
 
     def stripe_starts(self) -> Ints | None:
-        """The rows at which a read on a device can start cheaply; None if the CPU decodes it."""
+        """Returns the rows at which a device can start to read cheaply, or None for a
+        host format.
+        """
         return None
 
     def pinned_on(self, when: tuple[str, int]) -> Self:
-        """A copy, for a file that was found unchanged then."""
+        """Returns a copy which notes the host and time at which the file was found unchanged."""
         file, place = object.__new__(type(self)), self.location
         vars(file).update(vars(self))
         file.location = Location(place.path, place.storage_options, place.version, when)
         return file
 
     def in_microseconds(self) -> InputFile:
-        """The same file, with its `int96_columns` in a unit that reaches all ordinary years."""
+        """Returns the same file, with its `int96_columns` in a unit that reaches ordinary years."""
         return self
 
     def doubts(self, schema: pa.Schema) -> Iterator[tuple[str, str]]:
-        """The columns that would lose digits or text in those types, each with a warning."""
+        """Yields the name of each column that would lose digits or text, with a warning."""
         return iter(())
 
     def advice(self, problem: str) -> str:
-        """More lines for the message of a step that does not fit this file's columns."""
+        """Returns lines to add to the message of a step that does not fit this file's columns."""
         return ""
 
     @contextlib.contextmanager
     def _checked(self) -> Iterator[None]:
-        """What is read inside is of the pinned version, and an error names the file."""
+        """Raises if the file changes from its pinned version, and names it in any error."""
         with self.location.unchanged(), self._named():
             yield
 
@@ -125,7 +129,7 @@ class InputFile(ABC):
 
 
 def with_dictionaries(schema: pa.Schema, table: Table) -> pa.Schema:
-    """The schema, but for the columns that the table has as dictionaries."""
+    """Returns the schema, with the table's own type for each column that is a dictionary there."""
     coded = {field.name: field for field in table.schema if pa.types.is_dictionary(field.type)}
     return pa.schema(coded.get(field.name, field) for field in schema) if coded else schema
 
@@ -135,7 +139,7 @@ def estimated_row_bytes(schema: pa.Schema, stored_row_bytes: float) -> float:
 
 
 def row_bytes_rule(schema: pa.Schema) -> Callable[[Any], Any]:
-    """As `estimated_row_bytes`, for a number or for an array of them."""
+    """Returns a function from a row's stored bytes to its likely decoded bytes. It takes arrays."""
     widths = [fixed_width(kind) for kind in schema.types]
     varying = sum(width is None for width in widths)
     fixed = sum(width or 0 for width in widths)
@@ -144,12 +148,12 @@ def row_bytes_rule(schema: pa.Schema) -> Callable[[Any], Any]:
 
 
 def next_piece_rows(rows: int, nbytes: int) -> int:
-    """For data whose decoded size is unknown, after a piece of that many rows and bytes."""
+    """Chooses the rows of a stream's next piece, after one of that many rows and bytes."""
     return max(min(4 * rows, rows * PIECE_BYTES // max(nbytes, 1)), 1)
 
 
 def fixed_width(kind: pa.DataType) -> float | None:
-    """In bytes; None if its values vary in size."""
+    """Returns the bytes that a value takes, or None if values vary in size."""
     if pa.types.is_fixed_size_list(kind):
         item = fixed_width(kind.value_type)
         return item and item * kind.list_size

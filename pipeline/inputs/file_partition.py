@@ -24,8 +24,9 @@ class FilePartition:
     """A partition of a file. It travels with its task, and loads itself on the worker."""
 
     file: InputFile
-    constants: dict[str, pa.Array]  # the columns that it does not store: its keys, and any it lacks
-    number: int  # the file's
+    # The file does not store these columns: its folders' keys, and any that only other files have.
+    constants: dict[str, pa.Array]
+    number: int  # the file's number in the job
     ranges: Sequence[range] = ()
     row_bytes: float = 0
     joinable_rows: int = 0
@@ -80,7 +81,7 @@ class FilePartition:
         )
 
     def stream(self, schema: pa.Schema) -> Iterator[pa.Table]:
-        """Its rows in host memory, in pieces of a bounded size."""
+        """Yields its rows in host memory, in pieces of a bounded size."""
         stored = self.stored(schema)
         for rows in self.ranges:
             if not stored.names:  # all that is wanted comes from its folders

@@ -39,7 +39,10 @@ Answer = TypeVar("Answer")
 
 
 class FileSource:
-    """The files of a job's `input`, opened and brought to one schema."""
+    """The files of a job's `input`, opened and brought to one schema.
+
+    Making it finds and opens the files. `select` then surveys them, for some columns and filters.
+    """
 
     def __init__(
         self,
@@ -49,10 +52,13 @@ class FileSource:
         skips: bool = False,
         twin_of: Callable[[Sequence[str]], Mapping[str, str]] = lambda paths: {},
     ) -> None:
-        """A folder's key becomes no column if the files have that name, or it is `reserved`.
+        """Finds and opens the files. With `skips`, those that fail are left out and listed.
 
-        With `skips`, files that cannot be opened are left out and listed. `twin_of` maps paths that
-        need not be read to others with the same schema. Those are `unopened`, and give no rows.
+        A folder's key becomes no column if the files have a column of that name, or it is
+        `reserved`.
+
+        An incremental run gives `twin_of`, which maps each path that need not be read to another
+        with the same schema. Those paths are `unopened`, and give no rows.
         """
         self._settings, self._reserved, self._skips = settings, reserved, skips
         self._found = found = discovery.find_files(settings, folder)
@@ -66,7 +72,7 @@ class FileSource:
         self._twins = twin_of(self.paths)
         self._files, self._is_tidied = self._open_all(), False
         csv.require_typed_columns([*self._files.alone.values()], settings)
-        self.opened_paths = self._files.paths  # by the numbers that cuts give them
+        self.opened_paths = self._files.paths  # a cut names a file by its place in this list
         self._origins = [found.files[path] for path in self.opened_paths]
         folders = [origin.keys if settings.hive else {} for origin in self._origins]
         recorded = hive.recorded_types(self.opened_paths, folders, settings.storage_options)
@@ -77,7 +83,10 @@ class FileSource:
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
-        """INT96 timestamps are in nanoseconds here. Only `select` finds out whether they can be."""
+        """The common schema.
+
+        INT96 timestamps are in nanoseconds, though `select` may change that.
+        """
         names = [name for name in self._common.names if name not in self._keys]
         fields = [self._common.field(name, strictly=False) for name in names]
         fields += [pa.field(name, column.type) for name, column in self._keys.items()]
@@ -85,7 +94,7 @@ class FileSource:
 
     @property
     def files(self) -> Sequence[InputFile]:
-        """By the numbers that partitions give them."""
+        """The open files. A partition's `number` is a place in this sequence."""
         return self._files
 
     @property
@@ -98,11 +107,11 @@ class FileSource:
 
     @property
     def rows(self) -> int:
-        """Before any are ruled out."""
+        """The number of rows in all files, before statistics rule any out."""
         return int(self._files.facts[:, ROWS].sum())
 
     def bounds(self, name: str) -> tuple[int, int] | None:
-        """An estimate of the range of a column of integers, from the first and the last file."""
+        """Estimates the range of a column of integers, from the first and the last file."""
         if name not in self._bounds:
             ends: list[int | None] = []
             for file in dict.fromkeys([self._files[0], self._files[-1]]):
@@ -117,7 +126,8 @@ class FileSource:
     def select(self, names: Sequence[str], conditions: Sequence[Program]) -> Selection:
         schema, unreadable = self._strict_schema(self._common, names), dict[str, str]()
         constants, batched = functools.partial(self._constants, schema), BatchSurveys(self._files)
-        for batch in () if self.has_int96 else self._files.batches:  # their unit depends on all
+        # INT96's unit depends on all files.
+        for batch in () if self.has_int96 else self._files.batches:
             batched.add(batch, constants, schema, conditions)
         wholes = {
             number: FilePartition(self._files[number], constants([number]), number)
@@ -128,7 +138,7 @@ class FileSource:
         if not (alone or batched.are_known.any()):
             raise _none_readable(unreadable)
         doubts = dict(self._common.doubts(names))
-        for number, survey in reversed(alone.items()):  # the first file's have the say
+        for number, survey in reversed(alone.items()):  # the first file's warnings win
             doubts.update(survey.file.doubts(wholes[number].stored(schema)))
         sieve = Sieve.of(conditions, schema) if conditions else None
         found = SurveyedFiles(schema, self._files, constants, batched, alone, sieve).selection()
@@ -139,7 +149,7 @@ class FileSource:
         )
 
     def stamps(self) -> dict[str, list[object]]:
-        """What changes when a file does, or the folders or the table that give it columns."""
+        """Returns for each path values that change when its file, folder keys or Delta table do."""
         unreadable: dict[str, str] = {}
         found = self._for_each(self._revision, self._locations(range(len(self.paths))), unreadable)
         if not found:
@@ -150,7 +160,9 @@ class FileSource:
         }
 
     def twins(self) -> dict[str, str]:
-        """For each file, the first that adds the same to the common schema, whatever its values."""
+        """Maps each path to the first that adds the same to the common schema, whatever
+        its rows.
+        """
         firsts, found = dict[object, str](), {}
         for path, file, origin in zip(self.opened_paths, self._files, self._origins, strict=True):
             if not (file.int96_columns or self._is_tidied or origin.table_schema is not None):
@@ -159,7 +171,7 @@ class FileSource:
         return found
 
     def tidied(self, lowers_all: bool) -> FileSource | None:
-        """With its CSV tables of cells read as their authors meant, if that differs."""
+        """Returns the source with its CSV tables of cells tidied, or None if none would change."""
         alone = {
             number: file.tidied(lowers_all) if isinstance(file, csv.CsvInput) else file
             for number, file in self._files.alone.items()
@@ -176,12 +188,12 @@ class FileSource:
         return self._common.advice(problem) or next(filter(None, texts), "")
 
     def require_same_columns(self) -> None:
-        """For a job that keeps every column, and so would lose one that the first file lacks."""
+        """Raises if keeping "every column" would lose one that the first file lacks."""
         if self._settings.columns is None:
             self._common.require_no_other(set(self._keys))
 
     def _open_all(self) -> OpenedFiles:
-        """One that is unopened has its twin in its place."""
+        """Opens the files. An `unopened` path gets its twin's `InputFile`."""
         paths, origins = self.paths, list(self._found.files.values())
         own = [number for number, path in enumerate(paths) if path not in self._twins]
         # A Delta table's files are Parquet, whatever the job says, and may need another unit.
@@ -245,7 +257,10 @@ class FileSource:
         wholes: Mapping[int, FilePartition],
         unreadable: dict[str, str],
     ) -> tuple[pa.Schema, dict[int, Survey]]:
-        """Of each of those files alone. The schema may get another unit for INT96 timestamps."""
+        """Surveys each file alone.
+
+        The returned schema may have another unit for INT96 timestamps.
+        """
         wanted = set(schema.names) - self._keys.keys()
 
         def survey(whole: FilePartition) -> tuple[Survey, bool]:
@@ -262,7 +277,9 @@ class FileSource:
         return self._strict_schema(common, schema.names), surveys
 
     def _constants(self, schema: pa.Schema, numbers: Sequence[int] | Ints) -> dict[str, pa.Array]:
-        """For one file or for some that are alike: their values of the columns that they lack."""
+        """Returns the values of the columns that are not stored, for one file or some
+        alike ones.
+        """
         origin = self._origins[numbers[0]]
         constants = {name: column.take(numbers) for name, column in self._keys.items()}
         if origin.table_schema is not None or self._common.by_name:
@@ -282,11 +299,11 @@ class FileSource:
         return constants
 
     def _in_place_of(self, field: pa.Field, numbers: Sequence[int] | Ints) -> pa.Array:
-        """For files that lack a column which others store: their folders' key, or else null."""
+        """Returns the values of a column that only other files store: a folder's key, or null."""
         keys = None if field.name in self._reserved else self._hive.get(field.name)
         if keys is None or (key := keys.take(numbers)).null_count == len(numbers):
             return pa.nulls(len(numbers))
-        # By way of text, because a direct cast would take day=20240101 for a count of seconds.
+        # The cast goes through text, or day=20240101 would be taken for a count of seconds.
         key = key if key.type == pa.binary() else key.cast(pa.string())
         try:
             return hive.as_type(key, field.type)
@@ -304,7 +321,10 @@ class FileSource:
         items: Mapping[int, Location | FilePartition],
         unreadable: dict[str, str],
     ) -> dict[int, Answer]:
-        """In parallel. Those that are skipped go into `unreadable`."""
+        """Calls `function` on the items in parallel.
+
+        Those that are skipped go into `unreadable`.
+        """
 
         def attempt(item: Location | FilePartition) -> Answer | FileError:
             try:

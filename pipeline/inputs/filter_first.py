@@ -34,20 +34,20 @@ LEAST_STORED_BYTES = 384 << 20
 _MOST_RANGES = 32
 _MOST_REMEMBERED = 1024
 
-# The filters and partitions for which it has saved nothing in this process. None is tried again.
+# These are the filters and partitions for which sifting has saved nothing. None is tried again.
 _in_vain: dict[Hashable, None] = {}
 
 
 class Sieve(NamedTuple):
-    """A job's filters, with the columns that they test."""
+    """A job's filters and the columns that they test, for finding the rows worth reading."""
 
     conditions: tuple[Program, ...]
     tested: pa.Schema
-    least_rows: float = 0  # a read of fewer does without it
+    least_rows: float = 0  # a read of fewer rows is not sifted
 
     @classmethod
     def of(cls, conditions: Sequence[Program], schema: pa.Schema) -> Sieve | None:
-        """None if testing them would take most of the read anyway."""
+        """Returns None if the tested columns would be most of the read anyway."""
         usable = tuple(program for program in conditions if _can_run(program, schema))
         names = {name for program in usable for name in program.columns}
         tested = pa.schema(field for field in schema if field.name in names)
@@ -56,7 +56,7 @@ class Sieve(NamedTuple):
         return cls(usable, tested) if names and rest >= first else None
 
     def for_rows_of(self, extent: Extent) -> Sieve | None:
-        """For the partitions of one file; or None if all of it is too little."""
+        """Returns the sieve for one file's partitions, or None if the file is too small to gain."""
         if extent.rows * extent.stored_row_bytes < LEAST_STORED_BYTES:
             return None
         return self._replace(least_rows=LEAST_STORED_BYTES / extent.stored_row_bytes)
@@ -93,16 +93,24 @@ class Sieve(NamedTuple):
 
 
 class Sifted:
-    """The rows that a sieve has left: all that pass, and others. The filters' steps still run."""
+    """The rows that a sieve has left: all that pass, and their neighbours.
+
+    The filters still run.
+    """
 
     def __init__(
         self, left: FilePartition, report: ReadReport | None = None, tested: Table | None = None
     ) -> None:
-        """`report` is that of the sieve's read. `tested` is its table, if all the rows are left."""
+        """`report` is that of the sieve's read.
+
+        `tested` is its table, kept if all rows are left.
+        """
         self.left, self.report, self._tested = left, report or ReadReport(), tested
 
     def then(self, following: Sifted, most_rows: int) -> Sifted | None:
-        """Both as one, if one read should take them."""
+        """Joins this and the following partition, or returns None if one read should
+        not take both.
+        """
         if self._tested is not None or following._tested is not None:
             return None
         if (both := self.left.then(following.left)) is None or both.rows > most_rows:
@@ -136,7 +144,7 @@ def _can_run(program: Program, schema: pa.Schema) -> bool:
 
 
 def _counts(device: Device, bits: DeviceArray, rows: CountedRanges, starts: Ints, end: int) -> Ints:
-    """The set bits of each stripe. Those in a word that two stripes share count for both."""
+    """Counts each stripe's set bits. Those in a word that two stripes share count for both."""
     edges = rows.before(np.append(starts, end))
     before = take.count_before(device, bits, rows.count)
     words = np.concatenate([edges[:-1] // 32, -(-edges[1:] // 32)])
@@ -149,7 +157,7 @@ def _counts(device: Device, bits: DeviceArray, rows: CountedRanges, starts: Ints
 
 
 def _fewest(ranges: Sequence[range]) -> list[range]:
-    """With only their widest gaps left open."""
+    """Reduces the number of ranges by closing all but their widest gaps."""
     if len(ranges) <= _MOST_RANGES:
         return list(ranges)
     starts, stops = np.array([(rows.start, rows.stop) for rows in ranges]).T

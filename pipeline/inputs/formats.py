@@ -1,4 +1,4 @@
-"""Which reader a file gets."""
+"""Finds a file's format, and opens it with that format's reader."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from tailrace.pipeline.job import config
 
 
 def open_parquet(location: Location) -> InputFile:
-    from tailrace.pipeline.inputs.parquet import ParquetInput  # PyArrow's is slow to import
+    from tailrace.pipeline.inputs.parquet import ParquetInput  # it is slow to import
 
     return ParquetInput(location)
 
@@ -44,7 +44,7 @@ def open_input(settings: config.Input, location: Location) -> InputFile:
 def open_together(
     settings: config.Input, paths: Sequence[str], numbers: Iterable[int]
 ) -> Iterator[Batch]:
-    """Those of the files that can be opened with their neighbours, which is many times quicker."""
+    """Opens as many of the files as it can in batches, which is many times quicker."""
 
     def named_format(number: int) -> str | None:
         path = paths[number]
@@ -56,7 +56,7 @@ def open_together(
 
 
 def _alike_of(kind: str) -> type[Alike[Any]]:
-    """Jobs with few files start sooner without these modules."""
+    """Imports a format's `Alike` only now, since jobs with few files start sooner without it."""
     if kind == "vortex":
         from tailrace.pipeline.inputs.alike_vortex import AlikeVortex
 
@@ -67,7 +67,9 @@ def _alike_of(kind: str) -> type[Alike[Any]]:
 
 
 def format_by_content(location: Location) -> str | None:
-    """Going by its first bytes. It is "" if there are none."""
+    """Returns the format that the first bytes show: None if they show none, "" for an
+    empty file.
+    """
     if is_url(location.path):
         remote_info(location.path, location.storage_options)  # it refuses a file of unknown size
     with location.open() as stream:

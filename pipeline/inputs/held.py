@@ -54,13 +54,13 @@ class Held:
 def held_partitions(
     handle: Handle, numbers: Sequence[int], rows: Sequence[int], nbytes: int
 ) -> list[Held]:
-    """Those that a task's table holds, end to end. Each is taken to have `nbytes`."""
+    """Returns the partitions that lie end to end in a task's table. Each counts as `nbytes`."""
     spans = itertools.starmap(range, itertools.pairwise([0, *itertools.accumulate(rows)]))
     return [Held(handle, number, span, nbytes) for number, span in zip(numbers, spans, strict=True)]
 
 
 def with_neighbours_joined(partitions: Sequence[Held]) -> list[Held]:
-    """Those that lie side by side in one table as one, which is then loaded without a copy."""
+    """Joins partitions that lie side by side in one table, which then loads without a copy."""
     found: list[Held] = []
     for held in partitions:
         last = found[-1] if found else None
@@ -73,7 +73,7 @@ def with_neighbours_joined(partitions: Sequence[Held]) -> list[Held]:
 
 
 def cut_to_size(partitions: Sequence[Held], max_bytes: int) -> list[Held]:
-    """Each that is larger as several, so that later jobs can work on and write them one by one."""
+    """Cuts up partitions of over `max_bytes`, so that later jobs can take them piece by piece."""
     found: list[Held] = []
     for held in partitions:
         handle, span, nbytes = held.handle, held.span, held.nbytes
@@ -93,7 +93,7 @@ class HeldSource:
     partitions: Sequence[Held]
 
     def handles(self) -> list[Handle]:
-        """Whole tables that have all the rows, in order."""
+        """Returns the handle of each table that holds some of the rows, in order."""
         return list({id(held.handle): held.handle for held in self.partitions}.values())
 
     def select(self, names: Sequence[str], conditions: Sequence[Program]) -> Selection:

@@ -28,9 +28,10 @@ _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 def folder_keys(pattern: str, file: str) -> dict[str, str]:
-    """Those that a pattern leads into, and those of its own that come directly before them.
+    """Returns the keys and values of a file's `key=value` folders.
 
-    The values are as the folders spell them.
+    The folders that count are those below the pattern's fixed start, and any at the end of that
+    start. The values are as the folders spell them.
     """
     folders, fixed = file.split("/")[:-1], pattern.rstrip("/").split("/")
     shared = len(list(itertools.takewhile(bool, map(operator.eq, folders, fixed))))
@@ -41,7 +42,9 @@ def folder_keys(pattern: str, file: str) -> dict[str, str]:
 
 
 def possible_outputs(path: str) -> list[str]:
-    """The folders that a file could be a part of, if it is named like ours; the nearest first."""
+    """Returns the folders of which a file named like our parts could be an output,
+    nearest first.
+    """
     folder, _, name = path.rpartition("/")
     folders = [folder] if _OUR_PART.fullmatch(name) else []
     while folders and FOLDER.fullmatch(folders[-1].rpartition("/")[2]):
@@ -52,7 +55,9 @@ def possible_outputs(path: str) -> list[str]:
 def recorded_types(
     paths: Sequence[str], folders: Sequence[Mapping[str, str]], options: Mapping[str, Any] | None
 ) -> dict[str, pa.DataType]:
-    """The keys' types, if all files with keys are of outputs whose reports agree on them."""
+    """Returns the keys' types, if all files with keys lie in outputs whose reports
+    agree on them.
+    """
     outputs = [possible_outputs(path) for path, keys in zip(paths, folders, strict=True) if keys]
     if not (outputs and all(outputs)):
         return {}
@@ -68,7 +73,7 @@ def recorded_types(
             return {}
 
     def of_output(folders: Sequence[str]) -> dict[str, pa.DataType]:
-        """An output may itself lie in folders that are named like keys."""
+        """Reads the outermost report, since an output may itself lie in `key=value` folders."""
         found = (with_retries(functools.partial(types_in, f)) for f in reversed(folders[1:]))
         return next(filter(None, found), {})
 
@@ -83,7 +88,7 @@ def key_columns(
     by_name: bool,
     recorded: Mapping[str, pa.DataType],
 ) -> dict[str, pa.Array]:
-    """A value per file, for each key that every file has or, with `by_name`, that any has.
+    """Returns a column for each key of all files (or any, with `by_name`), with a value per file.
 
     Its type is the one that the job names, or else that which its writer `recorded`, or a guess.
     """
@@ -108,21 +113,21 @@ def key_columns(
         columns[key] = _typed(key, values, types[key]) if key in types else _inferred(values)
         if key in recorded and key not in types:
             columns[key] = _as_recorded(values, recorded[key], columns[key])
-        # A writer that spells null in Hive's way means the word by NULL.
+        # If the writer spells null in Hive's way, then NULL is an ordinary word.
         if columns[key].type == pa.string() and HIVE_NULL in spelt:
             columns[key] = _values(spelt, nulls=(HIVE_NULL,))
     return columns
 
 
 def as_type(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """A key's values in another type. One that it cannot hold is an ArrowException."""
+    """Casts a key's values. One that the type cannot hold raises an ArrowException."""
     if values.type == pa.string() and pa.types.is_integer(kind):
         values = values.cast(pa.decimal128(38))  # directly, 0xFFFFFFFF would become -1
     return values.cast(kind)
 
 
 def _values(spelt: Sequence[str | None], nulls: Sequence[str]) -> pa.Array:
-    """Text; or bytes if any is not UTF-8, so that those that differ stay apart."""
+    """Returns the values as text or, if any is not UTF-8, as bytes, so that they stay distinct."""
     data = [
         None if text is None or text in nulls else unquote_to_bytes(os.fsencode(text))
         for text in spelt
@@ -144,7 +149,7 @@ def _inferred(values: pa.Array) -> pa.Array:
 
 
 def _as_recorded(values: pa.Array, kind: pa.DataType, guess: pa.Array) -> pa.Array:
-    """The guess stands if someone has added a folder that the writer would not have named so."""
+    """Casts to the recorded type, unless a folder has a name that its writer would not give."""
     with contextlib.suppress(pa.ArrowException):
         typed = as_type(values, kind)
         if typed.cast(pa.string()) == values:

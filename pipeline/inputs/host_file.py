@@ -42,7 +42,7 @@ _SAMPLED_ROWS = 256
 
 
 class HostFile(InputFile):
-    """A format says what its blocks are and how to read one. This finds rows among them."""
+    """A file of blocks. A subclass says how to read a block, and this class finds rows in them."""
 
     block_rows: Ints
 
@@ -54,30 +54,30 @@ class HostFile(InputFile):
 
     @abstractmethod
     def _describe(self) -> None:
-        """Finds `schema` and `block_rows`."""
+        """Sets `schema` and `block_rows`."""
 
     @abstractmethod
     def _reader(self, schema: pa.Schema) -> AbstractContextManager[BlockReader]:
-        """Opens the file, for at least one column."""
+        """Opens the file to read the schema's columns, of which there is at least one."""
 
     @abstractmethod
     def _block_bytes(self, schema: pa.Schema) -> Ints:
-        """What it takes to read those columns from each block."""
+        """Returns the stored bytes that reading those columns takes, for each block."""
 
     def _pruned(
         self, schema: pa.Schema, rows: range, conditions: Sequence[Program]
     ) -> tuple[Sequence[range], int]:
-        """What is left of those rows to read, and how many bytes that saves."""
+        """Returns the ranges that statistics leave of those rows, and the bytes that they save."""
         if conditions and not possible_zones(conditions, {})[1].any():
             return [], self._stored_bytes(schema, [rows])
         return [rows], 0
 
     def _joinable_rows(self, schema: pa.Schema, row_bytes: float) -> int:
-        """As in an `Extent`. Reading several partitions at once gains PyArrow nothing."""
+        """Returns `Extent.joinable_rows`. PyArrow gains nothing by reading partitions together."""
         return 0
 
     def _row_bytes(self, schema: pa.Schema, first_row: int) -> float:
-        """An estimate of a row's decoded size, for a read that starts at `first_row`."""
+        """Estimates a row's decoded size, for a read that starts at `first_row`."""
         return estimated_row_bytes(schema, self._block_bytes(schema).sum() / self.num_rows)
 
     def survey(self, schema: pa.Schema, conditions: Sequence[Program]) -> Survey:
@@ -125,7 +125,7 @@ class HostFile(InputFile):
         bundled: Callable[[Ints], list[list[int]]],
         reader: Callable[[list[int]], AbstractContextManager[BlockReader]],
     ) -> pa.Table:
-        """For blocks that can be read in any order. A thread takes a bundle of them at a time."""
+        """Decodes blocks that can be read in any order, with a bundle of them for each thread."""
         blocks, edges = self._blocks(ranges), np.append(0, self.block_rows.cumsum())
         # Another partition may have the rows before these in the first block, or after them in the
         # last. Those two go alone, through cursors that are kept.
@@ -153,7 +153,7 @@ class HostFile(InputFile):
         return np.diff(rows_before(ranges, np.cumsum(self.block_rows)), prepend=0)
 
     def _stored_bytes(self, schema: pa.Schema, ranges: Sequence[range]) -> int:
-        """Of the blocks that those rows lie in."""
+        """Returns the stored size of the blocks that those rows lie in."""
         return int(self._block_bytes(schema)[self._rows_by_block(ranges) > 0].sum())
 
     def _pinned_again(self) -> Self:
@@ -183,7 +183,7 @@ def uploaded(device: Device | None, table: pa.Table, bytes_read: int) -> Table:
 
 
 def _in_pieces(table: pa.Table) -> Iterator[pa.Table]:
-    """Cut so that none has much over PIECE_BYTES of text, once its dictionaries are spelt out."""
+    """Cuts a table so that no piece has much over PIECE_BYTES of text in decoded dictionaries."""
     coded = [k for k, kind in enumerate(table.schema.types) if _is_coded_text(kind)]
     sizes = np.zeros(len(table), np.int64) if coded else ()
     for column in map(table.column, coded):

@@ -51,7 +51,7 @@ def fits_coarser_files(surveys: Mapping[int, Survey], names: Collection[str]) ->
 
 
 def in_microseconds(surveys: Mapping[int, Survey], names: Collection[str]) -> dict[int, Survey]:
-    """With every file in that unit, and a warning if that drops any digits."""
+    """Switches every file to microseconds, with a warning if that drops any digits."""
     if loss := _first_loss(surveys, names):
         warnings.warn(loss, stacklevel=2)
     return {
@@ -76,6 +76,6 @@ def _loss(survey: Survey, names: Collection[str]) -> str | None:
 
 
 def _columns(survey: Survey, names: Collection[str]) -> Iterator[tuple[ParquetInput, str]]:
-    file = cast("ParquetInput", survey.file)  # no other has such columns
+    file = cast("ParquetInput", survey.file)  # no other format has such columns
     if file.int96_columns and file.int96_unit == "ns" and survey.ranges:
         yield from ((file, name) for name in sorted(file.int96_columns) if name in names)

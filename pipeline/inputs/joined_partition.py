@@ -20,7 +20,7 @@ from tailrace.pipeline.inputs.alike import Alike
 
 @dataclass(frozen=True, eq=False)
 class JoinedPartition:
-    """It travels with its task, so it has a few arrays in place of an object for each file.
+    """Some neighbouring files' rows. It is sent with its task, so it has arrays, not objects.
 
     Its errors name no file. Whoever meets one loads the partitions one by one instead.
     """
@@ -29,8 +29,8 @@ class JoinedPartition:
     paths: Sequence[str]
     facts: Ints
     pinned_on: tuple[str, int]
-    ranges: Sequence[range]  # among the rows of all the files
-    edges: Ints  # where each file's rows start in the table; and the end
+    ranges: Sequence[range]  # the rows are numbered through all the files
+    edges: Ints  # the row of the table at which each file starts, and then the table's length
     constants: dict[str, pa.Array]  # the columns that are not stored, with a value for each file
 
     @property

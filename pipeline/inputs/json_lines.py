@@ -46,7 +46,7 @@ class JsonLinesInput(TextFile):
         self.block_rows, self._sizes = np.array(rows, np.int64), np.array(sizes, np.int64)
 
     def common_field(self, a: pa.Field, b: pa.Field) -> pa.Field | None:
-        """Text that looked like times in one place is still text."""
+        """Text that looks like times in one place, but not in another, is text."""
         return wider_field(a, b, True) or wider_field(_times_as_text(a), _times_as_text(b), True)
 
     def doubts(self, schema: pa.Schema) -> Iterator[tuple[str, str]]:
@@ -80,7 +80,7 @@ class JsonLinesInput(TextFile):
             reading = pyarrow.json.ReadOptions(block_size=together)
             return pyarrow.json.read_json(pa.BufferReader(data), reading, options)
 
-        # On several threads, PyArrow infers by chance: columns change places, or it gives up.
+        # With several threads PyArrow's inference varies: columns change places, or it gives up.
         if schema is not None:
             with contextlib.suppress(pa.ArrowInvalid):
                 return parse(text_file.parsed_together(len(schema)))
@@ -98,7 +98,7 @@ def _times_as_text(field: pa.Field) -> pa.Field:
 
 
 def _with_long_integers(table: pa.Table, text: bytes) -> list[str]:
-    """The columns with numbers beyond 2^53, if any number in the text is such an integer."""
+    """Returns the columns with numbers beyond 2^53, if the text has such an integer anywhere."""
 
     def is_vast(leaf: pa.Array) -> bool:
         ends = pc.min_max(leaf).values() if leaf.type in (pa.int64(), pa.float64()) else ()

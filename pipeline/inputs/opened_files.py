@@ -17,7 +17,7 @@ UNLIKE = -1  # the kind of a file that can be read as one with no other
 
 
 class OpenedFiles(Sequence[InputFile]):
-    """By the numbers that partitions give them.
+    """A job's `InputFile`s. A partition's `number` is a place in this sequence.
 
     A file that was opened in a batch gets its `InputFile` only when someone asks for it.
     """
@@ -29,7 +29,7 @@ class OpenedFiles(Sequence[InputFile]):
         batches: Sequence[Batch],
         pin: Location,
     ) -> None:
-        """The files are given by their places among the paths, some of which may have none.
+        """`alone` and `batches` number files by their places in `paths`, not all of which opened.
 
         `pin` has the batches' storage options, and a time before they were opened.
         """
@@ -65,7 +65,7 @@ class OpenedFiles(Sequence[InputFile]):
         return self._made[number]
 
     def in_batch(self, number: int) -> tuple[AlikeFiles, int]:
-        """The files that it was opened with, and its place among them."""
+        """Returns the batch that a file was opened with, and the file's place in it."""
         numbers, _, files = self.batches[self._homes[number]]
         return files, int(numbers.searchsorted(number))
 
@@ -73,13 +73,15 @@ class OpenedFiles(Sequence[InputFile]):
         return self.batches[kind].files.alike
 
     def varied(self) -> dict[int, InputFile]:
-        """In order, but without those that are of one batch with the file before them."""
+        """Returns the files whose schemas may differ: all but those in the previous
+        file's batch.
+        """
         homes = self._homes
         is_first = (homes == UNLIKE) | (np.diff(homes, prepend=UNLIKE) != 0)
         return {number: self[number] for number in np.flatnonzero(is_first).tolist()}
 
     def with_alone(self, alone: dict[int, InputFile]) -> OpenedFiles:
-        """With other readers of the same rows."""
+        """Returns a copy with other readers for the files that were opened alone."""
         other = copy.copy(self)
         other.alone = alone
         return other

@@ -18,7 +18,7 @@ _SLACK_SECONDS = 0.1
 
 
 def in_parallel(function: Callable[[Any], Found], items: Sequence[Any]) -> list[Found]:
-    """Threads take over as soon as there is something to wait for.
+    """Maps `function` over the items, in threads unless many items turn out to be quick.
 
     Footers in the page cache are pure Python to parse, and threads that fight over the
     interpreter's lock take twice as long over those as one does.
@@ -34,7 +34,9 @@ def in_parallel(function: Callable[[Any], Found], items: Sequence[Any]) -> list[
 
 
 def on_all_cores(function: Callable[[Any], Found], items: Sequence[Any]) -> list[Found]:
-    """For work in a library that lets go of the interpreter's lock."""
+    """Maps `function` over the items, for work in a library that releases the
+    interpreter's lock.
+    """
     if len(items) == 1:
         return [function(items[0])]
     return _in_threads(function, items, usable_cores())

@@ -46,17 +46,19 @@ from tailrace.pipeline.inputs.file import (
 from tailrace.pipeline.inputs.host_file import HostFile, uploaded
 from tailrace.pipeline.inputs.parallel import on_all_cores
 
-# Text that cannot come to this is not worth sampling.
+# Text that cannot decode to this size is not worth sampling.
 _HARMLESS_BYTES = 256 << 20
 _PACE = Pace(PIECE_BYTES, next_piece_rows)
 
 
 class ColumnSizes(NamedTuple):
-    """In bytes, with a row for each row group and a column for each column."""
+    """A Parquet file's sizes in bytes, in arrays with a row per row group and a column
+    per column.
+    """
 
     stored: Ints
     decoded: Ints  # an estimate
-    at_worst: NDArray[np.float64]  # of text whose size is not stated
+    at_worst: NDArray[np.float64]  # an upper bound for text whose decoded size is not stated
 
     @classmethod
     def of(cls, footer: Footer) -> ColumnSizes:
@@ -74,23 +76,26 @@ class ColumnSizes(NamedTuple):
     def by_file(
         self, columns: Sequence[int], first_groups: Sequence[int] | Ints
     ) -> tuple[Ints, NDArray[np.bool_]]:
-        """For files with rows: those columns' decoded sizes, and which need a sample."""
+        """Returns each file's decoded sizes of those columns, and which of them need a sample."""
         decoded, at_worst = (np.add.reduceat(x[:, columns], first_groups) for x in self[1:])
         return decoded, at_worst > _HARMLESS_BYTES
 
 
 class ParquetInput(HostFile):
-    """Its blocks are row groups. It travels without its footer, which a process keeps a while."""
+    """A Parquet file, whose blocks are row groups.
+
+    It is sent to workers without its footer, which each process reads and keeps for a while.
+    """
 
     has_statistics = True
     int96_unit = "ns"  # what timestamps of the old INT96 type are read in
-    _unreadable: Mapping[str, str] = {}  # the causes, by column
+    _unreadable: Mapping[str, str] = {}  # for each column that cannot be read, the cause
 
     @classmethod
     def described(
         cls, location: Location, schema: pa.Schema, rows: int, block_rows: Ints, sizes: ColumnSizes
     ) -> Self:
-        """One that was opened together with others."""
+        """Makes the object for a file that was opened in a batch, without reading it again."""
         file = object.__new__(cls)
         file.location, file.schema = location, schema
         file.num_rows, file.block_rows, file.sizes = rows, block_rows, sizes
@@ -139,7 +144,9 @@ class ParquetInput(HostFile):
         return None if leaf is None else of_row_groups(footer, leaf)
 
     def stripe_starts(self) -> Ints:
-        """Finding pages takes the host longer than reading them all takes the device."""
+        """Only row groups count: the host takes longer to find pages than the device to
+        read all.
+        """
         return starts_of(self.block_rows[self.block_rows > 0])
 
     def in_microseconds(self) -> ParquetInput:
@@ -150,7 +157,7 @@ class ParquetInput(HostFile):
         return file
 
     def int96_reaches(self, name: str, ranges: Sequence[range]) -> list[Reach]:
-        """Between them, of a column's INT96 values in the row groups that the ranges lie in."""
+        """Returns the extremes of a column's INT96 values, for each bundle of those row groups."""
 
         def reach(bundle: list[int]) -> Reach:
             with contextlib.closing(HostReader(wanted, [bundle], _PACE)) as reader:
@@ -181,7 +188,7 @@ class ParquetInput(HostFile):
         return float(stated[~is_unsure].sum() + max(stated[is_unsure].sum(), sampled))
 
     def _joinable_rows(self, schema: pa.Schema, row_bytes: float) -> int:
-        """More would likely need 64-bit offsets, in the widest column of strings or lists."""
+        """Returns the most rows whose widest column of strings or lists fits 32-bit offsets."""
         columns = self._columns(schema.names)
         stated = self.sizes.decoded[:, columns].sum(axis=0) / max(self.num_rows, 1)
         varies = [fixed_width(self.schema.field(k).type) is None for k in columns]
@@ -196,7 +203,7 @@ class ParquetInput(HostFile):
     def _on_host(
         self, footer: Footer, how: Decoding, schema: pa.Schema, ranges: Sequence[range]
     ) -> tuple[pa.Table, int]:
-        """The table, and the bytes that were read. Row groups are decoded side by side."""
+        """Returns the table and the bytes that were read. Row groups are decoded in parallel."""
         wanted = self._host_columns(footer, schema.names)
         table = self._side_by_side(
             schema, ranges, how, wanted.bundles, lambda bundle: _reading(wanted, [bundle])
@@ -216,7 +223,7 @@ class ParquetInput(HostFile):
         return HostColumns(self.location, footer, self._columns(names), self.int96_unit)
 
     def _columns(self, names: Sequence[str]) -> list[int]:
-        """Their places in the file."""
+        """Returns the places of those columns in the file."""
         places = Names(self.schema.names).places
         return [places[name] for name in names]
 

@@ -24,9 +24,10 @@ _NOWHERE = np.empty(0, np.int64)
 class Extent(NamedTuple):
     """The rows that are to be read from one input, numbered from 0."""
 
+    # An estimate of a decoded row's size.
     rows: int
     row_bytes: float  # decoded; an estimate
-    chunk_starts: NDArray[np.int64]  # ascending
+    chunk_starts: NDArray[np.int64]  # the rows at which some column starts a chunk, ascending
     chunks_starting: NDArray[np.int64]  # how many columns start a chunk at each
     joinable_rows: int = 0  # the most that one read should take for several partitions
     stored_row_bytes: float = 0  # only worked out where a filter may make use of it
@@ -37,7 +38,7 @@ class Extent(NamedTuple):
 
     @classmethod
     def of_blocks(cls, rows: NDArray[np.int64], row_bytes: float, joinable_rows: int) -> Extent:
-        """From the rows that are to be read of each block, such as a row group."""
+        """Makes an extent from the number of rows to be read of each block, such as a row group."""
         if len(rows) == 1:
             return cls(rows.item(), row_bytes, _NOWHERE, _NOWHERE, joinable_rows)
         rows = rows[rows > 0]
@@ -46,7 +47,11 @@ class Extent(NamedTuple):
 
 
 class Sizing(NamedTuple):
-    """Partitions of at most `max_rows` or, without that, `max_bytes` and enough for all workers."""
+    """The rule for cutting inputs into partitions.
+
+    A partition has at most `max_rows`. Without that, it has at most `max_bytes`, and is small
+    enough for all workers to get some rows.
+    """
 
     total_rows: int
     workers: int
@@ -55,7 +60,10 @@ class Sizing(NamedTuple):
     max_rows: int | None = None
 
     def lengths(self, row_bytes: Any) -> tuple[Any, Any]:
-        """The rows that a partition aims for, and the most that it may have. It takes arrays."""
+        """Returns the rows that a partition aims for, and the most that it may have.
+
+        `row_bytes` is a number or an array.
+        """
         if self.max_rows:
             return self.max_rows, self.max_rows
         fitting = self.max_bytes / np.maximum(row_bytes + self.added_row_bytes, 1)
@@ -64,7 +72,9 @@ class Sizing(NamedTuple):
         return target, np.minimum(limit, target + target // 4)
 
     def cut(self, extent: Extent) -> Iterator[range]:
-        """A chunk that is cut is read twice, so cut where most columns start a new one."""
+        """Yields the partitions' rows. A chunk that is cut is read twice, so cuts go where most
+        columns start a new one.
+        """
         start, (target, longest) = 0, map(int, self.lengths(extent.row_bytes))
         while start < extent.rows:
             stop = extent.rows

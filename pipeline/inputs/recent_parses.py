@@ -1,4 +1,4 @@
-"""What a process has lately parsed of many small files. That is a third of a query over them."""
+"""Caches the parsed metadata of many small files, since parsing is much of a query over them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.many_files import TOUCHED_AT
 from tailrace.pipeline.inputs import recent_surveys
 
-MOST_BYTES = 32 << 20  # of metadata as it is stored. Parsed, it takes a few times as much
+MOST_BYTES = 32 << 20  # this counts metadata as stored; parsed, it takes a few times as much
 
 
 class _Kept(NamedTuple):
@@ -26,13 +26,13 @@ _lock = threading.Lock()
 
 
 def recall(key: Hashable, identities: Callable[[], Ints]) -> Any:
-    """None, unless the files have the `ManyFiles.identities` that they had then."""
+    """Returns what was kept, or None if the files' `ManyFiles.identities` have changed since."""
     kept = _kept.get(key)
     return kept.found if kept and np.array_equal(kept.identities, identities()) else None
 
 
 def remember(key: Hashable, identities: Ints, seen_at: int, found: Any, nbytes: int) -> None:
-    """`seen_at` is a time before the identities were taken, which was before the files were read.
+    """Keeps `found`. `seen_at` is a time before the identities were taken and the files read.
 
     Files that were new then are not remembered, since they could change and keep their times.
     """

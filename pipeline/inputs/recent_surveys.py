@@ -1,4 +1,4 @@
-"""The surveys that a process has made lately. Testing statistics is a fifth of a quick query."""
+"""Caches a process's latest surveys, since testing statistics is much of a quick query."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _lock = threading.Lock()
 
 
 def survey_once(file: InputFile, schema: pa.Schema, conditions: Sequence[Program]) -> Survey:
-    """As `file.survey`, whose work is not repeated while a local file stays unchanged."""
+    """Calls `file.survey`, or reuses its answer while a local file stays unchanged."""
     if not (conditions and file.has_statistics) or is_url(file.location.path):
         return file.survey(schema, conditions)
     now = file.location.pinned()

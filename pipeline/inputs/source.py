@@ -24,11 +24,11 @@ class Partition(Protocol):
 
     @property
     def nbytes(self) -> int:
-        """An estimate of its decoded size."""
+        """An estimate of the partition's decoded size."""
 
     @property
     def span(self) -> range:
-        """Its rows within what `sent` gives."""
+        """The partition's rows within what `sent` gives."""
 
     @property
     def handle(self) -> Handle | None:
@@ -38,22 +38,24 @@ class Partition(Protocol):
         """Whether one task may load both without taking data from another worker."""
 
     def then(self, following: Any) -> Partition | None:
-        """Both as one, if one read can serve them."""
+        """Returns this and the following partition as one, or None if one read cannot
+        serve both.
+        """
 
     def cut(self) -> Any:
-        """Its place as JSON, which `Selection.restored` takes."""
+        """Returns the partition's place as JSON, from which `Selection.restored` makes it again."""
 
     def place(self) -> dict[str, Any]:
-        """The report's path, start and stop."""
+        """Returns the `path`, `start` and `stop` by which a report lists the partition."""
 
     def sent(self, put: Callable[[Table], Handle]) -> Any:
-        """A task's argument: something with a `load` method, or the handle of a table."""
+        """Returns what its task is given: something with a `load` method, or a table's handle."""
 
 
 class Remainder(NamedTuple):
     """What an incremental run reads, by the files' paths: first some cuts, and then whole files."""
 
-    cuts: Sequence[tuple[str, Sequence[Sequence[int]]]]  # each with its rows' starts and stops
+    cuts: Sequence[tuple[str, Sequence[Sequence[int]]]]  # each is a path, and ranges of its rows
     files: Sequence[str]
 
 
@@ -63,14 +65,15 @@ class Selection(NamedTuple):
     schema: pa.Schema
     rows: int
     bytes_skipped: int
-    # Unless it is a remainder, there is at least one partition, which carries the schema.
+    # This cuts the rows. Except for a remainder it gives at least one partition, to carry the
+    # schema.
     partitions: Callable[[Sizing], Sequence[Partition]]
-    # The partitions of an earlier run, from their cuts. Only files can be resumed.
+    # This gives the partitions of an earlier run, from their cuts. Only files can be resumed.
     restored: Callable[[Sequence[Any]], Sequence[Partition]] = lambda cuts: ()
     unreadable: Mapping[str, str] = {}  # the files that were skipped, and why
     left_out: Mapping[str, str] = {}  # data in the input's folders that is no part of it, and why
     doubts: Sequence[str] = ()  # warnings of columns whose inferred types lose something
-    only: Callable[[Remainder], Selection] | None = None  # for files: a part of it, with its schema
+    only: Callable[[Remainder], Selection] | None = None  # it selects a part of the files
 
 
 class Source(Protocol):
@@ -80,7 +83,7 @@ class Source(Protocol):
     def schema(self) -> pa.Schema: ...
 
     def select(self, names: Sequence[str], conditions: Sequence[Program]) -> Selection:
-        """Those columns, leaving out any rows in which a condition cannot be true."""
+        """Selects those columns. It may leave out rows in which a condition cannot be true."""
 
 
 def selected(schema: pa.Schema, names: Sequence[str] | None, owner: str) -> pa.Schema:

@@ -27,9 +27,9 @@ class Matches(NamedTuple):
 
 
 class Store(ABC):
-    """The place that one of a job's paths points into."""
+    """Lists the file system, local or remote, that one of a job's paths points into."""
 
-    pattern: str  # in full, as `address` would give it
+    pattern: str  # the job's path in full, as `address` would give it
     options: Mapping[str, Any] | None = None
 
     @abstractmethod
@@ -37,22 +37,27 @@ class Store(ABC):
 
     @abstractmethod
     def files_below(self, folder: str, unlisted: dict[str, str]) -> list[str]:
-        """Relative to it. Folders that cannot be listed go into `unlisted`, with the cause."""
+        """Returns relative paths.
+
+        Folders that cannot be listed go into `unlisted`, with the cause.
+        """
 
     @abstractmethod
     def names_in(self, folder: str) -> list[str]:
-        """Nothing, if there is no such folder."""
+        """Returns the names in a folder, or none if there is no such folder."""
 
     def address(self, path: str) -> str:
-        """The path or the URL by which anyone can open it."""
+        """Returns the path or the URL by which any process can open a path of this store."""
         return path
 
     def plain_files(self, paths: Collection[str]) -> set[str]:
-        """Some that are neither folders nor links, where that is quick to see for many at once."""
+        """Returns paths that are known to be neither folders nor links, where that is
+        cheap to see.
+        """
         return set()
 
     def resolved(self, path: str) -> str:
-        """Without symbolic links."""
+        """Returns the path with its symbolic links resolved."""
         return path
 
 
@@ -162,7 +167,7 @@ class RemoteStore(Store):
 
 
 def literal_start(pattern: str, folder: Path) -> tuple[Path, str]:
-    """The longest path that exists, which is itself even if it has brackets; and the rest."""
+    """Splits a pattern into the longest start that exists, even with brackets, and the rest."""
     whole = Path(folder, pattern)
     root = next(path for path in (whole, *whole.parents) if os.path.exists(path))
     if root == whole:

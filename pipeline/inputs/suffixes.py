@@ -38,7 +38,7 @@ _SUFFIXES = re.compile(
 
 
 def data_format(path: str) -> str | None:
-    """For a file in a folder.
+    """Returns the format that a name shows, for a file that was found in a folder.
 
     Beside the formats there is "json", which may be JSON Lines or anything else; "unreadable", as
     ORC is; and "doubtful", for plain text that may be a part or a note.
@@ -50,7 +50,7 @@ def data_format(path: str) -> str | None:
 
 @functools.lru_cache(64)
 def _by_name(name: str) -> tuple[str | None, bool]:
-    """The name has only what the patterns look at, which a folder's files mostly share."""
+    """Returns the format and whether it is plain text. `name` is cut down, so the cache hits."""
     kinds = (kind for kind, suffix in _DATA.items() if suffix.search(name))
     return next(kinds, None), bool(_PLAIN_TEXT.search(name))
 
@@ -74,7 +74,7 @@ def is_named_or_placed_like_a_part(path: str) -> bool:
 
 
 def text_suffix(path: str) -> str | None:
-    """Such as "tsv", if it is that of a format of text."""
+    """Returns the suffix, such as "tsv", if it is that of a text format."""
     match = _TEXT.search(file_name(path))
     return match[1].lower() if match else None
 
@@ -85,5 +85,5 @@ def text_codec(path: str) -> str | None:
 
 
 def stem(path: str) -> str:
-    """Without the suffixes that name its format and its codec."""
+    """Returns the path without the suffixes that name its format and its codec."""
     return _SUFFIXES.sub("", path)

@@ -25,7 +25,10 @@ from tailrace.pipeline.inputs.surveying import BatchSurveys, Constants
 
 
 class SurveyedFiles:
-    """The files that a job can read, by their numbers. Each was surveyed in a batch or `alone`."""
+    """The surveys of a job's files, from which its `Selection` and its partitions are made.
+
+    Each file was surveyed either in a batch or `alone`.
+    """
 
     def __init__(
         self,
@@ -104,12 +107,14 @@ class SurveyedFiles:
 
 
 class FilePartitions(Sequence[FilePartition]):
-    """One that is a whole file of a batch becomes a `FilePartition` only when someone asks."""
+    """A job's partitions. One that is a whole file of a batch is made only when it is asked for."""
 
     def __init__(
         self, surveyed: SurveyedFiles, files: Ints, made: Mapping[int, FilePartition]
     ) -> None:
-        """`files` has the number of each one's file, and `made` all those that are not whole."""
+        """`files` has each partition's file number, and `made` all partitions that are
+        not whole.
+        """
         self.surveyed, self._files, self._made = surveyed, files, dict(made)
         rows, kinds = surveyed.batched.rows[files], surveyed.kinds[files]
         self.rows: list[int] = rows.tolist()
@@ -140,7 +145,7 @@ class FilePartitions(Sequence[FilePartition]):
         return any(self._follows)
 
     def places(self) -> list[dict[str, Any]]:
-        """As each one's `place`."""
+        """Returns what each partition's `place` would, without making the partitions."""
         paths, made = self.surveyed.files.paths, self._made
         return [
             made[k].place()
@@ -152,7 +157,7 @@ class FilePartitions(Sequence[FilePartition]):
     def joinable_runs(
         self, sizes: Sequence[int], numbers: Iterable[int], most_bytes: int
     ) -> list[list[int]]:
-        """Those of the numbers, in runs that can each be `joined`. Some have only one."""
+        """Splits the numbers into runs that can each be `joined`. A run may have just one."""
         runs: list[list[int]] = []
         room = last = -2
         for number in numbers:
@@ -190,7 +195,7 @@ def rows_of(partitions: Sequence[Partition]) -> Sequence[int]:
 
 
 def sizes_of(partitions: Sequence[Partition], added_row_bytes: int) -> list[int]:
-    """With what the steps add to their rows."""
+    """Returns each partition's estimated size, with what the steps add to its rows."""
     if isinstance(partitions, FilePartitions):
         pairs = zip(partitions.nbytes, partitions.rows, strict=True)
         return [nbytes + rows * added_row_bytes for nbytes, rows in pairs]

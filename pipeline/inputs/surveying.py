@@ -25,7 +25,8 @@ from tailrace.pipeline.inputs.opened_files import OpenedFiles
 from tailrace.pipeline.inputs.partitions import Extent
 from tailrace.pipeline.inputs.recent_surveys import survey_once
 
-# For files with one schema, by their numbers: the columns that they do not store, a value for each.
+# Given the numbers of files with one schema, this returns the columns that they do not store, with
+# a value for each file.
 Constants: TypeAlias = Callable[[Sequence[int] | Ints], dict[str, pa.Array]]
 
 _NEVER = Program((Instruction("literal", pa.bool_(), detail=0),), (0,))
@@ -47,7 +48,7 @@ class BatchSurveys:
     def add(
         self, batch: Batch, constants: Constants, schema: pa.Schema, conditions: Sequence[Program]
     ) -> None:
-        """Those of its files that are unchanged and need no closer look."""
+        """Surveys those of the batch's files that are unchanged and need no closer look."""
         numbers, facts, files = batch
         unstored = constants(numbers)
         stored = pa.schema(field for field in schema if field.name not in unstored)
@@ -62,7 +63,7 @@ class BatchSurveys:
                     self._prune(files.alike, chosen, stored, tests)
 
     def survey(self, number: int) -> Survey:
-        """Of a file that is known."""
+        """Makes the `Survey` of a file for which `are_known` is set."""
         file = self._files[number].pinned_on(self.pinned_on)
         if not self.rows[number]:
             return Survey.of_nothing(file, self.bytes_skipped.item(number))
@@ -86,7 +87,7 @@ class BatchSurveys:
 def _may_hold(
     conditions: Sequence[Program], constants: Mapping[str, pa.Array], files: int
 ) -> NDArray[np.bool_]:
-    """For each file, going by the columns that it does not store."""
+    """Says for each file whether the conditions can hold, given the columns it does not store."""
     tested = {name for program in conditions for name in program.columns} & {*constants}
     if not tested:
         return np.ones(files, bool)

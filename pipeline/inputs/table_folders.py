@@ -12,7 +12,7 @@ from tailrace.pipeline.inputs.parallel import in_parallel
 from tailrace.pipeline.inputs.stores import Matches, Store
 
 DELTA, SPARK_STREAM = "Delta", "Spark streaming"
-# For each, a folder within the table's and the name of a file in that. The first that fits counts.
+# A format shows by a folder within the table's, and a file in that. The first that fits counts.
 _SIGNS = {
     DELTA: ("_delta_log", r"[0-9]{20}\.(json|checkpoint\..*)"),
     "Iceberg": ("metadata", r"[^/]*\.metadata\.json(\.gz)?"),
@@ -25,7 +25,7 @@ _SIGN = re.compile("|".join(f"(?:^|/)({re.escape(a)})/(?:{b})$" for a, b in _SIG
 def find_tables(
     store: Store, matches: Matches, below: Mapping[str, Sequence[str]]
 ) -> dict[str, str]:
-    """The format of each table that the matches lie in or hold, by its folder.
+    """Returns the format of each table that the matches lie in or hold, by its folder.
 
     `below` has the files of each folder that was matched.
     """
@@ -49,7 +49,7 @@ def find_tables(
 
 
 def refuse_links_into_tables(store: Store, paths: Iterable[str]) -> None:
-    """For files that seem to lie in no table. A link to a table's subfolder hides its metadata."""
+    """Raises if a path lies in a table by way of a link, which hides the table's metadata."""
     folders = sorted(_folders_of(paths))
     links = {real: folder for folder in folders if (real := store.resolved(folder)) != folder}
     if not links:
@@ -64,7 +64,7 @@ def refuse_links_into_tables(store: Store, paths: Iterable[str]) -> None:
 
 
 def table_of(path: str, tables: Mapping[str, str]) -> str | None:
-    """The folder of the innermost table that it lies in."""
+    """Returns the folder of the innermost table that the path lies in."""
     while tables and "/" in path:
         path = path.rpartition("/")[0]
         if path in tables:
@@ -77,7 +77,10 @@ def _folders_of(paths: Iterable[str]) -> set[str]:
 
 
 def _around(folders: Iterable[str], root: str) -> Iterator[str]:
-    """Those that could be a table's: up to the pattern's root, and on through a table's own."""
+    """Yields the folders and their parents that could be a table's.
+
+    It climbs to the pattern's root, and further through `key=value` and `data` folders.
+    """
     for folder in folders:
         while True:
             parent, _, name = folder.rpartition("/")

@@ -24,22 +24,22 @@ MAX_ROW_BYTES = 1 << 28
 
 
 def parsed_together(columns: int) -> int:
-    """The bytes for one of PyArrow's threads. It makes an array of each column, however short."""
+    """Returns the bytes for one of PyArrow's threads, which pays for each column however short."""
     return max(1 << 20, columns << 10)
 
 
 class TextFile(HostFile):
     _encoding = "utf-8"
-    _start = 0  # where in the text the first block is
-    _sizes: Ints  # of the blocks
+    _start = 0  # the offset of the first block in the text
+    _sizes: Ints  # the size of each block in bytes
 
     @abstractmethod
     def _parser(self, schema: pa.Schema) -> Callable[[bytes, int], pa.Table]:
-        """From a block's text and its number, to those columns."""
+        """Returns a function that parses those columns from a block's text and its number."""
 
     @abstractmethod
     def common_field(self, a: pa.Field, b: pa.Field) -> pa.Field | None:
-        """What a column would be inferred as, in one file with the rows of two."""
+        """Returns the field that would be inferred if the rows of two files were in one."""
 
     def _block_bytes(self, schema: pa.Schema) -> Ints:
         return self._sizes
@@ -64,7 +64,7 @@ class TextFile(HostFile):
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[pa.NativeFile]:
-        """The file's text, decompressed and as UTF-8."""
+        """Opens the file's text, decompressed and as UTF-8."""
         with self.location.open() as stream:
             codec = text_codec(self.location.path)
             plain = pa.CompressedInputStream(stream, codec) if codec else stream
@@ -73,7 +73,7 @@ class TextFile(HostFile):
     def _split(
         self, data: bytes, stream: pa.NativeFile, last_row_end: Callable[[bytes], int], hint: str
     ) -> Iterator[tuple[bytes, bool]]:
-        """Each block, and whether it is the last. `data` has been read from the stream already."""
+        """Yields each block, and whether it is the last. `data` is what has been read already."""
         while more := stream.read(BLOCK_BYTES):
             if end := last_row_end(data):
                 yield data[:end], False

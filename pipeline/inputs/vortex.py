@@ -34,7 +34,8 @@ from tailrace.pipeline.inputs.partitions import Extent
 _FIRST_STREAMED_ROWS = 1024
 _STRIPE_ROWS = 8192  # writers cut chunks at multiples of it
 SMALL_BYTES = 1 << 20
-# Of one column of strings or lists, as stored. More would likely need 64-bit offsets.
+# One read takes at most this many stored bytes of a column of strings or lists. More would likely
+# need 64-bit offsets.
 _JOINABLE_BYTES = 2**31 // 3
 
 
@@ -53,7 +54,7 @@ class VortexInput(InputFile):
     def described(
         cls, location: Location, schema: pa.Schema, rows: int, size: int, is_small: bool
     ) -> Self:
-        """One that was opened together with others."""
+        """Makes the object for a file that was opened in a batch, without reading it again."""
         file = object.__new__(cls)
         file.location, file.schema = location, schema
         file.num_rows, file._size, file.is_small = rows, size, is_small
@@ -122,7 +123,7 @@ class VortexInput(InputFile):
             rows, count = rows[count:], next_piece_rows(count, piece.nbytes)
 
     def _small_survey(self, schema: pa.Schema, ranges: Sequence[range], skipped: int) -> Survey:
-        """Among thousands of files, walking each one's layouts would take most of the time."""
+        """Surveys by the file's size alone, since walking thousands of files' layouts is slow."""
         row_bytes = row_bytes_rule(schema)(self._size / max(self.num_rows, 1))
         return Survey(self, ranges, Extent.unchunked(sum(map(len, ranges)), row_bytes), skipped)
 
