@@ -42,16 +42,16 @@ class Answer(NamedTuple):
 
     info: WorkerInfo
     allowance: Allowance
-    process: tuple[str, int]  # several workers can be threads of one
+    process: tuple[str, int]  # its host and pid, since several workers can be threads of one
 
 
 class Connection(NamedTuple):
     """A client whose workers are all fit for a run."""
 
     client: Client
-    answers: Mapping[str, Answer]  # by address
+    answers: Mapping[str, Answer]  # each worker's answer, by its address
     timeout: float = DEFAULT_TIMEOUT
-    reason: str = ""  # for the backend, if this process chose it
+    reason: str = ""  # why the backend was chosen, if this process chose it
 
     @property
     def workers(self) -> list[WorkerInfo]:
@@ -70,7 +70,7 @@ class Connection(NamedTuple):
 
 @contextlib.contextmanager
 def connected(settings: config.Cluster, client: Client | None, rows: int) -> Iterator[Connection]:
-    """To `client`, or the scheduler of the settings, or else a new cluster fit for so many rows."""
+    """Connects to `client`, or to the settings' scheduler, or to a new cluster for `rows` rows."""
     timeout = settings.timeout
     if client is not None:
         yield _announced(connect(client, settings.backend, timeout))
@@ -97,14 +97,14 @@ def connected(settings: config.Cluster, client: Client | None, rows: int) -> Ite
 def connect(
     client: Client, backend: str, timeout: float = DEFAULT_TIMEOUT, count: int = 1
 ) -> Connection:
-    """Builds every worker's backend. The same workers are not asked twice."""
+    """Builds every worker's backend, and raises if any is unfit. No worker is asked twice."""
     if not isinstance(client, Client):
         raise UsageError(f"client must be a distributed.Client; got {type(client).__name__}")
     watch = Watch(client, timeout)
     if client not in _checked_schedulers or client.status != "running":
         watch.wait_for_workers(count)
         _check_scheduler(client)
-    # A worker's folder is new with each start.
+    # A worker's folder is new with each start, so it tells a restarted worker from the old one.
     present = internals.listed_workers(client) or watch.workers()
     census = backend, [(address, found["local_directory"]) for address, found in present.items()]
     if (last := _checked_workers.get(client)) and last[0] == census:
@@ -120,13 +120,13 @@ def connect(
 
 
 def shared_connection(requested: str) -> Connection:
-    """To the cluster that lasts as long as this process, which is started if need be."""
+    """Connects to the cluster that lasts as long as this process, starting it if need be."""
     backend, reason = choose_backend(requested)
     return _own_connection(launch.shared_client(backend, reason), backend, reason)
 
 
 def expected_workers(settings: config.Cluster, rows: int) -> Sequence[WorkerInfo]:
-    """Those that a run would have. No cluster is started, and no CUDA context made."""
+    """Returns the workers that a run would have, without starting a cluster or a CUDA context."""
     if settings.scheduler:
         with connected(settings, None, rows) as connection:
             return connection.workers
@@ -138,7 +138,7 @@ def expected_workers(settings: config.Cluster, rows: int) -> Sequence[WorkerInfo
 
 
 def start_backend(requested: str, version: str, dask_worker: Any) -> Answer:
-    """Runs on each worker."""
+    """Runs on each worker, to check its version and build its device."""
     if version != tailrace.__version__:
         raise ClusterError("its version differs")
     info = describe_worker(*choose_backend(requested))
@@ -153,13 +153,13 @@ def start_backend(requested: str, version: str, dask_worker: Any) -> Answer:
 def _own_connection(
     client: Client, backend: str, reason: str, timeout: float = DEFAULT_TIMEOUT
 ) -> Connection:
-    """To a cluster that we started on this machine, whose scheduler needs no check."""
+    """Connects to a cluster that we started on this machine, whose scheduler needs no check."""
     _checked_schedulers.add(client)
     return connect(client, backend, timeout)._replace(reason=reason)
 
 
 def _problems(client: Client, answers: Mapping[str, Any]) -> dict[str, str]:
-    """Why each unfit worker is so."""
+    """Says why each unfit worker is unfit, by its address."""
     problems = {
         address: _diagnosis(client, address, answer)
         for address, answer in answers.items()
@@ -190,7 +190,7 @@ def _started_workers(watch: Watch, backend: str) -> dict[str, Any]:
 
 
 def _diagnosis(client: Client, address: str, error: Exception) -> str:
-    """Asks through the standard library alone, since the worker may lack everything else."""
+    """Explains a worker's error. It uses only the standard library, which is surely there."""
     asked = pkgutil.resolve_name, "tailrace:__version__"
     version = client.run(*asked, workers=[address], on_error="return")[address]
     return _version_problem(version) or (

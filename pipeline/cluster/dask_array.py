@@ -44,14 +44,14 @@ def as_dask_array(backend: str, source: HeldSource, is_matrix: bool) -> Any:
 
 
 def long_integer_columns(schema: pa.Schema) -> list[str]:
-    """Those whose values a double may not hold. Timestamps are integers in a matrix."""
+    """Returns the columns whose values a double may not hold. Timestamps count as integers."""
     return [
         field.name for field in schema if element_layout(field.type)[0] in (np.int64, np.uint64)
     ]
 
 
 def rounded_as_doubles(table: Table) -> dict[str, list[bool]]:
-    """A map step that says of each such column whether doubles would change any value."""
+    """Says of each column whether doubles would change any value. It runs as a map step."""
 
     def is_rounded(name: str) -> bool:
         values = table[name].fill_null(0).tensor()

@@ -1,9 +1,9 @@
 """The executor that runs tasks on a Dask cluster. A handle is a Dask future.
 
 Dask places most tasks. But it takes a large group with few inputs for the start of a graph, and
-spreads it without regard to where those inputs are; and idle workers steal the tasks of busy ones.
-So a task on a table that a worker holds is pinned to that worker, for as long as it runs. And
-one that has a side is pinned to the idlest worker, or Dask would keep all such tasks by the side.
+spreads it without regard to where those inputs are. Idle workers also steal the tasks of busy ones.
+So a task on a table that a worker holds is pinned to that worker, for as long as it runs. A task
+that has a side is pinned to the idlest worker, or Dask would run all such tasks where the side is.
 """
 
 from __future__ import annotations
@@ -46,14 +46,14 @@ _PUT_ATTEMPTS = 3
 
 @dataclass(eq=False, kw_only=True)
 class _Attempt(Submitted):
-    future: Any  # Dask's: of the table if the task keeps one, and otherwise of the summary
+    future: Any  # Dask's future of the table if the task keeps one, and otherwise of the summary
     slot: summaries.Slot | None
-    ended: Future[Any]  # its result is the error or the summary; None if that is in the slot
+    ended: Future[Any]  # it gives the error, the summary, or None if the summary is in the slot
     pinned_to: str | None
 
 
 class DaskExecutor(Executor):
-    """`name` is the run's span on the dashboard."""
+    """Runs one run's tasks on a cluster. `name` is the run's span on the dashboard."""
 
     def __init__(self, connection: Connection, name: str) -> None:
         self.workers = connection.workers
@@ -63,8 +63,8 @@ class DaskExecutor(Executor):
         self._holders: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
         # For each side, its copies by the address of their worker.
         self._copies: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
-        self._loads: Counter[str | None] = Counter()  # of pinned tasks in flight
-        # Dask takes a key that it still holds for a result that it already has.
+        self._loads: Counter[str | None] = Counter()  # how many pinned tasks each worker has
+        # Keys must be unique, or Dask would answer a new task with a result that it still holds.
         self._token, self._serials = uuid.uuid4().hex[:8], itertools.count()
         with span("tailrace", re.sub(r"[^\w.-]", "_", name)):
             self._annotations = get_annotations()
@@ -137,7 +137,7 @@ class DaskExecutor(Executor):
         for _ in range(_PUT_ATTEMPTS):
             idlest = self._idlest()
             try:
-                # Straight to a worker: in a task's arguments it would pass through the scheduler.
+                # It goes straight to a worker. As a task's argument it would pass the scheduler.
                 (future,) = self._client.scatter(
                     [Kept(table)], idlest and [idlest], hash=False, direct=True
                 )
@@ -169,7 +169,7 @@ class DaskExecutor(Executor):
         return min(serving, key=self._loads.__getitem__) if len(serving) > 1 else None
 
     def _own_copy(self, side: Handle, address: str) -> Handle:
-        """The side under a key that only that worker has.
+        """Returns a copy of the side, under a key that only that worker has.
 
         Dask drops a second copy of a key whenever no task waits for it, and then sends it again.
         """
@@ -184,7 +184,7 @@ class DaskExecutor(Executor):
         return copies[address]
 
     def _withdraw(self, attempt: _Attempt) -> Interrupted:
-        """Dask would keep the task waiting for that one worker, which may never come back."""
+        """Drops a task that is pinned to a dead or paused worker, or Dask would wait forever."""
         attempt.future.release()
         self._loads[attempt.pinned_to] -= 1
         if attempt.pinned_to in self._watch.present:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# On a worker: what must neither be freed nor spilled while another process reads it.
+# A worker keeps lent tables here, so they are not freed or spilled while another process reads.
 _on_loan: dict[str, list[Table]] = {}
 
 
@@ -41,7 +41,7 @@ class Loan(NamedTuple):
 
 
 def gather(watch: Watch, backend: str, futures: Sequence[Any], schema: pa.Schema) -> Table:
-    """The futures are of tasks that have run."""
+    """Concatenates the tables of tasks that have run, on this process's device."""
     if backend != "cuda":
         return concat_tables([conformed(table, schema) for table in watch.gather(list(futures))])
     from tailrace.kernels.runtime.cuda import ipc

@@ -27,13 +27,16 @@ from tornado import web
 
 
 def on_event_loop(client: Client, work: Coroutine[Any, Any, Any]) -> Future[Any]:
-    """`Client.sync` blocks, and `wait` cannot wake for an event or look at a future's error."""
+    """Runs a coroutine on the client's loop.
+
+    `Client.sync` would block, and `wait` cannot wake for an event or look at a future's error.
+    """
     loop: Any = client.loop
     return asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
 
 
 def ask_for_workers(client: Client, timeout: float) -> dict[str, Any]:
-    """`Client.scheduler_info` has no timeout, and answers from a cache if the scheduler is gone."""
+    """Replaces `Client.scheduler_info`, which has no timeout and hides a lost scheduler."""
     if client.status != "running" or client.scheduler is None:
         raise OSError("it has stopped, or the client was closed")
     found = client.sync(client.scheduler.identity, n_workers=-1, callback_timeout=timeout)
@@ -41,19 +44,19 @@ def ask_for_workers(client: Client, timeout: float) -> dict[str, Any]:
 
 
 def ask_for_holders(client: Client, keys: list[Any], timeout: float) -> dict[Any, list[str]]:
-    """`Client.who_has` has no timeout either."""
+    """Replaces `Client.who_has`, which has no timeout."""
     if client.scheduler is None:
         raise OSError("it has stopped, or the client was closed")
     return dict(client.sync(client.scheduler.who_has, keys=keys, callback_timeout=timeout))
 
 
 def listed_workers(client: Client) -> dict[str, Any]:
-    """A cluster object in this process follows the workers, which saves a run a round trip."""
+    """Returns the workers that a cluster object in this process knows, saving a round trip."""
     return dict(getattr(client.cluster, "scheduler_info", {}).get("workers") or {})
 
 
 def scheduler_stream(client: Client) -> Any:
-    """A client that reconnects gets a new stream, and nothing else tells that it has."""
+    """Returns the client's stream. A new one is the only sign that the client has reconnected."""
     return client.scheduler_comm
 
 
@@ -65,7 +68,7 @@ async def lift_restriction(client: Client, key: Hashable) -> None:
 
 
 def write_performance_report(recording: performance_report, client: Client, path: str) -> None:
-    """Its own `__exit__` embeds the caller's source, and takes its file name only at the start."""
+    """Ends a recording. Its own `__exit__` embeds the caller's source, and takes no file name."""
     recording.filename = path
     client.sync(recording.__aexit__, None, None, None, code="")
 
@@ -80,7 +83,7 @@ _kept_queues: list[object] = []
 
 
 def load_dashboard_on_first_visit(scheduler: Any) -> None:
-    """For one started with `dashboard=False`, which still listens.
+    """Serves the dashboard of a scheduler that has `dashboard=False`, once someone visits it.
 
     Importing Bokeh takes half a second, and nobody opens the dashboard of most runs.
     """
@@ -98,12 +101,14 @@ def load_dashboard_on_first_visit(scheduler: Any) -> None:
 
 
 def keep_fork_server_imports() -> None:
-    """Otherwise Dask imports pandas and more, to choose them for a server that already runs."""
+    """Keeps Dask from importing pandas and more, as preloads for a fork server that
+    already runs.
+    """
     distributed.utils._forkserver_preload_set = True
 
 
 def around_restarts(nanny: Any, context: Callable[[], AbstractContextManager[None]]) -> None:
-    """A nanny has no hook for the moment at which it starts a new process."""
+    """Enters `context` whenever the nanny starts a process, for which Dask has no hook."""
     instantiate = nanny.instantiate
 
     async def surrounded(*arguments: Any, **options: Any) -> Any:
@@ -133,7 +138,10 @@ def kill_workers(cluster: Any, nannies: list[Any]) -> None:
 
 
 def has_open_nannies(cluster: Any) -> bool:
-    """The scheduler cannot tell a worker that is restarting from one that has gone for good."""
+    """Whether any nanny still runs.
+
+    The scheduler cannot tell a restarting worker from a lost one.
+    """
     ended = Status.closing, Status.closed, Status.failed
     return any(nanny.status not in ended for nanny in list(cluster.workers.values()))
 
@@ -142,24 +150,24 @@ def has_open_nannies(cluster: Any) -> bool:
 
 
 def has_nanny(worker: Any) -> bool:
-    """Only a nanny starts a worker again, and the worker knows of it by this address."""
+    """Whether a nanny will start the worker again if it exits."""
     return bool(worker.nanny)
 
 
 def has_more_to_send(worker: Any, key: Hashable) -> bool:
-    """Whether that task's ending has yet to leave. Dask has no way to flush it before an exit."""
+    """Whether the news of that task's end has yet to leave. Dask cannot flush it before an exit."""
     is_running = getattr(worker.state.tasks.get(key), "state", None) == "executing"
     return bool(is_running or worker.batched_stream.buffer)
 
 
 def spill_limit(worker: Any) -> int | None:
-    """dask-cuda keeps its `device_memory_limit` only as the size of this buffer."""
+    """Returns dask-cuda's `device_memory_limit`, which it keeps only as this buffer's size."""
     limit: int | None = getattr(getattr(worker.data, "device_buffer", None), "n", None)
     return limit
 
 
 def register_device_test(kind: type, is_on_device: Callable[[Any], bool]) -> None:
-    """dask-cuda asks this which results to spill, and knows only CuPy's and cuDF's by itself."""
+    """Tells dask-cuda which results to spill. By itself it knows only CuPy's and cuDF's."""
     if importlib.util.find_spec("dask_cuda"):
         from dask_cuda.is_device_object import is_device_object
 
@@ -167,7 +175,7 @@ def register_device_test(kind: type, is_on_device: Callable[[Any], bool]) -> Non
 
 
 def held_table(worker: Any, key: Hashable) -> Any:
-    """A result, or None. A task could be given it too, but would queue behind running ones."""
+    """Returns a result that the worker holds, or None. A task would queue behind running ones."""
     return worker.data.get(key)
 
 

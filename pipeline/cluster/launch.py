@@ -28,9 +28,9 @@ _DASHBOARD_PORT = 8787
 _CLOSE_SECONDS = 10
 _UUID_LENGTH = 40
 _SPILL_FRACTION = 0.8  # dask-cuda's default
-# Otherwise a worker that is restarting 15 s after a death is never started again...
+# Without this, a worker that is still restarting 15 s after a death is never started again.
 _SETTINGS = {"distributed.deploy.lost-worker-timeout": "1h"}
-# ...and with no worker left, the tasks of a Dask array wait forever.
+# Without this, the tasks of a Dask array wait forever once no worker is left.
 _SHARED_SETTINGS = {"distributed.scheduler.no-workers-timeout": "60s"}
 
 _shared: dict[bool, Client] = {}
@@ -106,7 +106,7 @@ def local_client(
 
 
 def shared_client(backend: str, reason: str) -> Client:
-    """This process's own cluster, which starts on first use and ends with the process."""
+    """Returns the client of this process's own cluster, which starts on first use."""
     on_gpus = backend == "cuda"
     with _shared_lock:
         if on_gpus not in _shared or not _has_workers(_shared[on_gpus]):
@@ -132,7 +132,7 @@ def is_shared(client: Client) -> bool:
 
 
 def local_options(settings: config.Cluster, backend: str) -> dict[str, Any]:
-    """The settings that go on to Dask or dask-cuda."""
+    """Returns the settings that are passed on to Dask or dask-cuda."""
     options = settings.cuda_options
     if backend != "cuda":
         if unused := [key for key, value in options.items() if value not in ("tcp", "tls")]:
@@ -165,7 +165,7 @@ def _start_errors() -> Iterator[None]:
 
 
 def _spell_out_uuids() -> None:
-    """CUDA takes the start of one, but Dask asks NVML, which needs all of it."""
+    """Completes shortened UUIDs in CUDA_VISIBLE_DEVICES. CUDA accepts them, but NVML does not."""
     names = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     if any(name.startswith("GPU-") and len(name) < _UUID_LENGTH for name in names):
         gpus = [device("cuda", ordinal) for ordinal in range(find_gpus().visible)]
@@ -173,7 +173,7 @@ def _spell_out_uuids() -> None:
 
 
 def _close(cluster: Any, at_once: bool) -> None:
-    """`at_once` is for workers that ran no code of the user's, and so have nothing to finish."""
+    """Closes a cluster. `at_once` kills the workers, which is safe if they ran no user's code."""
     nannies = list(cluster.workers.values())
     if at_once:
         internals.kill_workers(cluster, nannies)

@@ -19,7 +19,7 @@ _HEARTBEAT_SECONDS = 0.6
 
 @contextlib.contextmanager
 def recorded(client: Client, path: Path | None) -> Iterator[None]:
-    """The job matters more than its report, so failing to write one only warns."""
+    """Records a report at `path`, if one is given. Failing to write it only gives a warning."""
     if path is None:
         yield
         return

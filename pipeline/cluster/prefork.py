@@ -27,7 +27,7 @@ _is_started = False
 
 
 def start(may_use_gpus: bool) -> None:
-    """Call it from the main thread. It returns without waiting for the imports."""
+    """Starts the fork server, without waiting for its imports. Call it from the main thread."""
     global _is_started
     variables = _ENVIRONMENT | _OWN_ENVIRONMENT | {"TAILRACE_PREFORK_GPUS": "1" * may_use_gpus}
     multiprocessing.forkserver.set_forkserver_preload(["tailrace.pipeline.cluster.fork_server"])
@@ -40,7 +40,7 @@ def start(may_use_gpus: bool) -> None:
 
 
 def can_serve() -> bool:
-    """Whether its forks are the workers that Dask's configuration asks for."""
+    """Whether the fork server runs, and its forks are the workers that Dask's settings ask for."""
     import dask.config
 
     # A preload is the user's own code, which may need all libraries and an ordinary end.

@@ -23,7 +23,7 @@ _lock = threading.Lock()
 
 
 def worker_environment() -> dict[str, str]:
-    """The variables that Dask gives a worker unless the user has set them."""
+    """Returns the variables that Dask gives a worker unless the user has set them."""
     import dask.config
 
     given = dask.config.get(ENVIRONMENT_KEY)
@@ -52,7 +52,7 @@ def starting_workers() -> Iterator[None]:
 
 @contextlib.contextmanager
 def variables_kept(names: list[str]) -> Iterator[None]:
-    """Those environment variables are afterwards as they were."""
+    """Restores those environment variables at the end of the block."""
     before = {name: os.environ.get(name) for name in names}
     try:
         yield
@@ -66,7 +66,7 @@ def variables_kept(names: list[str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def interrupts_blocked() -> Iterator[None]:
-    """New processes inherit this mask, and keep it until they have a handler for Ctrl-C."""
+    """Blocks Ctrl-C. New processes inherit the mask, and keep it until they have a handler."""
     multiprocessing.resource_tracker.ensure_running()  # starting it would clear the mask
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
@@ -77,7 +77,7 @@ def interrupts_blocked() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _main_script_hidden() -> Iterator[None]:
-    """Otherwise each new worker imports the user's script, and an unguarded one runs again.
+    """Keeps new workers from importing the user's script, which would run an unguarded one again.
 
     A spawned process imports no main module that is called "__main__" itself.
     """

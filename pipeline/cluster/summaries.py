@@ -20,7 +20,7 @@ from tailrace.kernels.errors import ClusterError
 from tailrace.pipeline.cluster import internals
 from tailrace.pipeline.execute.tasks import Summary
 
-# One for all clients, since the scheduler keeps the last thousand events of each topic forever.
+# All clients share one topic, since the scheduler keeps each topic's last thousand events forever.
 _TOPIC = "tailrace-summaries"
 _MOST_ROW_BYTES = 16 << 10
 
@@ -46,7 +46,10 @@ _lock = threading.Lock()
 
 
 def is_only_a_few_rows(summary: Summary) -> bool:
-    """More would burden the scheduler's log. A task that writes must end before its run does."""
+    """Whether a summary may go as an event.
+
+    A large one would burden the scheduler's log, and a task that writes must end before its run.
+    """
     tables = [each.first_rows for each in summary.outcomes if each.first_rows is not None]
     nbytes = sum(table.get_total_buffer_size() for table in tables)
     has_written = any(each.parts or each.file_bytes for each in summary.outcomes)
@@ -54,13 +57,13 @@ def is_only_a_few_rows(summary: Summary) -> bool:
 
 
 def send(summary: Summary) -> None:
-    """Call it on the worker, from inside the task."""
+    """Sends a summary as an event. Call it on the worker, from inside the task."""
     worker, packed = get_worker(), zlib.compress(pickle.dumps(summary), 1)
     worker.log_event(_TOPIC, (str(worker.get_current_task()), packed))
 
 
 def expect(client: Client, key: Hashable) -> Slot:
-    """Call it before the task is submitted, or the summary may come first."""
+    """Returns the slot for a task's summary. Call it before submitting, or that may come first."""
     with _lock:
         if (stream := internals.scheduler_stream(client)) is not None and stream not in _listening:
             client.subscribe_topic(_TOPIC, _receive)
@@ -70,7 +73,7 @@ def expect(client: Client, key: Hashable) -> Slot:
 
 
 def stop_listening(client: Client) -> None:
-    """The scheduler does not forget a listener that just leaves."""
+    """Unsubscribes, since the scheduler does not forget a listener that just leaves."""
     with _lock:
         if client.status == "running" and internals.scheduler_stream(client) in _listening:
             client.unsubscribe_topic(_TOPIC)

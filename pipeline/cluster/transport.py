@@ -46,7 +46,7 @@ def _deserialize(header: dict[str, Any], frames: list[Any]) -> Table:
 
 
 def _serialize_on_device(table: Table) -> tuple[dict[str, Any], list[Any]]:
-    """For UCX, which sends device memory as it is."""
+    """Serializes a table for UCX, which sends device memory as it is."""
     if table.device is None or table.backend != "cuda":
         raise NotImplementedError  # Dask then tries its next serializer
     outline, buffers = take_apart(table)

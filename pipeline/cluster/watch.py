@@ -19,7 +19,10 @@ _POLL_SECONDS = 0.05
 
 
 class Watch:
-    """Looks at the workers about once a second while it waits, and gives up after `timeout`."""
+    """Waits for a cluster's futures, and checks on its workers about once a second meanwhile.
+
+    It raises a ClusterError once no worker has been able to run tasks for `timeout` seconds.
+    """
 
     def __init__(
         self, client: Client, timeout: float = DEFAULT_TIMEOUT, addresses: Iterable[str] = ()
@@ -51,7 +54,9 @@ class Watch:
         return internals.on_event_loop(self.client, gathered())
 
     def ending(self, future: Any, unpins: bool = False) -> Future[Any]:
-        """As `fetch`, but the value stays where it is, and the result is None or the error."""
+        """Starts waiting for a task, whose value stays on its worker. The result is None or the
+        error.
+        """
 
         async def ended() -> Exception | None:
             try:
@@ -69,7 +74,7 @@ class Watch:
         return internals.on_event_loop(self.client, ended())
 
     def wait(self, fetches: Collection[Future[Any]]) -> Future[Any] | None:
-        """The first that is done, or None if a second has passed."""
+        """Returns the first that is done, or None if a second has passed."""
         self.check_if_due()
         done, _ = concurrent.futures.wait(fetches, _CHECK_SECONDS, "FIRST_COMPLETED")
         return next((fetch for fetch in fetches if fetch in done), None)
@@ -80,7 +85,7 @@ class Watch:
         return fetch.result()
 
     def gather(self, futures: Any) -> Any:
-        """The values of persisted tables."""
+        """Waits for persisted tables, and returns them."""
         found = self.result(self.fetch(futures, direct=True))
         if isinstance(found, CancelledError | KilledWorker):
             self.check()
@@ -90,7 +95,7 @@ class Watch:
         return found
 
     def holders(self, futures: Sequence[Any]) -> Mapping[Any, Sequence[str]]:
-        """The workers that have each one's key."""
+        """Returns the workers that hold each future's result, by its key."""
         try:
             return internals.ask_for_holders(self.client, [f.key for f in futures], self.timeout)
         except (OSError, RuntimeError) as error:
@@ -112,7 +117,7 @@ class Watch:
             raise ClusterError(f"the cluster has had {state} for {self.timeout:g} s")
 
     def workers(self) -> dict[str, Any]:
-        """What the scheduler knows of each, by address."""
+        """Asks the scheduler what it knows of each worker, by address."""
         try:
             found = internals.ask_for_workers(self.client, self.timeout)
         except (OSError, RuntimeError) as error:
@@ -122,7 +127,7 @@ class Watch:
         return found
 
     def wait_for_workers(self, count: int = 1, without: Collection[str] = ()) -> None:
-        """Until there are that many, and those addresses have left."""
+        """Waits until there are `count` workers, and those of `without` have left."""
         deadline = time.monotonic() + self.timeout
         while len(found := self.workers()) < count or found.keys() & without:
             if time.monotonic() > deadline:
@@ -141,7 +146,7 @@ def require_held(futures: Iterable[Any]) -> None:
 
 
 def as_ours(error: BaseException) -> TailraceError:
-    """The same error, without the worker's frames."""
+    """Returns the error as a TailraceError, without the worker's frames."""
     if isinstance(error, TailraceError):
         return type(error)(str(error))
     return ClusterError(f"Dask could not run a task: {type(error).__name__}: {error}")

@@ -38,7 +38,7 @@ def run_task(
     spec: TaskSpec,
     *arguments: Any,
 ) -> Summary | Kept:
-    """The function that Dask runs. Its summary may go ahead as an event; with a table, it must."""
+    """Runs a task on a worker. If it returns a table, its summary goes ahead as an event."""
     worker = get_worker()
     # A worker that has joined since the shares were worked out takes the smallest.
     _size_threads(shares.get(own_allowance()) or min(shares.values()))
@@ -88,7 +88,7 @@ def _record_metrics(usage: Usage) -> None:
 
 
 def _after_fault(worker: Any, message: str) -> DeviceLostError:
-    """Only a new process gets a new context. The nanny starts one when this one ends."""
+    """Makes the worker exit, since only a new process gets a new context. Its nanny restarts it."""
     if not internals.has_nanny(worker):
         return DeviceLostError(f"{message}\n{_RESTART}")
     # CuPy complains about every object that it can no longer destroy.

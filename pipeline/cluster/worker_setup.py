@@ -13,12 +13,15 @@ _LARGEST_REUSED_BYTES = 16 << 20
 
 
 def end_with_parent() -> None:
-    """Dask's own watch on the driver is a Python thread, which a task can starve."""
+    """Has the kernel kill this process with its parent.
+
+    Dask's own watch on the driver is a Python thread, which a task can starve.
+    """
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _reuse_freed_memory() -> None:
-    """With Dask's setting, glibc gives back nearly all, and each task must fault it in anew."""
+    """Keeps freed memory. With Dask's setting glibc returns it, and each task faults it in anew."""
     library = ctypes.CDLL(None)
     is_dasks = os.environ.get("MALLOC_TRIM_THRESHOLD_") == _DASKS_TRIM_THRESHOLD
     if is_dasks and hasattr(library, "mallopt"):

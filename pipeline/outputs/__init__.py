@@ -1,1 +1,1 @@
-"""Where rows go: a folder of parts, in each format."""
+"""Where a run's tables go: the sinks, and all that writing a folder of parts safely takes."""

@@ -1,7 +1,7 @@
 """The threads on which a worker writes parts while it computes the next ones.
 
-A file takes a fraction of what storage can, however many threads write to it. So each part has a
-thread of its own, and several are in flight.
+Writing one file uses only a fraction of storage's speed, however many threads share it. So each
+part has a thread of its own, and several parts are written at once.
 """
 
 from __future__ import annotations
@@ -25,9 +25,12 @@ _held: dict[Future[Outcome], int] = {}  # the bytes of each write that has not e
 
 
 def start(write: Callable[[], Outcome], nbytes: int) -> Future[Outcome]:
-    """`write` holds `nbytes` of memory until it returns. This waits while too many are running."""
+    """Runs `write` on a new thread, after waiting until fewer than MOST_WRITES are running.
+
+    `nbytes` is the memory that it holds until it returns.
+    """
     future: Future[Outcome] = Future()
-    waiting = [write]  # emptied by the thread, so that the memory is free when the future is done
+    waiting = [write]  # the thread empties it, so that the memory is free when the future is done
     del write
 
     def run() -> None:
@@ -36,7 +39,7 @@ def start(write: Callable[[], Outcome], nbytes: int) -> Future[Outcome]:
                 outcome = waiting.pop()()
             future.set_result(outcome._replace(stage_seconds=dict(watch.seconds)))
         except TailraceError as error:
-            future.set_exception(type(error)(str(error)))  # a new one has no frames
+            future.set_exception(type(error)(str(error)))  # a copy has no frames to hold memory
         except BaseException as error:  # or the run would wait for the future forever
             future.set_exception(WriteError(f"a part's write was stopped by {error!r}"))
         finally:
@@ -52,7 +55,7 @@ def start(write: Callable[[], Outcome], nbytes: int) -> Future[Outcome]:
 
 
 def wait_for_room(nbytes: int) -> None:
-    """Until the writes that are running hold no more than that."""
+    """Waits until the running writes hold no more than `nbytes` of memory."""
     if _held:
         with stopwatch.stage("wait"), _changed:
             _changed.wait_for(lambda: sum(_held.values()) <= nbytes)

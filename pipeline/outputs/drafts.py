@@ -16,17 +16,17 @@ class DraftStore(Protocol):
     """The folder in which a run's workers write files, until the driver gives them their names."""
 
     def new(self) -> AbstractContextManager[Path]:
-        """A local path to write to. The draft has the same name in its folder."""
+        """Gives a local path to write to. The draft has the same file name in the store."""
 
     def keep(self, draft: Path) -> int:
-        """Within `new`, once the file is written. It makes it durable, and returns its size."""
+        """Makes a written draft durable, and returns its size. Call it within `new`."""
 
 
 class Drafts(NamedTuple):
     """Drafts on a file system that the workers share with the driver."""
 
     folder: Path
-    output: Path  # what errors name
+    output: Path  # errors name this folder
 
     @contextlib.contextmanager
     def new(self) -> Iterator[Path]:

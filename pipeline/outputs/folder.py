@@ -45,7 +45,10 @@ class OutputFolder:
 
     @classmethod
     def of(cls, settings: config.Output, folder: Path) -> OutputFolder:
-        """A relative path starts from `folder`. What a job does not use is not imported."""
+        """Builds the output from a job's settings. A relative path starts from `folder`.
+
+        The imports are late so that a job loads only what it uses.
+        """
         place: Place
         if is_url(path := local_path(settings.path)):
             from tailrace.pipeline.outputs.remote_place import RemotePlace
@@ -65,11 +68,11 @@ class OutputFolder:
         return format_named(self.suffix, self.escapes_formulas, self.compression)
 
     def stored(self, schema: pa.Schema) -> pa.Schema:
-        """The columns of a result that its parts hold."""
+        """Returns the columns of a result that its parts hold, which leaves out any keys."""
         return self.keys.stored(schema) if self.keys else schema
 
     def part_names(self, count: int, after: Mapping[str, Any] | None = None) -> list[str]:
-        """Their numbers go on `after` those of a report."""
+        """Returns names for `count` parts, numbered on from those of the report `after`."""
         found = map(PART.fullmatch, after["parts"] if after else ())
         numbers = [match["number"] for match in found if match]
         first = max(map(int, numbers), default=-1) + 1
@@ -77,11 +80,11 @@ class OutputFolder:
         return [f"part-{first + index:0{digits}}.{self.suffix}" for index in range(count)]
 
     def names(self) -> list[str]:
-        """Those of the files that could pass for its parts, among others."""
+        """Lists the output's files, in every folder where a part could be."""
         return self.place.names(in_key_folders=bool(self.keys))
 
     def report(self) -> dict[str, Any] | None:
-        """None if there is none, or it is not one of ours."""
+        """Returns the output's report, or None if there is none that Tailrace wrote."""
         try:
             found = json.loads(self.place.read(REPORT_NAME) or b"")
         except ValueError:
@@ -121,7 +124,7 @@ class OutputFolder:
             raise UsageError(f"output.path: the output would replace its own input, {min(both)}")
 
     def read_parts(self, report: Mapping[str, Any]) -> list[pa.Table]:
-        """What the run of `report` wrote, in the types that the format has no form for too."""
+        """Reads back what the run of `report` wrote, restoring types that the format lacks."""
         with storage_errors(f"{self.place}/{REPORT_NAME}"):
             if (text := self.place.read(REPORT_NAME)) is None:
                 raise FileNotFoundError
@@ -146,7 +149,7 @@ def report_bytes(report: Mapping[str, Any]) -> bytes:
 
 
 def _identity(address: str) -> str:
-    """The same for all ways to spell one file, as far as that can be told without a request."""
+    """Returns one spelling for all ways to name a file, as far as that needs no request."""
     if not is_url(address):
         return os.path.realpath(address)
     from fsspec import get_filesystem_class

@@ -34,7 +34,7 @@ from tailrace.pipeline.plan.flow import StageOutput
 
 
 class FolderSink(Sink):
-    """One run's hold on its output. It writes the parts for each table of the result."""
+    """One run's hold on its output folder. It writes the parts for each table of the result."""
 
     name = "write"
     keeps = False
@@ -47,11 +47,12 @@ class FolderSink(Sink):
         self._writer = PartWriter(self.output, self._drafts, "")
         self._earlier = Takeover()
         self._plan: dict[str, Any] = {}
-        self._parts: list[Part] = []  # of this run and of those that it continues
-        self._folders: set[str] = set()  # of those parts
-        self._saved: dict[object, str] = {}  # the recorded files in `_resume`, by their sources
+        self._parts: list[Part] = []  # those of this run, and of the runs that it continues
+        self._folders: set[str] = set()  # the folders of those parts
+        self._saved: dict[object, str] = {}  # the recorded files in `_resume`, by `Place.source`
         self._may_tidy = False
-        self._starts_anew = inspection.plan.has_query  # so there is no use in saving its work
+        # A query's next run may have other stages, so there is no use in saving this one's work.
+        self._starts_anew = inspection.plan.has_query
 
     def __getstate__(self) -> dict[str, object]:
         """A worker gets only what `deliver` needs. The rest grows with the number of files."""
@@ -71,14 +72,17 @@ class FolderSink(Sink):
         return False
 
     def inspect(self) -> None:
-        """Finds `earlier`, or refuses an output that this run may not write to. Changes nothing."""
+        """Sets `earlier`, or refuses an output that this run may not write to.
+
+        It changes no file.
+        """
         with writing(self._place):
             self._place.require_free()
             self._earlier = self._inspection.earlier()
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        if not self._place.has_claims():  # or what it finds could be another run's work in hand
+        if not self._place.has_claims():  # otherwise it could find another run's work in progress
             self.inspect()
         if self._earlier.complete_report:
             # The output is whole, even if this fails.
@@ -150,7 +154,10 @@ class FolderSink(Sink):
         return partial._replace(table=place.source(name))
 
     def complete(self, report: dict[str, Any], schema: pa.Schema, is_resumable: bool) -> None:
-        """With `is_resumable`, the journal stays, so that skipped partitions can be tried again."""
+        """Puts the parts in place, and writes the report.
+
+        With `is_resumable` the journal stays, so that skipped partitions can be tried again.
+        """
         place, journal, earlier = self._place, self._journal, self._earlier
         self._add_to_report(report, schema)
         with writing(place):
@@ -171,7 +178,7 @@ class FolderSink(Sink):
             journal.clear(self._saved.values() if is_resumable else None)
 
     def _take_over(self) -> None:
-        """Inspects the output again, now that it cannot change, and ends what a kill has left."""
+        """Inspects the output again under our claim, and finishes what a killed run has left."""
         with writing(self._place):
             self._earlier = self._inspection.earlier()
             if self._earlier.swap:
@@ -182,7 +189,7 @@ class FolderSink(Sink):
                 self._journal.clear()
 
     def _has_leftovers(self) -> bool:
-        """Whether a run was killed after its report, or before it added anything to that."""
+        """Whether a run was killed after writing the report, or before it could add anything."""
         report, place = self._earlier.complete_report, self._place
         return bool(report and not report["skipped"] and place.has_work_folder())
 
@@ -202,7 +209,7 @@ class FolderSink(Sink):
         }
 
     def _named(self, outcomes: Mapping[int, Outcome]) -> dict[int, Outcome]:
-        """With the names that their parts are to have. They now count among this run's."""
+        """Gives the outcomes' parts their final names, and adds them to this run's parts."""
         named = {}
         for number, outcome in outcomes.items():
             parts = [part.of_table(self._plan["parts"][number]) for part in outcome.parts]
@@ -237,7 +244,7 @@ class FolderSink(Sink):
             report["fingerprint"]["twins"] = increments.twin_numbers(source, report)
 
     def _tidy_up(self) -> None:
-        """After a failure. The plan stays if there is work to resume, or an output to replace."""
+        """Cleans up after a failure. The plan stays if there is work to resume or to replace."""
         with contextlib.suppress(OSError, WriteError):
             if self._may_tidy:
                 names = self.output.names()

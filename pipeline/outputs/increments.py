@@ -26,7 +26,7 @@ _SUMMED = ("input_rows", "rows", "bytes_written", "escaped_cells")
 
 
 def require_extensible(plan: Plan) -> None:
-    """Refuses a job whose result for all files is not that for each file, end to end."""
+    """Refuses a job whose result is not simply each file's result, concatenated."""
     if plan.has_query:
         raise UsageError("--incremental needs a job with `input`, and not `sql`; use --overwrite")
     if not all(isinstance(each.source, FileSource) for each in plan.with_sides):
@@ -44,9 +44,10 @@ def require_extensible(plan: Plan) -> None:
 
 
 def recorded_twins(output: OutputFolder, paths: Sequence[str]) -> dict[str, str]:
-    """The covered files that need not even be opened, each with one that has the same schema.
+    """Maps files that the output already covers to a "twin", a file with the same schema.
 
-    Opening a file of text parses all of it, so without this every run would read all earlier input.
+    Such files need not even be opened. Opening a text file parses all of it, so without this every
+    run would read all earlier input.
     """
     try:
         with writing(output.place):
@@ -65,7 +66,7 @@ def recorded_twins(output: OutputFolder, paths: Sequence[str]) -> dict[str, str]
 
 
 def twin_numbers(source: FileSource, report: Mapping[str, Any]) -> list[int]:
-    """For `recorded_twins`: each file's twin, by its place among them, or else its own place."""
+    """Returns the place of each file's twin, or else its own, for the next `recorded_twins`."""
     uncovered = {item["path"] for item in report["skipped"]}
     twins, firsts = source.twins(), dict[str, int]()
     return [
@@ -82,21 +83,21 @@ class Inputs:
 
     output: OutputFolder
     plan: Plan
-    job: Mapping[str, Any]  # its fingerprint
+    job: Mapping[str, Any]  # the job's fingerprint
 
     def changes(self, earlier: Mapping[str, Any]) -> list[str]:
-        """All that differs from an earlier fingerprint, except for files that it has not read."""
+        """Lists all that differs from an earlier fingerprint, except for files new since then."""
         old, new, folder = _read_files(earlier), self.job["files"], self.output.place.folder
         same = None if old is None else {name: new[name] for name in old if name in new}
         return differences({**earlier, "files": old}, {**self.job, "files": same}, folder)
 
     def misfit(self, schema: pa.Schema) -> str | None:
-        """How the result's columns differ from those of parts that are written already."""
+        """Says how the result's columns differ from those of the parts already written."""
         now = self.plan.schema
         return None if now is None else column_change(schema, now)
 
     def covered(self, report: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
-        """The report's fingerprint for the files that it has rows of; and their skipped cuts."""
+        """Returns the report's fingerprint for the files that it has rows of, and skipped cuts."""
         stored, job = report["fingerprint"], report["fingerprint"]["job"]
         if job["files"] is None:
             return job, []
@@ -116,7 +117,7 @@ class Inputs:
         return {**job, "files": files}, cuts
 
     def gaps(self, report: Mapping[str, Any], base: Mapping[str, Any]) -> dict[str, Any]:
-        """The rows that one run has skipped, after `base`; None for a file that the output lacks.
+        """Returns each file's skipped rows, or None if neither this run nor `base` has any of it.
 
         Files are named as in a fingerprint, since the next run may reach them by other paths.
         """
@@ -133,7 +134,10 @@ class Inputs:
         return {name: ranges if name in begun else None for name, ranges in failed.items()}
 
     def remainder(self, earlier: Mapping[str, Any], cuts: Sequence[Any]) -> Remainder:
-        """Those cuts, which name their files as a fingerprint does; then the files not yet read."""
+        """Returns what is left to read: those cuts, and then the files that `earlier` lacks.
+
+        The cuts name their files as a fingerprint does.
+        """
         assert isinstance(self.plan.source, FileSource)
         paths = dict(zip(self.job["files"], self.plan.source.paths, strict=True))
         old, new = _read_files(earlier) or {}, _read_files(self.job) or {}
@@ -144,7 +148,7 @@ class Inputs:
 
 
 def column_change(written: pa.Schema, now: pa.Schema) -> str | None:
-    """What would keep other libraries from reading parts of both as one table."""
+    """Says what would keep other libraries from reading parts of both schemas as one table."""
     if now == written:
         return None
     if now.names != written.names:
@@ -158,7 +162,7 @@ def column_change(written: pa.Schema, now: pa.Schema) -> str | None:
 
 
 def add_to(report: dict[str, Any], base: Mapping[str, Any] | None) -> None:
-    """Makes the report of what a run has added that of the whole output."""
+    """Turns the report of what a run has added into the report of the whole output."""
     done = [item for item in report["partitions"] if item["rows"] is not None]
     report["incremental"] = {
         "files": len({item["path"] for item in done}),
@@ -180,6 +184,6 @@ def add_to(report: dict[str, Any], base: Mapping[str, Any] | None) -> None:
 
 
 def _read_files(job: Mapping[str, Any]) -> dict[str, Any] | None:
-    """A stamp ends with whether its file could be opened."""
+    """Returns the stamps of the files that could be opened, which a stamp's last item says."""
     files = job["files"]
     return None if files is None else {name: stamp for name, stamp in files.items() if stamp[-1]}

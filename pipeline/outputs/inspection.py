@@ -27,7 +27,7 @@ _UNRECORDED = "nothing there says what inputs and steps it was made from"
 
 @dataclass(frozen=True)
 class Inspection:
-    """A run's claim to an output. Nothing here changes a file."""
+    """Compares a run with what its output already holds. Nothing here changes a file."""
 
     output: OutputFolder
     plan: Plan
@@ -41,7 +41,7 @@ class Inspection:
             require_extensible(self.plan)
 
     def earlier(self) -> Takeover:
-        """What the run takes over. It raises a UsageError if the run may not write there."""
+        """Returns what the run takes over, or raises a UsageError if it may not write there."""
         names, saved = self.output.names(), None
         with contextlib.suppress(UsageError):
             saved = self._journal.plan()
@@ -71,16 +71,20 @@ class Inspection:
 
     @property
     def _always_stages(self) -> bool:
-        """A store's moves are too slow to wait for one by one, and keys can be refused late.
+        """Whether parts must stay drafts until the end, even in an empty output.
 
-        And only staged work can be continued after more input files have come, or give a table
-        any number of parts.
+        A store's moves are too slow to wait for one by one, and a key's value can be refused late.
+        Also, only staged work can go on after more input files have come, or give a table any
+        number of parts.
         """
         has_many = bool(self.output.keys) or self.plan.may_be_long
         return self.output.place.folder is None or has_many or self.mode.incremental
 
     def _stopped_swap(self, saved: Stored) -> Takeover | None:
-        """None if it cannot be finished, but this run replaces all of it anyway."""
+        """Takes over a swap that was stopped halfway.
+
+        Returns None if it cannot be finished, but this run overwrites the output anyway.
+        """
         if not any(self.mode):
             raise self._taken(is_unfinished=True)
         with contextlib.suppress(*[UsageError] * self.mode.overwrite), self._sound():
@@ -102,7 +106,7 @@ class Inspection:
         if not report:
             raise self._refusal(_UNRECORDED)
         self._require_same(report["fingerprint"]["job"])
-        if report["skipped"] and "incremental" in report:  # it keeps no journal to retry them by
+        if report["skipped"] and "incremental" in report:  # it has no journal to retry them from
             return self._increment(names, None, report)
         self._require_whole(report)
         return Takeover(complete_report=report)
@@ -118,7 +122,10 @@ class Inspection:
         return found
 
     def _increment(self, names: Sequence[str], saved: Stored | None, report: Any) -> Takeover:
-        """Staged work that no longer fits is dropped. No reader has seen any of it."""
+        """Works out what an incremental run adds to the output.
+
+        Staged work that no longer fits is dropped, since no reader has seen any of it.
+        """
         require_extensible(self.plan)
         inputs, begun = self.inputs, self._begun(names, saved) if saved else None
         if saved and begun and not saved["extends"]:
@@ -150,7 +157,7 @@ class Inspection:
         return dataclasses.replace(found, base=report, written=(report["rows"], schema))
 
     def _begun(self, names: Sequence[str], saved: Stored) -> Takeover | None:
-        """A stopped run's work, followed by the files that have come since; if it still fits."""
+        """Takes over a stopped run's work, and the files that are new since, if the work fits."""
         inputs = self.inputs
         if inputs.changes(saved["job"]):
             return None
@@ -163,7 +170,10 @@ class Inspection:
         return found
 
     def _replaced_files(self, names: Sequence[str], saved: Stored | None) -> list[str]:
-        """What we wrote: the parts that the report or the journal lists, if there is either."""
+        """Returns the files that an overwrite removes, or refuses if some may not be ours.
+
+        Ours are the parts that the report or the journal lists, if there is either.
+        """
         lists = list(_lists_of_parts(self.output.report(), saved))
         listed = {name for parts in lists for name in parts if PART.fullmatch(str(name))}
         alike = set(filter(self._is_like_our_parts, names))
@@ -197,7 +207,7 @@ class Inspection:
 
     @contextlib.contextmanager
     def _sound(self) -> Iterator[None]:
-        """For reading what was stored, which may have any shape at all."""
+        """Reports errors in reading a stored plan or report as damage. It may have any shape."""
         try:
             yield
         except UsageError:
@@ -223,7 +233,7 @@ class Inspection:
         return bool(PART.fullmatch(name)) and name.endswith(self.output.suffix)
 
     def numbered_inputs(self) -> list[str]:
-        """The fingerprint's name for each file, by the number that a partition's cut gives it."""
+        """Returns the fingerprint's name for each file, by the number that cuts give the file."""
         source, names = self.plan.source, self.fingerprint["files"]
         if not isinstance(source, FileSource) or len(names) != len(source.paths):
             return []

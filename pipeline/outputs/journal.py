@@ -51,7 +51,7 @@ class Journal:
         return bool(self.place.sizes([_PLAN]) and self._lines())
 
     def records(self) -> list[dict[str, Any]]:
-        """A line that a crash cut short stands for work that has to be done again."""
+        """Returns the records. A line that a crash cut short is ignored, so its work is redone."""
         found = []
         for line in self._lines():
             try:
@@ -69,14 +69,14 @@ class Journal:
         self.place.append(_RECORDS, text.encode())
 
     def forget_records(self) -> None:
-        """Before another plan is saved, which they must never be taken to belong to."""
+        """Removes the records before a new plan is saved, so they cannot be taken for its own."""
         if names := [name for name in self.place.work_files() if name.startswith(_RECORDS)]:
             self.place.remove(names)
             self.place.remove_folders([_RECORDS])
             self.place.flush(names)
 
     def clear(self, keeping: Collection[str] | None = None) -> None:
-        """Removes everything of ours but the lock; or, with `keeping`, only other data files."""
+        """Empties `_resume` but for the lock or, given `keeping`, removes only other data files."""
         place, kept = self.place, set(keeping or ())
         if keeping is None:
             place.remove([_PLAN])
@@ -97,7 +97,7 @@ def is_staged(plan: Mapping[str, Any] | None) -> bool:
 
 
 def schema_text(schema: pa.Schema) -> str:
-    """A schema as the journal and the report store it."""
+    """Encodes a schema as the journal and the report store it."""
     return base64.b64encode(schema.serialize().to_pybytes()).decode()
 
 

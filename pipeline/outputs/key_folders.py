@@ -41,7 +41,7 @@ class KeyFolders:
     keys: Sequence[str]
 
     def stored(self, schema: pa.Schema) -> pa.Schema:
-        """The columns that the parts hold. Keys that cannot be read back are a UsageError."""
+        """Returns the columns that parts hold. Raises a UsageError for keys that cannot be used."""
         names = Names(schema.names)
         for key in self.keys:
             try:
@@ -60,11 +60,11 @@ class KeyFolders:
         return pa.schema(field for field in schema if field.name not in self.keys)
 
     def types(self, schema: pa.Schema) -> dict[str, str]:
-        """What the report says of the keys, so that they can be read back in their types."""
+        """Returns the keys' types for the report, from which a later read restores them."""
         return {key: str(schema.field(key).type).removeprefix("large_") for key in self.keys}
 
     def split(self, table: Table) -> Iterator[tuple[str, Table]]:
-        """Each folder that gets rows, with a slash at its end; and those rows, without the keys."""
+        """Yields each folder that gets rows, ending in a slash, and its rows without the keys."""
         if not len(table):
             return
         rest = table.select(self.stored(table.schema).names)
@@ -87,7 +87,7 @@ class KeyFolders:
             )
 
     def restored(self, part: str, table: pa.Table, schema: pa.Schema) -> pa.Table:
-        """What was read from the part of that name, with the keys in their places in `schema`."""
+        """Adds the keys to a table that was read from that part, in their places in `schema`."""
         values = dict(zip(self.keys, _values(part), strict=True))
         for place in sorted(map(schema.get_field_index, self.keys)):
             field = schema.field(place)
@@ -98,7 +98,10 @@ class KeyFolders:
         return table
 
     def warn_of_lost_spelling(self, parts: Iterable[str], schema: pa.Schema) -> None:
-        """PyArrow guesses a key's type after it has undone any escapes, so no name prevents it."""
+        """Warns of text keys that PyArrow would read back as numbers, such as "007".
+
+        It guesses a key's type after undoing any escapes, so no spelling can prevent that.
+        """
         for key, values in zip(self.keys, zip(*map(_values, parts), strict=True), strict=False):
             texts = sorted(set(filter(lambda text: text is not None, values)))
             if schema.field(key).type not in _TEXT:

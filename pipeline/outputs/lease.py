@@ -38,7 +38,7 @@ class Claims(Protocol):
     def remove_claim(self, claim: str) -> None: ...
 
     def claim_time(self, claim: str) -> float | None:
-        """When it was stored, in seconds by the store's own clock, if that is known."""
+        """Returns when the claim was stored, in seconds by the store's clock, if that is known."""
 
 
 class Lease:
@@ -48,7 +48,7 @@ class Lease:
         self._store = store
         self._owner = f"{_machine()}-{os.getpid()}-{uuid.uuid4().hex}"
         self._numbers = itertools.count()
-        self._claims: list[str] = []  # ours that may be in the store; the first one surely was
+        self._claims: list[str] = []  # our claims that may be in the store; the first surely was
         self._renewed_at, self._is_lost = 0.0, False
         self._renewing, self._ended = threading.RLock(), threading.Event()
         self._thread = threading.Thread(target=self._keep, name="tailrace-lease", daemon=True)
@@ -71,7 +71,7 @@ class Lease:
                 self._store.remove_claim(claim)
 
     def require_held(self) -> None:
-        """Afterwards no other run can take over for half a lease."""
+        """Renews the claim if need be, so that no other run can take over for half a lease."""
         if self._is_lost or _now() - self._renewed_at > LEASE_SECONDS / 2:
             self.renew()
 
@@ -126,12 +126,12 @@ class Lease:
 
 
 def _now() -> float:
-    """Unlike the monotonic clock, this one goes on while the machine is suspended."""
+    """Reads a clock which, unlike the monotonic one, runs on while the machine is suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def _machine() -> str:
-    """Processes that agree on this see each other's process ids."""
+    """Returns a name that is the same for processes which can see each other's process ids."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
         marks = f"{os.uname().nodename} {boot} {os.readlink('/proc/self/ns/pid')}"

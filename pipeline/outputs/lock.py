@@ -16,7 +16,7 @@ _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP)
 
 
 def acquire(path: Path, folder: Path) -> contextlib.ExitStack:
-    """Closing what it returns removes the lock's file."""
+    """Takes the lock, or raises a UsageError. Closing the result releases and removes it."""
     while True:
         with contextlib.ExitStack() as stack, contextlib.suppress(FileNotFoundError):
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -20,14 +20,14 @@ from tailrace.pipeline.plan.flow import StageOutput
 
 @dataclass(frozen=True)
 class PartWriter:
-    """It travels with every task, so nothing in it grows with the job."""
+    """Writes a worker's tables as drafts. It is sent with every task, so it must stay small."""
 
     output: OutputFolder
-    drafts: str  # their folder, within the output
+    drafts: str  # the drafts' folder, within the output
     backend: str
 
     def write(self, output: StageOutput) -> Future[Outcome]:
-        """Each piece that has rows gives a part; with `partition_by`, one for each of its keys."""
+        """Starts to write a part for each piece that has rows, or for each key's value in it."""
         pieces, writes, number = list[Outcome](), list[Future[Outcome]](), 0
         try:
             for piece in output.pieces():
@@ -83,7 +83,7 @@ class PartWriter:
 
 
 def _together(writes: Sequence[Future[Outcome]], whole: Outcome) -> Future[Outcome]:
-    """It ends once all of them have, with the error of the first that failed."""
+    """Returns a future that ends once all the writes have, with the first one's error if any."""
     together: Future[Outcome] = Future()
     ended = itertools.count()
 

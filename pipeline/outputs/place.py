@@ -1,4 +1,4 @@
-"""Where an output is kept: what a run needs of any place, and a folder of this machine as one."""
+"""The `Place` that holds an output's files, and the kind that is a folder of this machine."""
 
 from __future__ import annotations
 
@@ -23,51 +23,51 @@ WORK_FOLDER = "_resume"
 
 
 class Place(ABC):
-    """The files of an output, by their names below it, with slashes between folders.
+    """The storage of one output: a local folder, or a URL. Files are named by relative paths.
 
-    Its `str` has no secrets. What fails raises an OSError or a WriteError.
+    Its `str` has no secrets. A method that fails raises an OSError or a WriteError.
     """
 
-    folder: Path | None  # if it is on a mounted file system
+    folder: Path | None  # it is None unless the place is on a mounted file system
 
     @abstractmethod
     def source(self, name: str) -> Path | Location:
-        """What any process can open that file by."""
+        """Returns what any process can open that file by."""
 
     @abstractmethod
     def is_file(self) -> bool:
-        """Whether something other than a folder has its name."""
+        """Whether the output's own path is taken by something other than a folder."""
 
     @abstractmethod
     def names(self, in_key_folders: bool) -> list[str]:
-        """The files at its top and, if asked, those at any depth of its `key=value` folders."""
+        """Lists the files at the top and, if asked, at any depth of the `key=value` folders."""
 
     @abstractmethod
     def work_files(self) -> list[str]:
-        """The files at any depth of `_resume`."""
+        """Lists the files at any depth of `_resume`."""
 
     @abstractmethod
     def work_folders(self) -> list[str]:
-        """The folders in `_resume`, where folders outlast their files."""
+        """Lists the folders in `_resume`, on storage where a folder outlasts its files."""
 
     @abstractmethod
     def has_work_folder(self) -> bool: ...
 
     @abstractmethod
     def sizes(self, names: Iterable[str]) -> dict[str, int]:
-        """The sizes of those that exist."""
+        """Returns the sizes of those files that exist."""
 
     @abstractmethod
     def read(self, name: str) -> bytes | None:
-        """None if there is no such file."""
+        """Returns a file's bytes, or None if there is no such file."""
 
     @abstractmethod
     def local_copy(self, name: str) -> AbstractContextManager[Path]:
-        """For readers that take only a path. It may be the file itself."""
+        """Gives a local path for readers that need one. It may be the file itself."""
 
     @abstractmethod
     def put(self, name: str, data: bytes) -> None:
-        """The file appears whole and durable, or stays as it was."""
+        """Writes a file, which either appears whole and durable or stays as it was."""
 
     @abstractmethod
     def append(self, name: str, data: bytes) -> None:
@@ -78,7 +78,7 @@ class Place(ABC):
 
     @abstractmethod
     def drafts(self, name: str) -> DraftStore:
-        """A folder for the workers to write to, which `make_room` creates."""
+        """Returns a folder for the workers to write to. `make_room` creates it."""
 
     @abstractmethod
     def make_room(self, names: Collection[str]) -> None:
@@ -86,15 +86,15 @@ class Place(ABC):
 
     @abstractmethod
     def move(self, targets: Mapping[str, str]) -> None:
-        """Each file appears whole under its new name. It may keep the old one too."""
+        """Moves files, each of which appears whole. The old name may remain as well."""
 
     @abstractmethod
     def remove(self, names: Collection[str]) -> None:
-        """Those that are gone already are no error."""
+        """Removes files. One that is already gone is no error."""
 
     @abstractmethod
     def remove_folders(self, folders: Iterable[str], with_files: bool = False) -> None:
-        """Those that are empty, or `with_files`, all. Whatever cannot be removed stays."""
+        """Removes the folders that are empty or, `with_files`, all. A failure is ignored."""
 
     @abstractmethod
     def flush(self, names: Iterable[str]) -> None:
@@ -113,7 +113,7 @@ class Place(ABC):
         """Shuts out other runs, or raises a UsageError."""
 
     def confirm_claim(self) -> None:
-        """Before anything is lost. It raises if another run may have taken over."""
+        """Raises if another run may have taken over. Call it before removing anything of value."""
         return
 
 
@@ -241,7 +241,7 @@ class LocalPlace(Place):
 
 
 def folders_of(names: Iterable[str]) -> list[str]:
-    """The folders that those files are in, at every level, each before the one that holds it."""
+    """Returns the folders that hold those files at every level, each before its parent."""
     levels = (folder.split("/") for folder in set(map(posixpath.dirname, names)) if folder)
     folders = {"/".join(parts[: k + 1]) for parts in levels for k in range(len(parts))}
     return sorted(folders, reverse=True)

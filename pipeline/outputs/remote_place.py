@@ -34,14 +34,14 @@ _MAX_KEY_BYTES = 1024  # in S3, Google's store and Azure's alike
 
 
 class RemotePlace(Place):
-    """Every change but a worker's draft first makes sure that this run's lease still holds."""
+    """An output in a remote store. Every change but a worker's draft first checks the lease."""
 
     folder = None
 
     def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
         self._url, self._options = url, options
         self._lease: Lease | None = None
-        self._additions: dict[str, int] = {}  # how many there are to each file
+        self._additions: dict[str, int] = {}  # how often each file has been appended to
 
     def __reduce__(self) -> Any:
         return type(self), (self._url, self._options)
@@ -150,7 +150,7 @@ class RemotePlace(Place):
                     self._request(functools.partial(self._store.rmdir, self._path(folder)))
 
     def flush(self, names: Iterable[str]) -> None:
-        """A store has made a change durable when it answers."""
+        """Does nothing, since a store has made a change durable by the time that it answers."""
 
     def has_claims(self) -> bool:
         return bool(self.claims())
@@ -187,7 +187,7 @@ class RemotePlace(Place):
 
     @functools.cached_property
     def _opened(self) -> tuple[Any, str]:
-        """Not before it is used, since Dask's scheduler makes a copy of every task's sink."""
+        """The file system is opened late, since Dask's scheduler unpickles every task's sink."""
         return filesystem(self._url, self._options)
 
     @property
@@ -200,7 +200,7 @@ class RemotePlace(Place):
 
     @property
     def _renames(self) -> bool:
-        """Such a store, as SFTP is, has real folders, and shows a file while it grows."""
+        """Whether the store is like SFTP: it renames, has real folders, and shows growing files."""
         kind = type(self._store)
         return not kind.async_impl and kind.mv is not fsspec.AbstractFileSystem.mv
 
@@ -215,13 +215,13 @@ class RemotePlace(Place):
         self._unless_absent(lambda: self._store.rm_file(self._path(name)))
 
     def _make_folders(self, names: Iterable[str]) -> None:
-        """Not in an object store, which has none, and where it would create a missing bucket."""
+        """Creates the files' folders, except in an object store, where it could create a bucket."""
         for folder in set(map(posixpath.dirname, names)) if self._renames else ():
             path = self._path(folder)
             self._request(functools.partial(self._store.makedirs, path, exist_ok=True))
 
     def _listed(self, folder: str, depth: int | None = None) -> dict[str, Mapping[str, Any]]:
-        """What the store says of each file below that folder."""
+        """Returns what the store says of each file below that folder."""
         path = self._path(folder)
 
         def find() -> Mapping[str, Mapping[str, Any]]:
@@ -260,7 +260,7 @@ class RemotePlace(Place):
 
 @dataclass(frozen=True)
 class RemoteDrafts:
-    """Encoders write only to paths, so each draft passes through a temporary file."""
+    """Drafts in a store. Encoders write only to paths, so each goes through a temporary file."""
 
     place: RemotePlace
     name: str

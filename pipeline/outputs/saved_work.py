@@ -19,12 +19,12 @@ from tailrace.pipeline.outputs.sinks import Earlier, Outcome, Part, Partial
 class Takeover(Earlier):
     """What a run finds in its output, and so how it must write there."""
 
-    # Its parts stay drafts until all are written. Otherwise each gets its name at once.
+    # If set, the run's parts stay drafts until all are written. Otherwise each is named at once.
     is_staged: bool = False
-    replaces: Sequence[str] = ()  # the old files that its parts take the place of
-    continues: bool = False  # it adds to the journal's records
-    saved: set[str] = field(default_factory=set)  # the files in `_resume` that those stand for
-    is_published: bool = False  # some have their names already, from a run that skipped others
+    replaces: Sequence[str] = ()  # the old files that the run's parts replace
+    continues: bool = False  # the run adds to the journal's records
+    saved: set[str] = field(default_factory=set)  # the files in `_resume` that those records name
+    is_published: bool = False  # some parts have their names, from a run that skipped others
     is_incremental: bool = False
     base: Mapping[str, Any] | None = None  # the report of the output that it adds to
     swap: Mapping[str, Any] | None = None  # a plan whose swap must be finished first
@@ -49,7 +49,10 @@ def partial_record(partial: Partial, outcome: Outcome, backend: str, name: str) 
 
 
 def saved_work(output: OutputFolder, plan: Mapping[str, Any]) -> Takeover:
-    """A later record takes the place of earlier ones that it shares a partition with."""
+    """Finds the recorded work whose files are still whole, and which so need not be done again.
+
+    A later record replaces any earlier one that shares a partition with it.
+    """
     place, covered = output.place, set[int]()
     earlier = Takeover(plan["partitions"], is_staged=is_staged(plan), continues=True)
     earlier.is_published = plan.get("is_published", False)
@@ -89,7 +92,7 @@ def _record(numbers: Sequence[int], outcome: Outcome, backend: str) -> dict[str,
 
 
 def _files(record: Mapping[str, Any], plan: Mapping[str, Any]) -> list[Part]:
-    """A part has its file's name here only if a file of that name can be this very part."""
+    """Returns a record's files. A part gets its final name only if it may have been moved there."""
     if "partial" in record:
         name = f"{WORK_FOLDER}/{record['partial']}"
         name = name if STAGED.fullmatch(name) else f"{WORK_FOLDER}/{posixpath.basename(name)}"

@@ -35,6 +35,7 @@ class Mode(NamedTuple):
 class Part(NamedTuple):
     """A file of an output."""
 
+    # The name that a worker gave it within the output; empty if it is known to have moved.
     draft: (
         str  # its name within the output as a worker wrote it; empty if it is known to have moved
     )
@@ -44,7 +45,7 @@ class Part(NamedTuple):
     piece: int = 0  # its place among the parts of one long table
 
     def of_table(self, file: str) -> Part:
-        """With its name, given that of its table's first part. The others sort just after that."""
+        """Names the part, given the name of its table's first part. The others sort after that."""
         stem, _, suffix = file.rpartition(".")
         return self._replace(file=f"{stem}_{self.piece:05}.{suffix}" if self.piece else file)
 
@@ -59,15 +60,16 @@ class Outcome(NamedTuple):
     rows: int
     schema: pa.Schema
     tally: Tally
-    origin: Origin | None = None  # of a partial table
+    origin: Origin | None = None  # only a partial table has one
+    # The rows that the sink sends to the driver, if any.
     first_rows: pa.Table | None = None
     escaped_cells: int = 0
     parts: Sequence[Part] = ()
     file: Path | None = None  # the draft of a saved partial table, where the worker wrote it
-    file_bytes: int = 0  # of the parts, or of that draft
-    checksum: int | None = None  # of a saved partial table
-    stage_seconds: Mapping[str, float] = {}  # spent in the background
-    nbytes: int = 0  # of a table that is kept
+    file_bytes: int = 0  # the size of the parts, or of that draft
+    checksum: int | None = None  # the CRC of a saved partial table
+    stage_seconds: Mapping[str, float] = {}  # the time that background writes took
+    nbytes: int = 0  # the size of a table that is kept
 
     @classmethod
     def of(cls, output: StageOutput) -> Outcome:
@@ -82,10 +84,11 @@ class Outcome(NamedTuple):
 class Partial(NamedTuple):
     """A reduction's partial table for some partitions, as the driver knows it."""
 
+    # The partitions that it covers.
     numbers: Sequence[int]
     tally: Tally
     table: Path | Handle  # where it is saved (at a URL, a `Location`), or kept
-    level: int = 0  # in the tree of merges
+    level: int = 0  # its height in the tree of merges
     origin: Origin | None = None  # a saved one has it in its file
 
 
@@ -93,17 +96,17 @@ class Partial(NamedTuple):
 class Earlier:
     """What a run takes over from earlier ones."""
 
-    cuts: Sequence[Any] | None = None  # its partitions, which this run must use too
+    cuts: Sequence[Any] | None = None  # the earlier partitions, which this run must use too
     parts: dict[int, Outcome] = field(default_factory=dict)
     partials: list[Partial] = field(default_factory=list)
     backends: set[str] = field(default_factory=set)
-    complete_report: dict[str, Any] | None = None  # if it was finished after all
+    complete_report: dict[str, Any] | None = None  # it is set if the output is complete already
     remainder: Remainder | None = None  # all that is left to read, where that is not every file
     written: tuple[int, pa.Schema] | None = None  # the rows and schema of an output that it adds to
 
     @property
     def numbers(self) -> set[int]:
-        """The partitions that are done."""
+        """The numbers of the partitions that are done."""
         return {*self.parts, *(number for partial in self.partials for number in partial.numbers)}
 
 
@@ -115,7 +118,7 @@ class Sink:
     """
 
     name = ""  # for the dashboard's task names
-    keeps = True  # the task's result is its table
+    keeps = True  # the table stays on the worker, as the task's result
     writes_in_background = False  # `deliver` gives a future
 
     @property
@@ -128,16 +131,16 @@ class Sink:
         return Sink()
 
     def claimed(self) -> AbstractContextManager[None]:
-        """Shuts out other runs, and cleans up after a failure."""
+        """Holds the output for the run, shutting out other runs and cleaning up after a failure."""
         return contextlib.nullcontext()
 
     def begin(self, cuts: Iterable[Any], table_count: int, backend: str) -> None:
-        """Before any task, with the partitions' cuts and the number of tables in the result."""
+        """Prepares for the tasks, given the partitions' cuts and the number of result tables."""
 
     def deliver(self, output: StageOutput) -> Outcome | Future[Outcome]:
-        """On a worker. It may be repeated, so nothing that it does is final.
+        """Takes a table on a worker. A task may be repeated, so nothing done here is final.
 
-        A sink that does not keep tables may be given one that has further pieces.
+        If the sink does not keep tables, the output may have further pieces in its `rest`.
         """
         return Outcome.of(output)._replace(nbytes=output.table.nbytes)
 
@@ -152,11 +155,11 @@ class Sink:
         return partial
 
     def complete(self, report: dict[str, Any], schema: pa.Schema, is_resumable: bool) -> None:
-        """After the last task. It may add to the report. A resumable run has skipped partitions."""
+        """Ends the run, and may add to its report. It `is_resumable` if partitions were skipped."""
 
 
 class KeepAndCopy(Sink):
-    """Also sends a small table to the driver, which spares a task when it is asked for there."""
+    """Keeps tables, and also sends small ones to the driver, which spares a task to fetch them."""
 
     def deliver(self, output: StageOutput) -> Outcome:
         table, outcome = output.table, Outcome.of(output)._replace(nbytes=output.table.nbytes)

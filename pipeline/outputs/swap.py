@@ -1,8 +1,9 @@
 """Putting a run's staged parts in place of an output's old ones, in steps that can be repeated.
 
 Once every new part is stored, the saved plan gets a `swap`, which has all that is needed to finish:
-what to remove, what to move, and the report. From then on the run counts as done. The report goes
-first and comes last, and all old parts go before any new one comes, so no reader sees both at once.
+what to remove, what to move, and the report. From then on the run counts as done. The old report is
+removed first and the new one is written last. All old parts go before any new one comes, so no
+reader sees both at once.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ def decided(
     report: Mapping[str, Any],
     keeps: Sequence[str] | None,
 ) -> dict[str, Any]:
-    """The plan with its swap, after checking all that could stop one halfway. It is not yet saved.
+    """Returns the plan with its swap, unsaved, after checking all that could stop one halfway.
 
     With `keeps`, the journal and those of its files stay, for trying skipped partitions again.
     """
@@ -39,7 +40,7 @@ def decided(
 
 
 def lost_part(journal: Journal, plan: Mapping[str, Any]) -> str | None:
-    """A new part that is neither staged nor in its place, if there is one."""
+    """Returns the name of a new part that is neither staged nor in its place, if there is one."""
     swap = plan["swap"]
     moves, is_cleared = swap["moves"], swap["is_cleared"]
     is_ours = all(STAGED.fullmatch(draft) and PART.fullmatch(name) for draft, name, _ in moves)
@@ -53,7 +54,7 @@ def lost_part(journal: Journal, plan: Mapping[str, Any]) -> str | None:
 
 
 def finish(journal: Journal, plan: Mapping[str, Any]) -> None:
-    """From wherever an earlier attempt was stopped."""
+    """Carries out a saved swap, from wherever an earlier attempt was stopped."""
     place, swap, old = journal.place, plan["swap"], plan["replaces"]
     if not swap["is_cleared"]:
         for names in ([REPORT_NAME], old):
