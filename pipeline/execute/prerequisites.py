@@ -42,13 +42,29 @@ class Prerequisites:
         options: RunOptions,
         spec_of: Callable[[Stage, Sink], tasks.TaskSpec],
     ) -> None:
-        self.usage, self.reads = Usage(), list[ReadReport]()
-        self.input_rows = 0  # that they have read from files or from tables in memory
-        self.bytes_skipped = 0  # thanks to the keys of sides
+        self.usage = Usage()
+        # These go by stage, so that a side which is lost and built again counts only once.
+        self._reads: dict[Stage, list[ReadReport]] = {}
+        self._input_rows: dict[Stage, int] = {}
+        self._bytes_skipped: dict[Stage, int] = {}
         self._executor, self._spec_of = executor, spec_of
         self._options = RunOptions(options.cluster, keeps_long_tables=True, is_reported=False)
         self._sides: dict[Stage, _Side] = {}
         self._results: dict[Stage, list[Held]] = {}
+
+    @property
+    def reads(self) -> list[ReadReport]:
+        return [read for own in self._reads.values() for read in own]
+
+    @property
+    def input_rows(self) -> int:
+        """The rows that these stages have read from files or from tables in memory."""
+        return sum(self._input_rows.values())
+
+    @property
+    def bytes_skipped(self) -> int:
+        """The stored bytes that the ranges of the sides' keys have ruled out."""
+        return sum(self._bytes_skipped.values())
 
     def sides_of(self, stage: Stage) -> dict[str, Handle]:
         """Returns the sides that the stage's chain needs, building any that are missing or lost."""
@@ -75,7 +91,7 @@ class Prerequisites:
             findings = {name: self._sides[side].findings for name, side in first.sides.items()}
             selection = first.narrowing.selection(findings)
             if selection:
-                self.bytes_skipped += selection.bytes_skipped - stage.selection.bytes_skipped
+                self._bytes_skipped[stage] = selection.bytes_skipped - stage.selection.bytes_skipped
         executor = self._executor
         return lay_out(stage, sink, options, executor.workers, executor.spread, selection)
 
@@ -118,10 +134,10 @@ class Prerequisites:
         schedule = Schedule(self._executor, spec, layout, sides, Progress(), False, too_large)
         with contextlib.closing(schedule.run()) as running:
             ended = sorted(running, key=lambda done: min(done.outcomes))
-        self.reads += [each.tally.read for done in ended for each in done.outcomes.values()]
+        self._reads[stage] = [each.tally.read for done in ended for each in done.outcomes.values()]
         self.usage.add(dataclasses.replace(schedule.usage, unread_rows=0))
         if not stage.chain[0].inputs:
-            self.input_rows += sum(rows_of(layout.partitions)) - schedule.usage.unread_rows
+            self._input_rows[stage] = sum(rows_of(layout.partitions)) - schedule.usage.unread_rows
         for each in stage.chain:
             for side in each.sides.values():
                 del self._sides[side]

@@ -14,6 +14,7 @@ import tailrace
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline import executors
 from tailrace.pipeline.cli.commands import commands
+from tailrace.pipeline.execute.local import LocalExecutor
 from tailrace.pipeline.plan import pushdown
 from tailrace.pipeline.query import lowering
 
@@ -212,3 +213,16 @@ def test_the_command_writes_an_output_and_prints_a_plan(tables, tmp_path):
     assert pq.read_table(tmp_path / "out").to_pylist() == [
         {"w": 14, "x": datetime.date(2026, 1, 31)}
     ]
+
+
+def test_a_side_that_is_built_again_counts_once_in_the_report(tables, monkeypatch):
+    def counts():
+        text = "SELECT town, cost FROM sales JOIN shops USING (shop)"
+        query = tailrace.sql(text, tables, **ON_CPU)
+        assert len(query.to_arrow()) == ROWS
+        return query.report["input_rows"], query.report["bytes_read"], query.report["tasks"]
+
+    _, bytes_read, tasks = counts()
+    losses = iter([True])
+    monkeypatch.setattr(LocalExecutor, "is_lost", lambda *_: next(losses, False))
+    assert counts() == (ROWS + 50, bytes_read, tasks + 1)
