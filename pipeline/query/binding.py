@@ -1,4 +1,7 @@
-"""A whole statement as a relation: its WITH clauses, its UNIONs and its tables."""
+"""Binds a whole statement, with its WITH clauses, its UNIONs and its tables.
+
+To bind is to turn sqlglot's syntax into a relation, finding what each name stands for.
+"""
 
 from __future__ import annotations
 
@@ -17,11 +20,11 @@ from tailrace.pipeline.query.nodes import NameMaker
 from tailrace.pipeline.query.scope import Entry, Scope
 from tailrace.pipeline.query.select import MODIFIERS, Select
 
-MAX_TABLES = 100  # each place in a query that names one counts
+MAX_TABLES = 100  # a table counts once for each place that names it
 
 
 class QueryBinder:
-    """`columns_of` gives a table's own name and its columns' names, for a name in the query."""
+    """Binds one statement. For a name in it, `columns_of` gives the table's and its columns'."""
 
     def __init__(
         self,
@@ -29,12 +32,13 @@ class QueryBinder:
         parameters: Mapping[str, Any],
     ) -> None:
         self.make, self.parameters, self._columns_of = NameMaker(), parameters, columns_of
-        self._defined: ChainMap[str, Bound] = ChainMap()  # by WITH, in lower case
+        # The relations of WITH, by lower-case name.
+        self._defined: ChainMap[str, Bound] = ChainMap()
         self._seen: ChainMap[str, Bound] = ChainMap()  # subqueries that use no outer column
         self._tables = 0
 
     def query(self, tree: exp.Expr, outer: Scope | None) -> Bound:
-        """Subqueries that are spelt alike, under the same WITH clause, are one shared relation."""
+        """Binds a query. Subqueries that are spelt alike, under one WITH, share one relation."""
         if not isinstance(tree, exp.Subquery) or any(map(tree.args.get, MODIFIERS)):
             return self._query(tree, outer)
         syntax.require_only(tree, "this", "alias")
@@ -104,7 +108,7 @@ class QueryBinder:
         return Bound(nodes.Distinct(union) if tree.args.get("distinct") else union, entries)
 
     def _another(self, found: Bound, table: str | None) -> Bound:
-        """A further use of that relation, with columns of its own."""
+        """Returns a further use of a relation, with new names for its columns."""
         entries = [Entry(table, entry.name, self.make(entry.name)) for entry in found.entries]
         names = {new.column: old.column for new, old in zip(entries, found.entries, strict=True)}
         return Bound(nodes.shared(found.node, names), entries)

@@ -12,7 +12,7 @@ from sqlglot import exp
 from tailrace.pipeline.query import nodes, trees
 from tailrace.pipeline.query.nodes import Node
 
-# The shares of the rows that conditions are taken to keep.
+# These are the shares of rows that each kind of condition is assumed to keep.
 _EQUAL, _PATTERN, _RANGE, _OTHER = 0.1, 0.1, 0.4, 0.5
 
 
@@ -20,17 +20,19 @@ class TableFacts(Protocol):
     def rows(self, table: str) -> int: ...
 
     def bounds(self, table: str, name: str) -> tuple[int, int] | None:
-        """The least and the greatest of a column of integers, if statistics tell."""
+        """Returns the least and the greatest of a column of integers, if statistics tell."""
 
 
 class Estimates:
+    """Guesses a relation's `rows`, and the distinct `values` of its columns, with a cache."""
+
     def __init__(self, facts: TableFacts) -> None:
         self._facts = facts
         self.rows = functools.cache(self._rows)
         self.values = functools.cache(self._values)
 
     def matching_share(self, left: Node, right: Node, conditions: Iterable[exp.Expr]) -> float:
-        """The share of all pairs of their rows that meet those conditions.
+        """Guesses the share of all pairs of their rows that meet those conditions.
 
         Keys are taken to refer to the side with fewer values, as a foreign key does.
         """
@@ -69,7 +71,7 @@ class Estimates:
         return self.rows(node.children[0])
 
     def _values(self, node: Node, names: frozenset[str]) -> float:
-        """How many different values those columns can have together, before any filter."""
+        """Guesses how many distinct values those columns have together, before any filter."""
         if not names:
             return 1
         match node:

@@ -16,11 +16,12 @@ from tailrace.pipeline.query.subqueries import Subquery, attach
 
 # An alias may be used in the next one several times, so a short query can stand for a vast tree.
 MAX_NODES = 50_000
-_SUBQUERY = "\0subquery "  # and its number: the name of a call that stands for one
+# While names are resolved, a subquery is replaced by a call named with this and its number.
+_SUBQUERY = "\0subquery "
 
 
 class Bound(NamedTuple):
-    """A relation, and what its columns are called."""
+    """A relation, and what the query calls its columns."""
 
     node: Node
     entries: Sequence[Entry]
@@ -38,18 +39,22 @@ class Queries(Protocol):
 
 
 class Expressions:
-    """Resolved, an expression has the plan's names, and a call in place of each subquery."""
+    """Resolves the expressions of one SELECT.
+
+    `resolved` puts the plan's column names in place of the user's, and a call in place of each
+    subquery. `attached` later joins the subqueries to a relation, and replaces those calls.
+    """
 
     def __init__(
         self, queries: Queries, scope: Scope, windows: Mapping[str, exp.Window] = {}
     ) -> None:
-        self.aliases: dict[str, exp.Expr] = {}  # of the select list, in lower case
+        self.aliases: dict[str, exp.Expr] = {}  # the select list's, by lower-case name
         self._queries, self._scope, self._windows = queries, scope, windows
         self._subqueries: list[Subquery] = []
         self._attached: dict[str, exp.Expr] = {}
 
     def resolved(self, tree: exp.Expr, preferred: Mapping[str, exp.Expr] = {}) -> exp.Expr:
-        """A name is a column of FROM, or else an alias, or else a column of an outer query.
+        """Resolves each name as a column of FROM, or else an alias, or else an outer column.
 
         Outside aggregates, the `preferred` aliases come first.
         """
@@ -67,7 +72,7 @@ class Expressions:
         return found
 
     def conditions(self, tree: exp.Expr, preferred: Mapping[str, exp.Expr] = {}) -> list[exp.Expr]:
-        """Its conjuncts. Those only keep or drop a row, so for them a null is as good as false."""
+        """Resolves a clause's AND-ed conditions. They only drop rows, so null counts as false."""
         found = []
         for part in trees.conjuncts(tree):
             test = _as_in(part)
@@ -80,12 +85,12 @@ class Expressions:
         return any(map(_number_of, tree.find_all(exp.Anonymous)))
 
     def needs(self, tree: exp.Expr) -> frozenset[str]:
-        """The columns of this query or an outer one that its subqueries use."""
+        """Returns the columns, of this query or an outer one, that the tree's subqueries use."""
         numbers = filter(None, map(_number_of, tree.find_all(exp.Anonymous)))
         return frozenset().union(*(self._subqueries[k - 1].node.free for k in numbers))
 
     def attached(self, node: Node, given: Sequence[exp.Expr]) -> tuple[Node, list[exp.Expr]]:
-        """The relation joined to the subqueries of those trees, and the trees without them."""
+        """Joins the trees' subqueries to the relation. Returns it, and the trees without them."""
 
         def replace(call: exp.Expr) -> exp.Expr | None:
             nonlocal node
@@ -163,7 +168,7 @@ class Expressions:
 
 
 def _as_in(node: exp.Expr) -> tuple[exp.Expr, exp.Expr] | None:
-    """The subject and the subquery of IN, or of `= ANY`."""
+    """Returns the left side and the subquery, if the node is `x IN (...)` or `x = ANY (...)`."""
     if isinstance(node, exp.In) and node.args.get("query"):
         return node.this, node.args["query"]
     is_any = type(node) is exp.EQ and isinstance(node.expression, exp.Any)

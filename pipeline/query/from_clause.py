@@ -23,7 +23,7 @@ class FromClause:
         self._earlier: list[Entry] = []  # the columns of the items so far
 
     def bind(self, first: exp.Expr, joins: Sequence[exp.Join]) -> Bound:
-        """A comma binds less tightly than JOIN."""
+        """Binds FROM's first item and its joins. A comma binds less tightly than JOIN."""
         listed = [self._noted(first)]
         for join in joins:
             syntax.require_only(join, "this", "on", "using", "side", "kind", "method")
@@ -102,7 +102,7 @@ class FromClause:
         if how != "full":
             kept, other = (left, right) if how == "left" else (right, left)
             return nodes.Join(kept, other, "left", conditions)
-        # The rows of a left join, and then those of the right side that have no match.
+        # A full join is a left join, followed by the right side's rows that have no match.
         left, right = nodes.shared(left), nodes.shared(right)
         unmatched = nodes.Join(right, left, "anti", conditions)
         padded = nodes.Join(unmatched, nodes.Limit(left, 0, 0), "left")
@@ -125,7 +125,7 @@ class FromClause:
 
 
 def where(node: Node, conditions: Sequence[exp.Expr], expressions: Expressions) -> Node:
-    """The conditions without subqueries come first, so that those are joined to fewer rows."""
+    """Filters a relation. Conditions with subqueries come last, so those join fewer rows."""
     node = nodes.filtered(node, [c for c in conditions if not expressions.has_subquery(c)])
     for condition in filter(expressions.has_subquery, conditions):
         node = nodes.Filter(*expressions.attached(node, [condition]))
@@ -153,7 +153,7 @@ def _is_item(tree: exp.Subquery) -> bool:
 
 
 def _attached(sides: list[Node], condition: exp.Expr, expressions: Expressions) -> exp.Expr:
-    """An outer join's condition, whose subqueries are joined to the side that they depend on."""
+    """Joins the subqueries of an outer join's condition to the side that they depend on."""
     if not expressions.has_subquery(condition):
         return condition
     calls = (c for c in condition.find_all(exp.Anonymous) if expressions.has_subquery(c))

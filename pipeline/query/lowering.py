@@ -1,4 +1,4 @@
-"""Relations as steps. Each step is checked against its input's schema as it is added."""
+"""Turns relations into steps. Each step is checked against its input's schema as it is added."""
 
 from __future__ import annotations
 
@@ -44,13 +44,13 @@ class Branches:
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """Steps from an origin: a table's name, other chains, or None for one row.
+    """Steps that start from a table's name, from other chains, or from one row (None).
 
-    It holds no open file, so it serves any later query of the same text on tables like its own.
+    A chain holds no open file, so it can be cached for a later query on tables like its own.
     """
 
     origin: str | Branches | None
-    schema: pa.Schema  # of its result
+    schema: pa.Schema  # the schema of its result
     steps: tuple[tuple[Step, Chain | None], ...] = ()  # a join comes with its other side
 
     def then(self, step: Step, other: Chain | None = None) -> Chain:
@@ -61,7 +61,7 @@ class Chain:
         return self.then(steps.Derive(_expressions(values))) if values else self
 
     def named(self, names: Mapping[str, str]) -> Chain:
-        """With only those columns, each of which is the one that it is mapped to."""
+        """Keeps only some columns. `names` maps each new name to the present one."""
         if list(names) == list(names.values()) == self.schema.names:
             return self
         step = column_steps.Project((), tuple((old, new) for new, old in names.items()))
@@ -75,9 +75,9 @@ class Chain:
         return Chain(self.origin, step.schema(self.schema), (*self.steps[:-1], (both, None)))
 
     def in_any_order(self, ordered_by: Collection[str] | None = None) -> Chain:
-        """For a reader to which the order of its rows does not matter, so no aggregate sorts them.
+        """Tells the last aggregate not to sort its groups, for a reader that ignores their order.
 
-        With `ordered_by`, it matters only among rows that have the same values in those columns.
+        With `ordered_by`, order matters only among rows that have the same values in those columns.
         """
         names = None if ordered_by is None else set(ordered_by)
         for place, (step, _) in reversed(list(enumerate(self.steps))):
@@ -95,21 +95,22 @@ class Chain:
 
 
 class Lowering:
-    """`schema_of` gives a table's schema."""
+    """Turns one query's relations into a `Chain`. `schema_of` gives a table's schema."""
 
     def __init__(
         self, schema_of: Callable[[str], pa.Schema], estimates: Estimates, make: NameMaker
     ) -> None:
         self._schema_of, self._estimates, self._make = schema_of, estimates, make
-        self._wanted: dict[Node, set[str]] = defaultdict(set)  # of each shared relation
-        self.whole_tables: set[str] = set()  # those of which it reads every column
+        self._wanted: dict[Node, set[str]] = defaultdict(set)  # the columns of each shared relation
+        self.whole_tables: set[str] = set()  # the tables of which every column is read
         self._shared: dict[Node | str, Branches] = {}
-        # By table: the columns that each scan of it reads. Also the scans that have a filter.
+        # For each table, this has the columns that each of its scans reads.
         self._scans: dict[str, dict[Node, set[str]]] = defaultdict(dict)
+        # The relations that have a filter directly above them.
         self._filtered: set[Node] = set()
 
     def lowered(self, root: Node, names: Mapping[str, str]) -> Chain:
-        """`names` maps the result's columns to the relation's."""
+        """Returns the chain for `root`. `names` maps the result's columns to the relation's."""
         wanted = set(names.values())
         self._note(root, wanted)
         return self._chain(root, wanted).named(names)
@@ -131,7 +132,7 @@ class Lowering:
             self._note(node.shared, set(known))
 
     def _chain(self, node: Node, wanted: set[str]) -> Chain:
-        """Its result has the `wanted` columns, and may have others of the relation's."""
+        """Returns a chain whose result has the `wanted` columns, and perhaps others."""
         match node:
             case nodes.Scan() | nodes.Use():
                 names = {new: old for new, old in node.names.items() if new in wanted}
@@ -160,9 +161,10 @@ class Lowering:
         return Chain(self._shared[shared], self._shared[shared].schema)
 
     def _table(self, table: str, scan: Node) -> Chain:
-        """A table that is scanned in several places is read once, if it is small enough to keep.
+        """Starts a chain at a table. One that is scanned in several places may be read only once.
 
-        That gives up pruning, so it must be tiny or else be read whole by one of them anyway.
+        The table must be small enough to keep. Sharing it also gives up pruning, so it must be
+        tiny, or be read whole by one of the scans anyway.
         """
         whole, scans = Chain(table, self._schema_of(table)), self._scans[table]
         if len(scans) < 2:
@@ -182,7 +184,7 @@ class Lowering:
     def _union(
         self, node: nodes.Union, wanted: set[str], conditions: Sequence[exp.Expr] = ()
     ) -> Branches:
-        """A condition on its rows is applied to each branch, once that has the common types."""
+        """Lowers a union. Any `conditions` filter each branch, once it has the common types."""
         names = {name: name for name in node.columns if name in wanted}
         chains = [self._chain(branch, wanted).named(names) for branch in node.branches]
         schema = pa.schema(
@@ -205,7 +207,7 @@ class Lowering:
                     {len(keys)} if isinstance(trees.bare(condition), exp.NullSafeEQ) else set()
                 )
                 keys.append(pair)
-                # So that sides which do not mix are refused in the user's words.
+                # Checking here refuses unlike types in the user's words, not the plan's.
                 _require_comparable(condition, sides)
             else:
                 others.append(condition)
@@ -232,7 +234,7 @@ def _require_comparable(equality: exp.Expr, sides: Sequence[Chain]) -> None:
 
 
 def _needs(node: Node, child: Node, wanted: set[str]) -> set[str]:
-    """The child's columns that the relation takes to give the `wanted` ones."""
+    """Returns the child's columns that the relation needs to give the `wanted` ones."""
     if isinstance(node, nodes.Keep):
         return {node.names[name] for name in wanted}
     used: Iterable[str] = wanted | node.uses
@@ -292,7 +294,7 @@ def _common_field(a: pa.Field, b: pa.Field) -> pa.Field:
 
 
 def _needs_cast(old: pa.Field, new: pa.Field) -> bool:
-    """Loading a result gives its nested columns and its nulls their common form."""
+    """Whether a branch's column needs a cast. Loading already conforms nested columns and nulls."""
     if old.type == pa.null():
         return kinds.family(new.type) not in (kinds.Family.NULL, kinds.Family.OTHER)
     return common_column(old, new) is None

@@ -38,7 +38,7 @@ class NameMaker:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A relation."""
+    """A relation: one operator of a query's logical plan, with its children. It is immutable."""
 
     @property
     def children(self) -> Sequence[Node]:
@@ -53,7 +53,7 @@ class Node:
 
     @functools.cached_property
     def uses(self) -> frozenset[str]:
-        """The columns that it reads itself, be they its children's or an outer query's."""
+        """The columns that this operator itself reads, from its children or an outer query."""
         return frozenset(self._uses())
 
     @functools.cached_property
@@ -70,7 +70,7 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Scan(Node):
-    table: str | None  # None is one row without columns
+    table: str | None  # None stands for one row without columns
     names: Mapping[str, str]  # each column's name in the table
 
     def _columns(self) -> Iterable[str]:
@@ -79,10 +79,10 @@ class Scan(Node):
 
 @dataclass(frozen=True, eq=False)
 class Use(Node):
-    """One of the places that read a relation which has no free columns. It is computed once."""
+    """One use of a shared relation, which has no free columns and is computed only once."""
 
     shared: Node
-    names: Mapping[str, str]  # each column's name there
+    names: Mapping[str, str]  # each column's name in the shared relation
 
     def _columns(self) -> Iterable[str]:
         return self.names
@@ -140,7 +140,7 @@ class Aggregate(Computed):
 
 @dataclass(frozen=True, eq=False)
 class Keep(Unary):
-    """Has only those columns. Each is a column of its child, perhaps under a new name."""
+    """Selects and renames columns. `names` maps each new name to a column of the child."""
 
     names: Mapping[str, str]
 
@@ -184,6 +184,7 @@ class Join(Node):
     right: Node
     how: How
     conditions: Sequence[exp.Expr] = ()
+    # The column in which a mark join says whether a row has a match.
     mark: str | None = None
 
     @property
@@ -224,13 +225,13 @@ def only(node: Node, names: Iterable[str]) -> Node:
 
 
 def shared(node: Node, names: Mapping[str, str] | None = None) -> Node:
-    """For a relation that is read in several places. One with free columns is computed in each."""
+    """Wraps a relation that is read in several places. With free columns, each computes it anew."""
     names = {name: name for name in node.columns} if names is None else names
     return Keep(node, names) if node.free else Use(node, names)
 
 
 def with_columns(node: Node, trees: Sequence[exp.Expr], make: NameMaker) -> tuple[Node, list[str]]:
-    """The relation with a column for each tree, and their names."""
+    """Returns the relation with a column for each tree, and the names of those columns."""
     own = set(node.columns)
     names = [name if (name := name_of(tree)) in own and name else make("value") for tree in trees]
     added = {name: tree for name, tree in zip(names, trees, strict=True) if name not in own}

@@ -21,7 +21,7 @@ class _Test(NamedTuple):
     """Something that only drops rows: a condition, or a semi or an anti join."""
 
     conditions: Sequence[exp.Expr]
-    names: frozenset[str]  # the columns that it needs of those rows
+    names: frozenset[str]  # the columns that it needs of the tested rows
     right: Node | None = None
     how: How = "semi"
 
@@ -31,6 +31,8 @@ class _Test(NamedTuple):
 
 
 class Optimiser:
+    """Rewrites one query's relations so that they give the same rows with less work."""
+
     def __init__(self, root: Node, estimates: Estimates) -> None:
         self._root, self._estimates = root, estimates
         self._uses, self._shared = _count_uses(root), dict[Node, Node]()
@@ -39,7 +41,7 @@ class Optimiser:
         return self._pushed(self._root, [])
 
     def _pushed(self, node: Node, tests: list[_Test]) -> Node:
-        """The rows of the relation that pass those tests, each applied as early as it can be."""
+        """Returns the relation filtered by those tests, each applied as early as it can be."""
         match node:
             case nodes.Filter():
                 return self._pushed(node.child, [*_tests(node.conditions), *tests])
@@ -80,7 +82,10 @@ class Optimiser:
         return _applied(dataclasses.replace(node, left=left, right=right, conditions=own), above)
 
     def _inner_joins(self, node: Node, tests: list[_Test]) -> Node:
-        """Again and again, joins the two parts that give the fewest rows. The smaller is built."""
+        """Orders a tree of inner joins, by always joining the two parts that give the fewest rows.
+
+        The smaller of each pair becomes the right side, which is the one held in memory.
+        """
         tests, parts = list(tests), list[Node]()
         leaves = list(_leaves(node, tests))
         joining = [t for t in tests if not any(t.names <= set(leaf.columns) for leaf in leaves)]
@@ -100,21 +105,21 @@ class Optimiser:
         return _applied(parts[0], last)
 
     def _joins(self, parts: Sequence[Node], waiting: Sequence[_Test]) -> Iterator[nodes.Join]:
-        """Those that can come next. A pair with no condition is one only if no pair has any."""
+        """Yields the joins that could come next. A cross join is one only if nothing else is."""
         owners = {name: place for place, part in enumerate(parts) for name in part.columns}
         linked: dict[tuple[int, ...], list[exp.Expr]] = {}
         for test in waiting:
             places = tuple(sorted({owners[name] for name in test.names}))
             linked.setdefault(places, []).extend(test.conditions)
         pairs = [places for places in linked if len(places) == 2]
-        # The parts of a condition on three or more come next, since it then applies to them.
+        # Failing that, parts of a condition on three or more are joined, so that it can apply.
         pairs = pairs or [pair for places in linked for pair in itertools.combinations(places, 2)]
         for pair in pairs or itertools.combinations(range(len(parts)), 2):
             sides = sorted((parts[k] for k in pair), key=self._estimates.rows, reverse=True)
             yield nodes.Join(sides[0], sides[1], "inner", linked.get(pair, []))
 
     def _cost(self, join: nodes.Join) -> tuple[bool, float]:
-        """A join without an equality has to try every pair of rows."""
+        """Ranks a join. One without an equality comes last, since it tries every pair of rows."""
         has_key = any(trees.sides(condition, join.left.columns) for condition in join.conditions)
         is_free = self._estimates.rows(join.right) == 1
         return not (has_key or is_free), self._estimates.rows(join)
@@ -136,7 +141,7 @@ def _tests(conditions: Sequence[exp.Expr]) -> list[_Test]:
 
 
 def _split(tests: Sequence[_Test], names: frozenset[str] | None) -> tuple[list[_Test], list[_Test]]:
-    """Those that need only these columns, and the others."""
+    """Splits the tests into those that need only these columns, and the others."""
     fits = [names is not None and test.names <= names for test in tests]
     return list(itertools.compress(tests, fits)), [
         t for t, f in zip(tests, fits, strict=True) if not f
@@ -144,7 +149,7 @@ def _split(tests: Sequence[_Test], names: frozenset[str] | None) -> tuple[list[_
 
 
 def _passing_columns(node: Node) -> frozenset[str] | None:
-    """The columns that a test may as well be applied to before it; None if no test may."""
+    """Returns the columns whose tests can move below the node, or None if no test can."""
     match node:
         case nodes.Aggregate() if node.keys:
             return frozenset(node.keys)
@@ -173,7 +178,7 @@ def _is_lookup(test: _Test, rows: Node) -> bool:
 
 
 def _polarity(test: _Test, mark: str) -> How | None:
-    """The join that a mark join comes to, if the test is just its mark or the opposite."""
+    """Returns "semi" if the test is just a mark join's mark, and "anti" if it is its negation."""
     if test.right or test.names != {mark}:
         return None
     condition = trees.bare(test.conditions[0])
@@ -183,7 +188,7 @@ def _polarity(test: _Test, mark: str) -> How | None:
 
 
 def _leaves(node: Node, tests: list[_Test]) -> Iterator[Node]:
-    """The relations that a tree of inner joins has. Its conditions are added to `tests`."""
+    """Yields the relations under a tree of inner joins, and adds its conditions to `tests`."""
     if isinstance(node, nodes.Filter) or (isinstance(node, nodes.Join) and node.how == "inner"):
         tests += _tests(node.conditions)
         for child in node.children:
@@ -193,7 +198,7 @@ def _leaves(node: Node, tests: list[_Test]) -> Iterator[Node]:
 
 
 def _implied(tests: Sequence[_Test], leaf: Node) -> Iterator[_Test]:
-    """`(a AND x) OR (b AND y)` implies `a OR b`, which may concern that table alone."""
+    """Yields tests on one table that others imply, as `(a AND x) OR (b AND y)` does `a OR b`."""
     names = frozenset(leaf.columns)
     for test in (test for test in tests if test.right is None):
         options = [

@@ -15,7 +15,7 @@ from tailrace.kernels.errors import UsageError
 
 
 def plain_value(name: str, value: Any) -> Any:
-    """NumPy's scalars as Python's. A value of a type that SQL lacks here is refused."""
+    """Turns NumPy's scalars into Python's, and refuses a type that SQL lacks here."""
     if isinstance(value, np.datetime64 | np.timedelta64):
         is_day = isinstance(value, np.datetime64) and np.datetime_data(value.dtype)[0] == "D"
         coarse = value if is_day else value.astype(f"{value.dtype.kind}8[us]")

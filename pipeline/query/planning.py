@@ -30,8 +30,8 @@ _REMEMBERED = 128
 
 class _Planned(NamedTuple):
     chain: Chain
-    tables: Mapping[str, Hashable]  # what they were like, by the names that the query gives them
-    starred: Collection[str]  # the tables whose columns a `*` may stand for, all of them
+    tables: Mapping[str, Hashable]  # each table's `likeness`, by its name in the query
+    starred: Collection[str]  # the tables for all of whose columns a `*` may stand
 
 
 _plans: dict[Hashable, _Planned] = {}  # by a query's text and parameters
@@ -74,13 +74,13 @@ class Catalog:
         return source.bounds(name) if isinstance(source, FileSource) else None
 
     def likeness(self, written: str) -> Hashable:
-        """All that a plan depends on, but for statistics, which can only make it slower."""
+        """Returns all that a plan depends on, except statistics, which affect only its speed."""
         name = self.columns_of(written)[0]
         return name, self._schemas[name].serialize().to_pybytes(), self.rows(name)
 
 
 def sql_source(text: str, catalog: Catalog, given: Mapping[str, Any]) -> SqlSource:
-    """It opens the tables that the query names, and checks all of it, but reads no rows."""
+    """Plans a query. This opens the tables that it names and checks it, but reads no rows."""
     values = {name: parameters.plain_value(name, value) for name, value in given.items()}
     try:
         chain, _, starred = _remembered(text, catalog, values)
@@ -96,7 +96,7 @@ def sql_source(text: str, catalog: Catalog, given: Mapping[str, Any]) -> SqlSour
 
 
 def _remembered(text: str, catalog: Catalog, values: Mapping[str, Any]) -> _Planned:
-    """Planning can take as long as running, so a query that is asked again is not planned again."""
+    """Plans a query or takes its plan from a cache, since planning can take as long as running."""
     key = text if isinstance(text, str) else None, repr(sorted(values.items()))
     found = _plans.get(key)
     if found and all(catalog.likeness(name) == was for name, was in found.tables.items()):
@@ -121,7 +121,7 @@ def _planned(tree: exp.Expr, catalog: Catalog, values: Mapping[str, Any]) -> _Pl
 
 
 class _Opening:
-    """It puts the tables themselves at the start of chains."""
+    """Turns chains into `Query`s, by putting the open tables in place of their names."""
 
     def __init__(self, tables: Mapping[str, Query]) -> None:
         self._tables, self._results = tables, dict[Branches, Query]()

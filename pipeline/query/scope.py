@@ -15,17 +15,19 @@ class Entry(NamedTuple):
     """A column of a FROM clause, or of a result."""
 
     table: str | None
-    name: str  # the user's
-    column: str  # the plan's
+    name: str  # what the user calls it
+    column: str  # what the plan calls it
     is_hidden: bool = False  # USING has merged it with another, so it needs its table's name
 
 
 class Scope:
+    """The columns that a query's names can refer to. A subquery's has an `outer` scope."""
+
     def __init__(self, entries: Sequence[Entry], outer: Scope | None) -> None:
         self.entries, self.outer = entries, outer
 
     def find(self, parts: Sequence[str]) -> tuple[Entry, Sequence[str]] | None:
-        """The column of this very scope that a dotted name starts with, and the fields after it."""
+        """Returns this scope's column that a dotted name starts with, and the fields after it."""
         if len(parts) > 1:
             own = [e for e in self._named(parts[1]) if (e.table or "").lower() == parts[0].lower()]
             if own:
@@ -40,7 +42,7 @@ class Scope:
         return found
 
     def absence(self, parts: Sequence[str]) -> UsageError:
-        """Why no column has that name."""
+        """Returns the error for a name that no column has."""
         tables = {(entry.table or "").lower() for entry in self.entries}
         has_table = len(parts) > 1 and parts[0].lower() in tables
         entries = self.of_table(parts[0]) if has_table else self.entries
@@ -64,7 +66,7 @@ class Scope:
 
 
 def without_repeats(names: Iterable[str]) -> list[str]:
-    """A name that has come before gets a number, as `a_1`."""
+    """Makes names unique by adding a number to each repeat, as in `a_1`."""
     found, counts = list[str](), dict[str, int]()
     for given in names:
         name = given
@@ -77,7 +79,7 @@ def without_repeats(names: Iterable[str]) -> list[str]:
 
 
 def _only(entries: Sequence[Entry], name: str, written: str) -> Entry:
-    """A table may have two columns that differ in case, and then the exact one is meant."""
+    """Chooses among columns with one name. If one table's differ in case, the exact one wins."""
     exact = [entry for entry in entries if entry.name == name]
     if len({entry.table for entry in entries}) == 1 and len(exact) == 1:
         return exact[0]

@@ -23,7 +23,7 @@ _CLAUSES = "expressions", "from_", "joins", "where", "group", "having", "windows
 
 
 class Select:
-    """It binds a SELECT or, with `given`, only the ORDER BY and LIMIT that follow another query."""
+    """Binds a SELECT or, with `given`, only the ORDER BY and LIMIT that follow another query."""
 
     def __init__(
         self, queries: Queries, tree: exp.Expr, outer: Scope | None, given: Bound | None = None
@@ -139,7 +139,7 @@ class Select:
     def _order(
         self, names: Sequence[str], values: Sequence[exp.Expr]
     ) -> tuple[list[exp.Expr], list[tuple[bool, bool]]]:
-        """Its expressions, and whether each descends and has its nulls first."""
+        """Returns ORDER BY's expressions, and whether each descends and has its nulls first."""
         order, found, directions = self._tree.args.get("order"), list[exp.Expr](), []
         syntax.require_only(order, "expressions")
         for term in order.expressions if order else ():
@@ -223,7 +223,9 @@ class Select:
     def _finish(
         self, names: Sequence[str], both: Sequence[exp.Expr], directions: list[tuple[bool, bool]]
     ) -> Bound:
-        """`both` has the select list's values, and then those of ORDER BY."""
+        """Applies DISTINCT, ORDER BY and LIMIT. `both` has the select list's values, then ORDER
+        BY's.
+        """
         make, unique = self._queries.make, {structure(tree): tree for tree in both}
         node, made = nodes.with_columns(self._node, list(unique.values()), make)
         by_key = dict(zip(unique, made, strict=True))
@@ -259,5 +261,5 @@ class Select:
 
 
 def _is_constant(tree: exp.Expr, expressions: Expressions) -> bool:
-    """Such a key stays a constant where it is used again, as the digits of `round` must."""
+    """Whether a key is constant. Its other uses then stay constants, as `round`'s digits must."""
     return not (trees.names_in(tree) or expressions.has_subquery(tree))

@@ -1,4 +1,4 @@
-"""Subqueries in expressions, as joins.
+"""Turns the subqueries in expressions into joins.
 
 If a subquery depends on the outer query only through some of its conditions, those become the
 join's. Any other gets a *domain*, the distinct values of the outer columns that it uses, as a table
@@ -35,7 +35,7 @@ class Subquery(NamedTuple):
 def attach(
     outer: Node, subquery: Subquery, operands: Sequence[exp.Expr], make: NameMaker
 ) -> tuple[Node, exp.Expr]:
-    """The outer relation with further columns, and the subquery's value in terms of those."""
+    """Joins a subquery to the outer relation. Returns that, and an expression for its value."""
     kind, node, columns = subquery
     if found := _of_one_row(outer, subquery, operands, make):
         return found
@@ -51,7 +51,10 @@ def attach(
 def _with_nulls(
     outer: Node, subquery: Subquery, operand: exp.Expr, make: NameMaker
 ) -> tuple[Node, exp.Expr]:
-    """Without a match, IN is false for no rows, and else null if either side has a null."""
+    """Joins SQL's IN.
+
+    Without a match it is null if the subquery has rows and either side a null.
+    """
     (name,), has_null = subquery.columns, make("has_null")
     rows = nodes.shared(subquery.node)
     outer, is_found = attach(outer, Subquery("in", rows, [name]), [operand], make)
@@ -65,9 +68,10 @@ def _with_nulls(
 def _of_one_row(
     outer: Node, subquery: Subquery, operands: Sequence[exp.Expr], make: NameMaker
 ) -> tuple[Node, exp.Expr] | None:
-    """For a correlated aggregate without GROUP BY, which has a row even where nothing matches.
+    """Joins a correlated aggregate without GROUP BY, which has a row even where nothing matches.
 
-    Only the aggregate is joined. What the subquery makes of its row is computed beside the outer's.
+    Only the aggregate is joined. Whatever the subquery does with its row is then computed on the
+    outer relation. For any other subquery, this returns None.
     """
     kind, node, columns = subquery
     names, later = frozenset(outer.columns), list[nodes.Unary]()
@@ -95,7 +99,7 @@ def _of_one_row(
 
 
 def _with_empty_counts(joined: Node, aggregate: nodes.Aggregate) -> Node:
-    """A count of no rows is 0, where an outer join has left a null."""
+    """Turns each count back to 0 where an outer join has left a null for no rows."""
     counts = [
         name
         for name, call in aggregate.values.items()
@@ -118,7 +122,10 @@ def _joined(
 
 
 def _pulled(node: Node, outer: frozenset[str], make: NameMaker) -> _Pulled | None:
-    """The relation without its conditions on the `outer` columns, and those; if it can be done."""
+    """Lifts out a relation's conditions on the `outer` columns, or returns None if it cannot.
+
+    The result is the relation without those conditions, and the conditions.
+    """
     if not node.free & outer:
         return node, []
     if isinstance(node, nodes.Aggregate):
@@ -152,7 +159,7 @@ def _pulled(node: Node, outer: frozenset[str], make: NameMaker) -> _Pulled | Non
 
 
 def _grouped(node: nodes.Aggregate, outer: frozenset[str], make: NameMaker) -> _Pulled | None:
-    """An aggregate of the rows that equal the outer row's values groups by those values too."""
+    """Lifts equalities with outer columns out of an aggregate, by grouping by their other sides."""
     found = None if node.uses & outer else _pulled(node.child, outer, make)
     if not found:
         return None
@@ -172,13 +179,15 @@ def _grouped(node: nodes.Aggregate, outer: frozenset[str], make: NameMaker) -> _
 
 
 class _Domain:
-    """It makes free columns a relation's own, by computing it for each of their values."""
+    """Removes a relation's free columns, by computing it for each of their distinct `values`."""
 
     def __init__(self, values: Node, names: Sequence[str], make: NameMaker) -> None:
         self._values, self._names, self._make = values, names, make
 
     def apart(self, node: Node) -> _Pulled:
-        """With the domain's columns under new names, and the conditions that they equal the old."""
+        """Returns the relation with the domain's columns renamed, and conditions to
+        join it back.
+        """
         return self._renamed(self._within(node))
 
     def _renamed(self, node: Node) -> _Pulled:
@@ -238,7 +247,7 @@ class _Domain:
 
 
 def require_own_rows(call: exp.Expr, given: Node) -> None:
-    """SQL counts an aggregate of only outer columns as the outer query's."""
+    """Refuses an aggregate of only outer columns, which SQL counts as the outer query's."""
     names = trees.names_in(call)
     if names and names.isdisjoint(given.columns):
         raise unsupported(f"an aggregate of an outer query's columns, such as `{sql.shown(call)}`,")

@@ -12,7 +12,7 @@ from tailrace.kernels.compute.expressions import sql
 from tailrace.kernels.compute.expressions.binder import Binder
 from tailrace.kernels.errors import UsageError
 
-# The words for the parts of sqlglot's nodes whose own names are not those.
+# These are SQL's words for the parts of sqlglot's nodes that have other names.
 _WORDS = {
     "sample": "SAMPLE",
     "pivots": "PIVOT",
@@ -58,7 +58,7 @@ def require_only(node: exp.Expr | None, *parts: str) -> None:
 
 
 def is_aggregate(node: exp.Expr) -> bool:
-    """Whether it is a whole call of an aggregate, and not that of a window."""
+    """Whether the node is a whole call of an aggregate, and not part of a window function."""
     if not is_call(node):
         return False
     outer = node
@@ -84,12 +84,12 @@ def require_plain(tree: exp.Expr, place: str, may_aggregate: bool = False) -> ex
 
 
 def is_all(tree: exp.Expr) -> bool:
-    """The word ALL, after ORDER BY or LIMIT."""
+    """Whether the tree is the word ALL, as after ORDER BY or LIMIT."""
     return isinstance(tree, exp.Var) and tree.name.upper() == "ALL"
 
 
 def position(tree: exp.Expr, count: int, place: str) -> int | None:
-    """The place in the select list that a number stands for; None for any other expression."""
+    """Returns the place in the select list that a number stands for, or None for no constant."""
     if not isinstance(tree, exp.Literal):
         return None
     if tree.is_string or not tree.name.isdecimal() or not 1 <= int(tree.name[:20]) <= count:
@@ -98,7 +98,9 @@ def position(tree: exp.Expr, count: int, place: str) -> int | None:
 
 
 def row_count(tree: exp.Expr, place: str) -> int | None:
-    """The value of a LIMIT or an OFFSET, whose parameters have been bound. None is no limit."""
+    """Returns the value of a LIMIT or an OFFSET whose parameters are bound, or None for
+    no limit.
+    """
     if is_all(tree):
         return None
     binder = Binder(pa.schema([]))
@@ -112,7 +114,7 @@ def row_count(tree: exp.Expr, place: str) -> int | None:
 
 
 def spelt_out(window: exp.Window, named: Mapping[str, exp.Window]) -> exp.Window:
-    """A copy with the clauses of the named window that it builds on."""
+    """Returns a copy of a window, with the clauses of the named window that it builds on."""
     window, seen = window.copy(), set[str]()
     while base := window.args.pop("alias", None):
         name = base.name.lower()

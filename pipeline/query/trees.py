@@ -15,7 +15,7 @@ def column(name: str) -> exp.Column:
 
 
 def name_of(tree: exp.Expr) -> str | None:
-    """The column's name, if that is all that the tree is."""
+    """Returns the column's name, if the tree is just a column."""
     tree = bare(tree)
     return tree.name if isinstance(tree, exp.Column) else None
 
@@ -27,7 +27,7 @@ def bare(tree: exp.Expr) -> exp.Expr:
 
 
 def operand(tree: exp.Expr) -> exp.Expr:
-    """A copy that can be a part of another tree, and is printed as such."""
+    """Returns a copy that can be part of another tree, in brackets if it needs them to print."""
     needs_brackets = isinstance(tree, exp.Binary | exp.Not | exp.Predicate)
     return exp.Paren(this=tree.copy()) if needs_brackets else tree.copy()
 
@@ -37,7 +37,7 @@ def names_in(*trees: exp.Expr) -> frozenset[str]:
 
 
 def rewritten(tree: exp.Expr, replace: Callable[[exp.Expr], exp.Expr | None]) -> exp.Expr:
-    """A copy in which each outermost node that `replace` has a new tree for is that tree."""
+    """Returns a copy, with each outermost node for which `replace` gives a tree replaced by it."""
 
     def visit(node: exp.Expr) -> exp.Expr:
         new = replace(node)
@@ -88,7 +88,7 @@ def disjuncts(tree: exp.Expr) -> list[exp.Expr]:
 
 
 def factored(tree: exp.Expr) -> list[exp.Expr]:
-    """Its conjuncts, where `(a AND b) OR (a AND c)` counts as `a` and `b OR c`."""
+    """Splits a tree at its ANDs. `(a AND b) OR (a AND c)` gives `a` and `b OR c`."""
     found: list[exp.Expr] = []
     for part in conjuncts(tree):
         options = [{_meaning(c): c for c in conjuncts(option)} for option in disjuncts(part)]
@@ -104,7 +104,10 @@ def factored(tree: exp.Expr) -> list[exp.Expr]:
 
 
 def sides(condition: exp.Expr, names: Iterable[str]) -> tuple[exp.Expr, exp.Expr] | None:
-    """Of an equality, the side that uses those columns alone, and the one that uses others."""
+    """Splits an equality into the side that uses only those columns, and one that uses none.
+
+    It returns None for any other condition.
+    """
     condition, own = bare(condition), frozenset(names)
     if type(condition) not in (exp.EQ, exp.NullSafeEQ):
         return None
@@ -117,7 +120,7 @@ def sides(condition: exp.Expr, names: Iterable[str]) -> tuple[exp.Expr, exp.Expr
 
 
 def _meaning(condition: exp.Expr) -> str:
-    """The same for `a = b` and `b = a`."""
+    """Returns a key that is the same for `a = b` and `b = a`."""
     if type(condition) is not exp.EQ:
         return structure(condition)
     return "=".join(sorted(map(structure, (condition.this, condition.expression))))
