@@ -84,7 +84,7 @@ def connected(settings: config.Cluster, client: Client | None, rows: int) -> Ite
     else:
         backend, reason = choose_backend(settings.backend)
         count = launch.worker_count(backend, settings.workers, rows)
-        announce(f"Backend: {backend} ({reason}), {count} worker{'s' * (count > 1)}")
+        launch.announce_workers(backend, reason, count)
         options = launch.local_options(settings, backend)
         address = settings.dashboard_address
         with launch.local_client(
@@ -241,8 +241,8 @@ def _scheduler_client(address: str, timeout: float) -> Iterator[Client]:
 
 
 def _announced(connection: Connection) -> Connection:
-    first, count = connection.workers[0], len(connection.workers)
-    announce(f"Backend: {first.backend} ({first.reason}), {count} worker{'s' * (count > 1)}")
+    first = connection.workers[0]
+    launch.announce_workers(first.backend, first.reason, len(connection.workers))
     announce(f"Dashboard: {connection.client.dashboard_link}")
     return connection
 

@@ -113,7 +113,7 @@ def shared_client(backend: str, reason: str) -> Client:
             if on_gpus in _shared:
                 _shared[on_gpus].close()
             count, stack = worker_count(backend, None, sys.maxsize), contextlib.ExitStack()
-            announce(f"Backend: {backend} ({reason}), {count} worker{'s' * (count > 1)}")
+            announce_workers(backend, reason, count)
             # A Dask array of persisted partitions computes on Dask's default client.
             options = local_options(config.Cluster(), backend)
             started = local_client(on_gpus, count, is_default=not _has_default_client(), **options)
@@ -121,6 +121,10 @@ def shared_client(backend: str, reason: str) -> Client:
             announce(f"Dashboard: {_shared[on_gpus].dashboard_link}")
             atexit.register(stack.close)
         return _shared[on_gpus]
+
+
+def announce_workers(backend: str, reason: str, count: int) -> None:
+    announce(f"Backend: {backend} ({reason}), {count} worker{'s' * (count > 1)}")
 
 
 def has_shared() -> bool:

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from tailrace.kernels.errors import TailraceError
 from tailrace.pipeline.execute import tasks
 from tailrace.pipeline.execute.executor import Executor
 from tailrace.pipeline.execute.layout import LONG_PART_BYTES, Layout, RunOptions
 from tailrace.pipeline.execute.prerequisites import Prerequisites
-from tailrace.pipeline.execute.schedule import Finished, Schedule
+from tailrace.pipeline.execute.schedule import Finished, Schedule, all_skipped
 from tailrace.pipeline.execute.workers import WorkerInfo
 from tailrace.pipeline.job.progress import Progress
 from tailrace.pipeline.job.usage import Usage
@@ -86,8 +85,7 @@ class Execution:
         self.skipped, self.outcomes = schedule.skipped, dict(sorted(self.outcomes.items()))
         written = [sink.earlier.written] if sink.earlier.written else []
         if not (self.outcomes or written):
-            first = self.skipped[min(self.skipped)]
-            raise TailraceError(f"every partition failed; the first: {first}")
+            raise all_skipped(self.skipped)
         # The outcomes are in input order, so the schema does not depend on which task ended first.
         own = [(item.rows, item.schema) for item in self.outcomes.values()]
         self.schema = result_schema([*written, *own])

@@ -20,13 +20,12 @@ from typing import Any
 import pyarrow as pa
 
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.errors import TailraceError
 from tailrace.kernels.fit import fitted
 from tailrace.kernels.fit.estimate import Estimation
 from tailrace.kernels.fit.parameters import coefficient_table
 from tailrace.pipeline.execute.executor import Executor
 from tailrace.pipeline.execute.layout import Layout
-from tailrace.pipeline.execute.schedule import Finished, Schedule
+from tailrace.pipeline.execute.schedule import Finished, Schedule, all_skipped
 from tailrace.pipeline.inputs.held import Held, HeldSource
 from tailrace.pipeline.inputs.memory import MemorySource
 from tailrace.pipeline.inputs.partitions import Sizing
@@ -104,8 +103,7 @@ class FitSchedule:
         ended = self._run(stage, Sink(), layout, is_first)
         outcomes = [outcome for done in ended for outcome in done.outcomes.values()]
         if not outcomes:
-            first = self.skipped[min(self.skipped)]
-            raise TailraceError(f"every partition failed; the first: {first}")
+            raise all_skipped(self.skipped)
         self.schema = result_schema([(outcome.rows, outcome.schema) for outcome in outcomes])
         counts = (sum(outcome.rows for outcome in done.outcomes.values()) for done in ended)
         self._held = [

@@ -158,7 +158,7 @@ def _of_small_files(
 
 def _takes_any_length(stage: Stage, options: RunOptions) -> bool:
     """Whether several partitions can go through the steps as one table, with no visible effect."""
-    if any(step.name in ("map", "kernel") for step in stage.steps):
+    if any(step.sees_partitions for step in stage.steps):
         return False
     if stage.reduction:
         return isinstance(stage.reduction, Reduction)

@@ -335,6 +335,11 @@ class Schedule:
         return call._replace(can_end_early=is_early, is_spread=bool(sides))
 
 
+def all_skipped(skipped: Mapping[int, str]) -> TailraceError:
+    """Returns the error for a run that has no result, given each skipped partition's cause."""
+    return TailraceError(f"every partition failed; the first: {skipped[min(skipped)]}")
+
+
 def _writing_tasks(spec: tasks.TaskSpec) -> int:
     """Returns how many of a worker's tasks may be waiting for their writes.
 

@@ -27,7 +27,7 @@ def sifted(
 ) -> Iterator[tuple[Piece, Any]]:
     """Yields the pairs of a piece and its source, or fewer that give the same filtered rows."""
     device = device_for(work.backend)
-    sees_partitions = any(step.name in ("map", "kernel") for step in work.steps)
+    sees_partitions = any(step.sees_partitions for step in work.steps)
     for number, group in itertools.groupby(pairs, lambda pair: _sieved_file(pair[1])):
         run = list(group)
         if number is None or device is None or sees_partitions or not _is_worth_sifting(run):

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tailrace.kernels.columns.table import ReadReport, Table
-from tailrace.kernels.columns.take import SHARED_ROW_MULTIPLE, shared_rows
+from tailrace.kernels.columns.take import shared_rows
 from tailrace.kernels.compute.rows.gather import row_bytes
 from tailrace.kernels.errors import TailraceError
 from tailrace.kernels.runtime import stopwatch, tracing
@@ -22,6 +22,7 @@ from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.transient import with_retries
 from tailrace.pipeline.execute.recovery import in_parts, supervised
 from tailrace.pipeline.execute.sifting import sifted
+from tailrace.pipeline.inputs.held import even_parts
 from tailrace.pipeline.job.usage import Tally, Usage
 from tailrace.pipeline.outputs import background
 from tailrace.pipeline.outputs.partials import load_partial
@@ -259,11 +260,9 @@ def _as_parts(spec: TaskSpec, output: StageOutput) -> StageOutput:
     def parts() -> Iterator[StageOutput]:
         for table, tally, *_ in output.pieces():
             count = math.ceil(row_bytes(table) * len(table) / most) or 1
-            rows = -(-len(table) // count) or 1
-            rows += -rows % SHARED_ROW_MULTIPLE
-            for start in range(0, len(table) or 1, rows):
-                part = shared_rows(table, start, min(start + rows, len(table)))
-                yield StageOutput(part, Tally() if start else tally)
+            for rows in even_parts(range(len(table)), count):
+                part = shared_rows(table, rows.start, rows.stop)
+                yield StageOutput(part, Tally() if rows.start else tally)
                 if count > 1 or output.rest:
                     background.wait_for_room(spec.writing_bytes)
             del table, part

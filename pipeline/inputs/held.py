@@ -78,11 +78,16 @@ def cut_to_size(partitions: Sequence[Held], max_bytes: int) -> list[Held]:
     for held in partitions:
         handle, span, nbytes = held.handle, held.span, held.nbytes
         count = max(min(-(-nbytes // max_bytes), len(span)), 1)
-        rows = -(-len(span) // count) or 1
-        rows += -rows % SHARED_ROW_MULTIPLE
-        for start in range(0, len(span) or 1, rows):
-            found.append(Held(handle, len(found), span[start : start + rows], nbytes // count))
+        for part in even_parts(span, count):
+            found.append(Held(handle, len(found), part, nbytes // count))
     return found
+
+
+def even_parts(span: range, count: int) -> list[range]:
+    """Cuts rows into 1 to `count` parts, at places where `shared_rows` needs no copy."""
+    rows = -(-len(span) // count) or 1
+    rows += -rows % SHARED_ROW_MULTIPLE
+    return [span[start : start + rows] for start in range(0, len(span) or 1, rows)]
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,8 @@ class Step(ABC):
     keeps_rows: ClassVar[bool] = False
     # One table of its result may be far larger than a partition, and is written as several parts.
     may_be_long: ClassVar[bool] = False
+    # The step runs a user's code, which could tell where partitions end, so they are not joined.
+    sees_partitions: ClassVar[bool] = False
     # This advice is added to the error if the device's memory runs out in the step.
     too_large: ClassVar[str] = ""
 

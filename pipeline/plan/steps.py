@@ -169,6 +169,7 @@ class Calibrate(_KeepsValues):
 @dataclass(frozen=True, eq=False)
 class Map(Step):
     name: ClassVar[str] = "map"
+    sees_partitions: ClassVar[bool] = True
     function: UserFunction
 
     @classmethod
@@ -192,6 +193,7 @@ class Map(Step):
 @dataclass(frozen=True, eq=False)
 class Kernel(Step):
     name: ClassVar[str] = "kernel"
+    sees_partitions: ClassVar[bool] = True
     kernel: UserKernel
 
     @classmethod
