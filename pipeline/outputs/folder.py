@@ -21,7 +21,8 @@ from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.source import Source
 from tailrace.pipeline.job import config
 from tailrace.pipeline.outputs.journal import stored_schema
-from tailrace.pipeline.outputs.place import LocalPlace, Place
+from tailrace.pipeline.outputs.local_place import LocalPlace
+from tailrace.pipeline.outputs.place import Place
 
 if TYPE_CHECKING:
     from tailrace.pipeline.outputs.key_folders import KeyFolders

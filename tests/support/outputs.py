@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
-from tailrace.pipeline.outputs.place import LocalPlace
+from tailrace.pipeline.outputs.local_place import LocalPlace
 from tailrace.pipeline.outputs.remote_place import RemotePlace
 
 
