@@ -25,19 +25,19 @@ class Basis(NamedTuple):
 
     raw: BSpline  # its value is a vector
     free: Floats  # [raw, free]: the combinations that meet the constraints
-    pieces: Floats  # as in `Point.bases`
+    pieces: Floats  # the raw functions' cubics, laid out as in `Point.bases`
     penalty: Floats  # the integrals of products of the free functions' second derivatives
     slopes: Floats  # the spline's slope lies between the least and the largest of slopes @ free
 
     def values(self, x: Floats) -> Floats:
-        """Of the free functions, between the end knots."""
+        """Evaluates the free functions at points between the end knots."""
         return np.asarray(self.raw(x) @ self.free)
 
     def bounds_reached(self, free: Floats) -> int:
         return int((self.slopes @ free < LEAST_SLOPE + AT_BOUND).sum())
 
     def spline(self, free: Floats) -> Spline:
-        """With those coefficients, as calibration takes it."""
+        """Returns the spline with those coefficients, in the form that calibration takes."""
         raw, pieces = self.free @ free, self.pieces
         active = raw[pieces[:, FIRST, None].astype(int) + np.arange(4)]
         cubics = (active[:, :, None] * pieces[:, CUBICS:].reshape(-1, 4, 4)).sum(axis=1)
@@ -51,7 +51,7 @@ NO_PIECES = np.pad([[np.inf]], ((0, 0), (0, PIECE_COLUMNS - 1)))
 
 @functools.lru_cache(16)
 def curve_basis(interior: int, centre: float, scale: float) -> Basis:
-    """For the score warp or the link deviation.
+    """Returns the basis of the score warp or of the link deviation.
 
     The first three coefficients are equal, and the last three, so that it joins the constants
     outside with two continuous derivatives. A constant or a line would only re-express a and b, so
@@ -71,7 +71,7 @@ def curve_basis(interior: int, centre: float, scale: float) -> Basis:
 
 
 def smooth_basis(means: Floats) -> Basis:
-    """For a covariate that is scaled to lie within the reach. Beyond it, the term is a line."""
+    """Returns a smooth term's basis. Its covariate is scaled to REACH; beyond that it is a line."""
     return _basis(b_splines(len(means) - 4), _orthogonal_to(means[:, None]), tail_degree=1)
 
 
@@ -84,7 +84,10 @@ def _splines(interior: int, coefficients: Floats) -> BSpline:
 
 
 def _orthogonal_to(columns: Floats) -> Floats:
-    """By Householder's method, which fixes the signs, so that a saved model keeps its meaning."""
+    """Returns a basis of the vectors orthogonal to the columns.
+
+    Householder's method fixes its signs, so that a saved model keeps its meaning.
+    """
     return np.linalg.qr(columns, "complete").Q[:, columns.shape[1] :]
 
 

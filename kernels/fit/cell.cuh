@@ -26,7 +26,7 @@ __device__ inline double dot(const Cubic& p, const double* moments) {
   return fma(p.c0, moments[0], fma(p.c1, moments[1], fma(p.c2, moments[2], p.c3 * moments[3])));
 }
 
-// For a polynomial of degree 2 or less.
+// Multiplies a polynomial in x, of degree 2 or less, by z = centre + x.
 __device__ inline Cubic times_z(const Cubic& p, double centre) {
   return {centre * p.c0, fma(centre, p.c1, p.c0), fma(centre, p.c2, p.c1), p.c2};
 }

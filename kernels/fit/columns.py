@@ -27,19 +27,19 @@ class Categories(NamedTuple):
     of_rows: Any
 
     def coded(self, xp: Any, levels: Sequence[Level]) -> Any:
-        """Each row's place among the `levels`."""
+        """Returns each row's place among the `levels`, or NaN if its value is not there."""
         codes = {level: code for code, level in enumerate(levels)}
         own = [codes.get(value, np.nan) for value in self.values.to_pylist()]
         return xp.asarray(np.array(own, np.float64))[self.of_rows]
 
 
 def arrays_of(table: Table) -> Any:
-    """CuPy or NumPy."""
+    """Returns the array library of the table's device: CuPy or NumPy."""
     return table.device.arrays if table.device else np
 
 
 def numbers(table: Table, name: str) -> Any:
-    """It can share the column's memory."""
+    """Returns a column as float64, with NaN for null. The array may share the column's memory."""
     column, xp = table[name], arrays_of(table)
     if pa.types.is_null(column.type) or not len(table):
         return xp.full(len(table), np.nan)

@@ -61,7 +61,7 @@ def require_sound(
 
 
 def checked_weights(name: str, found: Survey, total: float) -> list[str]:
-    """Refuses a total that is out of range, and gives what a failed fit should say of them."""
+    """Refuses a total weight out of range. Returns what a failed fit should say of the weights."""
     lightest, heaviest = found.ranges[name]
     if not MIN_TOTAL_WEIGHT <= total <= MAX_TOTAL_WEIGHT:
         raise DataError(
@@ -92,7 +92,7 @@ def require_both_outcomes(
 
 
 def failure(totals: Floats) -> str:
-    """Why some rows are missing from a pass's sums, or nothing."""
+    """Says why some rows are missing from a pass's sums, or returns "" if none is."""
     advice = "look for outliers in the covariates, the offsets and the score"
     causes = {
         Total.FAR_ROWS: f"the marginal index is past ±{MAX_Q:.0f} or the slope past ±{MAX_B:,.0f}",
@@ -108,7 +108,7 @@ def failure(totals: Floats) -> str:
 
 
 def require_independent(parameters: Parameters, information: Floats) -> None:
-    """Names the first term that earlier ones determine, by a Cholesky factor that stops there."""
+    """Raises for the first term that earlier ones determine, found by a Cholesky factorisation."""
     sizes = np.sqrt(np.diag(information).clip(1e-300))
     correlation, factor = information / np.outer(sizes, sizes), np.zeros(information.shape)
     for k in range(parameters.size):
@@ -125,7 +125,9 @@ def require_independent(parameters: Parameters, information: Floats) -> None:
 
 
 class SeparationWatch:
-    """Under separation, steps stay long while the information in their direction vanishes.
+    """Watches the minimiser's steps, and raises if the covariates separate the outcomes.
+
+    Under separation, steps stay long while the information in their direction vanishes.
 
     Lengths are measured by the `first` information, which has every row in it. A loss below that
     of the `lightest` row at even odds shows that every row is on its right side.
@@ -152,7 +154,7 @@ class SeparationWatch:
 
 
 def _named(parameters: Parameters, chosen: Floats) -> list[str]:
-    """A smooth term is named once, since its coefficients mean little alone."""
+    """Names the chosen parameters. A smooth term is named once, not for each coefficient."""
     words = []
     for group in parameters.groups:
         for k, label in enumerate(group.labels, group.places.start):

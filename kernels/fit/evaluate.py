@@ -28,7 +28,7 @@ _SHOWN_LEVELS = 10
 def fit_pass(
     point: Point, is_exact: bool, weight_scale: float, table: Table
 ) -> tuple[Table, ExactSums | None]:
-    """The sums have the Hessian if `is_exact`, and otherwise the Fisher information.
+    """Runs a pass. The sums have the Hessian if `is_exact`, and otherwise the Fisher information.
 
     The rows' intercepts go into a new table, so that a pass which is repeated gives the same bits.
     """
@@ -51,7 +51,7 @@ class Predictor(NamedTuple):
     """All that a worker needs of a fitted model."""
 
     point: Point
-    covariance: Floats  # of the raw parameters
+    covariance: Floats  # the covariance of the raw parameters
     sources: Sequence[Source | None]  # in the order of `Place`
     levels: Mapping[str, Sequence[Level]]
 
@@ -85,7 +85,7 @@ class Predictor(NamedTuple):
         return batches.predict(self.point, columns, self.covariance)
 
     def _first_failure(self, table: Table, columns: Sequence[Any]) -> str:
-        """Its row, found by halving, and the column that lies furthest out in it."""
+        """Names the first row that fails, found by bisection, and its most extreme column."""
         row, stop, point = 0, len(table), self.point
         while stop - row > 1:
             middle = (row + stop) // 2
@@ -124,7 +124,7 @@ class Predictor(NamedTuple):
 
 
 def _nullable(table: Table, values: Any) -> Column:
-    """With a null for each NaN."""
+    """Returns the values as a column, with a null for each NaN."""
     is_missing, device = arrays_of(table).isnan(values), table.device
     if not is_missing.any():
         return numeric_column(device, values)

@@ -6,7 +6,7 @@
 #include "fit/exact_sums.cuh"
 #include "fit/index.cuh"
 
-// With more, a Hessian pass spills registers; with fewer, a Fisher pass waits for memory.
+// With more blocks, a Hessian pass spills registers; with fewer, a Fisher pass waits for memory.
 constexpr int RESIDENT_BLOCKS = 3;
 
 // -log Phi(x) for x = +-e by the outcome, its derivatives in e, and the second one's mean over outcomes.

@@ -49,7 +49,7 @@ class Term(_Data):
     centre: float = 0.0
     scale: Positive = 1.0
     levels: Annotated[list[Level], Field(max_length=MAX_LEVELS)] = []  # the reference comes first
-    # Of each B-spline of a smooth term over the rows. The term's own mean is held to 0.
+    # For a smooth term, these are its B-splines' means over the rows. Its own mean is held to 0.
     means: Annotated[list[float], Field(max_length=MAX_KNOTS + 4)] = []
 
     @property
@@ -58,7 +58,7 @@ class Term(_Data):
 
     @property
     def width(self) -> int:
-        """Its columns of the design."""
+        """The number of columns that the term has in the design matrix."""
         widths = {"category": len(self.levels) - 1, "smooth": len(self.means), "offset": 0}
         return widths.get(self.kind, 1)
 
@@ -83,7 +83,7 @@ class Term(_Data):
 class Curve(_Data):
     """The score warp or the link deviation, with knots spread evenly around its centre."""
 
-    knots: Annotated[int, Field(ge=MIN_KNOTS, le=MAX_KNOTS)]  # interior ones
+    knots: Annotated[int, Field(ge=MIN_KNOTS, le=MAX_KNOTS)]  # the number of interior knots
     centre: float = 0.0
     scale: Annotated[float, Field(le=1e30)] = 1.0
 
@@ -104,7 +104,7 @@ class Structure(_Data):
     link_deviation: Curve | None = None
     score_centre: float = 0.0
     score_scale: Positive = 1.0
-    # Standardised scores and their probabilities; none for normal scores.
+    # These are standardised scores and their probabilities. Normal scores have none.
     grid: Annotated[list[tuple[float, Positive]], Field(max_length=GRID_NODES)] = []
 
     @property
@@ -148,7 +148,7 @@ class Smoothing(_Data):
     term: str
     parameter: Positive
     freedom: float  # its effective degrees of freedom
-    bounds_reached: Count  # of those that keep the risk monotone
+    bounds_reached: Count  # how many of the bounds that keep the risk monotone it has reached
 
 
 class Fitted(_Data):
@@ -189,7 +189,7 @@ def local_path(given: str, folder: Path) -> Path:
 
 
 def require_replaceable(path: Path) -> None:
-    """Only an earlier model is replaced."""
+    """Raises if the path holds anything but an earlier model."""
     with writing(path):
         is_there = path.exists()
     if is_there:
@@ -259,7 +259,7 @@ def _estimates_fault(fitted: Fitted) -> str:
 
 
 def _document(path: Path) -> tuple[bytes, object]:
-    """A model's file, and its format's version."""
+    """Reads a model's file, and returns its text and its format's version."""
     try:
         if path.exists() and not path.is_file():
             raise FileError(f"{path} is not a file")

@@ -31,9 +31,9 @@ class Source(NamedTuple):
 
 class Covariate(NamedTuple):
     kind: Kind
-    name: str  # of its column
+    name: str  # the name of its column
     knots: int = 0
-    reference: str | None = None  # a category's level, as text
+    reference: str | None = None  # a category's reference level, as text
 
     @property
     def source(self) -> Source:
@@ -51,10 +51,10 @@ class Formula(NamedTuple):
     score_warp: int
     link_deviation: int
     is_empirical: bool
-    marks: Marks  # of the columns that are categories even without c()
+    marks: Marks  # the columns that are categories even without c()
 
     def covariates(self, schema: pa.Schema) -> tuple[list[Covariate], list[Covariate]]:
-        """Those of the marginal block, and of the slope block."""
+        """Returns the covariates of the marginal block, and those of the slope block."""
         names, roles = Names(schema.names), self._roles()
         marginal, slope = (
             [_covariate(text, schema, names, self.marks) for text in block]
@@ -67,7 +67,9 @@ class Formula(NamedTuple):
         return marginal, slope
 
     def sources(self, schema: pa.Schema) -> list[Source | None]:
-        """In the order of `Place`, with None for what is no column of the input."""
+        """Returns the columns to read in the order of `Place`, with None for a place
+        that has none.
+        """
         names = Names(schema.names)
         for role, name in self._roles().items():
             if name is not None:
@@ -108,7 +110,7 @@ def require_readable(source: Source, kind: pa.DataType) -> None:
 
 
 def _covariate(text: str, schema: pa.Schema, names: Names, marks: Marks) -> Covariate:
-    """A column's own name comes first, so that one called "s(x)" can be used."""
+    """Parses a term. A column's own name wins over a call, so one called "s(x)" can be used."""
     call = None if text in names.places else _CALL.fullmatch(text)
     if not call and text not in names.places and text.count("(") > text.count(")"):
         raise UsageError(f"the term {text!r} is not closed; in YAML, quote a term that has a comma")

@@ -47,7 +47,7 @@ class Histogram(NamedTuple):
         return _median(distances[is_away], self.shares[is_away]) if is_away.any() else 1.0
 
     def merged(self) -> Histogram:
-        """Into at most GRID_NODES bins."""
+        """Returns the histogram merged into at most GRID_NODES bins."""
         (scores, shares), median, scale = self, self.median, 3 * self.spread
         while (excess := len(scores) - GRID_NODES) > 0:
             # Far out the risk levels off, so gaps count less there. The root favours the thin
@@ -66,7 +66,10 @@ class Histogram(NamedTuple):
 def fine_histogram(
     visit: Callable[[Any], Moments], ends: tuple[float, float], mean: float, weight_scale: float
 ) -> Histogram:
-    """Of scores between those `ends`. It starts about their mean, which is usually near enough."""
+    """Counts the scores in fine bins around a centre. `ends` are the least and the greatest.
+
+    The first centre is their mean. If that is too far from the median, it counts again from there.
+    """
     centre, bins = mean, np.arange(2 * _SIDE)
     steps = _FIRST_BIN + np.where(bins < _SIDE, _SIDE - 1 - bins, bins - _SIDE)
     inner, outer = ((own << _CUT_BITS).view(np.float64) for own in (steps, steps + 1))

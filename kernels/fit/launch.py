@@ -17,15 +17,16 @@ from tailrace.kernels.moments.prelude import BLOCK
 from tailrace.kernels.runtime.device import Device, DeviceArray
 from tailrace.kernels.runtime.launch import Kernel
 
-# More rows could overflow the 64-bit totals.
+# A launch of more rows could overflow the 64-bit totals.
 _LAUNCH_ROWS = 1 << 21
-# The driver reserves a thread's arrays for all that a GPU can hold, so usual models get small ones.
+# CUDA's driver reserves a thread's arrays for as many threads as the GPU can hold, so usual models
+# are compiled with small ones.
 _USUAL_COLUMNS = 64
 _USUAL_VARIABLES = 2 + 2 * limits.DEFAULT_KNOTS
 
 
 def program(columns: int = 0, variables: int = 0) -> tuple[str, tuple[str, ...]]:
-    """For a design of that many columns, and that many of `Point.variables`."""
+    """Returns the source and options for that many design columns and `Point.variables`."""
     sizes = {
         "MOST_COLUMNS": _USUAL_COLUMNS if columns <= _USUAL_COLUMNS else limits.MAX_COLUMNS,
         "MOST_VARIABLES": max(variables, _USUAL_VARIABLES),
@@ -37,7 +38,7 @@ def program(columns: int = 0, variables: int = 0) -> tuple[str, tuple[str, ...]]
 def fit_pass(
     device: Device, point: Point, columns: Sequence[Any], is_exact: bool, weight_scale: float
 ) -> tuple[DeviceArray, ExactSums]:
-    """Each row's new shift, and the sums."""
+    """Runs a pass over the rows. Returns each row's new shift, and the sums."""
     rows, count = len(columns[limits.Place.SCORE]), point.sum_count
     argument, _tables = _argument(device, point, columns)
     shifts, sums = device.empty(rows, np.float64), ExactSums.none(count)
@@ -56,7 +57,7 @@ def fit_pass(
 def predict(
     device: Device, point: Point, columns: Sequence[Any], covariance: Floats
 ) -> tuple[list[DeviceArray], int]:
-    """Risk, lower, upper and marginal risk; and how many rows could not be calibrated."""
+    """Returns the risk, its bounds and the marginal risk, and how many rows failed to calibrate."""
     rows = len(columns[limits.Place.SCORE])
     argument, _tables = _argument(device, point, columns)
     results, failures = [device.empty(rows, np.float64) for _ in range(4)], device.zeros(1, "u8")
@@ -74,7 +75,7 @@ def _kernel(device: Device, point: Point, name: str) -> Kernel:
 
 
 def _argument(device: Device, point: Point, columns: Sequence[Any]) -> tuple[np.void, DeviceArray]:
-    """`Point` of `point.cuh`, and the memory that it refers to, which must outlast the kernel."""
+    """Packs `Point` of `point.cuh`. It also returns the memory that must outlast the kernel."""
     warp, link = point.warp, point.link
     addresses = np.array([0 if c is None else device.address(c) for c in columns], np.uint64)
     pieces = np.vstack([warp.pieces, link.pieces])

@@ -2,15 +2,16 @@
 
 import enum
 
-# Interior knots. With fewer, the constraints leave the score warp or link deviation nothing free.
+# These count interior knots. With fewer than the least, the constraints would leave the score warp
+# or the link deviation no freedom.
 MIN_KNOTS = 3
 MAX_KNOTS = 20
 DEFAULT_KNOTS = 8
 MAX_LEVELS = 200
-# Of both blocks' design together. An offset counts as one.
+# This limits the design columns of both blocks together. An offset counts as one.
 MAX_COLUMNS = 256
 GRID_NODES = 128
-# With less, rounding hides the rows beside a penalty; with more, it hides a fit's last steps.
+# With less weight, rounding hides the rows beside a penalty. With more, it hides the last steps.
 MIN_TOTAL_WEIGHT, MAX_TOTAL_WEIGHT = 1e-3, 1e12
 MAX_PASSES = 200
 
@@ -53,7 +54,7 @@ class Total(enum.IntEnum):
     """The first of a pass's sums. Each parameter's gradient and row of the matrix follow them."""
 
     LOSS = 0
-    INDEX = 1  # of u = a + b z, which places the link deviation's knots
+    INDEX = 1  # the sum of u = a + b z, which places the link deviation's knots
     INDEX_SQUARED = 2
     FAR_ROWS = 3  # their q or b is beyond calibration's range
     UNSOLVED_ROWS = 4

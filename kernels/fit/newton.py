@@ -28,10 +28,10 @@ FIRST_SMOOTHING = 10.0
 MAX_SCORING_STEPS = 30
 MAX_NEWTON_STEPS = 60
 _MAX_HALVINGS = 20
-# Of the decrement, which is twice the fall in the loss that a step promises.
+# These apply to the decrement, which is twice the fall in the loss that a step promises.
 _ROUGH_TOLERANCE, _TOLERANCE = 1e-2, 1e-9
 _LEAST_FALL, _ROUNDING = 1e-4, 1e-12
-# In degrees of freedom. Without it, a fit whose criterion is flat would never settle.
+# A smaller change in degrees of freedom is ignored, or a flat criterion would never settle.
 _DEAD_BAND = 0.05
 _SMOOTHING_RANGE, _SMOOTHING_STRIDE = (1e-4, 1e8), 30
 _MIXED_SHARES, _STIFFNESSES = (0, 0.03, 0.1, 0.3, 0.6), (0, 10, 1000)
@@ -55,16 +55,17 @@ class Step(NamedTuple):
 
 
 class Optimum(NamedTuple):
-    last: Pass  # with the Fisher information
+    last: Pass  # the pass at the optimum, with the Fisher information
     smoothing: Floats
     covariance: Floats
-    has_settled: bool  # whether the smoothing parameters did
+    has_settled: bool  # whether the smoothing parameters converged
 
 
 class Minimiser:
-    """`evaluate(free, is_exact)` makes a pass. The tolerances are in units of `unit`.
+    """Finds the parameters with the least penalised loss, by the method at the top of this file.
 
-    `watch(loss, move, curvature, is_last)` sees each step first, and may raise an error.
+    `evaluate(free, is_exact)` makes a pass. The tolerances are in units of `unit`. `watch(loss,
+    move, curvature, is_last)` sees each step first, and may raise an error.
     """
 
     def __init__(
@@ -79,7 +80,7 @@ class Minimiser:
         self._obstacle = ""  # the last failure that shortened a step
 
     def minimise(self, at: Pass, smoothing: Floats) -> Optimum:
-        """`at` has the Fisher information."""
+        """Minimises from the pass `at`, whose matrix must be the Fisher information."""
         try:
             at, information, smoothing, has_settled = self._score(at, smoothing)
             penalty = penalty_matrix(self._parameters, smoothing)
@@ -91,7 +92,10 @@ class Minimiser:
             raise self._stuck("the data say nothing about some combination of the terms") from None
 
     def _score(self, at: Pass, smoothing: Floats) -> tuple[Pass, Floats, Floats, bool]:
-        """The last pass and information, the smoothing parameters, and whether they settled."""
+        """Takes Fisher scoring steps, while it chooses the smoothing parameters.
+
+        It returns the last pass and information, those parameters, and whether they settled.
+        """
         change, damping = np.zeros(len(smoothing)), np.full(len(smoothing), 2)
         for number in range(MAX_SCORING_STEPS):
             wanted, freedom = self._fellner_schall(at, smoothing)
@@ -124,7 +128,7 @@ class Minimiser:
         raise self._stuck(f"the loss was still falling after {MAX_NEWTON_STEPS} Newton steps")
 
     def _definite(self, free: Floats, hessian: Floats, information: Floats) -> Floats:
-        """The Hessian, changed as little as it takes to make it positive definite.
+        """Returns the Hessian, changed as little as it takes to make it positive definite.
 
         At a bound it often bends the wrong way across that bound. Stiffening it there changes no
         step along the bound, and so keeps Newton's pace. Only then is the information mixed in.
@@ -141,7 +145,9 @@ class Minimiser:
         return information
 
     def _step(self, at: Pass, penalty: Floats, curvature: Floats) -> Step:
-        """To the quadratic model's least point within the bounds, which its dual finds."""
+        """Returns the step to the quadratic model's minimum within the bounds, found by
+        its dual.
+        """
         slopes, gradient = self._parameters.slopes, at.gradient + penalty @ at.free
         factor = cholesky(curvature, lower=True)
         whitened = solve_triangular(factor, np.column_stack([gradient, slopes.T]), lower=True)
@@ -170,7 +176,9 @@ class Minimiser:
         raise self._stuck("no step lowers the loss")
 
     def _fellner_schall(self, at: Pass, start: Floats) -> tuple[Floats, Floats]:
-        """The smoothing parameters, and the degrees of freedom that their penalties leave."""
+        """Returns new smoothing parameters, and the degrees of freedom that their
+        penalties leave.
+        """
         penalised, smoothing, freedom = self._parameters.penalised, start, np.zeros(len(start))
         # A smooth term's penalty leaves its line alone.
         ranks = np.array([group.size - bool(group.term) for group, _ in penalised])
@@ -203,7 +211,7 @@ def penalty_matrix(parameters: Parameters, smoothing: Floats) -> Floats:
 
 
 def lost_freedom(parameters: Parameters, smoothing: Floats, covariance: Floats) -> Floats:
-    """The degrees of freedom that each penalty takes away."""
+    """Returns the degrees of freedom that each penalty takes away."""
     traces = [(covariance[g.places, g.places] * b.penalty).sum() for g, b in parameters.penalised]
     return np.asarray(smoothing * traces)
 

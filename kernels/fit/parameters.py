@@ -34,7 +34,7 @@ class Group(NamedTuple):
 
     @property
     def slopes(self) -> Floats:
-        """Those that are bounded, which a smooth term's are not."""
+        """The matrix that gives the slopes which are bounded. A smooth term has none."""
         return self.basis.slopes if self.basis and not self.term else np.zeros((0, self.size))
 
     @property
@@ -47,7 +47,7 @@ class Group(NamedTuple):
 
 
 class Parameters:
-    """They come in this order: the marginal block, the slope block, the warp, the deviation."""
+    """A model's free parameters, in the order: marginal block, slope block, warp, deviation."""
 
     def __init__(self, structure: Structure) -> None:
         self.structure, self.groups, self.size = structure, list[Group](), 0
@@ -60,7 +60,7 @@ class Parameters:
             self._add(block, _SYMBOLS[block], None, basis)
         self.curves = {group.block: group for group in self.groups if not group.term}
         self.penalised = [(group, group.basis) for group in self.groups if group.basis]
-        # [raw, free]
+        # This matrix maps the free parameters to the raw ones.
         self.to_raw: Floats = block_diag(
             *(group.basis.free if group.basis else np.eye(group.size) for group in self.groups)
         )
@@ -82,7 +82,7 @@ class Parameters:
         )
 
     def derivatives(self, sums: Floats) -> tuple[Floats, Floats]:
-        """The gradient and the matrix in the free parameters, from a pass's sums."""
+        """Returns the gradient and the matrix in the free parameters, from a pass's sums."""
         # Each raw parameter has its gradient, and then its row of the matrix up to the diagonal.
         size = len(self.to_raw)
         rows = np.zeros((size, size + 1))
@@ -91,7 +91,7 @@ class Parameters:
         return rows[:, 0] @ self.to_raw, self.to_raw.T @ matrix @ self.to_raw
 
     def in_users_units(self, fitted: Fitted) -> tuple[Floats, Floats, Floats]:
-        """The estimates, standard errors and covariance, for the covariates as they were given."""
+        """Returns the estimates, standard errors and covariance for the unscaled covariates."""
         change, intercepts = np.eye(self.size), dict[str, int]()
         for block, _, places, term, _ in self.groups:
             intercept = intercepts.setdefault(block, places.start)

@@ -25,12 +25,14 @@ PIECE_COLUMNS = CUBICS + 16
 
 
 class Point(NamedTuple):
-    terms: Floats  # a row for each, the marginal block's first
+    """The model at one point of its parameter space. `point.cuh` has the same for the kernel."""
+
+    terms: Floats  # a row for each term, with the marginal block's first
     coefficients: Floats  # one for each column of the design
     marginal_width: int  # how many of those make q; the rest make b
     warp: Spline
     link: Spline
-    warp_width: int  # its number of B-splines: 0, or at least 4
+    warp_width: int  # the warp's number of B-splines: 0, or at least 4
     link_width: int
     bases: Floats  # a row for each piece of `warp`, of `link`, and then of each smooth term
     grid: Floats  # ascending scores with their probabilities; no rows for normal scores
@@ -39,7 +41,7 @@ class Point(NamedTuple):
 
     @property
     def variables(self) -> int:
-        """A row's loss depends on q, b and the splines' coefficients."""
+        """How many values a row's loss depends on: q, b and the splines' coefficients."""
         return 2 + self.warp_width + self.link_width
 
     @property

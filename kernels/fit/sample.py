@@ -24,13 +24,13 @@ _LEAST_SPREAD = 1e-3
 
 
 class Rows(Protocol):
-    """Partitions on workers, and the person who waits for them."""
+    """What a fit needs of its runner: visits to the partitions, and messages to the user."""
 
     @property
     def schema(self) -> pa.Schema: ...
 
     def visit(self, function: Callable[[Table], tuple[Table, Any]]) -> Any:
-        """Replaces each partition with its function's table, and merges their findings."""
+        """Replaces each partition by the table that `function` gives, and merges the findings."""
 
     def show(self, message: str) -> None: ...
 
@@ -38,7 +38,7 @@ class Rows(Protocol):
 
 
 class Sample:
-    """Making one surveys and checks the rows, and leaves them encoded for passes."""
+    """What is known of a fit's rows. Making it surveys and checks them, and encodes them."""
 
     def __init__(self, rows: Rows, formula: Formula) -> None:
         self._rows, self._formula = rows, formula
@@ -56,7 +56,7 @@ class Sample:
         smooth = [own.name for own in covariates if own.kind is Kind.SMOOTH]
         encode = functools.partial(survey.encode, sources, found, levels, scale, smooth)
         self._moments: survey.Moments = rows.visit(encode)
-        self.scaled_weight = float(self._moments.of("weight")[0])  # of all the rows
+        self.scaled_weight = float(self._moments.of("weight")[0])  # the total over all rows
         self.mean_weight = self.scaled_weight / found.used * scale
         self.suspicions: list[str] = []  # what a failure of the fit should mention
         if weights is not None:
@@ -90,7 +90,10 @@ class Sample:
     def whole_structure(
         self, rigid: Structure, slope: float, centre: float, spread: float
     ) -> Structure:
-        """The rigid fit gives a typical `slope`, and its index's mean and standard deviation."""
+        """Adds the splines and the grid to the rigid model's structure.
+
+        The rigid fit gives a typical `slope`, and its index's mean and standard deviation.
+        """
         formula, added, scale = self._formula, dict[str, Any](), max(spread, _LEAST_SPREAD)
         if knots := formula.score_warp:
             added["score_warp"] = Curve(knots=knots)
@@ -101,7 +104,10 @@ class Sample:
         return rigid.model_copy(update=added)
 
     def _check_independence(self, centre: float, scale: float) -> None:
-        """Where all coefficients are 0, a pass's information is the products of its columns."""
+        """Warns if the score depends on the covariates.
+
+        It uses a pass with all coefficients 0, whose information is the products of the columns.
+        """
         marginal, slope = self._blocks
         # Each column keeps its place among the others, and is taken as a smooth term if it is one.
         own: dict[Source, Covariate] = {}
@@ -136,7 +142,7 @@ class Sample:
             raise DataError(f"{self.survey.used:,} rows are too few for {width} coefficients")
 
     def _term(self, covariate: Covariate) -> Term:
-        """No column of the design exceeds 1 in size, which the exact sums rely on."""
+        """Makes a covariate's term, scaled so that no design column exceeds 1, as the sums need."""
         kind, name, knots, _ = covariate
         if kind is Kind.CATEGORY:
             return Term(kind="category", column=name, levels=self._levels[name])

@@ -1,4 +1,4 @@
-"""Whether the score is as calibration takes it to be. Each doubt is a warning's text, or empty."""
+"""Checks of calibration's assumptions about the score. Each returns a warning's text, or ""."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _LEAST_DEVIATION = 0.05
 _LEAST_DISTANCE, _CHANCE_DISTANCE = 0.02, 1.95
 # A covariate matters from this correlation on, and a level from this many standard deviations.
 _LEAST_CORRELATION, _LEAST_SHIFT = 0.05, 0.1
-_FALSE_ALARMS = 1e-4  # of fits whose score depends on no covariate
+_FALSE_ALARMS = 1e-4  # the share of sound fits that may get a warning
 _GRID_ERROR = 0.005  # as a share of the risk, or of its complement
 
 
@@ -45,7 +45,10 @@ def doubt_of_normality(name: str, moments: Moments, mean: float, deviation: floa
 
 
 def doubt_of_independence(parameters: Parameters, products: Floats, rows: float) -> str:
-    """`products` has the weighted sums of products of 1, the covariates' columns and the score."""
+    """Tests the score against each covariate.
+
+    `products` has the weighted sums of products of 1, the covariates' columns and the score.
+    """
     tests = list(_dependences(parameters, products / products[0, 0]))
     found = [
         words
@@ -62,7 +65,7 @@ def doubt_of_independence(parameters: Parameters, products: Floats, rows: float)
 
 
 def doubt_of_grid(name: str, fine: Histogram, grid: Histogram, a: float, b: float) -> str:
-    """Compares their mean risks, for a typical row's slope, at and around its intercept."""
+    """Compares the grid's mean risks with the fine histogram's, around a typical row's a and b."""
     sides, intercepts = np.array([1, -1])[:, None, None], a + np.array([[-1], [0], [1]])
     exact, rough = (ndtr(sides * (intercepts + b * h.scores)) @ h.shares for h in (fine, grid))
     error = (abs(rough - exact) / exact.clip(1e-300)).max()
@@ -75,7 +78,11 @@ def doubt_of_grid(name: str, fine: Histogram, grid: Histogram, a: float, b: floa
 
 
 def _dependences(parameters: Parameters, means: Floats) -> Iterator[tuple[str, bool, float, int]]:
-    """Words, whether it matters, its share of the score's variance, and degrees of freedom."""
+    """Yields a test for each covariate or level.
+
+    Each has its wording, whether it is large enough to matter, its share of the score's variance,
+    and its degrees of freedom.
+    """
     covariance = means - np.outer(means[0], means[0])
     if not covariance[-1, -1] > 0:
         return

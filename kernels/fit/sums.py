@@ -15,6 +15,8 @@ _DIGIT_BITS = 20
 
 
 class ExactSums(NamedTuple):
+    """Several sums in fixed point, which can be merged in any order."""
+
     units: NDArray[np.object_]  # Python's integers, which count 2^-FINE_BITS
 
     @classmethod
@@ -34,7 +36,7 @@ class ExactSums(NamedTuple):
 
 
 def summed(xp: Any, terms: Any, bins: Any = None, size: int = 1) -> ExactSums:
-    """Of terms within [-1, 1], each kept to 2^-40: all in one sum, or in one for each bin.
+    """Sums terms within [-1, 1], each rounded to 2^-40, into one sum or one for each bin.
 
     `xp` is CuPy or NumPy, whichever holds the arrays.
     """

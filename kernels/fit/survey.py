@@ -31,7 +31,7 @@ SCORE_EDGES = np.linspace(-4, 4, 161)
 
 
 class Survey(NamedTuple):
-    """The ranges and levels are those of the rows that are used: complete, and of some weight."""
+    """Counts of a fit's rows, and the ranges and levels of the complete ones that have weight."""
 
     rows: int
     complete: int
@@ -54,13 +54,13 @@ class Survey(NamedTuple):
         return Survey(*counts, self.missing + other.missing, ranges, levels, odd)
 
     def span(self, name: str) -> tuple[float, float]:
-        """The middle of a column's range, and half its width."""
+        """Returns the middle of a column's range, and half its width."""
         low, high = self.ranges[name]
         return low / 2 + high / 2, high / 2 - low / 2 or 1.0
 
 
 class Moments(NamedTuple):
-    """Weighted sums, by what they are of. Numbers are first mapped from their range to [-1, 1]."""
+    """Weighted sums, by keys such as ("mean", "age"). Numbers are first scaled to [-1, 1]."""
 
     sums: Mapping[Any, ExactSums]
 
@@ -72,7 +72,7 @@ class Moments(NamedTuple):
 
     @property
     def effective_rows(self) -> float:
-        """So many rows of equal weight would give as precise a mean."""
+        """The number of equally weighted rows that would give as precise a mean."""
         return float(self.of("weight")[0] ** 2 / self.of("weight", 2)[0])
 
 
@@ -144,7 +144,7 @@ def encode(
 def ordered_levels(
     found: Survey, covariates: Sequence[Covariate], marks: Marks
 ) -> dict[str, list[Level]]:
-    """Each category's reference level, and then its others: in their own order, or ascending."""
+    """Orders each category's levels: the reference first, then the column's order or ascending."""
     ordered = {}
     for name, own in found.levels.items():
         given: list[Any] = list(own)
@@ -202,12 +202,12 @@ def scaled_weights(table: Table, scale: float) -> Any:
 
 
 def _bins(x: Any, count: int) -> Any:
-    """Of equal width over [-1, 1]."""
+    """Returns each value's bin, among `count` of equal width over [-1, 1]."""
     return ((x + 1) * (count / 2)).astype(np.int64).clip(0, count - 1)
 
 
 def _fetched(xp: Any, scalars: Sequence[Any]) -> list[Any]:
-    """With one wait for the device."""
+    """Downloads the scalars with one wait for the device."""
     return list(xp.stack(scalars).tolist())
 
 

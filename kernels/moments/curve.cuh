@@ -43,8 +43,8 @@ struct CompensatedCurve {
   }
 };
 
-// Near the integrand's highest point, by a few Gauss-Newton steps: what is found first makes the rest
-// cheap to integrate, or to skip.
+// Finds a start near the integrand's highest point, by a few Gauss-Newton steps. Once the largest
+// part is summed, the rest is cheap to integrate or to skip.
 template <typename Sum>
 __device__ inline Outset find_outset(const Cubic& cubic, double from, double to) {
   const auto inside = [&](double z) { return lesser(greater(z, from), to); };

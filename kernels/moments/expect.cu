@@ -1,4 +1,5 @@
-// <P> for each cell. A block reads its rows word by word, and then each thread sums one.
+// The expectation of a polynomial over each cell. A block reads its rows word by word, and then
+// each thread sums one row.
 #include "moments/input.cuh"
 
 extern "C" __global__ void __launch_bounds__(BLOCK)

@@ -20,6 +20,8 @@ CELL_COLUMNS = ("left", "right", "c0", "c1", "c2", "c3")
 
 
 class Numbers(NamedTuple):
+    """One input column: an array of any numeric type and stride, perhaps with a validity bitmap."""
+
     array: Any
     validity: DeviceArray | None = None
 
@@ -28,7 +30,7 @@ class Numbers(NamedTuple):
         return self.validity is None and self.array.dtype == np.float64
 
     def words(self, device: Device) -> list[int]:
-        """The fields of `Input` in `input.cuh`. A single number stands for every row."""
+        """Returns the fields of `Input` in `input.cuh`. A single number stands for every row."""
         array = self.array
         bitmap = 0 if self.validity is None else device.address(self.validity)
         stride = array.strides[0] if array.ndim else 0
@@ -36,7 +38,7 @@ class Numbers(NamedTuple):
 
 
 def device_near(backend: str, *inputs: Any) -> Device | None:
-    """The backend's device. On `cuda` it is the GPU of the first input that is on one."""
+    """Returns the backend's device. On `cuda` it is the GPU of the first input that is on one."""
     return device_for(backend, next((k for k in map(_gpu_of, inputs) if k is not None), 0))
 
 
@@ -50,7 +52,7 @@ def _gpu_of(given: Any) -> int | None:
 
 
 def cell_inputs(device: Device | None, cells: Any, branches: Any) -> list[Numbers]:
-    """The six columns, then the branches if given: on the device or, without one, on the host."""
+    """Returns the six columns and any branches, on the device or, without one, on the host."""
     names = getattr(cells, "column_names", None)
     if names is None and hasattr(cells, "keys"):
         names = [str(key) for key in cells.keys()]  # noqa: SIM118 - a DataFrame is no dict
@@ -70,7 +72,7 @@ def cell_inputs(device: Device | None, cells: Any, branches: Any) -> list[Number
 
 
 def row_inputs(device: Device | None, **columns: Any) -> tuple[int, list[Numbers]]:
-    """The number of rows, and each column: one number, or one for every row."""
+    """Returns the number of rows, and each column, which may be one number for all rows."""
     inputs = {
         name: _from_column(device, values, name, may_be_single=True)
         for name, values in columns.items()
@@ -123,7 +125,7 @@ def _from_column(
 
 
 def as_array(device: Device | None, values: Any, name: str) -> Any:
-    """What is on the right GPU is used in place, and what is on another is copied directly."""
+    """Returns the values as an array on the device. What is already there is not copied."""
     values, is_on_gpu = tensors.taken_in(values)
     if is_on_gpu:
         if device and device.backend == "cuda" and values.dtype.kind in "fiu":

@@ -17,7 +17,7 @@ _MAX_EXTREME_BLOCKS = 512
 
 
 def sum_program(max_degree: int | None) -> tuple[str, tuple[str, ...]]:
-    """The source and options for the moments up to a degree or, without one, for the value."""
+    """Returns the source and options for the moments up to a degree or, for None, the value."""
     integrand = "ValueSum" if max_degree is None else f"PowerSums<{max_degree}>"
     # The blocks that must fit on a multiprocessor, which limits each thread's registers.
     easy, hard = (5, 4) if (max_degree or 0) <= 21 else (4, 3)
@@ -32,7 +32,7 @@ def expect_program() -> tuple[str, tuple[str, ...]]:
 def integrate(
     device: Device, inputs: Sequence[Numbers], max_degree: int | None, by_column: bool
 ) -> tuple[DeviceArray, DeviceArray]:
-    """The sums as [cell, sum] or, `by_column`, as [sum, cell]; and the statuses."""
+    """Returns the sums, as [cell, sum] or `by_column` as [sum, cell], and the statuses."""
     count, sums = len(inputs[0].array), (max_degree or 0) + 1
     # Arrow wants each column's buffer aligned.
     column_stride = -(-count // 8) * 8 if by_column else 0
@@ -58,7 +58,7 @@ def integrate(
 
 
 def expect(device: Device, moments: DeviceArray, coefficients: DeviceArray) -> DeviceArray:
-    """`coefficients` is [term] or [cell, term], with any strides."""
+    """Returns each cell's expectation. `coefficients` is [term] or [cell, term], of any strides."""
     count, degrees = moments.shape
     result = device.empty(count, np.float64)
     if count:

@@ -12,7 +12,8 @@ struct Outset {
   double start, stride;
 };
 
-// From the start to `to`, then from the start to `from`. False if the curve cannot be resolved.
+// Marches from the start to `to`, and then from the start to `from`. Returns false if the curve
+// cannot be resolved.
 template <typename Curve, typename Sum>
 __device__ inline bool march(Curve& curve, Sum& sum, double from, double to, Outset outset) {
   bool will_turn = from < outset.start && outset.start < to, goes_on = true, is_resolved = true;

@@ -104,12 +104,13 @@ struct Envelope {
     return int(ceilf(fmaxf(fewest, 1.0f)));
   }
 
-  // The pairs of nodes for a panel that stands alone; above MAX_PAIRS if it must be split.
+  // Returns the pairs of nodes for a panel that stands alone: over MAX_PAIRS if it must be split.
   __device__ int pairs_alone() const {
     return pairs([](float, float) { return 1e30f; });
   }
 
-  // The same where the rest of the cell has A_k >= exp(log_mass + k log_distance). 0 if it adds nothing.
+  // Returns the pairs of nodes where the rest of the cell has
+  // A_k >= exp(log_mass + k log_distance), or 0 if the panel adds nothing to that.
   __device__ int pairs_beside(float log_mass, float log_distance) const {
     const float log_radius = rough_log(radius), allowed = log_mass + float(LOG_SHARED_TOLERANCE);
     const auto excess = [&](float log_z, float log_f) {

@@ -16,7 +16,7 @@ OPTIONS = ("--fmad=false", f"-DBLOCK={BLOCK}u")
 
 @functools.cache
 def source(name: str, *more: ModuleType) -> str:
-    """A `.cu` file, after the rules and the public constants of `rule.py` and of `more` modules."""
+    """Returns a `.cu` file's text, after the rules and the constants of `rule.py` and `more`."""
     nodes = np.concatenate([rule.gauss_legendre(pairs + 1) for pairs in range(rule.MAX_PAIRS)])
     lines = [line for module in (rule, *more) for line in spelling.constants(module)]
     lines.append(f"__device__ __align__(16) const double NODES[] = {spelling.braced(nodes.flat)};")

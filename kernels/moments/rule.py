@@ -77,6 +77,8 @@ PHI_AT_0 = math.sqrt(OVER_TWO_PI)
 
 
 class Status(enum.IntEnum):
+    """The status of one cell's moments. docs/moments.md explains each."""
+
     OK = 0
     INVALID_INTERVAL = 1
     NON_AFFINE_INFINITE_INTERVAL = 2
@@ -92,7 +94,9 @@ class Branch(enum.IntEnum):
 
 @functools.cache
 def gauss_legendre(pairs: int) -> NDArray[np.float64]:
-    """A row for each positive node: the node, and log2 of its weight on an interval of length 1."""
+    """Returns a row for each positive node: it, and log2 of its weight on an interval
+    of length 1.
+    """
     count, rows = 2 * pairs, []
     # NumPy's weights are off by up to 1e-13, so its nodes only start Newton's method.
     with localcontext(Context(prec=30)):

@@ -41,7 +41,7 @@ class _Indices(NamedTuple):
 def fit_pass(
     point: Point, columns: Sequence[Any], is_exact: bool, weight_scale: float
 ) -> tuple[Floats, ExactSums]:
-    """Each row's new shift, and the sums."""
+    """Runs a pass over the rows. Returns each row's new shift, and the sums."""
     shifts, count, found = np.array(columns[Place.SHIFT]), point.sum_count, list[Any]()
 
     def run(rows: slice) -> None:
@@ -64,7 +64,7 @@ def fit_pass(
 
 
 def predict(point: Point, columns: Sequence[Any], covariance: Floats) -> tuple[list[Floats], int]:
-    """Risk, lower, upper and marginal risk; and how many rows could not be calibrated."""
+    """Returns the risk, its bounds and the marginal risk, and how many rows failed to calibrate."""
     results, failures = np.full((4, len(columns[Place.SCORE])), np.nan), list[int]()
     split = point.marginal_width
 

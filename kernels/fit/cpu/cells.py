@@ -58,7 +58,7 @@ def about(table: Floats, row: int, column: int, x: float) -> Cubic:
 
 @shared_subroutine
 def piece_of(bases: Floats, piece: int, x: float) -> int:
-    """Searching from that one."""
+    """Returns the piece that contains x, searching upwards from `piece`."""
     while bases[piece, UPPER] < x:
         piece += 1
     return piece
@@ -81,7 +81,7 @@ def cell_at(point: Point, a: float, b: float, z: float) -> Cell:
 
 @shared_subroutine
 def _right_edge(point: Point, a: float, b: float, z: float, edge: float) -> float:
-    """The first edge beyond z, or `edge` if that comes sooner."""
+    """Returns the first edge of a cell beyond z, or `edge` if that comes sooner."""
     for piece in range(len(point.warp.pieces) + len(point.link.pieces)):
         knot = point.bases[piece, UPPER]
         crossing = knot if piece < len(point.warp.pieces) else (knot - a) / b
@@ -101,7 +101,7 @@ def _add_node(cell: Cell, x: float, weight: float, exponent: float, moments: Flo
 
 @shared_subroutine
 def differentiate(point: Point, q: float, a: float, b: float, order: int, own: Scratch) -> None:
-    """Adds the derivatives of F, over phi(q)."""
+    """Adds the derivatives of F, divided by phi(q), to `own`."""
     grid, reach, node = point.grid, math.sqrt(q * q + 2 * TAIL_DEPTH), 0
     left, end = (np.nextafter(grid[0, 0], -np.inf), grid[-1, 0]) if len(grid) else (-reach, reach)
     while left < end:

@@ -69,7 +69,10 @@ def expand(point: Point, columns: Floats, design: Floats, indices: Floats) -> No
 
 @entry_point
 def solve_on_grid(point: Point, q: Floats, b: Floats, a: Floats, statuses: Any) -> None:
-    """Newton's method on the smaller tail's logarithm, in a shrinking bracket. `a` is the start."""
+    """Calibrates each row on the grid of scores, starting from `a` and updating it in place.
+
+    It uses Newton's method on the smaller tail's logarithm, inside a shrinking bracket.
+    """
     grid = point.grid
     for i in range(len(q)):
         is_near = abs(q[i]) <= MAX_Q and abs(b[i]) <= MAX_B
@@ -98,7 +101,7 @@ def solve_on_grid(point: Point, q: Floats, b: Floats, a: Floats, statuses: Any) 
 def index_rows(
     point: Point, inputs: Floats, order: int, own: Scratch, e: Floats, first: Floats, second: Floats
 ) -> None:
-    """For each column (q, b, z, a) of `inputs`: the index, and its derivatives up to that order."""
+    """Finds the index and its derivatives up to `order`, for each (q, b, z, a) in `inputs`."""
     size = len(own.first)
     for i in range(len(e)):
         q, b, z, a = inputs[0, i], inputs[1, i], inputs[2, i], inputs[3, i]
@@ -139,7 +142,7 @@ def _eliminate_intercept(given: Floats, a_by: Floats, result: Floats) -> None:
 
 @shared_subroutine
 def _probit_loss(e: float, sign: float) -> tuple[float, float, float, float]:
-    """-log Phi(sign e), its derivatives in e, and the second one's mean over outcomes."""
+    """Returns -log Phi(sign e), its two derivatives in e, and the second's mean over outcomes."""
     x = sign * e
     density, smaller = math.exp(-0.5 * x * x), 0.5 * math.erfc(abs(x) / math.sqrt(2))
     mills = density / (math.sqrt(2 * math.pi) * smaller)
@@ -162,9 +165,10 @@ def add_rows(
     terms: Floats,
     sums: Floats,
 ) -> None:
-    """For each column (e, u, outcome, weight) of `inputs`. An empty `second` gives the information.
+    """Adds each row's terms to `sums`. `inputs` has a column (e, u, outcome, weight) for each row.
 
-    `sums` has a row of coarse parts and a row of fine ones. `terms` is room for one row's.
+    If `second` is empty, the matrix is the Fisher information and not the Hessian. `sums` has a row
+    of coarse parts and a row of fine ones. `terms` is scratch space for one row.
     """
     width, size, is_exact = design.shape[1], first.shape[1], len(second) > 0
     for i in range(len(design)):
@@ -200,7 +204,7 @@ def add_rows(
 
 @entry_point
 def quadratic_forms(matrix: Floats, vectors: Floats, results: Floats) -> None:
-    """Unlike with BLAS, a row's bits do not depend on its place in the batch."""
+    """Computes v' M v for each vector. With BLAS, a row's bits would depend on its place."""
     for i in range(len(vectors)):
         results[i] = 0.0
         for j in range(len(matrix)):

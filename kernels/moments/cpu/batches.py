@@ -18,7 +18,7 @@ entry_point = jit.entry_point(Path(__file__).parent.parent)
 
 
 def for_each_batch(count: int, largest: int, work: Callable[[slice], None]) -> None:
-    """Batches are small enough that every core gets several, since rows differ in cost."""
+    """Runs `work` on all cores. Rows differ in cost, so every core gets several batches."""
     cores = usable_cores()
     size = min(max(count // (4 * cores), largest // 64), largest)
     batches = [slice(start, min(start + size, count)) for start in range(0, count, size)]
@@ -30,14 +30,14 @@ def for_each_batch(count: int, largest: int, work: Callable[[slice], None]) -> N
 
 
 def floats(numbers: Numbers, rows: slice) -> NDArray[np.float64]:
-    """A fresh contiguous copy, so that Numba sees one type whatever the input is."""
+    """Returns a contiguous float64 copy, so that Numba sees one type whatever the input is."""
     if numbers.array.ndim == 0:
         return np.full(rows.stop - rows.start, numbers.array, np.float64)
     return np.array(numbers.array[rows], np.float64)
 
 
 def new_sums(rows: int) -> NDArray[np.float64]:
-    """Rows of lanes, each on a cache line of its own."""
+    """Returns zeroed rows of lanes, each on a cache line of its own."""
     memory = np.zeros((rows + 1) * WIDTH)
     skipped = -memory.ctypes.data // 8 % WIDTH
     return memory[skipped:][: rows * WIDTH].reshape(rows, WIDTH)

@@ -62,7 +62,7 @@ class _Trial(NamedTuple):
 
 
 def calibrate(count: int, inputs: Sequence[Numbers], warp: Spline, link: Spline) -> list[Any]:
-    """The intercepts, da_dq, da_db and the statuses."""
+    """Returns the intercepts, da_dq, da_db and the statuses."""
     results: list[Any] = [*(np.empty(count) for _ in range(3)), np.empty(count, np.uint8)]
 
     def run(rows: slice) -> None:
@@ -77,7 +77,10 @@ def calibrate(count: int, inputs: Sequence[Numbers], warp: Spline, link: Spline)
 def intercepts_from(
     shifts: Floats, tolerance: float, q: Floats, b: Floats, warp: Spline, link: Spline
 ) -> tuple[Floats, Any]:
-    """The intercepts and statuses, on this thread. Each starts its shift from q sqrt(1 + b^2)."""
+    """Returns the intercepts and statuses, computed on this thread.
+
+    Each row's search starts at q sqrt(1 + b^2) plus its shift.
+    """
     results: tuple[Any, ...] = (*(np.empty(len(q)) for _ in range(3)), np.empty(len(q), np.uint8))
     _solve_rows(warp, link, q, b, shifts, tolerance, results, new_sums(_SUMS))
     return results[0], results[-1]
@@ -133,7 +136,7 @@ _march = marcher(Curve(_begin, _ahead, _advance), _pairs_for, _add)
 
 @subroutine
 def _jump_terms(trial: _Trial) -> tuple[float, float]:
-    """What the jumps of w add to the derivatives of F by a and by b."""
+    """Returns what the jumps of w add to the derivatives of F by a and by b."""
     (warp, link, a, b), side, _ = trial
     by_a = by_b = 0.0
     for i in range(1, len(link)):

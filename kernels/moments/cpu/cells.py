@@ -1,4 +1,4 @@
-"""Every row's cells."""
+"""Cuts each row's eta into cells, on each of which it is one cubic."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _BATCH = 1 << 15
 
 
 def cells(count: int, inputs: Sequence[Numbers], warp: Spline, link: Spline) -> list[Any]:
-    """The columns row, left, right and c0 to c3."""
+    """Returns the columns row, left, right and c0 to c3."""
     counts = np.empty(count, np.int64)
 
     def walk(columns: Floats, starts: NDArray[np.int64]) -> None:

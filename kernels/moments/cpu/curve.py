@@ -71,7 +71,7 @@ COMPENSATED = Curve(_begin, _ahead, _advance)
 def outset_finder(damping: Callable[[float], float]) -> Callable[..., tuple[float, float]]:
     @subroutine
     def find_outset(cubic: Cubic, left: float, right: float) -> tuple[float, float]:
-        """A start near the integrand's highest point, and a first stride."""
+        """Returns a start near the integrand's highest point, and a first stride."""
         z, gradient, curvature = lesser(greater(0.0, left), right), 0.0, 1.0
         for _ in range(OUTSET_ROUNDS):
             eta = value_at(cubic, z)

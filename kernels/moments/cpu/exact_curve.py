@@ -1,6 +1,6 @@
 """A cell's eta, however large its terms, carried along in long fixed-point numbers.
 
-It is defined by its cubic and by `new_terms()`, which holds eta about z and the length left.
+The curve's state is its cubic and `new_terms()`, which holds eta about z and the length left.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""<P> for each cell."""
+"""The expectation of a polynomial over each cell, from the cell's moments."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _BATCH = 1 << 12
 
 
 def expect(moments: NDArray[np.float64], coefficients: NDArray[Any]) -> NDArray[np.float64]:
-    """Terms are added in the kernel's order, so that the same moments give the same bits."""
+    """Adds the terms in the kernel's order, so that the same moments give the same bits."""
     polynomials = np.broadcast_to(coefficients, (len(moments), coefficients.shape[-1]))
     result = np.zeros(len(moments))
     with np.errstate(all="ignore"):

@@ -38,7 +38,7 @@ def _shuffled(builder: Any, vector: Any, order: list[int]) -> Any:
 
 
 def _elementwise(emit: Callable[..., Any], given: tuple[Any, ...]) -> tuple[Any, Any]:
-    """An intrinsic's signature and code: on lanes if any argument is lanes, else on floats."""
+    """Returns an intrinsic's signature and code, for lanes if any argument is, or else floats."""
     result = _LANES if _LANES in given else types.float64
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -94,7 +94,7 @@ def if_above(context: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 @_intrinsic
 def add_to_exponent(context: Any, x: Any, holder: Any) -> Any:
-    """x times 2 to the integer in the lowest bits of `holder`."""
+    """Returns x times 2^n, where n is the integer in the lowest bits of `holder`."""
 
     def emit(builder: Any, value: Any, bits: Any) -> Any:
         word = ir.IntType(64)
@@ -141,7 +141,7 @@ def _row_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> 
 
 @_intrinsic
 def load(context: Any, array: Any, row: Any) -> Any:
-    """A row of a contiguous float64 array of the shape [n, WIDTH]."""
+    """Loads a row of a contiguous float64 array of the shape [n, WIDTH]."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_row_pointer(context, builder, signature, arguments), align=8)

@@ -12,7 +12,10 @@ from tailrace.kernels.runtime.jit import subroutine
 
 
 class Curve(NamedTuple):
-    """Each function first takes what defines eta. A position is whatever the curve makes it."""
+    """How a march moves along eta. `march.cuh` explains the three functions.
+
+    Each first takes what defines eta. A position is whatever the curve makes it.
+    """
 
     begin: Callable[[Any, float, float], Any]
     ahead: Callable[[Any, Any, float], Panel]
@@ -26,7 +29,7 @@ def marcher(
 
     @subroutine
     def march(eta: Any, sums: Any, left: float, right: float, outset: tuple[float, float]) -> bool:
-        """False if the curve cannot be resolved."""
+        """Adds the interval's panels to `sums`. Returns False if the curve cannot be resolved."""
         start = outset[0]
         for end in (right, left):
             if end == start:

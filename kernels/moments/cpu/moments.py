@@ -1,4 +1,4 @@
-"""One integrand over many cells."""
+"""Integrates the moments, or the value, over many cells."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _BATCH = 1 << 14
 def integrate(
     inputs: Sequence[Numbers], max_degree: int | None, by_column: bool
 ) -> tuple[Floats, NDArray[np.uint8]]:
-    """As `launch.integrate`."""
+    """Does on the CPU what `launch.integrate` does on a device."""
     count, width = len(inputs[0].array), (max_degree or 0) + 1
     values = np.empty((width, count) if by_column else (count, width))
     status = np.empty(count, np.uint8)

@@ -24,7 +24,7 @@ from tailrace.kernels.runtime.jit import subroutine
 Cubic: TypeAlias = tuple[float, float, float, float]  # lowest power first
 Precise: TypeAlias = tuple[float, float]
 
-# Only the rules that fill whole vectors, one after another, with a vector in each row.
+# These tables have only the rules that fill whole vectors, one after another, a vector to a row.
 _PAIRS = WIDTH // 2
 _HALVES = np.concatenate([gauss_legendre(n) for n in range(_PAIRS, MAX_PAIRS + 1, _PAIRS)])
 _NODES = np.outer(_HALVES[:, 0], (1, -1)).reshape(-1, WIDTH)
@@ -32,6 +32,8 @@ _LOG_WEIGHTS = np.repeat(_HALVES[:, 1], 2).reshape(-1, WIDTH)
 
 
 class Panel(NamedTuple):
+    """A piece of a cell that one Gauss-Legendre rule covers. `panel.cuh` explains its fields."""
+
     step: float
     centre: float
     eta: Cubic
@@ -40,6 +42,8 @@ class Panel(NamedTuple):
 
 
 class Envelope(NamedTuple):
+    """What the error bound needs to know of an integrand on a panel, as in `panel.cuh`."""
+
     d: tuple[float, ...]
     q_centre: float
     distance: float
@@ -50,14 +54,14 @@ class Envelope(NamedTuple):
 
 @subroutine
 def rule_rows(pairs: int) -> range:
-    """Where the smallest rule with at least that many pairs is."""
+    """Returns the tables' rows for the smallest rule with at least that many pairs of nodes."""
     count = (pairs + _PAIRS - 1) // _PAIRS
     return range(count * (count - 1) // 2, count * (count + 1) // 2)
 
 
 @subroutine
 def nodes_at(row: int) -> tuple[Lanes, Lanes]:
-    """Nodes, and log2 of their weights."""
+    """Returns a row of nodes, and log2 of their weights."""
     return load(_NODES, row), load(_LOG_WEIGHTS, row)
 
 
@@ -100,7 +104,7 @@ def half_square_sum(z: float, eta: float) -> Any:
 
 @subroutine
 def make_panel(z: Precise, step: float, entry: Cubic, eta_low: float) -> Panel:
-    """At z + step s, for s in [0, 1], eta is `entry` at s, plus `eta_low`."""
+    """Makes the panel on which eta at z + step s, for s in [0, 1], is entry(s) + `eta_low`."""
     s1, s2, s3 = 0.5 * entry[1], 0.25 * entry[2], 0.125 * entry[3]
     rise, e2 = s1 + s2 + s3, fma(3.0, s3, s2)
     centre, e0 = fma(0.5, step, z[0]), entry[0] + rise
@@ -123,7 +127,7 @@ def _outward(term: float) -> Any:
 
 @subroutine
 def exponent(centre: float, radius: float, e: Cubic) -> tuple[float, ...]:
-    """The coefficients of t to t^6 in q."""
+    """Returns the coefficients of t to t^6 in q, where z = centre + radius t."""
     return (
         fma(centre, radius, e[0] * e[1]),
         fma(e[0], e[2], 0.5 * fma(radius, radius, e[1] * e[1])),

@@ -44,7 +44,7 @@ def _link_end(row: Row, link: int) -> float:
 
 @subroutine
 def enter(row: Row, place: Place, z: float) -> Place:
-    """From `place` on, the cell that starts at or contains z, which is not +infinity."""
+    """Moves on from `place` to the cell that starts at or contains z, which is not +infinity."""
     warp, link, _ = place
     while row.warp[warp, UPPER] <= z:
         warp += 1
@@ -55,7 +55,7 @@ def enter(row: Row, place: Place, z: float) -> Place:
 
 @subroutine
 def leftmost(row: Row) -> Place:
-    """Where to `enter` from."""
+    """Returns the place before the row's first cell, from which to `enter`."""
     link = len(row.link) - 1 if row.b < 0 else 0
     while row.b == 0 and row.link[link, UPPER] <= row.a:
         link += 1
@@ -64,7 +64,7 @@ def leftmost(row: Row) -> Place:
 
 @subroutine
 def splines_about(row: Row, place: Place, z: float) -> tuple[Cubic, Cubic]:
-    """h about z, and w about a + b z."""
+    """Returns the cubics of h about z, and of w about a + b z."""
     u = fma(row.b, z, row.a - row.link[place.link, ORIGIN])
     h = about(cubic_of(row.warp, place.warp), z - row.warp[place.warp, ORIGIN])
     return h, about(cubic_of(row.link, place.link), u)

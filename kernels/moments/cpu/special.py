@@ -13,7 +13,7 @@ _ROUNDER = 1.5 * 2.0**52
 
 @subroutine
 def lesser(a: float, b: float) -> float:
-    """`b` if either is NaN."""
+    """Returns the lesser, or `b` if either is NaN."""
     return a if a < b else b
 
 

@@ -44,7 +44,7 @@ Floats: TypeAlias = NDArray[np.float64]
 
 
 class Integrand(NamedTuple):
-    """For an array of sums with a row for each result, and then a spare one."""
+    """An integrand's functions, as in `sums.cuh`. Its sums have a row per result, and a spare."""
 
     damping: Callable[[float], float]
     envelope: Callable[[Floats, Panel], Envelope]
@@ -98,7 +98,7 @@ def _add_powers(cell: Any, position: Any, sums: Floats, panel: Panel, pairs: int
 
 @subroutine
 def probit_node(z: Lanes, eta: Lanes, log_weight: Lanes) -> tuple[Lanes, Lanes]:
-    """A node's weight times exp(-q), and times exp(-z^2 / 2) Phi(eta)."""
+    """Returns a node's weight times exp(-q), and its weight times exp(-z^2 / 2) Phi(eta)."""
     log_normal = fma(-0.5 * LOG2_E * z, z, log_weight)
     density = scaled_two_to(fma(-0.5 * LOG2_E * eta, eta, log_normal))
     tail = density * scaled_tail(magnitude(eta))

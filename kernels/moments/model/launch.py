@@ -22,7 +22,7 @@ def program(name: str) -> tuple[str, tuple[str, ...]]:
 def cells(
     device: Device, rows: int, inputs: Sequence[Numbers], warp: Spline, link: Spline
 ) -> list[DeviceArray]:
-    """The columns row, left, right and c0 to c3."""
+    """Returns the columns row, left, right and c0 to c3."""
     module, grid = device.resident(*program("cells")), max(-(-rows // BLOCK), 1)
     arguments = _row_arguments(device, rows, inputs, warp, link)
     counts = device.empty(rows, np.uint32)
@@ -41,7 +41,7 @@ def cells(
 def calibrate(
     device: Device, rows: int, inputs: Sequence[Numbers], warp: Spline, link: Spline
 ) -> list[DeviceArray]:
-    """The intercepts, da_dq, da_db and the statuses."""
+    """Returns the intercepts, da_dq, da_db and the statuses."""
     results = [*(device.empty(rows, np.float64) for _ in range(3)), device.empty(rows)]
     if rows:
         device.resident(*program("calibrate")).kernel("calibrate").launch(

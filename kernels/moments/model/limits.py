@@ -20,6 +20,8 @@ LEAST_SLOPE = 1e-3
 
 
 class Outcome(enum.IntEnum):
+    """The status of one row's calibration. docs/moments.md explains each."""
+
     SOLVED = 0
     NON_FINITE_INPUT = 1
     OUT_OF_RANGE = 2

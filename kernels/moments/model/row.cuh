@@ -2,7 +2,7 @@
 #pragma once
 #include "moments/panel.cuh"
 
-// `splines.py` makes these.
+// One cubic of a spline. `splines.py` makes the tables of these, and explains the fields.
 struct Piece {
   double lower, upper, origin, jump;
   Cubic cubic;

@@ -4,7 +4,7 @@
 #include "moments/model/row.cuh"
 #include "moments/sums.cuh"
 
-// Its eta is `side` times the row's. It remembers the pieces that it lies on.
+// A panel of one row, with the splines' pieces that it lies on. Its eta is `side` times the row's.
 struct RowPanel : Panel {
   const Piece *warp, *link;
 };

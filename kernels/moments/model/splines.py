@@ -22,7 +22,7 @@ class Spline(NamedTuple):
     """A piecewise cubic, with a row of `pieces` for each interval and for both tails."""
 
     pieces: NDArray[np.float64]
-    bound: float  # on its absolute value
+    bound: float  # an upper bound on its absolute value
 
     @property
     def has_jumps(self) -> bool:
@@ -30,7 +30,7 @@ class Spline(NamedTuple):
 
 
 def as_spline(given: Any, name: str) -> Spline:
-    """From a BSpline, anything with a PPoly's `x` and `c`, a mapping of those two, or None."""
+    """Converts a BSpline, anything with a PPoly's `x` and `c`, a mapping of those two, or None."""
     if given is None:
         return Spline(np.array([[-np.inf, np.inf, 0, 0, 0, 0, 0, 0]]), 0.0)
     knots, cubics = _checked(*spline_parts(given, name), name)
@@ -72,12 +72,15 @@ def spline_parts(given: Any, name: str) -> tuple[Any, Any]:
 
 
 def is_a(given: Any, name: str) -> bool:
-    """Tells by the name of its class, which spares importing that."""
+    """Tests an object's class by its name, which spares importing SciPy."""
     return any(kind.__name__ == name for kind in type(given).__mro__)
 
 
 def _base_pieces(spline: Any) -> tuple[Any, Any]:
-    """A B-spline is defined only between its knots k and n, unlike what PPoly.from_spline keeps."""
+    """Returns a B-spline's pieces between its knots k and n, the only place where it is defined.
+
+    `PPoly.from_spline` would keep the pieces outside too.
+    """
     degree = spline.k
     knots = np.unique(spline.t[degree : len(spline.t) - degree])
     terms = [spline(knots[:-1], power) / math.factorial(power) for power in range(degree + 1)]
@@ -85,7 +88,7 @@ def _base_pieces(spline: Any) -> tuple[Any, Any]:
 
 
 def _checked(x: Any, c: Any, name: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The knots, and the coefficients as [4, piece] with the lowest power first."""
+    """Returns the knots, and the coefficients as [4, piece] with the lowest power first."""
     knots, terms = _reals(x, f"{name}'s knots"), _reals(c, f"{name}'s coefficients")
     if knots.ndim != 1 or len(knots) < 2 or knots[0] == knots[-1]:
         raise UsageError(f"{name}'s knots must be a list of at least two different numbers")
