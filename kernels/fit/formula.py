@@ -30,6 +30,8 @@ class Source(NamedTuple):
 
 
 class Covariate(NamedTuple):
+    """One term of a block as the user wrote it, such as `s(age, knots=5)`, once it is parsed."""
+
     kind: Kind
     name: str  # the name of its column
     knots: int = 0
@@ -67,9 +69,7 @@ class Formula(NamedTuple):
         return marginal, slope
 
     def sources(self, schema: pa.Schema) -> list[Source | None]:
-        """Returns the columns to read in the order of `Place`, with None for a place
-        that has none.
-        """
+        """Returns the columns to read in the order of `Place`, with None where there is none."""
         names = Names(schema.names)
         for role, name in self._roles().items():
             if name is not None:

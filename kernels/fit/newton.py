@@ -50,6 +50,8 @@ class Pass(NamedTuple):
 
 
 class Step(NamedTuple):
+    """A change of the free parameters, and twice the fall in the loss that it promises."""
+
     move: Floats
     decrement: float
 
@@ -145,9 +147,7 @@ class Minimiser:
         return information
 
     def _step(self, at: Pass, penalty: Floats, curvature: Floats) -> Step:
-        """Returns the step to the quadratic model's minimum within the bounds, found by
-        its dual.
-        """
+        """Returns the step to the quadratic model's bounded minimum, found through its dual."""
         slopes, gradient = self._parameters.slopes, at.gradient + penalty @ at.free
         factor = cholesky(curvature, lower=True)
         whitened = solve_triangular(factor, np.column_stack([gradient, slopes.T]), lower=True)
@@ -176,9 +176,7 @@ class Minimiser:
         raise self._stuck("no step lowers the loss")
 
     def _fellner_schall(self, at: Pass, start: Floats) -> tuple[Floats, Floats]:
-        """Returns new smoothing parameters, and the degrees of freedom that their
-        penalties leave.
-        """
+        """Returns new smoothing parameters, and the degrees of freedom that they leave."""
         penalised, smoothing, freedom = self._parameters.penalised, start, np.zeros(len(start))
         # A smooth term's penalty leaves its line alone.
         ranks = np.array([group.size - bool(group.term) for group, _ in penalised])

@@ -94,9 +94,7 @@ class Branch(enum.IntEnum):
 
 @functools.cache
 def gauss_legendre(pairs: int) -> NDArray[np.float64]:
-    """Returns a row for each positive node: it, and log2 of its weight on an interval
-    of length 1.
-    """
+    """Returns the positive nodes, each with log2 of its weight on an interval of length 1."""
     count, rows = 2 * pairs, []
     # NumPy's weights are off by up to 1e-13, so its nodes only start Newton's method.
     with localcontext(Context(prec=30)):

@@ -101,9 +101,7 @@ def load_dashboard_on_first_visit(scheduler: Any) -> None:
 
 
 def keep_fork_server_imports() -> None:
-    """Keeps Dask from importing pandas and more, as preloads for a fork server that
-    already runs.
-    """
+    """Keeps Dask from importing pandas and more as preloads for a running fork server."""
     distributed.utils._forkserver_preload_set = True
 
 

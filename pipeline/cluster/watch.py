@@ -54,9 +54,7 @@ class Watch:
         return internals.on_event_loop(self.client, gathered())
 
     def ending(self, future: Any, unpins: bool = False) -> Future[Any]:
-        """Starts waiting for a task, whose value stays on its worker. The result is None or the
-        error.
-        """
+        """Starts waiting for a task, without fetching its value. The result is None or an error."""
 
         async def ended() -> Exception | None:
             try:

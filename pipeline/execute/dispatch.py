@@ -48,12 +48,16 @@ class Task:
 
 
 class Done(NamedTuple):
+    """A task has succeeded. `table` is the handle of what it has kept, if anything."""
+
     task: Task
     summary: Summary
     table: Handle | None
 
 
 class Failed(NamedTuple):
+    """A task has raised an error, and the dispatcher will not try it again."""
+
     task: Task
     error: TailraceError
 

@@ -125,8 +125,9 @@ def lay_out(
 
 
 def _joining(stage: Stage, options: RunOptions) -> Joining | None:
-    """Chooses how joined files go through the steps. A limit gets None, so that it reads no more
-    files than it needs.
+    """Chooses how joined files go through the steps.
+
+    A limit gets None, so that it reads no more files than it needs.
     """
     if isinstance(stage.reduction, Reduction) and stage.reduction.enough_rows is not None:
         return None

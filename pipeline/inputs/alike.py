@@ -92,9 +92,7 @@ class Alike(ABC, Generic[Parse]):
         conditions: Sequence[Program],
         /,
     ) -> tuple[Ints, Ints]:
-        """Returns the rows that statistics leave of each file, and the bytes saved if
-        none is left.
-        """
+        """Returns each file's rows that statistics leave, and the bytes saved if none is left."""
 
     @abstractmethod
     def load(

@@ -23,6 +23,8 @@ FILE_MAGIC = b"ARROW1"
 
 
 class ArrowInput(HostFile):
+    """An Arrow IPC file or stream, whose blocks are record batches."""
+
     def _describe(self) -> None:
         with self.location.open() as stream:
             self._size = stream.size()

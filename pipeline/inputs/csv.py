@@ -29,6 +29,8 @@ _TITLE_HINT = "input.csv.skip_rows skips a title or a header"
 
 
 class CsvInput(TextFile):
+    """A CSV or TSV file, whose blocks are runs of whole rows."""
+
     def __init__(self, location: Location, options: CsvOptions) -> None:
         self._options, self._encoding = options, options.encoding
         self._names = options.column_names  # as the file has them

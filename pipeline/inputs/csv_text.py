@@ -18,9 +18,7 @@ _QUOTE, _LINE_FEED, _RETURN = b'"\n\r'
 
 
 def first_row(start: bytes, options: CsvOptions) -> int:
-    """Returns the offset past any byte-order mark, skipped lines, and empty lines
-    before a header.
-    """
+    """Returns the offset past a byte-order mark, skipped lines and blanks before a header."""
     at = len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8)
     for line in itertools.islice(_LINE.finditer(start, at), options.skip_rows):
         at = line.end()

@@ -89,9 +89,7 @@ class InputFile(ABC):
         return None
 
     def stripe_starts(self) -> Ints | None:
-        """Returns the rows at which a device can start to read cheaply, or None for a
-        host format.
-        """
+        """Returns the rows at which a device can start a read cheaply; None if the CPU reads."""
         return None
 
     def pinned_on(self, when: tuple[str, int]) -> Self:

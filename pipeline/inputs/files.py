@@ -160,9 +160,7 @@ class FileSource:
         }
 
     def twins(self) -> dict[str, str]:
-        """Maps each path to the first that adds the same to the common schema, whatever
-        its rows.
-        """
+        """Maps each path to the first one whose file adds the same to the common schema."""
         firsts, found = dict[object, str](), {}
         for path, file, origin in zip(self.opened_paths, self._files, self._origins, strict=True):
             if not (file.int96_columns or self._is_tidied or origin.table_schema is not None):
@@ -277,9 +275,7 @@ class FileSource:
         return self._strict_schema(common, schema.names), surveys
 
     def _constants(self, schema: pa.Schema, numbers: Sequence[int] | Ints) -> dict[str, pa.Array]:
-        """Returns the values of the columns that are not stored, for one file or some
-        alike ones.
-        """
+        """Returns the values of the columns that one file, or some alike ones, do not store."""
         origin = self._origins[numbers[0]]
         constants = {name: column.take(numbers) for name, column in self._keys.items()}
         if origin.table_schema is not None or self._common.by_name:

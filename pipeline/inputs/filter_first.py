@@ -108,9 +108,7 @@ class Sifted:
         self.left, self.report, self._tested = left, report or ReadReport(), tested
 
     def then(self, following: Sifted, most_rows: int) -> Sifted | None:
-        """Joins this and the following partition, or returns None if one read should
-        not take both.
-        """
+        """Joins this and the following partition, if one read should take both."""
         if self._tested is not None or following._tested is not None:
             return None
         if (both := self.left.then(following.left)) is None or both.rows > most_rows:

@@ -67,9 +67,7 @@ def _alike_of(kind: str) -> type[Alike[Any]]:
 
 
 def format_by_content(location: Location) -> str | None:
-    """Returns the format that the first bytes show: None if they show none, "" for an
-    empty file.
-    """
+    """Returns the format that the first bytes show, if any, or "" for an empty file."""
     if is_url(location.path):
         remote_info(location.path, location.storage_options)  # it refuses a file of unknown size
     with location.open() as stream:

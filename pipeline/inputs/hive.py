@@ -42,9 +42,7 @@ def folder_keys(pattern: str, file: str) -> dict[str, str]:
 
 
 def possible_outputs(path: str) -> list[str]:
-    """Returns the folders of which a file named like our parts could be an output,
-    nearest first.
-    """
+    """Returns the output folders that a file named like a part may belong to, nearest first."""
     folder, _, name = path.rpartition("/")
     folders = [folder] if _OUR_PART.fullmatch(name) else []
     while folders and FOLDER.fullmatch(folders[-1].rpartition("/")[2]):
@@ -55,9 +53,7 @@ def possible_outputs(path: str) -> list[str]:
 def recorded_types(
     paths: Sequence[str], folders: Sequence[Mapping[str, str]], options: Mapping[str, Any] | None
 ) -> dict[str, pa.DataType]:
-    """Returns the keys' types, if all files with keys lie in outputs whose reports
-    agree on them.
-    """
+    """Returns the keys' types, if all keyed files lie in outputs whose reports agree on them."""
     outputs = [possible_outputs(path) for path, keys in zip(paths, folders, strict=True) if keys]
     if not (outputs and all(outputs)):
         return {}

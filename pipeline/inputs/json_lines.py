@@ -24,6 +24,8 @@ _HINT = "JSON Lines has one object on each line"
 
 
 class JsonLinesInput(TextFile):
+    """A JSON Lines file, whose blocks are runs of whole lines."""
+
     def _describe(self) -> None:
         sizes, rows, fields = list[int](), list[int](), dict[str, pa.Field]()
         self._with_long_integers: set[str] = set()

@@ -73,9 +73,7 @@ class OpenedFiles(Sequence[InputFile]):
         return self.batches[kind].files.alike
 
     def varied(self) -> dict[int, InputFile]:
-        """Returns the files whose schemas may differ: all but those in the previous
-        file's batch.
-        """
+        """Returns the files whose schemas may differ, skipping those batched with the previous."""
         homes = self._homes
         is_first = (homes == UNLIKE) | (np.diff(homes, prepend=UNLIKE) != 0)
         return {number: self[number] for number in np.flatnonzero(is_first).tolist()}

@@ -34,9 +34,7 @@ def in_parallel(function: Callable[[Any], Found], items: Sequence[Any]) -> list[
 
 
 def on_all_cores(function: Callable[[Any], Found], items: Sequence[Any]) -> list[Found]:
-    """Maps `function` over the items, for work in a library that releases the
-    interpreter's lock.
-    """
+    """Maps `function` over the items in threads, for work that releases Python's lock."""
     if len(items) == 1:
         return [function(items[0])]
     return _in_threads(function, items, usable_cores())

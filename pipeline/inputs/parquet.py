@@ -52,9 +52,7 @@ _PACE = Pace(PIECE_BYTES, next_piece_rows)
 
 
 class ColumnSizes(NamedTuple):
-    """A Parquet file's sizes in bytes, in arrays with a row per row group and a column
-    per column.
-    """
+    """A Parquet file's sizes in bytes. Each array is indexed by row group and column."""
 
     stored: Ints
     decoded: Ints  # an estimate
@@ -144,9 +142,7 @@ class ParquetInput(HostFile):
         return None if leaf is None else of_row_groups(footer, leaf)
 
     def stripe_starts(self) -> Ints:
-        """Only row groups count: the host takes longer to find pages than the device to
-        read all.
-        """
+        """Only row groups count, since finding pages takes longer than decoding them all."""
         return starts_of(self.block_rows[self.block_rows > 0])
 
     def in_microseconds(self) -> ParquetInput:

@@ -72,8 +72,9 @@ class Sizing(NamedTuple):
         return target, np.minimum(limit, target + target // 4)
 
     def cut(self, extent: Extent) -> Iterator[range]:
-        """Yields the partitions' rows. A chunk that is cut is read twice, so cuts go where most
-        columns start a new one.
+        """Yields the rows of each partition.
+
+        A chunk that is cut is read twice, so cuts go where most columns start a new one.
         """
         start, (target, longest) = 0, map(int, self.lengths(extent.row_bytes))
         while start < extent.rows:

@@ -38,9 +38,7 @@ class Partition(Protocol):
         """Whether one task may load both without taking data from another worker."""
 
     def then(self, following: Any) -> Partition | None:
-        """Returns this and the following partition as one, or None if one read cannot
-        serve both.
-        """
+        """Returns this and the following partition as one, if one read can serve both."""
 
     def cut(self) -> Any:
         """Returns the partition's place as JSON, from which `Selection.restored` makes it again."""

@@ -51,9 +51,7 @@ class Store(ABC):
         return path
 
     def plain_files(self, paths: Collection[str]) -> set[str]:
-        """Returns paths that are known to be neither folders nor links, where that is
-        cheap to see.
-        """
+        """Returns paths that are neither folders nor links, where that is cheap to see."""
         return set()
 
     def resolved(self, path: str) -> str:

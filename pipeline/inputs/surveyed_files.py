@@ -112,9 +112,7 @@ class FilePartitions(Sequence[FilePartition]):
     def __init__(
         self, surveyed: SurveyedFiles, files: Ints, made: Mapping[int, FilePartition]
     ) -> None:
-        """`files` has each partition's file number, and `made` all partitions that are
-        not whole.
-        """
+        """`files` has each partition's file number, and `made` those that are not whole files."""
         self.surveyed, self._files, self._made = surveyed, files, dict(made)
         rows, kinds = surveyed.batched.rows[files], surveyed.kinds[files]
         self.rows: list[int] = rows.tolist()

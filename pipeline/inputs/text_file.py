@@ -29,6 +29,8 @@ def parsed_together(columns: int) -> int:
 
 
 class TextFile(HostFile):
+    """A file of text. A subclass finds its blocks, and says how to parse one."""
+
     _encoding = "utf-8"
     _start = 0  # the offset of the first block in the text
     _sizes: Ints  # the size of each block in bytes

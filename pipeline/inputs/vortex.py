@@ -40,6 +40,8 @@ _JOINABLE_BYTES = 2**31 // 3
 
 
 class VortexInput(InputFile):
+    """A Vortex file. It is sent to workers without its metadata, which each load reads."""
+
     has_statistics = True
 
     def __init__(self, location: Location) -> None:

@@ -24,6 +24,8 @@ from tailrace.pipeline.plan.step import Multiplication, RowStep, Step
 
 @dataclass(frozen=True, eq=False)
 class Select(RowStep):
+    """Keeps the named columns, in that order."""
+
     name: ClassVar[str] = "select"
     picks_columns: ClassVar[bool] = True
     keeps_rows: ClassVar[bool] = True
@@ -54,6 +56,8 @@ class Select(RowStep):
 
 @dataclass(frozen=True, eq=False)
 class Rename(RowStep):
+    """Gives columns new names. `Drop` and `Project` are variants of it."""
+
     name: ClassVar[str] = "rename"
     keeps_rows: ClassVar[bool] = True
     changes: tuple[tuple[str, str | None], ...]  # each column's new name, or None to drop it
@@ -99,6 +103,8 @@ class Rename(RowStep):
 
 @dataclass(frozen=True, eq=False)
 class Drop(Rename):
+    """Removes the named columns."""
+
     name: ClassVar[str] = "drop"
 
     @classmethod
@@ -116,6 +122,8 @@ class Project(Rename):
 
 @dataclass(frozen=True, eq=False)
 class Unnest(Multiplication):
+    """Gives a row for each item of the lists in `columns`."""
+
     name: ClassVar[str] = "unnest"
     columns: tuple[str, ...]
 

@@ -86,6 +86,8 @@ class Visit(Measurement):
 
 @dataclass(frozen=True, eq=False)
 class Predict(Step):
+    """Adds each row's risk, its interval and its marginal risk, from a fitted model."""
+
     name: ClassVar[str] = "predict"
     predictor: Predictor
     model_hash: str

@@ -58,6 +58,8 @@ class OfRows(Reduction):
 
 @dataclass(frozen=True, eq=False)
 class Sort(OfRows):
+    """Orders all rows. With `first_rows`, each partial table keeps only its top rows."""
+
     name: ClassVar[str] = "sort"
     too_large: ClassVar[str] = (
         "A sort's rows must fit on one device two to four times over. Select fewer columns, put a "
@@ -105,6 +107,8 @@ class Sort(OfRows):
 
 @dataclass(frozen=True, eq=False)
 class Limit(OfRows):
+    """Keeps `count` rows, after the first `offset`."""
+
     name: ClassVar[str] = "limit"
     too_large: ClassVar[str] = (
         "A limit's rows, with those of its offset, must fit on one device three times over. Select "
@@ -135,6 +139,8 @@ class Limit(OfRows):
 
 @dataclass(frozen=True, eq=False)
 class Distinct(OfRows):
+    """Keeps one row for each value of `by`: the first by `order`, and then by the input's."""
+
     name: ClassVar[str] = "distinct"
     too_large: ClassVar[str] = (
         "The distinct rows must fit on one device, about four times over. Select fewer columns, "

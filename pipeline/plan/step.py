@@ -80,9 +80,7 @@ class Step(ABC):
 
     @property
     def compares_all_columns(self) -> bool:
-        """Whether the step reads every column, so that none may be dropped for being in only some
-        of the input files.
-        """
+        """Whether the step reads every column, even one that only some input files have."""
         return False
 
     @property

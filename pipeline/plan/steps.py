@@ -47,6 +47,8 @@ class _KeepsValues(Step):
 
 @dataclass(frozen=True, eq=False)
 class Filter(_KeepsValues, RowStep):
+    """Keeps the rows for which a SQL condition is true."""
+
     name: ClassVar[str] = "filter"
     condition: str
     kept: tuple[str, ...] | None = None  # the columns that later steps use
@@ -75,6 +77,8 @@ class Filter(_KeepsValues, RowStep):
 
 @dataclass(frozen=True, eq=False)
 class Derive(RowStep):
+    """Adds or replaces columns, each of which is computed by a SQL expression."""
+
     name: ClassVar[str] = "derive"
     keeps_rows: ClassVar[bool] = True
     values: tuple[tuple[str, str], ...]  # each column's name and SQL
@@ -122,6 +126,8 @@ class Derive(RowStep):
 
 @dataclass(frozen=True, eq=False)
 class Moments(_KeepsValues):
+    """Adds the moments of each row's cell, and a status."""
+
     name: ClassVar[str] = "moments"
     has_statuses: ClassVar[bool] = True
     max_degree: int
@@ -143,6 +149,8 @@ class Moments(_KeepsValues):
 
 @dataclass(frozen=True, eq=False)
 class Calibrate(_KeepsValues):
+    """Adds each row's calibrated intercept, its derivatives, and a status."""
+
     name: ClassVar[str] = "calibrate"
     has_statuses: ClassVar[bool] = True
     q: str
@@ -168,6 +176,8 @@ class Calibrate(_KeepsValues):
 
 @dataclass(frozen=True, eq=False)
 class Map(Step):
+    """Calls a user's function on each partition. No plan can know the schema that it gives."""
+
     name: ClassVar[str] = "map"
     sees_partitions: ClassVar[bool] = True
     function: UserFunction
@@ -192,6 +202,8 @@ class Map(Step):
 
 @dataclass(frozen=True, eq=False)
 class Kernel(Step):
+    """Adds the columns that a user's CUDA kernel computes."""
+
     name: ClassVar[str] = "kernel"
     sees_partitions: ClassVar[bool] = True
     kernel: UserKernel
@@ -230,6 +242,8 @@ class Kernel(Step):
 
 @dataclass(frozen=True, eq=False)
 class Aggregate(Reduction):
+    """Gives a row for each group of `by`, with `values` computed over the group's rows."""
+
     name: ClassVar[str] = "aggregate"
     too_large: ClassVar[str] = (
         "An aggregate's groups, with the values that it keeps for quantiles and distinct counts, "

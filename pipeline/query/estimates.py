@@ -17,6 +17,8 @@ _EQUAL, _PATTERN, _RANGE, _OTHER = 0.1, 0.1, 0.4, 0.5
 
 
 class TableFacts(Protocol):
+    """What the estimates need to know of a query's tables. `Catalog` supplies it."""
+
     def rows(self, table: str) -> int: ...
 
     def bounds(self, table: str, name: str) -> tuple[int, int] | None:

@@ -18,6 +18,8 @@ from tailrace.pipeline.query.trees import column
 
 
 class FromClause:
+    """Binds one FROM clause. `outer` is the scope around it, if it belongs to a subquery."""
+
     def __init__(self, queries: Queries, outer: Scope | None) -> None:
         self._queries, self._outer = queries, outer
         self._earlier: list[Entry] = []  # the columns of the items so far

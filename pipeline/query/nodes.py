@@ -70,6 +70,8 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Scan(Node):
+    """The rows of a table."""
+
     table: str | None  # None stands for one row without columns
     names: Mapping[str, str]  # each column's name in the table
 
@@ -110,6 +112,8 @@ class Filter(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Computed(Unary):
+    """A relation with new columns. `values` has the expression for each, by its name."""
+
     values: Mapping[str, exp.Expr]
 
     def _columns(self) -> Iterable[str]:
@@ -129,6 +133,8 @@ class Window(Computed):
 
 @dataclass(frozen=True, eq=False)
 class Aggregate(Computed):
+    """A row for each group of `keys`, with `values` computed over the group's rows."""
+
     keys: Sequence[str]
 
     def _columns(self) -> Iterable[str]:
@@ -157,6 +163,8 @@ class Distinct(Unary):
 
 
 class Term(NamedTuple):
+    """One key of a sort."""
+
     name: str
     is_descending: bool
     has_nulls_first: bool

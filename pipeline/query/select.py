@@ -223,8 +223,9 @@ class Select:
     def _finish(
         self, names: Sequence[str], both: Sequence[exp.Expr], directions: list[tuple[bool, bool]]
     ) -> Bound:
-        """Applies DISTINCT, ORDER BY and LIMIT. `both` has the select list's values, then ORDER
-        BY's.
+        """Applies DISTINCT, ORDER BY and LIMIT.
+
+        `both` has the select list's values, and then those of ORDER BY.
         """
         make, unique = self._queries.make, {structure(tree): tree for tree in both}
         node, made = nodes.with_columns(self._node, list(unique.values()), make)

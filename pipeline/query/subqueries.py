@@ -185,9 +185,7 @@ class _Domain:
         self._values, self._names, self._make = values, names, make
 
     def apart(self, node: Node) -> _Pulled:
-        """Returns the relation with the domain's columns renamed, and conditions to
-        join it back.
-        """
+        """Returns the relation with the domain's columns renamed, and conditions to rejoin it."""
         return self._renamed(self._within(node))
 
     def _renamed(self, node: Node) -> _Pulled:

@@ -98,9 +98,7 @@ def position(tree: exp.Expr, count: int, place: str) -> int | None:
 
 
 def row_count(tree: exp.Expr, place: str) -> int | None:
-    """Returns the value of a LIMIT or an OFFSET whose parameters are bound, or None for
-    no limit.
-    """
+    """Returns the value of a LIMIT or an OFFSET, or None for no limit."""
     if is_all(tree):
         return None
     binder = Binder(pa.schema([]))
