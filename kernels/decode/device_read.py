@@ -170,5 +170,6 @@ def _compile_all(device: Device, request: DecodeRequest) -> None:
         dry = DryRead(request, device)
         with contextlib.suppress(TailraceError):  # the real run will meet it too
             dry.run()
+        programs = *dry.device.programs, *device.table_programs()
         with ThreadPoolExecutor(usable_cores(), "tailrace-compile") as threads:
-            list(threads.map(lambda program: device.resident(*program), dry.device.programs))
+            list(threads.map(lambda program: device.resident(*program), programs))

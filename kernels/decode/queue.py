@@ -15,6 +15,7 @@ from tailrace.kernels.decode.entries import Entries, laid_out
 from tailrace.kernels.decode.node import ChunkBatch
 from tailrace.kernels.errors import FileError
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
+from tailrace.kernels.runtime.launch import Kernel
 from tailrace.kernels.runtime.staging import Transfer
 from tailrace.kernels.storage.refusals import naming
 
@@ -138,22 +139,19 @@ class LaunchQueue:
             return
         device, launches = self._device, sorted(self._waiting.items(), key=lambda item: item[0][0])
         words, places = laid_out([launch.batches for _, launch in launches])
-        uploaded = device.upload(words)
-        address = device.address(uploaded)
+        # The kernels come first, because the upload may need one that is compiled along with them.
+        ready = [
+            (self._kernel(signature), signature.threads, launch.shared_bytes, *place)
+            for ((_, signature), launch), place in zip(launches, places, strict=True)
+            if place[-1]
+        ]
+        uploaded = device.upload_table(words) if ready else None
+        address = device.address(uploaded) if ready else 0
         self._await_bytes()
-        for ((_, signature), launch), (at, count, grid) in zip(launches, places, strict=True):
-            if not grid:
-                continue
-            text = codegen.source(signature)
-            if self._compile_all and not device.has_compiled(text, codegen.OPTIONS):
-                self._compile_all()
-                self._compile_all = None
-            kernel = device.resident(text, codegen.OPTIONS).kernel("decode")
+        for kernel, threads, shared, at, count, grid in ready:
             arguments = np.uint64(address + 8 * at), np.uint32(count)
-            kernel.launch(
-                *arguments, grid=grid, block=signature.threads, shared=launch.shared_bytes
-            )
-            self.launches += 1
+            kernel.launch(*arguments, grid=grid, block=threads, shared=shared)
+        self.launches += len(ready)
         self._waiting.clear()
         self._in_use.clear()
 
@@ -165,6 +163,13 @@ class LaunchQueue:
             found = "; ".join(text for bit, text in problems if faults[column] >> bit & 1)
             name = self._column_names[column]
             raise FileError(f"{self._path}, column {name!r}: its data is damaged: {found}")
+
+    def _kernel(self, signature: Signature) -> Kernel:
+        text = codegen.source(signature)
+        if self._compile_all and not self._device.has_compiled(text, codegen.OPTIONS):
+            self._compile_all()
+            self._compile_all = None
+        return self._device.resident(text, codegen.OPTIONS).kernel("decode")
 
     def _await_bytes(self) -> None:
         if self.awaited:

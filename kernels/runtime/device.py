@@ -124,6 +124,10 @@ class Device(Memory):
         """As `upload`, but it does not wait for a file's bytes that are on their way."""
         return self.upload(table)
 
+    def table_programs(self) -> list[tuple[str, tuple[str, ...]]]:
+        """The source and options of what `upload_table` may compile, for compiling it ahead."""
+        return []
+
     @abstractmethod
     def staging_driver(self) -> Driver: ...
 

@@ -30,10 +30,14 @@ class TableRing:
     def __init__(self, device: Device) -> None:
         self._device, self.stream = device, device.current_stream()
         self._halves = device.pinned((2, HALF_BYTES))
-        self._kernel = device.resident(sources.load(SOURCE)).kernel("fetch_table")
+        self._kernel = device.resident(*self.program()).kernel("fetch_table")
         self._half = self._filled = 0
         self._other_is_read: Event | None = None
         self._lock = threading.Lock()
+
+    @staticmethod
+    def program() -> tuple[str, tuple[str, ...]]:
+        return sources.load(SOURCE), ()
 
     def upload(self, table: NDArray[Any]) -> DeviceArray:
         data = np.ascontiguousarray(table).reshape(-1).view(np.uint8)

@@ -167,6 +167,9 @@ class CudaDevice(Device):
             return self.upload(table)
         return self._table_ring.upload(table)
 
+    def table_programs(self) -> list[tuple[str, tuple[str, ...]]]:
+        return [TableRing.program()]
+
     @functools.cached_property
     def _table_ring(self) -> TableRing:
         return TableRing(self)

@@ -22,6 +22,7 @@ SMALLEST_NODE_BYTES = 8
 # same encodings and children.
 TREE_SIZE, FIRST_NODE, NODE_COUNT, FIRST_BUFFER, STRUCTURE, _DISTINCT, CHUNK_ROWS = range(7)
 SIZE_BYTES = 4
+_CACHE_LINE_BYTES = 64
 # The columns of a buffer. Its PLACE among the bytes that were read is negative if it is not there.
 ADDRESS, SIZE, FILE_OFFSET, PLACE, _SCRATCH, BUFFER_COLUMNS = range(6)
 
@@ -132,6 +133,13 @@ def flatten_arrays(
             raise Refused("a segment's array tree is longer than the segment")
         if size + SIZE_BYTES > read[segment]:
             is_whole = False
+            continue
+        # Another thread has read the tree. A walk would wait for its cache lines one after another,
+        # whereas these loads overlap. Their sum is stored only so that the compiler keeps them.
+        total = 0
+        for at in range(ends[segment] - SIZE_BYTES - size, ends[segment], _CACHE_LINE_BYTES):
+            total += data[at]
+        chunks[STRUCTURE, chunk] = total
     node_count = buffer_count = structures = 0
     for chunk in range(len(segments) if is_whole else 0):
         segment = segments[chunk]

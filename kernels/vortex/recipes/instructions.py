@@ -6,8 +6,11 @@ with a word for each chunk. Registers are the rows of one table.
 
 from __future__ import annotations
 
+import numpy as np
+
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.jit import compiled, shared_subroutine
+from tailrace.kernels.runtime.native_io import bytes_at
 from tailrace.kernels.storage.refusals import Refused
 from tailrace.kernels.storage.source import Bytes
 from tailrace.kernels.vortex.container.protobuf import BYTES, MALFORMED, NUMBERS, varint_at
@@ -57,17 +60,26 @@ def follow(
 
     Whoever wrote the code has put an EXPECT before each use of a register as an index.
     """
+    # A place counts from one of these addresses. Reading by address spares passing whole arrays.
+    data_origin = int(np.int64(data.ctypes.data))
+    fetched_origin = int(np.int64(fetched.ctypes.data)) - len(data)
     for at in range(start, len(code)):
         operation, a, b, c = code[at, 0], code[at, 1], code[at, 2], code[at, 3]
         if operation >= ADD:
             _join(operation, registers[a], registers[b], registers[at])
         elif operation >= FIELD:
+            last = last_size = value = is_place = 0
             for k in range(len(members)):
-                source, place = data, registers[a, k]
-                if place >= len(data):
-                    source, place = fetched, place - len(data)
-                end = place + registers[b, k] if registers[b, k] > 0 else place
-                registers[at, k] = _read(operation, source, place, end, c, registers[a, k] - place)
+                place = registers[a, k]
+                origin = fetched_origin if place >= len(data) else data_origin
+                size = registers[b, k]
+                # Neighbouring chunks mostly have equal messages, and so equal answers.
+                if 0 < size == last_size and _are_equal(origin + place, last, size):
+                    registers[at, k] = value + is_place * place
+                    continue
+                last, last_size = origin + place, size
+                value, is_place = _read(operation, last, size, c)
+                registers[at, k] = value + is_place * place
         elif operation >= CONSTANT:
             for k in range(len(members)):
                 word = a
@@ -116,8 +128,9 @@ def _join(operation: int, left: Ints, right: Ints, result: Ints) -> None:
 
 
 @shared_subroutine
-def _read(operation: int, data: Bytes, at: int, end: int, wanted: int, first_place: int) -> int:
+def _read(operation: int, address: int, end: int, wanted: int) -> tuple[int, int]:
     """It goes on to the end, so that damage anywhere in a message is found."""
+    data, at, is_place = bytes_at(address), 0, False
     found, count = MISSING if operation == ITEM else 0, 0
     while at < end:
         key, at = varint_at(data, at, end)
@@ -128,7 +141,7 @@ def _read(operation: int, data: Bytes, at: int, end: int, wanted: int, first_pla
         if wire == NUMBERS or wire == BYTES:  # noqa: SIM109 - a tuple is slow to compile
             value, at = varint_at(data, at, end)
             if wire == BYTES:
-                value, size = first_place + at, value
+                value, size = at, value
         else:
             size = 8 if wire == 1 else 4 if wire == 5 else -1
         if size < 0 or size > end - at:
@@ -138,4 +151,13 @@ def _read(operation: int, data: Bytes, at: int, end: int, wanted: int, first_pla
         at += size
         if key >> 3 == wanted:
             found = value if operation == FIELD else size if wire == BYTES and size > 0 else EMPTY
-    return found
+            is_place = operation == FIELD and wire == BYTES
+    return found, int(is_place)
+
+
+@shared_subroutine
+def _are_equal(a: int, b: int, size: int) -> bool:
+    differences = 0
+    for k in range(size):
+        differences |= bytes_at(a)[k] ^ bytes_at(b)[k]
+    return differences == 0
