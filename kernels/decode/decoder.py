@@ -109,8 +109,9 @@ class Decoder:
             values = bitmaps.allocate(self.device, plan.length)
         else:
             values = self.device.empty(plan.length * dtype.width)
+        output = Output(values, validity)
         for batch in batches:
-            self.queue.add(batch, "write_values", Output(values, validity))
+            self.queue.add(batch, "write_values", output)
         return DeviceColumn(self.device, dtype.arrow, plan.length, [validity, values])
 
     def count_ahead(self, strings: ColumnPlan) -> None:
@@ -128,12 +129,20 @@ class Decoder:
     def batches_and_validity(self, plan: ColumnPlan) -> tuple[list[ChunkBatch], DeviceArray | None]:
         """Its kernel batches, and a bitmap for them to fill if they can make nulls."""
         batches = self.kernel_batches(plan.batches)
-        has_nulls = any(batch.node.may_be_null for batch in batches)
-        return batches, bitmaps.allocate(self.device, plan.length) if has_nulls else None
+        for batch in batches:
+            if batch.node.outline.may_be_null:
+                return batches, bitmaps.allocate(self.device, plan.length)
+        return batches, None
 
     def kernel_batches(self, batches: Sequence[ChunkBatch]) -> list[ChunkBatch]:
         """The batches with trees that one kernel can take. What they need is queued before them."""
-        return [ChunkBatch(self._kernel_tree(batch.node), *batch[1:]) for batch in batches]
+        may_fuse = self._dispatch != "standalone"
+        return [
+            batch
+            if may_fuse and fusion.stays_whole(batch.node)
+            else ChunkBatch(self._kernel_tree(batch.node), *batch[1:])
+            for batch in batches
+        ]
 
     def offsets(
         self, lengths: Sequence[ChunkBatch], count: int, validity: DeviceArray | None = None

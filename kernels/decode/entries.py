@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,42 +18,61 @@ _CHUNKS, _FIELDS, _HAS_BLOCKS, _HAS_SUMS = range(_SKIP, _SKIP + 4)
 _HEADER_WORDS = _HAS_SUMS + 1
 
 
-class Entries(NamedTuple):
-    """One batch's, before they are laid out."""
+class Entries:
+    """The table of one launch while it is being collected, a batch of chunks at a time."""
 
-    header: tuple[int, ...]
-    columns: list[Ints]  # each has a word, or several in turn, for every chunk
+    def __init__(self) -> None:
+        self.headers: list[int] = []  # the batches' headers, end to end
+        self.columns: list[Ints] = []  # each has a word, or several in turn, for every chunk
+        self.words = 0  # the most that the table can take
+        self.shared_bytes = 0  # the dynamic shared memory that each block of the launch needs
 
-    @classmethod
-    def of(
-        cls,
+    def add(
+        self,
         batch: ChunkBatch,
         shared_words: tuple[int, int, int, int, int],
         fields: Sequence[Ints],
         blocks: Ints | None,
         first_sums: Ints | None,
-    ) -> Entries:
-        """By default a block takes a stretch. `first_sums` are each chunk's words into values."""
+    ) -> None:
+        """`shared_words` begin the `Destination` of every chunk, and `fields` fill its tree.
+
+        `blocks` says how many blocks each chunk gets; by default it gets one for each stretch.
+        `first_sums` moves each chunk's `values` forward by that many words.
+        """
         node, skip, take, out_row = batch
-        sizes = len(take), node.outline.words, blocks is not None, first_sums is not None
-        columns = [skip, take, out_row, *fields]
+        chunks, words, columns = len(take), node.outline.words, self.columns
+        self.headers += shared_words
+        self.headers += chunks, words, blocks is not None, first_sums is not None
+        self.words += chunks * (DESTINATION_WORDS + words)
+        columns += skip, take, out_row
+        columns += fields
         if blocks is not None:
             columns.append(blocks)
         if first_sums is not None:
             columns.append(first_sums)
-        return cls(shared_words + sizes, columns)
+
+    def extend(self, other: Entries) -> None:
+        self.headers += other.headers
+        self.columns += other.columns
+        self.words += other.words
+        self.shared_bytes = max(self.shared_bytes, other.shared_bytes)
 
 
-def laid_out(launches: Sequence[Sequence[Entries]]) -> tuple[Ints, list[list[int]]]:
-    """All their tables end to end; and for each its first word, its entries and its blocks.
+def laid_out(launches: Sequence[Entries]) -> tuple[Ints, list[list[int]]]:
+    """The launches' tables end to end; and each one's first word, entries and blocks.
 
     A chunk without blocks gets no entry.
     """
-    batches = [batch for launch in launches for batch in launch]
-    headers, columns = (list(itertools.chain(*part)) for part in zip(*batches, strict=True))
-    room = sum([header[_CHUNKS] * (DESTINATION_WORDS + header[_FIELDS]) for header, _ in batches])
+    headers: list[int] = []
+    columns: list[Ints] = []
+    room = 0
+    for launch in launches:
+        headers += launch.headers
+        columns += launch.columns
+        room += launch.words
     words, places = np.empty(room, np.int64), np.zeros((len(launches), 3), np.int64)
-    places[:, 0] = list(map(len, launches))
+    places[:, 0] = [len(launch.headers) // _HEADER_WORDS for launch in launches]
     used = _lay_out(
         np.array(headers, np.int64), np.concatenate(columns, dtype=np.int64), words, places
     )

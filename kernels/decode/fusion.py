@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tailrace.kernels.decode.node import Deferred, Node, Outline
+from tailrace.kernels.decode.node import Deferred, Node, Outline, total
 from tailrace.kernels.decode.nodes.selecting import StagedRuns
 
 DISPATCH_MODES = ("auto", "fused", "standalone")
@@ -24,13 +24,25 @@ def is_too_large(root: Node) -> bool:
     return outline.nodes > MAX_FUSED_NODES or outline.shared_bytes > MAX_FUSED_SHARED_BYTES
 
 
+def stays_whole(root: Node) -> bool:
+    """Whether one kernel takes the tree as it is, which is so for most."""
+    outline = root.outline
+    if is_too_large(root):
+        return False
+    return not _may_be_cut(outline, True) or not _may_be_cut(outline, _has_many_rows(root))
+
+
 def cut(root: Node, per_encoding: bool, decode_first: Callable[[Node], Node]) -> Node:
     """The tree for one kernel. Subtrees that must be decoded before it are replaced."""
-    has_many_rows = sum(root.length.tolist()) >= MANY_ROWS
+    has_many_rows = _has_many_rows(root)
     if not (per_encoding or _may_be_cut(root.outline, has_many_rows)):
         return root
     room = MAX_FUSED_SHARED_BYTES - root.outline.shared_bytes if has_many_rows else 0
     return _Cutter(per_encoding, has_many_rows, decode_first, room).below(root, True)
+
+
+def _has_many_rows(root: Node) -> bool:
+    return total(root.length) >= MANY_ROWS
 
 
 @functools.lru_cache(maxsize=4096)

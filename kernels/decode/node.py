@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, Type
 import numpy as np
 
 from tailrace.kernels.decode.dtypes import DType
+from tailrace.kernels.decode.lazy import lazy
 from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES
 from tailrace.kernels.runtime.device import DeviceArray, Ints
 from tailrace.kernels.storage.refusals import require
@@ -79,14 +80,14 @@ class Node:
         """The file that has its C++ struct, as a path under `kernels/`."""
         return "/".join(cls.__module__.split(".")[2:]) + ".cuh"
 
-    @functools.cached_property
+    @lazy
     def outline(self) -> Outline:
         """A node must not change once this or `words` has been asked for."""
         below = [child.outline for child in self.children.values()]
         form = type(self), self.dtype.value_type, self.flags, *self.children
         return _outline(form, 1 + len(self.fields), self.makes_nulls, self.shared_bytes, *below)
 
-    @functools.cached_property
+    @lazy
     def words(self) -> list[Ints]:
         """Its struct's members in order, with their values for all chunks, end to end."""
         found = [self.length, *self.fields]
@@ -126,11 +127,11 @@ class Node:
         node.length, node.words, node._pattern, node._table = table[0], [table.ravel()], self, table
         return node
 
-    @functools.cached_property
+    @lazy
     def fields(self) -> tuple[Ints, ...]:
         return tuple(self._table[1 : 1 + len(self._pattern.fields)])
 
-    @functools.cached_property
+    @lazy
     def children(self) -> Mapping[str, Node]:
         found, at = {}, 1 + len(self._pattern.fields)
         for name, child in self._pattern.children.items():
@@ -214,6 +215,11 @@ class ColumnPlan:
 def each(value: int, length: Ints) -> Ints:
     """A field that is the same for all chunks."""
     return length * 0 + value
+
+
+def total(numbers: Ints) -> int:
+    """Their sum. Python adds a few of them sooner than NumPy starts."""
+    return sum(numbers.tolist()) if len(numbers) < 64 else int(numbers.sum())
 
 
 def starts_of(lengths: Ints) -> Ints:

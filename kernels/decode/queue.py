@@ -32,12 +32,6 @@ class Output(NamedTuple):
     offset_width: int = 0
 
 
-class _Launch:
-    def __init__(self) -> None:
-        self.batches: list[Entries] = []
-        self.shared_bytes = 0
-
-
 class _Earlier:
     stage = 0
 
@@ -68,7 +62,7 @@ class LaunchQueue:
         self._compile_all: Callable[[], None] | None = compile_all
         self._faults = device.zeros(len(column_names), np.uint32)
         self._first_fault, self._earlier = device.address(self._faults), _Earlier()
-        self._waiting: dict[tuple[int, Signature], _Launch] = defaultdict(_Launch)
+        self._waiting: dict[tuple[int, Signature], Entries] = defaultdict(Entries)
         self._aside = self._waiting.copy()
         self._in_use: list[object] = []
         self._kept: list[object] = []
@@ -97,7 +91,7 @@ class LaunchQueue:
             self.fault_address,
         )
         launch = self._waiting[self._earlier.stage, signature]
-        launch.batches.append(Entries.of(batch, shared_words, fields, blocks, first_sums))
+        launch.add(batch, shared_words, fields, blocks, first_sums)
         if shared_bytes > launch.shared_bytes:
             launch.shared_bytes = shared_bytes
         self._in_use.append((batch, output))
@@ -116,8 +110,7 @@ class LaunchQueue:
         for key, launch in self._waiting.items():
             aside = self._aside.setdefault(key, launch)
             if aside is not launch:
-                aside.batches += launch.batches
-                aside.shared_bytes = max(aside.shared_bytes, launch.shared_bytes)
+                aside.extend(launch)
         self._kept += self._in_use
         self._waiting.clear()
         self._in_use.clear()
@@ -138,15 +131,15 @@ class LaunchQueue:
             self._await_bytes()
             return
         device, launches = self._device, sorted(self._waiting.items(), key=lambda item: item[0][0])
-        words, places = laid_out([launch.batches for _, launch in launches])
+        words, places = laid_out([launch for _, launch in launches])
         # The kernels come first, because the upload may need one that is compiled along with them.
         ready = [
             (self._kernel(signature), signature.threads, launch.shared_bytes, *place)
             for ((_, signature), launch), place in zip(launches, places, strict=True)
             if place[-1]
         ]
-        uploaded = device.upload_table(words) if ready else None
-        address = device.address(uploaded) if ready else 0
+        uploaded = device.upload_table(words)
+        address = device.address(uploaded)
         self._await_bytes()
         for kernel, threads, shared, at, count, grid in ready:
             arguments = np.uint64(address + 8 * at), np.uint32(count)

@@ -6,7 +6,6 @@ so the bus stays busy and only a bounded part of the file is on the device at a 
 
 from __future__ import annotations
 
-import functools
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
@@ -35,10 +34,16 @@ class Planner(NamedTuple, Generic[Plan]):
 class _StartedWave(Generic[Slice, Plan]):
     def __init__(self, wave: Wave[Slice], upload: Upload, planner: Planner[Plan]) -> None:
         self.wave, self.upload = wave, upload
-        self.plan, self._awaited = functools.cache(planner.plan), planner.awaited
+        self._planner = planner
+        self._plan: Plan | None = None
 
     def can_plan(self) -> bool:
-        return self._awaited is None or self._awaited.is_done()
+        return self._planner.awaited is None or self._planner.awaited.is_done()
+
+    def plan(self) -> Plan:
+        if self._plan is None:
+            self._plan = self._planner.plan()
+        return self._plan
 
 
 class WaveLoop(ABC, Generic[Slice, Plan]):
@@ -102,8 +107,10 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
 
     def _joined(self, index: int) -> DeviceColumn:
         parts = self._kept.pop(index)
+        if len(parts) == 1:
+            return parts[0]
         with naming(self._path, self._names[index]):
-            return parts[0] if len(parts) == 1 else concat_columns(parts)
+            return concat_columns(parts)
 
     def _arena(self, ordered: Sequence[Wave[Slice]]) -> Arena | None:
         nbytes = sum(wave.nbytes for wave in ordered)

@@ -12,6 +12,7 @@ import numpy as np
 from tailrace.kernels.columns.ranges import part_of
 from tailrace.kernels.decode.chunked_file import ChunkedFile, ColumnSlice
 from tailrace.kernels.decode.dtypes import Kind
+from tailrace.kernels.decode.node import total
 from tailrace.kernels.storage.refusals import naming
 
 # The most stored bytes: in a wave of several columns; in a column that goes whole; on the device at
@@ -54,16 +55,14 @@ class Wave(NamedTuple, Generic[Slice]):
 
     @property
     def nbytes(self) -> int:
-        return sum(piece.nbytes for piece in self.slices)
+        return sum([piece.nbytes for piece in self.slices])
 
 
 def locate_slice(file: ChunkedFile, column: int, ranges: Sequence[range]) -> ColumnSlice:
     with naming(file.path, file.column_names[column]):
         chunks = file.locate(column, ranges)
     segments = chunks.segments()
-    return ColumnSlice(
-        column, ranges, chunks, segments, sum(file.segment_lengths[segments].tolist())
-    )
+    return ColumnSlice(column, ranges, chunks, segments, total(file.segment_lengths[segments]))
 
 
 def waves(

@@ -174,6 +174,7 @@ def _follow(encoded: Encoded, dtype: DType, path: tuple[int, ...], length: Ints)
 
 
 def _grouped(members: Ints, keys: Ints) -> list[Ints]:
+    """The members that have each key, in the order of the keys."""
     order = keys.argsort(kind="stable")
     keys, members = keys[order], members[order]
     starts = ((keys[1:] != keys[:-1]).nonzero()[0] + 1).tolist()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -41,6 +41,18 @@ class FileColumn(NamedTuple):
     path: tuple[int, ...]  # the struct fields that lead to it from the root
 
 
+class _IdNames(dict[int, str | None]):
+    """Each id is read when it is first needed, since a file uses few of those that it lists."""
+
+    def __init__(self, footer: FlatTable) -> None:
+        self._footer, self._count = footer, footer.count(0)
+
+    def __missing__(self, number: int) -> str | None:
+        is_listed = number < self._count
+        name = self[number] = self._footer.item(0, number).string(0) if is_listed else None
+        return name
+
+
 class VortexFile:
     """An open file whose tail has been read and checked. Use it in a `with` block."""
 
@@ -74,10 +86,9 @@ class VortexFile:
         return _array_ids(self._footer_bytes)
 
     @functools.cached_property
-    def array_id(self) -> Callable[[int], str | None]:
-        """The id of that number, if the footer lists it. A file uses few of those that it lists."""
-        footer, count = self._footer, self._footer.count(0)
-        return functools.cache(lambda k: footer.item(0, k).string(0) if k < count else None)
+    def id_names(self) -> Mapping[int, str | None]:
+        """The array id that each number stands for, or None if the footer lists none for it."""
+        return _IdNames(self._footer)
 
     @property
     def has_chunks(self) -> bool:
@@ -103,7 +114,7 @@ class VortexFile:
     def fields(self, columns: Sequence[FileColumn]) -> list[pa.Field]:
         """A null row of a nullable root is null in every column."""
         nullable_root = self.dtype.nullable
-        return [pa.field(c.name, c.dtype.arrow, c.dtype.nullable or nullable_root) for c in columns]
+        return [_field(column, nullable_root) for column in columns]
 
     def stored_bytes(self, segments: Sequence[Ints]) -> int:
         """Each is counted once."""
@@ -185,11 +196,12 @@ class VortexFile:
         self.flat_id = [*self.layout_ids, "vortex.flat"].index("vortex.flat")
         segments = np.frombuffer(footer.raw(2, _SEGMENT.itemsize), _SEGMENT)
         size = self.source.size
-        inside = (segments["offset"] <= size) & (segments["offset"] + segments["length"] <= size)
-        require(inside, "a segment lies past the end of the file")
-        require(segments["codec"] == 0, "a segment is compressed or encrypted as a whole")
         self.segment_offsets: Ints = segments["offset"].astype(np.int64)
         self.segment_lengths: Ints = segments["length"].astype(np.int64)
+        inside = self.segment_offsets.view(np.uint64) <= size
+        inside &= self.segment_offsets + self.segment_lengths <= size
+        require(inside, "a segment lies past the end of the file")
+        require(segments["codec"] == 0, "a segment is compressed or encrypted as a whole")
 
 
 @functools.lru_cache(16)  # files with one schema mostly share the object that it was parsed into
@@ -198,6 +210,11 @@ def _columns(root: DType) -> tuple[FileColumn, ...]:
         return (FileColumn(ROOT_COLUMN, root, ()),)
     fields = enumerate(zip(root.names, root.children, strict=True))
     return tuple(FileColumn(name, dtype, (k,)) for k, (name, dtype) in fields)
+
+
+@functools.lru_cache(1024)
+def _field(column: FileColumn, has_nullable_root: bool) -> pa.Field:
+    return pa.field(column.name, column.dtype.arrow, column.dtype.nullable or has_nullable_root)
 
 
 @functools.lru_cache(8)  # a query opens each of its files several times

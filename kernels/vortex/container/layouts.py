@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -79,7 +80,7 @@ class Located:
 
     def segments(self) -> Ints:
         found = [table[SEGMENT] for table in self.chunk_tables()]
-        return found[0] if len(found) == 1 else np.concatenate([np.empty(0, np.int64), *found])
+        return found[0] if len(found) == 1 else np.concatenate(found or [np.empty(0, np.int64)])
 
 
 class SplitStruct(Exception):
@@ -203,7 +204,7 @@ class _Walk:
     ) -> None:
         at = layout[METADATA_AT]
         metadata = self._file.layout_bytes[at : at + layout[METADATA_SIZE]]
-        ptype = protobuf.numbers(metadata.tobytes()).get(1, 0)
+        ptype = _codes_type(metadata.tobytes())
         require(ptype < 8, "a dictionary's codes are not integers")
         values = self._child(layout, 0, same_rows=False)
         count = self._nodes.item(values, ROWS)
@@ -216,6 +217,11 @@ class _Walk:
         pool.length += count
         codes = Content(dtypes.PTYPES[ptype], (), True)
         self.visit(self._child(layout, 1), codes, placings, depth)
+
+
+@functools.lru_cache(16)
+def _codes_type(metadata: bytes) -> int:
+    return protobuf.numbers(metadata).get(1, 0)
 
 
 def _by_node(table: Ints, nodes: Ints) -> dict[int, list[Placing]]:

@@ -18,6 +18,7 @@ from tailrace.kernels.vortex.limits import MAX_DEPTH, TOO_DEEP
 # So much is read with a tree's size. It mostly has the whole tree, and the constants before that.
 _GUESSED_BYTES = 2048
 _NODES, _BUFFERS = ScratchTable(), ScratchTable()
+_ID_AND_CHILD_COUNT = slice(trees.ID, trees.CHILD_COUNT + 1, trees.CHILD_COUNT - trees.ID)
 
 
 class Tails:
@@ -90,9 +91,9 @@ class Trailers:
 
     def structure(self, chunk: int) -> Structure:
         first = self.chunks.item(trees.FIRST_NODE, chunk)
-        nodes = self.nodes[first : first + self.chunks.item(trees.NODE_COUNT, chunk)]
-        names = map(self._file.array_id, nodes[:, trees.ID].tolist())
-        return Structure(tuple(names), tuple(nodes[:, trees.CHILD_COUNT].tolist()))
+        end = first + self.chunks.item(trees.NODE_COUNT, chunk)
+        ids, children = self.nodes[first:end, _ID_AND_CHILD_COUNT].T.tolist()
+        return Structure(tuple(map(self._file.id_names.__getitem__, ids)), tuple(children))
 
     def _parse(self, tails: Tails, most_bytes: int) -> bool:
         file, capacity = self._file, most_bytes // trees.SMALLEST_NODE_BYTES
@@ -100,8 +101,15 @@ class Trailers:
         self.nodes = _NODES.take(capacity, trees.NODE_COLUMNS)
         self.buffers = _BUFFERS.take(capacity, trees.BUFFER_COLUMNS)
         self.structure_count = trees.flatten_arrays(
-            *(tails.data, tails.ends, tails.sizes),
-            *(file.segment_lengths, file.segment_offsets, self._addresses, self._segments),
-            *(self.chunks, self.nodes, self.buffers),
+            tails.data,
+            tails.ends,
+            tails.sizes,
+            file.segment_lengths,
+            file.segment_offsets,
+            self._addresses,
+            self._segments,
+            self.chunks,
+            self.nodes,
+            self.buffers,
         )
         return self.structure_count > 0

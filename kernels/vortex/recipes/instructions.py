@@ -72,13 +72,11 @@ def follow(
             for k in range(len(members)):
                 place = registers[a, k]
                 origin = fetched_origin if place >= len(data) else data_origin
-                size = registers[b, k]
+                message, size = origin + place, registers[b, k]
                 # Neighbouring chunks mostly have equal messages, and so equal answers.
-                if 0 < size == last_size and _are_equal(origin + place, last, size):
-                    registers[at, k] = value + is_place * place
-                    continue
-                last, last_size = origin + place, size
-                value, is_place = _read(operation, last, size, c)
+                if not (0 < size == last_size and _are_equal(message, last, size)):
+                    last, last_size = message, size
+                    value, is_place = _read(operation, message, size, c)
                 registers[at, k] = value + is_place * place
         elif operation >= CONSTANT:
             for k in range(len(members)):
@@ -129,7 +127,10 @@ def _join(operation: int, left: Ints, right: Ints, result: Ints) -> None:
 
 @shared_subroutine
 def _read(operation: int, address: int, end: int, wanted: int) -> tuple[int, int]:
-    """It goes on to the end, so that damage anywhere in a message is found."""
+    """The answer for a message of `end` bytes, and 1 if that is a place within the message.
+
+    It goes on to the end, so that damage anywhere in a message is found.
+    """
     data, at, is_place = bytes_at(address), 0, False
     found, count = MISSING if operation == ITEM else 0, 0
     while at < end:
