@@ -1,49 +1,33 @@
-"""A job's configuration: what it may say."""
+"""The keys of a job's steps."""
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.fit.limits import DEFAULT_KNOTS, MAX_COLUMNS, MAX_KNOTS, MIN_KNOTS
-from tailrace.kernels.formats.choice import problem_with_compression
 from tailrace.kernels.moments.model.splines import is_a, spline_parts
 from tailrace.kernels.moments.rule import MAX_DEGREE
-from tailrace.kernels.storage.urls import without_secrets
-from tailrace.pipeline.job.config_values import (
-    Character,
+from tailrace.pipeline.job.config.inputs import Input
+from tailrace.pipeline.job.config.values import (
     Names,
     PathText,
     Real,
     Scalar,
+    Section,
     Sql,
     Whole,
     as_dtype_name,
     as_list,
     as_lists,
-    as_number,
     distinct,
-    parse_bytes,
 )
-
-Size: TypeAlias = int | float | str
-# A report has only their keys, since the values may be secrets.
-StorageOptions = Annotated[
-    dict[str, Any], PlainSerializer(lambda options: dict.fromkeys(options, "***"), when_used="json")
-]
-DEFAULT_TIMEOUT = 30.0
-_FOLDER_KEY = re.compile(r"(?![_.])[^/\\=%:?*\[\]]{1,50}")
-
-
-def _size(value: Size) -> float:
-    return parse_bytes(value) if isinstance(value, str) else value
 
 
 def function_name(function: object) -> str:
@@ -53,67 +37,22 @@ def function_name(function: object) -> str:
     return f"{named.__module__}:{getattr(named, '__qualname__', '')}"
 
 
-class Section(pydantic.BaseModel):
-    """A mapping in a job. It refuses unknown keys, and values of another type."""
-
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
-
-
-class CsvOptions(Section):
-    delimiter: Character | None = None
-    decimal_point: Character = "."
-    encoding: str = "utf-8"
-    skip_rows: Annotated[Whole, Field(ge=0)] = 0
-    skip_empty_rows: bool | None = None
-    column_names: Names | None = None
-    null_values: list[str] | None = None
-    types: dict[str, str] = {}
-    timestamp_parsers: Annotated[list[str], BeforeValidator(as_list)] | None = None
-
-    @pydantic.field_validator("encoding")
-    @classmethod
-    def _known(cls, encoding: str) -> str:
-        try:
-            " ".encode(encoding)
-        except LookupError:
-            raise ValueError(f"there is no text encoding {encoding!r}") from None
-        return codecs.lookup(encoding).name
-
-
-class Reading(Section):
-    """The keys of `input` that apply to tables in memory too."""
-
-    columns: Names | None = None
-    partition_rows: Annotated[Whole, Field(ge=1)] | None = None
-
-    @property
-    def prunes(self) -> bool:
-        return isinstance(self, Input) and self.prune
-
-
-class Input(Reading):
-    path: Annotated[list[PathText], BeforeValidator(as_list), Field(min_length=1)]
-    format: Literal["vortex", "parquet", "arrow", "csv", "jsonl"] | None = None
-    prune: bool = True
-    hive: bool = True
-    hive_types: dict[str, str] = {}
-    union_by_name: bool = False
-    csv: CsvOptions | None = None
-    storage_options: StorageOptions | None = Field(None, repr=False)
-
-    @pydantic.field_serializer("path", when_used="json")
-    def _without_secrets(self, paths: list[str]) -> list[str]:
-        return [without_secrets(path) for path in paths]
-
-
 class MomentsOptions(Section):
+    """The options of a `moments` step."""
+
     max_degree: Whole = Field(9, ge=0, le=MAX_DEGREE)
+    """The degree of the highest moment."""
     value: bool = False
+    """Also add the column `value`."""
 
 
 class SplineOptions(Section):
+    """A piecewise polynomial, laid out as in SciPy's `PPoly`."""
+
     knots: Annotated[list[Real], BeforeValidator(as_lists)]
+    """The ends of its intervals, in increasing order."""
     coefficients: Annotated[list[list[Real]], BeforeValidator(as_lists)]
+    """A row for each power, highest first, and a column for each interval."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -127,10 +66,16 @@ class SplineOptions(Section):
 
 
 class CalibrateOptions(Section):
+    """The options of a `calibrate` step."""
+
     q: str = "q"
+    """The column with the marginal index."""
     b: str = "b"
+    """The column with the slope."""
     score_warp: SplineOptions | None = None
+    """A spline that bends the score."""
     link_deviation: SplineOptions | None = None
+    """A spline that bends the link."""
 
 
 def _knot_count(value: Any) -> object:
@@ -153,19 +98,33 @@ _Terms = Annotated[
 
 
 class FitOptions(Section):
+    """The options of a `fit` step."""
+
     outcome: str
+    """The column to explain, which is 0 or 1, or boolean."""
     score: str
+    """The column with the score."""
     marginal: _Terms = []
+    """The terms of the marginal index, such as `age`, `s(age)` or `c(site)`."""
     slope: _Terms = []
+    """The terms of the score's slope."""
     score_warp: _Knots = DEFAULT_KNOTS
+    """The number of interior knots of the score's spline, or 0 for no spline."""
     link_deviation: _Knots = DEFAULT_KNOTS
+    """The number of interior knots of the link's spline, or 0 for no spline."""
     weights: str | None = None
+    """A column that multiplies each row's log-likelihood."""
     score_distribution: Literal["normal", "empirical"] = "normal"
+    """Whether the score is taken to be normal, or to be distributed as it is in the data."""
     save: PathText | None = None
+    """The file to save the model in."""
 
 
 class PredictOptions(Section):
-    model: Any  # a file's path or, from Python, a model's `Fitted`
+    """The options of a `predict` step."""
+
+    model: Any
+    """The path of a saved model or, from Python, the fitted model itself."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -187,7 +146,10 @@ class PredictOptions(Section):
 
 
 class MapOptions(Section):
+    """The options of a `map` step."""
+
     function: Any
+    """`module:function` or `file.py:function` or, from Python, the function itself."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -207,22 +169,37 @@ class MapOptions(Section):
 
 
 class KernelOptions(Section):
+    """The options of a `kernel` step."""
+
     source: PathText
+    """The CUDA source file."""
     name: str
+    """The name of the kernel in that file."""
     inputs: Annotated[list[str], BeforeValidator(as_list)] = []
+    """The columns that the kernel gets pointers to."""
     arguments: Annotated[list[Scalar], BeforeValidator(as_list)] = []
+    """Numbers and booleans that it gets after the inputs."""
     outputs: Annotated[dict[str, str], Field(min_length=1)]
+    """The names and Arrow types of the columns that it fills, as in {y: float64}."""
     template: Annotated[
         list[Annotated[bool | int | str, BeforeValidator(as_dtype_name)]], BeforeValidator(as_list)
     ] = []
+    """Its template arguments, as in [float32, 4]."""
     constants: dict[str, Scalar] = {}
+    """Macros to define, as in {TILE: 32}."""
     block: Annotated[Whole, Field(ge=1, le=1024)] | None = None
+    """The number of threads in a block."""
     shared: Annotated[Whole, Field(ge=0)] = 0
+    """The bytes of dynamic shared memory for each block."""
 
 
 class AggregateOptions(Section):
+    """The options of an `aggregate` step."""
+
     by: Annotated[list[str], BeforeValidator(as_list), AfterValidator(distinct)] = []
+    """The keys of the groups: columns, or SQL expressions with an optional `AS name`."""
     values: dict[str, Sql] = {}
+    """A name and a SQL aggregate for each column to compute, as in {total: sum(x)}."""
 
     @pydantic.model_validator(mode="after")
     def _not_empty(self) -> Self:
@@ -235,8 +212,12 @@ _Keys = Annotated[Names, BeforeValidator(as_list)]
 
 
 class LimitOptions(Section):
+    """The options of a `limit` step."""
+
     count: Annotated[Whole, Field(ge=0, lt=2**62)]
+    """The most rows to keep."""
     offset: Annotated[Whole, Field(ge=0, lt=2**62)] = 0
+    """The number of rows to pass over first."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -245,8 +226,12 @@ class LimitOptions(Section):
 
 
 class DistinctOptions(Section):
+    """The options of a `distinct` step."""
+
     by: _Keys | None = None
+    """The columns or SQL expressions that make the key. By default, all columns."""
     order: _Keys | None = None
+    """Terms as for `sort`. Of each key's rows, the first in this order is kept."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -273,9 +258,13 @@ class JoinTerms(Section):
     """All of a join but its other side."""
 
     on: Annotated[list[dict[str, str]], BeforeValidator(_key_pairs)]
+    """A column that both sides have, {left: right} where the names differ, or a list of either."""
     how: Literal["inner", "left", "semi", "anti"] = "inner"
+    """The kind of join."""
     condition: Sql | None = None
+    """SQL that a pair of rows must also meet in order to match."""
     suffix: Annotated[str, Field(min_length=1)] = "_right"
+    """What is added to the name of the other side's column when both sides have that name."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -287,28 +276,51 @@ class JoinTerms(Section):
 
 
 class JoinOptions(JoinTerms):
+    """The options of a `join` step."""
+
     input: pydantic.SerializeAsAny[Input]  # from Python, it may be a mere `Reading`
+    """The files of the other side."""
     steps: list[StepOptions] = []
+    """Steps that the other side goes through before the join."""
 
 
 class StepOptions(Section):
+    """One step. It has exactly one of these keys."""
+
     filter: Sql | None = None
+    """Keeps the rows for which this SQL condition is true."""
     derive: Annotated[dict[str, Sql], Field(min_length=1)] | None = None
+    """Adds or replaces columns. Each entry is a name and a SQL expression."""
     moments: MomentsOptions | None = None
+    """Integrates cubic cells, and adds their moments as columns."""
     calibrate: CalibrateOptions | None = None
+    """Adds each row's intercept in a marginal-slope probit model."""
     map: MapOptions | None = None
+    """Replaces each partition with what a Python function returns for it."""
     select: Names | None = None
+    """Keeps these columns, in this order."""
     aggregate: AggregateOptions | None = None
+    """Gives one row for each group, ordered by key."""
     kernel: KernelOptions | None = None
+    """Adds or replaces columns with a CUDA kernel of your own."""
     fit: FitOptions | None = None
+    """Fits a marginal-slope probit model, and gives its table of coefficients."""
     predict: PredictOptions | None = None
+    """Adds the risks that a saved model predicts."""
     join: JoinOptions | None = None
+    """Pairs the rows with those of another input."""
     sort: _Keys | None = None
+    """Orders the rows by columns or SQL expressions, as in [a DESC, b]."""
     limit: LimitOptions | None = None
+    """Keeps the first rows."""
     distinct: DistinctOptions | None = None
+    """Keeps one row for each key."""
     unnest: _Keys | None = None
+    """Spreads lists out into rows, and structs into columns."""
     drop: _Keys | None = None
+    """Leaves out these columns."""
     rename: Annotated[dict[str, str], Field(min_length=1)] | None = None
+    """Renames columns, as in {old: new}."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -325,126 +337,4 @@ class StepOptions(Section):
             raise ValueError(
                 f"a step is exactly one of {', '.join(StepOptions.model_fields)}, with a value"
             )
-        return self
-
-
-class Output(Section):
-    path: PathText
-    format: Literal["parquet", "vortex", "csv"] = "parquet"
-    escape_formulas: bool = True
-    compression: Literal["snappy", "zstd", "none"] = "snappy"
-    partition_by: Annotated[Names, BeforeValidator(as_list)] | None = None
-    storage_options: StorageOptions | None = Field(None, repr=False)
-
-    @pydantic.model_validator(mode="after")
-    def _compresses_only_parquet(self) -> Self:
-        if problem := problem_with_compression(self.format, self.compression):
-            raise ValueError(problem)
-        return self
-
-    @pydantic.field_validator("path")
-    @classmethod
-    def _writable(cls, path: str) -> str:
-        if path.startswith(("http://", "https://")):
-            raise ValueError("HTTP cannot list or write a folder; use a store's URL, such as s3://")
-        return path
-
-    @pydantic.field_validator("partition_by")
-    @classmethod
-    def _fit_for_folders(cls, keys: list[str] | None) -> list[str] | None:
-        for key in keys or ():
-            if not (_FOLDER_KEY.fullmatch(key) and key.isprintable()):
-                raise ValueError(
-                    f"readers would not find {key!r} in a folder's name; a key has up to 50 "
-                    "characters, none of / \\ = % : ? * [ ], and no _ or . at its start"
-                )
-        return keys
-
-    @pydantic.field_serializer("path", when_used="json")
-    def _without_secrets(self, path: str) -> str:
-        return without_secrets(path)
-
-
-class Cluster(Section):
-    backend: Literal["auto", "cuda", "cpu", "emulate"] = "auto"
-    executor: Literal["dask", "local"] = "dask"
-    workers: Annotated[Whole, Field(ge=1, le=1024)] | None = None
-    dashboard_address: str | None = None
-    scheduler: Annotated[str, Field(min_length=1)] | None = None
-    timeout: Annotated[Real, Field(gt=0, le=1e9)] = DEFAULT_TIMEOUT
-    trace: bool = True
-    performance_report: PathText | None = None
-    device_memory_limit: Annotated[Size, BeforeValidator(as_number)] | None = None
-    protocol: Literal["tcp", "tls", "ucx"] | None = None
-    # These go to dask-cuda as they are.
-    rmm_pool_size: Size | None = None
-    rmm_maximum_pool_size: Size | None = None
-    rmm_release_threshold: Size | None = None
-    rmm_async: bool | None = None
-    rmm_managed_memory: bool | None = None
-
-    @property
-    def cuda_options(self) -> dict[str, Any]:
-        names = {name for name in Cluster.model_fields if name.startswith("rmm_")}
-        return self.model_dump(include=names | {"protocol"}, exclude_none=True)
-
-    @property
-    def dask_keys(self) -> list[str]:
-        """The keys that are set, among those that only a Dask cluster acts on."""
-        own = {"backend", "executor", "workers", "trace", "device_memory_limit"}
-        defaults = Cluster()
-        return [key for key, value in self if key not in own and value != getattr(defaults, key)]
-
-    def memory_limit(self, device_memory: int | None) -> int | None:
-        """`device_memory_limit` in bytes. A fraction counts only where there is a device."""
-        if self.device_memory_limit is None:
-            return None
-        size = _size(self.device_memory_limit)
-        return int(size if size > 1 else size * (device_memory or 0)) or None
-
-    @pydantic.field_validator("device_memory_limit")
-    @classmethod
-    def _bytes_or_fraction(cls, limit: Size | None) -> Size | None:
-        if limit is not None and not (0 < _size(limit) <= 1 or 1 << 16 <= _size(limit) < 1 << 60):
-            raise ValueError(
-                f"it must be a size from 64KiB, such as 20GB, or a fraction up to 1; got {limit!r}"
-            )
-        return limit
-
-    @pydantic.field_serializer("scheduler", when_used="json-unless-none")
-    def _without_secrets(self, address: str) -> str:
-        return without_secrets(address)
-
-    @pydantic.field_validator("dashboard_address")
-    @classmethod
-    def _host_and_port(cls, address: str | None) -> str | None:
-        if address is None:
-            return None
-        host, _, port = address.rpartition(":")
-        if not (host and port.isdecimal() and int(port) < 65536):
-            raise ValueError(f"it must be host:port, such as 127.0.0.1:8787; got {address!r}")
-        return address
-
-
-def _as_input(value: object) -> object:
-    return value if isinstance(value, dict | Input) else {"path": value}
-
-
-class Job(Section):
-    input: Input | None = None
-    tables: dict[str, Annotated[Input, BeforeValidator(_as_input)]] = {}
-    sql: str | None = None
-    steps: list[StepOptions] = []
-    output: Output | None = None
-    cluster: Cluster = Cluster()
-    on_error: Literal["fail", "skip"] = "fail"
-
-    @pydantic.model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if (self.input is None) == (self.sql is None):
-            raise ValueError("it needs either `input` or `sql`")
-        if self.sql is None and self.tables:
-            raise ValueError("`tables` are for `sql`, and it has none")
-        if self.sql is not None and self.on_error == "skip":
-            raise ValueError("`on_error: skip` cannot go with `sql`, where any row may matter")
         return self

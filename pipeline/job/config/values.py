@@ -8,10 +8,17 @@ from collections import Counter
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 _EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 _SIZE = re.compile(r"(.*?)(?:([kmgtp])(i?))?b?")
+
+
+class Section(pydantic.BaseModel):
+    """A mapping in a job. It refuses unknown keys, and values of another type."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
 
 def _text(value: object) -> object:
@@ -85,3 +92,7 @@ Scalar = Annotated[Any, BeforeValidator(_scalar)]
 Names = Annotated[list[str], Field(min_length=1), AfterValidator(distinct)]
 Character = Annotated[str, Field(pattern=r"^[\t -~]$")]
 Sql = Annotated[str, BeforeValidator(_sql)]
+# A report has only the keys of these, since the values may be secrets.
+StorageOptions = Annotated[
+    dict[str, Any], PlainSerializer(lambda options: dict.fromkeys(options, "***"), when_used="json")
+]
