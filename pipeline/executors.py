@@ -15,7 +15,7 @@ from tailrace.pipeline.execute.local import LocalExecutor
 from tailrace.pipeline.execute.workers import WorkerInfo, default_worker_count
 from tailrace.pipeline.job import config
 from tailrace.pipeline.job.lean_imports import show_all_libraries
-from tailrace.pipeline.job.progress import announce
+from tailrace.pipeline.job.verbosity import announce
 
 if TYPE_CHECKING:
     from distributed import Client

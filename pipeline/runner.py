@@ -27,20 +27,19 @@ from tailrace.pipeline.execute.execution import Execution
 from tailrace.pipeline.execute.executor import Executor
 from tailrace.pipeline.execute.layout import RunOptions
 from tailrace.pipeline.execute.report import build_report
-from tailrace.pipeline.inputs.csv_repairs import with_csv_repairs
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.held import Held, HeldSource, cut_to_size, held_partitions
-from tailrace.pipeline.inputs.source import Source
-from tailrace.pipeline.job import config, loading, progress
+from tailrace.pipeline.job import binding, config, loading, progress, verbosity
 from tailrace.pipeline.job.document import JobSource
+from tailrace.pipeline.job.parameters import Parameters, resolve
+from tailrace.pipeline.job_source import open_source
 from tailrace.pipeline.outputs.sinks import Fetch, KeepAndCopy, Mode, Sink
 from tailrace.pipeline.plan.agreement import joined_arrow
 from tailrace.pipeline.plan.building import build_steps
 from tailrace.pipeline.plan.fingerprint import fingerprint
 from tailrace.pipeline.plan.plan import Plan
-from tailrace.pipeline.plan.query import Query, SqlSource
+from tailrace.pipeline.plan.query import SqlSource
 from tailrace.pipeline.plan.step import schemas_through, warn_of_alike_names
-from tailrace.pipeline.plan.steps import moment_names
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -73,6 +72,7 @@ def run(
     overwrite: bool = False,
     resume: bool = False,
     incremental: bool = False,
+    params: Mapping[str, Any] | None = None,
 ) -> Result:
     """Run a job, given as a YAML file or a dict, on `client`'s cluster or as its `cluster` says.
 
@@ -82,7 +82,7 @@ def run(
     """
     name = "job" if isinstance(job, Mapping) else Path(job).stem
     mode = Mode(overwrite, resume, incremental)
-    return prepare(*loading.load_job(job, overrides), mode, name).execute(client)
+    return prepare(*loading.load_job(job, overrides), mode, name, params).execute(client)
 
 
 def prepare(
@@ -90,23 +90,19 @@ def prepare(
     folder: Path,
     mode: Mode | None = None,
     name: str = "job",
-    parameters: Mapping[str, Any] = {},
+    params: Mapping[str, Any] | None = None,
 ) -> Run:
     """Checks everything that can be checked without a worker."""
-    started, skips = time.perf_counter(), job.on_error == "skip"
-    steps, mode = build_steps(job.steps, folder), mode or Mode()
-    reading = job.input or config.Reading()
-    source: Source
-    if job.input:
-        twin_of = functools.partial(_covered_twins, job.output, folder, mode)
-        source = FileSource(job.input, folder, moment_names(steps), skips, twin_of)
-    else:
-        source = _query_of(job, folder, parameters)
+    started, skips, mode = time.perf_counter(), job.on_error == "skip", mode or Mode()
+    parameters = resolve(job.params, {} if params is None else params)
+    job = binding.bind(job, parameters)
+    steps, reading = build_steps(job.steps, folder), job.input or config.Reading()
+    source = open_source(job, folder, steps, mode, parameters)
     plan = Plan(source, steps, reading.prunes)
     schemas = schemas_through(steps, (plan.source if job.input else source).schema)
     for step, before, after in zip(steps, schemas, schemas[1:], strict=False):
         warn_of_alike_names(step.key, before, after)
-    prepared = Run(plan, reading, job.steps, job.cluster, started, skips, name)
+    prepared = Run(plan, reading, job.steps, job.cluster, started, skips, name, parameters)
     if place := job.cluster.performance_report:
         path = prepared.performance_report = folder / os.path.expanduser(place)
         if path.suffix != ".html" or path.is_dir():
@@ -130,6 +126,7 @@ class Run:
     started: float
     skips: bool = False
     name: str = "scan"
+    parameters: Parameters = field(default_factory=dict)
     performance_report: Path | None = None
     output: config.Output | None = None
     folder_sink: FolderSink | None = None
@@ -169,7 +166,9 @@ class Run:
         if target.place.folder:
             for step in plan.steps:
                 step.require_outside(target.place.folder)
-        identity = fingerprint(plan, self.reading, self.steps, output, target.place.folder)
+        identity = fingerprint(
+            plan, self.reading, self.steps, output, target.place.folder, self.parameters
+        )
         inspection = Inspection(target, plan, identity, mode)
         for each in plan.with_sides:
             target.require_apart(each.source)
@@ -256,7 +255,7 @@ class Run:
         selection, held = self.plan.selection, list[Held]()
         with progress.showing(selection.rows, execution.resumed_rows, quiet) as shown:
             for cause in selection.unreadable.values():
-                shown.note(f"Skipped: {cause}")
+                shown.alert(f"Skipped: {cause}")
             with contextlib.closing(execution.tables(shown)) as finishing:
                 for outcomes, table in finishing:
                     if table is not None:
@@ -269,13 +268,14 @@ class Run:
 
     def _complete(self, execution: Execution) -> dict[str, Any]:
         report = build_report(self._config(), execution, time.perf_counter() - self.started)
+        report["params"] = {name: each.shown for name, each in self.parameters.items()}
         if self.plan.schema is None:  # a map step has hidden its columns until now
             known = schemas_through(self.plan.steps, self.plan.source.schema)[-1]
             warn_of_alike_names("the result", known, execution.schema)
         escaped = report["escaped_cells"]  # the sink may add those of earlier runs
         execution.sink.complete(report, execution.schema, is_resumable=bool(execution.skipped))
         if escaped:
-            progress.announce(
+            verbosity.alert(
                 f"{escaped:,} cells that a spreadsheet would run got a leading "
                 "apostrophe; `escape_formulas: false` leaves them as they are"
             )
@@ -298,38 +298,18 @@ class Run:
             for name in source.tables:  # a path in the query may be a URL with a secret
                 text = text.replace(name, without_secrets(name))
             reads = {"tables": tables, "sql": text}
+        declared = {
+            name: each.declared.model_dump(mode="json", exclude_unset=True)
+            for name, each in self.parameters.items()
+        }
         return {
+            **({"params": declared} if declared else {}),
             **reads,
             "steps": list(map(dumped, self.steps)),
             **({"output": dumped(self.output)} if self.output else {}),
             "cluster": dumped(self.settings),
             "on_error": "skip" if self.skips else "fail",
         }
-
-
-def _query_of(job: config.Job, folder: Path, parameters: Mapping[str, Any]) -> SqlSource:
-    from tailrace.pipeline.query.planning import Catalog, sql_source
-
-    def open_table(name: str, is_given: bool) -> Query:
-        files = job.tables[name] if is_given else config.Input.model_validate({"path": name})
-        try:
-            source = with_csv_repairs(FileSource(files, folder), lambda found: found.schema)
-        except UsageError as error:
-            raise UsageError(f"tables.{name}: {error}" if is_given else str(error)) from None
-        return Query(source, (), files)
-
-    return sql_source(job.sql or "", Catalog(list(job.tables), open_table), parameters)
-
-
-def _covered_twins(
-    output: config.Output | None, folder: Path, mode: Mode, paths: Sequence[str]
-) -> Mapping[str, str]:
-    if not (output and mode.incremental) or mode.overwrite:
-        return {}
-    from tailrace.pipeline.outputs.folder import OutputFolder
-    from tailrace.pipeline.outputs.increments import recorded_twins
-
-    return recorded_twins(OutputFolder.of(output, folder), paths)
 
 
 def _to_host(source: HeldSource, executor: Executor, settings: config.Cluster) -> list[pa.Table]:

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import datetime
-import decimal
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -15,18 +11,14 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _MAX_CELL_CHARACTERS = 40
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
-_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
-def parse_value(text: str) -> Any:
-    """A value on the command line. It is text, like 007, unless it is plainly something else."""
-    if _NUMBER.fullmatch(text):
-        return decimal.Decimal(text)
-    if _DAY.fullmatch(text):
-        with contextlib.suppress(ValueError):
-            return datetime.date.fromisoformat(text)
-    return {"true": True, "false": False, "null": None}.get(text, text)
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def format_columns(schema: pa.Schema) -> str:
+    return aligned([(field.name, str(field.type)) for field in schema], "<<") if schema else ""
 
 
 def format_rows(table: pa.Table) -> str:

@@ -25,7 +25,7 @@ from tailrace.pipeline.cluster.watch import Watch
 from tailrace.pipeline.execute.workers import WorkerInfo, describe_worker
 from tailrace.pipeline.job import config
 from tailrace.pipeline.job.config import DEFAULT_TIMEOUT
-from tailrace.pipeline.job.progress import announce
+from tailrace.pipeline.job.verbosity import announce
 
 _ATTEMPTS = 3
 _GRACE_SECONDS = 2

@@ -21,7 +21,7 @@ from tailrace.kernels.runtime.backends import INSTALL_HINT, device, find_gpus, l
 from tailrace.pipeline.cluster import internals, prefork, spawning, worker_setup
 from tailrace.pipeline.execute.workers import default_worker_count
 from tailrace.pipeline.job import config
-from tailrace.pipeline.job.progress import announce
+from tailrace.pipeline.job.verbosity import announce, is_verbose
 
 _LOOPBACK = "127.0.0.1"
 _DASHBOARD_PORT = 8787
@@ -91,7 +91,8 @@ def local_client(
                     "dashboard": False,
                     **({"allowed_failures": 0} if for_one_run else {}),
                 },
-                silence_logs=logging.CRITICAL,  # a task's error is raised, so need not be logged
+                # A task's error is raised, so only --verbose logs it too.
+                silence_logs=logging.WARNING if is_verbose() else logging.CRITICAL,
                 preload=[*dask.config.get("distributed.worker.preload"), worker_setup.__name__],
                 **options,
             )

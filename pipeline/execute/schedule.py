@@ -270,7 +270,7 @@ class Schedule:
         (number,) = task.numbers
         self.skipped[number] = str(error)
         first, *traceback = str(error).splitlines()
-        self._progress.note(" ".join(["Skipped:", first, *traceback[-1:]]))
+        self._progress.alert(" ".join(["Skipped:", first, *traceback[-1:]]))
         self._progress.advance({number: self._rows[number]}, 0)
 
     def _on_retry(self, task: Task, reason: str) -> None:

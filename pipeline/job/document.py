@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import yaml
 
 from tailrace.kernels.errors import UsageError
+from tailrace.pipeline.job.parameter_text import guess_value
 from tailrace.pipeline.job.yaml_text import Place, Spelt, line_of, load_yaml
 
 JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
@@ -58,7 +59,10 @@ def read_job(source: JobSource, overrides: Mapping[str, Any]) -> Document:
 
 
 def _as_meant(data: Any, place: Place, document: Document) -> Any:
-    """SQL is as it was typed. Any other value is YAML's, with a warning where that may surprise."""
+    """Replaces each `Spelt`. SQL and the defaults of parameters stay as they were typed.
+
+    Any other value is as YAML read it, with a warning where that may surprise.
+    """
     if isinstance(data, dict):
         plain: dict[Any, Any] = {k.value if isinstance(k, Spelt) else k: v for k, v in data.items()}
         return {key: _as_meant(item, (*place, key), document) for key, item in plain.items()}
@@ -66,6 +70,8 @@ def _as_meant(data: Any, place: Place, document: Document) -> Any:
         return [_as_meant(item, (*place, k), document) for k, item in enumerate(data)]
     if not isinstance(data, Spelt):
         return data
+    if place[:1] == ("params",):
+        return guess_value(data.text)
     is_sql = _is_sql(place)
     if is_sql and _SQL_NUMBER.fullmatch(data.text):
         return data.text

@@ -11,7 +11,7 @@ import pydantic
 from pydantic_core import ErrorDetails
 
 from tailrace.kernels.errors import UsageError
-from tailrace.pipeline.job.config import Input, Job, Section
+from tailrace.pipeline.job.config import Input, Job, ParameterOptions, Section
 from tailrace.pipeline.job.document import Document, JobSource, read_job
 from tailrace.pipeline.job.yaml_text import Place
 
@@ -42,7 +42,7 @@ def checked(
 
 def _explain(model: type[Section], detail: ErrorDetails) -> str:
     place = detail["loc"]
-    key = ".".join(map(str, place)) or "the top level"
+    key = ".".join(str(part) for part in place if part != "[key]") or "the top level"
     if detail["type"] == "extra_forbidden":
         allowed = list(_section_at(model, place[:-1]).model_fields)
         close = difflib.get_close_matches(str(place[-1]), allowed, n=1)
@@ -63,6 +63,8 @@ def _explain(model: type[Section], detail: ErrorDetails) -> str:
 def _section_at(section: type[Section], place: Place) -> type[Section]:
     if section is Job and place[:1] == ("tables",):
         section, place = Input, place[2:]
+    elif section is Job and place[:1] == ("params",):
+        section, place = ParameterOptions, place[2:]
     for part in place:
         if isinstance(part, str):
             section.model_rebuild()  # its annotations may name classes that came after it

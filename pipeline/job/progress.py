@@ -9,16 +9,13 @@ import time
 from collections.abc import Iterator, Mapping
 
 from tailrace.pipeline.job.printable import printable
+from tailrace.pipeline.job.verbosity import alert, announce, is_quiet, is_verbose
 
 _LINE_SECONDS = 5
 
 
-def announce(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
 class Progress:
-    """Counts a run's rows. This base class shows nothing but notes."""
+    """Counts a run's finished rows. This base class shows only notes and alerts."""
 
     def __init__(self, total: int = 0, resumed: int = 0) -> None:
         self.total, self.rows = total, resumed
@@ -35,6 +32,10 @@ class Progress:
 
     def note(self, message: str) -> None:
         announce(printable(message))
+
+    def alert(self, message: str) -> None:
+        """A note that is shown even in a quiet run."""
+        alert(printable(message))
 
     def __str__(self) -> str:
         text, done = f"{self.rows:,} of {self.total:,} rows", self.rows - self._resumed
@@ -56,6 +57,14 @@ class _Lines(Progress):
         if self.rows == self.total or now - max(self._shown_at, self._started) >= _LINE_SECONDS:
             announce(str(self))
             self._shown_at = now
+
+
+class _LineForEachTask(Progress):
+    def advance(self, partition_rows: Mapping[int, int], bytes_read: int) -> None:
+        super().advance(partition_rows, bytes_read)
+        first, last = min(partition_rows, default=0), max(partition_rows, default=0)
+        which = f"partition {first}" if first == last else f"partitions {first} to {last}"
+        announce(f"After {which}: {self}")
 
 
 class _Bar(Progress):
@@ -81,8 +90,10 @@ def rates(rows: int, bytes_read: int, seconds: float) -> str:
 
 @contextlib.contextmanager
 def showing(total: int, resumed: int, quiet: bool) -> Iterator[Progress]:
-    if quiet:
+    if quiet or is_quiet():
         yield Progress(total, resumed)
+    elif is_verbose():
+        yield _LineForEachTask(total, resumed)
     elif sys.stderr and sys.stderr.isatty():
         shown = _Bar(total, resumed)
         with shown.bar:

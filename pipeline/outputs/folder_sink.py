@@ -19,7 +19,7 @@ import pyarrow as pa
 from tailrace.kernels.errors import TailraceError, UsageError, WriteError
 from tailrace.kernels.storage.durable import writing
 from tailrace.pipeline.inputs.files import FileSource
-from tailrace.pipeline.job.progress import announce
+from tailrace.pipeline.job.verbosity import announce
 from tailrace.pipeline.outputs import increments, swap
 from tailrace.pipeline.outputs.folder import PART, REPORT_NAME, report_bytes
 from tailrace.pipeline.outputs.inspection import Inspection

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Protocol, Self
 
 from tailrace.kernels.errors import UsageError, WriteError
-from tailrace.pipeline.job.progress import announce
+from tailrace.pipeline.job.verbosity import announce
 
 LEASE_SECONDS = 60.0
 RENEWAL_SECONDS = 5.0

@@ -12,6 +12,7 @@ from typing import Any
 from tailrace.kernels.storage.urls import is_url, without_secrets
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.job import config
+from tailrace.pipeline.job.parameters import Parameter, Parameters
 from tailrace.pipeline.plan.join_step import Join
 from tailrace.pipeline.plan.plan import Plan
 from tailrace.pipeline.plan.query import Query, SqlSource
@@ -26,6 +27,7 @@ def fingerprint(
     steps: Sequence[config.StepOptions],
     output: config.Output,
     folder: Path | None,
+    parameters: Parameters,
 ) -> dict[str, Any]:
     """Returns the job's input files, steps and output settings, in a form that JSON can hold.
 
@@ -36,7 +38,10 @@ def fingerprint(
     """
     of_output = _settings(output, "path", "storage_options")
     query = Query(plan.job_source, plan.job_steps, reading, steps)
-    return {**_of_rows(query, folder, plan.selection.unreadable), "output": of_output}
+    found = {**_of_rows(query, folder, plan.selection.unreadable), "output": of_output}
+    if parameters:
+        found["params"] = {name: _of_parameter(each) for name, each in parameters.items()}
+    return found
 
 
 def reads_only_files(job: Mapping[str, Any]) -> bool:
@@ -47,7 +52,7 @@ def reads_only_files(job: Mapping[str, Any]) -> bool:
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], folder: Path | None) -> list[str]:
     """Says in a few lines what has changed between two fingerprints."""
-    changes = list(_changes(old, new, folder, ""))
+    changes = [*_parameter_changes(old, new), *_changes(old, new, folder, "")]
     hidden = len(changes) - _SHOWN_CHANGES
     return changes[:_SHOWN_CHANGES] + [f"and {hidden:,} more things have changed"] * (hidden > 0)
 
@@ -76,6 +81,22 @@ def _of_rows(query: Query, folder: Path | None, unreadable: Collection[str] = ()
         tables = [_of_rows(table, folder) for table in source.tables.values()]
         found |= {"files": {}, "sql": hashlib.sha256(text.encode()).hexdigest(), "tables": tables}
     return found
+
+
+def _of_parameter(parameter: Parameter) -> str:
+    """Text that looks like a URL with a secret is stored without it, and told apart by a hash."""
+    found = f"the {parameter.declared.type} {json.dumps(parameter.shown)}"
+    if parameter.text == parameter.shown:
+        return found
+    return f"{found} ({hashlib.sha256(json.dumps(parameter.text).encode()).hexdigest()})"
+
+
+def _parameter_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    before, after = old.get("params", {}), new.get("params", {})
+    for name in {**before, **after}:
+        was, now = before.get(name, "undeclared"), after.get(name, "undeclared")
+        if was != now:
+            yield f"params.{name} has changed from {was[:200]} to {now[:200]}"
 
 
 def _changes(

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 from sqlglot import exp
 
-from tailrace.kernels.compute.expressions import sql
+from tailrace.kernels.compute.expressions import parameters, sql
 from tailrace.kernels.errors import UsageError
-from tailrace.pipeline.query import parameters, syntax, trees
+from tailrace.pipeline.query import syntax, trees
 from tailrace.pipeline.query.nodes import NameMaker, Node
 from tailrace.pipeline.query.scope import Entry, Scope
 from tailrace.pipeline.query.subqueries import Subquery, attach
@@ -130,11 +130,7 @@ class Expressions:
             return self._in(test, "sql in", preferred)
         match node:
             case exp.Placeholder():
-                if node.name not in self._queries.parameters:
-                    raise UsageError(
-                        f"`params` has no value for ${node.name}; parameters are $name"
-                    )
-                return parameters.constant(node.name, self._queries.parameters[node.name])
+                return parameters.bound(node, self._queries.parameters)
             case exp.Window() if node.args.get("alias"):
                 return self.resolved(syntax.spelt_out(node, self._windows), preferred)
             case exp.Exists():

@@ -12,14 +12,13 @@ import pyarrow as pa
 from sqlglot import exp
 
 from tailrace.kernels.columns.names import Names
-from tailrace.kernels.compute.expressions import sql
+from tailrace.kernels.compute.expressions import parameters, sql
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.memory import MemorySource
 from tailrace.pipeline.plan.join_step import Join
 from tailrace.pipeline.plan.query import Query, Results, SqlSource
 from tailrace.pipeline.plan.step import Step, keeps_all_columns
-from tailrace.pipeline.query import parameters
 from tailrace.pipeline.query.binding import QueryBinder
 from tailrace.pipeline.query.estimates import Estimates
 from tailrace.pipeline.query.lowering import ONE_ROW, Branches, Chain, Lowering
@@ -52,7 +51,7 @@ class Catalog:
         alike = self._names.alike(written)
         name = alike[0] if len(alike) == 1 else written
         is_given = name in self._names.places
-        if not (is_given or {*"./"} & {*name}):
+        if not (is_given or {*"./$"} & {*name}):
             listed = ", ".join(self._given) or "none"
             raise UsageError(f"there is no table {written!r}; `tables` has {listed}")
         if name not in self.opened:

@@ -13,7 +13,7 @@ from support.sql import duck
 import tailrace
 from tailrace.kernels.errors import DeviceMemoryError, FileError, FunctionError, UsageError
 from tailrace.pipeline import runner
-from tailrace.pipeline.cli.summary import dry_run
+from tailrace.pipeline.cli.dry_run import dry_run
 from tailrace.pipeline.execute import execution
 from tailrace.pipeline.execute.layout import RunOptions
 from tailrace.pipeline.job import loading
@@ -62,9 +62,8 @@ def test_every_step_has_a_yaml_form(tmp_path):
     ]
     again = found.report["config"] | {"input": {"path": str(tmp_path / "in.vortex")}}
     assert loading.load_job(again)[0].steps == loading.load_job(job.path)[0].steps
-    assert '"path": ["names.parquet"]' in dry_run(
-        runner.prepare(*loading.load_job(job.path, LOCAL))
-    )
+    shown, _ = dry_run(runner.prepare(*loading.load_job(job.path, LOCAL)))
+    assert '"path": ["names.parquet"]' in shown
     assert loading.load_job(yaml.safe_load(EVERY_STEP.replace("no:", "m:")))[0].steps[0].join.on
 
 

@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.compute.aggregate.calls import refuse_calls
-from tailrace.kernels.compute.expressions import kinds, sql
+from tailrace.kernels.compute.expressions import kinds, parameters, sql
 from tailrace.kernels.compute.expressions.binder import Binder
 from tailrace.kernels.errors import UsageError
 
@@ -31,8 +31,9 @@ def parse_key(entry: str, names: Names) -> KeyEntry:
     if entry in names.places:
         return KeyEntry(entry, exp.column(entry, quoted=True), True)
     alias = _ALIAS.search(entry) if len(entry) <= sql.MAX_CHARACTERS else None
+    text = parameters.with_values_of(entry, entry[: alias.start()]) if alias else entry
     try:
-        tree = sql.parse(entry[: alias.start()] if alias else entry).unnest()
+        tree = sql.parse(text).unnest()
     except UsageError as error:
         raise UsageError(f"{error}, and {_absence(entry, names)}") from None
     refuse_calls(tree, entry, "a key")
@@ -42,7 +43,7 @@ def parse_key(entry: str, names: Names) -> KeyEntry:
         raise UsageError(_absence(entry, names))
     if isinstance(tree, exp.Column) and not tree.table and (name := _resolved(tree.this, names)):
         return KeyEntry(name, tree, False)
-    return KeyEntry(entry, tree, False)
+    return KeyEntry(str(entry), tree, False)
 
 
 class ResultBinder(Binder):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sqlglot import exp
 
+from tailrace.kernels.compute.expressions.parameters import no_value_for
 from tailrace.kernels.compute.expressions.spelling import spelling_of
 
 # Syntax that has no one word to quote, or whose operands the parser rebuilds.
@@ -53,6 +54,8 @@ def name_of(node: exp.Expr) -> str:
 
 
 def problem_of(node: exp.Expr) -> str:
+    if isinstance(node, exp.Placeholder) and node.this:
+        return no_value_for(node)
     call = node
     while isinstance(call, _AROUND_AGGREGATES):
         call = call.this

@@ -10,7 +10,7 @@ import sqlglot
 from sqlglot import ErrorLevel, Token, TokenType, exp
 from sqlglot.errors import ParseError, SqlglotError
 
-from tailrace.kernels.compute.expressions import disguises
+from tailrace.kernels.compute.expressions import disguises, parameters
 from tailrace.kernels.compute.expressions.expression import Expression as Expression
 from tailrace.kernels.compute.expressions.kinds import MAX_DIGITS
 from tailrace.kernels.compute.expressions.spelling import SHOWN_CHARACTERS, Speller, spelling_of
@@ -56,6 +56,8 @@ _SIZED_TYPES = {
 
 def parse(text: str) -> exp.Expr:
     """The tree must not be changed, since an `Expression` gives its own."""
+    if isinstance(text, parameters.SqlWithValues):
+        return _parsed(str(text), is_query=False).transform(parameters.bound, text.values)
     return text.tree if isinstance(text, Expression) else _parsed(text, is_query=False)
 
 

@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import plain_type
-from tailrace.kernels.compute.expressions import sql
+from tailrace.kernels.compute.expressions import parameters, sql
 from tailrace.kernels.compute.expressions.binder import Binder
 from tailrace.kernels.compute.expressions.evaluate import evaluate, result_types
 from tailrace.kernels.compute.expressions.program import Program
@@ -69,4 +69,4 @@ def _split(term: str, schema: pa.Schema) -> tuple[str, tuple[bool, bool]]:
         if found := pattern.search(text):
             text = text[: found.start()].rstrip()
             words.append(found[1].upper())
-    return text, ("DESC" in words, "FIRST" in words)
+    return parameters.with_values_of(term, text), ("DESC" in words, "FIRST" in words)

@@ -7,6 +7,7 @@ from tailrace.pipeline.job.config.cluster import DEFAULT_TIMEOUT, Cluster
 from tailrace.pipeline.job.config.inputs import CsvOptions, Input, Reading
 from tailrace.pipeline.job.config.job import Job
 from tailrace.pipeline.job.config.output import Output
+from tailrace.pipeline.job.config.parameters import ParameterOptions
 from tailrace.pipeline.job.config.steps import (
     AggregateOptions,
     CalibrateOptions,
@@ -41,6 +42,7 @@ __all__ = [
     "MapOptions",
     "MomentsOptions",
     "Output",
+    "ParameterOptions",
     "PredictOptions",
     "Reading",
     "Section",

@@ -10,22 +10,26 @@ from pydantic import BeforeValidator
 from tailrace.pipeline.job.config.cluster import Cluster
 from tailrace.pipeline.job.config.inputs import Input
 from tailrace.pipeline.job.config.output import Output
+from tailrace.pipeline.job.config.parameters import ParameterName, ParameterOptions
 from tailrace.pipeline.job.config.steps import StepOptions
 from tailrace.pipeline.job.config.values import (
     Section,
 )
 
 
-def _as_input(value: object) -> object:
+def as_input(value: object) -> object:
+    """A table of a query may be given as just its path."""
     return value if isinstance(value, dict | Input) else {"path": value}
 
 
 class Job(Section):
     """A Tailrace job: what it reads, the steps that the rows go through, and where they go."""
 
+    params: dict[ParameterName, ParameterOptions] = {}
+    """Values that each run can give, by name. Each is a default, or has `type` and `default`."""
     input: Input | None = None
     """The files to read. A job has either this or `sql`."""
-    tables: dict[str, Annotated[Input, BeforeValidator(_as_input)]] = {}
+    tables: dict[str, Annotated[Input, BeforeValidator(as_input)]] = {}
     """The tables of `sql`, by name. Each is a path, or has the keys of `input`."""
     sql: str | None = None
     """A SELECT in DuckDB's dialect, whose result takes the place of `input`."""

@@ -29,8 +29,12 @@ from tailrace.pipeline.job.config.values import (
     distinct,
 )
 
+# These steps can be given by their name alone.
+STEPS_WITH_DEFAULTS = ("moments", "calibrate", "distinct")
+
 
 def function_name(function: object) -> str:
+    """What reports and messages call a map step's function."""
     if isinstance(function, str):
         return function
     named = function if hasattr(function, "__qualname__") else type(function)
@@ -79,7 +83,7 @@ class CalibrateOptions(Section):
 
 
 def _knot_count(value: Any) -> object:
-    count = as_lists(value)  # which makes NumPy's integers Python's
+    count = as_lists(value)  # This also turns a NumPy integer into a Python one.
     if type(count) is not int or not (count == 0 or MIN_KNOTS <= count <= MAX_KNOTS):
         raise ValueError(
             f"it counts interior knots, from {MIN_KNOTS} to {MAX_KNOTS}, or is 0 for no spline; "
@@ -91,7 +95,8 @@ def _knot_count(value: Any) -> object:
 _Knots = Annotated[int, BeforeValidator(_knot_count)]
 _Terms = Annotated[
     list[str],
-    BeforeValidator(lambda value: as_list(as_lists(value))),
+    BeforeValidator(as_list),
+    BeforeValidator(as_lists),
     Field(max_length=MAX_COLUMNS),
     AfterValidator(distinct),
 ]
@@ -245,8 +250,8 @@ class DistinctOptions(Section):
         return self
 
 
-def _key_pairs(value: object) -> object:
-    """From a name, a mapping of this side's names to the other's, or a list of either."""
+def key_pairs(value: object) -> object:
+    """A join's keys as a list of {left: right}, from a name, a mapping, or a list of either."""
     items = value if isinstance(value, list | tuple) else [value]
     pairs = [p for i in items for p in (i.items() if isinstance(i, Mapping) else [(i, i)])]
     if not pairs or not all(isinstance(name, str) for pair in pairs for name in pair):
@@ -255,9 +260,9 @@ def _key_pairs(value: object) -> object:
 
 
 class JoinTerms(Section):
-    """All of a join but its other side."""
+    """The options of a join, apart from its other side."""
 
-    on: Annotated[list[dict[str, str]], BeforeValidator(_key_pairs)]
+    on: Annotated[list[dict[str, str]], BeforeValidator(key_pairs)]
     """A column that both sides have, {left: right} where the names differ, or a list of either."""
     how: Literal["inner", "left", "semi", "anti"] = "inner"
     """The kind of join."""
@@ -324,11 +329,11 @@ class StepOptions(Section):
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _bare_name_takes_defaults(cls, value: object) -> object:
+    def _long_form(cls, value: object) -> object:
         step = {value: None} if isinstance(value, str) else value
         if isinstance(step, dict) and step.keys() == {"limit", "offset"}:
             return {"limit": {"count": step["limit"], "offset": step["offset"]}}
-        bare = [name for name in ("moments", "calibrate", "distinct") if step == {name: None}]
+        bare = [name for name in STEPS_WITH_DEFAULTS if step == {name: None}]
         return {bare[0]: {}} if bare else step
 
     @pydantic.model_validator(mode="after")

@@ -11,7 +11,7 @@ import numpy as np
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
-_EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 _SIZE = re.compile(r"(.*?)(?:([kmgtp])(i?))?b?")
 
 
@@ -21,7 +21,7 @@ class Section(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
 
-def _text(value: object) -> object:
+def _as_text(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -30,7 +30,7 @@ def as_list(value: object) -> object:
 
 
 def as_lists(value: Any) -> object:
-    """Arrays and tuples as lists."""
+    """Turns arrays and tuples into lists, at any depth."""
     if isinstance(value, list | tuple):
         return [as_lists(item) for item in value]
     return value.tolist() if hasattr(value, "tolist") else value
@@ -38,10 +38,10 @@ def as_lists(value: Any) -> object:
 
 def as_number(value: object) -> object:
     """YAML 1.1 takes 1e-05, which is how Python and JSON write it, for text."""
-    return float(value) if isinstance(value, str) and _EXPONENT_FORM.fullmatch(value) else value
+    return float(value) if isinstance(value, str) and EXPONENT_FORM.fullmatch(value) else value
 
 
-def _whole(value: object) -> object:
+def as_whole(value: object) -> object:
     """1e6 is how people write a million."""
     number = as_number(value)
     return int(number) if isinstance(number, float) and number.is_integer() else value
@@ -51,20 +51,20 @@ def as_dtype_name(value: Any) -> object:
     return np.dtype(value).name if isinstance(value, type | np.dtype) else value
 
 
-def _scalar(value: Any) -> object:
+def as_scalar(value: Any) -> object:
     number = as_number(value.item() if isinstance(value, np.generic) else value)
     if not isinstance(number, int | float):
         raise ValueError(f"it must be a number or a truth value; got {value!r}")
     return number
 
 
-def _sql(value: object) -> object:
-    """YAML has already read a bare number or truth value."""
+def as_sql(value: object) -> object:
+    """YAML reads SQL such as `1` or `true` as a number or a boolean. This makes it text again."""
     return repr(value) if isinstance(value, int | float) else value
 
 
 def parse_bytes(text: str) -> int:
-    """A size as Dask spells it, such as "20GB" or "1.5 GiB"; 0 if it is none.
+    """The bytes of a size as Dask spells it, such as "20GB" or "1.5 GiB"; 0 for any other text.
 
     Dask's own function is not used, because a local run would pay for importing it.
     """
@@ -85,13 +85,13 @@ def distinct(names: list[str]) -> list[str]:
     return names
 
 
-PathText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
+PathText = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 Real = Annotated[float, BeforeValidator(as_number)]
-Whole = Annotated[int, BeforeValidator(_whole)]
-Scalar = Annotated[Any, BeforeValidator(_scalar)]
+Whole = Annotated[int, BeforeValidator(as_whole)]
+Scalar = Annotated[Any, BeforeValidator(as_scalar)]
 Names = Annotated[list[str], Field(min_length=1), AfterValidator(distinct)]
 Character = Annotated[str, Field(pattern=r"^[\t -~]$")]
-Sql = Annotated[str, BeforeValidator(_sql)]
+Sql = Annotated[str, BeforeValidator(as_sql)]
 # A report has only the keys of these, since the values may be secrets.
 StorageOptions = Annotated[
     dict[str, Any], PlainSerializer(lambda options: dict.fromkeys(options, "***"), when_used="json")

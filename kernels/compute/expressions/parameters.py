@@ -5,13 +5,62 @@ from __future__ import annotations
 import datetime
 import decimal
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 from sqlglot import exp
 
 from tailrace.kernels.compute.expressions.kinds import MAX_DIGITS
 from tailrace.kernels.errors import UsageError
+
+
+class SqlWithValues(str):
+    """An expression as its user wrote it, with a value for each `$name`. `sql.parse` binds them.
+
+    Plans are cached by their expressions, so two of these are equal only if their values are.
+    """
+
+    values: Mapping[str, Any]
+
+    def __new__(cls, text: str, values: Mapping[str, Any]) -> Self:
+        made = super().__new__(cls, text)
+        made.values = values
+        return made
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SqlWithValues) and self._key == other._key
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SqlWithValues, (str(self), self.values)
+
+    @property
+    def _key(self) -> tuple[str, str]:
+        return str(self), repr(self.values)  # Python takes 1, 1.0 and True for equal; SQL does not
+
+
+def with_values_of(whole: str, part: str) -> str:
+    """Cutting a `SqlWithValues` gives plain text. This gives that part the values again."""
+    return SqlWithValues(part, whole.values) if isinstance(whole, SqlWithValues) else part
+
+
+def bound(node: exp.Expr, values: Mapping[str, Any]) -> exp.Expr:
+    """The constant for a `$name`. Any other node is returned as it is."""
+    if not isinstance(node, exp.Placeholder):
+        return node
+    if node.name not in values:
+        raise UsageError(no_value_for(node))
+    return constant(node.name, values[node.name])
+
+
+def no_value_for(node: exp.Placeholder) -> str:
+    return f"`params` has no value for ${node.name}; parameters are $name"
 
 
 def plain_value(name: str, value: Any) -> Any:
