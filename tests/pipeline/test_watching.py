@@ -101,4 +101,4 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(tmp_path):
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     assert {'filter "n > 5"', f"write parquet to {job.out}", "y double"} <= set(lines)
     assert "3 partitions in 3 tasks, for 1 worker on the cpu backend" in lines
-    assert lines[-1].endswith(f"rows 200 to 300 of {tmp_path}/in.vortex")
+    assert lines[-4].endswith(f"rows 200 to 300 of {tmp_path}/in.vortex")

@@ -25,8 +25,6 @@ def as_input(value: object) -> object:
 class Job(Section):
     """A Tailrace job: what it reads, the steps that the rows go through, and where they go."""
 
-    params: dict[ParameterName, ParameterOptions] = {}
-    """Values that each run can give, by name. Each is a default, or has `type` and `default`."""
     input: Input | None = None
     """The files to read. A job has either this or `sql`."""
     tables: dict[str, Annotated[Input, BeforeValidator(as_input)]] = {}
@@ -41,6 +39,8 @@ class Job(Section):
     """Where the job runs."""
     on_error: Literal["fail", "skip"] = "fail"
     """`skip` leaves out the partitions and files that fail, and finishes the rest."""
+    params: dict[ParameterName, ParameterOptions] = {}
+    """Values that each run can give, by name. Each is a default, or has `type` and `default`."""
 
     @pydantic.model_validator(mode="after")
     def _has_one_source(self) -> Self:
