@@ -9,7 +9,7 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,11 +29,12 @@ from tailrace.pipeline.execute.layout import RunOptions
 from tailrace.pipeline.execute.report import build_report
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.held import Held, HeldSource, cut_to_size, held_partitions
+from tailrace.pipeline.inputs.source import Handle
 from tailrace.pipeline.job import binding, config, loading, progress, verbosity
 from tailrace.pipeline.job.document import JobSource
 from tailrace.pipeline.job.parameters import Parameters, resolve
 from tailrace.pipeline.job_source import open_source
-from tailrace.pipeline.outputs.sinks import Fetch, KeepAndCopy, Mode, Sink
+from tailrace.pipeline.outputs.sinks import Fetch, KeepAndCopy, Mode, Outcome, Sink
 from tailrace.pipeline.plan.agreement import joined_arrow
 from tailrace.pipeline.plan.building import build_steps
 from tailrace.pipeline.plan.fingerprint import fingerprint
@@ -240,14 +241,26 @@ class Run:
         self, executor: Executor, prefetch: int, on_report: Callable[[dict[str, Any]], None]
     ) -> Iterator[Table]:
         """The result's tables that have rows, in order, on this process's device."""
-        execution, warned = Execution(self.plan, executor, Sink(), self.options), set[Fallback]()
+        with contextlib.closing(self.in_order(executor, Sink(), prefetch, on_report)) as ending:
+            for outcome, table, schema in ending:
+                if outcome.rows:
+                    yield executor.fetch([table], schema)
+
+    def in_order(
+        self,
+        executor: Executor,
+        sink: Sink,
+        prefetch: int,
+        on_report: Callable[[dict[str, Any]], None],
+    ) -> Generator[tuple[Outcome, Handle | None, pa.Schema], None, None]:
+        """Gives each table's outcome, its handle if `sink` keeps it, and the schema so far."""
+        execution, warned = Execution(self.plan, executor, sink, self.options), set[Fallback]()
         with contextlib.closing(execution.tables(progress.Progress(), prefetch)) as finishing:
             for outcomes, table in finishing:
                 (outcome,) = outcomes.values()
                 _warn_of_fallbacks([f for f in outcome.tally.read.fallbacks if f not in warned])
                 warned.update(outcome.tally.read.fallbacks)
-                if outcome.rows:
-                    yield executor.fetch([table], execution.schema)
+                yield outcome, table, execution.schema
         on_report(self._complete(execution))
 
     def _run_to_the_end(self, execution: Execution, quiet: bool) -> list[Held]:
