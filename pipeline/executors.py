@@ -93,6 +93,14 @@ def for_query(settings: config.Cluster, rows: int) -> config.Cluster:
     return settings.model_copy(update={"executor": "local"})
 
 
+def without_new_cluster(settings: config.Cluster, client: Client | None) -> config.Cluster:
+    """Settings that use a cluster which is already running, and otherwise this process."""
+    launch = sys.modules.get("tailrace.pipeline.cluster.launch")
+    if client is not None or (launch and launch.can_share(choose_backend(settings.backend)[0])):
+        return settings
+    return settings.model_copy(update={"executor": "local"})
+
+
 def expected_workers(settings: config.Cluster, rows: int) -> tuple[Sequence[WorkerInfo], int]:
     """Returns the workers that a run would have, and their `spread`, without starting a cluster."""
     if settings.executor == "local":

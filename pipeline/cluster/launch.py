@@ -100,7 +100,9 @@ def local_client(
         for nanny in cluster.workers.values():
             internals.around_restarts(nanny, spawning.starting_workers)
         try:
-            with Client(cluster, set_as_default=is_default, direct_to_workers=True) as client:
+            client = Client(cluster, set_as_default=is_default, direct_to_workers=True)
+            # A client's own `with` must end on the thread that began it, and this may not.
+            with contextlib.closing(client):
                 yield client
         finally:
             _close(cluster, at_once=is_forked)
@@ -130,6 +132,12 @@ def announce_workers(backend: str, reason: str, count: int) -> None:
 
 def has_shared() -> bool:
     return any(client.status == "running" for client in _shared.values())
+
+
+def can_share(backend: str) -> bool:
+    """Whether `shared_client` would return a running cluster, rather than start one."""
+    client = _shared.get(backend == "cuda")
+    return client is not None and _has_workers(client)
 
 
 def is_shared(client: Client) -> bool:
