@@ -12,13 +12,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import pyarrow as pa
 
 from tailrace.kernels.columns.categorical import Marks
 from tailrace.kernels.columns.concat import concat_tables
 from tailrace.kernels.columns.conform import conformed
+from tailrace.kernels.columns.data_frames import as_data_frame, require_pandas
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.errors import TailraceError, UsageError
@@ -30,19 +31,35 @@ from tailrace.pipeline.inputs.held import HeldSource
 from tailrace.pipeline.inputs.memory import MemorySource
 from tailrace.pipeline.inputs.source import Source
 from tailrace.pipeline.job import config, loading
+from tailrace.pipeline.notebook import counting, display
+from tailrace.pipeline.notebook.arrow_stream import batch_reader
+from tailrace.pipeline.notebook.describing import described
 from tailrace.pipeline.outputs.sinks import Mode
 from tailrace.pipeline.plan.building import build_step
 from tailrace.pipeline.plan.explain import explained_plan
 from tailrace.pipeline.plan.join_step import Join
 from tailrace.pipeline.plan.plan import Plan
-from tailrace.pipeline.plan.query import Query, SqlSource, has_int96
+from tailrace.pipeline.plan.query import Query, has_int96
 from tailrace.pipeline.plan.step import Step, schemas_through, warn_of_alike_names
 from tailrace.pipeline.step_methods import StepMethods
 
 if TYPE_CHECKING:
+    import pandas
     from distributed import Client
 
     from tailrace.kernels.fit.fitted import Fitted
+
+_MOST_LIMITED_ROWS = 2**62 - 1
+
+
+class _NotComputed(UsageError, TypeError):
+    """It is a TypeError too, since that is how Python code finds out what cannot be iterated."""
+
+    def __str__(self) -> str:
+        return (
+            "a data set holds no rows until an action runs it; use its to_pandas(), to_arrow(), "
+            "head() or iter_batches()"
+        )
 
 
 def scan(
@@ -65,6 +82,8 @@ def scan(
     settings = loading.checked(config.Cluster, chosen, "scan got a bad argument")
     executors.require_no_client_if_local(settings, client)
     options["columns"] = list(columns) if isinstance(columns, tuple) else columns
+    if isinstance(paths, Dataset):
+        return _scanned_again(paths, filter, settings, client, options)
     source: Source
     if are_paths(paths):
         reading: config.Reading
@@ -78,6 +97,27 @@ def scan(
     marks = source.marks if isinstance(source, MemorySource) else {}
     dataset = Dataset(source, reading, settings, client, _marks=marks)
     return dataset if filter is None else dataset.filter(filter)
+
+
+def _scanned_again(
+    rows: Dataset,
+    condition: str | None,
+    settings: config.Cluster,
+    client: Client | None,
+    options: Mapping[str, Any],
+) -> Dataset:
+    """A data set stays lazy, and keeps its own options for how it is read and where it runs."""
+    refused = [name for name, value in options.items() if name != "columns" and value is not None]
+    for name, default in (("backend", "auto"), ("executor", "dask")):
+        refused += [name] * (getattr(settings, name) not in (default, getattr(rows._cluster, name)))
+    refused += ["client"] * (client is not None and client is not rows._client)
+    if refused:
+        raise UsageError(
+            f"scan cannot change `{refused[0]}` of a data set; give it to the call that made the "
+            "data set, or scan the data set's to_arrow()"
+        )
+    rows = rows if options["columns"] is None else rows.select(options["columns"])
+    return rows if condition is None else rows.filter(condition)
 
 
 def are_paths(given: Any) -> bool:
@@ -109,15 +149,63 @@ class Dataset(StepMethods):
         return schemas[-1] if len(schemas) > len(self._steps) else None
 
     @property
+    def columns(self) -> list[str] | None:
+        """The names of its columns."""
+        schema = self._query().schema
+        return None if schema is None else list(schema.names)
+
+    @property
     def report(self) -> dict[str, Any] | None:
         """The report of its last action, with the keys of `_report.json`; None before any."""
         return self._reports[-1] if self._reports else None
 
     def __repr__(self) -> str:
-        first = "sql" if isinstance(self._source, SqlSource) else "scan"
-        steps = " | ".join([first, *(step.name for step in self._steps)])
-        fields = "".join(f"\n  {item.name}: {item.type}" for item in self.schema or ())
-        return f"<tailrace Dataset: {steps}{fields}>"
+        return display.as_text(self._query())
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._query())
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Runs the data set as an Arrow stream, which Polars, DuckDB and PyArrow read directly."""
+        prepared = self._prepare()
+        executor, _ = executors.for_scan(self._cluster, self._client)
+        reader = batch_reader(prepared, executor, self._keep_report)
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def __iter__(self) -> NoReturn:
+        # Without these two, pandas fails obscurely and NumPy wraps the data set as one object.
+        raise _NotComputed
+
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> NoReturn:
+        raise _NotComputed
+
+    def head(self, n: int = 5) -> pa.Table:
+        """The first `n` rows."""
+        _require_count("n", n, 0)
+        return self._fetch(self._without_new_cluster().limit(min(int(n), _MOST_LIMITED_ROWS)))
+
+    def count(self) -> int:
+        """The number of rows."""
+        query = self._query()
+        if (rows := counting.known_rows(query, counting.current_rows)) is not None:
+            return rows
+        needed = counting.without_idle_steps(query)
+        shortened = dataclasses.replace(
+            self._without_new_cluster(),
+            _source=needed.source,
+            _steps=tuple(needed.steps),
+            _configured=tuple(needed.configured),
+        )
+        return int(self._fetch(shortened.aggregate(rows="count(*)"))["rows"][0].as_py())
+
+    def describe(self) -> pa.Table:
+        """A summary of each column."""
+        return described(self, self._plan().schema, self._fetch)
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """All rows as a DataFrame."""
+        require_pandas()
+        return as_data_frame(self.to_arrow())
 
     def join(
         self,
@@ -211,10 +299,9 @@ class Dataset(StepMethods):
 
         The workers prepare at most `prefetch` partitions beyond the one that is being used.
         """
-        for name, value, least in (("batch_size", batch_size, 1), ("prefetch", prefetch, 0)):
-            is_count = isinstance(value, numbers.Integral) and int(value) >= least
-            if not is_count and (name, value) != ("batch_size", None):
-                raise UsageError(f"{name} must be an integer of at least {least}; got {value!r}")
+        if batch_size is not None:
+            _require_count("batch_size", batch_size, 1)
+        _require_count("prefetch", prefetch, 0)
         tables = self._tables(self._prepare(), int(prefetch))
         return tables if batch_size is None else _in_batches(tables, int(batch_size))
 
@@ -289,6 +376,14 @@ class Dataset(StepMethods):
             )
         return dataclasses.replace(self, _cluster=theirs, _client=other._client, _is_bound=True)
 
+    def _without_new_cluster(self) -> Dataset:
+        settings = executors.without_new_cluster(self._cluster, self._client)
+        return dataclasses.replace(self, _cluster=settings)
+
+    def _fetch(self, derived: Dataset) -> pa.Table:
+        """Runs a data set that was made from this one, as an action of this one."""
+        return dataclasses.replace(derived, _reports=self._reports).to_arrow()
+
     def _fitted(self) -> Fitted:
         """The model of its fit step."""
         model = self._execute(self._prepare(), self._opening(), runner.ALL_ROWS)._model
@@ -320,6 +415,11 @@ class Dataset(StepMethods):
 
     def _keep_report(self, report: dict[str, Any]) -> None:
         self._reports[:] = [report]
+
+
+def _require_count(name: str, value: object, least: int) -> None:
+    if not (isinstance(value, numbers.Integral) and int(value) >= least):
+        raise UsageError(f"{name} must be an integer of at least {least}; got {value!r}")
 
 
 def _in_batches(tables: Iterator[Table], size: int) -> Iterator[Table]:

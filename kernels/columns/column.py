@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,10 @@ class Column(ABC):
     def __repr__(self) -> str:
         backend = self.device.backend if self.device else "cpu"
         return f"<tailrace Column: {len(self):,} values of {self.type} on {backend}>"
+
+    def __iter__(self) -> Iterator[Any]:
+        # pandas takes anything without this method for a single value, and repeats it in each row.
+        return iter(self.to_arrow().to_pylist())
 
     def __arrow_c_schema__(self) -> object:
         return self.type.__arrow_c_schema__()

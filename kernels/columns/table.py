@@ -6,15 +6,19 @@ import functools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
 import pyarrow as pa
 
 from tailrace.kernels.columns.column import Column, DeviceColumn, HostColumn
+from tailrace.kernels.columns.data_frames import as_data_frame, require_pandas
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.upload import upload_columns
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.device import Device
+
+if TYPE_CHECKING:
+    import pandas
 
 ENCODED = " output"  # ends the `encoding` of a fallback in writing, as in "Parquet output"
 
@@ -137,6 +141,11 @@ class Table:
         arrays = [c.chunks if isinstance(c, HostColumn) else c.to_arrow() for c in self.columns]
         return pa.Table.from_arrays(arrays, schema=self.schema)
 
+    def to_pandas(self) -> pandas.DataFrame:
+        """Copies the table into a pandas DataFrame, with the types of `Dataset.to_pandas`."""
+        require_pandas()
+        return as_data_frame(self.to_arrow())
+
     def write(
         self, path: str | os.PathLike[str], *, compression: str = "snappy", overwrite: bool = False
     ) -> None:
@@ -160,6 +169,13 @@ class Table:
             raise UsageError(f"to_cudf needs the cudf-cu12 or cudf-cu13 package: {error}") from None
         metadata = {"columns": self.column_names, "child_names": _child_names(self.schema)}
         return cudf.DataFrame.from_pylibcudf(pylibcudf.Table.from_arrow(self), metadata)
+
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> NoReturn:
+        # Without this, NumPy and pandas would iterate over the table and take its names for rows.
+        raise UsageError(
+            "a table is not one array; use table.to_pandas() for a DataFrame, table.to_arrow() for "
+            "a PyArrow table, or table[name] for a column"
+        )
 
     def __arrow_c_schema__(self) -> object:
         return self.schema.__arrow_c_schema__()

@@ -7,6 +7,7 @@ from typing import Any
 from tailrace.kernels.columns.arrays import is_table
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.dataset import Dataset, are_paths, scan
+from tailrace.pipeline.inputs.refusals import refuse_lazy_frame
 
 
 def as_dataset(data: Any, backend: str) -> Dataset:
@@ -17,6 +18,7 @@ def as_dataset(data: Any, backend: str) -> Dataset:
             raise UsageError(f"the data set has the backend {own}; give {backend!r} to its scan")
         return data
     if not (is_table(data) or are_paths(data)):
+        refuse_lazy_frame(data)
         raise UsageError(
             f"data must be a table, a mapping of arrays, paths or a data set; "
             f"got {type(data).__name__}"

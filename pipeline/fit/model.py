@@ -94,7 +94,7 @@ class Model:
         """
         default = "auto" if isinstance(data, Dataset) else self._backend
         rows = as_dataset(data, backend or default)._then(predict={"model": self._fitted})
-        return rows.gather() if is_table(data) else rows
+        return rows.gather() if is_table(data) and not isinstance(data, Dataset) else rows
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON, whole or not at all. Only a file that is a model is replaced."""

@@ -13,8 +13,10 @@ from tailrace.kernels.columns.categorical import marked_table
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.compute.expressions.program import Program
+from tailrace.kernels.errors import UsageError
 from tailrace.kernels.moments.inputs import CELL_COLUMNS, cell_inputs
 from tailrace.pipeline.inputs.partitions import Extent, Sizing
+from tailrace.pipeline.inputs.refusals import refuse_lazy_frame, unusable_data
 from tailrace.pipeline.inputs.source import Handle, Selection, selected
 
 
@@ -57,8 +59,7 @@ class MemorySource:
     def __init__(self, given: Any, columns: Sequence[str] | None) -> None:
         """`given` is a table, a mapping of arrays, or an [n, 6] array of cells."""
         if not is_table(given):
-            arrays = (numbers.array for numbers in cell_inputs(None, given, None))
-            given = dict(zip(CELL_COLUMNS, arrays, strict=True))
+            given = _cell_columns(given)
         self._table, self.marks = marked_table(given)
         self.schema = selected(self._table.schema, columns, "the table")
 
@@ -74,3 +75,12 @@ class MemorySource:
             ]
 
         return Selection(table.schema, len(table), 0, partitions)
+
+
+def _cell_columns(given: object) -> dict[str, Any]:
+    refuse_lazy_frame(given)
+    try:
+        inputs = cell_inputs(None, given, None)
+    except UsageError as error:
+        raise unusable_data(given, str(error)) from None
+    return {name: numbers.array for name, numbers in zip(CELL_COLUMNS, inputs, strict=True)}
