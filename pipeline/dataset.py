@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, cast
 
 import pyarrow as pa
 
@@ -48,6 +48,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
     from tailrace.kernels.fit.fitted import Fitted
+    from tailrace.pipeline.loader.api import Loader
+    from tailrace.pipeline.loader.options import FloatTypes
 
 _MOST_LIMITED_ROWS = 2**62 - 1
 
@@ -305,6 +307,55 @@ class Dataset(StepMethods):
         tables = self._tables(self._prepare(), int(prefetch))
         return tables if batch_size is None else _in_batches(tables, int(batch_size))
 
+    def loader(
+        self,
+        batch_size: int,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        drop_last: bool = False,
+        *,
+        window_rows: int | None = None,
+        tensors: Literal["torch"] | None = None,
+        ragged: Literal["pad", "offsets"] = "pad",
+        dtypes: FloatTypes | None = None,
+        vocabularies: Mapping[str, Sequence[str | None]] | None = None,
+    ) -> Loader:
+        """Batches for training, which this process reads and decodes on its own GPU.
+
+        Every row comes once an epoch, and every rank gets the same number of batches. `rank` and
+        `world_size` are by default those of torchrun, or else 0 and 1. Rows are shuffled within
+        windows of `window_rows`, by default about 2 GiB for all ranks together.
+
+        A batch is a table or, with `tensors="torch"`, a dict of tensors. Then lists of different
+        lengths are padded or given with offsets, as `ragged` says; `dtypes` converts all floats,
+        or the named columns, to a type such as "bfloat16"; and text becomes its place in one of the
+        `vocabularies`, which are by default found in the data. docs/training.md has the details.
+
+        >>> loader = tailrace.scan({"x": [1, 2, 3, 4, 5]}).loader(2, seed=7)
+        >>> sorted(x for batch in loader for x in batch["x"].to_arrow().to_pylist())
+        [1, 2, 3, 4, 5]
+        """
+        from tailrace.pipeline.loader.api import Loader
+        from tailrace.pipeline.loader.options import LoaderOptions
+
+        given = {
+            "batch_size": batch_size,
+            "shuffle": shuffle,
+            "seed": seed,
+            "rank": rank,
+            "world_size": world_size,
+            "drop_last": drop_last,
+            "window_rows": window_rows,
+            "tensors": tensors,
+            "ragged": ragged,
+            "dtypes": dtypes,
+            "vocabularies": vocabularies,
+        }
+        options = loading.checked(LoaderOptions, given, "loader got a bad argument")
+        return Loader(self, self._cluster.backend, options)
+
     def to_dask_array(self, columns: str | Sequence[str] | None = None) -> Any:
         """A Dask array with a chunk per partition: CuPy's on the cuda backend, or else NumPy's.
 
@@ -383,6 +434,12 @@ class Dataset(StepMethods):
     def _fetch(self, derived: Dataset) -> pa.Table:
         """Runs a data set that was made from this one, as an action of this one."""
         return dataclasses.replace(derived, _reports=self._reports).to_arrow()
+
+    def _gathered_here(self) -> Table:
+        """As `gather`, but with no cluster unless its rows are persisted on one."""
+        local = self._cluster.model_copy(update={"executor": "local"})
+        here = self if self._is_bound else dataclasses.replace(self, _cluster=local, _client=None)
+        return here.gather()
 
     def _fitted(self) -> Fitted:
         """The model of its fit step."""

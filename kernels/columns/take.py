@@ -207,6 +207,11 @@ def _take_spans(column: DeviceColumn, rows: Rows, validity: DeviceArray | None) 
     if not width and rows.listed is None and rows.step == 1:
         items = Rows(count * size, start=rows.start * size)
         return nested(column, count, [validity], [take(column.children[0], items)])
+    if not width and (whole := _as_one_value(column)):
+        # Moving a vector whole needs no list of its items' places, which would be larger than they.
+        data = take(whole, rows).buffers[1]
+        vectors = DeviceColumn(device, column.children[0].type, count * size, [None, data])
+        return nested(column, count, [validity], [vectors])
     starts, lengths = device.empty(count, np.uint64), device.empty(count, np.uint32)
     bounds = np.uint64(device.address(column.buffers[1]) if width else 0), np.uint32(width)
     base = np.uint64(0 if column.children else device.address(column.buffers[2]))
@@ -221,6 +226,19 @@ def _take_spans(column: DeviceColumn, rows: Rows, validity: DeviceArray | None) 
     if not width:
         return nested(column, count, [validity], children)
     return nested(column, count, [validity, found.buffer], children, found.width)
+
+
+def _as_one_value(column: DeviceColumn) -> DeviceColumn | None:
+    """Fixed-size lists as binary values of a fixed size, if their items are plain and not null."""
+    items, size = column.children[0], storage_type(column.type).list_size
+    kind = storage_type(items.type)
+    is_plain = pa.types.is_primitive(kind) and not pa.types.is_boolean(kind)
+    if not (size and is_plain and len(items.buffers) == 2 and items.validity is None):
+        return None
+    items.wait()
+    return DeviceColumn(
+        column.device, pa.binary(size * kind.byte_width), len(column), items.buffers
+    )
 
 
 def _expand(

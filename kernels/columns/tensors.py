@@ -46,6 +46,8 @@ def taken_in(values: Any) -> tuple[Any, bool]:
     """Without any gradient; and whether it is on a GPU, in which case it is a CuPy array."""
     if getattr(values, "requires_grad", False):
         values = values.detach()
+    if str(getattr(values, "dtype", "")) == "torch.bfloat16":
+        values = values.float()  # Arrow has no such type, and float32 holds each value exactly
     if not is_on_gpu(values):
         return values, False
     import cupy

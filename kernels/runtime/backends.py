@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
 import importlib.util
 import logging
 import os
 import threading
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tailrace.kernels.errors import DeviceError, require_choice
@@ -19,6 +22,7 @@ INSTALL_HINT = "install Tailrace's cuda12 or cuda13 extra, whichever matches the
 
 _devices: dict[tuple[str, int], Device] = {}
 _devices_lock = threading.Lock()
+_default_gpu = contextvars.ContextVar("default_gpu", default=0)
 
 
 class Choice(NamedTuple):
@@ -80,10 +84,21 @@ def choose_backend(requested: str) -> Choice:
     return Choice("cpu", problem)
 
 
-def device_for(requested: str, gpu: int = 0) -> Device | None:
+@contextlib.contextmanager
+def on_gpu(ordinal: int) -> Iterator[None]:
+    """Within the block, this thread's work that names no GPU goes to that one, not to the first."""
+    earlier = _default_gpu.set(ordinal)
+    try:
+        yield
+    finally:
+        _default_gpu.reset(earlier)
+
+
+def device_for(requested: str, gpu: int | None = None) -> Device | None:
     """The device of a backend, which on `cuda` is that GPU. None stands for `cpu`."""
     backend, reason = choose_backend(requested)
     if backend != "cpu":
+        gpu = _default_gpu.get() if gpu is None else gpu
         return device(backend, gpu if backend == "cuda" else 0)
     if requested == "auto":
         announce_cpu(reason)

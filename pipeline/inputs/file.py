@@ -92,6 +92,13 @@ class InputFile(ABC):
         """Returns the rows at which a device can start a read cheaply; None if the CPU reads."""
         return None
 
+    def cheap_cuts(self, schema: pa.Schema, least_rows: int) -> list[int]:
+        """Inner rows, at least `least_rows` apart, where a read can end and another begin.
+
+        Those two reads then have few stored bytes of these columns in common.
+        """
+        return []
+
     def pinned_on(self, when: tuple[str, int]) -> Self:
         """Returns a copy which notes the host and time at which the file was found unchanged."""
         file, place = object.__new__(type(self)), self.location

@@ -108,7 +108,11 @@ class FileSource:
     @property
     def rows(self) -> int:
         """The number of rows in all files, before statistics rule any out."""
-        return int(self._files.facts[:, ROWS].sum())
+        return int(self.rows_by_file.sum())
+
+    @property
+    def rows_by_file(self) -> Ints:
+        return self._files.facts[:, ROWS]
 
     def bounds(self, name: str) -> tuple[int, int] | None:
         """Estimates the range of a column of integers, from the first and the last file."""

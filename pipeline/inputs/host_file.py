@@ -113,6 +113,13 @@ class HostFile(InputFile):
             pieces = [piece for rows in ranges for piece in self._decoded(cursor, schema, rows)]
         return uploaded(device, concat_arrow(pieces), self._stored_bytes(schema, ranges))
 
+    def cheap_cuts(self, schema: pa.Schema, least_rows: int) -> list[int]:
+        cuts = [0]
+        for end in self.block_rows.cumsum().tolist():
+            if cuts[-1] + least_rows <= end < self.num_rows:
+                cuts.append(end)
+        return cuts[1:]
+
     def stream(self, schema: pa.Schema, rows: range) -> Iterator[pa.Table]:
         with self._checked(), contextlib.closing(self._cursor(schema)) as cursor:
             yield from self._decoded(cursor, schema, rows)

@@ -64,6 +64,23 @@ class SurveyedFiles:
         sieve = self._sieve and self._sieve.for_rows_of(extent)
         return FilePartition(file, self.constants([number]), number, ranges, *sizes, sieve)
 
+    def joined(
+        self, numbers: Ints, ranges: Sequence[range], rows: Sequence[int]
+    ) -> JoinedPartition:
+        """Files of one kind as one partition. The ranges count through all of their rows.
+
+        `rows` says how many of the ranges' rows lie in each file.
+        """
+        return JoinedPartition(
+            self.files.alike(self.kinds[numbers[0]]),
+            [self.files.paths[number] for number in numbers.tolist()],
+            self.files.facts[numbers],
+            self.batched.pinned_on,
+            merged(list(filter(None, ranges))),
+            np.cumsum([0, *rows]),
+            self.constants(numbers),
+        )
+
     def _survey(self, number: int) -> Survey:
         if number not in self._surveys and self.batched.are_known[number]:
             self._surveys[number] = self.batched.survey(number)
@@ -168,22 +185,15 @@ class FilePartitions(Sequence[FilePartition]):
         return runs
 
     def joined(self, run: Sequence[int]) -> JoinedPartition:
-        surveyed, numbers = self.surveyed, self._files[run[0] : run[-1] + 1]
-        files, facts = surveyed.files, surveyed.files.facts[numbers]
+        numbers = self._files[run[0] : run[-1] + 1]
+        facts = self.surveyed.files.facts[numbers]
         edges, ranges, done = np.append(0, facts[:, alike.ROWS].cumsum()).tolist(), [], 0
         for k in sorted(number - run[0] for number in self._made.keys() & run):
             ranges.append(range(done, edges[k]))
             own, done = self._made[run[k]].ranges, edges[k + 1]
             ranges += [range(edges[k] + rows.start, edges[k] + rows.stop) for rows in own]
-        return JoinedPartition(
-            files.alike(surveyed.kinds[numbers[0]]),
-            [files.paths[number] for number in numbers.tolist()],
-            facts,
-            surveyed.batched.pinned_on,
-            merged([rows for rows in (*ranges, range(done, edges[-1])) if rows]),
-            np.cumsum([0, *self.rows[run[0] : run[-1] + 1]]),
-            surveyed.constants(numbers),
-        )
+        ranges.append(range(done, edges[-1]))
+        return self.surveyed.joined(numbers, ranges, self.rows[run[0] : run[-1] + 1])
 
 
 def rows_of(partitions: Sequence[Partition]) -> Sequence[int]:

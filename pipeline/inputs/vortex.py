@@ -16,6 +16,7 @@ from tailrace.kernels.compute.expressions.pruning import Statistics
 from tailrace.kernels.compute.widen import widened
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.location import Location
+from tailrace.kernels.vortex.container.cuts import cheap_cuts
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import chunk_starts, locate
 from tailrace.kernels.vortex.read import Request, read_table
@@ -116,6 +117,12 @@ class VortexInput(InputFile):
 
     def stripe_starts(self) -> Ints:
         return np.arange(0, self.num_rows, _STRIPE_ROWS)
+
+    def cheap_cuts(self, schema: pa.Schema, least_rows: int) -> list[int]:
+        if self.is_small:
+            return []
+        with self._open() as file:
+            return cheap_cuts(file, file.select(schema.names), least_rows)
 
     def stream(self, schema: pa.Schema, rows: range) -> Iterator[pa.Table]:
         count = _FIRST_STREAMED_ROWS

@@ -44,6 +44,24 @@ def fingerprint(
     return found
 
 
+def steps_digest(query: Query) -> str:
+    """A hash of what its steps and its SQL say. The paths of its inputs are no part of it."""
+
+    def described(own: Query) -> list[Any]:
+        found: list[Any] = []
+        if isinstance(source := own.source, SqlSource):
+            found.append([source.text, repr(sorted(source.parameters.items()))])
+            found += map(described, source.tables.values())
+        for options, step in zip(own.configured, own.steps, strict=True):
+            if options.join and isinstance(step, Join) and step.other:
+                found.append([_settings(options.join, "input", "steps"), described(step.other)])
+            else:
+                found.append(_settings(options))
+        return found
+
+    return hashlib.sha256(json.dumps(described(query)).encode()).hexdigest()
+
+
 def reads_only_files(job: Mapping[str, Any]) -> bool:
     """Whether all of a job's inputs are files, the only kind whose changes a fingerprint shows."""
     sides = (step["other"] for step in job["steps"] if "other" in step)

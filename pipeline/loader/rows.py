@@ -1,0 +1,133 @@
+"""The rows of a data set, block by block, on this process's device."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import cast
+
+import pyarrow as pa
+
+from tailrace.kernels.columns.table import ReadReport, Table
+from tailrace.kernels.columns.take import shared_rows
+from tailrace.kernels.runtime.backends import device_for
+from tailrace.pipeline.execute.execution import Execution
+from tailrace.pipeline.execute.layout import RunOptions
+from tailrace.pipeline.execute.local import LocalExecutor
+from tailrace.pipeline.inputs.files import FileSource
+from tailrace.pipeline.inputs.memory import Batch, MemorySource
+from tailrace.pipeline.job import config
+from tailrace.pipeline.loader.blocks import UNCUT, Block, BlockInput, FileBlocks, TableBlocks
+from tailrace.pipeline.outputs.sinks import Sink
+from tailrace.pipeline.plan.column_steps import Select
+from tailrace.pipeline.plan.faults import explained
+from tailrace.pipeline.plan.flow import concatenated
+from tailrace.pipeline.plan.plan import Plan
+from tailrace.pipeline.plan.step import without_unused_columns
+from tailrace.pipeline.plan.work import Work
+
+# These give one row for each row, though they do not say so for the sake of a limit.
+_ADDING_COLUMNS = ("moments", "calibrate", "predict", "kernel")
+# A user's code may look beyond the row, so it always gets the same tables: one for each block.
+_USERS_CODE = ("map", "kernel")
+
+
+def can_stream(plan: Plan) -> bool:
+    """Whether each row of its result comes from one block of the input."""
+    stage = plan.stages[-1]
+    is_single = len(stage.chain) == 1 and not stage.reduction
+    return is_single and isinstance(plan.source, FileSource | MemorySource)
+
+
+class BlockRows:
+    """An input and the steps that its blocks go through. `reports` gains one for each read."""
+
+    def __init__(
+        self, blocks: BlockInput, work: Work, row_bytes: float, with_sides: Callable[[Work], Work]
+    ) -> None:
+        self.input, self.row_bytes, self.device = blocks, row_bytes, device_for(work.backend)
+        self.reports: list[ReadReport] = []
+        self._unbound, self._with_sides = work, with_sides
+
+    @classmethod
+    def of_plan(cls, plan: Plan, backend: str) -> BlockRows:
+        stage, executor = plan.stages[-1], LocalExecutor(backend, "", 1)
+        blocks: BlockInput
+        if isinstance(plan.source, FileSource):
+            blocks = FileBlocks(plan.source, stage.selection)
+        else:
+            blocks = TableBlocks(cast(Batch, stage.selection.partitions(UNCUT)[0]).table, False)
+        options = RunOptions(config.Cluster(trace=False))
+
+        def with_sides(work: Work) -> Work:
+            earlier = Execution(plan, executor, Sink(), options).earlier_stages
+            with executor.running():
+                sides = earlier.sides_of(stage)
+            rows.reports += earlier.reads
+            return work.with_sides(sides)
+
+        work = Work.of(stage, backend, options.piece_bytes(executor.workers))
+        rows = cls(blocks, work, blocks.row_bytes + stage.added_row_bytes(), with_sides)
+        return rows
+
+    @classmethod
+    def of_table(cls, table: Table) -> BlockRows:
+        blocks = TableBlocks(table, is_resident=True)
+        work = Work(table.backend, table.schema, (), None, (), 0)
+        return cls(blocks, work, blocks.row_bytes, lambda work: work)
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether the files' metadata says how many rows each block gives."""
+        return all(step.keeps_rows or step.name in _ADDING_COLUMNS for step in self._unbound.steps)
+
+    def prepare(self) -> None:
+        """Builds the other sides of its joins, once. Call it on the thread that trains."""
+        self._work  # noqa: B018
+
+    def tables(self, blocks: Sequence[Block]) -> Iterator[tuple[Sequence[Block], Table]]:
+        """Runs of those ascending blocks, each with its rows."""
+        if any(step.name in _USERS_CODE for step in self._work.steps):
+            yield from (([block], table) for block, table in self._each(self._work, blocks))
+            return
+        for group in self._groups(blocks):
+            read = functools.partial(self._read, self._work.schema, group)
+            yield group, _applied(self._work, read)
+
+    def sampled(
+        self, blocks: Sequence[Block], names: Collection[str] | None
+    ) -> Iterator[tuple[Block, Table]]:
+        """Each block with its rows, reading only what it takes to give those columns, if named."""
+        work = self._work
+        if names is not None:
+            steps, needed = without_unused_columns([*work.steps, Select(tuple(names))], work.schema)
+            schema = pa.schema(field for field in work.schema if field.name in needed)
+            work = dataclasses.replace(work, schema=schema, steps=tuple(steps))
+        return self._each(work, blocks)
+
+    @functools.cached_property
+    def _work(self) -> Work:
+        return self._with_sides(self._unbound)
+
+    def _each(self, work: Work, blocks: Sequence[Block]) -> Iterator[tuple[Block, Table]]:
+        for group in self._groups(blocks):
+            table = self._read(work.schema, group)
+            edges = itertools.accumulate(map(self.input.rows_read, group), initial=0)
+            for block, ends in zip(group, itertools.pairwise(edges), strict=True):
+                yield block, _applied(work, functools.partial(shared_rows, table, *ends))
+
+    def _groups(self, blocks: Sequence[Block]) -> Iterator[Sequence[Block]]:
+        return self.input.groups(self.device, list(filter(self.input.rows_read, blocks)))
+
+    def _read(self, schema: pa.Schema, group: Sequence[Block]) -> Table:
+        table = self.input.read(self.device, schema, group)
+        self.reports.append(table.report)
+        return table.with_report(ReadReport())
+
+
+def _applied(work: Work, load: Callable[[], Table]) -> Table:
+    with explained() if work.steps else contextlib.nullcontext():
+        return concatenated([work.apply(load)]).table
