@@ -23,6 +23,7 @@ PARTS = (
     "writes",
     "processes",
     "operations",
+    "training",
     "reads",
     "parquet",
     "decoders",

@@ -22,6 +22,7 @@ from tailrace.kernels.compute.batches.cut import cut_table
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.backends import announce_cpu, choose_backend, on_gpu
 from tailrace.kernels.runtime.device import Device
+from tailrace.kernels.runtime.streams import Stream
 from tailrace.kernels.vortex.read import FallbackWarning, describe_fallbacks
 from tailrace.pipeline.job import loading
 from tailrace.pipeline.loader import ranks
@@ -82,7 +83,7 @@ class Loader:
         self._given_words = options.vocabularies or {}
         if self._tensors and (schema := dataset.schema) is not None:
             self._tensors.check(schema, list(self._given_words))
-        self._bytes_read, self._warned = 0, set[Fallback]()
+        self._bytes_read, self._warned, self._has_coders = 0, set[Fallback](), False
         if data := sys.modules.get("torch.utils.data"):
             data.IterableDataset.register(Loader)  # or a DataLoader would try to index it
 
@@ -214,7 +215,7 @@ class Loader:
             )
         blocks, rows = [Block(*own[:3]) for own in found.blocks], [own[3] for own in found.blocks]
         self._census = Census(found.window_rows, blocks, rows, found.vocabularies)
-        vars(self).pop("_has_coders", None)
+        self._has_coders = False
         self._seed, self._epoch = found.seed, found.epoch
         self._step = self._first_step = found.step
 
@@ -225,8 +226,6 @@ class Loader:
         coming = windows(lengths, self._batching, census.window_rows, key, step)
         stream_of = tensors.stream if tensors else _current_stream
         feed = Feed(rows, census, self._as_tensors if tensors else cut_table, stream_of)
-        with self._on_own_gpu():
-            rows.prepare()
         with contextlib.closing(feed.runs(coming)) as runs:
             for batches in runs:
                 self._take_reports()
@@ -237,24 +236,16 @@ class Loader:
 
     def _as_tensors(self, table: Table, batch_rows: int) -> list[dict[str, Any]]:
         assert self._tensors
-        if "_has_coders" not in vars(self):
+        if not self._has_coders:
             self._tensors.check(table.schema, list(self._given_words))  # a map step hid it
             self._tensors.use_vocabularies(table.device, self.vocabularies)
             self._has_coders = True
         return self._tensors.cut(table, batch_rows)
 
     @functools.cached_property
-    def _gpu(self) -> int:
-        is_cuda = choose_backend(self._requested).backend == "cuda"
-        return ranks.own_gpu() if is_cuda else 0
-
-    def _on_own_gpu(self) -> contextlib.AbstractContextManager[None]:
-        return on_gpu(self._gpu)
-
-    @functools.cached_property
     def _rows(self) -> BlockRows:
         dataset, (backend, reason) = self._dataset, choose_backend(self._requested)
-        with self._on_own_gpu():
+        with on_gpu(ranks.own_gpu() if backend == "cuda" else 0):
             if dataset._is_bound or not can_stream(plan := dataset._plan()):
                 return BlockRows.of_table(dataset._gathered_here())
             if self._requested == "auto" and backend == "cpu":
@@ -266,7 +257,7 @@ class Loader:
     @functools.cached_property
     def _census(self) -> Census:
         rows, known = self._rows, self._given_words if self._tensors else None
-        with self._on_own_gpu():
+        with rows.device.current_stream() if rows.device else contextlib.nullcontext():
             census = take_census(rows, self._dataset.schema, self._options.window_rows, known)
         self._take_reports()
         return census
@@ -297,5 +288,5 @@ class Loader:
             )
 
 
-def _current_stream(device: Device) -> Any:
+def _current_stream(device: Device) -> Stream:
     return device.current_stream()

@@ -37,7 +37,7 @@ _TABLE_BLOCK_ROWS = 8192
 
 
 class Block(NamedTuple):
-    """Rows of one file, numbered as in the file. A filter's statistics may rule some of them out."""
+    """Rows of one file, numbered as in the file. Statistics may rule some of them out."""
 
     file: int
     start: int

@@ -115,6 +115,6 @@ def _side_stream(device: Device) -> Stream:
 def _require_as_counted(found: int, counted: int) -> None:
     if found != counted:
         raise DataError(
-            f"the data set now gives {found:,} rows where the loader counted {counted:,}. Its files "
-            "must not change, and a map step must give the same number of rows every time"
+            f"the data set now gives {found:,} rows where the loader counted {counted:,}. Its "
+            "files must not change, and a map step must give the same number of rows every time"
         )

@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.table import ReadReport, Table
 from tailrace.kernels.columns.take import shared_rows
-from tailrace.kernels.runtime.backends import device_for
+from tailrace.kernels.runtime.backends import device_for, on_gpu
+from tailrace.kernels.runtime.device import Device
 from tailrace.pipeline.execute.execution import Execution
 from tailrace.pipeline.execute.layout import RunOptions
 from tailrace.pipeline.execute.local import LocalExecutor
@@ -31,8 +32,6 @@ from tailrace.pipeline.plan.work import Work
 
 # These give one row for each row, though they do not say so for the sake of a limit.
 _ADDING_COLUMNS = ("moments", "calibrate", "predict", "kernel")
-# A user's code may look beyond the row, so it always gets the same tables: one for each block.
-_USERS_CODE = ("map", "kernel")
 
 
 def can_stream(plan: Plan) -> bool:
@@ -46,9 +45,14 @@ class BlockRows:
     """An input and the steps that its blocks go through. `reports` gains one for each read."""
 
     def __init__(
-        self, blocks: BlockInput, work: Work, row_bytes: float, with_sides: Callable[[Work], Work]
+        self,
+        device: Device | None,
+        blocks: BlockInput,
+        work: Work,
+        row_bytes: float,
+        with_sides: Callable[[Work], Work],
     ) -> None:
-        self.input, self.row_bytes, self.device = blocks, row_bytes, device_for(work.backend)
+        self.input, self.row_bytes, self.device = blocks, row_bytes, device
         self.reports: list[ReadReport] = []
         self._unbound, self._with_sides = work, with_sides
 
@@ -70,27 +74,25 @@ class BlockRows:
             return work.with_sides(sides)
 
         work = Work.of(stage, backend, options.piece_bytes(executor.workers))
-        rows = cls(blocks, work, blocks.row_bytes + stage.added_row_bytes(), with_sides)
+        row_bytes = blocks.row_bytes + stage.added_row_bytes()
+        rows = cls(device_for(backend), blocks, work, row_bytes, with_sides)
         return rows
 
     @classmethod
     def of_table(cls, table: Table) -> BlockRows:
         blocks = TableBlocks(table, is_resident=True)
         work = Work(table.backend, table.schema, (), None, (), 0)
-        return cls(blocks, work, blocks.row_bytes, lambda work: work)
+        return cls(table.device, blocks, work, blocks.row_bytes, lambda work: work)
 
     @property
     def keeps_rows(self) -> bool:
         """Whether the files' metadata says how many rows each block gives."""
         return all(step.keeps_rows or step.name in _ADDING_COLUMNS for step in self._unbound.steps)
 
-    def prepare(self) -> None:
-        """Builds the other sides of its joins, once. Call it on the thread that trains."""
-        self._work  # noqa: B018
-
     def tables(self, blocks: Sequence[Block]) -> Iterator[tuple[Sequence[Block], Table]]:
         """Runs of those ascending blocks, each with its rows."""
-        if any(step.name in _USERS_CODE for step in self._work.steps):
+        if any(step.sees_partitions for step in self._work.steps):
+            # A user's code may look beyond the row, so it gets the same tables on any rank.
             yield from (([block], table) for block, table in self._each(self._work, blocks))
             return
         for group in self._groups(blocks):
@@ -110,7 +112,9 @@ class BlockRows:
 
     @functools.cached_property
     def _work(self) -> Work:
-        return self._with_sides(self._unbound)
+        """The steps with the other sides of their joins, which are built at the first read."""
+        with on_gpu(self.device.ordinal if self.device else 0):
+            return self._with_sides(self._unbound)
 
     def _each(self, work: Work, blocks: Sequence[Block]) -> Iterator[tuple[Block, Table]]:
         for group in self._groups(blocks):

@@ -72,7 +72,7 @@ class TorchBatches:
         return device.resolve(streams.from_external(own))
 
     def cut(self, table: Table, batch_rows: int) -> list[dict[str, Any]]:
-        """Batches of `batch_rows` rows each, which divides the table's. An empty table gives one."""
+        """Batches of `batch_rows` rows each, which divides the table's. No rows give one batch."""
         count, parts = len(table) // batch_rows if batch_rows else 1, dict[str, Sequence[Any]]()
         for name, column in zip(table.column_names, table.columns, strict=True):
             try:
@@ -94,13 +94,13 @@ class TorchBatches:
         level = column
         while not level.null_count and is_list(level.type):
             level = items_of(level)
-        if level.null_count:
+        if level.null_count and not is_text(level.type):
             raise DataError(
                 "it has nulls, which a tensor cannot hold; leave those rows out with filter(), or "
                 "replace the nulls with derive() and coalesce"
             )
         if has_text(column.type):
-            codes = self._torch.from_dlpack(self._coders[name].codes(level))
+            codes = self._tensor(name, level)
             return codes.view(len(column), storage_type(column.type).list_size)
         tensor = self._torch.from_dlpack(column)
         if isinstance(self._dtypes, str):
@@ -139,6 +139,6 @@ def _require_numbers(field: pa.Field, kind: pa.DataType) -> None:
     except UsageError:
         advice = "cast it to DOUBLE with derive()" if "decimal" in str(kind) else "drop it"
         raise UsageError(
-            f"column {field.name!r} of {field.type} cannot be a tensor: only numbers, bools, dates, "
-            f"times, text and lists of them can; {advice}"
+            f"column {field.name!r} of {field.type} cannot be a tensor: only numbers, bools, "
+            f"dates, times, text and lists of them can; {advice}"
         ) from None
