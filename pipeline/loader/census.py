@@ -41,7 +41,8 @@ def take_census(
     total = sum(count for _, count in rows.input.identity())
     least_rows = max(min(window_rows, total) // _MOST_BLOCKS, 1)
     blocks = rows.input.cut(least_rows, max(window_rows // _FEWEST_BLOCKS, 1))
-    counts, texts = {block: block.stop - block.start for block in blocks}, {}
+    counts = {block: block.stop - block.start for block in blocks}
+    texts: dict[str, DistinctTexts] = {}
 
     def text_columns(of: pa.Schema) -> list[str]:
         return [

@@ -18,6 +18,7 @@ from tailrace.kernels.compute.aggregate import modules as aggregates
 from tailrace.kernels.compute.aggregate.one_pass import codegen as one_pass
 from tailrace.kernels.compute.aggregate.one_pass.plan import RowProgram, plan_one_pass
 from tailrace.kernels.compute.aggregate.plan import plan_aggregation
+from tailrace.kernels.compute.batches import cut, shuffle
 from tailrace.kernels.compute.expressions import codegen as expressions
 from tailrace.kernels.compute.expressions.binder import condition_program, values_program
 from tailrace.kernels.compute.keys import dense, split
@@ -135,6 +136,7 @@ def test_every_kernel_compiles(architecture, decode_sources):
         *((sources.load(module.SOURCE), views.OPTIONS) for module in (keys_launch, dense)),
         *((text, views.OPTIONS) for text in (random_expressions_source(), one_pass_source())),
         *((sources.load(module.SOURCE), ()) for module in (image, leaves, split, table_ring)),
+        *((sources.load(module.SOURCE), ()) for module in (cut, shuffle)),
         *(dictionary.program(), bounds.program(), codecs.snappy_program()),
         *gzip.programs(),
         *zstd.programs(),

@@ -63,8 +63,8 @@ def _cut(column: DeviceColumn, bounds: Ints) -> list[DeviceColumn]:
         zip(*parts, strict=True) if parts else [()] * len(lengths) for parts in (buffers, children)
     )
     return [
-        DeviceColumn(device, column.type, *own, column.dictionary)
-        for own in zip(lengths, *by_piece, strict=True)
+        DeviceColumn(device, column.type, length, own, inner_columns, column.dictionary)
+        for length, own, inner_columns in zip(lengths, *by_piece, strict=True)
     ]
 
 
