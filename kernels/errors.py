@@ -2,7 +2,14 @@
 
 
 class TailraceError(Exception):
-    """Base of every error that Tailrace raises on purpose."""
+    """The base class of every error that Tailrace raises on purpose.
+
+    >>> try:
+    ...     tailrace.scan({"price": [3]}).select("prices")
+    ... except tailrace.TailraceError as error:
+    ...     print(error)
+    steps.0.select: its input has no column 'prices'; did you mean 'price'?
+    """
 
 
 class UsageError(TailraceError, ValueError):

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, cast
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Unpack, cast
 
 import pyarrow as pa
 
@@ -20,6 +20,7 @@ from tailrace.kernels.columns.categorical import Marks
 from tailrace.kernels.columns.concat import concat_tables
 from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.data_frames import as_data_frame, require_pandas
+from tailrace.kernels.columns.hints import Backend, Compression
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.errors import TailraceError, UsageError
@@ -31,6 +32,7 @@ from tailrace.pipeline.inputs.held import HeldSource
 from tailrace.pipeline.inputs.memory import MemorySource
 from tailrace.pipeline.inputs.source import Source
 from tailrace.pipeline.job import config, loading
+from tailrace.pipeline.job.hints import Data, ExecutorName, ScanKeywords
 from tailrace.pipeline.notebook import counting, display
 from tailrace.pipeline.notebook.arrow_stream import batch_reader
 from tailrace.pipeline.notebook.describing import described
@@ -44,6 +46,7 @@ from tailrace.pipeline.plan.step import Step, schemas_through, warn_of_alike_nam
 from tailrace.pipeline.step_methods import StepMethods
 
 if TYPE_CHECKING:
+    import dask.array
     import pandas
     from distributed import Client
 
@@ -65,36 +68,46 @@ class _NotComputed(UsageError, TypeError):
 
 
 def scan(
-    paths: Any,
+    paths: Data,
     columns: Sequence[str] | None = None,
     filter: str | None = None,
     client: Client | None = None,
     *,
-    backend: str = "auto",
-    executor: str = "dask",
-    **options: Any,
+    backend: Backend = "auto",
+    executor: ExecutorName = "dask",
+    **options: Unpack[ScanKeywords],
 ) -> Dataset:
-    """A lazy data set over files, or over a table, a mapping of arrays or an array of cells.
+    """Opens files, or data in memory, as a lazy data set.
 
-    `options` are the keys of a job's `input`, such as `partition_rows`. Without a `client`, the
-    first action starts a local cluster that lasts as long as this process. With
-    `executor="local"` there is no cluster: actions run in this process, on one device.
+    `paths` is a file, a folder, a glob, a URL or a list of them. It can also be a table, a
+    DataFrame, a mapping of names to arrays, an [n, 6] array of cells, or another data set.
+    `columns` chooses the columns and `filter` is a SQL condition on them. The `options` are the
+    other keys of a job's `input`, such as `partition_rows` and `csv`.
+
+    Actions run on the Dask cluster of `client`. Without one, the first action that needs a cluster
+    starts one on this machine, which lasts as long as the process. With `executor="local"` there is
+    no cluster, and actions run in this process on one device. `backend` chooses between the GPU and
+    the CPU.
+
+    >>> rows = tailrace.scan({"shop": ["a", "b", "a"], "price": [3, 5, 4]}, filter="price > 3")
+    >>> rows.head().to_pydict()
+    {'shop': ['b', 'a'], 'price': [5, 4]}
     """
     chosen = {"backend": backend, "executor": executor}
     settings = loading.checked(config.Cluster, chosen, "scan got a bad argument")
     executors.require_no_client_if_local(settings, client)
-    options["columns"] = list(columns) if isinstance(columns, tuple) else columns
+    given = {**options, "columns": list(columns) if isinstance(columns, tuple) else columns}
     if isinstance(paths, Dataset):
-        return _scanned_again(paths, filter, settings, client, options)
+        return _scanned_again(paths, filter, settings, client, given)
     source: Source
     if are_paths(paths):
         reading: config.Reading
         reading = files = loading.checked(
-            config.Input, {"path": paths, **options}, "scan got a bad argument"
+            config.Input, {"path": paths, **given}, "scan got a bad argument"
         )
         source = with_csv_repairs(FileSource(files, Path.cwd()), lambda found: found.schema)
     else:
-        reading = loading.checked(config.Reading, options, "scan got a bad argument")
+        reading = loading.checked(config.Reading, given, "scan got a bad argument")
         source = MemorySource(paths, reading.columns)
     marks = source.marks if isinstance(source, MemorySource) else {}
     dataset = Dataset(source, reading, settings, client, _marks=marks)
@@ -129,7 +142,16 @@ def are_paths(given: Any) -> bool:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset(StepMethods):
-    """A step gives a new data set and checks what it can. Only an action reads data."""
+    """Rows that have not been computed yet: a source, and the steps to apply to it.
+
+    `tailrace.scan` and `tailrace.sql` make one; the constructor is not public. A step, such as
+    `filter`, checks its arguments and returns a new data set. An action, such as `to_arrow`, reads
+    the source and runs the steps. Polars, DuckDB and PyArrow can read a data set directly.
+
+    >>> rows = tailrace.scan({"shop": ["a", "b", "a"], "price": [3, 5, 4]}, executor="local")
+    >>> rows.aggregate("shop", total="sum(price)").to_arrow().to_pydict()
+    {'shop': ['a', 'b'], 'total': [7, 5]}
+    """
 
     _source: Source
     _reading: config.Reading
@@ -143,7 +165,12 @@ class Dataset(StepMethods):
 
     @property
     def schema(self) -> pa.Schema | None:
-        """The PyArrow schema of its rows. It is None after a map step, until it is persisted."""
+        """The PyArrow schema of the rows. After a map step it is None, until they are persisted.
+
+        >>> tailrace.scan({"x": [1, 2]}).derive(half="x / 2").schema
+        x: int64
+        half: double
+        """
         if has_int96(self._source):
             with contextlib.suppress(TailraceError):  # an action will raise it
                 return self._plan().schema
@@ -152,13 +179,23 @@ class Dataset(StepMethods):
 
     @property
     def columns(self) -> list[str] | None:
-        """The names of its columns."""
+        """The names of the columns. After a map step it is None, and `head(1)` shows them.
+
+        >>> tailrace.scan({"x": [1, 2]}).derive(half="x / 2").columns
+        ['x', 'half']
+        """
         schema = self._query().schema
         return None if schema is None else list(schema.names)
 
     @property
     def report(self) -> dict[str, Any] | None:
-        """The report of its last action, with the keys of `_report.json`; None before any."""
+        """The report of the last run, with the keys of `_report.json`. It is None before any.
+
+        >>> rows = tailrace.scan({"x": [1, 2, 3]}, filter="x > 1", executor="local")
+        >>> table = rows.to_arrow()
+        >>> rows.report["input_rows"], rows.report["rows"]
+        (3, 2)
+        """
         return self._reports[-1] if self._reports else None
 
     def __repr__(self) -> str:
@@ -168,7 +205,16 @@ class Dataset(StepMethods):
         return display.as_html(self._query())
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """Runs the data set as an Arrow stream, which Polars, DuckDB and PyArrow read directly."""
+        """Runs the data set as an Arrow stream, which Polars, DuckDB and PyArrow read directly.
+
+        Each call starts a new run. The rows come in order, in host memory, and partitions are
+        computed only a little ahead of the reader.
+
+        >>> import duckdb
+        >>> rows = tailrace.scan({"x": [1, 2, 3]}, executor="local")
+        >>> duckdb.from_arrow(rows).aggregate("max(x)").fetchall()
+        [(3,)]
+        """
         prepared = self._prepare()
         executor, _ = executors.for_scan(self._cluster, self._client)
         reader = batch_reader(prepared, executor, self._keep_report)
@@ -182,12 +228,27 @@ class Dataset(StepMethods):
         raise _NotComputed
 
     def head(self, n: int = 5) -> pa.Table:
-        """The first `n` rows."""
+        """Returns the first `n` rows as a PyArrow table, and stops reading once it has them.
+
+        It starts no cluster: it uses one that is already running, or else this process. After a
+        sort or an aggregate, all the rows must still be read.
+
+        >>> tailrace.scan({"x": [5, 6, 7]}).head(2).to_pydict()
+        {'x': [5, 6]}
+        """
         _require_count("n", n, 0)
         return self._fetch(self._without_new_cluster().limit(min(int(n), _MOST_LIMITED_ROWS)))
 
     def count(self) -> int:
-        """The number of rows."""
+        """Returns the number of rows, from metadata alone unless a step can change it.
+
+        After such a step, as a filter or a join is, it reads only the columns that decide the
+        count. Like `head`, it starts no cluster.
+
+        >>> rows = tailrace.scan({"x": [5, 6, 7]})
+        >>> rows.count(), rows.filter("x > 5").count()
+        (3, 2)
+        """
         query = self._query()
         if (rows := counting.known_rows(query, counting.current_rows)) is not None:
             return rows
@@ -201,29 +262,52 @@ class Dataset(StepMethods):
         return int(self._fetch(shortened.aggregate(rows="count(*)"))["rows"][0].as_py())
 
     def describe(self) -> pa.Table:
-        """A summary of each column."""
+        """Summarises the data as a PyArrow table that has a row for each column.
+
+        Each row has the `column` and its `type`, its `count` of values that are not null, its
+        `null_count` and `nan_count`, and its `mean`, `std`, `min` and `max`. The last four leave
+        out nulls and NaNs. `std` is the sample's standard deviation, and `min` and `max` are text.
+        A statistic that does not apply to the column's type is null.
+
+        >>> rows = tailrace.scan({"x": [1, 2, 3, None]}, executor="local")
+        >>> rows.describe().select(["column", "count", "mean", "std", "max"]).to_pylist()
+        [{'column': 'x', 'count': 3, 'mean': 2.0, 'std': 1.0, 'max': '3'}]
+        """
         return described(self, self._plan().schema, self._fetch)
 
     def to_pandas(self) -> pandas.DataFrame:
-        """All rows as a DataFrame."""
+        """Runs the steps, and returns all the rows as a pandas DataFrame.
+
+        A column of integers with nulls gets a nullable type such as `Int64`, so that no value is
+        rounded to a float. Other types convert as they do in PyArrow.
+
+        >>> tailrace.scan({"id": [2**53 + 1, None]}, executor="local").to_pandas()
+                         id
+        0  9007199254740993
+        1              <NA>
+        """
         require_pandas()
         return as_data_frame(self.to_arrow())
 
     def join(
         self,
-        other: Any,
+        other: Data,
         on: str | Mapping[str, str] | Sequence[str | Mapping[str, str]],
-        how: str = "inner",
+        how: Literal["inner", "left", "semi", "anti"] | str = "inner",
         *,
         condition: str | None = None,
         suffix: str = "_right",
     ) -> Dataset:
-        """Pairs its rows with those of `other` that have equal keys, and keeps their order.
+        """Pairs the rows with those of `other` that have equal keys, and keeps their order.
 
         `other` is a data set or anything that `scan` takes. It must fit on one device, so make it
         the smaller side. `on` names the keys, as `{left: right}` where their names differ. `how` is
         "inner", "left", "semi" or "anti". A pair must also meet the SQL `condition`. A column of
         `other` whose name is taken gets the `suffix`, in the condition too.
+
+        >>> sales = tailrace.scan({"shop": [1, 2, 1]})
+        >>> sales.join({"shop": [1], "town": ["Ely"]}, on="shop", how="left").head().to_pydict()
+        {'shop': [1, 2, 1], 'town': ['Ely', None, 'Ely']}
         """
         given = {"on": on, "how": how, "condition": condition, "suffix": suffix}
         terms = loading.checked(config.JoinTerms, given, "join got a bad argument")
@@ -239,30 +323,50 @@ class Dataset(StepMethods):
         return dataclasses.replace(joined, _marks={**joined._marks, **marks})
 
     def explain(self) -> str:
-        """Its plan as text: what is read of which files, and then each step. It reads no rows."""
+        """Returns the plan as text: what is read of which files, and then each step.
+
+        It runs no step. The wording is for people, and may change.
+
+        >>> print(tailrace.scan({"x": [1, 2], "y": [3, 4]}, filter="x > 1").select("x").explain())
+        read 2 rows of a table in memory [x]
+        filter x > 1
+        """
         return explained_plan(self._plan())
 
     def to_arrow(self) -> pa.Table:
-        """All rows in input order, in host memory."""
+        """Runs the steps, and returns all the rows in order as a PyArrow table in host memory.
+
+        >>> tailrace.scan({"x": [1, 2]}, executor="local").derive(y="x * 10").to_arrow().to_pydict()
+        {'x': [1, 2], 'y': [10, 20]}
+        """
         return self._execute(self._prepare(), self._opening(), runner.ALL_ROWS).to_arrow()
 
     def write(
         self,
         path: str | os.PathLike[str],
-        format: str = "parquet",
+        format: Literal["parquet", "vortex", "csv"] | str = "parquet",
         *,
         overwrite: bool = False,
         resume: bool = False,
         escape_formulas: bool = True,
-        compression: str = "snappy",
+        compression: Compression = "snappy",
         incremental: bool = False,
         partition_by: str | Sequence[str] | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> runner.Result:
-        """Write a folder of parts, here or at a URL, as a job's `output` does.
+        """Runs the steps, and writes the rows as a folder of files, locally or at a URL.
 
-        `overwrite`, `resume` and `incremental` are the command's flags of those names, and the
-        others are the keys of `output`.
+        `format` is "parquet", "vortex" or "csv", and `compression` applies to Parquet.
+        `partition_by` makes a folder for each value of those columns. `escape_formulas` keeps a
+        spreadsheet from running the text in a CSV file. `storage_options` go to fsspec.
+
+        An earlier output is an error, unless `overwrite` replaces it, `resume` finishes it, or
+        `incremental` adds to it the input files that it does not cover yet.
+
+        >>> tailrace.scan({"x": [1, 2, 3]}, executor="local").write("out/").report["rows"]
+        3
+        >>> tailrace.scan("out/").count()
+        3
         """
         given = {
             "path": path,
@@ -278,7 +382,15 @@ class Dataset(StepMethods):
         return self._execute(prepared, self._opening(), 0)
 
     def persist(self) -> Dataset:
-        """Run the steps, and keep the partitions on their devices while the result lives."""
+        """Runs the steps, and returns a data set whose rows stay in the devices' memory.
+
+        Later actions start from those rows, and read no file again. The memory is freed when that
+        data set and all that were made from it have been dropped.
+
+        >>> kept = tailrace.scan({"x": [1, 2, 3]}, filter="x > 1", executor="local").persist()
+        >>> kept.count(), kept.aggregate(total="sum(x)").to_arrow().to_pylist()
+        (2, [{'total': 5}])
+        """
         if isinstance(self._source, HeldSource) and not self._steps:
             return self
         prepared = self._prepare()
@@ -290,16 +402,26 @@ class Dataset(StepMethods):
         return dataclasses.replace(held, _marks=self._marks, _is_bound=True)
 
     def gather(self) -> Table:
-        """One table, in input order, on this process's device."""
+        """Runs the steps, and returns all the rows in order as one table on this process's device.
+
+        >>> table = tailrace.scan({"x": [1, 2, 3]}, executor="local").gather()
+        >>> table.num_rows, table.column_names
+        (3, ['x'])
+        """
         held = self.persist()
         assert isinstance(held._source, HeldSource)
         with held._opening() as executor:
             return executor.fetch(held._source.handles(), held._source.schema)
 
     def iter_batches(self, batch_size: int | None = None, prefetch: int = 2) -> Iterator[Table]:
-        """Tables on this process's device, in input order: of `batch_size` rows, or the partitions.
+        """Runs the steps, and yields the rows in order as tables on this process's device.
 
-        The workers prepare at most `prefetch` partitions beyond the one that is being used.
+        Each table but the last has `batch_size` rows. Without a size, each is one partition. The
+        workers prepare at most `prefetch` partitions beyond the one that is being used.
+
+        >>> rows = tailrace.scan({"x": [1, 2, 3, 4, 5]}, executor="local")
+        >>> [batch.num_rows for batch in rows.iter_batches(2)]
+        [2, 2, 1]
         """
         if batch_size is not None:
             _require_count("batch_size", batch_size, 1)
@@ -356,10 +478,15 @@ class Dataset(StepMethods):
         options = loading.checked(LoaderOptions, given, "loader got a bad argument")
         return Loader(self, self._cluster.backend, options)
 
-    def to_dask_array(self, columns: str | Sequence[str] | None = None) -> Any:
-        """A Dask array with a chunk per partition: CuPy's on the cuda backend, or else NumPy's.
+    def to_dask_array(self, columns: str | Sequence[str] | None = None) -> dask.array.Array:
+        """Runs the steps, and returns a Dask array that has a chunk for each partition.
 
-        One name gives that column's shape. A list, or by default every column, gives a matrix.
+        The chunks are CuPy arrays on the cuda backend, and NumPy arrays otherwise. One name gives
+        that column's shape. A list of names, or by default every column, gives a matrix.
+
+        >>> rows = tailrace.scan({"x": [1.0, 2.0], "y": [3.0, 4.0]}, executor="local")
+        >>> rows.to_dask_array().sum(axis=0).compute().tolist()
+        [3.0, 7.0]
         """
         from tailrace.pipeline.cluster.dask_array import (
             as_dask_array,
@@ -370,7 +497,7 @@ class Dataset(StepMethods):
         held = (self if columns is None else self.select(columns)).persist()
         assert isinstance(held._source, HeldSource)
         is_matrix = not isinstance(columns, str)
-        array = as_dask_array(held._cluster.backend, held._source, is_matrix)
+        array: dask.array.Array = as_dask_array(held._cluster.backend, held._source, is_matrix)
         if array.dtype.kind == "f" and (names := long_integer_columns(held._source.schema)):
             found = held.select(names).map(rounded_as_doubles).to_arrow()
             for name in (name for name in names if any(found[name].to_pylist())):

@@ -53,7 +53,14 @@ ALL_ROWS = sys.maxsize
 
 @dataclass(frozen=True)
 class Result:
-    """What a run gives. `report` is a dict with the keys of `_report.json`."""
+    """What `tailrace.run` and `Dataset.write` return. The constructor is not public.
+
+    `report` is a dict with the keys of `_report.json`.
+
+    >>> result = tailrace.scan({"x": [1, 2, 3]}, executor="local").write("out/")
+    >>> result.report["rows"]
+    3
+    """
 
     report: dict[str, Any]
     _parts: Callable[[], list[pa.Table]] = field(repr=False)
@@ -61,7 +68,11 @@ class Result:
     _model: Fitted | None = field(default=None, repr=False)
 
     def to_arrow(self) -> pa.Table:
-        """All rows in host memory: in input order, or in that of an output's parts."""
+        """Returns all the rows as a PyArrow table, in input order or that of an output's files.
+
+        >>> result.to_arrow().to_pydict()
+        {'x': [1, 2, 3]}
+        """
         return concat_arrow(self._parts())
 
 
@@ -75,11 +86,18 @@ def run(
     incremental: bool = False,
     params: Mapping[str, Any] | None = None,
 ) -> Result:
-    """Run a job, given as a YAML file or a dict, on `client`'s cluster or as its `cluster` says.
+    """Runs a job, given as the path of a YAML file or as a dict, and returns its result.
 
-    `overrides` maps dotted keys such as "cluster.backend" to values. `overwrite` allows replacing
-    an earlier output, `resume` continues an unfinished one, and `incremental` adds to one the
-    input files that it does not cover yet.
+    It runs on the cluster of `client`, or else as the job's `cluster` says. `overrides` maps dotted
+    keys such as "cluster.backend" to values, and `params` has values for the parameters that the
+    job declares.
+
+    An earlier output is an error, unless `overwrite` replaces it, `resume` finishes it, or
+    `incremental` adds to it the input files that it does not cover yet.
+
+    >>> job = {"sql": "SELECT 6 * 7 AS answer", "cluster": {"executor": "local"}}
+    >>> tailrace.run(job).to_arrow().to_pydict()
+    {'answer': [42]}
     """
     name = "job" if isinstance(job, Mapping) else Path(job).stem
     mode = Mode(overwrite, resume, incremental)

@@ -6,10 +6,12 @@ import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from tailrace.kernels.columns.hints import Backend
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline import executors
 from tailrace.pipeline.dataset import Dataset, scan
 from tailrace.pipeline.job import config, loading
+from tailrace.pipeline.job.hints import Data, ExecutorName, Parameter
 from tailrace.pipeline.plan.query import Query
 from tailrace.pipeline.query.planning import Catalog, sql_source
 
@@ -19,22 +21,27 @@ if TYPE_CHECKING:
 
 def sql(
     query: str,
-    tables: Mapping[str, Any] | None = None,
+    tables: Mapping[str, Data] | None = None,
     *,
-    params: Mapping[str, Any] | None = None,
+    params: Mapping[str, Parameter] | None = None,
     client: Client | None = None,
-    backend: str = "auto",
-    executor: str | None = None,
+    backend: Backend = "auto",
+    executor: ExecutorName | None = None,
 ) -> Dataset:
-    """A lazy data set that is the result of a SELECT, in DuckDB's spelling.
+    """Plans a SELECT query, written in DuckDB's dialect, and returns it as a lazy data set.
 
-        tailrace.sql("SELECT k, sum(x) FROM t WHERE day >= $first GROUP BY k",
-                     {"t": "data/"}, params={"first": datetime.date(2026, 1, 1)}).to_arrow()
+    `tables` maps the names in the query to data sets, or to anything that `scan` takes. A path such
+    as `FROM 'folder/*.parquet'` needs no entry. `params` has a value for each `$name`, which is
+    never read as SQL. The whole query is checked here, and no row is read.
 
-    A table is a data set, or anything that `scan` takes; `FROM 'folder/*.parquet'` needs none.
-    `params` has a value for each `$name`. The whole query is checked here, and no row is read.
-    Without a `client` or an `executor`, a query on small tables runs in this process, unless a
-    cluster of `scan`'s is running.
+    `client`, `backend` and `executor` are as for `scan`. Without them, a query on data sets runs
+    where they would. Otherwise one on small tables runs in this process, unless `scan` has already
+    started a cluster.
+
+    >>> sales = {"shop": ["a", "b", "a"], "price": [3, 5, 4]}
+    >>> query = "SELECT shop, sum(price) AS total FROM sales WHERE price > $least GROUP BY shop"
+    >>> tailrace.sql(query, {"sales": sales}, params={"least": 3}).sort("shop").head().to_pydict()
+    {'shop': ['a', 'b'], 'total': [4, 5]}
     """
     tables, params = _by_name("tables", tables), _by_name("params", params)
     chosen = {"backend": backend, "executor": executor or "dask"}

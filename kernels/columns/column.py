@@ -18,7 +18,16 @@ from tailrace.kernels.runtime.device import Device, DeviceArray
 
 
 class Column(ABC):
-    """The values of one field. It never changes, though tensors made from it share its memory."""
+    """One column of a table, as `table[name]` returns it. The constructor is not public.
+
+    `type` is its Arrow type, and `len(column)` its length. PyTorch and CuPy take it without a copy,
+    as in `torch.from_dlpack(column)` and `cupy.asarray(column)`. Tailrace never changes it, but
+    writing to such a tensor does, since they share their memory.
+
+    >>> column = tailrace.scan({"x": [1, None, 3]}, executor="local").gather()["x"]
+    >>> len(column), str(column.type)
+    (3, 'int64')
+    """
 
     type: pa.DataType
     device: Device | None
@@ -28,7 +37,12 @@ class Column(ABC):
 
     @property
     @abstractmethod
-    def null_count(self) -> int: ...
+    def null_count(self) -> int:
+        """The number of values that are null.
+
+        >>> column.null_count
+        1
+        """
 
     @property
     @abstractmethod
@@ -36,11 +50,21 @@ class Column(ABC):
 
     @abstractmethod
     def to_arrow(self) -> pa.Array:
-        """The column in host memory."""
+        """Returns the values as a PyArrow array, which copies them from a device to host memory.
+
+        >>> column.to_arrow().to_pylist()
+        [1, None, 3]
+        """
 
     @abstractmethod
     def fill_null(self, value: float) -> Column:
-        """A copy of a column of numbers, bools or fixed-size lists, with `value` for its nulls."""
+        """Returns a copy that has `value` in place of each null, so that it can become a tensor.
+
+        The column must hold numbers, bools or fixed-size lists of them.
+
+        >>> column.fill_null(0).to_arrow().to_pylist()
+        [1, 0, 3]
+        """
 
     @abstractmethod
     def __arrow_c_device_array__(

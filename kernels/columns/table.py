@@ -12,12 +12,14 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.column import Column, DeviceColumn, HostColumn
 from tailrace.kernels.columns.data_frames import as_data_frame, require_pandas
+from tailrace.kernels.columns.hints import Compression
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.upload import upload_columns
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.device import Device
 
 if TYPE_CHECKING:
+    import cudf
     import pandas
 
 ENCODED = " output"  # ends the `encoding` of a fallback in writing, as in "Parquet output"
@@ -51,9 +53,15 @@ class ReadReport:
 
 
 class Table:
-    """Named columns of one length on one device, or in host memory if `device` is None.
+    """Named columns of one length, in one device's memory or, on the cpu backend, the host's.
 
-    Its methods give new tables, which share the columns' memory.
+    `tailrace.read` and `Dataset.gather` return one, and a map step's function is given one. The
+    constructor is not public. `num_rows` is its length, `device` is its device or None, and
+    `report` says what it took to read it. Its methods never change it.
+
+    >>> table = tailrace.scan({"id": [1, 2], "price": [3.5, None]}, executor="local").gather()
+    >>> table.num_rows
+    2
     """
 
     def __init__(
@@ -86,11 +94,22 @@ class Table:
     @property
     def schema(self) -> pa.Schema:
         # A column may have needed 64-bit offsets.
+        """The PyArrow schema of the table.
+
+        >>> table.schema
+        id: int64
+        price: double
+        """
         pairs = zip(self._fields, self.columns, strict=True)
         return pa.schema([field.with_type(column.type) for field, column in pairs])
 
     @property
     def column_names(self) -> list[str]:
+        """The names of the columns, in order.
+
+        >>> table.column_names
+        ['id', 'price']
+        """
         return [field.name for field in self._fields]
 
     @property
@@ -104,10 +123,15 @@ class Table:
         return iter(self.column_names)
 
     def keys(self) -> list[str]:
-        """So that `{**table, "name": array}` works."""
+        """Returns the names of the columns, so that `{**table, "name": array}` works."""
         return self.column_names
 
     def __getitem__(self, name: str) -> Column:
+        """Returns the column of that name, without copying it.
+
+        >>> table["id"].to_arrow().to_pylist()
+        [1, 2]
+        """
         return self.columns[self._names.index(name, "the table")]
 
     def __repr__(self) -> str:
@@ -135,31 +159,53 @@ class Table:
         return Table(self.device, self._fields, self.columns, self.num_rows, report)
 
     def to_arrow(self) -> pa.Table:
-        """The table in host memory."""
+        """Returns the rows as a PyArrow table, which copies them from a device to host memory.
+
+        >>> table.to_arrow().to_pydict()
+        {'id': [1, 2], 'price': [3.5, None]}
+        """
         if not self.columns:
             return pa.table([pa.nulls(self.num_rows)], names=["rows"]).select([])
         arrays = [c.chunks if isinstance(c, HostColumn) else c.to_arrow() for c in self.columns]
         return pa.Table.from_arrays(arrays, schema=self.schema)
 
     def to_pandas(self) -> pandas.DataFrame:
-        """Copies the table into a pandas DataFrame, with the types of `Dataset.to_pandas`."""
+        """Copies the rows into a pandas DataFrame, with the types that `Dataset.to_pandas` gives.
+
+        >>> table.to_pandas()
+           id  price
+        0   1    3.5
+        1   2    NaN
+        """
         require_pandas()
         return as_data_frame(self.to_arrow())
 
     def write(
-        self, path: str | os.PathLike[str], *, compression: str = "snappy", overwrite: bool = False
+        self,
+        path: str | os.PathLike[str],
+        *,
+        compression: Compression = "snappy",
+        overwrite: bool = False,
     ) -> None:
-        """One local file, in the format that its name ends with: .parquet, .vortex or .csv.
+        """Writes one local file, in the format that its name ends with: .parquet, .vortex or .csv.
 
-        Parquet and Vortex are encoded on the table's device. The file appears whole or not at all.
-        `compression` is Parquet's: "snappy", "zstd" or "none".
+        Parquet and Vortex are encoded on the table's device. The file appears whole or not at all,
+        and replaces another only with `overwrite`. `compression` applies to Parquet.
+
+        >>> table.write("prices.parquet", compression="zstd")
+        >>> tailrace.read("prices.parquet").num_rows
+        2
         """
         from tailrace.kernels.formats.single_file import write_table
 
         write_table(self, path, compression, overwrite)
 
-    def to_cudf(self) -> Any:
-        """A cuDF DataFrame over the same device memory."""
+    def to_cudf(self) -> cudf.DataFrame:
+        """Returns a cuDF DataFrame over the same GPU memory. It needs cuDF and the cuda backend.
+
+        >>> table.to_cudf().shape  # doctest: +SKIP
+        (2, 2)
+        """
         if self.backend != "cuda":
             raise UsageError(f"to_cudf needs a table on the cuda backend, not on {self.backend}")
         try:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.columns.column import numeric_column
+from tailrace.kernels.columns.hints import Backend, BackendArray, TableLike, Values
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.moments import launch
@@ -21,24 +22,40 @@ from tailrace.kernels.runtime.device import Device
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """CuPy arrays on the `cuda` backend, NumPy arrays otherwise."""
+    """What `tailrace.moments` returns. The constructor is not public.
 
-    values: Any  # float64 [n, max_degree + 1]; zeros where the status is not 0
-    status: Any  # uint8 [n]
-    value: Any = None  # float64 [n], if it was asked for
+    `values` has a row of moments for each cell, and `status` is 0 where they could be computed.
+    They are CuPy arrays on the cuda backend, and NumPy arrays otherwise.
+
+    >>> found = tailrace.moments([[0, np.inf, 0, 0, 0, 0]], max_degree=2)
+    >>> found.values.shape, found.status.tolist()
+    ((1, 3), [0])
+    """
+
+    values: BackendArray  # float64 [n, max_degree + 1]; zeros where the status is not 0
+    status: BackendArray  # uint8 [n]
+    value: BackendArray | None = None  # float64 [n], if it was asked for
     _device: Device | None = field(default=None, repr=False)
 
     def to_host(self) -> Moments:
+        """Returns the same results as NumPy arrays in host memory.
+
+        >>> found.to_host().values.round(4).tolist()
+        [[1.2533, 1.0, 1.2533]]
+        """
         if self._device is None:
             return self
         download = self._device.download
         value = None if self.value is None else download(self.value)
         return Moments(download(self.values), download(self.status), value)
 
-    def expect(self, coefficients: Any) -> Any:
-        """For each cell, the sum of P_k M_k / (2 pi).
+    def expect(self, coefficients: Values) -> BackendArray:
+        """Returns, for each cell, the sum of P_k M_k / (2 pi), where M_k are its moments.
 
         `coefficients` are P_0, P_1 and so on: one polynomial, or a row for each cell.
+
+        >>> found.expect([1, 0, 2]).round(4).tolist()
+        [0.5984]
         """
         array = as_array(self._device, coefficients, "coefficients")
         count, degrees = self.values.shape
@@ -60,18 +77,22 @@ class Moments:
 
 
 def moments(
-    cells: Any,
+    cells: Values | TableLike,
     max_degree: int = 9,
-    branches: Any = None,
-    backend: str = "auto",
+    branches: Values | None = None,
+    backend: Backend = "auto",
     *,
     value: bool = False,
 ) -> Moments:
-    """For each cell, the integrals of z^k exp(-(z^2 + eta(z)^2) / 2) for k up to `max_degree`.
+    """Integrates z^k exp(-(z^2 + eta(z)^2) / 2) over each cell, for k up to `max_degree`.
 
-    `cells` is an [n, 6] array, or a table or mapping with the columns left, right and c0 to c3.
-    `branches`, if given, is the branch that the caller expects of each cell.
-    `value` adds the integral of phi(z) Phi(eta(z)). Cells on a GPU are integrated on that GPU.
+    A cell is an interval from `left` to `right`, with the cubic eta(z) whose coefficients are `c0`
+    to `c3`. `cells` is an [n, 6] array of those, or a table or mapping with such columns.
+    `branches`, if given, is the branch that the caller expects of each cell. `value` adds the
+    integral of phi(z) Phi(eta(z)). Cells on a GPU are integrated on that GPU.
+
+    >>> tailrace.moments([[0, np.inf, 0, 0, 0, 0]], max_degree=1).values.round(4).tolist()
+    [[1.2533, 1.0]]
     """
     is_integer = isinstance(max_degree, numbers.Integral) and not isinstance(max_degree, bool)
     if not is_integer or not 0 <= max_degree <= MAX_DEGREE:

@@ -10,7 +10,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tailrace.kernels.errors import DeviceError, require_choice
 from tailrace.kernels.runtime.device import Device
@@ -105,8 +105,16 @@ def device_for(requested: str, gpu: int | None = None) -> Device | None:
     return None
 
 
-def device(backend: str = "cuda", ordinal: int = 0) -> Device:
-    """This process's `cuda` or `emulate` device of that number, built on first use."""
+def device(backend: Literal["cuda", "emulate"] | str = "cuda", ordinal: int = 0) -> Device:
+    """Returns this process's device of that number, on which you can run kernels of your own.
+
+    "cuda" is a GPU. "emulate" runs the same CUDA source on the host, slowly, and needs a C++17
+    compiler. Every call with the same arguments returns the same object.
+
+    >>> device = tailrace.device("emulate")
+    >>> device.download(device.zeros(3, np.float32)).tolist()
+    [0.0, 0.0, 0.0]
+    """
     require_choice("a device's backend", backend, ("cuda", "emulate"))
     with _devices_lock:
         if (backend, ordinal) not in _devices:

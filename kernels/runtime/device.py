@@ -53,9 +53,20 @@ class _ThreadState(threading.local):
 
 
 class Device(Memory):
-    """One GPU, or its emulation: memory, compiled modules, streams and tracing.
+    """One GPU, or its emulation: its memory, compiled modules, streams and tracing.
 
-    A process has one for each device, from `tailrace.device`. docs/device.md describes its use.
+    `tailrace.device` returns it; the constructor is not public, and neither are the methods that
+    docs/device.md leaves out. The examples of the runtime's calls all continue from this one.
+
+    >>> device = tailrace.device("emulate")  # Use "cuda" for a GPU.
+    >>> source = '''
+    ... __device__ float step = 1;
+    ... extern "C" __global__ void add(float* x, long long n) {
+    ...   const long long i = blockIdx.x * (long long)blockDim.x + threadIdx.x;
+    ...   if (i < n) x[i] += step;
+    ... }'''
+    >>> module = device.compile(source)
+    >>> add, x = module.kernel("add"), device.zeros(3, np.float32)
     """
 
     backend: str
@@ -76,7 +87,11 @@ class Device(Memory):
     # Description
 
     def describe(self) -> dict[str, Any]:
-        """As plain data."""
+        """Returns the device's name, memory, limits and library versions as a plain dict.
+
+        >>> device.describe()["ordinal"]
+        0
+        """
         limits = self.limits._asdict().items()
         return {
             "backend": self.backend,
@@ -103,10 +118,19 @@ class Device(Memory):
 
     @abstractmethod
     def can_access(self, peer: Device) -> bool:
-        """Whether this device's kernels can be given that one's memory."""
+        """Returns whether this device's kernels can be given the memory of `peer`.
+
+        >>> tailrace.device("cuda", 0).can_access(tailrace.device("cuda", 1))  # doctest: +SKIP
+        True
+        """
 
     @abstractmethod
-    def enable_peer_access(self, peer: Device) -> None: ...
+    def enable_peer_access(self, peer: Device) -> None:
+        """Lets this device's kernels take the arrays of `peer` as arguments.
+
+        >>> first, second = tailrace.device("cuda", 0), tailrace.device("cuda", 1)  # doctest: +SKIP
+        >>> first.enable_peer_access(second)  # doctest: +SKIP
+        """
 
     @abstractmethod
     def fault(self) -> str:
@@ -141,7 +165,14 @@ class Device(Memory):
         constants: Mapping[str, object] = {},
         instances: Instances = (),
     ) -> Module:
-        """Compile CUDA C++, unless it is loaded or in the cache on disk."""
+        """Compiles CUDA C++ source into a module, unless it is already loaded or cached on disk.
+
+        `options` go to the compiler, and `constants` become macros. `instances` lists the templates
+        to compile with it, as in `[("axpy", np.float32)]`. An error has the compiler's log.
+
+        >>> device.compile(source).kernel("add").name
+        'add'
+        """
         return self._loader.keep_variables(
             self._loader.compile(source, options, constants, instances)
         )
@@ -154,7 +185,15 @@ class Device(Memory):
         constants: Mapping[str, object] = {},
         instances: Instances = (),
     ) -> Module:
-        """A `.cu`, `.ptx` or `.cubin` file, or the bytes of PTX or a cubin."""
+        """Loads a module from a `.cu`, `.ptx` or `.cubin` file, or from PTX or a cubin as bytes.
+
+        The other arguments are as for `compile`, and apply only to a `.cu` file.
+
+        >>> from pathlib import Path
+        >>> _ = Path("add.cu").write_text(source)
+        >>> device.load("add.cu").kernel("add").name
+        'add'
+        """
         if not isinstance(code, str | os.PathLike | bytes | bytearray):
             raise UsageError(f"load takes a path or bytes; got {type(code).__name__}")
         given = bytes(code) if isinstance(code, bytes | bytearray) else Path(code).expanduser()
@@ -168,7 +207,13 @@ class Device(Memory):
         return self._loader.has(source, tuple(options))
 
     def constant(self, array: Any) -> DeviceArray:
-        """One copy on the device for all who hold the same values. Do not write to it."""
+        """Returns a device copy of an array, which everyone who asks for the same values shares.
+
+        Do not write to it.
+
+        >>> device.constant(np.arange(3)) is device.constant(np.arange(3))
+        True
+        """
         host = np.asarray(array, order="C")
         key = host.dtype, host.shape, hashlib.sha256(host.tobytes()).digest()
         with self._lock:
@@ -179,14 +224,25 @@ class Device(Memory):
 
     @abstractmethod
     def tensor_map(self, array: DeviceArray, box: Sequence[int], swizzle: int = 0) -> TensorMap:
-        """For copying tiles of the shape `box` with the Tensor Memory Accelerator."""
+        """Returns a kernel argument with which the Tensor Memory Accelerator copies tiles.
+
+        `box` is a tile's shape, in the array's order of axes, and `swizzle` is 0, 32, 64 or 128. It
+        needs a Hopper GPU or a later one.
+
+        >>> tiles = device.tensor_map(device.zeros((40, 64), np.float32), (8, 16))  # doctest: +SKIP
+        """
 
     # Streams and graphs
 
     def stream(self, priority: int = 0, independent: bool = False) -> Stream:
-        """One from the pool, to which it returns when it is dropped.
+        """Takes a stream from the device's pool, to which it returns when it is dropped.
 
-        Unless it is `independent`, its work and the default stream's wait for each other.
+        A lower `priority` is more urgent. Unless the stream is `independent`, its work and the
+        default stream's wait for each other.
+
+        >>> with device.stream() as stream:
+        ...     add.launch(x, np.int64(3), elements=3)
+        >>> stream.synchronize()
         """
         urgent, least = self.limits.stream_priorities
         if not (isinstance(priority, int | np.integer) and urgent <= priority <= least):
@@ -207,15 +263,34 @@ class Device(Memory):
         return found
 
     def synchronize(self) -> None:
-        """Wait for the work queued on the current stream."""
+        """Waits for the work that is queued on the current stream.
+
+        >>> add.launch(x, np.int64(3), elements=3)
+        >>> device.synchronize()
+        """
         self.current_stream().synchronize()
 
     def timer(self, stream: Stream | None = None) -> Timer:
+        """Returns a context manager whose `seconds` are the device's time for the block's work.
+
+        >>> with device.timer() as timer:
+        ...     add.launch(x, np.int64(3), elements=3)
+        >>> seconds = timer.seconds
+        """
         return Timer(self.resolve(stream))
 
     @contextlib.contextmanager
     def capture(self) -> Iterator[Graph]:
-        """This thread's launches and copies in the block go into a graph, and do not run."""
+        """Records this thread's launches and copies in the block as a graph, without running them.
+
+        >>> with device.capture() as graph:
+        ...     add.launch(x, np.int64(3), elements=3)
+        >>> device.download(x).tolist()
+        [0.0, 0.0, 0.0]
+        >>> graph.replay()
+        >>> device.download(x).tolist()
+        [1.0, 1.0, 1.0]
+        """
         self.refuse_in_capture("another capture")
         stream, graph = self.stream(independent=True), self._graph()
         with stream.as_current(), graph.capturing(stream):
@@ -233,10 +308,28 @@ class Device(Memory):
     # Tracing and libraries
 
     def trace(self) -> AbstractContextManager[tracing.Trace]:
+        """Returns a context manager that times each launch and library call of this thread.
+
+        >>> with device.trace() as trace:
+        ...     add.launch(x, np.int64(3), elements=3)
+        >>> [(launch.name, launch.length) for launch in trace.launches]
+        [('add', 3)]
+        """
         return tracing.using(tracing.Trace())
 
     def using(self, strategy: tracing.Strategy) -> AbstractContextManager[tracing.Strategy]:
-        """Every launch and library call of this thread in the block goes through `strategy`."""
+        """Sends every launch and library call of this thread in the block through `strategy`.
+
+        `strategy(name, length, stream)` returns a context manager, inside which the work is queued.
+
+        >>> import contextlib
+        >>> def logged(name, length, stream):
+        ...     print("launching", name)
+        ...     return contextlib.nullcontext()
+        >>> with device.using(logged):
+        ...     add.launch(x, np.int64(3), elements=3)
+        launching add
+        """
         if not callable(strategy):
             raise UsageError(
                 f"a strategy is called with a name, a length and a stream; got {strategy!r}"
@@ -255,7 +348,14 @@ class Device(Memory):
 
     @contextlib.contextmanager
     def library(self, name: str, length: int = 0, stream: Stream | None = None) -> Iterator[Any]:
-        """Gives CuPy or NumPy. What the block queues is on that stream, and traced as one call."""
+        """Gives the block CuPy, or NumPy on emulate, with its calls queued on that stream.
+
+        A trace shows all that the block queues as one call, with that `name` and `length`.
+
+        >>> with device.library("sum", length=3) as xp:
+        ...     float(xp.sum(x + 2))
+        6.0
+        """
         self.refuse_in_capture("a library call")
         stream = self.resolve(stream)
         with stream, self.bracket(name, length, stream):

@@ -89,7 +89,15 @@ class Kernel(ABC):
         stream: Stream | None = None,
         cooperative: bool = False,
     ) -> None:
-        """Queue the kernel. Arguments are device arrays, or NumPy scalars of the exact C type."""
+        """Queues the kernel. Arguments are device arrays, or NumPy scalars of the exact C type.
+
+        Give `grid` and `block`, or else `elements` for at least that many threads. `shared` is the
+        bytes of dynamic shared memory, and `cooperative` lets the whole grid synchronise.
+
+        >>> add.launch(x, np.int64(3), elements=3)
+        >>> device.download(x).tolist()
+        [1.0, 1.0, 1.0]
+        """
         geometry = self._geometry(grid, block, elements, shared, cooperative)
         PreparedLaunch(self, geometry, arguments, stream)()
 
@@ -103,12 +111,26 @@ class Kernel(ABC):
         stream: Stream | None = None,
         cooperative: bool = False,
     ) -> PreparedLaunch:
-        """Check a launch now, to be queued by each call of the result."""
+        """Checks a launch now, with the arguments of `launch`, so that it is cheap to repeat.
+
+        Each call of the result queues the kernel.
+
+        >>> step = add.prepare(x, np.int64(3), elements=3)
+        >>> step()
+        >>> step()
+        >>> device.download(x).tolist()
+        [2.0, 2.0, 2.0]
+        """
         geometry = self._geometry(grid, block, elements, shared, cooperative)
         return PreparedLaunch(self, geometry, arguments, stream)
 
     def occupancy(self, block: Sizes, shared: int = 0) -> Occupancy:
-        """How many such blocks run at once."""
+        """Returns how many such blocks run at once, on one multiprocessor and on the whole device.
+
+        >>> found = add.occupancy(block=128)
+        >>> found.blocks == found.blocks_per_multiprocessor * device.multiprocessors
+        True
+        """
         count = self._blocks_per_multiprocessor(math.prod(self._block(block)), self._shared(shared))
         return Occupancy(count, count * self.device.multiprocessors)
 
@@ -225,7 +247,13 @@ class PreparedLaunch:
         self._in_use = kernel, arguments
 
     def __call__(self, *arguments: object, stream: Stream | None = None) -> None:
-        """Queue it: as it was prepared, or with other arguments, which are checked."""
+        """Queues the kernel as it was prepared, or with other arguments, which are checked.
+
+        >>> step = add.prepare(x, np.int64(3), elements=3)
+        >>> step(x, np.int64(2))
+        >>> device.download(x).tolist()
+        [1.0, 1.0, 0.0]
+        """
         kernel, geometry = self._kernel, self._geometry
         values = kernel.packed(arguments) if arguments else self._values
         stream = stream or self._stream

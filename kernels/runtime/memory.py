@@ -51,6 +51,11 @@ class Memory(ABC):
         self._registered: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
 
     def empty(self, shape: Shape, dtype: DTypeLike = np.uint8) -> DeviceArray:
+        """Allocates an array from the device's pool, and leaves its contents undefined.
+
+        >>> device.empty((2, 3), np.float32).shape
+        (2, 3)
+        """
         dimensions, kind, nbytes = _layout(shape, dtype)
         while nbytes <= self.total_memory:
             try:
@@ -71,12 +76,21 @@ class Memory(ABC):
         return self.empty(nbytes + -nbytes % step)[:nbytes]
 
     def zeros(self, shape: Shape, dtype: DTypeLike = np.uint8) -> DeviceArray:
+        """Allocates an array from the device's pool, and fills it with zeros.
+
+        >>> device.download(device.zeros(2, np.int32)).tolist()
+        [0, 0]
+        """
         array = self.empty(shape, dtype)
         self._fill(array, 0, self.current_stream())
         return array
 
     def pinned(self, shape: Shape, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
-        """Page-locked host memory, with which copies run at the bus's speed and do not wait."""
+        """Allocates a NumPy array in page-locked memory, whose copies are fast and need not wait.
+
+        >>> device.locate(device.pinned(3, np.float32)).space
+        'pinned'
+        """
         dimensions, kind, nbytes = _layout(shape, dtype)
         try:
             return self._pin(nbytes).view(kind).reshape(dimensions)
@@ -84,7 +98,12 @@ class Memory(ABC):
             raise DeviceMemoryError(f"{nbytes:,} bytes of host memory cannot be pinned") from None
 
     def register(self, array: NDArray[Any]) -> NDArray[Any]:
-        """A view of a host array, whose memory is page-locked while the view lives."""
+        """Returns a view of a NumPy array, whose memory is page-locked while the view lives.
+
+        >>> view = device.register(np.ones(1024))
+        >>> device.locate(view).space
+        'pinned'
+        """
         if not (isinstance(array, np.ndarray) and array.flags.carray and array.nbytes):
             raise UsageError(
                 "only a writable, C-contiguous NumPy array with data can be registered"
@@ -96,9 +115,12 @@ class Memory(ABC):
         return np.asarray(locked).view(array.dtype).reshape(array.shape)
 
     def upload(self, array: Any) -> DeviceArray:
-        """A C-contiguous array on the device: that one if it is, or else a copy.
+        """Copies an array to the device, unless it is already there and C-contiguous.
 
-        A host array is free on return.
+        A host array may be changed or dropped as soon as this returns.
+
+        >>> device.download(device.upload(np.arange(3))).tolist()
+        [0, 1, 2]
         """
         if (own := self._adopted(array)) is not None:
             return own
@@ -114,7 +136,11 @@ class Memory(ABC):
         return result
 
     def download(self, array: DeviceArray) -> NDArray[Any]:
-        """A host copy of a device array, after the work queued on the current stream."""
+        """Copies a device array to the host, after the work queued on the current stream.
+
+        >>> device.download(x)
+        array([0., 0., 0.], dtype=float32)
+        """
         self.refuse_in_capture("a download")
         if not self.owns(array):
             raise UsageError(f"download needs an array on this device; got {type(array).__name__}")
@@ -123,18 +149,39 @@ class Memory(ABC):
         return found
 
     def copy(self, target: Any, source: Any, stream: Stream | None = None) -> None:
-        """As `copy_async`, and then wait for it."""
+        """Copies `source` into `target`, as `copy_async` does, and waits until that is done.
+
+        >>> device.copy(x, np.float32([1, 2, 3]))
+        >>> device.download(x).tolist()
+        [1.0, 2.0, 3.0]
+        """
         self.refuse_in_capture("a copy that waits")
         self._copy(target, source, self.resolve(stream))
         self.resolve(stream).synchronize()
 
     def copy_async(self, target: Any, source: Any, stream: Stream | None = None) -> None:
-        """Queue a copy between arrays on the host or on any device. Both live until it has run."""
+        """Queues a copy between C-contiguous arrays of one shape and dtype, wherever they are.
+
+        Both are kept alive until the copy has run.
+
+        >>> host = device.pinned(3, np.float32)
+        >>> device.copy_async(host, x)
+        >>> device.synchronize()
+        >>> host.tolist()
+        [0.0, 0.0, 0.0]
+        """
         stream = self.resolve(stream)
         self._copy(target, source, stream)
         stream.hold((target, source))
 
     def memset(self, array: DeviceArray, byte: int = 0, stream: Stream | None = None) -> None:
+        """Queues the filling of every byte of a device array with `byte`.
+
+        >>> flags = device.empty(2)
+        >>> device.memset(flags, 255)
+        >>> device.download(flags).tolist()
+        [255, 255]
+        """
         if not self.pointer(array):
             problem = self.problem_with(array) or f"is a {type(array).__name__}"
             raise UsageError(f"memset needs an array on this device; this one {problem}")
@@ -146,7 +193,14 @@ class Memory(ABC):
             stream.hold(array)
 
     def locate(self, memory: Any) -> Allocation:
-        """The allocation that an array or an address lies in. A pool's arrays share theirs."""
+        """Finds the allocation that an array or an address lies in. A pool's arrays share theirs.
+
+        The answer's `space` is "device", "managed", "pinned" or "host". Except for "host", it also
+        has the allocation's `start` and `nbytes`.
+
+        >>> device.locate(device.pinned(8)).space
+        'pinned'
+        """
         is_address = isinstance(memory, int | np.integer) and 0 <= memory < 2**64
         return self._locate(int(memory) if is_address else self._start_of(memory, "it"))
 
@@ -179,7 +233,13 @@ class Memory(ABC):
         """Queue a copy between addresses. Pinned memory must stay unchanged until it has run."""
 
     @abstractmethod
-    def current_stream(self) -> Stream: ...
+    def current_stream(self) -> Stream:
+        """Returns the stream that this thread's work goes to when a call names none.
+
+        >>> with device.stream() as stream:
+        ...     device.current_stream() is stream
+        True
+        """
 
     @abstractmethod
     def resolve(self, stream: Any) -> Stream: ...

@@ -75,7 +75,14 @@ class Module:
         self._apart, self._has_given_symbols = "", False
 
     def kernel(self, name: str, *template_arguments: object) -> Kernel:
-        """The `__global__` function of that name. Template arguments are dtypes or numbers."""
+        """Returns the `__global__` function of that name.
+
+        For a template, give its arguments as dtypes, integers or truth values, as in
+        `module.kernel("axpy", np.float32)`.
+
+        >>> module.kernel("add").name
+        'add'
+        """
         if not template_arguments and isinstance(name, str) and name in self._kernels:
             return self._kernels[name]
         wanted = spelling.instance(name, template_arguments)
@@ -91,7 +98,11 @@ class Module:
         return self._kernels[wanted]
 
     def symbol(self, name: str, dtype: DTypeLike = np.uint8) -> Any:
-        """A `__device__` or `__constant__` variable, as a flat device array over its memory."""
+        """Returns a `__device__` or `__constant__` variable as a flat array over its memory.
+
+        >>> device.download(module.symbol("step", np.float32)).tolist()
+        [1.0]
+        """
         found = self._image.symbol(spelling.instance(name))
         if found is None:
             raise UsageError(f"the module has no global variable {name!r}")

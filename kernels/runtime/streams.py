@@ -30,12 +30,31 @@ class Event(ABC):
     is_timed: bool
 
     @abstractmethod
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        """Waits until all the work that was queued before the event has run.
+
+        >>> device.current_stream().record().synchronize()
+        """
 
     @abstractmethod
-    def is_done(self) -> bool: ...
+    def is_done(self) -> bool:
+        """Returns whether all the work that was queued before the event has run, without waiting.
+
+        >>> event = device.current_stream().record()
+        >>> event.synchronize()
+        >>> event.is_done()
+        True
+        """
 
     def seconds_since(self, start: Event) -> float:
+        """Waits for both events, and returns the device's time between them.
+
+        Both must have been recorded with `timing=True`.
+
+        >>> start = device.current_stream().record(timing=True)
+        >>> add.launch(x, np.int64(3), elements=3)
+        >>> seconds = device.current_stream().record(timing=True).seconds_since(start)
+        """
         if not (isinstance(start, type(self)) and start.is_timed and self.is_timed):
             raise UsageError("only events of record(timing=True) on one device can be compared")
         start.synchronize()
@@ -69,7 +88,13 @@ class Stream(ABC):
         self._local.entered.pop().close()
 
     def record(self, timing: bool = False) -> Event:
-        """An event that is done once all that is queued now has run."""
+        """Returns an event that is done once all the work that is queued now has run.
+
+        With `timing`, the event can be used in `seconds_since`.
+
+        >>> event = device.stream().record()
+        >>> event.synchronize()
+        """
         self._refuse_in_capture("an event")
         return self._record(timing, False)
 
@@ -78,18 +103,38 @@ class Stream(ABC):
         return self._record(False, True)
 
     def wait(self, other: Stream | Event) -> None:
-        """Later work on this stream follows the event, or all that the other has queued now."""
+        """Makes later work on this stream follow an event, or all that another has queued now.
+
+        It is the device that waits, so the call returns at once.
+
+        >>> copying, computing = device.stream(), device.stream()
+        >>> device.copy_async(x, device.pinned(3, np.float32), copying)
+        >>> computing.wait(copying)
+        """
         self._refuse_in_capture("a wait")
         if not isinstance(other, Stream | Event):
             raise UsageError(f"a stream waits for a stream or an event; got {type(other).__name__}")
         self._wait(other.record() if isinstance(other, Stream) else other)
 
     def synchronize(self) -> None:
+        """Waits until all the work that is queued on this stream has run.
+
+        >>> stream = device.stream()
+        >>> add.launch(x, np.int64(3), elements=3, stream=stream)
+        >>> stream.synchronize()
+        """
         self._refuse_in_capture("a wait")
         self._release_after(self._synchronize)
 
     def when_drained(self, callback: Callable[[], Found]) -> Future[Found]:
-        """Calls back, in order and on a thread of its own, once what is queued now has run."""
+        """Calls `callback` once all the work that is queued now has run, and returns its future.
+
+        Callbacks run in order on a thread of the stream's. They may call CUDA, and do not hold the
+        stream up.
+
+        >>> device.stream().when_drained(lambda: "done").result()
+        'done'
+        """
         self._refuse_in_capture("a callback")
         event = self.record_for_sleeping()
 
@@ -104,6 +149,13 @@ class Stream(ABC):
         return self._waiter.submit(call)
 
     def drained(self) -> Awaitable[None]:
+        """Returns something to `await`, which ends once all the work that is queued now has run.
+
+        >>> import asyncio
+        >>> async def finish(stream):
+        ...     await stream.drained()
+        >>> asyncio.run(finish(device.stream()))
+        """
         import asyncio  # it is slow to import, and whoever calls this has done so
 
         return asyncio.wrap_future(self.when_drained(lambda: None))
@@ -187,6 +239,12 @@ class Timer:
 
     @property
     def seconds(self) -> float:
+        """The device's time for the block's work. Read it after the block; it waits for that work.
+
+        >>> with device.timer() as timer:
+        ...     add.launch(x, np.int64(3), elements=3)
+        >>> seconds = timer.seconds
+        """
         if len(self._events) < 2:
             raise UsageError("a timer can be read only after its `with` block")
         return self._events[1].seconds_since(self._events[0])
@@ -201,6 +259,15 @@ class Graph(ABC):
         self.is_complete = False
 
     def replay(self, stream: Stream | None = None) -> None:
+        """Queues the captured work again, on whatever its arrays hold by then.
+
+        >>> with device.capture() as graph:
+        ...     add.launch(x, np.int64(3), elements=3)
+        >>> graph.replay()
+        >>> graph.replay()
+        >>> device.download(x).tolist()
+        [2.0, 2.0, 2.0]
+        """
         if not self.is_complete:
             raise UsageError("a graph can be replayed only after its capture has ended well")
         self.device.refuse_in_capture("a replay")

@@ -53,6 +53,13 @@ class Trace:
 
     @property
     def launches(self) -> list[Launch]:
+        """The launches so far, each with its `name`, `length` and `seconds`. It waits for them.
+
+        >>> with device.trace() as trace:
+        ...     add.launch(x, np.int64(3), elements=3)
+        >>> trace.launches[0].name
+        'add'
+        """
         while self._queued:
             self._read_one()
         return list(self._launches)

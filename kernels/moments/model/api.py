@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from tailrace.kernels.columns.column import numeric_column
+from tailrace.kernels.columns.hints import Backend, BackendArray, SplineLike, Values
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.moments.inputs import CELL_COLUMNS, device_near, row_inputs
 from tailrace.kernels.moments.model import launch
@@ -26,15 +27,28 @@ _CELL_FIELDS = (
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """CuPy arrays on the `cuda` backend, NumPy arrays otherwise. Each has a value per row."""
+    """What `tailrace.calibrate` returns. The constructor is not public.
 
-    intercept: Any  # float64, like both derivatives; NaN where the status is not 0
-    da_dq: Any
-    da_db: Any
-    status: Any  # uint8
+    `intercept`, its derivatives `da_dq` and `da_db`, and `status` each have a value for every row.
+    They are CuPy arrays on the cuda backend, and NumPy arrays otherwise.
+
+    >>> found = tailrace.calibrate(q=[-1.0], b=[0.75])
+    >>> found.da_dq.round(6).tolist(), found.status.tolist()
+    ([1.25], [0])
+    """
+
+    intercept: BackendArray  # float64, like both derivatives; NaN where the status is not 0
+    da_dq: BackendArray
+    da_db: BackendArray
+    status: BackendArray  # uint8
     _device: Device | None = field(default=None, repr=False)
 
     def to_host(self) -> Calibration:
+        """Returns the same results as NumPy arrays in host memory.
+
+        >>> found.to_host().intercept.round(6).tolist()
+        [-1.25]
+        """
         if self._device is None:
             return self
         arrays = self.intercept, self.da_dq, self.da_db, self.status
@@ -43,11 +57,20 @@ class Calibration:
 
 
 def cells(
-    a: Any, b: Any, score_warp: Any = None, link_deviation: Any = None, backend: str = "auto"
+    a: Values,
+    b: Values,
+    score_warp: SplineLike | None = None,
+    link_deviation: SplineLike | None = None,
+    backend: Backend = "auto",
 ) -> Table:
-    """The cells of eta(z) = a + b z + b h(z) + w(a + b z), for each row's a and b.
+    """Cuts each row's eta(z) = a + b z + b h(z) + w(a + b z) into cells, on which it is a cubic.
 
-    h is `score_warp` and w is `link_deviation`. The table has row, left, right and c0 to c3.
+    `a` and `b` have a value for each row, or are single numbers. The spline h is `score_warp` and w
+    is `link_deviation`; without one, it is zero. The table has the columns `row`, `left`, `right`
+    and `c0` to `c3`, so `tailrace.moments` takes it.
+
+    >>> tailrace.cells(a=[0.5], b=[2.0]).to_arrow().to_pylist()
+    [{'row': 0, 'left': -inf, 'right': inf, 'c0': 0.5, 'c1': 2.0, 'c2': 0.0, 'c3': 0.0}]
     """
     splines = as_spline(score_warp, "score_warp"), as_spline(link_deviation, "link_deviation")
     device = device_near(backend, a, b)
@@ -63,9 +86,20 @@ def cells(
 
 
 def calibrate(
-    q: Any, b: Any, score_warp: Any = None, link_deviation: Any = None, backend: str = "auto"
+    q: Values,
+    b: Values,
+    score_warp: SplineLike | None = None,
+    link_deviation: SplineLike | None = None,
+    backend: Backend = "auto",
 ) -> Calibration:
-    """For each row, the intercept a at which the integral of phi(z) Phi(eta(z)) is Phi(q)."""
+    """Finds each row's intercept a, at which the integral of phi(z) Phi(eta(z)) is Phi(q).
+
+    That makes Phi(q) the row's risk, averaged over a standard normal score z. `q` and `b` have a
+    value for each row, or are single numbers. eta and the splines are as for `tailrace.cells`.
+
+    >>> tailrace.calibrate(q=[-1.0, 2.0], b=0.75).intercept.round(6).tolist()
+    [-1.25, 2.5]
+    """
     splines = as_spline(score_warp, "score_warp"), as_spline(link_deviation, "link_deviation")
     device = device_near(backend, q, b)
     intercept, da_dq, da_db, status = _calibrate(device, q, b, *splines)
