@@ -25,7 +25,7 @@ def is_table(given: Any) -> bool:
 
 
 def as_table(device: Device | None, given: Any) -> Table:
-    """On that device. Arrays are copied, since their owner may write to them again."""
+    """Makes a table on `device`. Arrays are copied, since their owner may write to them again."""
     if not is_table(given):
         raise UsageError(f"a table or a mapping of arrays is needed; got {type(given).__name__}")
     if not isinstance(given, Table | Mapping):
@@ -105,7 +105,7 @@ def _from_host(values: Any) -> pa.Array | pa.ChunkedArray:
 
 
 def from_device_array(device: Device, array: Any) -> Column:
-    """Over a C-contiguous array's memory."""
+    """Makes a column that shares a C-contiguous array's memory. Only bools are copied."""
     flat = array.reshape(-1)
     if array.dtype == np.bool_:
         bits = bitmaps.pack(device, flat, len(flat))

@@ -83,7 +83,7 @@ _add_reference(_CAPSULE_NAME)
 
 
 class _Slot:
-    """The memory of one exported struct. Releases the struct unless a consumer moved it out."""
+    """The memory of one exported struct, which is released here unless a consumer moved it out."""
 
     _call_release = staticmethod(_release.ctypes)
 
@@ -115,7 +115,7 @@ class _Slot:
 
 
 def export(column: DeviceColumn, options: Mapping[str, object]) -> tuple[object, object]:
-    """The schema capsule and the array capsule."""
+    """Returns the capsules of a column's schema and array, for `__arrow_c_device_array__`."""
     if unknown := [name for name, value in options.items() if value is not None]:
         raise NotImplementedError(f"unsupported arguments: {unknown}")
     column.wait()

@@ -12,7 +12,7 @@ extern "C" __global__ void count_set(const u8* bits, u64 length, u64* count) {
   if (threadIdx.x % WARP == 0) atomicAdd(count, u64(found));
 }
 
-// out[i] = inner[i] and outer[i / repeat]. `inner` may be null, for all set.
+// Sets out[i] = inner[i] && outer[i / repeat]. A null `inner` counts as all set.
 extern "C" __global__ void intersect(const u8* inner, const u8* outer, u64 repeat, u64 length,
                                      u8* out) {
   const u64 byte = global_thread();
@@ -34,7 +34,8 @@ __device__ void fill_one(const void* values, void* out, u64 i, bool keep, u64 fi
   static_cast<T*>(out)[i] = keep ? static_cast<const T*>(values)[i] : T(fill);
 }
 
-// `count` values of `width` bytes; with a width of 0, `count` bytes of a bitmap.
+// Copies `count` values of `width` bytes, with `fill` for the nulls. A width of 0 means bools, and
+// `count` is then the bitmap's size in bytes.
 extern "C" __global__ void fill_unset(const void* values, const u8* validity, u64 count, u32 width,
                                       u64 fill, void* out) {
   const u64 i = global_thread();
@@ -54,7 +55,8 @@ extern "C" __global__ void pack(const u8* values, u64 length, u32* out) {
   store_warp_bits(out, length, i < length && values[i]);
 }
 
-// A warp fills a word of `out`, so the first one starts before the first bit.
+// Appends bits at bit `at` of `out`. Each warp fills one word of `out`, so the first warp starts
+// before the first bit.
 extern "C" __global__ void append(const u8* bits, u64 length, u32* out, u64 at) {
   const u64 i = global_thread() - at % WARP;
   const u32 word = __ballot_sync(WHOLE_WARP, i < length && (!bits || bit_at(bits, i)));

@@ -1,4 +1,4 @@
-"""Launches for `bitmaps.cu`."""
+"""Operations on Arrow's bitmaps on a device. The kernels are in `bitmaps.cu`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _COUNTING_THREADS = 1 << 18
 
 
 def allocate(device: Device, length: int) -> DeviceArray:
-    """A cleared bitmap, padded to 64 bytes because cuDF reads whole words."""
+    """Returns a cleared bitmap, padded to 64 bytes because cuDF reads whole words."""
     return device.zeros(-(-length // 512) * 64)
 
 
@@ -25,7 +25,7 @@ def count_set(device: Device, bits: DeviceArray, length: int) -> int:
 def intersect(
     device: Device, length: int, inner: DeviceArray | None, outer: DeviceArray | None, repeat: int
 ) -> DeviceArray | None:
-    """`inner[i] and outer[i // repeat]`, where None stands for all set."""
+    """Returns the bitmap of `inner[i] and outer[i // repeat]`. None stands for all set."""
     if outer is None:
         return inner
     out = allocate(device, length)
@@ -41,7 +41,7 @@ def unpack(device: Device, bits: DeviceArray, length: int) -> DeviceArray:
 
 
 def pack(device: Device, values: DeviceArray, length: int) -> DeviceArray:
-    """A bitmap, from an array with a byte for each value."""
+    """Packs an array that has a byte for each value into a bitmap."""
     out = allocate(device, length)
     _launch(device, "pack", length, values, np.uint64(length), out)
     return out
@@ -50,7 +50,7 @@ def pack(device: Device, values: DeviceArray, length: int) -> DeviceArray:
 def append(
     device: Device, out: DeviceArray, at: int, bits: DeviceArray | None, length: int
 ) -> None:
-    """Put bits at bit `at` of `out`, which is clear from there on. None stands for all set."""
+    """Writes `bits` from bit `at` of `out`, which must be clear there. None stands for all set."""
     arguments = np.uint64(0) if bits is None else bits, np.uint64(length), out, np.uint64(at)
     _launch(device, "append", length + at % 32, *arguments)
 
@@ -58,7 +58,7 @@ def append(
 def fill_unset(
     device: Device, values: DeviceArray, validity: DeviceArray, length: int, fill: np.generic
 ) -> DeviceArray:
-    """A copy of `values` with `fill` where `validity` is unset. Bools are packed."""
+    """Returns a copy of `values` with `fill` where `validity` is unset. Bools are a bitmap."""
     count, width = (-(-length // 8), 0) if fill.dtype == np.bool_ else (length, fill.itemsize)
     out = device.empty(values.nbytes)
     fill_bits = np.uint64(int.from_bytes(fill.tobytes(), "little"))

@@ -28,7 +28,7 @@ class Outline(NamedTuple):
 
 
 def take_apart(table: Table) -> tuple[Outline, list[DeviceArray]]:
-    """The buffers are ready on the current stream."""
+    """Returns a table's outline and its buffers, which are ready on the current stream."""
     buffers: list[DeviceArray] = []
 
     def outline(column: DeviceColumn) -> ColumnOutline:

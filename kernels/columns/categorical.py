@@ -1,4 +1,7 @@
-"""Which columns their owner marks as categories. A table spells them out, and so loses the mark."""
+"""Finding the columns that a user's table marks as categorical.
+
+A `Table` decodes dictionaries, which loses that mark, so it is noted beforehand.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +15,13 @@ from tailrace.kernels.columns.arrays import as_arrow, as_table
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.types import plain_type
 
-# By column, its levels in their own order; none if they have no order of their own.
+# This maps each categorical column to its levels in order, or to () if they have no order.
 Marks: TypeAlias = Mapping[str, tuple[Any, ...]]
 _WITH_LEVELS = ("pandas", "CategoricalDtype"), ("polars", "Enum")
 
 
 def marked_table(given: Any) -> tuple[Table, Marks]:
-    """In host memory."""
+    """Returns `given` as a table in host memory, with the marks of its categorical columns."""
     if _library(given) in ("pandas", "polars") and hasattr(given, "columns"):
         table = as_table(None, given)
         # pandas' named indices become columns too.
@@ -46,7 +49,7 @@ def _levels(column: Any) -> tuple[Any, ...] | None:
     if not (kind.ordered and isinstance(column, pa.Array | pa.ChunkedArray)):
         return ()
     if pa.types.is_temporal(kind.value_type) or pa.types.is_nested(kind.value_type):
-        return ()  # which no fit takes
+        return ()  # a fit does not take such levels
     chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
     with contextlib.suppress(pa.ArrowNotImplementedError):
         levels = pa.chunked_array([chunk.dictionary for chunk in chunks], kind.value_type)

@@ -16,12 +16,13 @@ from tailrace.kernels.columns.table import ReadReport, Table
 from tailrace.kernels.columns.types import offset_width, storage_type
 from tailrace.kernels.runtime.device import DeviceArray
 
-# The bytes or elements of a column's strings and lists, by their paths through its children.
+# This counts the bytes of a column's strings and the items of its lists, which are both called
+# items here. The key is the path of child numbers to that array.
 Items: TypeAlias = Counter[tuple[int, ...]]
 
 
 def concat_tables(tables: Sequence[Table], copy: bool = False) -> Table:
-    """With `copy`, the result never shares a device's memory with them."""
+    """Concatenates tables. With `copy`, the result never shares device memory with them."""
     first, report = tables[0], ReadReport.total([table.report for table in tables])
     rows = sum(map(len, tables))
     filled = [table for table in tables if len(table)] or [first]
@@ -36,7 +37,7 @@ def concat_tables(tables: Sequence[Table], copy: bool = False) -> Table:
 
 
 def concat_arrow(tables: Sequence[pa.Table]) -> pa.Table:
-    """Some may have needed 64-bit offsets."""
+    """Concatenates Arrow tables, which may differ because some needed 64-bit offsets."""
     if not tables[0].num_columns:
         return pa.table([pa.nulls(sum(map(len, tables)))], names=["rows"]).select([])
     is_alike = all(table.schema == tables[0].schema for table in tables)
@@ -44,12 +45,12 @@ def concat_arrow(tables: Sequence[pa.Table]) -> pa.Table:
 
 
 def count_items(column: DeviceColumn) -> Items:
-    """Waits for the device, if it has any strings or lists."""
+    """Counts a column's items. This waits for the device if there are any strings or lists."""
     return Counter(dict(_items(column, len(column), ())))
 
 
 class Joiner:
-    """A column with room for so many rows and items, filled from parts that come one by one."""
+    """Builds a column from parts that arrive one by one, given room for its rows and items."""
 
     def __init__(
         self, first: DeviceColumn, rows: int, items: Items, path: tuple[int, ...] = ()
@@ -80,7 +81,7 @@ class Joiner:
         return fits and all(child.has_room(items) for child in self._children)
 
     def append(self, part: DeviceColumn, items: Items, length: int | None = None) -> None:
-        """A list's child may have more rows than the `length` that the list uses."""
+        """Appends `length` rows of `part`, since a list may not use all the rows of its child."""
         device, kind, length = self._device, self._kind, len(part) if length is None else length
         if pa.types.is_null(kind) or not length:
             self._row += length
@@ -109,7 +110,7 @@ class Joiner:
         self._row += length
 
     def column(self) -> DeviceColumn:
-        """Of the rows that were appended."""
+        """Returns the column of the rows appended so far."""
         buffers = [] if pa.types.is_null(self._kind) else [self._validity, *self._buffers]
         if self._width and not self._children:
             buffers[2] = self._buffers[1][: self._item]

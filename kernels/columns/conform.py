@@ -1,4 +1,4 @@
-"""Bringing a table to a schema that differs from its own only in form."""
+"""Casting a table to a schema that holds the same values in another representation."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ from tailrace.kernels.runtime.device import Device
 
 
 def plain_schema(schema: pa.Schema) -> pa.Schema:
-    """Without metadata, and with dictionaries, runs and views spelt out."""
+    """Returns the schema without metadata, and with dictionaries, runs and views decoded."""
     return pa.schema(pa.field(f.name, plain_type(f.type), f.nullable) for f in schema)
 
 
 def conformed_arrow(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """The schema's columns. Offsets stay 64 bits wide where 32 cannot reach."""
+    """Selects and casts the schema's columns. Offsets stay at 64 bits where 32 are too few."""
     if not schema.names:
         return table.select([])
     columns = [_cast_named(table[field.name], field) for field in schema]
@@ -50,14 +50,14 @@ def empty_table(device: Device | None, schema: pa.Schema) -> Table:
 
 
 def repeated(device: Device | None, value: pa.Array, rows: int) -> Column:
-    """A column that has one flat value in every row."""
+    """Returns a column that has one flat value in every row."""
     if device is None:
         return HostColumn(pa.chunked_array([value.take(np.zeros(rows, np.int8))]))
     return take.take(upload_column(device, pa.chunked_array([value])), take.Rows(rows, step=0))
 
 
 def leaf_arrays(array: pa.Array) -> Iterator[pa.Array]:
-    """The flat arrays within one that may be nested."""
+    """Yields the flat arrays inside an array that may be nested."""
     array = getattr(array, "storage", array)
     if not array.type.num_fields:
         yield array
@@ -78,7 +78,7 @@ def _conformed(column: Column, kind: pa.DataType) -> Column:
 
 
 def _retyped(column: DeviceColumn, kind: pa.DataType) -> DeviceColumn:
-    """The same buffers, with the nullability of `kind` at every level."""
+    """Returns a column over the same buffers, with the nullability of `kind` at every level."""
     if not column.children:
         return column
     fields = [storage_type(kind).field(k) for k in range(len(column.children))]
@@ -113,7 +113,7 @@ def _cast_chunk(chunk: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _without_runs_or_views(array: pa.Array) -> pa.Array:
-    """PyArrow cannot cast runs, nor list views whose lists are out of order."""
+    """Decodes what PyArrow cannot cast: runs, and list views whose lists are out of order."""
     kind = array.type
     if pa.types.is_run_end_encoded(kind):
         return _without_runs_or_views(pc.run_end_decode(array))

@@ -1,4 +1,4 @@
-"""Arrow IPC streams, as tables are spilled, moved and saved."""
+"""Arrow IPC streams, the form in which tables are spilled, moved and saved."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def write_stream(table: pa.Table, sink: pa.NativeFile) -> None:
 
 
 def deep_copy(table: pa.Table) -> pa.Table:
-    """The same rows in memory of their own."""
+    """Copies a table into memory that it shares with no other."""
     sink = pa.BufferOutputStream()
     write_stream(table, sink)
     return pa.ipc.open_stream(sink.getvalue()).read_all()

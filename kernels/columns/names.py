@@ -13,14 +13,14 @@ _LISTED = 30
 
 
 class Names:
-    """The names of some columns, in order. A repeated one stands for the first that has it."""
+    """An index of column names. A name that repeats refers to its first column."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
         self.places = {name: place for place, name in reversed(list(enumerate(names)))}
 
     def index(self, name: str, owner: str) -> int:
-        """`owner` is what the error says has no such column."""
+        """Returns a column's position. If there is none, the error says that `owner` lacks it."""
         if isinstance(name, str) and name in self.places:
             return self.places[name]
         names = self._names
@@ -31,7 +31,7 @@ class Names:
         raise UsageError(f"{owner} has no column {name!r}; {hint}")
 
     def alike(self, name: str) -> Sequence[str]:
-        """The distinct names that equal it but for their case, itself included if it is one."""
+        """Returns the distinct names that equal `name` when case is ignored."""
         return self._by_lower_case.get(name.lower(), ())
 
     @functools.cached_property

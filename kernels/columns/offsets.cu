@@ -1,5 +1,5 @@
-// Lengths to Arrow offsets in three steps: sum each tile, scan the sums, scan within each tile.
-// The host reads the total after the second, to choose between 32- and 64-bit offsets.
+// Turning lengths into Arrow offsets in three steps: sum each tile, scan the sums, scan within each
+// tile. The host reads the total after the second step, to choose between 32- and 64-bit offsets.
 #include "runtime/scan.cuh"
 
 constexpr u32 ROUNDS = TILE / BLOCK;
@@ -23,8 +23,8 @@ struct Arrays {
   } each[ARRAYS];
 };
 
-// A block for each array. Each sum becomes the sum of those before it.
-// A warp takes a share of them, in rows of neighbours so that its loads and stores coalesce.
+// Replaces each sum by the sum of those before it, with one block for each array. Each warp takes a
+// share, and its lanes take neighbours so that loads and stores coalesce.
 extern "C" __global__ void scan_sums(Arrays arrays, u64* totals) {
   constexpr u32 AT_ONCE = 8;
   const auto [sums, tiles] = arrays.each[blockIdx.x];
@@ -81,7 +81,8 @@ extern "C" __global__ void write_offsets_8(const u32* lengths, u64 count, const 
   write_offsets(lengths, count, sums, out);
 }
 
-// All three steps, for one tile. The offsets are of no use if the total turns out to need 64 bits.
+// Does all three steps for an input of one tile. The offsets are useless if the total needs 64
+// bits.
 extern "C" __global__ void write_few_offsets(const u32* lengths, u64 count, u32* out, u64* total) {
   sum_tile(lengths, count, total);
   write_offsets(lengths, count, static_cast<const u64*>(nullptr), out);

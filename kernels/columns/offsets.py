@@ -1,4 +1,4 @@
-"""Launches for `offsets.cu`."""
+"""Prefix sums on a device, which turn lengths into offsets. The kernels are in `offsets.cu`."""
 
 from __future__ import annotations
 
@@ -17,15 +17,20 @@ _TILE = 4096
 
 
 class Offsets(NamedTuple):
+    """A buffer of offsets, the width of one in bytes, and the value of the last."""
+
     buffer: DeviceArray
     width: int
     total: int
 
 
 def from_lengths(device: Device, lengths: DeviceArray, count: int, width: int = 4) -> Offsets:
-    """The `count + 1` offsets of uint32 lengths: `width` bytes each if that is enough, else 8."""
+    """Turns `count` uint32 lengths into `count + 1` offsets, and waits for their total.
+
+    An offset has `width` bytes if that is enough, and otherwise 8.
+    """
     tiles = count // _TILE + 1
-    if tiles == 1 and width == 4:  # a small table's time is in its launches
+    if tiles == 1 and width == 4:  # one launch is quicker for a small table
         buffer, found = device.empty((count + 1) * width), device.empty(1, np.uint64)
         _launch(device, "write_few_offsets", 1, lengths, np.uint64(count), buffer, found)
         if width_for(total := int(device.download(found)[0])) == width:
@@ -46,7 +51,7 @@ def scan_sums(device: Device, arrays: Sequence[DeviceArray]) -> list[int]:
 
 
 def start_scans(device: Device, arrays: Sequence[DeviceArray]) -> DeviceArray:
-    """As `scan_sums`, but the totals stay on the device."""
+    """Works like `scan_sums`, but leaves the totals on the device and does not wait."""
     totals = device.empty(len(arrays), np.uint64)
     for at in range(0, len(arrays), ARRAYS_PER_SCAN):
         some = arrays[at : at + ARRAYS_PER_SCAN]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 
 def part_of(ranges: Sequence[range], start: int, stop: int) -> list[range]:
-    """Their rows from the `start`th to the `stop`th."""
+    """Slices the rows of the ranges as if they were one list, from `start` to `stop`."""
     parts = []
     for rows in ranges:
         if part := rows[max(start, 0) : max(stop, 0)]:
@@ -20,7 +20,7 @@ def part_of(ranges: Sequence[range], start: int, stop: int) -> list[range]:
 
 
 def merged(ranges: Sequence[range]) -> list[range]:
-    """The same rows, with ranges that touch joined into one."""
+    """Returns the same rows, with ranges that touch joined into one."""
     found: list[range] = []
     for rows in ranges:
         touches = found and found[-1].stop == rows.start
@@ -34,20 +34,20 @@ def intersection(a: Sequence[range], b: Sequence[range]) -> list[range]:
 
 
 def between(ranges: Sequence[range], start: int, stop: int) -> list[range]:
-    """Their rows from `start` to `stop`, in a time that does not grow with the others."""
+    """Returns the parts of the ranges between the row numbers `start` and `stop`, by bisection."""
     first = bisect.bisect_right(ranges, start, key=lambda rows: rows.stop)
     last = bisect.bisect_left(ranges, stop, key=lambda rows: rows.start)
     return intersection(ranges[first:last], [range(start, stop)])
 
 
 def flagged(starts: NDArray[np.int64], flags: NDArray[np.bool_], rows: int) -> list[range]:
-    """The stretches, each from its start to the next, whose flags are set."""
+    """Returns the rows of the flagged sections. A section runs from its start to the next one."""
     edges = np.append(starts, rows)[np.flatnonzero(np.diff(np.r_[False, flags, False]))].tolist()
     return [range(*pair) for pair in zip(edges[::2], edges[1::2], strict=True) if pair[0] < pair[1]]
 
 
 class CountedRanges:
-    """Ranges as arrays, for asking about many rows at once."""
+    """Ranges held as arrays, so that many rows can be looked up at once."""
 
     def __init__(self, ranges: Sequence[range]) -> None:
         self.ranges = [rows for rows in ranges if rows]
@@ -59,7 +59,7 @@ class CountedRanges:
         self.count = int(self._lengths.sum())
 
     def before(self, points: NDArray[np.int64]) -> NDArray[np.int64]:
-        """For each point, how many of their rows lie before it."""
+        """Counts, for each point, the rows of the ranges that lie before it."""
         last = self._starts.searchsorted(points, "right") - 1
         within = np.minimum(points - self._starts[last], self._lengths[last])
         counts: NDArray[np.int64] = self._earlier[last] + within

@@ -1,7 +1,8 @@
 // Picking rows, and joining columns end to end.
 #include "runtime/types.cuh"
 
-// Row i of the result is row start + i step or, with `data`, the row that it lists. Negative is null.
+// The rows to take. Row i of the result comes from row start + i * step or, if there is `data`,
+// from the row that `data` lists. A negative row gives a null.
 struct Rows {
   const u8* data;
   u64 width;
@@ -45,7 +46,7 @@ extern "C" __global__ void take_bits(Rows rows, const u8* bits, u32* out) {
   store_warp_bits(out, rows.count, row >= 0 && (!bits || bit_at(bits, row)));
 }
 
-// A value is `units` of the type, and a thread moves one.
+// A value consists of `units` words of the type Unit, and each thread moves one word.
 template <typename Unit>
 __device__ inline void take_units(const Rows& rows, const void* values, u64 units, void* out) {
   const u64 at = global_thread(), i = units == 1 ? at : at / units;
@@ -66,8 +67,8 @@ extern "C" __global__ void take_values(Rows rows, const void* values, u32 unit, 
   if (unit == 1) take_units<u8>(rows, values, units, out);
 }
 
-// Where each row's items are, counted from `base`, and how many. Without offsets, all rows have `size`,
-// and those of a null row are negative.
+// Finds where each row's items start, counted from `base`, and how many they are. Without offsets
+// every row has `size` items, and those of a null row start at a negative position.
 extern "C" __global__ void take_spans(Rows rows, const void* offsets, u32 width, u32 size, u64 base, u64* starts,
                                       u32* lengths) {
   const u64 i = global_thread();
@@ -78,7 +79,7 @@ extern "C" __global__ void take_spans(Rows rows, const void* offsets, u32 width,
   lengths[i] = !offsets ? size : row < 0 ? 0 : offset_at(offsets, width, row + 1) - start;
 }
 
-// 2^lane_bits threads share a span.
+// Calls write(to, from) for each item of each span. 2^lane_bits threads share a span.
 template <typename Write>
 __device__ inline void for_each_item(const u64* starts, u64 count, const void* offsets, u32 width, u32 lane_bits, Write write) {
   const u64 i = global_thread() >> lane_bits;
@@ -110,7 +111,7 @@ extern "C" __global__ void shift_offsets(const void* offsets, u32 width, u64 cou
   shift(offsets, width, count, by, out, out_width);
 }
 
-// The offsets less the first. `ends` gets the first and the last as they were.
+// Subtracts the first offset from all of them. `ends` gets the original first and last.
 extern "C" __global__ void restart_offsets(const void* offsets, u32 width, u64 count, void* out, u64* ends) {
   shift(offsets, width, count, -offset_at(offsets, width, 0), out, width);
   if (global_thread() < 2) ends[global_thread()] = offset_at(offsets, width, global_thread() * (count - 1));

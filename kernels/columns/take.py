@@ -1,4 +1,4 @@
-"""Columns made of other columns' rows, or of spans of bytes, on a device."""
+"""Gathering on a device: new columns from the rows of others, or from spans of bytes."""
 
 from __future__ import annotations
 
@@ -20,20 +20,24 @@ from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.device import Device, DeviceArray, struct
 
 SOURCE = "columns/take.cu"
-_ALIGNMENT = 256  # as an allocation has
-# `shared_rows` can share every flat column from a row that is a multiple of this.
+_ALIGNMENT = 256  # the alignment of a new allocation
+# `shared_rows` can share every flat column if its first row is a multiple of this.
 SHARED_ROW_MULTIPLE = _ALIGNMENT
 
 
 class Rows(NamedTuple):
-    """Those that `listed` names, in integers of `width` bytes; or else start, start + step..."""
+    """Which rows to take, in order.
+
+    They are the numbers in `listed`, of `width` bytes each. Without that, they are `start`, `start
+    + step` and so on.
+    """
 
     length: int
     listed: DeviceArray | None = None
     width: int = 4
     start: int = 0
     step: int = 1
-    may_be_null: bool = False  # as a negative number, or by `validity`
+    may_be_null: bool = False  # a null is a negative number, or is unset in `validity`
     validity: DeviceArray | None = None
 
     def argument(self, device: Device) -> np.void:
@@ -42,12 +46,14 @@ class Rows(NamedTuple):
 
 
 class SetRows(NamedTuple):
+    """The rows that a mask selects."""
+
     rows: Rows
     before: Offsets  # the set bits before each 32-bit word of the mask
 
 
 def count_before(device: Device, mask: DeviceArray, length: int) -> Offsets:
-    """The number of set bits before each 32-bit word of the mask. It waits, as `select` does."""
+    """Counts the set bits before each 32-bit word of the mask. This waits for the device."""
     words = -(-length // 32)
     counts = device.empty(words, np.uint32)
     launch(device, "count_bits", words, mask, np.uint64(words), counts)
@@ -55,7 +61,7 @@ def count_before(device: Device, mask: DeviceArray, length: int) -> Offsets:
 
 
 def select(device: Device, mask: DeviceArray, length: int) -> SetRows:
-    """The rows whose bit is set. Bits past `length` must be clear. Waits for the device."""
+    """Lists the rows whose bit is set, and waits. Bits past `length` must be clear."""
     before = count_before(device, mask, length)
     width = 4 if length <= MAX_SMALL_OFFSET else 8
     listed = device.empty(before.total * width)
@@ -70,7 +76,7 @@ def take_rows(table: Table, rows: Rows) -> Table:
 
 
 def slice_rows(table: Table, start: int, stop: int) -> Table:
-    """On any backend. On a device it is a copy, unless it is everything."""
+    """Slices a table on any backend. On a device this copies, unless it takes every row."""
     if (start, stop) == (0, len(table)):
         return table
     if table.device:
@@ -80,7 +86,7 @@ def slice_rows(table: Table, start: int, stop: int) -> Table:
 
 
 def shared_rows(table: Table, start: int, stop: int) -> Table:
-    """As `slice_rows`, but flat values stay where they are, and so keep all the table's."""
+    """Works like `slice_rows`, but shares flat values, which keeps their whole buffers alive."""
     if not table.device or (start, stop) == (0, len(table)):
         return slice_rows(table, start, stop)
     columns = cast(Sequence[DeviceColumn], table.columns)
@@ -104,7 +110,7 @@ def _shared(column: DeviceColumn, rows: Rows) -> DeviceColumn:
 
 
 def _shared_bytes(column: DeviceColumn, rows: Rows) -> DeviceColumn:
-    """Only the offsets are copied, since they must start from 0."""
+    """Slices strings. Only the offsets are copied, since they must start from 0."""
     column.wait()
     device, width, count = column.device, offset_width(column.type), rows.length + 1
     given = cast(DeviceArray, column.buffers[1])[rows.start * width :]
@@ -118,6 +124,7 @@ def _shared_bytes(column: DeviceColumn, rows: Rows) -> DeviceColumn:
 
 
 def take(column: DeviceColumn, rows: Rows) -> DeviceColumn:
+    """Gathers rows of a column of any type into a new column."""
     device, kind, count = column.device, storage_type(column.type), rows.length
     if pa.types.is_null(kind):
         return DeviceColumn(device, column.type, count, [])
@@ -140,7 +147,7 @@ def take(column: DeviceColumn, rows: Rows) -> DeviceColumn:
 
 
 def decoded_dictionary(column: DeviceColumn) -> DeviceColumn:
-    """A dictionary column's values, or any other column as it is."""
+    """Returns a dictionary column's values row by row, or any other column as it is."""
     if column.dictionary is None:
         return column
     validity, indices = column.buffers
@@ -155,7 +162,7 @@ def bytes_from_spans(
     lengths: DeviceArray,
     validity: DeviceArray | None,
 ) -> DeviceColumn:
-    """Strings or binary from each value's uint64 address and uint32 length."""
+    """Builds a string or binary column from each value's uint64 address and uint32 length."""
     found = offsets.from_lengths(device, lengths, len(lengths), offset_width(arrow_type))
     data = _expand(device, "copy_spans", starts, found, 1)
     kind = with_offsets(arrow_type, found.width)
@@ -163,7 +170,7 @@ def bytes_from_spans(
 
 
 def with_offsets(arrow_type: pa.DataType, width: int) -> pa.DataType:
-    """The type with offsets of that width, which is no less than its own."""
+    """Returns the type with offsets of `width` bytes, which must be no less than it has."""
     if width == offset_width(arrow_type):
         return arrow_type
     if pa.types.is_map(arrow_type):
@@ -178,7 +185,10 @@ def nested(
     children: Sequence[DeviceColumn],
     width: int = 0,
 ) -> DeviceColumn:
-    """Of the type of `like`, but for offsets that had to widen: its children's, or to `width`."""
+    """Builds a nested column whose type is that of `like`.
+
+    The type follows any offsets that had to widen: those of the children, or its own to `width`.
+    """
     kind = storage_type(like.type)
     fields = [kind.field(k).with_type(child.type) for k, child in enumerate(children)]
     arrow_type = with_children(like.type, fields)

@@ -1,4 +1,4 @@
-"""Which columns can be seen as plain tensors, and as what."""
+"""Which columns can be viewed as plain tensors, and with what dtype and shape."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from tailrace.kernels.errors import UsageError
 # DLPack and the Arrow C Device interface number devices alike.
 DEVICE_CPU = 1
 DEVICE_CUDA = 2
-_ON_GPU = (DEVICE_CUDA, 13)  # or in managed memory
+_ON_GPU = (DEVICE_CUDA, 13)  # 13 is managed memory
 
 
 def element_layout(arrow_type: pa.DataType) -> tuple[np.dtype[Any], tuple[int, ...]]:
-    """The NumPy dtype and the shape of one row. Dates and times are their integer counts."""
+    """Returns the NumPy dtype and the shape of one row. Dates and times become integers."""
     inner = getattr(arrow_type, "storage_type", arrow_type)
     if pa.types.is_fixed_size_list(inner):
         dtype, shape = element_layout(inner.value_type)
@@ -43,7 +43,10 @@ def is_on_gpu(values: Any) -> bool:
 
 
 def taken_in(values: Any) -> tuple[Any, bool]:
-    """Without any gradient; and whether it is on a GPU, in which case it is a CuPy array."""
+    """Detaches an array from any gradient, and returns it with whether it is on a GPU.
+
+    One that is on a GPU comes back as a CuPy array.
+    """
     if getattr(values, "requires_grad", False):
         values = values.detach()
     if str(getattr(values, "dtype", "")) == "torch.bfloat16":
@@ -64,7 +67,7 @@ def refuse_nulls(null_count: int) -> None:
 
 
 def fill_value(arrow_type: pa.DataType, value: object) -> np.generic:
-    """`value` in the column's element type. An integer type must hold it exactly."""
+    """Converts `value` to the column's element type. An integer type must hold it exactly."""
     dtype, _ = element_layout(arrow_type)
     if isinstance(value, numbers.Real | np.bool_):
         try:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
-# By the types' ids, since comparing types is slow enough to show in the time of a small table.
+# These hold types' ids, since comparing types is slow enough to matter for a small table.
 _BYTES = {kind.id for kind in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())}
 _OFFSET_WIDTHS = {
     kind.id: width
@@ -23,7 +23,7 @@ def storage_type(arrow_type: pa.DataType) -> pa.DataType:
 
 
 def with_large_offsets(arrow_type: pa.DataType) -> pa.DataType:
-    """The type with 64-bit offsets, wherever Arrow has such a form."""
+    """Returns the type with 64-bit offsets, wherever Arrow has such a form."""
     if pa.types.is_string(arrow_type):
         return pa.large_string()
     if pa.types.is_binary(arrow_type):
@@ -40,17 +40,17 @@ def with_large_offsets(arrow_type: pa.DataType) -> pa.DataType:
 
 
 def is_bytes(arrow_type: pa.DataType) -> bool:
-    """Strings or binary, of varying length."""
+    """Whether the type is a string or binary type of variable length."""
     return storage_type(arrow_type).id in _BYTES
 
 
 def offset_width(arrow_type: pa.DataType) -> int:
-    """In bytes; 0 for a type without offsets."""
+    """Returns the bytes in one of the type's offsets, or 0 if it has none."""
     return _OFFSET_WIDTHS.get(storage_type(arrow_type).id, 0)
 
 
 def with_children(arrow_type: pa.DataType, fields: Sequence[pa.Field]) -> pa.DataType:
-    """The same nesting around other fields."""
+    """Returns the same kind of nested type, with `fields` as its children."""
     kind = storage_type(arrow_type)
     if all(field.equals(kind.field(k)) for k, field in enumerate(fields)):
         return arrow_type
@@ -69,7 +69,7 @@ def map_children(arrow_type: pa.DataType, change: Callable[[pa.Field], pa.Field]
 
 
 def plain_type(arrow_type: pa.DataType) -> pa.DataType:
-    """The type with dictionaries, runs and views spelt out."""
+    """Returns the type with dictionaries, runs and views replaced by their plain forms."""
     if pa.types.is_dictionary(arrow_type) or pa.types.is_run_end_encoded(arrow_type):
         return plain_type(arrow_type.value_type)
     if pa.types.is_list_view(arrow_type) or pa.types.is_large_list_view(arrow_type):
@@ -82,14 +82,17 @@ def plain_type(arrow_type: pa.DataType) -> pa.DataType:
 
 
 def common_column(a: pa.Field, b: pa.Field) -> pa.Field | None:
-    """As `common_field`, but a column of the null type also takes any other."""
+    """Works like `common_field`, but a column of the null type also matches any other."""
     if pa.null() in (a.type, b.type):
         return pa.field(a.name, b.type if a.type == pa.null() else a.type)
     return common_field(a, b)
 
 
 def common_field(a: pa.Field, b: pa.Field) -> pa.Field | None:
-    """One for both, if they differ at most in nullability and in the width of their offsets."""
+    """Returns a field that serves for both, or None if they differ too much.
+
+    They may differ only in nullability and in the width of their offsets.
+    """
     x, y, field = a.type, b.type, a.with_nullable(a.nullable or b.nullable)
     if x == y:
         return field

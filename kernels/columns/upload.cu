@@ -1,5 +1,7 @@
-// The offsets of several chunks lie end to end, each still counting from a start of its own. Each
-// chunk's shift makes them count from the column's.
+// After an upload, the offsets of several chunks lie end to end, and each chunk's still count from
+// its own start. Adding each chunk's shift makes them count from the column's start.
+//
+// `chunks` holds the position at which each chunk's offsets end, followed by each chunk's shift.
 #include "runtime/types.cuh"
 
 // `chunks` has where each one's offsets end, and then each one's shift.

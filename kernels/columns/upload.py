@@ -1,4 +1,4 @@
-"""PyArrow arrays to a device.
+"""Uploading PyArrow arrays to a device.
 
 The staging threads copy each chunk's buffers straight to their places in the column's, for all of
 a table's columns at once. A kernel then makes the offsets of later chunks count from the column's
@@ -33,9 +33,9 @@ if TYPE_CHECKING:
     from tailrace.kernels.runtime.staging import Transfer
 
 SOURCE = "columns/upload.cu"
-# PyArrow joins chunks that are smaller than this sooner than Python can list them.
+# Below this size, it is quicker to let PyArrow concatenate chunks than to list them in Python.
 _LEAST_CHUNK_BYTES = 32 << 10
-_MOST_TRANSFERS = 32  # under way at once; each holds a stream and a file descriptor
+_MOST_TRANSFERS = 32  # each transfer under way holds a stream and a file descriptor
 _BITMAP_PADDING = 64  # cuDF reads whole words
 _ZEROS = pa.py_buffer(bytes(_BITMAP_PADDING))
 _UNSUPPORTED = {
@@ -51,7 +51,7 @@ _UNSUPPORTED = {
     )
 }
 
-# A buffer, where in it some bytes start, and how many they are.
+# A span is a buffer, a start within it, and a number of bytes.
 _Span: TypeAlias = tuple[pa.Buffer, int, int]
 
 
@@ -60,7 +60,7 @@ def upload_column(device: Device, values: pa.ChunkedArray) -> DeviceColumn:
 
 
 def upload_columns(device: Device, columns: Sequence[pa.ChunkedArray]) -> list[DeviceColumn]:
-    """The host's memory is free on return."""
+    """Uploads columns together. Their host memory is no longer needed when this returns."""
     upload = _Upload(device)
     try:
         found = [upload.column(column.type, _chunks(column)) for column in columns]
@@ -85,7 +85,7 @@ def _chunks(column: pa.ChunkedArray) -> list[pa.Array]:
 
 
 class _Upload:
-    """Its columns are whole once its `transfers` have finished and its `shifts` have run."""
+    """One upload. Its columns are complete once `transfers` have finished and `shifts` have run."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -98,7 +98,7 @@ class _Upload:
             raise UsageError(f"a column of {stored} cannot go to a device; cast it to a plain type")
         if pa.types.is_dictionary(stored):
             return self._dictionary(kind, arrays)
-        if len(arrays) == 1:  # it may have been joined with wider offsets
+        if len(arrays) == 1:  # concatenating may have widened its offsets
             kind, stored = arrays[0].type, storage_type(arrays[0].type)
         chunks = [getattr(array, "storage", array) for array in arrays if len(array)]
         rows = sum(map(len, chunks))
@@ -144,7 +144,7 @@ class _Upload:
         return self.column(large, [array.cast(large) for array in arrays])
 
     def _dictionary(self, kind: pa.DataType, arrays: Sequence[pa.Array]) -> DeviceColumn:
-        """Joining the chunks gives them one dictionary."""
+        """Uploads a dictionary column. Concatenating the chunks gives them one dictionary."""
         array = arrays[0] if len(arrays) == 1 else one_array(pa.chunked_array(arrays, kind))
         coded = getattr(array, "storage", array)
         indices, values = (self.column(x.type, [x]) for x in (coded.indices, coded.dictionary))
@@ -156,7 +156,7 @@ class _Upload:
         return self._bitmap([chunk.is_valid() for chunk in chunks])
 
     def _bitmap(self, chunks: Sequence[pa.Array]) -> DeviceArray:
-        """From arrays of bools."""
+        """Uploads arrays of bools as one bitmap."""
         if not chunks:
             return self._buffer([])
         joined = pa.concat_arrays(chunks)
@@ -168,7 +168,7 @@ class _Upload:
     def _offsets(
         self, chunks: Sequence[pa.Array], bounds: Sequence[tuple[int, int]], width: int
     ) -> DeviceArray:
-        """Only the first chunk gives the offset of its start."""
+        """Uploads the chunks' offsets as one buffer. Later chunks leave out their first offset."""
         if not chunks:
             return self._buffer([(_ZEROS, 0, width)])
         spans = [(c.buffers()[1], (c.offset + 1) * width, len(c) * width) for c in chunks]
@@ -190,7 +190,7 @@ class _Upload:
         return out
 
     def _buffer(self, spans: Sequence[_Span]) -> DeviceArray:
-        """Those bytes end to end."""
+        """Uploads the spans end to end. A large upload is only started, and joins `transfers`."""
         device, spans = self._device, [span for span in spans if span[2]]
         if (nbytes := sum(size for *_, size in spans)) < STAGED_UPLOAD_BYTES:
             return device.upload(_joined(spans))
@@ -208,13 +208,13 @@ class _Upload:
 
 
 def _bounds(chunk: pa.Array, width: int) -> tuple[int, int]:
-    """The first of its bytes or items, and their number."""
+    """Returns where a chunk's bytes or items start, and how many there are."""
     own = np.frombuffer(chunk.buffers()[1], f"i{width}", len(chunk) + 1, chunk.offset * width)
     return own.item(0), own.item(-1) - own.item(0)
 
 
 def _address(buffer: pa.Buffer, start: int, size: int) -> int:
-    """The staging threads check no bounds."""
+    """Returns a span's address after checking its bounds, which the staging threads do not."""
     if not (buffer.is_cpu and 0 <= start <= start + size <= buffer.size):
         raise UsageError("an Arrow array does not lie within its buffers in host memory")
     return int(buffer.address + start)

@@ -11,10 +11,12 @@ _MOST_DIGITS = {pa.decimal128: 38, pa.decimal256: 76}
 
 
 def wider_field(a: pa.Field, b: pa.Field, by_name: bool = False) -> pa.Field | None:
-    """None if there is none. With `by_name`, a struct's field that one of them lacks is null there.
+    """Returns a field that holds the values of both, or None if there is none.
 
-    Two casts to it can still meet a value that does not fit, and must then fail: that of a 64-bit
-    integer to a double, and that of a time to a finer unit.
+    With `by_name`, structs may have different fields, and a missing one is null.
+
+    Two casts to the result can still meet a value that does not fit, and must then fail: a 64-bit
+    integer to a double, and a time to a finer unit.
     """
     if alike := common_column(a, b):
         return alike

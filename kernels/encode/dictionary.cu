@@ -1,4 +1,5 @@
-// Dictionaries for many chunks at once, in four launches: screen, insert, number and look up.
+// Building dictionaries for many chunks at once, in four launches: screen, insert, number and look
+// up.
 //
 // Each chunk has a hash table whose slots end up with the first row of each value, whatever the
 // order of the threads. Entries are numbered by that row, so the result is the same on every run.
@@ -9,14 +10,14 @@ constexpr u32 EMPTY = 0xFFFFFFFFu;
 
 struct Chunk {
   Values values;
-  u64 start, count;  // its rows of the column
+  u64 start, count;  // the chunk's rows within the column
   u64 most_entries, most_bytes;
   u32* slots;  // all EMPTY at first
   u64 slot_mask;
   u32* codes;
   u32* first_rows;
   u32* used_slots;  // in the order in which they were taken
-  u32* marks;       // a word of bits for the first rows, then the set bits before it, and so on
+  u32* marks;       // pairs of words: 32 bits that mark first rows, then the marks before them
 };
 
 struct Found {
@@ -62,7 +63,7 @@ extern "C" __global__ void screen_dictionaries(const Chunk* chunks, Found* found
   if (threadIdx.x == 0 && total < expected / 4) founds[blockIdx.x].has_given_up = 1;
 }
 
-// Gives the slot of a row's value.
+// Adds a row's value to the hash table unless it is there, and returns its slot.
 __device__ inline u32 insert(const Chunk& chunk, Found& found, u32 row) {
   const u64 at = chunk.start + row;
   u32 slot = chunk.values.hash(at) & chunk.slot_mask;
@@ -96,7 +97,7 @@ extern "C" __global__ void fill_dictionaries(const Chunk* chunks, Found* founds)
   }
 }
 
-// Afterwards a slot has its entry's number.
+// Numbers the entries in the order of their first rows, and puts each number in its slot.
 extern "C" __global__ void number_dictionaries(const Chunk* chunks, Found* founds) {
   const Chunk chunk = chunks[blockIdx.x];
   if (founds[blockIdx.x].has_given_up) return;

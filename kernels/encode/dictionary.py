@@ -1,4 +1,4 @@
-"""Launches for `dictionary.cu`."""
+"""Dictionary-encoding many chunks at once. The kernels are in `dictionary.cu`."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 
 GAVE_UP = -1
 _BLOCK, _TILE, _SAMPLES = 256, 4096, 4096
-_MOST_TILES = 512  # of a chunk at once
+_MOST_TILES = 512  # the most blocks that work on one chunk
 
 
 class Dictionaries(NamedTuple):
-    """Each chunk's dictionary, as addresses on the device. They last as long as this does."""
+    """Each chunk's dictionary, as device addresses that are valid while this object lives."""
 
     codes: Ints  # a uint32 for each of the chunk's rows; 0 for a null
     first_rows: Ints  # a uint32 for each entry, ascending: where in the chunk it first occurs
     memory: tuple[DeviceArray, ...]
 
     def sizes(self, device: Device) -> tuple[Ints, Ints]:
-        """For each chunk, the number of entries or GAVE_UP; and their bytes. It waits."""
+        """Waits, and returns each chunk's number of entries (or GAVE_UP) and their bytes."""
         entries, nbytes, has_given_up = device.download(self.memory[0]).T
         return np.where(has_given_up, GAVE_UP, entries), nbytes
 
@@ -31,10 +31,13 @@ class Dictionaries(NamedTuple):
 def build_dictionaries(
     device: Device, values: Ints, starts: Ints, counts: Ints, most_entries: Ints, most_bytes: int
 ) -> Dictionaries:
-    """Chunk k is `counts[k]` rows from `starts[k]` of `values[k]`, which is a `Values`.
+    """Queues the building of a dictionary for each chunk, and does not wait.
 
-    There must be a chunk, and each has under 2³¹ rows. Nulls get no entry. A chunk is given up if
-    it passes a limit, or if a sample says that it almost surely would. Nothing waits.
+    Chunk k is `counts[k]` rows from row `starts[k]` of the column that `values[k]`, a `Values`,
+    describes.
+
+    There must be at least one chunk, and each has under 2³¹ rows. Nulls get no entry. A chunk is
+    given up if it passes a limit, or if a sample says that it almost surely would.
     """
     most_entries = np.clip(np.minimum(most_entries, counts), 1, None)
     slot_counts = 2 << np.ceil(np.log2(most_entries)).astype(np.int64)

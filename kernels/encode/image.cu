@@ -7,7 +7,7 @@ struct Span {
   u64 size;
 };
 
-// A warp for each span.
+// Each warp copies one span.
 extern "C" __global__ void join_spans(const Span* spans, u64 count) {
   if (global_thread() / WARP >= count) return;
   const Span span = spans[global_thread() / WARP];

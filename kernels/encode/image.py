@@ -1,4 +1,4 @@
-"""Some of a file's bytes, put together on a device."""
+"""A stretch of a file's bytes, assembled on a device and ready to be written."""
 
 from __future__ import annotations
 
@@ -45,5 +45,5 @@ class FileImage:
         return len(self._data)
 
     def write(self, descriptor: int) -> None:
-        """At the file's position. It raises OSError as `os.write` does."""
+        """Writes the bytes at the file's position. It raises OSError as `os.write` does."""
         draining.drain(self._device, self._data, descriptor)

@@ -1,4 +1,4 @@
-// A flat column as the encoders see it.
+// How the encoders' kernels read, hash and compare the values of a flat column.
 #pragma once
 #include "runtime/types.cuh"
 
@@ -18,11 +18,11 @@ struct Values {
   const u8* data;
   const void* offsets;  // null if all values have one width
   const u8* validity;   // null if all are valid
-  u64 width;            // in bytes: of an offset if there are any, or else of a value
+  u64 width;            // the bytes in an offset or, without offsets, in a value
 
   __device__ bool is_valid(u64 row) const { return !validity || bit_at(validity, row); }
 
-  // Where a row starts in `data`. The row after the last has a start too.
+  // Returns where a row starts in `data`. The row after the last has a start too.
   __device__ u64 start(u64 row) const {
     if (!offsets) return row * width;
     return width == 4 ? static_cast<const u32*>(offsets)[row] : static_cast<const u64*>(offsets)[row];
@@ -44,7 +44,7 @@ struct Values {
 
   __device__ i64 signed_word(u64 row) const { return i64(word(row) << (64 - 8 * width)) >> (64 - 8 * width); }
 
-  // For a width that is a multiple of 8, as a wide decimal's is. The lowest word comes first.
+  // Returns a value whose width is a multiple of 8, such as a wide decimal, lowest word first.
   __device__ const u64* words(u64 row) const { return reinterpret_cast<const u64*>(data + row * width); }
 
   __device__ u64 hash(u64 row) const {

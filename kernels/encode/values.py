@@ -1,4 +1,4 @@
-"""The host's side of `values.cuh`, and of the tables that tell a launch what to work on."""
+"""Describing columns and work to the encoders' kernels, as tables of structs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 
 
 class Values(NamedTuple):
-    """The words of the struct of this name. They are addresses, so the column must outlive them."""
+    """The fields of `Values` in `values.cuh`. They are addresses, so keep the column alive."""
 
     data: int
     offsets: int
@@ -25,7 +25,7 @@ class Values(NamedTuple):
 
     @classmethod
     def of(cls, column: DeviceColumn) -> Values:
-        """For strings, binary, or values that are a whole number of bytes."""
+        """Describes a column of strings, of binary, or of values that fill whole bytes."""
         device, kind = column.device, storage_type(column.type)
         validity, *offsets, data = (address_of(device, buffer) for buffer in column.buffers)
         if is_bytes(kind):
@@ -39,7 +39,7 @@ def bools_as_bytes(column: DeviceColumn) -> DeviceColumn:
 
 
 def upload_structs(device: Device, *fields: ArrayLike) -> DeviceArray:
-    """An array of structs of 64-bit words. The first field has a row for each struct.
+    """Uploads an array of structs of 64-bit words. The first field has a row for each struct.
 
     A field is one number for all, a number for each, or a matrix with a nested struct for each.
     """
@@ -53,14 +53,17 @@ def upload_structs(device: Device, *fields: ArrayLike) -> DeviceArray:
 
 
 def allocate_each(device: Device, sizes: Ints, alignment: int = 16) -> tuple[DeviceArray, Ints]:
-    """One allocation with room for each of those sizes in bytes, and the address of each."""
+    """Makes one allocation with room for all the sizes, and returns it with each one's address."""
     padded = (sizes + (alignment - 1)) & -alignment
     memory = device.empty(int(padded.sum()))
     return memory, device.address(memory) + padded.cumsum() - padded
 
 
 def cut(sizes: Ints, most: Ints | int) -> tuple[Ints, Ints, Ints]:
-    """Pieces of at most `most`: which size each is from, where in it it starts, and its length."""
+    """Cuts each size into pieces of at most `most`.
+
+    Returns, for each piece, the index of its size, its start within that, and its length.
+    """
     most = np.broadcast_to(most, sizes.shape)
     counts = -(-sizes // most)
     owners = np.repeat(np.arange(len(sizes)), counts)

@@ -9,26 +9,27 @@ from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import shared_rows
 from tailrace.kernels.encode.image import FileImage
 
-# An encoder's scratch space is a few times what it is given. A whole partition always fits.
+# A table is encoded in pieces of this size, since an encoder's scratch space is a few times its
+# input. A whole partition always fits in one piece.
 PIECE_BYTES = 1280 << 20
 _ROW_MULTIPLE = 1 << 13
 
 
 class TableWriter(Protocol):
-    """Makes one file of tables of one schema, which are on a device.
+    """Encodes tables that are on a device, and have one schema, into one file.
 
-    Making one, or appending to it, raises `Unencodable` for what it has no kernel for.
+    Creating a writer or appending to it raises `Unencodable` if a column has no kernel.
     """
 
     def append(self, table: Table) -> FileImage:
-        """The file's next bytes. It is called at least once, though perhaps without rows."""
+        """Returns the file's next bytes. It must be called at least once, even with no rows."""
 
     def finish(self) -> bytes:
-        """The file's last bytes."""
+        """Returns the file's last bytes."""
 
 
 def encoded_pieces(writer: TableWriter, table: Table) -> Iterator[FileImage | bytes]:
-    """The whole file, in order."""
+    """Yields the bytes of the whole file, in order."""
     count = -(-table.nbytes // PIECE_BYTES) or 1
     rows = -(-len(table) // count) or 1
     rows += -rows % _ROW_MULTIPLE if rows > _ROW_MULTIPLE else 0

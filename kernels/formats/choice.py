@@ -9,13 +9,13 @@ if TYPE_CHECKING:
 
 
 def problem_with_compression(name: str, compression: str) -> str:
-    """Why that format cannot have it, or nothing."""
-    is_fine = name == "parquet" or compression == "snappy"  # which is the default
+    """Returns why the format cannot use that compression, or "" if it can."""
+    is_fine = name == "parquet" or compression == "snappy"  # Snappy is the default
     return "" if is_fine else f"`compression` is for Parquet, and the format is {name}"
 
 
 def format_named(name: str, escapes_formulas: bool = True, compression: str = "snappy") -> Format:
-    """Only the one that is used is imported."""
+    """Returns the format of that name, and imports no other."""
     if name == "csv":
         from tailrace.kernels.formats.csv import Csv
 

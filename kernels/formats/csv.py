@@ -18,7 +18,8 @@ from tailrace.kernels.formats.format import Encoded, cannot_hold, downloaded
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.cores import usable_cores
 
-# What a spreadsheet would run, after any apostrophes; and what it would only take for a number.
+# The first matches what a spreadsheet would run, after any apostrophes. The second matches those
+# among them that it would only take for a number.
 _FORMULA = r"^'*[=+\-@\t\r]"
 _HARMLESS = r"^'*[+\-]?([0-9]+\.?[0-9]*|\.[0-9]+)?$"
 _FOUR_DIGIT_DAYS = range(-719_528, 2_932_897)
@@ -39,7 +40,7 @@ class Csv:
         return pa.schema(pa.field(field.name, _for_csv(field.type)) for field in schema)
 
     def encode(self, table: Table, backend: str) -> Encoded:
-        """Slices of the rows are turned into text side by side."""
+        """Turns slices of the rows into text on several threads."""
         host, stored = downloaded(table), self.storable(table.schema)
         rows = max(_SLICE_BYTES * len(host) // max(table.nbytes, 1), _LEAST_SLICE_ROWS)
 
@@ -51,7 +52,7 @@ class Csv:
         return Encoded([text for text, _ in found], sum(count for _, count in found))
 
     def _text(self, host: pa.Table, has_header: bool) -> tuple[pa.Buffer, int]:
-        """With the number of cells that were escaped."""
+        """Returns the rows as CSV, and the number of cells that were escaped."""
         for field, column in zip(host.schema, host.columns, strict=True):
             _require_four_digit_years(field, column)
         columns, names, count = host.columns, pa.array(host.column_names), 0
@@ -95,7 +96,7 @@ def _for_csv(kind: pa.DataType) -> pa.DataType:
 
 
 def _require_four_digit_years(field: pa.Field, column: pa.ChunkedArray) -> None:
-    """PyArrow writes a placeholder for others, or text that it cannot read."""
+    """Refuses other years, for which PyArrow writes a placeholder or text that it cannot read."""
     if kinds.family(field.type) is kinds.Family.INSTANT:
         for end in pc.min_max(column).values():
             if (

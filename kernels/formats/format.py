@@ -18,7 +18,7 @@ Piece: TypeAlias = FileImage | bytes | pa.Buffer
 
 
 class Encoded(NamedTuple):
-    """A whole file that has yet to be written. It shares no memory with the table that it is of."""
+    """A whole encoded file that has yet to be written. It shares no memory with its table."""
 
     pieces: Sequence[Piece]
     escaped_cells: int = 0
@@ -29,7 +29,7 @@ class Encoded(NamedTuple):
         return sum(map(len, self.pieces))
 
     def write(self, path: Path) -> None:
-        """Any thread may call it."""
+        """Writes the file. Any thread may call this."""
         with stopwatch.stage("write"), path.open("wb") as file:
             for piece in self.pieces:
                 if isinstance(piece, FileImage):
@@ -43,10 +43,10 @@ class Format(Protocol):
     """How the parts of an output are stored."""
 
     def storable(self, schema: pa.Schema) -> pa.Schema:
-        """The schema as it will be stored. A type that it cannot hold is a UsageError."""
+        """Returns the schema as it will be stored, or raises UsageError for an unfit type."""
 
     def encode(self, table: Table, backend: str) -> Encoded:
-        """On `backend`. The table is on that one's device, unless it did not fit there."""
+        """Encodes a table, which is on the device of `backend` unless it did not fit there."""
 
     def read(self, path: Path, schema: pa.Schema) -> pa.Table: ...
 
@@ -58,7 +58,7 @@ def encode_where_possible(
     new_writer: Callable[[], TableWriter],
     on_host: Callable[[pa.Table], Sequence[Piece]],
 ) -> Encoded:
-    """With a format's kernels if they can do it, or else with its library, as a fallback."""
+    """Encodes with the format's kernels if it can, and otherwise on the host as a fallback."""
     column, reason = ALL_COLUMNS, "the device had too little memory"
     with stopwatch.stage("encode"):
         try:
@@ -73,7 +73,7 @@ def encode_where_possible(
 
 
 def downloaded(table: Table) -> pa.Table:
-    """For a format that encodes on the host."""
+    """Downloads a table for a format that encodes on the host, and times that."""
     with stopwatch.stage("download"):
         return table.to_arrow()
 

@@ -1,4 +1,4 @@
-"""Arrow types in Parquet and back.
+"""Choosing the Arrow types under which columns are stored in Parquet.
 
 PyArrow cannot write some types, and writes others that it then cannot read (fixed-size lists under
 a null, for one). Which ones depends on its version, so each column's type is tried on a few rows.
@@ -17,7 +17,7 @@ from tailrace.kernels.formats.samples import once_for_each_type, sample_table
 
 
 def storable_schema(schema: pa.Schema) -> pa.Schema:
-    """The same, with plain lists for fixed-size ones that would not survive."""
+    """Returns the schema, with plain lists for fixed-size ones that PyArrow cannot read back."""
     return pa.schema(field.with_type(_storable_type(field)) for field in schema)
 
 
@@ -67,11 +67,11 @@ def _trial_problem(given: pa.Field, stored: pa.Field) -> str:
 
 
 def _fatal_problem(arrow_type: pa.DataType) -> str:
-    """What must not be tried, because PyArrow would end the process."""
+    """Returns why a type must not even be tried, if PyArrow would crash on it, or else ""."""
     kind = storage_type(arrow_type)
     if pa.types.is_union(kind):
         return "it has a union"
-    if pa.types.is_dictionary(kind):  # any other has been spelt out
+    if pa.types.is_dictionary(kind):  # any other dictionary has been decoded by now
         return "it has a dictionary in an extension type"
     if pa.types.is_fixed_size_list(kind) and not kind.list_size:
         return "it has lists of size 0"
@@ -80,7 +80,7 @@ def _fatal_problem(arrow_type: pa.DataType) -> str:
 
 
 def _with_fixed_lists(field: pa.Field, make: Callable[[pa.Field, int], pa.DataType]) -> pa.Field:
-    """An extension type gives way to its storage if that changes."""
+    """Rebuilds every fixed-size list with `make`. An extension type that changes is dropped."""
     kind = storage_type(field.type)
     children = [_with_fixed_lists(kind.field(k), make) for k in range(kind.num_fields)]
     if pa.types.is_fixed_size_list(kind):

@@ -17,7 +17,7 @@ Verdict = TypeVar("Verdict")
 
 
 def once_for_each_type(trial: Callable[[pa.Field], Verdict]) -> Callable[[pa.Field], Verdict]:
-    """Every part asks about every column, and a trial takes milliseconds."""
+    """Caches a trial by type, since it is slow and every part asks about every column."""
     verdicts: dict[bytes, Verdict] = {}
 
     def remembered(field: pa.Field) -> Verdict:
@@ -31,7 +31,7 @@ def once_for_each_type(trial: Callable[[pa.Field], Verdict]) -> Callable[[pa.Fie
 
 
 def sample_table(field: pa.Field) -> pa.Table:
-    """Zeros, with a null at every level that allows one."""
+    """Returns a few rows of zeros, with a null at every level that allows one."""
     return pa.Table.from_arrays([_sample(field, _TRIAL_ROWS, 1)], schema=pa.schema([field]))
 
 

@@ -36,7 +36,7 @@ _QUIET_SECONDS = 0.002
 
 
 class Vortex:
-    """`device` is for `write_stream`, whose tables are on the host."""
+    """The Vortex format. Only `write_stream` uses `device`, since its tables are on the host."""
 
     def __init__(self, device: Device | None = None) -> None:
         self._device = device
@@ -62,7 +62,10 @@ class Vortex:
         return encode_where_possible("Vortex", table, backend, lambda: _writer(stored), on_host)
 
     def write_stream(self, schema: pa.Schema, tables: Iterable[pa.Table], path: Path) -> None:
-        """In bounded memory. With a device, it raises `Unencodable` for what has no kernel."""
+        """Writes tables to one file in bounded memory.
+
+        With a device, it raises `Unencodable` if a column has no kernel.
+        """
         if self._device is None:
             self._stream_through_library(schema, tables, path)
             return
@@ -72,7 +75,7 @@ class Vortex:
             for table in tables:
                 try:
                     on_device = Table.from_arrow(self._device, conformed_arrow(table, stored))
-                except UsageError as refusal:  # such as of views in an extension type
+                except UsageError as refusal:  # for example, of views inside an extension type
                     raise Unencodable(ALL_COLUMNS, str(refusal)) from None
                 writer.append(on_device).write(file.fileno())
             file.write(writer.finish())
@@ -80,7 +83,7 @@ class Vortex:
     def _stream_through_library(
         self, schema: pa.Schema, tables: Iterable[pa.Table], path: Path
     ) -> None:
-        """The library queues compressed data without limit, so it is fed at the disk's pace."""
+        """Writes with vortex-data, at the disk's pace, since it queues its output without limit."""
         vortex = vortex_library()
         stored, failures, threads = self.storable(schema), [], vortex.worker_threads()
 
@@ -109,6 +112,8 @@ class Vortex:
 
 
 class _Sink:
+    """A file that knows when it was last written to, so that a producer can wait for a pause."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._quiet_at = file, 0.0
 

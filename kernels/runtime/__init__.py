@@ -1,1 +1,1 @@
-"""The device seam: memory, streams, compilation and launches, on a GPU or emulated."""
+"""The device runtime: memory, streams, compilation and launches, on a GPU or emulated."""

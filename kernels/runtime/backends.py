@@ -26,18 +26,22 @@ _default_gpu = contextvars.ContextVar("default_gpu", default=0)
 
 
 class Choice(NamedTuple):
+    """The backend that a request resolved to, and the reason, which users are shown."""
+
     backend: str
     reason: str
 
 
 class Gpus(NamedTuple):
+    """The number of visible GPUs, or 0 and the reason why none can be used."""
+
     visible: int
     problem: str = ""
 
 
 @functools.cache
 def find_gpus() -> Gpus:
-    """How many GPUs are usable, or why none is. Makes no CUDA context."""
+    """Finds how many GPUs are usable, or why none is, without making a CUDA context."""
     if importlib.util.find_spec("cupy") is None:
         return Gpus(0, f"CuPy is not installed; {INSTALL_HINT}")
     try:
@@ -95,7 +99,7 @@ def on_gpu(ordinal: int) -> Iterator[None]:
 
 
 def device_for(requested: str, gpu: int | None = None) -> Device | None:
-    """The device of a backend, which on `cuda` is that GPU. None stands for `cpu`."""
+    """Returns a backend's device, or None for `cpu`. Only `cuda` heeds the number `gpu`."""
     backend, reason = choose_backend(requested)
     if backend != "cpu":
         gpu = _default_gpu.get() if gpu is None else gpu

@@ -20,9 +20,9 @@ class Allowance(NamedTuple):
     """The CPU time that a process may use. Others on its machine may be allowed the same."""
 
     machine: str
-    cores: frozenset[int]  # those that it may run on
+    cores: frozenset[int]  # the cores that the process may run on
     group: str = ""  # the control group with the tightest quota, if any has one
-    quota: float = math.inf  # that group's, in cores
+    quota: float = math.inf  # that group's quota, in cores
 
 
 def usable_cores() -> int:
@@ -33,7 +33,7 @@ def usable_cores() -> int:
 
 
 def limit_cores(share: int) -> None:
-    """For a worker that shares its machine with others."""
+    """Sets what `usable_cores` returns, for a worker that shares its machine with others."""
     global _share
     _share = share
 
@@ -44,7 +44,7 @@ def own_allowance() -> Allowance:
 
 
 def fair_shares(allowances: Collection[Allowance]) -> dict[Allowance, int]:
-    """How many cores each should use, given one allowance for each process.
+    """Returns how many cores each process should use, given one allowance for each of them.
 
     A core is divided among those that may run on it, and a quota among those in its group.
     """
@@ -60,7 +60,7 @@ def fair_shares(allowances: Collection[Allowance]) -> dict[Allowance, int]:
 
 @functools.cache
 def machine_identity() -> str:
-    """The same in every container on one machine, until it restarts."""
+    """Returns a name that every container on this machine shares, until the machine restarts."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text()
     except OSError:
@@ -69,7 +69,10 @@ def machine_identity() -> str:
 
 @functools.cache
 def _tightest_quota() -> tuple[float, str]:
-    """In cores, with a name for its group. Every group above this process's limits it too."""
+    """Returns the smallest CPU quota on this process, in cores, and a name for its control group.
+
+    The quota of every enclosing group applies too.
+    """
     found = [(math.inf, "")]
     for folder in _control_groups():
         try:

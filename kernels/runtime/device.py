@@ -39,13 +39,16 @@ DEFLATE_ALIGNMENT = 4
 
 
 class Driver(NamedTuple):
-    """Functions of ctypes, as `native_io` calls them. Each returns 0 or a status."""
+    """The driver's functions, as ctypes objects that `native_io` can call without the GIL.
+
+    Each returns 0 for success, or else the driver's status.
+    """
 
     copy: Any  # target, source, size, stream
     record: Any  # event, stream
     wait: Any  # event
-    fetch: Any  # as `copy`, from the device
-    enter: Callable[[], object]  # readies a new thread for them
+    fetch: Any  # like `copy`, but from the device to the host
+    enter: Callable[[], object]  # prepares a new thread to call the others
 
 
 class _ThreadState(threading.local):
@@ -134,7 +137,7 @@ class Device(Memory):
 
     @abstractmethod
     def fault(self) -> str:
-        """What has made the device unusable in this process, or nothing. Waits for it."""
+        """Waits for the device, and returns the error that has made it unusable, or ""."""
 
     # Staging
 
@@ -145,7 +148,7 @@ class Device(Memory):
         return Staging(self)
 
     def upload_table(self, table: NDArray[Any]) -> DeviceArray:
-        """As `upload`, but it does not wait for a file's bytes that are on their way."""
+        """Uploads a kernel's table of arguments without queueing behind a file's upload."""
         return self.upload(table)
 
     def table_programs(self) -> list[tuple[str, tuple[str, ...]]]:
@@ -200,7 +203,7 @@ class Device(Memory):
         return self._loader.load(given, options, constants, instances)
 
     def resident(self, source: str, options: Sequence[str] = ()) -> Module:
-        """As `compile`, for callers that have nowhere to keep the module."""
+        """Compiles as `compile` does and keeps the module loaded, so that callers need not."""
         return self._loader.resident(source, tuple(options))
 
     def has_compiled(self, source: str, options: Sequence[str] = ()) -> bool:
@@ -252,7 +255,7 @@ class Device(Memory):
         return self._stream(int(priority), bool(independent))
 
     def resolve(self, stream: Any) -> Stream:
-        """The stream that a call's `stream` argument stands for."""
+        """Returns the stream that a call's `stream` argument stands for."""
         if stream is None:
             return self.current_stream()
         found = stream if isinstance(stream, Stream) else self._foreign_stream(stream)
@@ -337,13 +340,14 @@ class Device(Memory):
         return tracing.using(strategy)
 
     def bracket(self, name: str, length: int, stream: Stream) -> AbstractContextManager[object]:
+        """Returns the context in which this thread's launch strategy wraps a piece of work."""
         strategy = tracing.current.get()
         if strategy is None or stream.graph:
             return contextlib.nullcontext()
         return strategy(name, length, stream)
 
     def annotation(self, name: str) -> AbstractContextManager[object]:
-        """A range for profilers."""
+        """Returns a context that profilers show as a named range."""
         return contextlib.nullcontext()
 
     @contextlib.contextmanager
@@ -362,18 +366,22 @@ class Device(Memory):
             yield self.arrays
 
     def zstd_problem(self) -> str:
-        """Why Zstandard is unavailable, or nothing."""
+        """Returns why Zstandard is unavailable on this device, or "" if it is available."""
         return ""
 
     @abstractmethod
     def compress_zstd(self, sources: Ints, sizes: Ints) -> tuple[DeviceArray, Ints, Ints]:
-        """A frame for each span of device memory: what holds them, their addresses and sizes."""
+        """Compresses each span of device memory into a Zstandard frame.
+
+        Returns the array that holds the frames, and their addresses and sizes.
+        """
 
     @abstractmethod
     def decompress_deflate(self, sources: Ints, sizes: Ints, targets: Ints, decoded: Ints) -> int:
-        """Decode sound, bare Deflate streams, and wait. Returns the batches it took.
+        """Decodes raw Deflate streams, waits for them, and returns the number of batches used.
 
-        Sources are multiples of `DEFLATE_ALIGNMENT`. It needs the same library as Zstandard.
+        The streams must be valid, and their addresses multiples of `DEFLATE_ALIGNMENT`. This needs
+        the same library as Zstandard.
         """
 
     def _foreign_stream(self, stream: object) -> Stream | None:
@@ -390,5 +398,5 @@ class Device(Memory):
 
 
 def struct(*words: int) -> np.void:
-    """A kernel argument of 64-bit fields."""
+    """Packs integers into one kernel argument, a struct of 64-bit fields."""
     return np.void(np.array(words, np.int64).tobytes())

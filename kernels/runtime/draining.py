@@ -1,4 +1,7 @@
-"""Bytes on a device to a file, through two pinned buffers: one is written while the other fills."""
+"""Writing device memory to a file.
+
+The bytes pass through two pinned buffers, so that one is written while the other fills.
+"""
 
 from __future__ import annotations
 
@@ -20,12 +23,15 @@ PIECE_BYTES = 2 << 20
 
 
 def prepare() -> None:
-    """Compiles the loop, which is better done once than by each thread that writes."""
+    """Compiles the loop ahead of time, so that the threads that write need not each do it."""
     native.drain(0, 0, 0, 0, 0, 0)
 
 
 def drain(device: Device, data: DeviceArray, descriptor: int) -> None:
-    """The bytes must be complete. Other work on the device goes on meanwhile."""
+    """Writes `data` to an open file, while other work on the device goes on.
+
+    The copies use a stream of their own, so the kernels that fill `data` must have finished.
+    """
     driver = device.staging_driver()
     driver.enter()
     stream, buffers = device.stream(independent=True), device.pinned((2, PIECE_BYTES))

@@ -1,4 +1,4 @@
-"""Host memory that a thread uses again, for tables that it soon drops.
+"""Host memory that a thread reuses for short-lived tables.
 
 The system gives a large array new pages, and touching those takes longer than filling them.
 """
@@ -15,13 +15,13 @@ _WORDS = 4 << 20  # only the pages that are used take memory
 
 
 class ScratchTable(threading.local):
-    """Each thread has its own."""
+    """A reusable buffer for one table of integers. Each thread has its own."""
 
     def __init__(self) -> None:
         self._words = np.empty(0, np.int64)
 
     def take(self, rows: int, columns: int) -> NDArray[np.int64]:
-        """It holds anything, and may be overwritten by this thread's next one."""
+        """Returns an uninitialised table, which this thread's next call may overwrite."""
         if rows * columns > _WORDS:
             return np.empty((rows, columns), np.int64)
         if not len(self._words):

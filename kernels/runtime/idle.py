@@ -28,12 +28,12 @@ class _Nothing:
 
 
 class IdleDevice(EmulatedDevice):
-    """Every array reads as zeros. It needs no compiler."""
+    """A device for dry runs. It needs no compiler, and every array of it reads as zeros."""
 
     backend = name = "idle"
 
     def __init__(self, like: Device | None = None) -> None:
-        """It has the limits of `like`, and lists the `programs` that it is asked for."""
+        """Takes the limits of `like`. The sources that it is asked for collect in `programs`."""
         self.programs: dict[tuple[str, tuple[str, ...]], None] = {}
         self._like = like
         Device.__init__(self, 0, cast(Compiler, None))

@@ -1,4 +1,4 @@
-"""Numba, as we use it for host code: compiled on first use and cached on disk."""
+"""Decorators that compile host code with Numba on first use, and cache it on disk."""
 
 from __future__ import annotations
 
@@ -19,9 +19,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(nogil: bool = False, allocates: bool = False) -> Callable[[Function], Function]:
-    """For a function whose subroutines lie in its own file.
+    """Compiles a function that Python calls, and whose subroutines are in its own file.
 
-    `nogil` is for long calls: after a short one, winning the lock back costs more than the call.
+    Use `nogil` only for long calls: after a short one, taking the GIL back costs more than the call
+    did. A function that makes arrays needs `allocates`.
     """
     options = {"cache": True, "nogil": nogil, "error_model": "numpy", "no_cfunc_wrapper": True}
     if allocates:
@@ -31,7 +32,7 @@ def compiled(nogil: bool = False, allocates: bool = False) -> Callable[[Function
 
 
 def c_function(function: Callable[[int], int]) -> Any:
-    """Compiles a C function of one word now, as `compiled` would. It has `address` and `ctypes`."""
+    """Compiles a C function of one int64 at once. The result has `address` and `ctypes`."""
     options = {"_nrt": False, "error_model": "numpy"}
     found = CFunc(function, ((numba.int64,), numba.int32), {}, options, _LeanCompiler)
     found.enable_caching()
@@ -41,12 +42,12 @@ def c_function(function: Callable[[int], int]) -> Any:
 
 
 def subroutine(function: Function) -> Function:
-    """For code that only compiled code calls, and that allocates nothing."""
+    """Compiles a function inline. Only compiled code may call it, and it must not allocate."""
     return cast(Function, numba.njit(forceinline=True, **_SUBROUTINE)(function))
 
 
 def shared_subroutine(function: Function) -> Function:
-    """As `subroutine`, but compiled once whatever calls it, and with whatever literals.
+    """Works like `subroutine`, but compiles only once for all callers and literal arguments.
 
     Python may call it too, and then runs it as it is written.
     """
@@ -61,7 +62,7 @@ def shared_subroutine(function: Function) -> Function:
 
 
 def entry_point(folder: Path) -> Callable[[Function], Function]:
-    """For a long call whose subroutines and constants lie in other files under `folder`."""
+    """Compiles a long call whose subroutines and constants are in other files under `folder`."""
     sources = b"".join(path.read_bytes() for path in sorted(folder.rglob("*.py")))
 
     def decorate(function: Function) -> Function:
@@ -74,7 +75,7 @@ def entry_point(folder: Path) -> Callable[[Function], Function]:
 
 
 class _LeanCompiler(Compiler):  # type: ignore[misc]
-    """Numba's compiler for code without its memory manager, in three quarters of the time.
+    """A faster variant of Numba's compiler, for code that does not use its memory manager.
 
     Numba optimises each function alone to prune its reference counts, and then the whole module.
     Such code has no counts, so the first pass is left out. That pass's name is not part of Numba's
@@ -106,7 +107,7 @@ _SUBROUTINE = {
 
 @contextlib.contextmanager
 def _without_collecting() -> Iterator[None]:
-    """Compiling makes so many objects that the garbage collector would take a tenth of its time."""
+    """Pauses the garbage collector, which the compiler's many objects would keep busy."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -117,9 +118,9 @@ def _without_collecting() -> Iterator[None]:
 
 
 class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Loads machine code without readying Numba's compiler first, which takes a third of a second.
+    """A cache that loads machine code without the slow start of Numba's compiler.
 
-    That is only sound for code without Numba's memory manager, which the readying starts too.
+    That is only safe for code without Numba's memory manager, which is started along with it.
     """
 
     def load_overload(self, signature: object, context: object) -> object:

@@ -1,4 +1,4 @@
-"""Kernels and their launches. Whatever is wrong with one is said before the device sees it."""
+"""Kernels and their launches. A launch is checked on the host before the device sees it."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _NULL = bytes(8)
 
 
 class Geometry(NamedTuple):
+    """The checked dimensions of a launch. Its `length` counts elements or else threads."""
+
     grid: Extent
     block: Extent
     shared: int
@@ -50,7 +52,7 @@ class TensorMap:
 
 
 class Parameters:
-    """The table of pointers to each argument's value that a launch takes. Hold `lock` to use it."""
+    """The table of pointers to argument values that CUDA's launch takes. Hold `lock` to use it."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self._storage = ctypes.create_string_buffer(sum(sizes))
@@ -71,7 +73,10 @@ class Kernel(ABC):
         max_threads: int,
         max_shared: int,
     ) -> None:
-        """`sizes` are its parameters'; with an old driver, the first launch sets them."""
+        """`sizes` has each parameter's size, or is None if the driver is too old to tell.
+
+        The first launch then sets them.
+        """
         self.device, self.name = device, name
         self.max_threads, self.max_shared = max_threads, max_shared
         self._sizes, self._parameters = sizes, Parameters(sizes or ())
@@ -135,6 +140,7 @@ class Kernel(ABC):
         return Occupancy(count, count * self.device.multiprocessors)
 
     def packed(self, arguments: Sequence[Any]) -> bytes:
+        """Checks the arguments of a launch, and returns their bytes end to end."""
         parts: list[Any] = []
         sizes, pointer = [], self.device.pointer
         for argument in arguments:
@@ -187,7 +193,8 @@ class Kernel(ABC):
         shared: int,
         cooperative: bool,
     ) -> Geometry:
-        if type(grid) is int and type(block) is int and elements is None:  # as most of ours are
+        # The usual case, kept fast.
+        if type(grid) is int and type(block) is int and elements is None:
             fits = 0 < grid <= self.device.limits.grid[0] and 0 < block <= self.max_threads
             if fits and not cooperative:
                 shared = self._shared(shared)

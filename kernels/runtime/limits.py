@@ -1,4 +1,4 @@
-"""What a device allows."""
+"""The limits of a device's launches and streams."""
 
 from __future__ import annotations
 

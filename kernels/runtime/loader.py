@@ -1,4 +1,4 @@
-"""From source or binaries to modules, each loaded once for as long as anything uses it."""
+"""Turning source or binaries into modules, which stay loaded while anything uses them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tailrace.kernels.runtime.compile import sources, spelling
 from tailrace.kernels.runtime.compile.cache import Compiler, cached_binary
 from tailrace.kernels.runtime.modules import INSTANCE_OPTION, Image, Module
 
-Instances: TypeAlias = Sequence[Sequence[Any]]  # each a template's name, then its arguments
+Instances: TypeAlias = Sequence[Sequence[Any]]  # each is a template's name, then its arguments
 
 MAX_BINARY_BYTES = 1 << 30
 _RESIDENT_MODULES = 2048
@@ -67,7 +67,10 @@ class Loader:
         return module
 
     def keep_variables(self, module: Module) -> Module:
-        """Programs count on `compile(source)` to give the same variables every time."""
+        """Keeps a module loaded if it has global variables.
+
+        Programs rely on `compile(source)` to give them the same variables every time.
+        """
         if module.has_variables:
             self._kept.add(module)
         return module

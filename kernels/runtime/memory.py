@@ -28,7 +28,8 @@ Shape: TypeAlias = int | Sequence[int]
 
 # Below this, a copy from pageable memory is over before the staging threads have woken.
 STAGED_UPLOAD_BYTES = 1 << 20
-# A pool keeps a block that is a little too small, and takes another from the driver.
+# The pool cannot reuse a block that is slightly too small, so large scratch sizes are rounded up to
+# this many significant bits.
 _ROUNDED_BYTES, _SCRATCH_BITS = 16 << 20, 5
 _BYTE = np.dtype(np.uint8)
 
@@ -71,7 +72,7 @@ class Memory(ABC):
         )
 
     def scratch(self, nbytes: int) -> DeviceArray:
-        """Bytes that are soon dropped. Large sizes are rounded up, so that the next fits too."""
+        """Allocates short-lived bytes. Large sizes are rounded up, so the pool can reuse them."""
         step = 1 << nbytes.bit_length() - _SCRATCH_BITS if nbytes >= _ROUNDED_BYTES else 1
         return self.empty(nbytes + -nbytes % step)[:nbytes]
 
@@ -145,7 +146,8 @@ class Memory(ABC):
         if not self.owns(array):
             raise UsageError(f"download needs an array on this device; got {type(array).__name__}")
         found = self._download(array)
-        self.current_stream().let_go()  # its work has ended, so nothing that it holds need linger
+        # The stream is idle, so it can drop the arrays that it holds.
+        self.current_stream().let_go()
         return found
 
     def copy(self, target: Any, source: Any, stream: Stream | None = None) -> None:
@@ -210,7 +212,7 @@ class Memory(ABC):
 
     @abstractmethod
     def release_memory(self, beyond: int = 0) -> None:
-        """Give the pool's idle memory back to the driver, if the pool has more bytes than that."""
+        """Gives the pool's idle memory back to the driver, if the pool exceeds `beyond` bytes."""
 
     @abstractmethod
     def owns(self, array: object) -> bool: ...
@@ -220,10 +222,10 @@ class Memory(ABC):
 
     @abstractmethod
     def pointer(self, array: Any) -> bytes | None:
-        """Its address as an argument, if it is a contiguous array that kernels can reach."""
+        """Returns an array's address as a kernel argument, or None if kernels cannot take it."""
 
     def problem_with(self, array: Any) -> str:
-        """Why an array has no `pointer`."""
+        """Returns why an array has no `pointer`, or "" if there is nothing particular to say."""
         if not self.owns(array) or array.flags.c_contiguous:
             return ""
         return "is not contiguous; pass the array that it is a view of, or device.upload's copy"
@@ -278,7 +280,7 @@ class Memory(ABC):
 
     @abstractmethod
     def _adopted(self, array: Any) -> DeviceArray | None:
-        """As a C-contiguous array of this device; None for one on the host."""
+        """Returns `array` as a C-contiguous array of this device, or None if it is on the host."""
 
     @abstractmethod
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray: ...
@@ -300,7 +302,7 @@ class Memory(ABC):
 
 
 class HostBytes:
-    """What NumPy makes an array of, and keeps alive with it; as this keeps its `owner`."""
+    """Host memory that NumPy can view as an array. Such a view keeps `owner` alive."""
 
     def __init__(self, address: int, nbytes: int, owner: object = None) -> None:
         self.owner = owner
@@ -308,7 +310,7 @@ class HostBytes:
 
 
 def _layout(shape: Shape, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any], int]:
-    if type(shape) is int and shape >= 0 and dtype is np.uint8:  # most arrays
+    if type(shape) is int and shape >= 0 and dtype is np.uint8:  # the usual case, kept fast
         return (shape,), _BYTE, shape
     try:
         kind = np.dtype(dtype)

@@ -33,7 +33,7 @@ _DECORATION = re.compile(
 
 
 def split_options(options: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The instances that they ask for, and the others."""
+    """Splits compiler options into the template instances that they ask for, and the rest."""
     ours = [option for option in options if option.startswith(INSTANCE_OPTION)]
     others = [option for option in options if option not in ours]
     return [option.removeprefix(INSTANCE_OPTION) for option in ours], others
@@ -52,11 +52,11 @@ class Image(ABC):
 
     @abstractmethod
     def kernel(self, name: str) -> Kernel | None:
-        """By its name in the source, or that of one of `instances`."""
+        """Finds a kernel by its name in the source, or by a key of `instances`."""
 
     @abstractmethod
     def symbol(self, name: str) -> Any | None:
-        """A device array of its bytes."""
+        """Returns a device array over a global variable's bytes, or None if there is none."""
 
 
 class Module:

@@ -1,6 +1,7 @@
-"""Moving bytes between files and the device in compiled code, free of the interpreter's lock.
+"""Moving bytes between files and the device in compiled code, without the GIL.
 
-Planning holds that lock while the bytes move, and would stall threads that needed it.
+Planning holds the GIL while the bytes move, and would stall any thread that needed it. The unit of
+work is a *piece*: an array of int64 words that describes one buffer's worth of a transfer.
 """
 
 from __future__ import annotations
@@ -19,19 +20,22 @@ from tailrace.kernels.runtime.jit import compiled, shared_subroutine
 
 Words: TypeAlias = NDArray[np.int64]
 
-# How a read ended. A piece can also have the driver's status, which is positive.
+# These say how a read ended. A piece's outcome can also be a driver's status, which is positive.
 WHOLE, SHORT, FAILED, PENDING = 0, -1, -2, -3
-FROM_MEMORY = -1  # in place of a descriptor
-CALL = -2  # so is this, if TARGET is a C function that is to be called with RANGES
-# A lower one is the negated address of several. The offset's bits above these choose among them.
+FROM_MEMORY = -1  # as a descriptor, this means that the sources are addresses
+CALL = -2  # as a descriptor, this means that TARGET is a C function to call with RANGES
+# A descriptor below CALL is the negated address of an array of descriptors. The bits of an offset
+# above the lowest FILE_BITS then choose the file.
 FILE_BITS = 40
-TO_HOST = -1  # in place of a stream: the target is filled directly
+TO_HOST = -1  # as a stream, this means that the target is host memory to fill directly
 
-# The words of a piece. Its RANGES are triples, of which it takes what lies from BEGIN to END.
+# These index a piece's words. RANGES points to triples of a source offset and a begin and an end in
+# the target. The piece copies the parts of them that lie from BEGIN to END.
 DESCRIPTOR, RANGES, RANGE_COUNT, BEGIN, END, TARGET, STREAM, SIGNAL = range(8)
 _ITSELF, IS_CANCELLED, OUTCOME, FILLING_TIME, SENDING_TIME = range(8, 13)
 PIECE_WORDS = 13
-# The words of a thread: its queue, the device's functions, two buffers and their events, and room.
+# These index a thread's words: its queue, the driver's functions, two buffers, their events, and
+# scratch space.
 QUEUE, COPY, RECORD, WAIT, BUFFERS, EVENTS, _SCRATCH = 0, 1, 2, 3, 4, 6, 8
 WRITING = 10  # the nanoseconds that `drain` spent in writes
 THREAD_WORDS = 11
@@ -48,7 +52,7 @@ _clock_gettime = types.ExternalFunction("clock_gettime", types.intc(types.intc, 
 
 
 def _pointer_to(item: Any) -> Any:
-    """For compiled code: from an address to a pointer."""
+    """Makes an intrinsic with which compiled code turns an address into a pointer to `item`."""
 
     def typing(_: Any, address: Any) -> Any:
         def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
@@ -60,7 +64,7 @@ def _pointer_to(item: Any) -> Any:
 
 
 def _call_typing(_: Any, function: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """A C function of up to four words, by its address. It ignores those that it lacks."""
+    """Calls a C function of up to four words by its address. Extra arguments do no harm."""
 
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         kind = ir.FunctionType(ir.IntType(32), [ir.IntType(64)] * 4)
@@ -75,6 +79,7 @@ _call: Any = intrinsic(_call_typing)
 
 @shared_subroutine
 def fetch(descriptor: int, source: int, length: int, target: int) -> int:
+    """Copies `length` bytes of a file or of memory to an address, and returns the outcome."""
     if descriptor == FROM_MEMORY:
         _memcpy(target, source, length)
         return WHOLE
@@ -92,7 +97,7 @@ def fetch(descriptor: int, source: int, length: int, target: int) -> int:
 
 @compiled(nogil=True)
 def read_ranges(descriptor: int, offsets: Words, lengths: Words, into: NDArray[np.uint8]) -> int:
-    """End to end."""
+    """Reads ranges of a file end to end into `into`, and returns the outcome."""
     place = 0
     for k in range(len(offsets)):
         if lengths[k] < 0 or place + lengths[k] > len(into):
@@ -112,18 +117,22 @@ def _nanoseconds(scratch: int) -> int:
 
 @compiled(nogil=True)
 def enqueue(queue: int, address: int, count: int) -> None:
-    """Pieces that lie end to end. No interrupt can come between marking one and queueing it."""
+    """Queues `count` consecutive pieces.
+
+    This is compiled so that no KeyboardInterrupt can come between marking a piece as pending and
+    queueing it.
+    """
     for k in range(count):
         at = address + 8 * PIECE_WORDS * k
         piece = words_at(at)
         piece[OUTCOME], piece[_ITSELF] = PENDING, at
-        while _write(queue, at + 8 * _ITSELF, 8) < 0:  # a signal
+        while _write(queue, at + 8 * _ITSELF, 8) < 0:  # retry after a signal
             pass
 
 
 @compiled(nogil=True)
 def serve(address: int) -> None:
-    """Take the addresses of pieces from the queue, fill and send them, until it is closed."""
+    """Runs a staging thread, which fills and sends the queue's pieces until it is closed."""
     if address == 0:
         return
     thread, scratch, turn = words_at(address), address + 8 * _SCRATCH, 0
@@ -131,7 +140,7 @@ def serve(address: int) -> None:
         count = _read(thread[QUEUE], scratch, 8)
         if count == 0:
             return
-        if count < 0:  # a signal
+        if count < 0:  # a signal interrupted the read
             continue
         piece, outcome = words_at(thread[_SCRATCH]), WHOLE
         if piece[IS_CANCELLED] == 0 and piece[DESCRIPTOR] == CALL:
@@ -161,7 +170,7 @@ def serve(address: int) -> None:
                 outcome = _call(thread[RECORD], event, piece[STREAM], 0, 0)
             piece[SENDING_TIME] = _nanoseconds(scratch) - started - piece[FILLING_TIME]
         signal = piece[SIGNAL]
-        piece[OUTCOME] = outcome  # from here on, the piece may be gone
+        piece[OUTCOME] = outcome  # after this, the piece's owner may free it
         _eventfd_write(signal, 1)
 
 
@@ -178,7 +187,10 @@ def _write_all(descriptor: int, source: int, length: int) -> int:
 
 @compiled(nogil=True)
 def drain(address: int, source: int, nbytes: int, size: int, stream: int, descriptor: int) -> int:
-    """Device memory to a file, `size` bytes at a time. Returns 0, a driver's status, or -errno."""
+    """Writes device memory to a file in pieces of `size`.
+
+    Returns 0, a driver's status or -errno.
+    """
     if nbytes == 0:
         return WHOLE
     thread, scratch, outcome = words_at(address), address + 8 * _SCRATCH, WHOLE

@@ -1,4 +1,4 @@
-"""Bytes of a file or of host memory to the device, through reused pinned buffers.
+"""Uploading a file's bytes, or host memory, through reused pinned buffers.
 
 One core cannot fill pinned memory as fast as the bus drains it, so a pool of threads does. Each
 owns two buffers: it fills one while the other is on its way. The threads live in `native_io.serve`,
@@ -34,7 +34,11 @@ _GATHERED_BYTES = 48 << 10
 
 
 class Transfer:
-    """Whoever calls `send` must already hold it, to `finish` or `abandon` it whatever happens."""
+    """One batch of work for the staging threads, which is usually an upload.
+
+    Keep a reference before calling `send`, so that you can `finish` or `abandon` it whatever
+    happens.
+    """
 
     def __init__(
         self, staging: Staging, stream: Stream | None, pieces: Words, in_use: object
@@ -55,7 +59,8 @@ class Transfer:
     def finish(self, filling: str = "read") -> None:
         """Make the current stream wait for the bytes. A failed read raises OSError or EOFError.
 
-        Filling and sending overlap, so the wait is shared between them as the threads' time was.
+        Filling and sending overlap, so the stopwatch divides the wait between the stages `filling`
+        and "upload" in proportion to the threads' time in each.
         """
         if self not in self._staging.unfinished:
             return
@@ -77,6 +82,7 @@ class Transfer:
         return not np.count_nonzero(self._pieces[:, native.OUTCOME] == native.PENDING)
 
     def abandon(self) -> None:
+        """Cancels the pieces that have not started, and waits until the memory is not in use."""
         if self in self._staging.unfinished:
             self._pieces[:, native.IS_CANCELLED] = 1
             self._wait()
@@ -100,9 +106,10 @@ class Staging:
     """A device's threads and pinned buffers for uploads."""
 
     def __init__(self, device: Device) -> None:
-        # Held here, so that not even an interrupt frees what a thread is using.
+        # Transfers are held here, so that not even an interrupt frees what a thread is using.
         self.unfinished: set[Transfer] = set()
-        # Never closed, since a thread signals just after its piece is seen to be done.
+        # These eventfds are reused and never closed, since a thread signals just after its piece is
+        # seen to be done.
         self.signals: list[int] = []
         self._device, self._process = device, 0
         self._lock, self._threads = threading.Lock(), 0
@@ -110,9 +117,10 @@ class Staging:
     def prepare(
         self, destination: DeviceArray, descriptor: int, ranges: Words, source: object = None
     ) -> Transfer:
-        """Each range is its place in the source, then where it begins and ends in the destination.
+        """Plans an upload. Each range is an offset in the source, then a begin and an end in the
+        destination.
 
-        They ascend. What lies between them is overwritten with anything.
+        The ranges must ascend. The gaps between them are overwritten with arbitrary bytes.
         """
         stream, ranges = self._device.stream(independent=True), np.ascontiguousarray(ranges)
         target = self._device.address(destination), _handle(stream)
@@ -120,13 +128,13 @@ class Staging:
         return Transfer(self, stream, pieces, (destination, ranges, source))
 
     def prepare_gather(self, into: NDArray[np.uint8], descriptor: int, ranges: Words) -> Transfer:
-        """As `prepare`, for many small ranges that stay on the host."""
+        """Plans a read of many small ranges into host memory. The ranges are as for `prepare`."""
         ranges = np.ascontiguousarray(ranges)
         pieces = _pieces(descriptor, ranges, _GATHERED_BYTES, into.ctypes.data, native.TO_HOST)
         return Transfer(self, None, pieces, (into, ranges))
 
     def prepare_calls(self, function: int, arguments: Sequence[int], in_use: object) -> Transfer:
-        """Calls of a C function of one word, whose results are ignored.
+        """Plans a call of a C function for each of `arguments`. The results are ignored.
 
         Work that goes with an upload is done by its threads, since more threads than cores would
         hold up the one that launches kernels.
@@ -149,11 +157,11 @@ class Staging:
             return self.signals.pop() if self.signals else os.eventfd(0)
 
     def queue_for(self, pieces: int) -> int:
-        """The queue's descriptor, once enough threads serve it for that many pieces."""
+        """Returns the queue's descriptor, after starting enough threads for that many pieces."""
         # Two cores are left for planning and for Dask.
         wanted = min(pieces, max(usable_cores() - 2, 2), MAX_THREADS)
         with self._lock:
-            # A fork has no threads, and must not feed its parent's.
+            # A forked process has no threads, and must not feed its parent's queue.
             if self._process != os.getpid():
                 self._process, self._threads, self.signals = os.getpid(), 0, []
                 self._taking, self._giving = os.pipe()
@@ -171,7 +179,7 @@ class Staging:
         words[: native.BUFFERS] = self._taking, *functions
         words[native.BUFFERS : native.EVENTS] = [buffer.ctypes.data for buffer in buffers]
         words[native.EVENTS : native.EVENTS + 2] = list(map(_handle, events))
-        native.serve(0)  # compiled here, where a failure is seen
+        native.serve(0)  # this only compiles it, in the thread where a failure would be seen
 
         def serve(_held: object = (buffers, events, driver)) -> None:
             driver.enter()

@@ -1,4 +1,4 @@
-"""Wall time by stage, for whoever is timing this thread. An inner stage stops the outer one."""
+"""Measuring a thread's wall time by stage. While an inner stage runs, the outer one is paused."""
 
 from __future__ import annotations
 
@@ -12,12 +12,14 @@ _running: ContextVar[Stopwatch | None] = ContextVar("stopwatch", default=None)
 
 
 class Stopwatch:
+    """The seconds that one thread has spent in each stage so far."""
+
     def __init__(self) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
         self.stage, self._since = "other", time.perf_counter()
 
     def switch(self, stage: str) -> str:
-        """Returns the stage that was running."""
+        """Starts another stage, and returns the one that was running."""
         now, before = time.perf_counter(), self.stage
         self.seconds[before] += now - self._since
         self.stage, self._since = stage, now

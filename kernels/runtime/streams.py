@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 Found = TypeVar("Found")
 
-# What is held in this time shares one event.
+# Everything that a stream starts to hold within this time is released after one event.
 _HOLD_SECONDS = 0.01
 
 
@@ -70,9 +70,10 @@ class Stream(ABC):
 
     def __init__(self, device: Device, priority: int = 0, holds_arguments: bool = False) -> None:
         self.device, self.priority = device, priority
-        # The pool orders the reuse of an array on the stream that made it, and on no other.
+        # The pool makes the reuse of an array safe only on the stream that allocated it, so other
+        # streams must hold the arguments of their work until it has run.
         self.holds_arguments = holds_arguments
-        self.graph: Graph | None = None  # that is being captured from it
+        self.graph: Graph | None = None  # the graph that is being captured from it
         self._held: list[object] = []
         self._leaving: list[list[object]] = []
         self._lock, self._local = threading.RLock(), threading.local()
@@ -99,7 +100,7 @@ class Stream(ABC):
         return self._record(timing, False)
 
     def record_for_sleeping(self) -> Event:
-        """A thread that waits for this event leaves its core to others."""
+        """Records an event that a thread can wait for without keeping a core busy."""
         return self._record(False, True)
 
     def wait(self, other: Stream | Event) -> None:
@@ -161,7 +162,7 @@ class Stream(ABC):
         return asyncio.wrap_future(self.when_drained(lambda: None))
 
     def hold(self, things: object) -> None:
-        """Keeps them alive until what has been queued has run."""
+        """Keeps `things` alive until the work that is queued now has run."""
         if self.graph:
             self.graph.held.append(things)
             return
@@ -178,7 +179,7 @@ class Stream(ABC):
                 self.synchronize()
 
     def let_go(self) -> bool:
-        """Waits for the work that holds arrays, if there is any."""
+        """Waits for the stream if it holds arrays, which frees them. Returns whether it did."""
         if holds_any := bool(self._held or any(self._leaving)) and not self.graph:
             self.synchronize()
         return holds_any
@@ -196,7 +197,9 @@ class Stream(ABC):
         self._release_after(lambda: self.record_for_sleeping().synchronize())
 
     def _release_after(self, wait: Callable[[], None]) -> None:
-        """Whoever has waited frees what was held before, even if another is still waiting."""
+        """Calls `wait` and then drops all that was held before, even if another thread is still
+        waiting for some of it.
+        """
         with self._lock:
             batches = self._leaving = [*filter(None, self._leaving), self._held]
             self._held = []
@@ -215,7 +218,7 @@ class Stream(ABC):
 
     @abstractmethod
     def _record(self, timing: bool, sleeps: bool) -> Event:
-        """With `sleeps`, waiting for it keeps no core busy."""
+        """Records an event. With `sleeps`, waiting for it keeps no core busy."""
 
     @abstractmethod
     def _wait(self, event: Any) -> None: ...

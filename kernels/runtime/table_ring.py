@@ -1,4 +1,4 @@
-"""Kernels' tables to the device while a file is on its way there.
+"""Sending kernels' argument tables to the device while a file is being uploaded.
 
 An ordinary copy would queue behind the file's for milliseconds, and hold up the host meanwhile. So
 a table goes into a ring of pinned memory, and a kernel fetches it from there.
@@ -25,7 +25,7 @@ _UNIT = 16
 
 
 class TableRing:
-    """It serves one stream. A half is filled again once the launches that read it have run."""
+    """One stream's ring, in two halves. A half is refilled once its readers have run."""
 
     def __init__(self, device: Device) -> None:
         self._device, self.stream = device, device.current_stream()
@@ -42,7 +42,7 @@ class TableRing:
     def upload(self, table: NDArray[Any]) -> DeviceArray:
         data = np.ascontiguousarray(table).reshape(-1).view(np.uint8)
         target = self._device.empty(len(data) + -len(data) % _UNIT)
-        untraced = tracing.current.set(None)  # as other copies are
+        untraced = tracing.current.set(None)  # a copy should not appear in the trace
         try:
             with self._lock:
                 for start in range(0, len(data), HALF_BYTES):

@@ -16,12 +16,12 @@ import threading
 
 @functools.cache
 def wake_first_gpu() -> None:
-    """Makes its context."""
+    """Starts the driver and makes the first GPU's context."""
     _start(makes_context=True)
 
 
 def wake_driver() -> None:
-    """For a process that only counts the GPUs."""
+    """Starts the driver alone, for a process that only counts the GPUs."""
     _start(makes_context=False)
 
 

@@ -1,4 +1,4 @@
-"""A GPU."""
+"""The `Device` of a real GPU, built on CuPy and the CUDA driver's API."""
 
 from __future__ import annotations
 
@@ -113,7 +113,10 @@ class CudaDevice(Device):
         return "" if "CAPTURE" in status.name else str(status.name)
 
     def unload(self, module: Any) -> None:
-        """After its kernels have ended. Waiting for them would break a capture, so not in one."""
+        """Unloads a module after its kernels have ended.
+
+        That wait would break a graph's capture, so it is put off until no capture is under way.
+        """
         self._to_unload.append(module)
         self._unload_waiting()
 
@@ -235,7 +238,7 @@ class CudaDevice(Device):
         return own
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        if cupy.cuda.runtime.getDevice() == self.ordinal:  # entering it costs as much as the rest
+        if cupy.cuda.runtime.getDevice() == self.ordinal:  # switching devices is slow
             return pools.empty(self.ordinal, shape, dtype)
         with cupy.cuda.Device(self.ordinal):
             return pools.empty(self.ordinal, shape, dtype)

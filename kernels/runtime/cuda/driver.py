@@ -16,7 +16,7 @@ _current = driver.cuCtxGetCurrent
 
 
 def checked(result: tuple[Any, ...], what: str) -> Any:
-    """The call's one output, or a tuple of them."""
+    """Raises if a driver's call failed, and otherwise returns its output or a tuple of them."""
     if status := result[0]:
         text = driver.cuGetErrorString(status)[1] or b"no description"
         kind = DeviceMemoryError if status == Status.CUDA_ERROR_OUT_OF_MEMORY else DeviceError
@@ -25,7 +25,7 @@ def checked(result: tuple[Any, ...], what: str) -> Any:
 
 
 class Context:
-    """It is made by the first call that needs it, so describing a device makes none."""
+    """A device's primary context. It is made on first use, so describing a device makes none."""
 
     def __init__(self, ordinal: int) -> None:
         checked(driver.cuInit(0), "starting CUDA")
@@ -41,7 +41,7 @@ class Context:
         return int(checked(driver.cuDeviceGetAttribute(which, self.device), name))
 
     def attempt(self, function: Callable[..., Any], *arguments: object) -> Any:
-        """The status and the outputs."""
+        """Calls the driver in this context, and returns the status and the outputs unchecked."""
         if _current()[1] == self.handle:
             return function(*arguments)
         checked(driver.cuCtxPushCurrent(self.handle), "entering the CUDA context")

@@ -14,7 +14,7 @@ from tailrace.kernels.runtime.device import Device, DeviceArray
 
 
 class Shared(NamedTuple):
-    """A handle stands for a whole allocation, of which a memory pool hands out parts."""
+    """An exported array: the handle of a pool's whole allocation, and an offset."""
 
     handle: bytes
     offset: int
@@ -22,7 +22,7 @@ class Shared(NamedTuple):
 
 
 def share(device: Device, array: DeviceArray) -> Shared:
-    """The array must stay alive and unchanged until every reader is done."""
+    """Exports an array, which must stay alive and unchanged until every reader is done."""
     if not array.nbytes:
         return Shared(b"", 0, 0)
     with _errors("shared"), cupy.cuda.Device(device.ordinal):

@@ -29,7 +29,7 @@ _launch = driver.cuLaunchKernel
 
 
 def _launch_cooperative(*arguments: object) -> Any:
-    return driver.cuLaunchCooperativeKernel(*arguments[:-1])  # it has no `extra`
+    return driver.cuLaunchCooperativeKernel(*arguments[:-1])  # this call has no `extra` parameter
 
 
 class CudaKernel(Kernel):
@@ -98,7 +98,10 @@ class CudaImage(Image):
         return None
 
     def _symbols(self, name: str) -> list[str]:
-        """As it is, and as C++ mangles it. A template's arguments would begin with an I."""
+        """Lists the symbols that a name may have: itself, and its mangled C++ forms.
+
+        Instances of templates, whose arguments begin with an I, are left out.
+        """
         parts = "".join(f"{len(part)}{part}" for part in name.split("::"))
         start = re.compile(f"_ZN{parts}E" if "::" in name else f"_Z{parts}(?!I)")
         return [name, *filter(start.match, self._mangled)]

@@ -10,14 +10,14 @@ import numpy as np
 from tailrace.kernels.errors import DeviceError
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 
-# nvCOMP's scratch space grows with a batch.
+# Batches are limited because nvCOMP's scratch space grows with them.
 BATCH_BYTES = 128 << 20
 BATCH_FRAMES = 2048
 _SOURCE_ALIGNMENT, _TARGET_ALIGNMENT = 4, 16
 
 
 class _Options(ctypes.Structure):
-    """All zeros are the defaults, for compressing too."""
+    """nvCOMP's options for either direction. All zeros select the defaults."""
 
     _fields_ = (("backend", ctypes.c_int), ("reserved", ctypes.c_char * 60))
 
@@ -45,7 +45,7 @@ def problem() -> str:
 def compress_zstd(
     device: Device, stream: int, sources: Ints, sizes: Ints
 ) -> tuple[DeviceArray, Ints, Ints]:
-    """What holds the frames, their addresses and their sizes."""
+    """Returns the array that holds the frames, and their addresses and sizes."""
     distinct, which = np.unique(sizes, return_inverse=True)
     rooms = np.array([_frame_room(size) for size in distinct.tolist()], np.int64)[which]
     memory = device.empty(int(rooms.sum()))
@@ -80,7 +80,10 @@ def _compress_batch(device: Device, stream: int, frames: Ints) -> Ints:
 
 
 def decompress_deflate(device: Device, stream: int, members: Ints) -> None:
-    """`members` has the rows source, size, decoded size and target."""
+    """Decodes streams.
+
+    The rows of `members` are their sources, sizes, decoded sizes and targets.
+    """
     count, decoded = members.shape[1], members[2]
     scratch_bytes = _scratch_bytes("Decompress", decoded, stream, "Deflate")
     table, scratch = device.upload(members), device.empty(scratch_bytes.value)

@@ -10,9 +10,12 @@ import cupy
 
 
 def allocator(ordinal: int) -> Callable[[int], Any] | None:
-    """None stands for whatever CuPy is set to use. RMM can be set up at any time."""
+    """Returns the allocator to use, or None for CuPy's current one.
+
+    This is decided at each call, since RMM can be set up at any time.
+    """
     resources = sys.modules.get("rmm.mr")
-    if not hasattr(resources, "get_per_device_resource"):  # it is not, or not yet, imported
+    if not hasattr(resources, "get_per_device_resource"):  # RMM is not fully imported
         return None
     assert resources
     from rmm.allocators.cupy import rmm_cupy_allocator
@@ -27,7 +30,7 @@ def allocator(ordinal: int) -> Callable[[int], Any] | None:
 
 
 def empty(ordinal: int, shape: tuple[int, ...], dtype: Any) -> Any:
-    """An uninitialised array. That GPU must be CuPy's current one."""
+    """Allocates an uninitialised array. The GPU `ordinal` must be CuPy's current one."""
     if (allocate := allocator(ordinal)) is None:
         return cupy.ndarray(shape, dtype)
     with cupy.cuda.using_allocator(allocate):

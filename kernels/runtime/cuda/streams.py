@@ -21,7 +21,7 @@ _SLEEPING = int(driver.CUevent_flags.CU_EVENT_BLOCKING_SYNC)
 
 
 class CudaEvent(Event):
-    """Handles are reused: during an upload, each call waits its turn for the driver."""
+    """A CUDA event. Handles are reused, since calls to the driver are slow during an upload."""
 
     MOST_IDLE = 1024
     handle: Any = None
@@ -70,7 +70,8 @@ class CudaStream(Stream):
 
     def __enter__(self) -> Self:
         if self.is_independent:
-            # Arrays made in the block are reused in its order, which the default stream ignores.
+            # The pool reuses the block's arrays in this stream's order, which the default stream
+            # ignores. So the default stream must now hold its arguments too.
             self.device.default_stream.holds_arguments = True
         return super().__enter__()
 
