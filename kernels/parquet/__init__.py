@@ -1,1 +1,1 @@
-"""The Parquet format: its footer, and what its statistics can be trusted for."""
+"""Parquet's footers and statistics. The decoder is in `read/`, and the encoder in `write/`."""

@@ -20,7 +20,7 @@ class ColumnSummary(NamedTuple):
     type: pa.DataType
     leaves: list[LeafPages]
     fallbacks: list[str]
-    refusal: str  # why it cannot be read at all, or nothing
+    refusal: str  # why the column cannot be read at all, or ""
 
 
 class Explanation(NamedTuple):
@@ -33,7 +33,10 @@ class Explanation(NamedTuple):
 
 
 def explain(path: str | os.PathLike[str], dispatch: str = "auto") -> Explanation:
-    """With "fused", a chunk that has no kernel is an error, as it is in a read."""
+    """Describes a file.
+
+    With `dispatch="fused"`, a chunk without a kernel is an error, as in a read.
+    """
     with ParquetFile(Location(full_path(path))) as file:
         footer, refusals = file.footer, file.footer.unreadable()
         rows, readable = int(footer.edges[-1]), sorted({*range(len(file.schema))} - {*refusals})

@@ -14,7 +14,7 @@ from tailrace.kernels.storage.refusals import naming
 from tailrace.kernels.storage.remote import open_source
 from tailrace.kernels.storage.urls import storage_errors
 
-# So many footers are kept, with so many bytes as stored. The latest is kept whatever its size.
+# These limit the kept footers' number and stored bytes. The latest is kept whatever its size.
 _MOST_KEPT, _MOST_KEPT_BYTES = 16, 16 << 20
 
 _kept: dict[Hashable, Footer] = {}
@@ -22,12 +22,15 @@ _lock = threading.Lock()
 
 
 class ParquetFile:
-    """Its footer has been read and checked. Use it in a `with` block."""
+    """An open file whose footer has been read and checked. Use it in a `with` block."""
 
     def __init__(
         self, location: Location, known: Footer | None = None, afresh: bool = True
     ) -> None:
-        """A `known` footer of this version is used; if `afresh`, only once its bytes are seen."""
+        """Opens the file, and reuses `known`, an earlier parse of its footer, if there is one.
+
+        With `afresh`, it first reads the footer's bytes again to see that they are the same.
+        """
         self.location, self.path = location, str(location)
         with storage_errors(location.path), naming(self.path):
             self.source = open_source(location, serves_ranges=known is not None)
@@ -50,7 +53,7 @@ class ParquetFile:
 
 @contextlib.contextmanager
 def open_pinned(location: Location, afresh: bool = False) -> Iterator[ParquetFile]:
-    """What is read inside is of the pinned version, whose footer need not be parsed again."""
+    """Opens the version of a file that `location` pins, and reuses its footer if that is kept."""
     # Another machine may read a copy of its own, which is only known to be the same for one run.
     is_here = location.pinned_on[0] == os.uname().nodename
     key = location, is_here or location.pinned_on

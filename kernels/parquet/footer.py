@@ -29,7 +29,7 @@ _ENCRYPTED = "it is encrypted, and Tailrace does not decrypt Parquet"
 _MISCOUNTED = "its footer is damaged: a histogram of levels does not fit the schema"
 MAGIC, _ENCRYPTED_MAGIC = b"PAR1", b"PARE"
 ENDING_BYTES = 8
-# A store is asked for so much of the end at once, which is mostly the whole footer.
+# This much of a remote file's end is fetched at once, which usually covers the whole footer.
 _GUESSED_BYTES = 1 << 16
 _DICTIONARY = (Encoding.PLAIN_DICTIONARY, Encoding.RLE_DICTIONARY)
 _FOR_LEVELS = (Encoding.RLE, Encoding.BIT_PACKED)
@@ -78,21 +78,26 @@ FIELDS = Fields(
 
 
 class Footer:
-    """Its arrays have a row for each row group, and a column for each leaf of the schema.
+    """A parsed footer, as arrays with a row for each row group and a column for each leaf.
 
-    Making one raises `Refused`, or an error of PyArrow's, if the file is damaged. It never changes,
-    so threads and reads may share it.
+    A leaf is a flat column, perhaps inside a nested one, and a chunk is one leaf in one row group.
+    Parsing raises `Refused`, or an error of PyArrow's, if the file is damaged. A footer never
+    changes, so threads and reads may share it.
     """
 
     def __init__(self, data: bytes, file_bytes: int) -> None:
         self._describe(Parsed(data, FIELDS), file_bytes, len(data))
 
     def _describe(self, parsed: Parsed, file_bytes: Ints | int, end: int) -> None:
-        """Where several footers were parsed, the first gives the schema, and `end` is its own."""
+        """Checks a parse and fills the attributes.
+
+        If it covers several footers, the first gives the schema, and `end` is where that one ends.
+        """
         self._size, self._parsed, self._end = file_bytes, parsed, end
         self._numbers: dict[str, Ints] = {}
         described = pq.ParquetFile(self._with_groups([]))
-        self.metadata, self.schema = described.metadata, described.schema_arrow  # no row groups
+        # This metadata has no row groups.
+        self.metadata, self.schema = described.metadata, described.schema_arrow
         self.plain_schema = plain_schema(self.schema)
         self.rows = self._parsed.numbers("rows")
         # A nested column has several leaves, one after another.
@@ -101,7 +106,8 @@ class Footer:
         self.first_leaves: Ints = np.cumsum([0, *map(len, leaves)])
         self._shape = len(self.rows), self.metadata.num_columns
         self._check()
-        self.edges: Ints = np.append(0, self.rows.cumsum())  # each row group's first row; the end
+        # Each row group's first row, then the total.
+        self.edges: Ints = np.append(0, self.rows.cumsum())
 
     @property
     def data(self) -> bytes:
@@ -109,18 +115,18 @@ class Footer:
         return self._parsed.data
 
     def metadata_of(self, groups: Sequence[int], int96_as_bytes: bool = False) -> pq.FileMetaData:
-        """What PyArrow needs to read those row groups, which it numbers from 0."""
+        """Returns what PyArrow needs to read those row groups, which it numbers from 0."""
         reader = pq.ParquetReader()
         reader.open(self._with_groups(groups, int96_as_bytes))
         return reader.metadata
 
     def schema_in(self, int96_unit: str) -> pa.Schema:
-        """With the timestamps of the old INT96 type in that unit."""
+        """Returns the schema with timestamps of the old INT96 type in that unit."""
         empty = self._with_groups([])
         return pq.ParquetFile(empty, coerce_int96_timestamp_unit=int96_unit).schema_arrow
 
     def leaves_of(self, columns: Sequence[int]) -> Ints:
-        """In the file's order."""
+        """Returns the numbers of those columns' leaves, in the file's order."""
         is_wanted = np.zeros(len(self.schema), bool)
         is_wanted[list(columns)] = True
         return np.flatnonzero(is_wanted.repeat(np.diff(self.first_leaves)))
@@ -132,7 +138,7 @@ class Footer:
 
     @functools.cached_property
     def physical_types(self) -> Ints:
-        """One for each leaf. The schema has the say, as it does when the values are read."""
+        """Each leaf's physical type. It is taken from the schema, which decoding follows too."""
         leaves = map(self.metadata.schema.column, range(self._shape[1]))
         return np.array([Physical[leaf.physical_type] for leaf in leaves], np.int64)
 
@@ -144,7 +150,7 @@ class Footer:
         return stated >= 0 if len(stated) == self._shape[1] else np.zeros(self._shape[1], bool)
 
     def numbers(self, name: str) -> Ints:
-        """One of the chunks' fields, such as "stored_bytes"; ABSENT where it is not stated."""
+        """Returns a field of every chunk, such as "stored_bytes", or ABSENT where it is not set."""
         if name not in self._numbers:
             found = self._parsed.numbers(name).reshape(self._shape)
             found.flags.writeable = False
@@ -152,7 +158,7 @@ class Footer:
         return self._numbers[name]
 
     def uses(self, encodings: Collection[int], invert: bool = False) -> NDArray[np.bool_]:
-        """Whether each chunk lists one of those encodings; with `invert`, any other."""
+        """Whether each chunk lists one of the encodings or, with `invert`, any other one."""
         uses = np.zeros(self._shape, bool)
         if not any((listed in encodings) != invert for listed in self._listed_encodings):
             return uses
@@ -162,7 +168,7 @@ class Footer:
 
     @functools.cached_property
     def decoded_bytes(self) -> Ints:
-        """An estimate. It can be far too low for a chunk that `is_unbounded`."""
+        """An estimate of each chunk's decoded size, which can be far too low if `is_unbounded`."""
         widths = [kind.bit_width / 8 if _is_fixed(kind) else 4 for kind in self.leaf_types]
         stated = self.numbers("text_bytes")
         text = np.where(stated >= 0, stated, self.numbers("plain_bytes")) * self._is_text
@@ -182,7 +188,8 @@ class Footer:
     def is_all_dictionary(self) -> NDArray[np.bool_]:
         """Whether a chunk is known to have no data page that does without its dictionary."""
         parsed, has_others = self._parsed, self.uses((*_DICTIONARY, *_FOR_LEVELS), invert=True)
-        # That list includes the dictionary page's own encoding. Newer writers tell them apart.
+        # The chunk's list includes the dictionary page's own encoding. Newer writers also list
+        # encodings by type of page, which tells the two apart.
         chunks = parsed.owners("pages")
         is_other = _is_among(parsed.numbers("page_type"), (PageType.DATA, PageType.DATA_V2))
         is_other &= ~_is_among(parsed.numbers("page_encoding"), _DICTIONARY)
@@ -191,7 +198,7 @@ class Footer:
         return self.uses(_DICTIONARY) & ~has_others
 
     def unreadable(self) -> dict[int, str]:
-        """The columns that no decoder may be given, by their places, each with the cause."""
+        """Maps the position of each column that no decoder may be given to the reason."""
         is_encrypted = (self.numbers("encryption") != ABSENT).any(axis=0)
         causes = dict.fromkeys(np.flatnonzero(self._miscounts_levels()).tolist(), _MISCOUNTED)
         causes |= dict.fromkeys(np.flatnonzero(is_encrypted).tolist(), _ENCRYPTED)
@@ -199,7 +206,7 @@ class Footer:
         return dict(zip(places.tolist(), causes.values(), strict=True))
 
     def _miscounts_levels(self) -> NDArray[np.bool_]:
-        """For each leaf, whether a chunk counts the values at other levels than the schema's."""
+        """For each leaf, whether a chunk's histogram of levels disagrees with the schema."""
         is_wrong = np.zeros(self._shape[1], bool)
         for kind in ("repetition", "definition") if (self.numbers("sizes") >= 0).any() else ():
             leaves = map(self.metadata.schema.column, range(self._shape[1]))
@@ -210,7 +217,7 @@ class Footer:
 
     @functools.cached_property
     def _listed_encodings(self) -> list[int]:
-        """By any chunk. All that are unknown count as one."""
+        """The encodings that any chunk lists. All unknown ones count as a single number."""
         listed = np.minimum(self._parsed.numbers("encoding").view(np.uint64), max(Encoding) + 1)
         found: list[int] = np.flatnonzero(np.bincount(listed.view(np.int64))).tolist()
         return found
@@ -220,7 +227,7 @@ class Footer:
         return np.array([not _is_fixed(kind) for kind in self.leaf_types], bool)
 
     def _with_groups(self, groups: Sequence[int], int96_as_bytes: bool = False) -> pa.NativeFile:
-        """The end of a file whose footer has only those row groups."""
+        """Returns the end of a file whose footer has only those row groups."""
         data, (starts, lengths) = self.data, self._parsed.spans("group")
         at, length = (span[0] for span in self._parsed.spans("group", whole_list=True))
         require(at >= 0, "its footer is damaged")
@@ -244,7 +251,7 @@ class Footer:
         )
         is_possible = (self.rows >= 0).all() and self.rows.sum(dtype=float) <= MAX_ROWS
         require(is_possible, f"it claims fewer than 0 or more than {MAX_ROWS:,} rows")
-        # A count of rows reads no page, so only this would show a wrong one.
+        # Counting rows reads no page, so this is the only check that would catch a wrong count.
         is_flat = np.repeat(
             [not k.num_fields for k in map(storage_type, self.schema.types)],
             np.diff(self.first_leaves),
@@ -273,7 +280,7 @@ def read_footer(source: ByteSource) -> bytes:
 
 
 def schema_of(footer: bytes) -> pa.Schema:
-    """For one that has been checked as part of a `Footer`."""
+    """Returns the schema of a footer that a `Footer` has already checked."""
     return pq.ParquetFile(_as_file(footer)).schema_arrow
 
 
@@ -282,7 +289,7 @@ def _as_file(footer: bytes) -> pa.NativeFile:
 
 
 def _is_among(values: Ints, choices: Collection[int]) -> NDArray[np.bool_]:
-    """For a few choices this is many times quicker than `np.isin`."""
+    """Works like `np.isin`, but is many times quicker for a few choices."""
     return np.asarray(np.equal.outer(np.array(list(choices), np.int64), values).any(axis=0))
 
 

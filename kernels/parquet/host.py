@@ -24,21 +24,21 @@ from tailrace.kernels.storage.transient import passing_cause
 from tailrace.kernels.storage.urls import is_url
 
 _BUFFER_BYTES = 4 << 20
-# A bundle of small row groups has about so many decoded bytes, or so many of them.
+# Small row groups are opened together, in bundles of about this many decoded bytes or groups.
 _BUNDLE_BYTES, _BUNDLE_GROUPS = 16 << 20, 256
 # Up to this size, a remote bundle's chunks are fetched together before they are decoded.
 _FETCHED_BYTES = 256 << 20
-# Where text may decode to any size, a row group's first batch and its largest have so many rows.
+# Where text could decode to any size, these are the rows of the first and of the largest batch.
 _FIRST_ROWS, _MOST_ROWS = 64, 1 << 16
 # PyArrow takes over 10 KiB for each column that it has open, however short that is.
 _OPEN_COLUMNS = 512
 
 
 class Pace(NamedTuple):
-    """How large a row group's pieces are to be."""
+    """The size of the pieces in which a row group is read."""
 
     nbytes: int
-    next_rows: Callable[[int, int], int]  # from the last piece's rows and bytes
+    next_rows: Callable[[int, int], int]  # takes the last piece's rows and bytes
 
 
 class HostColumns(NamedTuple):
@@ -50,7 +50,7 @@ class HostColumns(NamedTuple):
     int96_unit: str
 
     def bundles(self, groups: Ints) -> list[list[int]]:
-        """Those row groups, with small ones together, since opening one takes a while."""
+        """Deals row groups into bundles, with small ones together, since opening is slow."""
         leaves, footer = self.footer.leaves_of(self.columns), self.footer
         sizes = footer.decoded_bytes[np.ix_(groups, leaves)].sum(axis=1)
         shares = np.maximum(sizes / _BUNDLE_BYTES, 1 / _BUNDLE_GROUPS)
@@ -59,7 +59,7 @@ class HostColumns(NamedTuple):
 
 
 class HostReader:
-    """It has one bundle of row groups open at a time. Close it after use."""
+    """Reads columns with PyArrow, one bundle of row groups at a time. Close it after use."""
 
     def __init__(self, wanted: HostColumns, bundles: Sequence[Sequence[int]], pace: Pace) -> None:
         self._wanted, self._footer, self._pace = wanted, wanted.footer, pace
@@ -72,14 +72,15 @@ class HostReader:
         self._has_far_dates = wanted.int96_unit == "us" and bool(is_int96.any())
         self._bundle: Sequence[int] = ()
         self._stream: pa.NativeFile = pa.BufferReader(b"")
-        self._last: tuple[list[int], pq.ParquetReader] | None = None  # with its coded leaves
+        # The open reader, with the leaves that it keeps as dictionaries.
+        self._last: tuple[list[int], pq.ParquetReader] | None = None
 
     def close(self) -> None:
         self._stream.close()
         self._bundle, self._last = (), None
 
     def pieces(self, group: int) -> Iterator[pa.Table]:
-        """A row group's rows. Flat text may come as dictionaries."""
+        """Yields a row group's rows in pieces. Flat text may come as dictionaries."""
         try:
             pieces = map(self._with_sound_indices, self._pieces(group))
             yield from map(self._with_far_dates, pieces) if self._has_far_dates else pieces
@@ -91,14 +92,14 @@ class HostReader:
             raise FileError(f"{self._wanted.location}: column {name!r}: {cause}") from None
 
     def int96_arrays(self, group: int) -> Iterator[pa.Array]:
-        """The values of those leaves, as their bytes. The unit is microseconds."""
+        """Yields the raw bytes of the INT96 leaves. The reader's unit must be microseconds."""
         leaves = self._leaves[self._footer.physical_types[self._leaves] == Physical.INT96]
         reader, place = self._open(group, [])
         for batch in reader.iter_batches(_MOST_ROWS, [place], leaves.tolist()):
             yield from (array for column in batch.columns for array in leaf_arrays(column))
 
     def _with_sound_indices(self, table: pa.Table) -> pa.Table:
-        """PyArrow does not check those of a column that stays a dictionary."""
+        """Checks the indices of columns that stay dictionaries, which PyArrow does not."""
         for field, column in zip(table.schema, table.columns, strict=True):
             for chunk in column.chunks if pa.types.is_dictionary(field.type) else ():
                 low, high = pc.min_max(chunk.indices).as_py().values()
@@ -116,7 +117,7 @@ class HostReader:
 
     def _pieces(self, group: int) -> Iterator[pa.Table]:
         footer, leaves, count = self._footer, self._leaves, int(self._footer.rows[group])
-        # Text that stays a dictionary can be measured before it is spelt out.
+        # Text that stays a dictionary can be measured before it is decoded.
         is_coded = self._is_flat_text & footer.is_all_dictionary[group, leaves]
         nbytes = max(int(footer.decoded_bytes[group, leaves].sum()), 1)
         rows = most = max(count * self._pace.nbytes // nbytes, 1)
@@ -133,7 +134,7 @@ class HostReader:
                 reader.set_batch_size(rows)
 
     def _culprit(self, group: int, error: Exception) -> str | None:
-        """The column that fails in the same way when it is read alone. PyArrow does not say."""
+        """Finds the column that fails in the same way alone, since PyArrow does not name it."""
         for column in self._columns:
             alone = HostReader(self._wanted._replace(columns=[column]), [[group]], self._pace)
             try:
@@ -147,9 +148,9 @@ class HostReader:
         return None
 
     def _open(self, group: int, coded: list[int]) -> tuple[pq.ParquetReader, int]:
-        """A reader, and its number for the row group.
+        """Returns a reader, and the number by which it knows the row group.
 
-        It takes leaves by number. A name with a dot could stand for a struct's field too.
+        The reader takes leaves by number, since a name with a dot could also mean a struct's field.
         """
         if group not in self._bundle:
             self.close()
@@ -186,7 +187,7 @@ class HostReader:
 def _in_column_blocks(
     reader: pq.ParquetReader, group: int, leaves: Ints, first_leaves: Ints
 ) -> pa.Table:
-    """A whole row group, with only some of its columns open at a time."""
+    """Reads a whole row group, with only some of its columns open at a time."""
     starts = np.flatnonzero(np.isin(leaves, first_leaves))
     blocks = np.split(leaves, starts[_OPEN_COLUMNS::_OPEN_COLUMNS])
     tables = [reader.read_row_group(group, block.tolist()) for block in blocks]

@@ -30,13 +30,14 @@ _TYPES = Fields(
         "chunk_type": Field((4, 1, 3, 1)),
     }
 )
-# Fields that are spelt with their ids, and replace earlier ones: the type, and its length.
+# These are Thrift fields for the type and its length. They state their ids in full, so they can be
+# appended to a struct, where they replace the earlier ones.
 _AS_BYTES = bytes([Wire.I32, 2, 2 * Physical.FIXED_LEN_BYTE_ARRAY])
 _OF_TWELVE = bytes([Wire.I32, 4, 2 * _STORED.itemsize])
 
 
 class Reach(NamedTuple):
-    """What a unit must hold, for some values."""
+    """The range and precision of some timestamps, which decide the unit that can hold them."""
 
     lowest: int  # in milliseconds since 1970
     highest: int
@@ -44,6 +45,7 @@ class Reach(NamedTuple):
 
 
 def footer_with_bytes(footer: bytes) -> bytes:
+    """Returns a footer in which every INT96 leaf is declared as 12 plain bytes."""
     parsed = Parsed(footer, _TYPES)
     added: dict[int, bytes] = {}
     for name, fields in ("element", _AS_BYTES + _OF_TWELVE), ("chunk", _AS_BYTES):
@@ -55,7 +57,7 @@ def footer_with_bytes(footer: bytes) -> bytes:
 
 
 def reach_of(arrays: Iterable[pa.Array]) -> Reach:
-    """They are flat, and of those bytes."""
+    """Measures the timestamps in flat arrays of raw INT96 bytes."""
     found = Reach(0, 0, False)
     for array in arrays:
         stored = _stored(array.drop_null())
@@ -69,7 +71,7 @@ def reach_of(arrays: Iterable[pa.Array]) -> Reach:
 
 
 def in_microseconds(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """`kind` has timestamps wherever the array, which may be nested, has those bytes."""
+    """Converts the raw INT96 bytes in an array, perhaps nested, where `kind` has timestamps."""
     if "timestamp" not in str(storage_type(kind)) or array.type == kind:
         return array
     array, kind = pa.concat_arrays([getattr(array, "storage", array)]), storage_type(kind)
@@ -94,7 +96,7 @@ def _stored(array: pa.Array) -> np.ndarray[tuple[int], np.dtype[np.void]]:
 
 
 def _counts(stored: np.ndarray[tuple[int], np.dtype[np.void]], nanoseconds: int) -> Ints:
-    """In a unit of so many, wrapping around as `read/fixed.cu` does."""
+    """Converts to a unit of that many `nanoseconds`, wrapping around as `read/fixed.cu` does."""
     days, times = stored["day"].astype(np.int64), stored["time"]
     is_negative = (days <= 0) & (times < 0)
     units = (np.where(is_negative, -times, times).view(np.uint64) // nanoseconds).view(np.int64)

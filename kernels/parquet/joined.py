@@ -14,7 +14,7 @@ from tailrace.kernels.storage.many_files import in_shares
 from tailrace.kernels.storage.refusals import require
 from tailrace.kernels.storage.tails import FileTails, TailRule
 
-# The chunks' fields that say where something lies in the file, with the least value that does.
+# These fields of a chunk are offsets in the file. A value below the one given here means "none".
 _OFFSETS = {"data_at": 0, "dictionary_at": 1, "offset_index_at": 1, "column_index_at": 1}
 
 
@@ -29,10 +29,10 @@ TAIL_RULE = TailRule(MAGIC, _measure)
 
 
 class JoinedFooter(Footer):
-    """Its offsets are those of a `JoinedSource`, and its schema is the first file's."""
+    """Several files' footers as one, with a `JoinedSource`'s offsets and the first's schema."""
 
     def __init__(self, tails: FileTails) -> None:
-        """Raises `Unlike` where a file has another `likeness` than the one before it."""
+        """Raises `Unlike` if a file's `likeness` differs from that of the file before it."""
         footers, sizes = tails.pieces(without=ENDING_BYTES), tails.sizes
         ends = (tails.lengths - ENDING_BYTES).cumsum()
         parsed = self._parsed = Parsed(b"".join(footers), FIELDS, ends, in_shares)
@@ -41,7 +41,8 @@ class JoinedFooter(Footer):
             raise Unlike(starts)
         self.likeness = found[0]  # all that decoding takes from outside the row groups
         files = parsed.owners("group")
-        self.first_groups = files.searchsorted(np.arange(len(footers) + 1))  # by file; the end
+        # Each file's first row group, then the total.
+        self.first_groups = files.searchsorted(np.arange(len(footers) + 1))
         self._describe(parsed, sizes[files, None], len(footers[0]))
         for name, least in _OFFSETS.items():
             offsets = self.numbers(name)
@@ -50,7 +51,7 @@ class JoinedFooter(Footer):
         self.file_rows: Ints = np.diff(self.edges[self.first_groups])
 
     def stated(self, name: str, whole_list: bool = False) -> list[bytes]:
-        """The bytes of a field, in each file."""
+        """Returns a field's bytes in each of the files."""
         starts, lengths = self._parsed.spans(name, whole_list)
         data, stops = self.data, starts + lengths
         return [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
@@ -60,7 +61,7 @@ class JoinedFooter(Footer):
 
 
 class JoinedParquet(ParquetFile):
-    """Closing it is left to whoever opened its source."""
+    """Several files that read as one. Whoever opened the source must close it."""
 
     def __init__(self, footer: JoinedFooter, source: JoinedSource) -> None:
         self.location, self.path = Location(JOINED_NAME), JOINED_NAME

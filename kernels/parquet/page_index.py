@@ -48,14 +48,14 @@ class Chunks(NamedTuple):
 class Pages(NamedTuple):
     """The data pages of some chunks, in order, with an entry for each."""
 
-    chunks: Ints  # places among those chunks
-    starts: Ints  # rows of the file
+    chunks: Ints  # the index of each page's chunk in the `Chunks`
+    starts: Ints  # row numbers within the file
     stops: Ints
     stored_bytes: Ints
 
 
 def locate_pages(file: ParquetFile, chunks: Chunks) -> Pages:
-    """Those of the chunks that have an offset index."""
+    """Returns the pages of those chunks that have a sound offset index."""
     footer, (indexed,) = file.footer, np.nonzero(_has(file, "offset_index", chunks))
     if not len(indexed):
         return Pages(*[indexed] * len(Pages._fields))
@@ -74,7 +74,7 @@ def locate_pages(file: ParquetFile, chunks: Chunks) -> Pages:
 
 
 def page_statistics(file: ParquetFile, chunks: Chunks) -> dict[int, Stated]:
-    """For each flat leaf that has any. Nothing is known of the rows outside those chunks' pages."""
+    """Returns the pages' statistics by leaf. Rows outside those chunks count as unknown."""
     chunks = chunks.where(_has(file, "column_index", chunks) & _has(file, "offset_index", chunks))
     if not len(chunks.groups):
         return {}
@@ -84,12 +84,12 @@ def page_statistics(file: ParquetFile, chunks: Chunks) -> dict[int, Stated]:
     file.source.prefetch(*map(np.concatenate, places))
     pages = locate_pages(file, chunks)
     counts = np.bincount(pages.chunks, minlength=len(chunks.groups))
-    if counts.max() <= 1:  # then they say what their chunks' statistics do
+    if counts.max() <= 1:  # single pages add nothing to their chunks' statistics
         return {}
     parsed = _read(file, "column_index", _COLUMN_INDEX, chunks)
 
     def by_page(name: str) -> Ints:
-        """ABSENT in a chunk whose list has another length than its pages."""
+        """Returns a list's item for each page, or ABSENT if the list has the wrong length."""
         owners, found = parsed.owners(name), np.full(len(pages.chunks), ABSENT)
         is_whole = np.bincount(owners, minlength=len(counts)) == counts
         found[is_whole[pages.chunks]] = parsed.numbers(name)[is_whole[owners]]
@@ -120,7 +120,7 @@ def _has(file: ParquetFile, index: str, chunks: Chunks) -> NDArray[np.bool_]:
 
 
 def _read(file: ParquetFile, index: str, fields: Fields, chunks: Chunks) -> Parsed:
-    """If one cannot be parsed, none of them has any pages."""
+    """Parses the chunks' indexes. If any cannot be parsed, none of the chunks gets pages."""
     at, nbytes = _place(file, index, chunks)
     nothing = Parsed(b"", fields, at[:0])
     if nbytes.sum(dtype=float) > min(file.source.size, MAX_METADATA_BYTES):

@@ -15,8 +15,8 @@ from tailrace.kernels.parquet.file import ParquetFile
 from tailrace.kernels.parquet.page_index import Chunks, locate_pages, page_statistics
 from tailrace.kernels.runtime.device import Ints
 
-# Each range costs a read some work. So pages are left out only in a file's widest gaps, and only in
-# those that have so many stored bytes or, in a small read, that share of its rows.
+# Each range of rows costs a read some work. So pages are left out only in a file's widest gaps, and
+# a gap must have this many stored bytes or, in a small read, this share of the rows.
 _MOST_GAPS = 1024
 _LEAST_GAP_BYTES, _LEAST_GAP_SHARE = 64 << 10, 1 / 64
 _SAMPLED_GROUPS = 4
@@ -25,7 +25,7 @@ _SAMPLED_GROUPS = 4
 def pruned(
     file: ParquetFile, columns: Sequence[int], rows: range, conditions: Sequence[Program]
 ) -> tuple[Sequence[range], int]:
-    """What is left of the rows to read, and how many bytes of those columns that saves."""
+    """Returns the rows that are left to read, and how many stored bytes pruning saves."""
     pruner = _Pruner(file, columns, conditions)
     kept = pruner.by_row_groups(rows)
     if kept != [rows] or pruner.pages_may_help(rows):
@@ -51,7 +51,10 @@ class _Pruner:
         return intersection([rows], flagged(zones, is_possible, int(self._footer.edges[-1])))
 
     def pages_may_help(self, rows: range) -> bool:
-        """For rows whose row groups all survive. Most often their pages do too, and are many."""
+        """Samples a few row groups to see whether reading all pages' statistics may pay.
+
+        This is for rows whose row groups all survive, since their many pages usually do too.
+        """
         groups = self._groups([rows])
         if len(groups) <= 2 * _SAMPLED_GROUPS:
             return True
@@ -71,7 +74,7 @@ class _Pruner:
         return flagged(edges[:-1], is_kept & ~_wide(is_gap, np.diff(edges), least), int(edges[-1]))
 
     def stored_bytes(self, ranges: Sequence[range]) -> int:
-        """Of the chunks that have those rows, less the pages that an index shows to have none."""
+        """Sums the chunks that have those rows, less the pages that an index shows to have none."""
         footer = self._footer
         counts = np.diff(rows_before(ranges, footer.edges))
         partly_read = np.flatnonzero((counts > 0) & (counts < footer.rows))
@@ -81,7 +84,7 @@ class _Pruner:
         return int(chunks.sum() - pages.stored_bytes[is_unread].sum())
 
     def _possible_pages(self, groups: Ints) -> tuple[Ints, NDArray[np.bool_]]:
-        """As `possible_zones`, by the pages of those row groups."""
+        """Works like `possible_zones`, with the statistics of those row groups' pages."""
         leaves = np.array([*self._tested.values()], np.int64)
         if not (stated := page_statistics(self._file, _chunks(groups, leaves))):
             return np.zeros(1, np.int64), np.ones(1, bool)

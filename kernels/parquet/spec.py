@@ -8,7 +8,7 @@ import enum
 class _Numbered(enum.IntEnum):
     @classmethod
     def named(cls, number: int) -> str:
-        """A file may have a number that is newer than these."""
+        """Returns a number's name, or describes a number that is newer than this list."""
         return cls(number).name if number in list(cls) else f"{cls.__name__.lower()} {number}"
 
 

@@ -54,7 +54,7 @@ _DECIMAL_BYTES = 16
 
 
 class Stated(NamedTuple):
-    """What a file says of one flat column, with an entry for each zone, or ABSENT."""
+    """What a file says of one flat column in each zone (a row group or a page), or ABSENT."""
 
     starts: Ints
     rows: Ints
@@ -65,7 +65,7 @@ class Stated(NamedTuple):
 
 
 def testable_leaves(footer: Footer, names: Collection[str]) -> dict[str, int]:
-    """Those of the columns whose statistics can serve a condition."""
+    """Maps each of the named columns whose statistics can serve a condition to its leaf."""
     if footer.writer.startswith(_NEVER_TRUSTED):
         return {}
     fields = ((k, footer.schema.field(k)) for k, n in enumerate(footer.schema.names) if n in names)
@@ -77,7 +77,7 @@ def testable_leaves(footer: Footer, names: Collection[str]) -> dict[str, int]:
 
 
 def of_row_groups(footer: Footer, leaf: int) -> Statistics:
-    """With a zone for each row group that has rows."""
+    """Returns a leaf's statistics, with a zone for each row group that has rows."""
     (groups,) = np.nonzero(footer.rows)
     nulls, low, high, signed_low, signed_high = (
         footer.numbers(name)[groups, leaf]
@@ -90,6 +90,7 @@ def of_row_groups(footer: Footer, leaf: int) -> Statistics:
 
 
 def trusted(footer: Footer, leaf: int, stated: Stated) -> Statistics:
+    """Keeps only those of the stated figures that this writer is known to get right."""
     column = int(footer.first_leaves.searchsorted(leaf, "right")) - 1
     kind = plain_type(footer.schema.field(column).type)
     physical, ends = Physical(footer.physical_types[leaf]), list(stated.bounds)
@@ -124,7 +125,7 @@ def _orders_rightly(writer: str, kind: pa.DataType) -> bool:
 def _values(
     data: bytes, starts: Ints, lengths: Ints, kind: pa.DataType, physical: Physical
 ) -> pa.Array:
-    """All null, if any is no value of that type."""
+    """Decodes bounds. If any is not a valid value of the type, all of them become null."""
     if kinds.family(kind) is Family.TEXT:
         spans = zip(starts.tolist(), lengths.tolist(), strict=True)
         texts = [None if size < 0 else data[at : at + size] for at, size in spans]
@@ -146,7 +147,7 @@ def _values(
 def _decimals(
     data: bytes, starts: Ints, lengths: Ints, kind: pa.DataType, physical: Physical
 ) -> pa.Array:
-    """They are two's complement: lowest byte first as integers, and last as bytes."""
+    """Decodes two's complement bounds: little-endian as integers, big-endian as byte arrays."""
     places, sizes = np.arange(_DECIMAL_BYTES), lengths[:, None]
     if physical in (Physical.INT32, Physical.INT64):
         is_sound = (lengths <= 0) | (lengths == np.dtype(_FORMATS[physical]).itemsize)
@@ -158,10 +159,10 @@ def _decimals(
     raw = np.where(places < sizes, raw, (raw >> 7) * np.uint8(255))
     buffers = pa.py_buffer(np.packbits(lengths > 0, bitorder="little")), pa.py_buffer(raw)
     values = pa.Array.from_buffers(kinds.computed_type(kind), len(raw), buffers)
-    values.validate(full=True)  # none has more digits than its type
+    values.validate(full=True)  # this refuses a bound with more digits than the type has
     return values
 
 
 def _bytes_at(data: bytes, places: Ints) -> Bytes:
-    """Any byte will do for a place outside, since that is of an absent bound."""
+    """Gathers bytes. A position outside `data` belongs to an absent bound, so any byte will do."""
     return np.frombuffer(data or b"\0", np.uint8).take(places, mode="clip")

@@ -1,4 +1,4 @@
-"""Columns of an open file as a table: by our kernels, but for the chunks that have none."""
+"""Reading an open file's columns as a table. PyArrow decodes the chunks that have no kernel."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ from tailrace.kernels.parquet.read.decode import Request, decode_columns, stays_
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.device import Device
 
-# Has PyArrow decode some columns and rows. It also gives the bytes that were read.
+# This decodes some columns and rows with PyArrow, and also returns how many bytes it read.
 OnHost: TypeAlias = Callable[[pa.Schema, Sequence[range]], tuple[pa.Table, int]]
 
 
 def read_table(device: Device | None, request: Request, dispatch: str, on_host: OnHost) -> Table:
-    """The rows of the ranges, end to end. There is at least one."""
+    """Reads the rows of the request's ranges, of which there must be at least one."""
     read = _Read(device, request, on_host)
     if device is None:
         return read.by_pyarrow(request)
@@ -43,7 +43,7 @@ def read_table(device: Device | None, request: Request, dispatch: str, on_host: 
 def find_fallbacks(
     device: Device | None, request: Request, dispatch: str
 ) -> dict[tuple[int, Fallback], list[int]]:
-    """The row groups that have no kernel, by column and cause."""
+    """Returns the row groups that have no kernel, by column and cause."""
     found, names = defaultdict(list), request.file.schema.names
     for (group, column), cause in unsupported(device, request).items():
         if dispatch == "fused":
@@ -56,7 +56,7 @@ def find_fallbacks(
 
 
 class _Read:
-    """Its methods take parts of one request."""
+    """The ways to decode one request. Each method takes a part of that request."""
 
     def __init__(self, device: Device | None, request: Request, on_host: OnHost) -> None:
         self._device, self._request, self._on_host = device, request, on_host
@@ -79,7 +79,7 @@ class _Read:
             return Table.from_arrow(self._device, table, ReadReport(bytes_read=nbytes))
 
     def mixed(self, groups: dict[int, set[int]]) -> Table:
-        """`groups` has the row groups that PyArrow must decode, by column."""
+        """Uses both decoders. `groups` maps a column to the row groups that PyArrow must take."""
         request, alike = self._request, defaultdict(list)
         everywhere = frozenset(range(len(request.file.footer.rows)))
         for column in request.columns:
@@ -95,7 +95,7 @@ class _Read:
         return self._table(request, [found[k] for k in request.columns], ReadReport.total(reports))
 
     def _in_runs(self, part: Request, on_host: Set[int]) -> Iterator[Table]:
-        """A table for each run of row groups that one of the decoders takes."""
+        """Yields a table for each run of consecutive row groups that go to the same decoder."""
         edges = part.file.footer.edges
         groups = np.flatnonzero(np.diff(rows_before(part.ranges, edges))).tolist()
         runs = [

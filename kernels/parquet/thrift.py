@@ -27,7 +27,8 @@ _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _ST
 _MAX_DEPTH = 64
 _MAX_FIELD_ID = 31
 _UNWANTED, _ROOT = 0, 1
-# What the walk is told of each code. A list's items have the code after the list's own.
+# These index a row of `Fields.plan`, which has one for each wanted field. The row's number is the
+# field's code, and a list's items have the code after the list's own.
 _WIRE, _TABLE, _SLOT, _WIDTH, _OUTER_TABLE = range(5)
 # An item's row starts with the number of the row around it, and the item's own value.
 _OWNER, _VALUE = 0, 1
@@ -35,16 +36,19 @@ _OWNER, _VALUE = 0, 1
 _MOST_WORDS = 4
 _DAMAGED = "its footer is damaged"
 
-# Has some work done on all of so many structs, in shares that each have a start and a stop.
+# This divides a number of structs into shares, and calls the work with each one's start and stop.
 Sharing: TypeAlias = Callable[[int, Callable[[int, int], list[Ints]]], Sequence[list[Ints]]]
 
 
 class Field(NamedTuple):
-    """A value of another type counts as absent. I64 stands for all integers, and TRUE for bools."""
+    """A wanted field.
+
+    I64 stands for all integers and TRUE for bools, and a value of another type counts as absent.
+    """
 
     path: tuple[int, ...]  # the ids that lead to it from the root
     wire: int = _I64
-    is_list: bool = False  # then `wire` is that of its items; a plain LIST's are skipped
+    is_list: bool = False  # if so, `wire` is the items' type; the items of a plain LIST are skipped
 
 
 class Fields:
@@ -88,11 +92,11 @@ class Parsed:
         self._shares = in_shares(len(edges) - 1, lambda a, b: self._tables(edges[a : b + 1]))
 
     def numbers(self, name: str) -> Ints:
-        """Integers, bools as 0 and 1, or spans that are still to be `unpacked`; or ABSENT."""
+        """Returns a field's integers, bools as 0 and 1, or spans for `unpacked`; or ABSENT."""
         return self._column(self._fields.codes[name])
 
     def owners(self, name: str) -> Ints:
-        """For each item of a list, the number of the item or the struct that has the list."""
+        """Returns, for each item of a list, the number of the item or struct that has the list."""
         _, table, _, _, outer = self._fields.plan[self._fields.codes[name]].tolist()
         found, earlier = [], 0
         for tables in self._shares:
@@ -101,11 +105,11 @@ class Parsed:
         return np.concatenate(found)
 
     def spans(self, name: str, whole_list: bool = False) -> tuple[Ints, Ints]:
-        """Where in `data` a binary, a struct or a list starts, and its length; or ABSENT."""
+        """Returns the start in `data` and the length of a binary, struct or list; or ABSENT."""
         return unpacked(self._column(self._fields.codes[name] - whole_list))
 
     def list_lengths(self, name: str) -> Ints:
-        """For a plain LIST: its number of items, up to LONG_LIST; 0 if it is absent."""
+        """Returns a plain LIST's number of items, capped at LONG_LIST, or 0 if it is absent."""
         starts, _ = self.spans(name)
         headers = np.frombuffer(self.data, np.uint8)[starts] * (starts >= 0)
         return np.array(headers >> 4, np.int64)
@@ -115,7 +119,7 @@ class Parsed:
         return np.concatenate([tables[table][:, slot] for tables in self._shares])
 
     def _tables(self, edges: Ints) -> list[Ints]:
-        """Of the structs that lie between those places."""
+        """Parses the structs between those edges into tables."""
         fields, nbytes = self._fields, int(edges[-1] - edges[0])
         walked = np.frombuffer(self.data, np.uint8), edges, fields.children, fields.plan
         stack, spare = np.empty((_MAX_DEPTH, 5), np.int64), max(fields.widths) * (len(edges) - 1)
@@ -133,7 +137,7 @@ class Parsed:
 
 
 def unpacked(spans: Ints) -> tuple[Ints, Ints]:
-    """A start and a length from each word that holds both."""
+    """Splits words that each hold a start and a length."""
     return spans >> 32, spans << 32 >> 32
 
 
@@ -144,7 +148,7 @@ def _byte(data: Bytes, at: int) -> int:
 
 @subroutine
 def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
-    """Its value, and where it ends."""
+    """Returns a varint's value, and the position after it."""
     value = shift = 0
     while at < end and shift < 70:
         byte, at = _byte(data, at), at + 1
@@ -162,9 +166,9 @@ def _signed(zigzag: int) -> int:
 
 @subroutine
 def _place(plan: Ints, counts: Ints, words: Ints, code: int) -> int:
-    """Which of all the words gets a value of that code; ABSENT if its table is full.
+    """Returns the index in `words` for a value of that code, or ABSENT if its table is full.
 
-    An item starts a row.
+    A list's item starts a new row.
     """
     rule = plan[np.uint64(code)]
     table, width, room = np.uint64(rule[_TABLE]), rule[_WIDTH], words.shape[1]
@@ -186,9 +190,10 @@ def _walk(
 ) -> None:
     """Counts each table's rows, and fills those that it has room for.
 
-    The open struct or list has a code; the last field's id, or the items that are left; the types
-    of its even and its odd items, which are 0 for a struct; and a word and a start for its span.
-    Those around it wait on `stack`. An unsigned index spares Numba's test for a negative one.
+    The state of the open struct or list is its code (`outer`); the last field's id, or the number
+    of items left (`progress`); the types of its even and odd items, or 0 for a struct (`kinds`);
+    and the word and the start for its span. The states of those around it wait on `stack`. Indexes
+    are unsigned to spare Numba's test for a negative one.
     """
     flat = words.flat
     for number in range(len(edges) - 1):

@@ -1,1 +1,1 @@
-"""Parquet's pages to columns on a device. `decode.py` is the way in."""
+"""Decoding Parquet's pages into columns on a device. Start reading at `decode.py`."""

@@ -14,7 +14,8 @@ struct Page {
   }
 };
 
-// The last of `count` ascending keys that is at most `wanted`. The first one must be.
+// Returns the index of the last of `count` ascending keys that is at most `wanted`. The first key
+// must be at most `wanted`.
 template <typename Key>
 __device__ inline u32 last_up_to(u64 wanted, u32 count, Key key) {
   u32 found = 0;
@@ -26,7 +27,7 @@ __device__ inline u32 last_up_to(u64 wanted, u32 count, Key key) {
   return found;
 }
 
-// For launches in which each block takes a tile of some page.
+// Returns the page of this block's tile, in launches where each block takes one tile.
 template <typename Job>
 __device__ inline u32 job_of_tile(const Job* jobs, u32 count) {
   return last_up_to(blockIdx.x, count, [&](u32 k) { return jobs[k].first_tile; });
@@ -49,7 +50,8 @@ struct Window {
     return copied;
   }
 
-  // All threads call, with `from` at most `size`. The caller puts a barrier before and after.
+  // Copies the bytes at `from`, which is at most `size`. All threads must call it, between two
+  // barriers.
   __device__ void move_to(u32 from) {
     origin = from - reinterpret_cast<u64>(data + from) % 16;
     const uint4* source = reinterpret_cast<const uint4*>(data + i32(origin));

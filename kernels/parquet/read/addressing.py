@@ -37,7 +37,7 @@ _SPLIT_TILE_BYTES = 16 << 10
 
 
 class Encoded(NamedTuple):
-    """Pages whose values need work. Each array has an entry for each."""
+    """The pages whose values are not yet addressable. Each array has an entry for each page."""
 
     numbers: Ints  # in the device's table of `Values`
     encodings: Ints  # PLAIN is for byte arrays only
@@ -101,14 +101,14 @@ class _Work:
         self._values = device.address(table) + _VALUES_STRUCT_BYTES * pages.numbers
 
     def allocate(self, sizes: Ints) -> Ints:
-        """The address of scratch of each size in bytes, in whole pieces."""
+        """Allocates scratch of each size, padded to whole pieces, and returns the addresses."""
         padded = (sizes + (_PIECE_BYTES - 1)) & -_PIECE_BYTES
         self.kept.append(self.device.scratch(int(padded.sum()) + 2 * _SLACK_BYTES))
         offsets: Ints = padded.cumsum() - padded
         return self.device.address(self.kept[-1]) + _SLACK_BYTES + offsets
 
     def upload_jobs(self, *fields: Ints) -> DeviceArray:
-        """A kernel's table of `Job`, which has these fields after those of `Page`."""
+        """Uploads a kernel's table of `Job`, which has these fields after those of `Page`."""
         return self.device.upload_table(np.column_stack([self._values, self.pages.faults, *fields]))
 
     def launch(self, name: str, *arguments: object, grid: int, block: int) -> None:
@@ -118,7 +118,7 @@ class _Work:
 
 
 def _tiles(sizes: Ints, tile_bytes: int) -> tuple[Ints, int]:
-    """The number of each page's first tile, and the tiles in all. Every page has at least one."""
+    """Returns each page's first tile, and the number of tiles. Every page has at least one."""
     counts = np.maximum(-(-sizes // tile_bytes), 1)
     return counts.cumsum() - counts, int(counts.sum())
 
@@ -136,7 +136,7 @@ def _find_byte_arrays(work: _Work) -> None:
 
 
 def _room_for_deltas(pages: Encoded, widths: Ints | int) -> tuple[Ints, Ints]:
-    """The most values that each page may have, and the bytes to allocate for them."""
+    """Returns the most values that each page may have, and the bytes to allocate for them."""
     most = np.minimum(pages.most_values, pages.most_bytes * MOST_DELTAS_PER_BYTE)
     room = np.minimum(most, _MOST_PAGE_BYTES // widths)
     return room, (room // _DELTAS_EACH + 1) * _DELTAS_EACH * widths

@@ -51,8 +51,8 @@ __device__ inline Stretch walk(const Bytes& bytes, u32 entry, u32 limit, Visit v
   return {entry, at, count};
 }
 
-// The first place with a word that is small enough for a length, when the word a byte later is not.
-// The second condition rules out the places just before a length, which share its high zeros.
+// Finds the first place whose word is small enough for a length, while the word a byte later is
+// not. The second condition rules out the places just before a length, which share its high zeros.
 __device__ inline u32 next_candidate(const Bytes& bytes, u32 at, u32 end) {
   for (u32 low = bytes.copied_word(at); at < end; at += 4) {
     const u32 high = bytes.copied_word(at + 4), left = bytes.size - at;
@@ -76,7 +76,7 @@ __device__ inline u32 guess(const Bytes& bytes, u32 at, u32 end) {
   return NONE;
 }
 
-// The `entry` of the next lane that has one.
+// Returns the `entry` of the next lane that has one.
 __device__ inline u32 next_entry(u32 entry, u32 lanes_with_one, u32 otherwise) {
   const u32 later = lanes_with_one >> threadIdx.x >> 1;
   const u32 found = __shfl_sync(WHOLE_WARP, entry, threadIdx.x + __ffs(later));
@@ -92,7 +92,7 @@ __device__ inline u32 accept_from(u32 first, const Stretch& own, bool is_last, b
 }
 
 // Follows the chain through a tile from `entry`, or from a guess if that is NONE. The whole warp
-// calls, and gets the same result. Unless `first_value` is NONE it also writes to `starts`.
+// must call it, and gets the same result. Unless `first_value` is NONE it also writes to `starts`.
 __device__ inline Stretch follow_tile(const Values& values, u32 tile, u32 entry, u32 first_value,
                                       u32* starts) {
   const u32 lane = threadIdx.x, begin = tile * TILE_BYTES;

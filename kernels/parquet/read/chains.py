@@ -1,4 +1,8 @@
-"""From the chains that leaves decode to, to the columns that they are parts of."""
+"""Assembling columns from their leaves.
+
+Each leaf decodes to a *chain*: a column with a single child at each depth, from the top down to
+that leaf. A column with several leaves is made by merging their chains.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,7 @@ class Chain(NamedTuple):
 
 
 def wanted_rows(launcher: Launcher, piece: LeafSlice, chain: DeviceColumn) -> DeviceColumn:
-    """Without its pages' other rows, and with fixed-size lists where its type has them."""
+    """Drops the pages' unwanted rows from a chain, and restores its fixed-size lists."""
     if piece.rows > piece.wanted.count:
         chain = take.take(chain, _kept_rows(launcher, piece))
     if all(layer.list_size is None for layer in piece.leaf.layers):
@@ -39,7 +43,7 @@ def wanted_rows(launcher: Launcher, piece: LeafSlice, chain: DeviceColumn) -> De
 
 
 def count_items(chain: DeviceColumn, path: tuple[int, ...] = ()) -> Items:
-    """It needs no wait, since a chain's buffers and children have only what its rows use."""
+    """Counts a chain's items without a wait, since its buffers hold only what its rows use."""
     items = count_items(chain.children[0], (*path, 0)) if chain.children else Counter()
     if offset_width(chain.type):
         items[path] = len(chain.children[0] if chain.children else cast(Sized, chain.buffers[2]))
@@ -47,7 +51,7 @@ def count_items(chain: DeviceColumn, path: tuple[int, ...] = ()) -> Items:
 
 
 def assembled(launcher: Launcher, chains: Sequence[Chain], depth: int = 0) -> DeviceColumn:
-    """One array from that depth of all the chains through it. Faults have been raised."""
+    """Merges the chains that share an array at `depth`. Call `raise_faults` before this."""
     place, leaf, first = chains[0]
     field = leaf.layers[depth].field
     has_nulls = field.nullable and launcher.word(place, launches.NULLS_WORD + depth)
@@ -66,7 +70,7 @@ def assembled(launcher: Launcher, chains: Sequence[Chain], depth: int = 0) -> De
 
 
 def as_dictionary(codes: DeviceColumn, dictionaries: Sequence[DeviceColumn]) -> DeviceColumn:
-    """Each chunk has its own dictionary, and these become one without repeats."""
+    """Merges the chunks' dictionaries into one without repeats, and renumbers the codes."""
     device = codes.device
     values = dictionaries[0] if len(dictionaries) == 1 else concat_columns(dictionaries)
     validity, indices = codes.buffers
@@ -99,7 +103,7 @@ def _kept_rows(launcher: Launcher, piece: LeafSlice) -> take.Rows:
 def _with_fixed_sizes(
     launcher: Launcher, place: int, layers: Sequence[Layer], chain: DeviceColumn
 ) -> DeviceColumn:
-    """The file has them as ordinary lists, and so has no items under a null one."""
+    """Restores fixed-size lists, which the file stores as plain lists, empty where null."""
     if not chain.children:
         return chain
     device, count, size = chain.device, len(chain), layers[0].list_size

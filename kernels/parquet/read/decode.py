@@ -52,7 +52,7 @@ from tailrace.kernels.runtime.staging import Transfer
 from tailrace.kernels.storage.refusals import naming, require
 from tailrace.kernels.storage.upload import Upload
 
-# Each header costs a call to the system. The upload's threads share a wave's, if they may be many.
+# Reading a header costs a system call, so the upload's threads share a wave that may have many.
 _MOST_WALKS, _ENTRIES_PER_WALK = 6, 1 << 21
 _ADDRESSED = (
     Encoding.DELTA_BINARY_PACKED,
@@ -63,7 +63,7 @@ _ADDRESSED = (
 
 
 def decode_columns(device: Device, request: Request) -> tuple[list[DeviceColumn], ReadReport]:
-    """The rows of the ranges, end to end. No chunk of them may be `unsupported`."""
+    """Decodes the rows of the request's ranges. None of its chunks may be `unsupported`."""
     if request.columns and any(request.ranges):
         with ExitStack() as at_the_end:
             return _PageRead(device, request, at_the_end).run()
@@ -73,7 +73,7 @@ def decode_columns(device: Device, request: Request) -> tuple[list[DeviceColumn]
 
 
 class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
-    """The loop's columns are the leaves, numbered in the order of the request."""
+    """A Parquet read as a `WaveLoop`, whose columns are the leaves in the request's order."""
 
     def __init__(self, device: Device, request: Request, at_the_end: ExitStack) -> None:
         self._file, self._wanted, self._at_the_end = request.file, request.rows(), at_the_end
@@ -110,7 +110,7 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
         return columns, ReadReport(self._launcher.launches, bytes_read=self.bytes_read)
 
     def _programs(self) -> Iterator[Program]:
-        """Those that the footer shows a need for."""
+        """Yields the programs that the footer shows this read will need."""
         footer, leaves = self._file.footer, self._leaves
         chunks = self._wanted.chunks(leaves)
         conversions = {leaf.conversion for leaf in leaves}
@@ -158,7 +158,7 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
         return WaveDecoder(self._launcher, self._path, pages)
 
     def _headers(self, wave: Wave[LeafSlice], start: int, walk: HeaderWalk) -> Ints:
-        """`start` is the number of the walk's first span."""
+        """Finishes a walk and returns its headers. `start` is the number of its first span."""
         with naming(self._path):
             try:
                 found = walk.finish()
@@ -190,7 +190,7 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
         return chains.count_items(column)
 
     def _count_rows(self, chunk: Chunk, found: Ints) -> PageRows:
-        """From the pages' levels, a bounded number of bytes at a time."""
+        """Counts the rows in each page from its levels, a bounded number of bytes at a time."""
         sizes = found[:, headers.STORED_BYTES] + found[:, headers.DECODED_BYTES]
         cuts = np.flatnonzero(np.diff(sizes.cumsum() // schedule.SLICE_BYTES)) + 1
         batches = [self._count_batch(chunk, batch) for batch in np.split(found, cuts)]
@@ -206,7 +206,8 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
         place = next(k for k, leaf in enumerate(self._leaves) if leaf is chunk.leaf)
         piece = LeafSlice(place, chunk.leaf, self._wanted, span, 0, int(length))
         found = found.copy()
-        found[:, headers.ENCODING] = Encoding.PLAIN  # only levels are read, so no dictionary is
+        # Only the levels are read, so no dictionary is needed.
+        found[:, headers.ENCODING] = Encoding.PLAIN
         upload = Upload(self._device, self._source, span[:, locate.OFFSET], span[:, locate.LENGTH])
         try:
             upload.transfer.send().finish()

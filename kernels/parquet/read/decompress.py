@@ -1,4 +1,4 @@
-"""A wave's pages, checked against their checksums and decompressed."""
+"""Checking a wave's pages against their checksums, and decompressing them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tailrace.kernels.parquet.read.pages import Pages
 from tailrace.kernels.parquet.spec import Codec
 from tailrace.kernels.runtime.device import Device, DeviceArray
 
-# The module in `decode/codecs/`, and its function.
+# This names each codec's module in `decode/codecs/`, and the function in it.
 DECOMPRESSORS = {
     Codec.SNAPPY: ("snappy", "decompress"),
     Codec.GZIP: ("gzip", "decompress"),
@@ -31,7 +31,7 @@ def programs(codecs: Iterable[int]) -> Iterator[Program]:
 
 
 def make_room(device: Device, wave: Pages) -> DeviceArray:
-    """Points the pages to the memory that it returns."""
+    """Allocates memory for the decompressed pages, points them to it, and returns it."""
     memory = device.scratch(wave.scratch_bytes + 2 * SLACK_BYTES)
     scratch = device.address(memory) + SLACK_BYTES
     wave.table["data"] += scratch * (wave.notes[pages.CODEC] != Codec.UNCOMPRESSED)

@@ -21,7 +21,8 @@ struct Group {
   u32 at, width;
 };
 
-// The serial part. Once `is_bad` is set, nothing else here has a meaning.
+// Parses the blocks' headers, which one thread must do in order. Once `is_bad` is set, the other
+// fields mean nothing.
 struct Headers {
   u64 at;  // the next byte that is neither read nor part of a miniblock that was entered
   u64 least_delta;
@@ -56,7 +57,8 @@ struct Headers {
     return total;
   }
 
-  // Returns where its deltas start. Widths are checked only here, as unused ones may be anything.
+  // Returns where the next miniblock's deltas start. Widths are checked only here, as unused ones
+  // may be anything.
   __device__ u64 enter_miniblock(const Bytes& bytes, u32 most_width) {
     if (!widths_left) {
       least_delta = zigzag(bytes);
@@ -88,9 +90,9 @@ struct RunEnd {
   u32 at;
 };
 
-// Reads `count` values, at least one, from the run at `from`. All threads call, and get the same
-// result. In each round all call `take(first, batch)`; values from `count` on are meaningless.
-// The run's end is found only if it `is_followed` by something.
+// Reads `count` values, at least one, from the run at `from`. All threads must call it, and get the
+// same result. In each round every thread calls `take(first, batch)`, where values from `count` on
+// are meaningless. The run's end is found only if it `is_followed` by something.
 template <typename T, typename Take>
 __device__ inline RunEnd read_deltas(const Values& page, u32 from, bool is_followed, Take take) {
   __shared__ Group groups[ROUND / GROUP];
@@ -156,14 +158,14 @@ __device__ inline RunEnd read_deltas(const Values& page, u32 from, bool is_follo
   return {0, from};
 }
 
-// A page's `Values`, which thread 0 may change once this has returned.
+// Reads a page's `Values` in every thread, so that thread 0 may change them afterwards.
 __device__ inline Values values_of(const Page& page) {
   const Values values = *page.values;
   __syncthreads();
   return values;
 }
 
-// Turns lengths into the places where they start, round by round. All threads call.
+// Turns lengths into the places where they start, round by round. All threads must take part.
 struct Places {
   u64 total = 0;
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-# Kernels know each by this name. Codecs set the first.
+# Kernels know each fault by this name. The codecs set the first one.
 FAULTS = {
     "BAD_COMPRESSION": "a page does not decompress to its stated size",
     "BAD_CHECKSUM": "a page does not match its checksum",
@@ -19,5 +19,5 @@ OPTIONS = tuple(f"-D{name}={bit}u" for name, bit in BITS.items())
 
 
 def describe(word: int) -> str:
-    """The first of the faults, since the later ones follow from it."""
+    """Describes the first fault in the word, since later ones follow from it."""
     return next(text for name, text in FAULTS.items() if word & BITS[name])

@@ -1,10 +1,11 @@
-// Stored values to an Arrow array of a fixed width. Null slots get zeros.
+// Converting stored values into an Arrow array of a fixed width. Null slots get zeros.
 #include "parquet/read/slots.cuh"
 
 constexpr u64 NANOSECONDS_A_DAY = 86400000000000;
 constexpr u32 WIDEST_FOR_A_LANE = 64;
 
-// At any alignment. It loads the aligned words around them, so 4 more bytes must follow.
+// Loads eight bytes at any alignment. It reads the aligned words around them, so 4 more bytes must
+// follow.
 __device__ inline u64 eight_bytes(const u8* at) {
   const u32 skipped = reinterpret_cast<u64>(at) % 4;
   const u32* words = reinterpret_cast<const u32*>(at - skipped);
@@ -20,7 +21,7 @@ struct __align__(16) TwoWords {
   i64 low, high;
 };
 
-// Cut short or sign-extended to `width` bytes.
+// Stores an integer, truncated or sign-extended to `width` bytes.
 __device__ inline void store_integer(u8* out, u64 slot, u32 width, i64 value) {
   const i64 sign = value >> 63;
   if (width == 8) {
@@ -39,7 +40,7 @@ __device__ inline void store_integer(u8* out, u64 slot, u32 width, i64 value) {
   }
 }
 
-// `read(value)` gives an integer, from a slot's value.
+// Fills the slots with integers. `read(value)` returns the integer for a value's number.
 template <typename Read>
 __device__ inline void write_integers(const Slots& slots, Read read) {
   u8* const out = slots.leaf.out;
@@ -49,7 +50,7 @@ __device__ inline void write_integers(const Slots& slots, Read read) {
   });
 }
 
-// The kth lowest word of a big-endian integer in two's complement.
+// Returns the kth lowest word of a big-endian integer in two's complement.
 __device__ inline i64 big_endian_word(Span bytes, u32 k) {
   if (bytes.size <= 8 * k) return i8(bytes.data[0]) >> 7;
   const u32 left = bytes.size - 8 * k;

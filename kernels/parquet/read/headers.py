@@ -16,7 +16,7 @@ from tailrace.kernels.runtime.native_io import bytes_at, words_at
 from tailrace.kernels.storage.refusals import Refused
 from tailrace.kernels.storage.source import Bytes, ByteSource
 
-# The words of a header's row. From TYPE on they are its fields, or MISSING.
+# These index the words of a header's row. From TYPE on, each is a Thrift field or MISSING.
 SPAN, HEADER_AT, BODY_AT, TYPE, DECODED_BYTES, STORED_BYTES, CHECKSUM, ENTRIES, ENCODING = range(9)
 # Version 1 has the levels' encodings here, and version 2 their bytes.
 REPETITIONS, DEFINITIONS, ROWS, IS_COMPRESSED = range(9, 13)
@@ -30,17 +30,18 @@ _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _ST
     int, Wire
 )
 _DATA, _DICTIONARY, _DATA_V2 = map(int, (PageType.DATA, PageType.DICTIONARY, PageType.DATA_V2))
-# The word for each field: of the header itself, and then of the struct of each type of page.
+# This maps field ids to words. Row 0 is for the header itself, and the others are for the struct of
+# each type of page.
 _WORD_OF = np.zeros((5, 9), np.int64)
 _WORD_OF[0, 1:5] = TYPE, DECODED_BYTES, STORED_BYTES, CHECKSUM
 _WORD_OF[1 + _DATA, 1:5] = ENTRIES, ENCODING, DEFINITIONS, REPETITIONS
 _WORD_OF[1 + _DICTIONARY, 1:3] = ENTRIES, ENCODING
 _WORD_OF[1 + _DATA_V2, 1:8] = ENTRIES, 0, ROWS, ENCODING, DEFINITIONS, REPETITIONS, IS_COMPRESSED
-# A walk's words. The first four say where it stands, so that it can go on with more room.
+# These index a walk's state. The first four say where it stands, so it can resume with more room.
 _SPAN, _AT, _SEEN, _COUNT, _DESCRIPTOR, _SPAN_COUNT = range(6)
 _ROWS, _ROW_ROOM, _BUFFER, _BUFFER_ROOM, _STACK = range(6, 11)
 _SPANS = _STACK + 2 * _MAX_DEPTH
-# Why it has stopped. The failures of `native_io` are negative.
+# These say why a walk stopped. It can also return a failure of `native_io`, which is negative.
 _DONE, _NO_ROW, _CUT_SHORT, _MALFORMED, _PAST_END = range(5)
 
 
@@ -51,10 +52,11 @@ class BadHeader(Refused):
 
 
 class HeaderWalk:
-    """Finds a row for each dictionary and each data page with entries, in spans of whole pages.
+    """Reads the headers in some spans of whole pages, which must have been prefetched.
 
-    A span also ends once it has had its `most_entries`, unless that is 0. It has been prefetched.
-    Another thread may call `walker()` with `address` first, and gets as far as there is room.
+    It makes a row for each dictionary page and each data page that has entries. A span also ends
+    once it has given its `most_entries`, unless that is 0. Before `finish`, another thread may call
+    `walker()` with `address`, which gets as far as there is room.
     """
 
     def __init__(
@@ -99,13 +101,13 @@ def walker() -> Any:
 
 @shared_subroutine
 def _byte(data: Bytes, at: int) -> int:
-    """As a signed word, since Numba makes a float of one that meets an unsigned word."""
+    """Loads a byte as int64, since Numba makes a float of mixed signed and unsigned words."""
     return int(np.int64(data[at]))
 
 
 @shared_subroutine
 def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
-    """Its value and where it ends, which is past `end` if it is cut short or too long."""
+    """Returns a varint's value and its end, which is past `end` if it is cut short or too long."""
     value = shift = 0
     while at < end and shift < 64:
         value, at = value | (_byte(data, at) & 127) << shift, at + 1
@@ -117,10 +119,11 @@ def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
 
 @shared_subroutine
 def _parse(data: Bytes, end: int, stack: Ints, row: Ints) -> int:
-    """Fills the row and gives the header's length; or else -_CUT_SHORT or -_MALFORMED.
+    """Fills the row, and returns the header's length, or else -_CUT_SHORT or -_MALFORMED.
 
-    The open struct or list has the last field's id or the items that are left; and the types of
-    its even and its odd items, which are 0 for a struct. Those around it wait on `stack`.
+    For the open struct or list, `progress` is the last field's id or the number of items left, and
+    `kinds` has the types of its even and odd items, or 0 for a struct. The states of those around
+    it wait on `stack`.
     """
     at = depth = progress = kinds = 0
     while at < end:
@@ -181,7 +184,7 @@ def _parse(data: Bytes, end: int, stack: Ints, row: Ints) -> int:
 
 
 def _walk(address: int) -> int:
-    """Its arrays, and those that it passes on, are plain pointers into its state."""
+    """Runs the walk whose state is at `address`. Its "arrays" are plain pointers into that."""
     state, stack = words_at(address), words_at(address + 8 * _STACK)
     buffer, count = bytes_at(state[_BUFFER]), state[_SPAN_COUNT]
     while state[_SPAN] < count:

@@ -33,7 +33,8 @@ _OPTIONS = (
     *(f"-DBLOCK={BLOCK}u", f"-DTILE={pages.TILE}u", f"-DSHARE={SHARE}u"),
     *(f"-DOLD_PACKED={pages.OLD_PACKED}", f"-DJULIAN_DAY_OF_1970={JULIAN_DAY_OF_1970}ull"),
 )
-# A leaf's words: its faults, its longest tile of text, and for each layer whether it has nulls.
+# A leaf reports in these words: its faults, its longest tile of text, and then a word for each
+# layer that says whether it has nulls.
 FAULT_WORD, LONGEST_WORD, NULLS_WORD = range(3)
 
 
@@ -43,7 +44,7 @@ def program(name: str) -> Program:
 
 
 def compile_all(device: Device, programs: Iterable[Program]) -> None:
-    """Side by side, so that a first read need not wait for one after another."""
+    """Compiles the missing programs on several threads, which shortens a first read."""
     if missing := [program for program in programs if not device.has_compiled(*program)]:
         with stopwatch.stage("compile"), ThreadPoolExecutor(usable_cores()) as threads:
             list(threads.map(lambda program: device.resident(*program), missing))
@@ -72,11 +73,14 @@ class Launcher:
             self.kernel(source, name).launch(*arguments, grid=grid, block=BLOCK)
 
     def address(self, leaf: int, word: int = FAULT_WORD) -> int:
-        """`leaf` is its place in the read."""
+        """Returns the device address of a report word.
+
+        `leaf` is the leaf's position in the read.
+        """
         return self._address + 4 * (int(self._firsts[leaf]) + word)
 
     def word(self, leaf: int, word: int) -> int:
-        """As it was at the last `raise_faults`."""
+        """Returns a report word as it was at the last `raise_faults`."""
         return int(self._seen[self._firsts[leaf] + word])
 
     def raise_faults(self) -> None:

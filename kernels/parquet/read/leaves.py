@@ -26,7 +26,7 @@ _MILLISECONDS_A_DAY = 86_400_000
 
 
 class Conversion(enum.IntEnum):
-    """From a stored value to Arrow's. Kernels know these by their names."""
+    """How a stored value becomes Arrow's. Kernels know these by their names."""
 
     NO_VALUES = enum.auto()  # the null type
     BOOL = enum.auto()
@@ -53,13 +53,13 @@ class Layer(NamedTuple):
 
 
 class Leaf(NamedTuple):
-    """A flat column of the file. The last of its layers is its own."""
+    """A flat column of the file, with its `layers` from the top column down to itself."""
 
-    number: int  # in the file
-    name: str  # of the column that it is in
+    number: int  # its position among the file's leaves
+    name: str  # the name of the top column that it is in
     layers: tuple[Layer, ...]
     physical: Physical
-    stored_width: int  # of a plain value; 0 for bools and byte arrays
+    stored_width: int  # the bytes of a PLAIN value; 0 for bools and byte arrays
     conversion: Conversion
     type: pa.DataType
     scale: int = 1
@@ -70,7 +70,7 @@ class Leaf(NamedTuple):
 
     @property
     def width(self) -> int:
-        """Of an Arrow value, in bytes; 0 if it has none."""
+        """The bytes in one Arrow value, or 0 for nulls, bools and text."""
         has_none = self.conversion in (Conversion.NO_VALUES, Conversion.BOOL, Conversion.TEXT)
         return 0 if has_none else int(storage_type(self.type).byte_width)
 
@@ -78,14 +78,14 @@ class Leaf(NamedTuple):
         return self._replace(conversion=Conversion.CODES, type=pa.int32(), scale=0)
 
     def dictionary_leaf(self) -> Leaf:
-        """For a leaf of codes: the text that they stand for, as a leaf without levels."""
+        """For a leaf of codes, returns a leaf without levels for the text that they stand for."""
         field = self.layers[-1].field.with_nullable(False)
         layers = (Layer(field, 0, 0, 0, False),)
         return self._replace(layers=layers, conversion=Conversion.TEXT, type=field.type)
 
 
 def leaves_of(footer: Footer, column: int, field: pa.Field, int96_unit: str) -> list[Leaf]:
-    """Raises `Unsupported` for a type that no kernel makes."""
+    """Describes a column's leaves, or raises `Unsupported` for a type that no kernel makes."""
     leaves = []
     for number, layers in enumerate(_paths(field, 0, 0, 0), int(footer.first_leaves[column])):
         stored, own = footer.metadata.schema.column(number), layers[-1]
@@ -104,7 +104,10 @@ def leaves_of(footer: Footer, column: int, field: pa.Field, int96_unit: str) -> 
 
 
 def _paths(field: pa.Field, depth: int, exists: int, defined: int) -> Iterator[tuple[Layer, ...]]:
-    """A nullable field adds a definition level. So does a list, for having any items."""
+    """Yields the layers down to each leaf.
+
+    A nullable field adds a definition level, and so does a list, to say that it has items.
+    """
     kind, valid = storage_type(field.type), defined + field.nullable
     is_list = bool(kind.num_fields) and not pa.types.is_struct(kind)
     layer = Layer(field, depth, exists, valid, is_list)

@@ -1,4 +1,4 @@
-// From a page's levels to validity and list offsets, and to the place of each tile's values.
+// Turning a page's levels into validity and list offsets, and finding each tile's values.
 //
 // 1. `open_pages` finds the levels and the values, and checks and marks the levels' runs.
 // 2. `count_slots`, for leaves within lists. The host scans the counts and allocates the layers.
@@ -92,7 +92,8 @@ struct Entries {
   }
 };
 
-// `begins_row`, unless it is null, gets a flag for each page.
+// Counts each tile's slots in each layer. Unless `begins_row` is null, it gets whether each page
+// begins a row.
 extern "C" __global__ void count_slots(Wave wave, u32 count, bool* begins_row) {
   __shared__ u8 levels[WARPS][2 * TILE];
   if (warp_in_grid() >= count) return;
@@ -117,7 +118,7 @@ extern "C" __global__ void count_slots(Wave wave, u32 count, bool* begins_row) {
   if (is_wrong) atomicOr(entries.leaf.faults, BAD_LEVELS);
 }
 
-// Gives the number of the tile's slots in that layer; `nulls` becomes the number of null ones.
+// Writes a tile's part of layer k. Returns its number of slots, and sets `nulls` to the null ones.
 __device__ inline u32 write_layer(const Entries& entries, u32 k, u32& nulls) {
   const Layer layer = entries.layer(k);
   const bool is_list = layer.offsets && k + 1 < entries.leaf.layers;
@@ -171,7 +172,8 @@ extern "C" __global__ void write_layers(Wave wave, u32 count) {
   entries.tile.slots = slots, entries.tile.values = slots - nulls;
 }
 
-// Gives the page's fault, or 0. Runs are left without what comes before them, and their width in `gap`.
+// Returns the page's fault, or 0. If the values are runs, this strips what precedes them and puts
+// their bit width in `gap`.
 __device__ inline Faults check_values(const Page& page, const Leaf& leaf, Values& values, Tile* tiles, uint4* window) {
   if (!values.count) return 0;
   if (page.content == PLAIN_BITS) return values.count > 8ull * values.size ? TOO_FEW_VALUES : 0;

@@ -1,4 +1,4 @@
-"""From rows of a leaf to the spans of the file that hold their pages."""
+"""Finding the spans of the file whose pages hold the wanted rows of a leaf."""
 
 from __future__ import annotations
 
@@ -18,13 +18,14 @@ from tailrace.kernels.parquet.read.page_rows import Chunk, PageRows
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import require
 
-# The words of a span, which is some whole pages of one chunk. Its entries lie from LEAST to MOST.
+# These index the words of a span, which is some whole pages of one chunk. Its number of entries is
+# known to lie from LEAST_ENTRIES to MOST_ENTRIES.
 OFFSET, LENGTH, GROUP, FIRST_ROW, ROWS, LEAST_ENTRIES, MOST_ENTRIES, OPENING = range(8)
 WORDS = 8
 
 # Rows within lists are counted on the device only for a chunk that decodes to more than this.
 COUNTED_BYTES = 64 << 20
-# Those writers left a dictionary's header out of the size of its chunk.
+# These writers left the dictionary page's header out of the size of its chunk.
 _UNDERSTATES = re.compile(r"parquet-mr($| version (0\.|1\.[01]\.|1\.2\.[0-8]\b))")
 _DICTIONARY_HEADER_BYTES = 100
 _OUTSIDE = "its footer places it outside the file"
@@ -56,7 +57,7 @@ class RowSet(CountedRanges):
         self.partial: list[int] = np.flatnonzero(self.wanted < self.group_rows).tolist()
 
     def chunks(self, leaves: Sequence[Leaf]) -> tuple[Ints, Ints]:
-        """An index of their chunks, for the footer's arrays."""
+        """Returns an index into the footer's arrays for those leaves in these row groups."""
         return self.groups[:, None], np.array([leaf.number for leaf in leaves], np.int64)
 
 
@@ -67,12 +68,12 @@ class LeafSlice(NamedTuple):
     leaf: Leaf
     wanted: RowSet
     spans: Ints
-    rows: int  # that the pages have
+    rows: int  # the rows in those pages, wanted or not
     nbytes: int
-    scratch_bytes: int = 0  # about what decoding it takes, beside those and its column
+    scratch_bytes: int = 0  # roughly what decoding needs beyond the stored bytes and the result
 
     def kept_starts(self) -> Ints:
-        """Where each wanted range starts among the pages' rows."""
+        """Returns where each wanted range starts among the pages' rows."""
         spans = self.spans[self.spans[:, ROWS] > 0]
         within = spans[:, FIRST_ROW].searchsorted(self.wanted.starts, "right") - 1
         shifts = spans[:, ROWS].cumsum() - spans[:, ROWS] - spans[:, FIRST_ROW]
@@ -81,7 +82,10 @@ class LeafSlice(NamedTuple):
 
 
 class Locator:
-    """For one read. Without a `count_rows`, a chunk that would need it is read whole."""
+    """Finds the pages that one read needs.
+
+    Without `count_rows`, a chunk whose rows would have to be counted is read whole.
+    """
 
     def __init__(self, file: ParquetFile, count_rows: RowCounter | None = None) -> None:
         self._file, self._count_rows = file, count_rows
@@ -122,7 +126,10 @@ class Locator:
         return Chunk(leaf, group, start, end, rows, int(self._entries[place]))
 
     def page_rows(self, leaf: Leaf, group: int, counted_bytes: int) -> PageRows | None:
-        """None if they would have to be counted, and it decodes to at most `counted_bytes`."""
+        """Finds the rows of each of a chunk's pages.
+
+        Returns None if that would take counting, and the chunk decodes to at most `counted_bytes`.
+        """
         place = group, leaf.number
         if place not in self._found and (pages := self._page_rows(leaf, group, counted_bytes)):
             self._found[place] = pages
@@ -152,9 +159,9 @@ class Locator:
 
 
 def _wanted_pages(whole: Ints, pages: PageRows, wanted: RowSet, is_repeated: bool) -> Ints:
-    """Spans in place of a whole chunk's: its dictionary, and each run of pages with wanted rows."""
+    """Narrows a whole chunk's span to its dictionary and each run of pages with wanted rows."""
     rows = pages.first_rows + whole[FIRST_ROW]
-    # A page that may go on with the row before it is needed for that row too.
+    # A page that may continue the row before it is needed for that row too.
     lowest = np.maximum(rows[:-1] - (~pages.begins_row | pages.is_unproven), rows[0])
     is_needed = wanted.before(rows[1:]) > wanted.before(lowest)
     edges = np.flatnonzero(np.diff(np.r_[False, is_needed, False]))

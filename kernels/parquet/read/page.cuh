@@ -11,15 +11,15 @@ using Faults = u32;
 
 struct Page {
   const u8* data;    // decompressed
-  const u8* levels;  // where they lie apart from the data, as in version 2; or else null
-  u64 first_entry;   // among its leaf's
+  const u8* levels;  // set if the levels lie apart from the data, as in version 2
+  u64 first_entry;   // counted among the entries of its leaf
   u32 size, entries, leaf, first_tile, tiles, dictionary;
   i32 level_bytes[2];  // of repetitions and of definitions; or else PREFIXED or OLD_PACKED
   u32 content, opening;
 };
 
 struct Layer {
-  u64 depth;          // an entry with a higher repetition level goes on with the last slot
+  u64 depth;          // an entry with a higher repetition level continues the last slot
   u64 exists, valid;  // the least definition levels for a slot, and for one that is not null
   u64* first_slots;   // for each tile of the leaf; null if every entry has a slot
   u32* has_nulls;
@@ -51,7 +51,8 @@ struct Leaf {
   Faults* faults;
   u32* longest_tile;  // its text, in units of SHARE bytes
   u8* out;
-  // For text, if not all of it is wanted: where each wanted range starts and ends, as rows and then as slots.
+  // This is for text of which not all is wanted. It has where each wanted range starts and ends,
+  // first as rows and later as slots.
   u64* edges;
   u64 edge_count;
 
@@ -91,7 +92,7 @@ constexpr u32 WARPS = BLOCK / WARP;
 
 __device__ inline u32 warp_in_block() { return threadIdx.x / WARP; }
 
-// The page or tile of this warp, in a launch that has one for each.
+// Returns the page or tile of this warp, in a launch that has one for each.
 __device__ inline u32 warp_in_grid() { return blockIdx.x * WARPS + warp_in_block(); }
 
 __device__ inline u32 lanes_below(u32 mask) { return __popc(mask & ((1u << this_lane()) - 1)); }

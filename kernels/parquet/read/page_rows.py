@@ -24,7 +24,7 @@ _OFFSET_INDEX = Fields(
         "first_row": Field((1, 3)),
     }
 )
-# These let a row span pages of version 2, which the format forbids.
+# These writers let a row span pages of version 2, which the format forbids.
 _SPLITS_ROWS = re.compile(r"parquet-cpp(-arrow)? version (\d|10|11)\.")
 
 
@@ -49,7 +49,7 @@ class PageRows(NamedTuple):
 
 
 def from_index(file: ParquetFile, chunk: Chunk) -> PageRows | None:
-    """None unless it has an offset index that makes sense. Decoding checks the rows again."""
+    """Reads the offset index, or returns None if no sound one exists. Decoding checks it again."""
     place = chunk.group, chunk.leaf.number
     at, size = (int(file.footer.numbers(f"offset_index_{x}")[place]) for x in ("at", "bytes"))
     if at <= 0 or size <= 0:
@@ -79,7 +79,7 @@ def data_headers(file: ParquetFile, chunk: Chunk) -> Ints:
 
 
 def from_headers(file: ParquetFile, chunk: Chunk, found: Ints) -> PageRows | None:
-    """None within lists, unless the headers are of version 2, which counts rows."""
+    """Takes rows from the headers, or returns None. Within lists, only version 2 counts rows."""
     is_repeated = chunk.leaf.is_repeated
     rows = found[:, headers.ROWS if is_repeated else headers.ENTRIES]
     is_trusted = not (is_repeated and _SPLITS_ROWS.match(file.footer.writer))

@@ -1,4 +1,4 @@
-"""From the headers of a wave's pages to the table that kernels read, with every claim checked."""
+"""Turning a wave's page headers into the table that kernels read, checking every claim."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from tailrace.kernels.runtime.jit import compiled, shared_subroutine
 from tailrace.kernels.storage.refusals import Refused, naming
 
 TILE = 1024
-# In place of the bytes of a page's levels, in version 1.
+# Version 1 does not state the size of its levels, so one of these stands in for it.
 PREFIXED, OLD_PACKED = -1, -2
-# The struct of page.cuh.
+# This mirrors `Page` in page.cuh.
 PAGE = np.dtype(
     [
         *((name, "i8") for name in ("data", "levels", "first_entry")),
@@ -33,7 +33,7 @@ PAGE = np.dtype(
         *((name, "i4") for name in ("repetition_bytes", "definition_bytes", "content", "opening")),
     ]
 )
-# No stream of a codec can decode to more than so many times its size.
+# A codec's stream cannot decode to more than this many times its size.
 MOST_GROWTH = {
     Codec.UNCOMPRESSED: 1,
     Codec.SNAPPY: 22,
@@ -58,7 +58,7 @@ class Content(enum.IntEnum):
 
 
 def _contents() -> Ints:
-    """By physical type and encoding; 0 where the format has no such pair."""
+    """Tabulates the `Content` by physical type and encoding, with 0 for an impossible pair."""
     table, kind = np.zeros((len(Physical), len(Encoding) + 2), np.int64), Physical
     integers, arrays = [kind.INT32, kind.INT64], [kind.BYTE_ARRAY, kind.FIXED_LEN_BYTE_ARRAY]
     table[:, Encoding.PLAIN] = Content.PLAIN_VALUES
@@ -76,7 +76,7 @@ def _contents() -> Ints:
 _CONTENTS = _contents()
 # The words of `Pages.notes`. The first five are a codec's `Streams`.
 SOURCE, SIZE, TARGET, DECODED_BYTES, FAULTS, CODEC, ENCODING, WIDTH = range(8)
-# What compiled code is told of each span, after its own words; and of each leaf.
+# These index the words that compiled code gets: those added to each span, and those of each leaf.
 _ADDRESS, _SLICE, _CODEC = range(locate.WORDS, locate.WORDS + 3)
 _PHYSICAL, _WIDTH, _REPETITION, _DEFINITION, _FAULTS, _POOL, _ENTRIES, _TILES = range(8)
 _PROBLEMS = (
@@ -103,9 +103,11 @@ _INDICES, _EITHER_WAY = int(Content.INDICES), int(Opening.EITHER_WAY)
 
 
 class Pages:
-    """A wave's pages. Where `notes` has a codec, `table` lacks the address of the scratch.
+    """A wave's pages: `table` is for the kernels, and `notes` for the host.
 
-    `leaves` are the slices' own, and then the dictionary of each one that stays coded.
+    For a compressed page, `table` has only an offset until `make_room` adds the scratch's address.
+
+    `leaves` has the slices' leaves, and then a leaf for each dictionary that is kept as one.
     """
 
     def __init__(
@@ -155,7 +157,10 @@ def _tabulate(
     notes: Ints,
     outcome: Ints,
 ) -> int:
-    """Gives the first problem. `outcome` gets the slice that has it, and the scratch's bytes."""
+    """Fills `table` and `notes`, and returns the first problem or _SOUND.
+
+    `outcome` gets the slice that has the problem, and the bytes of scratch.
+    """
     k, dictionary, first, slice_number, group = 0, -1, 0, -1, -1
     for number in range(len(spans)):
         span, entries = spans[number], 0
@@ -177,7 +182,8 @@ def _tabulate(
                 page["data"] = notes[TARGET, k] = outcome[1]
                 outcome[1] += notes[DECODED_BYTES, k] + TARGET_ALIGNMENT - 1 & -TARGET_ALIGNMENT
 
-            # Only a dictionary that stays one has tiles, as the leaf that is its pool.
+            # A dictionary page has tiles only if it is kept, and then belongs to the extra leaf
+            # `_POOL`.
             has_tiles = not is_dictionary or leaf[_POOL] > 0
             page["leaf"] = leaf[_POOL] if is_dictionary and has_tiles else slice_number
             own, count = leaves[page["leaf"]], header[headers.ENTRIES] if has_tiles else 0
@@ -218,7 +224,7 @@ def _find_content(header: Ints, leaf: Ints, dictionary: int, page: Any, notes: I
 
 @shared_subroutine
 def _level_bytes(header: Ints, stated: int, highest: int) -> int:
-    """Or PREFIXED, or OLD_PACKED; or MISSING, if what is stated is impossible."""
+    """Returns the levels' bytes, PREFIXED or OLD_PACKED; or MISSING for an impossible claim."""
     if header[headers.TYPE] == _V2:
         return stated if stated >= 0 else headers.MISSING
     if header[headers.TYPE] != _V1 or not highest or stated == _RLE:

@@ -11,7 +11,7 @@ struct Job : Page {
   u32* suffix_starts;
   u32* tree;
   u64 room;  // in values
-  u64 width;  // that every value must have, or 0
+  u64 width;  // the length that every value must have, or 0
 };
 
 struct Measured {
@@ -19,7 +19,8 @@ struct Measured {
   const u8* suffixes;
 };
 
-// The least prefix of the `span` values before `end`. A span is a power of two that divides `end`.
+// Refers to the least prefix of the `span` values before `end`. A span is a power of two that
+// divides `end`.
 __device__ inline u32& least_prefix(u32* tree, u32 end, u32 span) {
   return tree[2 * end - span - 1];
 }
@@ -37,7 +38,8 @@ __device__ inline void build_tree(u32* tree, u32 count) {
   }
 }
 
-// The value whose suffix has this byte of `value`. There is one, since the first has no prefix.
+// Finds the value whose suffix has this byte of `value`. One exists, since the first value has no
+// prefix.
 __device__ inline u32 owner_of(u32* tree, u32 value, u32 byte) {
   if (prefix_of(tree, value) <= byte) return value;
   u32 end = value, span;
@@ -48,7 +50,7 @@ __device__ inline u32 owner_of(u32* tree, u32 value, u32 byte) {
   return end - 1;
 }
 
-// All threads call, and get the same fault.
+// Reads and checks a page's lengths. All threads must call it, and get the same fault.
 __device__ inline u32 measure(const Job& job, const Values& values, Measured& measured) {
   const u32 count = values.count;
   if (count > job.room) return TOO_FEW_VALUES;

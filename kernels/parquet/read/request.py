@@ -49,7 +49,7 @@ class Request(NamedTuple):
 
 
 def unsupported(device: Device | None, request: Request) -> dict[tuple[int, int], Unsupported]:
-    """The chunks that have no kernel, by row group and column. It reads only the footer."""
+    """Finds the chunks that have no kernel, by row group and column, from the footer alone."""
     footer, groups = request.file.footer, request.rows().groups
     codecs, causes = footer.numbers("codec")[groups], {}
     for codec in np.unique(codecs).tolist():
@@ -79,7 +79,7 @@ def unsupported(device: Device | None, request: Request) -> dict[tuple[int, int]
 
 
 def stays_coded(request: Request, column: int, groups: Ints | None = None) -> bool:
-    """Whether `dictionaries` keeps the column a dictionary. `groups` are the request's own."""
+    """Whether the column is read as a dictionary. `groups` are the row groups of the request."""
     footer, kind = request.file.footer, request.file.schema.field(column).type
     if not (request.dictionaries and is_bytes(kind)) or isinstance(kind, pa.BaseExtensionType):
         return False

@@ -24,7 +24,7 @@ struct Run {
   u64 bytes;  // with the header
   bool is_packed;
 
-  // It ends after `wanted` values, since the last run may claim padding that it does not have.
+  // The run is cut after `wanted` values, since the last one may claim padding that it lacks.
   __device__ Run(const u8* header, u32 width, u32 wanted) {
     u32 byte = header[0], number = byte & 127;
     for (header_bytes = 1; byte & 128 && header_bytes < 5; ++header_bytes) {
@@ -93,7 +93,8 @@ __device__ inline u32 repeated_value(const u8* body, u32 width) {
   return lowest_bits(four_bytes(body), (width + 7) & ~7u);
 }
 
-// Whether one repeated run has all values from its mark up to `end`. If so, `value` becomes theirs.
+// Whether one repeated run holds all values from the mark up to `end`. If so, `value` is set to its
+// value.
 __device__ inline bool is_one_value(Runs runs, Mark mark, u32 end, u32& value) {
   if (runs.is_old) return false;
   const Run run(runs.data + mark.at, runs.width, end - mark.first);
@@ -101,7 +102,8 @@ __device__ inline bool is_one_value(Runs runs, Mark mark, u32 end, u32& value) {
   return !run.is_packed && mark.first + run.count == end;
 }
 
-// The warp puts `count` values, from number `start` on, into shared memory. The runs were checked.
+// The warp puts `count` values, from number `start` on, into shared memory. `mark_runs` must have
+// checked the runs.
 template <typename T>
 __device__ void expand_runs(Runs runs, Mark mark, u32 start, u32 count, T* out) {
   const u32 end = start + count;

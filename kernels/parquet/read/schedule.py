@@ -21,14 +21,14 @@ from tailrace.kernels.parquet.spec import Codec, Encoding, Physical
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import naming
 
-# Each wave costs the host a millisecond, and the last is decoded when the bus is already idle. So a
-# wave of several leaves stores half of what is left, within these bounds.
+# Each wave has a fixed cost on the host, and the last one is decoded while the bus is idle. So a
+# wave of several leaves takes half of the stored bytes that are left, within these bounds.
 WAVE_BYTES, LARGEST_WAVE_BYTES = 160 << 20, 320 << 20
-# The most that a wave holds beside the columns that it leaves: stored, decompressed and so on.
+# A wave's stored bytes and scratch space may take this much, not counting its finished columns.
 WORKING_BYTES = 1152 << 20
-# The same with the stored bytes of the waves that follow it.
+# This limit also counts the stored bytes of the later waves that are being uploaded.
 BYTES_AT_ONCE = 1472 << 20
-# The most that a slice of a larger leaf holds, with its decoded copy.
+# A larger leaf is cut into slices that each take at most this much, with their decoded copy.
 SLICE_BYTES = 960 << 20
 # A chunk whose rows must be counted before it is cut is read twice, so it may be this large.
 UNCUT_BYTES = 832 << 20
@@ -39,7 +39,7 @@ _MOST_BYTES = 2**40
 
 
 class Schedule:
-    """It goes by the footer's sizes. Wrong ones cost time or memory, but change no value."""
+    """Deals leaves into waves by the footer's sizes. Wrong sizes cost only time or memory."""
 
     def __init__(self, file: ParquetFile, locator: Locator) -> None:
         self._file, self._locator = file, locator
@@ -56,9 +56,10 @@ class Schedule:
         self.stated_items: dict[int, Items] = {}
 
     def waves(self, leaves: Sequence[Leaf], wanted: RowSet) -> Iterator[Wave[LeafSlice]]:
-        """Text and lists go first, since the host must wait for their sizes.
+        """Yields the waves. Text and lists go first, since the host must wait for their sizes.
 
-        Those that decode to most follow, so that the last bytes to arrive leave little to do.
+        The leaves that decode to the most follow, so that the last bytes to arrive leave little to
+        do.
         """
         chunks, shares = wanted.chunks(leaves), wanted.wanted / wanted.group_rows
         stored, working, decoded = (
@@ -106,7 +107,7 @@ class Schedule:
             yield _wave(together)
 
     def _located_sizes(self, whole: LeafSlice) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """For each row group, what its located pages take to decode, and what they decode to."""
+        """Estimates, by row group, the located pages' working memory and their decoded size."""
         footer, chunks = self._file.footer, (whole.wanted.groups, whole.leaf.number)
         groups = whole.wanted.groups.searchsorted(whole.spans[:, locate.GROUP])
         nbytes, rows = (
@@ -117,7 +118,7 @@ class Schedule:
         return self._working[chunks] * by_bytes, footer.decoded_bytes[chunks] * by_rows
 
     def _cut(self, whole: LeafSlice) -> list[RowSet]:
-        """Between row groups, and between the pages of a large one."""
+        """Cuts a leaf's rows into slices, between row groups or between a large one's pages."""
         footer, leaf, wanted = self._file.footer, whole.leaf, whole.wanted
         starts, weights = wanted.first_rows, np.add(*self._located_sizes(whole))
         for k in np.flatnonzero(weights > SLICE_BYTES)[::-1].tolist():
@@ -137,7 +138,7 @@ class Schedule:
         return [RowSet(part_of(wanted.ranges, *pair), footer.edges) for pair in ends]
 
     def _most_items(self, leaf: Leaf, wanted: RowSet, stored: float) -> Items | None:
-        """Bounds for a leaf's lists and text, if the footer gives close ones."""
+        """Returns bounds on a leaf's list items and text if the footer gives close ones."""
         footer, chunks = self._file.footer, (wanted.groups, leaf.number)
         bounds: dict[tuple[int, ...], Ints] = {}
         for k, layer in enumerate(leaf.layers):
@@ -165,11 +166,11 @@ class Schedule:
 
 
 def has_room(started: Sequence[Wave[LeafSlice]]) -> bool:
-    """For the last of these. There always is for one."""
+    """Whether the last of these waves fits in memory beside the others. A lone wave does."""
     scratch = max(sum(piece.scratch_bytes for piece in wave.slices) for wave in started)
     return len(started) == 1 or scratch + sum(wave.nbytes for wave in started) <= BYTES_AT_ONCE
 
 
 def _wave(slices: Sequence[LeafSlice]) -> Wave[LeafSlice]:
-    """Text has kernels of its own, which take the last of a wave's tiles."""
+    """Makes a wave with its text last, since text's own kernels take the last tiles."""
     return Wave(sorted(slices, key=lambda piece: piece.leaf.conversion is Conversion.TEXT))

@@ -29,14 +29,15 @@ struct Slots {
 
   __device__ bool is_sound() const { return own.is_sound && source.is_sound; }
 
-  // Where the page has runs, expands the tile's into `shared`, which has room for TILE.
+  // If the page has runs, expands those of this tile into `shared`, which has room for TILE values.
   __device__ void expand(const Wave& wave, u32* shared) {
     if ((page.content != INDICES && page.content != BOOL_RUNS) || !tile.values) return;
     const Mark mark = wave.tiles[page.first_tile + tile.first_value / TILE].marks[INDEX];
     expand_runs({own.data, own.size, u16(own.gap), false}, mark, tile.first_value, tile.values, keys = shared);
   }
 
-  // Every lane calls `visit(slot)` equally often.
+  // Visits the tile's slots. Every lane calls `visit(slot)` equally often, so it may use warp
+  // operations.
   template <typename Visit>
   __device__ void for_each(Visit visit) const {
     const u32 slots = tile.slots, first_value = tile.first_value;

@@ -1,13 +1,13 @@
-// Byte arrays to Arrow's offsets and contents. Between the two kernels, the host scans the tiles'
-// sizes and allocates the contents.
+// Turning byte arrays into Arrow's offsets and contents. Between the two main kernels, the host
+// scans the tiles' sizes and allocates the contents.
 #include "parquet/read/slots.cuh"
 #include "runtime/scan.cuh"
 
 // A warp joins 32 values in shared memory if they come to no more than this.
 constexpr u32 STAGED_BYTES = 2040;
 
-// A few rows of a page can have far less text than all of it, which a dictionary can make vast. So
-// other rows get none. A block takes a leaf, and turns its edges from rows into slots.
+// Unwanted rows get no text, since a dictionary can make a whole page's text far larger than that
+// of a few rows. Each block takes a leaf, and turns its edges from rows into slots.
 extern "C" __global__ void find_wanted_slots(Wave wave, u32 first_leaf) {
   const Leaf& leaf = wave.leaves[first_leaf + blockIdx.x];
   for (u32 k = 0; k + 1 < leaf.layers; ++k) {

@@ -1,4 +1,4 @@
-// Where a page's values lie. It has only those that are not null.
+// Where a page's values lie. Nulls are not stored, and so are not among them.
 #pragma once
 #include "runtime/types.cuh"
 

@@ -41,7 +41,7 @@ _MOST_SHARES, _MOST_SHARED_TILES = 1 << 14, 1 << 21
 
 
 class WaveDecoder:
-    """It is made while the wave's bytes travel. `columns` or `count_rows` then runs it, once."""
+    """Decodes one wave. It is made during the upload, and run once by `columns` or `count_rows`."""
 
     def __init__(self, launcher: Launcher, path: str, pages: Pages) -> None:
         self._launcher, self._device = launcher, launcher.device
@@ -52,7 +52,7 @@ class WaveDecoder:
         self._first_layers = np.cumsum([0, *(len(leaf.layers) for leaf in self._leaves)]).tolist()
         self._leaf_table, self._layer_table = self._tables()
         self._tiles = pages.first_tiles[-1]
-        # By layer.
+        # These three are indexed by layer.
         self._slots = np.repeat(pages.leaf_entries, np.diff(self._first_layers)).tolist()
         self._validity: dict[int, DeviceArray] = {}
         self._offsets: dict[int, DeviceArray] = {}
@@ -62,15 +62,16 @@ class WaveDecoder:
     def columns(
         self, transfer: Transfer, first_codes: list[int], are_kept: bool
     ) -> list[DeviceColumn]:
-        """A chain for each of the pages' leaves. Until faults are raised, values may be wrong.
+        """Returns a chain for each leaf. Its values may be wrong until `raise_faults` passes.
 
-        `first_codes` has, by place in the read, the entries of earlier waves' dictionaries.
+        `first_codes` has the number of dictionary entries in earlier waves, by position in the
+        read.
         """
         pages, launch = self._pages, self._launcher.launch_warps
         self._allocate_data = self._device.empty if are_kept else self._device.scratch
         has_lists, is_vast = any(leaf.is_repeated for leaf in self._leaves), self._claims_much()
         self._make_room()
-        # What needs no bytes is done while they travel, or else while they are decompressed.
+        # Allocating needs no bytes, so it overlaps the upload, or else the decompression.
         is_early = not (has_lists or is_vast or transfer.is_done())
         wave = self._allocate_all(first_codes) if is_early else None
         with naming(self._path):
@@ -78,7 +79,7 @@ class WaveDecoder:
         self._decompress()
         if has_lists:
             self._size_lists()
-        if is_vast:  # its pages must bear that out before it is allocated
+        if is_vast:  # check that the pages really have that much before allocating it
             self._read_levels(self._argument(), are_open=has_lists)
             self._launcher.raise_faults()
         wave = self._allocate_all(first_codes) if wave is None else wave
@@ -96,7 +97,9 @@ class WaveDecoder:
         return list(map(self._chain, range(len(self._leaves))))
 
     def count_rows(self) -> tuple[Ints, NDArray[np.bool_]]:
-        """For one leaf within lists: the rows that begin in each page, and if it begins one."""
+        """Returns how many rows begin in each page of one repeated leaf, and whether the page's
+        first entry begins a row.
+        """
         self._make_room()
         self._decompress()
         begins_row = self._device.empty(len(self._pages.table), np.bool_)
@@ -119,7 +122,7 @@ class WaveDecoder:
         return np.array(leaves, np.int64), np.array(layers, np.int64)
 
     def _argument(self) -> np.void:
-        """A `Wave` of page.cuh, with the leaves and layers as they are now."""
+        """Returns a `Wave` of page.cuh, with the leaves and layers as they are now."""
         tables = np.concatenate([self._leaf_table.ravel(), self._layer_table.ravel()])
         self._in_use.append(self._device.upload_table(tables))
         leaves = self._device.address(self._in_use[-1])
@@ -168,7 +171,7 @@ class WaveDecoder:
         return claimed > _HARMLESS_BYTES + _USUAL_GROWTH * stored
 
     def _allocate_all(self, first_codes: list[int]) -> np.void:
-        """All but text, once the sizes of lists are known. Gives the kernels' argument."""
+        """Allocates all but text, once lists' sizes are known. Returns the kernels' argument."""
         for k, leaf in enumerate(self._leaves):
             with naming(self._path, leaf.name):
                 self._allocate(k)
@@ -183,7 +186,7 @@ class WaveDecoder:
         return self._argument()
 
     def _count_slots(self, begins_row: DeviceArray | None = None) -> list[DeviceArray]:
-        """For each depth of each leaf within lists, its tiles' slots."""
+        """Counts the slots of each tile, at each depth of each leaf within lists."""
         counts, tiles = [], self._pages.first_tiles
         for k, leaf in enumerate(self._leaves):
             for j in range(len(leaf.layers) * leaf.is_repeated):

@@ -3,7 +3,7 @@
 
 constexpr u32 NO_ROW = 0xFFFFFFFFu;
 
-// Values that a page or a chunk has, or the pages that it has.
+// A range of a leaf's values, or of its pages.
 struct Range {
   Leaf leaf;
   u64 first, count;
@@ -22,7 +22,7 @@ __device__ inline bool is_nan(const Values& values, u64 row) {
   return (values.word(row) & ~sign_bit(values)) > infinity;
 }
 
-// Numbers of up to 8 bytes, as unsigned integers in the same order.
+// Maps a number of up to 8 bytes to an unsigned integer that sorts in the same order.
 __device__ inline u64 rank(const Leaf& leaf, u64 row) {
   const u64 word = leaf.values.word(row), sign = sign_bit(leaf.values);
   if (leaf.kind == Kind::UNSIGNED) return word;
@@ -54,7 +54,7 @@ __device__ inline void include(const Leaf& leaf, Extremes& all, const Extremes& 
   if (all.greatest == NO_ROW || is_less(leaf, all.greatest, some.greatest)) all.greatest = some.greatest;
 }
 
-// A block for each page.
+// Each block finds the extremes of one page.
 extern "C" __global__ void find_extremes(const Range* pages, Extremes* found) {
   __shared__ Extremes partial[BLOCK];
   const auto [leaf, first, count] = pages[blockIdx.x];
@@ -78,7 +78,7 @@ struct Bounds {
   u8 stored[2][BOUND_ROOM];
 };
 
-// A thread for each range of pages.
+// Each thread combines the extremes of a range of pages, and stores them as Parquet does.
 extern "C" __global__ void store_bounds(const Range* ranges, u64 count, const Extremes* pages, Bounds* found) {
   if (global_thread() >= count) return;
   const Range range = ranges[global_thread()];

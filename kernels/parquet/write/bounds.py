@@ -19,14 +19,14 @@ _BOUNDS = np.dtype([("bytes", "i8"), ("sizes", "i8", 2), ("stored", "u1", (2, _R
 
 
 class Bounds(NamedTuple):
-    """One side's bound for each page, and then for each chunk. None is unknown."""
+    """The lower or the upper bound of each page, and then of each chunk. None means unknown."""
 
     values: list[bytes | None]
     are_exact: list[bool]
 
 
 class Statistics:
-    """Making one only queues its launches. `wait` gets the result."""
+    """Finds pages' and chunks' statistics. The constructor queues the work; `wait` fetches it."""
 
     def __init__(self, device: Device, layout: Layout) -> None:
         pages, edges = len(layout.page_leaf), layout.edges
@@ -57,9 +57,9 @@ class Statistics:
 
 
 def _shortened(value: bytes, is_upper: bool) -> bytes | None:
-    """A bound that is valid UTF-8 if the value is, and a bound for any other bytes too."""
+    """Shortens a long value to a bound, which stays valid UTF-8 if the value is."""
     for length in range(LONGEST_BOUND, -1, -1):
-        if value[length] & 0xC0 == 0x80 and length:  # a character goes on
+        if value[length] & 0xC0 == 0x80 and length:  # do not cut inside a character
             continue
         if not is_upper:
             return value[:length]

@@ -29,10 +29,10 @@ class Compressed(NamedTuple):
 
 
 class Compression:
-    """Making one queues as much as can be queued. `wait` gets the result."""
+    """Compresses pages. The constructor queues what it can, and `wait` returns the result."""
 
     def __init__(self, device: Device, codec: str, pages: Spans, must: NDArray[np.bool_]) -> None:
-        """Pages that `must` be compressed are, whatever comes of it. None of those is empty."""
+        """A page with `must` set is compressed even if it grows. No such page may be empty."""
         self._device, self._codec, self._pages, self._must = device, codec, pages, must
         if codec == "snappy":
             self._start_snappy()

@@ -1,7 +1,7 @@
 """Thrift's compact protocol, for writing.
 
-A file has thousands of pages, and few kinds of struct. So a `Spelt` holds one field of many
-structs, and Python's work for each struct is a single join.
+A file has thousands of pages but few kinds of struct. So a `Spelt` holds one field of many structs,
+already serialised, and Python's work for each struct is a single join.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _STOP = b"\0"
 
 
 class Spelt(NamedTuple):
-    """Values of one type. None leaves a field out, and a single item serves every struct."""
+    """Serialised values of one type. None leaves a field out; a single item serves every struct."""
 
     wire: Wire
     items: Sequence[bytes | None]
@@ -31,18 +31,18 @@ def varint(number: int) -> bytes:
 
 
 def i32(numbers: ArrayLike) -> Spelt:
-    """A negative number stands for None."""
+    """Serialises 32-bit integers. A negative number leaves the field out."""
     return Spelt(Wire.I32, i64(numbers).items)
 
 
 def i64(numbers: ArrayLike) -> Spelt:
-    """A negative number stands for None."""
+    """Serialises 64-bit integers. A negative number leaves the field out."""
     if isinstance(numbers, int):
         return Spelt(Wire.I64, [varint(2 * numbers)])
     given = np.asarray(numbers, np.int64)
     rest = 2 * given[:, None] >> _SHIFTS
     digits = (rest & 127 | (rest > 127) << 7).astype(np.uint8)
-    # NumPy's strings end before their trailing zeros, as every varint but 0 does.
+    # NumPy drops a string's trailing zero bytes, which trims every varint but 0 to its length.
     items: list[bytes | None] = [item or b"\0" for item in digits.view("S8")[:, 0].tolist()]
     for k in np.flatnonzero(given < 0).tolist():
         items[k] = None
@@ -59,7 +59,7 @@ def binaries(values: Iterable[bytes | None]) -> Spelt:
 
 
 def lists(spelt: Spelt, edges: Sequence[int] | None = None) -> Spelt:
-    """One list between each two edges, or else one of all. Items that are None are left out."""
+    """Makes a list between each two edges, or one of all items. Items that are None are skipped."""
     wire = Wire.FALSE if spelt.wire is Wire.TRUE else spelt.wire  # what readers expect of bools
     found = []
     for first, stop in itertools.pairwise((0, len(spelt.items)) if edges is None else edges):
@@ -71,7 +71,7 @@ def lists(spelt: Spelt, edges: Sequence[int] | None = None) -> Spelt:
 
 
 def structs(fields: Mapping[int, Spelt]) -> Spelt:
-    """The fields are by their ids, in ascending order."""
+    """Serialises structs from their fields, which are keyed by id in ascending order."""
     count = max(len(spelt.items) for spelt in fields.values())
     columns: list[Iterable[bytes]] = []
     last_id: int | None = 0  # None where structs differ in their last field
@@ -101,12 +101,12 @@ def spellings(spelt: Spelt) -> list[bytes]:
 
 
 def fields_of(data: bytes) -> dict[int, Spelt]:
-    """One struct that PyArrow has just written, to be changed and given to `structs`."""
+    """Parses a struct that PyArrow has just written, so that `structs` can write it changed."""
     return _struct(data, 0)[0]
 
 
 def structs_in(spelt: Spelt) -> list[dict[int, Spelt]]:
-    """The fields of each struct in one list, or of one struct."""
+    """Returns the fields of each struct in one list, or of one struct."""
     data, found = spellings(spelt)[0], []
     count, at = _list_head(data, 0)[1:] if spelt.wire is Wire.LIST else (1, 0)
     for _ in range(count):

@@ -1,7 +1,7 @@
-"""A Parquet file by PyArrow, on all cores.
+"""Writing a Parquet file with PyArrow, on all cores.
 
-PyArrow writes a file on one. So blocks of columns and rows are written as files of their own, side
-by side, and their chunks are put under one footer.
+PyArrow uses only one core for a file. So blocks of columns and rows are written in parallel as
+files of their own, and their chunks are put under one footer.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ _PAGE_OFFSETS = (9, 11)
 
 
 def write_on_host(table: pa.Table, compression: str) -> list[bytes | pa.Buffer]:
-    """The file, in pieces. Its bytes do not depend on the number of cores."""
+    """Returns the file in pieces. Its bytes do not depend on the number of cores."""
     width, cores = table.num_columns, usable_cores()
     if table.get_total_buffer_size() < _LEAST_COLUMN_BYTES * width or not (width and len(table)):
         return [_file(table, compression)]

@@ -19,7 +19,8 @@ PAGE_BYTES = 1 << 20  # before encoding, and on average: a page ends only where 
 class Layout:
     """Chunks and data pages in the file's order: by row group, and then by leaf.
 
-    Each array has an item for every leaf, chunk or page, as its name says. There must be rows.
+    Each array has an item for every leaf, chunk or page, as its name says. The table must not be
+    empty.
     """
 
     def __init__(
@@ -60,5 +61,5 @@ class Layout:
         self.chunk_values = self.by_chunk(self.page_values)
 
     def by_chunk(self, of_pages: Ints) -> Ints:
-        """Each chunk's sum."""
+        """Sums a figure of the pages for each chunk."""
         return np.add.reduceat(of_pages, self.edges[:-1])

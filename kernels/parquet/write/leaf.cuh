@@ -15,7 +15,8 @@ struct Leaf {
 
   __device__ u64 stored_size(u64 row) const { return values.offsets ? values.bytes(row).size : stored_width; }
 
-  // Byte k of a value as it is stored. Narrow integers are widened, and decimals are big-endian.
+  // Returns byte k of a value as it is stored. Narrow integers are widened, and decimals are
+  // big-endian.
   __device__ u8 stored_byte(Bytes value, u32 k) const {
     if (kind == Kind::DECIMAL) return value.data[stored_width - 1 - k];
     if (k < value.size) return value.data[k];

@@ -1,9 +1,11 @@
-// Nested columns to entries, a level of nesting at a time. `places` may be null, for 0, 1, 2...
+// Turning nested columns into entries, one level of nesting at a time. A null `places` stands for
+// 0, 1, 2 and so on.
 #include "parquet/write/leaf.cuh"
 
 __device__ inline u32 place_of(const u32* places, u64 entry) { return places ? places[entry] : entry; }
 
-// Without `validity`, every row is null. `has_ended` is optional.
+// Ends the entries that have reached a null. Without `validity`, every row is null. `has_ended` is
+// optional.
 extern "C" __global__ void end_at_nulls(const u32* places, u64 count, const u8* validity, u32 level, u32* out,
                                         u32* has_ended) {
   if (global_thread() >= count) return;
@@ -13,14 +15,15 @@ extern "C" __global__ void end_at_nulls(const u32* places, u64 count, const u8* 
   if (ends && has_ended) *has_ended = 1;
 }
 
-// `lists` gives each list's first item as a value's start: by offsets, or by a fixed size.
+// Counts the entries that each one becomes inside a list. `lists.start` gives a list's first item,
+// from offsets or from a fixed size.
 extern "C" __global__ void count_entries(const u32* places, u64 count, Values lists, u32* lengths) {
   if (global_thread() >= count) return;
   const u32 place = place_of(places, global_thread());
   lengths[global_thread()] = place & ENDED ? 1 : greatest<u64>(lists.start(place + 1) - lists.start(place), 1);
 }
 
-// A thread for each new entry. `starts` has the first of those that each old entry becomes.
+// Each thread writes one new entry. `starts` has the first new entry of each old one.
 extern "C" __global__ void enter_lists(const u32* places, const u8* repetitions, u32 count, const u32* starts,
                                        Values lists, u32 level, u32 depth, u32* new_places, u8* new_repetitions) {
   const u64 entry = global_thread();
@@ -44,7 +47,7 @@ extern "C" __global__ void mark_values(const u32* places, u64 count, u32* mask) 
   store_warp_bits(mask, count, global_thread() < count && !(places[global_thread()] & ENDED));
 }
 
-// Parquet has no seconds, and no dates in milliseconds.
+// Rescales times, since Parquet has no seconds, and no dates in milliseconds.
 extern "C" __global__ void change_unit(Values values, u64 count, i64 times, i64 divisor, i64 largest, u32 width,
                                        void* out, u32* has_overflowed) {
   if (global_thread() >= count) return;
@@ -65,7 +68,7 @@ struct RowQuery {
   const u32* before;      // the set bits before each word of the mask, and one more
 };
 
-// The entries before a row, and the values.
+// Counts the entries and the values that lie before each row.
 extern "C" __global__ void locate_rows(const RowQuery* queries, u64 count, u64 (*found)[2]) {
   if (global_thread() >= count) return;
   const RowQuery query = queries[global_thread()];

@@ -1,4 +1,4 @@
-"""Columns to Parquet's leaves: flat values without nulls, and the levels that place them."""
+"""Taking columns apart into Parquet's leaves: flat values without nulls, and their levels."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _DAY_MILLISECONDS = 86_400_000
 
 
 class Kind(enum.IntEnum):
-    """As in `leaf.cuh`."""
+    """How a leaf's values are stored and ordered. This mirrors `Kind` in `leaf.cuh`."""
 
     SIGNED = 0
     UNSIGNED = 1
@@ -40,12 +40,14 @@ class Entries(NamedTuple):
     length: int
     definition: int = 0  # the level of an entry that has not ended
     repetition: int = 0  # the number of lists above
-    places: DeviceArray | None = None  # None if each row is its own
+    places: DeviceArray | None = None  # None if entry k is simply row k
     repetitions: DeviceArray | None = None
     row_starts: DeviceArray | None = None
 
 
 class Leaf(NamedTuple):
+    """A flat column that is ready to be encoded: its values without nulls, and its entries."""
+
     name: str  # of the table's column
     values: DeviceColumn
     entries: Entries
@@ -70,7 +72,7 @@ def leaves_of(field: pa.Field, column: DeviceColumn) -> list[Leaf]:
 
 
 def locate_rows(device: Device, leaves: Sequence[Leaf], which: Ints, rows: Ints) -> Ints:
-    """For each of `rows` in leaf `which`: the number of entries before it, and of values."""
+    """Counts the entries and the values before each of `rows`, in the leaf that `which` names."""
     arrays = [(leaf.entries.row_starts, leaf.mask, leaf.before) for leaf in leaves]
     addresses = np.array([[address_of(device, array) for array in three] for three in arrays])
     if not addresses.any():

@@ -53,7 +53,7 @@ class Placed(NamedTuple):
 
 
 def page_headers(layout: Layout, pages: Pages, stored: Compressed) -> list[bytes]:
-    """Of the data pages, and then of the dictionaries."""
+    """Serialises the headers of the data pages, and then those of the dictionary pages."""
     count, levels = len(layout.page_chunk), pages.repetitions.sizes + pages.definitions.sizes
     data = {
         1: i32(layout.page_entries),
@@ -72,7 +72,7 @@ def page_headers(layout: Layout, pages: Pages, stored: Compressed) -> list[bytes
 
 
 def column_indexes(layout: Layout, lower: Bounds, upper: Bounds) -> list[bytes]:
-    """A chunk gets one only if each of its pages has bounds, or has no value."""
+    """Serialises each chunk's column index, which is empty if a page with values lacks bounds."""
     count, edges, is_null = len(layout.page_chunk), layout.edges.tolist(), layout.page_values == 0
     lows, highs = lower.values[:count], upper.values[:count]
     is_unknown = np.array([high is None for high in highs]) & ~is_null
@@ -103,7 +103,7 @@ def chunk_statistics(layout: Layout, lower: Bounds, upper: Bounds) -> Spelt:
 def describe_chunks(
     layout: Layout, pages: Pages, placed: Placed, indexes: list[bytes], own: dict[int, Spelt]
 ) -> Described:
-    """`own` has the fields of each ColumnMetaData that do not depend on the pages."""
+    """Serialises the chunks' metadata. `own` has the fields that do not depend on the pages."""
     count, edges = len(layout.page_chunk), layout.edges
     stored_bytes, plain_bytes = (layout.by_chunk(sizes[:count]) for sizes in placed[1:])
     stored_bytes[pages.coded] += placed.stored_bytes[count:]
@@ -148,7 +148,7 @@ def describe_chunks(
 
 
 def file_end(schema: StoredSchema, described: Sequence[Described], start: int) -> bytes:
-    """The indexes and the footer, which are to lie at `start`."""
+    """Serialises the indexes and the footer, which will be written at the offset `start`."""
     width = len(schema.leaves)
     writer = f"tailrace version {tailrace.__version__}".encode()
     orders = Spelt(Wire.STRUCT, [*structs({1: _EMPTY_STRUCT}).items] * width)  # each type's own

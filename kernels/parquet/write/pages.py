@@ -35,7 +35,7 @@ class Encoding(enum.IntEnum):
 
 
 class _Source(enum.IntEnum):
-    """As in `runs.cu`."""
+    """What a stream of runs holds. This mirrors `Source` in `runs.cu`."""
 
     DEFINITIONS = 0
     REPETITIONS = 1
@@ -60,9 +60,9 @@ def try_dictionaries(device: Device, layout: Layout) -> Dictionaries:
 
 
 class Pages:
-    """`values` has a span for each data page, and then for the dictionary of each `coded` chunk.
+    """Encodes all pages, and waits for the device. Its spans are valid while it lives.
 
-    Making one waits for the device. Its spans last as long as it does.
+    `values` has a span for each data page, and then one for the dictionary of each `coded` chunk.
     """
 
     def __init__(
@@ -96,7 +96,7 @@ class Pages:
         self.values.sizes[pages] = in_runs.sizes[pages]
 
     def _encode_plain(self, sizes: Ints) -> Spans:
-        """Values that are stored as Arrow holds them stay where they are."""
+        """Encodes values as PLAIN. Those that Arrow already holds in that form are not copied."""
         device, layout, coded = self._device, self._layout, self.coded
         words = layout.leaf_words[np.concatenate([layout.page_leaf, layout.chunk_leaf[coded]])]
         firsts = np.concatenate([layout.page_first_value, layout.chunk_first_value[coded]])
@@ -117,7 +117,7 @@ class Pages:
         return Spans(addresses, sizes)
 
     def _encode_runs(self) -> tuple[Spans, Spans, Spans]:
-        """For each page: its repetition levels, its definition levels, and its codes or bools."""
+        """Encodes each page's repetition levels, its definition levels, and its codes or bools."""
         device, layout = self._device, self._layout
         by_leaf = [
             (
@@ -156,7 +156,7 @@ class Pages:
 
 
 def _plain_sizes(widths: Ints, counts: Ints, nbytes: Ints) -> Ints:
-    """A value whose width varies is stored after its length."""
+    """Returns sizes in PLAIN, which stores a 4-byte length before a value of varying width."""
     return np.where(widths, widths * counts, nbytes + 4 * counts)
 
 

@@ -6,11 +6,12 @@
 struct Page {
   Leaf leaf;
   u64 first, count;
-  const u32* rows;  // a dictionary's, counted from `first`; null for consecutive ones
+  // A dictionary's entries, as rows counted from `first`; null for consecutive rows.
+  const u32* rows;
   u8* target;
 };
 
-// `threads` share it, and this one is the `rank`th of them.
+// Writes a value after its length. `threads` threads share the work, and this one is number `rank`.
 __device__ inline void put_bytes(u8* out, Bytes value, u32 rank, u32 threads) {
   for (u32 k = rank; k < 4; k += threads) out[k] = value.size >> 8 * k;
   if (value.size >= 16 * threads) return copy_together(out + 4, value.data, value.size, rank, threads);

@@ -24,7 +24,7 @@ struct Stream {
   }
 };
 
-// Gives its size. Without `out`, that is all that it does.
+// Writes a repeated run and returns its size. With a null `out`, it only measures.
 __device__ inline u32 put_repeated(u8* out, u32 length, u32 number, u32 width) {
   u32 size = 0;
   for (u32 rest = length << 1; rest; rest >>= 7, ++size) {
@@ -63,7 +63,7 @@ struct Segment {
 
   __device__ u32 groups(u32 tile) const { return (least(count - tile * TILE, TILE) + 7) / 8; }
 
-  // By a warp.
+  // Writes a tile as one packed run. The whole warp must call it.
   __device__ void put_packed_run(u32 tile, u8* out) const {
     const u32 lane = threadIdx.x % WARP, start = tile * TILE + 8 * lane;
     if (lane == 0) out[0] = groups(tile) << 1 | 1;
@@ -82,7 +82,7 @@ struct Segment {
   }
 };
 
-// Gives its size, to every thread.
+// Encodes a segment, and returns its size to every thread.
 __device__ inline u32 put_segment(const Stream& stream, u64 first, u32 width, u8* out) {
   __shared__ u32 starts[SEGMENT / 32], tile_starts[BLOCK];
   __shared__ bool is_packed[BLOCK];

@@ -25,11 +25,11 @@ _WIDTHS |= {Physical.FLOAT: 4, Physical.DOUBLE: 8, Physical.BYTE_ARRAY: 0}
 class StoredLeaf(NamedTuple):
     physical: Physical
     width: int  # of a stored value, in bytes; 0 if it varies
-    path: bytes  # its names from the root, as Thrift spells that list
+    path: bytes  # its names from the root, already serialised as a Thrift list
 
 
 class StoredSchema(NamedTuple):
-    footer: dict[int, Spelt]  # of a file without rows
+    footer: dict[int, Spelt]  # the footer's fields for a file without rows
     leaves: list[StoredLeaf]
 
 
@@ -38,7 +38,7 @@ def stored_schema(schema: pa.Schema) -> StoredSchema:
 
 
 def split_file(data: pa.Buffer) -> tuple[pa.Buffer, dict[int, Spelt]]:
-    """What lies between a file's first magic and its footer, and the fields of that."""
+    """Returns the bytes between a file's first magic and its footer, and the footer's fields."""
     end = len(data) - 4 - len(MAGIC)
     start = end - int.from_bytes(data[end : end + 4], "little")
     return data[len(MAGIC) : start], compact.fields_of(data[start:end].to_pybytes())

@@ -8,20 +8,20 @@
 #include "runtime/scan.cuh"
 
 constexpr u32 SLOTS = 1u << HASH_BITS;
-// A lane compares so many bytes by itself. Loading them can touch 4 more.
+// A lane compares LOOK bytes by itself. Loading them can touch 4 more.
 constexpr u32 LOOK = 16, MARGIN = LOOK + 4;
 constexpr u32 SHORTEST = 4;
 
 struct Piece {
   const u8* source;
   u64 size;
-  u64 page_size;  // 0 unless it is its page's first, which begins with this
+  u64 page_size;  // the page's size in its first piece, which must begin with that; otherwise 0
   u8* target;
 };
 
 struct Compressed {
   u64 size;
-  u64 tail;  // the source's last bytes, which must follow
+  u64 tail;  // how many of the source's last bytes must follow as they are
 };
 
 struct Window {
@@ -44,7 +44,7 @@ struct Window {
   }
 };
 
-// By the whole warp.
+// Finds the full length of a match. The whole warp must call it.
 __device__ inline u32 whole_length(const u8* in, u32 size, u32 start, u32 earlier) {
   for (u32 length = LOOK;; length += 4 * WARP) {
     const u32 own = length + 4 * threadIdx.x;
@@ -64,7 +64,8 @@ __device__ inline void put_literal_tag(u8* out, u32 length) {
   if (size > 2) out[2] = (length - 1) >> 8;
 }
 
-// An element copies at most 64 bytes. The last is shorter if it is short and near.
+// A copy element covers at most 64 bytes. The last one takes 2 bytes rather than 3 if it is short
+// and near.
 __device__ inline bool ends_short(u32 length, u32 distance) { return distance < 2048 && (length - 1) % 64 - 3 < 8; }
 
 __device__ inline u32 copy_size(u32 length, u32 distance) { return 3 * ((length + 63) / 64) - ends_short(length, distance); }

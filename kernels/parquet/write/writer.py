@@ -5,7 +5,7 @@ Every launch serves all pages of all columns:
 1. `leaves.py` takes nested columns apart and drops nulls, and `layout.py` cuts chunks and pages.
 2. `bounds.py` finds their statistics, and each chunk tries a dictionary.
 3. `pages.py` encodes levels and values, and `codecs.py` compresses the values.
-4. The host spells the headers, and one copy puts them and the pages in the file's order.
+4. The host writes the headers, and one copy puts them and the pages in the file's order.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ from tailrace.kernels.runtime.device import Device, Ints
 
 
 class ParquetWriter:
-    """A `TableWriter`. `schema` is what the file declares, and has the tables' nesting."""
+    """A `TableWriter` for Parquet. The file declares `schema`, which must nest as the tables do."""
 
     def __init__(self, schema: pa.Schema, compression: str = "snappy") -> None:
         self._schema, self._compression = stored_schema(schema), compression
@@ -70,7 +70,7 @@ class ParquetWriter:
         return image
 
     def _chunk_fields(self, layout: Layout, chunk_bytes: Ints) -> dict[int, compact.Spelt]:
-        """Those of ColumnMetaData that are known before any page is."""
+        """Returns the fields of ColumnMetaData that do not depend on the encoded pages."""
         paths = [self._schema.leaves[leaf].path for leaf in layout.chunk_leaf.tolist()]
         is_text = layout.leaf_stored_width[layout.chunk_leaf] == 0
         return {
