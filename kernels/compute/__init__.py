@@ -1,1 +1,1 @@
-"""Expressions, filters and aggregates over tables, on a device or the CPU."""
+"""Expressions, filters, aggregates, sorts, joins and windows, on a device or the CPU."""

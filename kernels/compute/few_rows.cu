@@ -9,7 +9,7 @@ struct Taken {
   u8* data;
 };
 
-// A negative number gives a null.
+// The rows to take. A negative number gives a null.
 struct Listed {
   const void* rows;
   u64 width, count;
@@ -22,7 +22,7 @@ __device__ inline void store_bits(u32* words, u32 i, u32 count, bool bit) {
   if (i % WARP == 0 && i < count) words[i / WARP] = word;
 }
 
-// A block for each column. It takes all but the bytes of text, and gives how many those are.
+// Each block takes one column's rows, except for the bytes of text, which it only counts.
 extern "C" __global__ void take_few(const Taken* columns, Listed listed, u64* text_bytes) {
   const Taken column = columns[blockIdx.x];
   const View& from = column.from;
@@ -49,7 +49,8 @@ extern "C" __global__ void take_few(const Taken* columns, Listed listed, u64* te
   if (threadIdx.x == 0) text_bytes[blockIdx.x] = before;
 }
 
-// A warp for each row of each column. In `out`, a column's bytes start at a multiple of ALIGNMENT.
+// Each warp copies one row of one column. In `out`, a column's bytes start at a multiple of
+// ALIGNMENT.
 extern "C" __global__ void copy_few_texts(const Taken* columns, Listed listed, const u64* text_bytes, u8* out) {
   const Taken column = columns[blockIdx.y];
   const u32 i = global_thread() / WARP;

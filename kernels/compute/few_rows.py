@@ -1,7 +1,7 @@
 """Taking the same rows of several columns.
 
-A small table's time is in its launches and waits. So for a few rows, all the flat columns share
-one launch, and all the text among them shares one wait and one more launch.
+A small table's time goes mostly to launches and waits. So for a few rows, all the flat columns
+share one launch, and all the text among them shares one wait and one more launch.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from tailrace.kernels.runtime.device import DeviceArray, struct
 FEW_ROWS = 2048
 _WIDEST_BYTES = 256  # one thread copies a value
 _BLOCK = 128
-_ALIGNMENT = 256  # as an allocation has
+_ALIGNMENT = 256  # the alignment of a new allocation
 
 
 def take_rows(table: Table, rows: take.Rows) -> Table:
@@ -33,7 +33,7 @@ def take_rows(table: Table, rows: take.Rows) -> Table:
 
 
 def take_columns(given: Sequence[Column], rows: take.Rows) -> list[Column]:
-    """As `take.take` of each. They are on one device."""
+    """Works like `take.take` on each of the columns, which must be on one device."""
     columns, taken = cast(Sequence[DeviceColumn], given), dict[int, DeviceColumn]()
     if 0 < rows.length <= FEW_ROWS and rows.listed is not None and rows.validity is None:
         flat = {k: column for k, column in enumerate(columns) if _is_flat(column)}

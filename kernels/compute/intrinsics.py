@@ -23,7 +23,7 @@ def _instruction(typed: Callable[..., Any]) -> Callable[..., Any]:
 
 @_instruction
 def fma(context: Any, a: Any, b: Any, c: Any) -> Any:
-    """a b + c, rounded once."""
+    """Computes a * b + c, rounded once."""
     return a(a, b, c), lambda context, builder, signature, given: builder.fma(*given)
 
 

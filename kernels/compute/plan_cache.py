@@ -13,7 +13,7 @@ _KEPT = 256
 
 
 def cached_plan(function: Function) -> Function:
-    """As `lru_cache`, but a schema that cannot be hashed, for a user's own type, goes uncached."""
+    """Works like `lru_cache`, but skips the cache for a schema with a user's unhashable type."""
     remembering = functools.lru_cache(_KEPT)(function)
     # Hashing a schema visits every field, so one that was seen lately is known by its identity.
     # An entry holds its arguments, so that no other schema can take their `id`.

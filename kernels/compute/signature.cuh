@@ -1,7 +1,8 @@
-// Tells the types of a user's kernel's parameters. It goes before their source and its macros.
+// Reports the types of the parameters of a user's kernel. It is placed before their source, so that
+// their macros cannot affect it.
 namespace tailrace_signature {
 
-// As NumPy has them, and ? for anything else.
+// These are NumPy's letters for kinds of type, with ? for anything else.
 template <typename T> constexpr int kind = '?';
 template <> constexpr int kind<bool> = 'b';
 template <> constexpr int kind<float> = 'f';
@@ -35,7 +36,8 @@ template <typename T> struct Of<T* __restrict__> : Of<T*> {};
 
 template <typename Function> struct TailraceSignature;
 template <typename... P> struct TailraceSignature<void(P...)> {
-  // The count, then how each is passed, each element's kind and size, and each whole size.
+  // Writes the number of parameters, then how each is passed, each element's kind and size, and
+  // each whole size.
   static __device__ void tailrace_write(int* out, int room) {
     const int words[] = {sizeof...(P), Of<P>::passing..., Of<P>::its_kind...,
                          Of<P>::its_size..., Of<P>::whole...};

@@ -34,9 +34,11 @@ _BY_VALUE, _TO_READ, _TO_WRITE = range(3)
 
 
 class _Parameter(NamedTuple):
+    """One parameter of a user's kernel, as `signature.cuh` reports it."""
+
     passing: int
     kind: str
-    size: int  # of an element
+    size: int  # the bytes in one element
     whole: int
 
     @property
@@ -51,7 +53,11 @@ class _Parameter(NamedTuple):
 
 @dataclass(frozen=True)
 class UserKernel:
-    """It takes a pointer for each input, the arguments, a pointer for each output and the rows."""
+    """A user's kernel and how to call it.
+
+    It is given a pointer for each input, the arguments, a pointer for each output, and the number
+    of rows.
+    """
 
     source: str
     name: str
@@ -93,7 +99,7 @@ class UserKernel:
         try:
             columns = self._run(device, Table.from_arrow(device, needed.to_arrow()))
         finally:
-            cast(Any, device).trapped = ""  # it only imitates a GPU's lost context
+            cast(Any, device).trapped = ""  # a fault on the emulator only imitates a lost context
         on_host = [HostColumn(pa.chunked_array([column.to_arrow()])) for column in columns]
         return table.with_columns(self.outputs, on_host)
 
@@ -118,7 +124,7 @@ class UserKernel:
     def _checked(
         self, parameters: Sequence[_Parameter], types: Sequence[pa.DataType]
     ) -> tuple[list[np.generic], np.dtype[Any]]:
-        """The arguments in their parameters' types, and the type of the count of rows."""
+        """Checks the parameters. Returns the converted arguments and the row count's type."""
         first, after = len(types), len(types) + len(self.arguments)
         if len(parameters) != after + len(self.outputs) + 1:
             raise UsageError(
@@ -162,7 +168,7 @@ class UserKernel:
 
 
 def output_type(text: str) -> pa.DataType:
-    """Such as float64, date32 or float32[3]."""
+    """Parses the type of an output, such as float64, date32 or float32[3]."""
     found = re.fullmatch(r"\s*(.*?)\s*(?:\[([0-9]{1,7})\])?\s*", text, re.DOTALL)
     assert found
     try:
@@ -193,7 +199,7 @@ def program(source: str, name: str, template: Sequence[object]) -> str:
 def _compiled(
     device: Device, source: str, name: str, template: tuple[object, ...]
 ) -> tuple[Kernel, list[_Parameter]]:
-    """Once for each worker."""
+    """Compiles a kernel and finds its parameters' types, once on each worker."""
     instances = [(name, *template)] if template else []
     module = device.compile(program(source, name, template), instances=instances)
     words = device.zeros(_WORDS, np.int32)
@@ -217,7 +223,7 @@ def _values(name: str, column: DeviceColumn) -> DeviceArray:
 
 
 def _typed(column: Column, kind: pa.DataType) -> DeviceColumn:
-    """Dates and times are made as their integer counts."""
+    """Gives a column its declared type, since dates and times were written as integers."""
     assert isinstance(column, DeviceColumn)
     children = [_typed(child, kind.value_type) for child in column.children]
     return DeviceColumn(column.device, kind, len(column), column.buffers, children)

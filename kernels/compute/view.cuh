@@ -1,4 +1,4 @@
-// A flat column of any type. `views.py` makes these.
+// How kernels read a flat column of any type. `views.py` makes these structs.
 #pragma once
 #include "compute/wide.cuh"
 
@@ -7,7 +7,7 @@ struct Text {
   u32 length;
 };
 
-// By unsigned bytes, which for UTF-8 is by code points.
+// Compares by unsigned bytes, which for UTF-8 is the order of code points.
 __device__ inline int compare(Text a, Text b) {
   for (u32 k = 0; k < least(a.length, b.length); ++k) {
     if (a.data[k] != b.data[k]) return a.data[k] < b.data[k] ? -1 : 1;
@@ -34,7 +34,8 @@ struct View {
     return {data + at(i), u32(at(i + 1) - at(i))};
   }
 
-  // A value of up to 8 bytes, extended as its kind wants; or one word of a wider one.
+  // Returns a value of up to 8 bytes, with the sign extended for kind 'i'; or one word of a wider
+  // value.
   __device__ u64 word(u64 i, u32 which = 0) const {
     if (kind == 'b') return bit_at(data, i);
     if (width >= 8) return as<u64>(i * (width / 8) + which);

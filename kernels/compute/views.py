@@ -8,7 +8,7 @@ from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.take import address_of
 from tailrace.kernels.columns.types import is_bytes, offset_width, storage_type
 
-# The emulating compiler needs neither.
+# These are for NVRTC. The emulator's compiler needs neither.
 OPTIONS = ("--device-int128", "--fmad=false")
 VIEW_WORDS = 5
 _LETTERS = {
@@ -24,7 +24,7 @@ _LETTERS = {
 
 
 def view_words(column: DeviceColumn) -> list[int]:
-    """The fields of a `View`. That of a nested column can only tell which rows are null."""
+    """Returns the fields of a `View`. For a nested column, it only tells which rows are null."""
     column.wait()
     kind = storage_type(column.type)
     validity, *others = (address_of(column.device, b) for b in column.buffers or [None])

@@ -12,7 +12,7 @@ __device__ inline T magnitude(T x) { return x < 0 ? -x : x; }
 
 __device__ inline double to_double(i64 x) { return double(x); }
 
-// Rounded once: what is shifted out survives as the lowest bit.
+// This rounds only once, because whatever is shifted out survives as the lowest bit.
 __device__ inline double to_double(i128 x) {
   const u128 size = magnitude(x);
   const int dropped = 64 - __clzll(u64(size >> 64));

@@ -20,9 +20,9 @@ _EXACT_IN_A_DOUBLE = 2**53
 
 
 def widened(table: Table, schema: pa.Schema) -> Table:
-    """The schema's columns. A value that its new type cannot hold exactly is a DataError.
+    """Casts a table to the schema. A value that its new type cannot hold exactly is a DataError.
 
-    On a device, what has no kernel goes through the host, and is reported as a fallback.
+    On a device, a cast that has no kernel goes through the host, and is reported as a fallback.
     """
     fields, columns, fallbacks = [], [], []
     own = table.schema

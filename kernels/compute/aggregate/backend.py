@@ -13,7 +13,7 @@ from tailrace.kernels.compute.keys.keys import Groups
 
 
 class Spread(NamedTuple):
-    """What to make of sums of products."""
+    """How to turn sums of products into a variance, deviation, covariance or correlation."""
 
     form: int  # such as `state.AS_VARIANCE`
     is_sample: bool
@@ -31,48 +31,48 @@ class Fractions(NamedTuple):
 
 
 class Lists(Protocol):
-    """Columns with a list of values for each group. No value is null, and their order is free."""
+    """Operations on columns with a list for each group. The lists hold no nulls, in any order."""
 
     def collect(self, groups: Groups, values: Column) -> Column:
-        """The values that are not null, by their groups."""
+        """Collects the values that are not null into a list for each group."""
 
     def flatten(self, lists: Column, groups: Groups | None) -> tuple[Groups, Column]:
-        """The values and their groups: those of their lists, or else one for each list."""
+        """Returns the items' groups and the items. Without `groups`, each list is a group."""
 
     def numbers(self, groups: Groups) -> list[Column]:
-        """Each row's group as a key; or no key, if there is only one group."""
+        """Returns each row's group number as a key column, or no column if there is one group."""
 
     def numbered(self, keys: Sequence[Column], size: int) -> Groups:
-        """The groups that such `numbers` stand for."""
+        """Turns key columns that came from `numbers` back into groups."""
 
     def lengths(self, lists: Column) -> Column: ...
 
     def quantiles(
         self, lists: Column, order: Any, fractions: Fractions, how: int | None, kind: pa.DataType
     ) -> Column:
-        """Values of `kind`, or lists of them. `order` sorts the items within their lists.
+        """Returns each list's quantiles as `kind`. `order` sorts the items within their lists.
 
-        `how` is such as `state.BETWEEN_FLOATS`, or None to pick an item.
+        `how` is one of the `BETWEEN_` constants of `state.py`, or None to pick an item as it is.
         """
 
 
 class Backend(Protocol):
     """Reduces the values of rows to a state for each group, and turns states into results.
 
-    What finishes a state also gives a fault, such as `state.OVERFLOW`, or 0.
+    A method that turns states into results also returns a fault, such as `state.OVERFLOW`, or 0.
     """
 
     @property
     def lists(self) -> Lists: ...
 
     def masked(self, values: Column, masks: Sequence[Column]) -> Column:
-        """Null wherever one of the masks is."""
+        """Returns the values with a null wherever one of the masks is null."""
 
     def nulls(self, rows: int) -> Column:
-        """A column of the null type."""
+        """Returns a column of the null type."""
 
     def fields(self, pairs: Column) -> Sequence[Column]:
-        """The children of a struct."""
+        """Returns the children of a struct."""
 
     def sums(
         self,
@@ -83,20 +83,21 @@ class Backend(Protocol):
         words: int,
         are_floats: bool,
     ) -> Column:
-        """Each group's state, as `state.py` describes it. Without `values`, its count of rows.
+        """Returns each group's sum as a state of `state.py`. Without `values`, it counts rows.
 
         `what` is one of that module's `ADD_` constants, and `words` is the size of a state.
         """
 
     def products(self, groups: Groups, factors: Sequence[Column], are_states: bool) -> Column:
-        """The states of sums of one column, or of the products of two with the same nulls."""
+        """Returns the states of one column's sums, or of the products of two with equal nulls."""
 
     def extremes(self, groups: Groups, values: Column, is_least: bool) -> Column: ...
 
     def best_pairs(self, groups: Groups, values: Column, by: Column, is_least: bool) -> Column:
-        """A struct of both, from the row with the extreme `by` and then the least value.
+        """Returns each group's row with the extreme `by`, as a struct of its value and its `by`.
 
-        They have the same nulls, and `by` is canonical.
+        The least value wins a tie. Both columns must have the same nulls, and `by` must be
+        canonical.
         """
 
     def counts(self, states: Column) -> Column: ...
@@ -104,10 +105,10 @@ class Backend(Protocol):
     def totals(
         self, states: Column, kind: pa.DataType, are_floats: bool, divisor: float
     ) -> tuple[Column, int]:
-        """Sums or, with a `divisor`, averages over it."""
+        """Turns states into sums or, if `divisor` is not 0, into averages divided by it."""
 
     def spreads(self, sums: Sequence[Column], spread: Spread) -> tuple[Column, int]:
-        """From the states of x, y and xy and, for a correlation, of xx and yy."""
+        """Finishes the states of x, y and xy and, for a correlation, of xx and yy."""
 
 
 def pair_type(values: Column, by: Column) -> pa.DataType:

@@ -21,7 +21,7 @@ from tailrace.kernels.errors import UsageError
 
 MAX_FRACTIONS = 1000
 _NAMES = {other: name for name, row in AGGREGATES.items() for other in (name, *row.other_names)}
-# The parser has keys of its own for some.
+# sqlglot's parser knows some of the functions by keys of its own.
 _KEYS = {
     **{other.replace("_", ""): name for other, name in _NAMES.items()},
     **{"logicaland": "bool_and", "logicalor": "bool_or", "variancepop": "var_pop"},
@@ -35,7 +35,7 @@ class Call(NamedTuple):
     """One call of an aggregate."""
 
     node: exp.Expr  # with its FILTER and WITHIN GROUP
-    function: str  # its row in the table
+    function: str  # its key in AGGREGATES
     arguments: tuple[exp.Expr, ...]  # none for count(*)
     is_distinct: bool
     condition: exp.Expr | None
@@ -43,7 +43,7 @@ class Call(NamedTuple):
 
 
 def find_calls(tree: exp.Expr, text: str) -> list[Call]:
-    """`tree` is the text, parsed."""
+    """Finds and checks the aggregate calls in `tree`, which is the parse of `text`."""
     nodes = tree.walk(bfs=False, prune=is_call)
     calls = [_call(node, text) for node in nodes if is_call(node)]
     if any(AGGREGATES[call.function].takes_fractions for call in calls):
@@ -64,7 +64,7 @@ def refusal(text: str, problem: str) -> UsageError:
 
 
 def written_name(call: exp.Expr) -> str:
-    """What the user calls the function."""
+    """Returns the function's name as the user wrote it."""
     # The parser rebuilds some calls, and then only what is around them has a spelling.
     spellings = filter(None, map(spelling_of, (unwrapped(call), call, call.parent or call)))
     starts = (re.match(r"(\w+)\s*\(", spelling.text) for spelling in spellings)
@@ -130,7 +130,7 @@ def _call(whole: exp.Expr, text: str) -> Call:
 
 
 def _arguments(call: exp.Expr) -> list[exp.Expr]:
-    """In the order that they were written in."""
+    """Returns a call's arguments in the order in which they were written."""
     found = (call.args.get(name) for name in call.arg_types)
     items = (item for value in found for item in (value if isinstance(value, list) else [value]))
     return [
@@ -139,7 +139,7 @@ def _arguments(call: exp.Expr) -> list[exp.Expr]:
 
 
 def _fractions(node: exp.Expr, is_descending: bool, text: str) -> Fractions:
-    """As in DuckDB, negative ones count from the greatest value."""
+    """Reads a quantile's fractions. As in DuckDB, negative ones count from the greatest value."""
     node = node.unnest()
     is_list = isinstance(node, exp.Array)
     items = node.expressions if is_list else [node]
@@ -169,7 +169,7 @@ def _fraction(node: exp.Expr, text: str) -> Fraction:
 
 
 def _written_calls(text: str) -> Iterator[tuple[str, int]]:
-    """Each name before a bracket, in lower case, and how many arguments follow it."""
+    """Yields each name before a bracket, in lower case, and how many arguments follow it."""
     opened: list[tuple[str, int]] = []
     tokens = sqlglot.tokenize(text, "duckdb")
     for before, token in itertools.pairwise([tokens[0], *tokens]):

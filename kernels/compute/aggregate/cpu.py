@@ -118,14 +118,14 @@ def _states_column(states: Ints) -> Column:
 
 
 def _words(states: pa.Array) -> Ints:
-    """Always read-only, so that Numba sees one type of array."""
+    """Views states as words. The view is read-only, so that Numba sees one type of array."""
     words: Ints = vectors.raw(states, "i").reshape(len(states), states.type.byte_width // 8)
     words.flags.writeable = False
     return words
 
 
 def _valid_chunks(groups: Ints, values: Column) -> Iterator[tuple[Ints, pa.Array]]:
-    """The values that are not null, and their groups."""
+    """Yields, chunk by chunk, the groups and the values of the rows that are not null."""
     start = 0
     for chunk in cast(HostColumn, values).chunks.chunks:
         some, start = groups[start : start + len(chunk)], start + len(chunk)
@@ -136,7 +136,7 @@ def _valid_chunks(groups: Ints, values: Column) -> Iterator[tuple[Ints, pa.Array
 
 
 def _add(groups: Ints, values: pa.Array, what: int, states: Ints) -> None:
-    # Copies give Numba one type of array, whatever it was.
+    # Copying gives Numba the same type of array for every input.
     if what == state.ADD_COUNT:
         np.add.at(states[:, state.COUNT], groups, 1)
     elif what == state.ADD_STATES:
@@ -151,7 +151,7 @@ def _add(groups: Ints, values: pa.Array, what: int, states: Ints) -> None:
 
 
 def _best_rows(groups: Groups, values: pa.Array, ranks: Ints, ties: Ints | None) -> pa.Array:
-    """Each group's row of the least rank, and then of the least tie. Only valid rows have those."""
+    """Finds each group's row of least rank, then least tie. Both cover only the valid rows."""
     of_rows = groups_of(groups, len(values))
     rows = np.flatnonzero(values.is_valid()) if values.null_count else None
     best, found = np.zeros((groups.size, 2), np.int64), np.empty(groups.size, np.int64)
@@ -165,7 +165,7 @@ def _best_rows(groups: Groups, values: pa.Array, ranks: Ints, ties: Ints | None)
 
 @_entry_point
 def _find_least(groups: Ints, ranks: Ints, ties: Ints, best: Ints, found: Ints) -> None:
-    """For each group, `best` has a row plus 1 and its rank. `found` gets the row, or -1."""
+    """Sets `found` to each group's best row, or -1. `best` is scratch: a row plus 1, and a rank."""
     for i in range(len(groups)):
         prefetch_group(best, groups, i)
         group, rank = groups[i], ranks[i]
@@ -180,7 +180,7 @@ def _find_least(groups: Ints, ranks: Ints, ties: Ints, best: Ints, found: Ints) 
 
 
 def _ranks(values: pa.Array, is_least: bool, nans_lose: bool = False) -> Any:
-    """A new array of numbers that are least for the wanted values. Floats go by their bits."""
+    """Ranks values so that the wanted extreme is least. Floats are ordered by their bits."""
     kind = values.type
     if pa.types.is_floating(kind):
         ranks = vectors.raw(values, "i").astype(np.int64)
@@ -196,7 +196,7 @@ def _ranks(values: pa.Array, is_least: bool, nans_lose: bool = False) -> Any:
     if not is_least:
         np.invert(ranks, ranks)
     if nans_lose and pa.types.is_floating(kind):
-        # Above every number, and among themselves in the kernels' order.
+        # NaNs rank above every number, and among themselves in the kernels' order.
         is_nan = np.isnan(vectors.raw(values, "f"))
         nans = np.unique(ranks[is_nan], return_inverse=True)[1]
         ranks[is_nan] = _GREATEST - len(nans) + nans

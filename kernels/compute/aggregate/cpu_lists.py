@@ -1,4 +1,4 @@
-"""`lists.cu` in NumPy."""
+"""Lists of each group's values, and their quantiles, on the CPU. It mirrors `lists.cu`."""
 
 from __future__ import annotations
 
@@ -120,7 +120,7 @@ def _between(low: pa.Array, high: pa.Array, weights: Any, how: int, kind: pa.Dat
 
 
 def _fused(a: Any, b: Any, c: Any) -> Any:
-    """a b + c, rounded once. NumPy has no such function."""
+    """Computes a * b + c, rounded once. NumPy has no such function."""
     out = np.empty(len(a))
     _fuse(a, b, c, out)
     return out

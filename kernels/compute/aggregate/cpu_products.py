@@ -1,4 +1,4 @@
-"""`products.cu` in Numba."""
+"""Sums of products, for variances and correlations, on the CPU. It mirrors `products.cu`."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _entry_point = jit.entry_point(Path(__file__).parent)
 
 
 def add_products(groups: Ints, first: pa.Array, second: pa.Array | None, states: Ints) -> None:
-    """Neither has a null. Without `second`, it is 1."""
+    """Adds the products of two arrays without nulls to the states. A missing `second` means 1."""
     digits = np.empty(PRODUCT_DIGITS, np.int64)
     for start in range(0, len(groups), _BATCH_ROWS):
         rows = slice(start, start + _BATCH_ROWS)
@@ -42,7 +42,7 @@ def add_products(groups: Ints, first: pa.Array, second: pa.Array | None, states:
 
 
 def _factors(values: pa.Array) -> Ints:
-    """Each value as the state of a sum of it alone, whose digits all have one sign."""
+    """Turns each value into the state of a sum of it alone, whose digits all have one sign."""
     states = np.zeros((len(values), state.WORDS), np.int64)
     if pa.types.is_floating(values.type):
         bits = vectors.raw(values, "f").astype("f8").view("i8")
@@ -66,7 +66,7 @@ def _with_one_sign(states: Ints, digits: Ints) -> None:
 
 @_entry_point
 def _add(groups: Ints, x: Ints, y: Ints, digits: Ints, states: Ints) -> None:
-    """A factor's TOP is the place of its lowest digit."""
+    """Adds each product to its group. Here, a factor's TOP is the place of its lowest digit."""
     for i in range(len(groups)):
         group, carry, highest = groups[i], 0, -1
         if x[i, FLAGS] or y[i, FLAGS]:
@@ -87,7 +87,7 @@ def _add(groups: Ints, x: Ints, y: Ints, digits: Ints, states: Ints) -> None:
 
 
 def finished(sums: list[Ints], form: int, is_sample: bool, exponent: int, divisor: float) -> Any:
-    """`sums` are the states of x, y and xy and, for a correlation, of xx and yy."""
+    """Computes results from the states of x, y and xy and, for a correlation, of xx and yy."""
     x, y, xy, *squares = sums
     counts = xy[:, COUNT]
     found, exponents = _numerators(x, y, xy)
@@ -113,7 +113,7 @@ def _root(x: Any, exponents: Any) -> tuple[Any, Any]:
 
 
 def _numerators(x: Ints, y: Ints, xy: Ints) -> tuple[Any, Any]:
-    """n sum(xy) - sum(x) sum(y), rounded, and the power of 2 that it is to be multiplied by."""
+    """Returns n sum(xy) - sum(x) sum(y) as a rounded double, and a power of 2 to scale it by."""
     found, exponents = np.empty(len(x)), np.empty(len(x), np.int32)
     a, b, c = np.empty((3, _PLACES), np.int64)
     places = np.empty((1, FIRST_DIGIT + NUMERATOR_DIGITS), np.int64)

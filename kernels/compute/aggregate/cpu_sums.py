@@ -1,4 +1,4 @@
-"""`sums.cu` in Numba. The states can differ from the kernels', but never the results."""
+"""Exact sums on the CPU. It mirrors `sums.cu`: the states can differ, but never the results."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _entry_point = jit.entry_point(Path(__file__).parent)
 
 @_entry_point
 def add_exact(groups: Ints, low: Ints, high: Ints, states: Ints) -> None:
-    """Two's complement values of 128 bits or, if `high` is empty, of 64."""
+    """Adds two's complement values of 128 bits or, if `high` is empty, of 64."""
     for i in range(len(groups)):
         prefetch_group(states, groups, i)
         x, upper, group = low[i], high[i] if len(high) else low[i] >> 63, groups[i]
@@ -44,9 +44,9 @@ def add_exact(groups: Ints, low: Ints, high: Ints, states: Ints) -> None:
 
 @subroutine
 def lift(states: Ints, group: int, top: int) -> int:
-    """Make room for digits up to `top`. Returns how many of such a term's lowest are dropped.
+    """Makes room for digits up to `top`. Returns how many low digits such a term must drop.
 
-    The term is counted only afterwards.
+    Call it before the term is added to the state's count.
     """
     rise: int = top - states[group, TOP]
     states[group, TOP] += max(rise, 0)
@@ -104,7 +104,7 @@ def _carry(states: Ints, i: int, sign: int, digits: Ints) -> int:
 
 @subroutine
 def total(states: Ints, i: int, digits: Ints) -> int:
-    """Returns the sign, and leaves the size in `digits`, which has two more places."""
+    """Carries a state into `digits`, which has two more places, and returns its sign."""
     if _carry(states, i, 1, digits) >= 0:
         return 1
     _carry(states, i, -1, digits)
@@ -113,7 +113,7 @@ def total(states: Ints, i: int, digits: Ints) -> int:
 
 @subroutine
 def rounded(digits: Ints) -> tuple[float, int]:
-    """Their value, rounded once, and the power of 2 that it is to be multiplied by."""
+    """Returns the digits' value as a double, rounded once, and a power of 2 to scale it by."""
     bits = rest = exponent = 0
     for j in range(len(digits) - 1, -1, -1):
         room = min(leading_zeros(bits) - 1, DIGIT_BITS)
@@ -142,7 +142,7 @@ def as_doubles(states: Ints, are_floats: bool, divisor: float, digits: Ints, out
 
 @_entry_point
 def as_wide(states: Ints, digits: Ints, out: Ints) -> bool:
-    """Rows of the low and the high word. False if a sum needs over 128 bits."""
+    """Writes each sum as a low and a high word. Returns False if one needs over 128 bits."""
     for i in range(len(states)):
         sign = total(states, i, digits)
         if digits[6] or digits[5] or digits[4] >> 23:

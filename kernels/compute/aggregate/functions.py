@@ -44,23 +44,24 @@ class Signature(NamedTuple):
     fractions: Fractions
 
 
-# From a function's measures to its result, and that one's fault or 0.
+# This turns a function's measures into its result, and also returns a fault or 0.
 Finish: TypeAlias = Callable[[Backend, Sequence[States], Signature], tuple[Column, int]]
 
 
 class AggregateFunction(NamedTuple):
     """A row of the table. Calls share the measures that they have in common."""
 
-    # It is given the arguments' types, and gives None if it cannot take them.
+    # This takes the arguments' types, and returns None if the function cannot take them.
     result_type: Callable[..., pa.DataType | None]
-    # How each is made, and of which arguments. A row with a null argument counts in none.
+    # Each is how a measure is made, and from which arguments. A row with a null argument is
+    # skipped.
     measures: Sequence[tuple[Accumulate, tuple[int, ...]]]
     finish: Finish = lambda _, states, __: (states[0].column, 0)
     arguments: int = 1
     other_names: tuple[str, ...] = ()
     takes_fractions: bool = False
-    ignores_repeats: bool = False  # so DISTINCT changes nothing
-    # The type that its first argument is cast to.
+    ignores_repeats: bool = False  # if so, DISTINCT changes nothing
+    # This gives the type to which an argument is cast first.
     converted: Callable[[pa.DataType], pa.DataType] = lambda kind: kind
 
 
@@ -104,14 +105,14 @@ def _interpolated_type(kind: pa.DataType) -> pa.DataType | None:
 
 
 def _median_type(kind: pa.DataType) -> pa.DataType | None:
-    """What cannot be interpolated has its lower middle value."""
+    """A type that cannot be interpolated is kept, and its median is the lower middle value."""
     if pa.types.is_decimal(kind) or _interpolated_type(kind) is not None:
         return _interpolated_type(kind)
     return _ordered_type(kind)
 
 
 def _in_microseconds(kind: pa.DataType) -> pa.DataType:
-    """Or finer, if it is already."""
+    """Refines a temporal type to microseconds, unless it is that fine already."""
     if kinds.family(kind) not in TEMPORAL or getattr(kind, "unit", "") in ("us", "ns"):
         return kind
     if kinds.family(kind) is Family.INSTANT:
@@ -195,7 +196,7 @@ def _at_extreme(accumulate: Accumulate, *other_names: str) -> AggregateFunction:
 
 _SUM, _VALUES = _of_first(measures.total), _of_first(measures.all_values)
 
-# By DuckDB's name for each.
+# The keys are DuckDB's names for the functions.
 AGGREGATES = {
     "count": AggregateFunction(
         lambda *_: pa.int64(),

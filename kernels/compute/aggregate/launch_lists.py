@@ -1,4 +1,4 @@
-"""Launches `lists.cu`."""
+"""Lists of each group's values, and their quantiles, on a device. See `lists.cu`."""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ class DeviceLists:
 
 
 def _bounds(lists: Column) -> tuple[DeviceArray, np.uint64]:
-    """Their offsets, and how many lists there are."""
+    """Returns the lists' offsets, and how many lists there are."""
     column = cast(DeviceColumn, lists)
     column.wait()
     return column.buffers[1], np.uint64(len(column))

@@ -18,7 +18,7 @@ extern "C" __global__ void list_rows(const u32* groups, const u32* places, u64 r
   if (i < rows && places[i] != NONE) listed[offsets[groups ? groups[i] : 0] + places[i]] = i;
 }
 
-// Each item's group: that of its list or, without `groups`, the list's own number.
+// Writes each item's group, which is that of its list or, without `groups`, the list's own number.
 extern "C" __global__ void group_items(const u64* offsets, u64 lists, const u32* groups, u64 items, u32* out) {
   const u64 i = global_thread();
   if (i >= items) return;
@@ -67,7 +67,7 @@ struct Quantiles {
   __device__ u32 item(u64 rank) const { return order[is_descending ? offsets[list() + 1] - 1 - rank : offsets[list()] + rank]; }
 };
 
-// The first item with at least the fraction of all at or before it.
+// Picks the first item that has at least the fraction of all items at or before it.
 extern "C" __global__ void pick_quantiles(Quantiles q, u32* items) {
   if (!q.has_thread()) return;
   const Fraction fraction = q.fraction();

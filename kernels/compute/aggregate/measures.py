@@ -1,6 +1,7 @@
 """Measures: columns with a state for each group, which can be merged with other such columns.
 
-Each way to make one is given its arguments or, if `are_states` is set, one column of its own.
+Each function here makes one kind of measure. It is given the aggregate's arguments or, if
+`are_states` is set, one column of its own earlier states to merge.
 """
 
 from __future__ import annotations
@@ -23,12 +24,12 @@ class Input(NamedTuple):
     groups: Groups
     rows: int
     columns: Sequence[Column]
-    types: Sequence[pa.DataType]  # of the arguments, even if the columns are states
+    types: Sequence[pa.DataType]  # the arguments' types, even if the columns are states
     are_states: bool
 
     @property
     def is_untyped(self) -> bool:
-        """Lists and pairs of the null type are just nulls, which can merge with any others."""
+        """Whether an argument has the null type. Its lists and pairs are then plain nulls."""
         return pa.null() in self.types
 
 

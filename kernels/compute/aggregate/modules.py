@@ -25,7 +25,7 @@ def kernel(device: Device, file: str, name: str) -> Kernel:
 
 
 def view(column: Column | None) -> np.void:
-    """Without a column, a `View` of no kind, in which every row is valid."""
+    """Returns a column's `View`. None gives a view of no kind, in which every row is valid."""
     words = (
         [0] * views.VIEW_WORDS if column is None else views.view_words(cast(DeviceColumn, column))
     )

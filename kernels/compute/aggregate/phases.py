@@ -1,4 +1,4 @@
-"""The three phases, on any backend.
+"""The three phases of an aggregate, on any backend: `partial`, `merge` and `result`.
 
 A partial table has a row for each group, in no order: its keys, then a column for each measure.
 """
@@ -26,7 +26,7 @@ from tailrace.kernels.errors import DataError
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.device import Device
 
-# From this many rows, the `cpu` backend makes the measures side by side.
+# From this many rows on, the `cpu` backend makes the measures on several threads.
 _THREADED_ROWS = 1 << 17
 
 
@@ -52,7 +52,7 @@ def merge(plan: Aggregation, partials: Sequence[Table]) -> Table:
 
 
 def result(plan: Aggregation, merged: Table, is_sorted: bool = True) -> Table:
-    """A row for each group: ordered by key, or else in an order that may differ between runs."""
+    """Finishes the groups. They are sorted by key, or else in an order that may vary by run."""
     backend, count = _backend(merged.device), len(plan.keys)
     keys, states = merged.columns[:count], [States(backend, c) for c in merged.columns[count:]]
     columns = [*keys, *(_finish(backend, summary, states) for summary in plan.summaries)]
@@ -86,12 +86,12 @@ def _reduce(
 
 
 def as_argument(column: Column) -> Column:
-    """No measure takes a dictionary."""
+    """Decodes a dictionary column, since no measure takes one."""
     return canonical(column) if pa.types.is_dictionary(column.type) else column
 
 
 def numbered(like: Table, columns: Sequence[Column], rows: int) -> Table:
-    """A table whose columns are named by their places."""
+    """Makes a table whose columns are named by their positions."""
     fields = [pa.field(str(k), column.type) for k, column in enumerate(columns)]
     return Table(like.device, fields, columns, rows, like.report)
 
@@ -113,7 +113,7 @@ def _finish(backend: Backend, summary: Summary, all_states: Sequence[States]) ->
 
 
 def _over_items(backend: Backend, summary: Summary, lists: Column) -> list[States]:
-    """The function's own measures, of each group's distinct values."""
+    """Makes a DISTINCT call's usual measures from each group's list of distinct values."""
     if lists.type == pa.null():
         groups, items = Groups(len(lists), [], None), backend.nulls(0)
     else:

@@ -27,12 +27,15 @@ from tailrace.kernels.errors import UsageError
 
 
 class Key(NamedTuple):
+    """One grouping key of an aggregate step."""
+
     field: pa.Field
-    result: int | None  # of the program; None for the input's column of that name
+    # Which result of `arguments` it is; None for the input's column of that name.
+    result: int | None
 
 
 class Argument(NamedTuple):
-    """A result of the program, made null wherever one of some others is."""
+    """A result of the arguments' program, made null wherever one of the results `masks` is."""
 
     result: int
     masks: tuple[int, ...]
@@ -51,7 +54,7 @@ class Summary(NamedTuple):
 
     function: str
     measures: tuple[int, ...]
-    is_distinct: bool  # then its one measure has the distinct values
+    is_distinct: bool  # if so, its only measure lists the distinct values
     signature: Signature
     origin: str  # its value's SQL, for messages
 
@@ -60,14 +63,15 @@ class Output(NamedTuple):
     """One value of the result."""
 
     field: pa.Field
-    source: int  # among the keys, then the summaries, then the results of `combination`
+    source: int  # an index into the keys, then the summaries, then `combination`'s results
 
 
 class Aggregation(NamedTuple):
     """An aggregate step for one schema.
 
-    `arguments` computes its keys and what its functions are given. `combination` computes the
-    values that are more than one call, from the keys and the summaries, named by their numbers.
+    `arguments` computes the keys and the functions' arguments. `combination` computes the values
+    that are more than a single call, from a table of the keys and summaries whose columns are named
+    by number.
     """
 
     keys: tuple[Key, ...]
@@ -179,7 +183,7 @@ def _key(
 
 
 def _bind(binder: Binder, call: Call, text: str) -> tuple[list[int], list[int]]:
-    """The terms of its arguments, and of what is null in the rows that its FILTER drops."""
+    """Binds a call's arguments, and masks that are null in the rows that its FILTER drops."""
     b, bound = binder.builder, [binder.bind(argument) for argument in call.arguments]
     b.origin = f"`{sql.shortened(text)}`"
     terms = [b.cast(t, AGGREGATES[call.function].converted(b.type(t))) for t in bound]
@@ -211,7 +215,7 @@ def _summary(
     types: Sequence[pa.DataType],
     made: dict[Measure, int],
 ) -> Summary:
-    """Adds the measures that it needs to those that are `made`."""
+    """Plans one call, and adds the measures that it needs to `made`."""
     row, given = AGGREGATES[call.function], tuple(types[k] for k in arguments)
     result = row.result_type(*given)
     if result is None or (call.is_distinct and not has_order(given[0])):
@@ -236,7 +240,7 @@ def _outputs(
     given: Sequence[pa.DataType],
     columns: dict[int, int],
 ) -> tuple[Program, tuple[Output, ...]]:
-    """`given` has the types of the keys and the summaries, and `columns` each call's place."""
+    """Binds the values. `given` types the keys and summaries, and `columns` locates each call."""
     terms: list[int] = []
     sources = []
     for name, _, tree, _ in values:

@@ -58,7 +58,7 @@ extern "C" __global__ void add_terms(View first, View second, u32 what, u32 has_
   add_digits<PRODUCT_DIGITS>(term_at, has_tops, groups, rows, states, words, group_count, copies, staged);
 }
 
-// It stands for x 2^exponent, which a double may not reach.
+// The number x * 2^exponent, which may lie outside the range of a double.
 struct Scaled {
   double x;
   int exponent;
@@ -66,7 +66,8 @@ struct Scaled {
   __device__ Scaled root() const { return {sqrt(exponent & 1 ? 2 * x : x), exponent >> 1}; }
 };
 
-// n sum(xy) - sum(x) sum(y), from those three states. What lies under the places that it has is dropped.
+// Computes n sum(xy) - sum(x) sum(y) from those three states. Digits below its NUMERATOR_DIGITS
+// places are dropped.
 __device__ __noinline__ Scaled numerator(const i64* x, const i64* y, const i64* xy) {
   constexpr int PLACES = PRODUCT_DIGITS + 2;
   const Total<PRODUCT_DIGITS> a(x + FIRST_DIGIT), b(y + FIRST_DIGIT), c(xy + FIRST_DIGIT);

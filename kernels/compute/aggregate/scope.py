@@ -27,7 +27,7 @@ class KeyEntry(NamedTuple):
 
 
 def parse_key(entry: str, names: Names) -> KeyEntry:
-    """A column's exact name, or else SQL with an optional alias."""
+    """Parses an entry of `by`: a column's exact name, or else SQL with an optional alias."""
     if entry in names.places:
         return KeyEntry(entry, exp.column(entry, quoted=True), True)
     alias = _ALIAS.search(entry) if len(entry) <= sql.MAX_CHARACTERS else None
@@ -56,7 +56,7 @@ class ResultBinder(Binder):
         types: Sequence[pa.DataType],
         calls: Mapping[int, int],
     ) -> None:
-        """`types` are those columns', and `calls` has the column for the `id` of a call's node."""
+        """`types` has those columns' types, and `calls` maps a call node's `id` to its column."""
         super().__init__(pa.schema([]))
         self._input, self._input_names = given, Names(given.names)
         self._types, self._calls = types, calls
@@ -89,7 +89,7 @@ class ResultBinder(Binder):
         return self.builder.emit("column", detail=str(number), to=kind)
 
     def _normal(self, tree: exp.Expr) -> exp.Expr:
-        """A copy that does not depend on brackets, or on how columns were spelt."""
+        """Returns a copy that does not depend on brackets, or on how columns were spelt."""
         tree = tree.copy()
         for brackets in list(tree.find_all(exp.Paren)):
             brackets.replace(brackets.this)
@@ -100,7 +100,7 @@ class ResultBinder(Binder):
 
 
 def _resolved(identifier: exp.Expr, names: Names) -> str | None:
-    """The column that it stands for. Without quotes, it may differ in case."""
+    """Returns the column that an identifier names, ignoring case unless it is quoted."""
     name, alike = identifier.name, names.alike(identifier.name)
     if name in alike:
         return name

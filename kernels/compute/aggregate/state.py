@@ -13,7 +13,7 @@ import pyarrow as pa
 
 COUNT, TOP, FLAGS, FIRST_DIGIT = range(4)
 DIGITS = 5
-WORDS = FIRST_DIGIT + DIGITS  # a mere count has only the first
+WORDS = FIRST_DIGIT + DIGITS  # the state of a count has only the first word
 PRODUCT_DIGITS = 2 * DIGITS
 PRODUCT_WORDS = FIRST_DIGIT + PRODUCT_DIGITS
 # A covariance's numerator, n sum(xy) - sum(x) sum(y), is worked out in this many places.

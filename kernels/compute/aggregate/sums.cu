@@ -1,4 +1,4 @@
-// Counts and sums.
+// Kernels for counts and sums. `state.py` explains their states.
 #include "compute/aggregate/sums.cuh"
 
 extern "C" __global__ void find_tops(View values, u32 what, const u32* groups, u64 rows, i64* states) {

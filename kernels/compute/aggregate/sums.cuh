@@ -55,7 +55,8 @@ __device__ inline void add_to(i64* word, i64 amount) {
   if (amount) atomicAdd(reinterpret_cast<u64*>(word), u64(amount));
 }
 
-// `term_at` gives a row's Term<N>.
+// Raises each group's top to that of its highest term, and collects the flags. `term_at` gives a
+// row's Term<N>.
 template <int N, typename TermAt>
 __device__ inline void raise_tops(TermAt term_at, const u32* groups, u64 rows, i64* states) {
   const u64 i = global_thread();
@@ -99,7 +100,7 @@ __device__ inline void add_digits(TermAt term_at, bool has_tops, const u32* grou
   }
 }
 
-// A state's digits after carrying, as a sign and a size.
+// A state's digits after carrying, as a sign and a magnitude.
 template <int N>
 struct Total {
   static constexpr int PLACES = N + 2;
@@ -121,7 +122,8 @@ struct Total {
     return sum;
   }
 
-  // Rounded once, and to be multiplied by 2^exponent.
+  // Returns the value, rounded once, and adds to `exponent` the power of 2 that it must be scaled
+  // by.
   __device__ double rounded(int& exponent) const {
     u64 bits = 0, rest = 0;
 #pragma unroll

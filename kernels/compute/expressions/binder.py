@@ -32,7 +32,7 @@ _ARITHMETIC: dict[type, str] = {
     exp.Mod: "mod",
     exp.IntDiv: "quotient",
 }
-# The operation, and whether the sides swap.
+# Each maps to an operation, and to whether its sides are swapped.
 _COMPARISONS: dict[type, tuple[str, bool]] = {
     exp.LT: ("lt", False),
     exp.LTE: ("le", False),
@@ -43,7 +43,7 @@ _COMPARISONS: dict[type, tuple[str, bool]] = {
 
 
 class Binder:
-    """One program's expressions. Each may use the names of those before it."""
+    """Binds the expressions of one program. Each may use the names defined before it."""
 
     def __init__(self, schema: pa.Schema) -> None:
         self.builder = Builder()
@@ -57,6 +57,7 @@ class Binder:
         self._defined_by_lower_case[name.lower()].add(name)
 
     def bind(self, node: exp.Expr) -> int:
+        """Adds the instructions for a node, and returns the term of its value."""
         b = self.builder
         if isinstance(node, exp.Paren):
             return self.bind(node.this)
@@ -127,7 +128,7 @@ class Binder:
         return self.builder.emit("not", self.builder.truth(term))
 
     def _column(self, node: exp.Column) -> int:
-        """`a.b` is the field `b` of the column `a`."""
+        """Binds a column's name, in which `a.b` is the field `b` of the column `a`."""
         if not all(isinstance(part, exp.Identifier) for part in node.parts):
             raise self.builder.refuse("`*` is not supported; name one column or field")
         first, *fields = node.parts
@@ -201,7 +202,7 @@ def condition_program(text: str, schema: pa.Schema) -> Program:
 
 @cached_plan
 def values_program(named: tuple[tuple[str, str], ...], schema: pa.Schema) -> Program:
-    """For named expressions."""
+    """Builds the program for pairs of a name and an expression."""
     binder, results = Binder(schema), []
     for name, text in named:
         try:

@@ -11,12 +11,12 @@ from typing import TypeAlias
 from tailrace.kernels.compute.expressions.operations.text import GROWING
 from tailrace.kernels.compute.expressions.program import Instruction, Program
 
-# A condition's term, and whether this is the branch in which it is true.
+# A branch is a condition's term, and whether this is the side on which it is true.
 Branch: TypeAlias = tuple[int, bool]
 
 
 def guarded(program: Program) -> Program:
-    """The same results, but the text that such an operation is given is null in those rows."""
+    """Makes the input of each `GROWING` operation null in the rows that do not use its result."""
     if not any(item.operation in GROWING for item in program.instructions):
         return program
     items: list[Instruction] = []
@@ -42,7 +42,7 @@ def guarded(program: Program) -> Program:
 
 
 def _branches(program: Program) -> list[frozenset[Branch] | None]:
-    """For each term, the branches that all its uses lie in; None if it has no use."""
+    """Finds, for each term, the branches that all its uses lie in, or None if it has no use."""
     found: list[frozenset[Branch] | None] = [None] * len(program.instructions)
     for term in program.results:
         found[term] = frozenset()

@@ -28,7 +28,7 @@ _READERS = {
 
 
 class Builder:
-    """It checks and converts types, folds constants, and computes a repeated term once."""
+    """Collects instructions. It checks and casts types, folds constants, and shares repeats."""
 
     def __init__(self) -> None:
         self.origin = ""  # the SQL that is being built
@@ -38,7 +38,7 @@ class Builder:
         self._known: dict[tuple[Any, ...], int] = {}
 
     def finish(self, results: Sequence[int]) -> Program:
-        """The program, without the instructions that the results do not use."""
+        """Returns the program, without the instructions that the results do not use."""
         whole = Program(tuple(self._instructions), (), tuple(dict.fromkeys(self.named)))
         program = whole.only(results)
         if len(program.instructions) > MAX_INSTRUCTIONS:
@@ -48,7 +48,7 @@ class Builder:
     def emit(
         self, operation: str, *terms: int, detail: Any = None, to: pa.DataType | None = None
     ) -> int:
-        """The result has the type `to` or else the one that its operation's rule gives."""
+        """Adds an instruction and returns its term. Its type is `to`, or else follows the rule."""
         kind = to
         if kind is None:
             type_rule = OPERATIONS[operation].type_rule
@@ -72,7 +72,7 @@ class Builder:
         return term
 
     def unfolded(self, term: int) -> int:
-        """A literal's value, as a term that is treated like a column's."""
+        """Hides a literal from constant folding, so that it is treated like a column."""
         arguments = self.literal(1, BOOL), term, term
         return self._add(Instruction("if", self.type(term), arguments, None, self.origin))
 
@@ -92,7 +92,7 @@ class Builder:
         return self._instructions[term].operation == "literal"
 
     def value(self, term: int) -> Any:
-        """A literal's; None for anything else."""
+        """Returns a literal's value, or None for any other term."""
         return self._instructions[term].detail if self.is_literal(term) else None
 
     def refuse(self, problem: str) -> UsageError:
@@ -139,7 +139,7 @@ class Builder:
         raise self.refuse(f"{kind} cannot be cast to {target}")
 
     def _cast_text_literal(self, term: int, target: pa.DataType) -> int:
-        """It is read as SQL would read it unquoted, or failing that as a column's text is."""
+        """Reads the text as unquoted SQL or, failing that, as a column's text is read."""
         value, goal = self.value(term), kinds.family(target)
         if goal is Family.TEXT:
             return self.literal(value, target)
@@ -155,7 +155,7 @@ class Builder:
             raise
 
     def from_text(self, term: int, target: pa.DataType) -> int:
-        """To a number or a boolean."""
+        """Parses text as a number or a boolean."""
         detail = powers_of_ten() if pa.types.is_floating(target) else None
         return self.emit(_READERS[kinds.family(target)], term, detail=detail, to=target)
 
@@ -178,7 +178,10 @@ class Builder:
         )
 
     def common_type(self, terms: Sequence[int]) -> pa.DataType:
-        """A literal takes the type of the others if it fits, or if it is text and they are not."""
+        """Finds one type for the terms.
+
+        A literal takes the others' type if it fits, or if it is text and they are not.
+        """
         found = pa.null()
         for term in sorted(
             terms, key=lambda t: (self.is_literal(t), self.family(t) is Family.TEXT)
@@ -207,7 +210,7 @@ class Builder:
         return bool(count * kinds.unit(own) % kinds.unit(kind) == 0)
 
     def comparable(self, terms: Sequence[int]) -> list[int]:
-        """In one representation, and never with a fault."""
+        """Brings terms to one representation for comparing, in a way that cannot raise a fault."""
         common = self.common_type(terms)
         if kinds.family(common) is Family.OTHER:
             raise self.refuse(f"values of {common} cannot be compared")
@@ -254,7 +257,7 @@ class Builder:
         return self.emit("is_null", term)
 
     def choose(self, conditions: Sequence[int], values: Sequence[int]) -> int:
-        """The value of the first true condition, or else the last value."""
+        """Builds a CASE: the value of the first true condition, or else the last value."""
         common = self.common_type(values)
         if kinds.family(common) is Family.OTHER:
             raise self.refuse(f"values of {common} cannot be chosen between")

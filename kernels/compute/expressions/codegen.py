@@ -1,4 +1,4 @@
-"""A program as one kernel. Only its structure and types enter the source; all else is in a table.
+"""Generates a program's kernel. Only structure and types enter the source; the rest is a table.
 
 The table has a `View` for each column, a `Result` for each result, and then two words for each
 instruction. Text and the items of IN follow.
@@ -49,7 +49,7 @@ extern "C" __global__ void evaluate(const u64* __restrict__ table, u64 first_row
 
 
 def source(program: Program, stored: Sequence[pa.DataType]) -> str:
-    """`stored` has the type of each of the program's columns."""
+    """Returns the kernel's source. `stored` has the type of each of the program's columns."""
     return _source(program, tuple(stored))
 
 
@@ -91,7 +91,7 @@ _expanded = functools.lru_cache(64)(sources.expand)
 
 
 def argument_table(program: Program, pointers: Sequence[int]) -> NDArray[np.uint8]:
-    """`pointers` are the words of the views and of the results."""
+    """Builds the kernel's table. `pointers` are the words of the views and of the results."""
     head = np.array(pointers, np.int64).tobytes()
     tail, tail_at = bytearray(), len(head) + 16 * len(program.instructions)
     places: dict[bytes, int] = {}
@@ -116,7 +116,7 @@ def argument_table(program: Program, pointers: Sequence[int]) -> NDArray[np.uint
 
 
 def includes(program: Program) -> str:
-    """The lines that include what its operations need."""
+    """Returns the lines that include what its operations need."""
     headers = sorted({row.header for row in operations_of(program) if row.header})
     return "\n".join(
         f'#include "compute/expressions/operations/{name}"' for name in ("operations.cuh", *headers)
@@ -124,7 +124,7 @@ def includes(program: Program) -> str:
 
 
 def operation(program: Program, k: int, details_at: int) -> str:
-    """The `Value` of instruction `k`, which is not a column, from `v0`, `v1` and so on."""
+    """Returns the C++ for instruction `k`, which is not a column, in terms of `v0`, `v1`..."""
     item = program.instructions[k]
     types = [program.instructions[argument].type for argument in item.arguments]
     names = [f"v{argument}" for argument in item.arguments]
@@ -132,7 +132,7 @@ def operation(program: Program, k: int, details_at: int) -> str:
 
 
 def stored_value(view: str, stored: pa.DataType) -> str:
-    """What that `View` has in row `i`, whether or not it is valid."""
+    """Returns the C++ that loads row `i` of a `View`, whether or not the row is valid."""
     family, kind = kinds.family(stored), storage_type(stored)
     if family in (Family.NULL, Family.OTHER):
         return "false"

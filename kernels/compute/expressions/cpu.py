@@ -31,7 +31,7 @@ def evaluate(program: Program, table: pa.Table) -> list[pa.Array]:
 
 
 def folded(item: Instruction, literals: Sequence[Instruction]) -> Instruction:
-    """The literal that an instruction on literals comes to; or itself, if that is a fault."""
+    """Folds an instruction on literals into a literal, or leaves it if that gives a fault."""
     result = OPERATIONS[item.operation].host(
         item, [vectors.constant(c.detail, c.type) for c in literals], 1
     )

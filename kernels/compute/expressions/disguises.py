@@ -24,7 +24,7 @@ _EXPONENT_BEFORE_SIGN = re.compile(r"[eE][0-9_]+(?=[-+])")
 
 
 def tokenized(dialect: Dialect, text: str) -> tuple[str, list[Token]]:
-    """The text and its tokens. sqlglot takes `1e3+1` for one number, so that gains a space."""
+    """Returns the text and its tokens, after adding a space to `1e3+1`, which sqlglot misreads."""
     while True:
         tokens = dialect.tokenize(text)
         numbers = (token for token in tokens if token.token_type is TokenType.NUMBER)
@@ -36,7 +36,7 @@ def tokenized(dialect: Dialect, text: str) -> tuple[str, list[Token]]:
 
 
 def find_calls(tokens: Sequence[Token], names: Collection[TokenType]) -> set[int]:
-    """The numbers of the tokens that name a call."""
+    """Returns the positions of the tokens that name a call."""
     return {
         k
         for k, (token, after) in enumerate(itertools.pairwise(tokens))
@@ -61,8 +61,8 @@ def _has_alias(tokens: Sequence[Token], opening: int) -> bool:
 def disguise_names(tokens: Sequence[Token], calls: set[int], types: Collection[TokenType]) -> None:
     """Hides the calls that are to stay as written from the parser, and the names before subscripts.
 
-    It would take `list[1]` and `map` for literals, and `text[1]` for a type. A subclass with other
-    tables would be plainer, but sqlglot's compiled build allows none.
+    The parser would take `list[1]` and `map` for literals, and `text[1]` for a type. A subclass
+    with other tables would be plainer, but sqlglot's compiled build allows none.
     """
     around = [None, *(token.token_type for token in tokens), None]
     for k, token in enumerate(tokens):
@@ -88,8 +88,10 @@ def disguise_intervals(tokens: Sequence[Token]) -> None:
 
 
 def with_padded_subscripts(tokens: Sequence[Token]) -> list[Token]:
-    """Some releases of sqlglot subtract 1 from an index that is alone in its brackets, and take
-    the end of `s[:n]` for a parameter unless it has a sign.
+    """Adds tokens to subscripts and slices, so that the parser leaves them as written.
+
+    Some releases of sqlglot subtract 1 from an index that is alone in its brackets, and take the
+    end of `s[:n]` for a parameter unless it has a sign.
     """
     padded = list(tokens[:1])
     for before, token in itertools.pairwise(tokens):
@@ -119,9 +121,10 @@ def restore(tree: exp.Expr) -> None:
 
 
 def mark_calls(tokens: Sequence[Token], types: Collection[TokenType]) -> None:
-    """Makes a plain name of a type's, where brackets within its brackets show it to be a call.
+    """Turns a type's name into a plain name where nested brackets show that it is a call.
 
-    The parser would try it as a type first, so each level of `date(date(...))` doubled its time.
+    The parser would try it as a type first, so each level of `date(date(...))` would double its
+    time.
     """
     opened: list[Token] = []  # the token before each bracket that is open
     for before, token in itertools.pairwise(tokens):

@@ -27,7 +27,7 @@ def result_types(program: Program, schema: pa.Schema) -> list[pa.DataType]:
 
 
 def evaluate(program: Program, table: Table) -> list[Column]:
-    """A result that is just a column is that column, whatever its type."""
+    """Returns a column for each result. A bare column is passed on as it is, whatever its type."""
     instructions = program.instructions
     computed = tuple(
         k for k in dict.fromkeys(program.results) if instructions[k].operation != "column"
@@ -41,7 +41,7 @@ def evaluate(program: Program, table: Table) -> list[Column]:
 
 
 def filter_rows(program: Program, table: Table, kept: Sequence[str] | None = None) -> Table:
-    """The rows for which the condition is true, in order; of all columns, or those `kept`."""
+    """Keeps the rows where the condition is true, in order; in all columns, or those `kept`."""
     output = table if kept is None else table.select(kept)
     if not (table.device or len(table)):
         return output  # PyArrow crashes if it filters some extension types without any chunk

@@ -10,7 +10,7 @@ from sqlglot import ErrorLevel, exp
 
 
 class Expression(str):
-    """It stands wherever SQL text can, and `sql.parse` gives its tree.
+    """A parsed expression that can stand wherever SQL text can. `sql.parse` returns its tree.
 
     Its text is only for people. It is never parsed, since sqlglot does not print every tree so
     that it reads back the same, and a parameter's value is to stay a value.
@@ -27,7 +27,7 @@ class Expression(str):
 
     @functools.cached_property
     def tree(self) -> exp.Expr:
-        """A worker that has planned an equal expression before never needs it."""
+        """The tree, unpickled on demand, since a worker with a cached plan never needs it."""
         tree: exp.Expr = pickle.loads(self._pickled)
         return tree
 
@@ -49,7 +49,7 @@ class Expression(str):
 
 
 def structure(node: object) -> str:
-    """Text that two trees share only if they mean the same. Brackets leave no trace in it."""
+    """Returns text that two trees share only if they mean the same. Brackets are ignored."""
     if isinstance(node, exp.Paren):
         return structure(node.this)
     if isinstance(node, list):

@@ -29,7 +29,7 @@ class Family(enum.Enum):
 
 NUMBERS = (Family.EXACT, Family.FLOAT)
 TEMPORAL = (Family.INSTANT, Family.TIME, Family.DURATION)
-# These are whole numbers of some unit.
+# Values of these families are whole numbers, or *counts*, of some unit.
 COUNTED = (Family.BOOL, Family.EXACT, *TEMPORAL)
 
 _TESTS = {
@@ -53,7 +53,7 @@ def family(kind: pa.DataType) -> Family:
 
 
 def computed_type(stored: pa.DataType) -> pa.DataType:
-    """What a column's values are once they are loaded."""
+    """Returns the type in which expressions hold a column's values once they are loaded."""
     if pa.types.is_dictionary(stored):
         return computed_type(stored.value_type)
     if is_bytes(stored):
@@ -64,7 +64,7 @@ def computed_type(stored: pa.DataType) -> pa.DataType:
 
 
 def bounds(kind: pa.DataType) -> tuple[int, int]:
-    """The least and the greatest count of a COUNTED type."""
+    """Returns the least and the greatest count of a COUNTED type."""
     if pa.types.is_decimal(kind):
         return 1 - 10**kind.precision, 10**kind.precision - 1
     if pa.types.is_unsigned_integer(kind) or pa.types.is_boolean(kind):
@@ -86,19 +86,19 @@ def whole_digits(kind: pa.DataType) -> int:
 
 
 def decimal(whole: int, fraction: int) -> pa.DataType:
-    """With room for those digits, as far as 38 allow."""
+    """Returns a decimal type with room for those digits, as far as the limit of 38 allows."""
     return pa.decimal128(min(max(whole, 0) + fraction, MAX_DIGITS) or 1, fraction)
 
 
 def unit(kind: pa.DataType) -> int:
-    """How much one count is worth, on a scale that is common to the type's family."""
+    """Returns how much one count is worth, on a scale that is common to the type's family."""
     if pa.types.is_date(kind):
         return DAY if pa.types.is_date32(kind) else _NANOSECONDS["ms"]
     return _NANOSECONDS[kind.unit] if hasattr(kind, "unit") else 10 ** (MAX_DIGITS - scale(kind))
 
 
 def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
-    """The type that holds the values of both, if they are of one family."""
+    """Returns the type that holds the values of both, or None if they do not mix."""
     first, second = family(a), family(b)
     if a == b or second is Family.NULL:
         return a

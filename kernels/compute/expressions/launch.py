@@ -25,7 +25,7 @@ from tailrace.kernels.compute.expressions.operations.text import GROWING
 from tailrace.kernels.compute.expressions.program import Program
 from tailrace.kernels.runtime.device import Device, DeviceArray, struct
 
-SCRATCH_SHARE = 16  # scratch takes at most one part in so many of a device, unless one row needs it
+SCRATCH_SHARE = 16  # scratch takes at most 1/16 of a device's memory, unless one row needs more
 _SPARE_BYTES = 4  # what a guess allows each built text beyond the sizes of its arguments
 _UNKNOWN_BYTES = 32  # the same where those say little, as for a number or for padding
 
@@ -71,7 +71,7 @@ class _Launcher:
         self._kernel = device.resident(source, views.OPTIONS).kernel("evaluate")
 
     def run(self, first: int, rows: int, room: int) -> tuple[list[DeviceColumn] | None, int]:
-        """The results for those rows, or None if `room` was too little; and the room needed."""
+        """Returns the rows' results, or None if `room` was too little, and the room needed."""
         device, program = self._device, self._program
         outputs = [_allocate(device, kind, rows, self._has_nulls) for kind in program.types]
         pointers = [take.address_of(device, buffer) for output in outputs for buffer in output]
@@ -96,8 +96,8 @@ class _Launcher:
 
 
 def _guess_scratch(program: Program, inputs: Sequence[DeviceColumn]) -> int:
-    """The bytes that a row needs, if each text that is built is about as long as its arguments."""
-    sizes: list[int] = []  # of each term, or 0 if it is not text
+    """Guesses a row's scratch, taking each built text to be about as long as its arguments."""
+    sizes: list[int] = []  # each term's size, or 0 if it is not text
     total, columns = 0, iter(inputs)
     for item in program.instructions:
         arguments = [sizes[argument] for argument in item.arguments]
@@ -123,7 +123,7 @@ def _mean_bytes(column: DeviceColumn) -> int:
 def _allocate(
     device: Device, kind: pa.DataType, rows: int, has_nulls: bool
 ) -> tuple[DeviceArray | None, ...]:
-    """The arrays of a `Result`."""
+    """Allocates the arrays of a `Result`."""
     if pa.types.is_null(kind):
         return None, None, None
     validity = bitmaps.allocate(device, rows) if has_nulls else None

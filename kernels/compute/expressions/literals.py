@@ -17,7 +17,7 @@ _SHORT_EXPONENT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]{1,2
 
 
 def from_number(text: str) -> tuple[Any, pa.DataType]:
-    """An integer, a decimal if it has a point, or a double if it has an exponent or is too long."""
+    """Reads a number. A point makes it a decimal, and an exponent or too many digits a double."""
     plain = _PLAIN_NUMBER.fullmatch(text)
     whole, fraction = (plain[2].lstrip("0"), plain[4] or "") if plain else ("", "")
     if not plain or not (plain[2] or fraction) or len(whole + fraction) > kinds.MAX_DIGITS:
@@ -33,7 +33,7 @@ def from_number(text: str) -> tuple[Any, pa.DataType]:
 
 
 def from_text(text: str, like: pa.DataType) -> tuple[Any, pa.DataType]:
-    """Quoted text as a value of the family of `like`, in a type that loses nothing of it."""
+    """Reads quoted text as a value of the family of `like`, in a type that loses nothing of it."""
     goal, stripped = kinds.family(like), text.strip()
     if goal is Family.TEXT:
         return text.encode(), like

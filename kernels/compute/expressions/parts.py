@@ -60,7 +60,7 @@ def on_host(run: HostRun) -> HostRun:
 
 
 def on_device(run: DeviceRun[Options]) -> DeviceRun[Options]:
-    """The same for a device."""
+    """Does for a device's `run` what `on_host` does for the host's."""
 
     @functools.wraps(run)
     def reaching(
@@ -102,8 +102,10 @@ def reaches_inside(program: Program) -> bool:
 def _flattened(
     program: Program, detail: Callable[[Part], Any]
 ) -> tuple[Program, list[Part | None]]:
-    """The program with details for its parts, and positions for its nested results; and the part
-    of each result that is nested.
+    """Rewrites a program so that it has only flat values.
+
+    Each part is replaced by its `detail`, and each nested result by its position. This also
+    returns, for each result, its part if it is nested or else None.
     """
     items = [
         item._replace(detail=detail(item.detail)) if isinstance(item.detail, Part) else item
@@ -125,7 +127,7 @@ def _flattened(
 
 
 def _decoded(array: pa.Array) -> pa.Array:
-    """Only a dictionary of nested values is spelt out. The others can wait for the rows taken."""
+    """Decodes a dictionary of nested values. Any other can wait until rows have been taken."""
     is_coded = pa.types.is_dictionary(array.type)
     is_nested = is_coded and kinds.family(array.type.value_type) is Family.OTHER
     return array.dictionary_decode() if is_nested else array
@@ -144,7 +146,7 @@ def _device_part(table: Table, held: dict[Part, DeviceColumn], part: Part) -> De
 
 
 def _view_words(column: DeviceColumn) -> list[int]:
-    """A list's view has its offsets and their width, or else the size that all its lists have."""
+    """Returns a part's view. A list's has its offsets and their width, or else its fixed size."""
     words, kind = views.view_words(column), storage_type(column.type)
     if pa.types.is_fixed_size_list(kind):
         words[-1] = kind.list_size

@@ -17,10 +17,12 @@ SATURATED = 10**38  # larger than any decimal
 
 
 class Scaling(NamedTuple):
+    """The detail of a "scale" instruction, which multiplies a count by a fraction."""
+
     multiplier: int = 1
     divisor: int = 1
     rounding: Literal["nearest", "floor", "ceil", "trunc"] = "nearest"  # a half goes away from 0
-    # For comparing: what is too large is no fault, but SATURATED.
+    # This is for comparisons: a value that is too large becomes SATURATED instead of a fault.
     saturates: bool = False
 
 
@@ -39,8 +41,8 @@ class Program(NamedTuple):
 
     instructions: tuple[Instruction, ...]
     results: tuple[int, ...]
-    # The input columns that its SQL names. Folding can leave fewer in `columns`, but the same text
-    # means the same only in a table that has all of these.
+    # These are the input columns that its SQL names. Folding can leave fewer in `columns`, but the
+    # text means the same only in a table that has all of these.
     named: tuple[str, ...] = ()
 
     @property
@@ -53,7 +55,7 @@ class Program(NamedTuple):
         return [self.instructions[result].type for result in self.results]
 
     def needed_for(self, terms: Iterable[int]) -> set[int]:
-        """Those instructions' numbers, and the numbers of all that they use."""
+        """Returns the numbers of those instructions, and of all that they use."""
         used = set(terms)
         for term in reversed(range(len(self.instructions))):
             if term in used:
@@ -61,7 +63,7 @@ class Program(NamedTuple):
         return used
 
     def only(self, results: Sequence[int]) -> Program:
-        """With those results, and without the instructions that they do not use."""
+        """Returns a program for those results, without the instructions that they do not use."""
         places = {term: place for place, term in enumerate(sorted(self.needed_for(results)))}
         kept = (self.instructions[term] for term in places)
         moved = (item._replace(arguments=tuple(places[a] for a in item.arguments)) for item in kept)

@@ -22,7 +22,7 @@ from tailrace.kernels.compute.expressions.vectors import Vector
 
 
 class Statistics(NamedTuple):
-    """One column's, with an entry per zone. Unknown flags are true, and unknown bounds null."""
+    """One column's statistics by zone. A flag that is unknown is true, and such a bound null."""
 
     starts: NDArray[np.int64]  # each zone's first row
     low: pa.Array  # bounds on the values that are neither null nor NaN
@@ -33,7 +33,7 @@ class Statistics(NamedTuple):
 
     @classmethod
     def of_constants(cls, values: pa.Array) -> Statistics:
-        """With a zone of one row for each value."""
+        """Makes statistics with a zone of one row for each value."""
         is_null, count = np.asarray(values.is_null()), len(values)
         return cls(np.arange(count), values, values, is_null, ~is_null, np.ones(count, bool))
 
@@ -41,7 +41,7 @@ class Statistics(NamedTuple):
 def possible_zones(
     conditions: Sequence[Program], statistics: Mapping[str, Statistics]
 ) -> tuple[NDArray[np.int64], Flags]:
-    """Where any column starts a zone, and whether all the conditions can hold from each start."""
+    """Returns the rows where any column starts a zone, and if all conditions can hold there."""
     starts = np.unique(np.concatenate([[0], *(found.starts for found in statistics.values())]))
     is_possible = np.ones(len(starts), bool)
     for program in conditions:
@@ -62,14 +62,15 @@ def _column(found: Statistics, kind: pa.DataType, starts: NDArray[np.int64]) -> 
         is_sound = ~np.isnan(ends[0].x) & ~np.isnan(ends[1].x)
         ends = [end._replace(valid=end.valid & is_sound) for end in ends]
     is_inverted = OPERATIONS["lt"].host(Instruction("lt", pa.bool_()), ends[::-1], 1)
-    if np.any(is_inverted.valid & is_inverted.x):  # then its other zones may be wrong unseen
+    # One inverted pair shows that the other zones cannot be trusted either.
+    if np.any(is_inverted.valid & is_inverted.x):
         ends = [vectors.constant(None, kind)] * 2
     may_be_nan = found.may_be_nan[zones] & pa.types.is_floating(kind)
     return Range(ends[0], ends[1], found.may_be_null[zones], found.may_be_valid[zones], may_be_nan)
 
 
 def _bounds(stated: pa.Array, kind: pa.DataType) -> Vector:
-    """A file may have the column in a narrower type than the one that the condition sees."""
+    """Casts bounds to the condition's type, since a file may store a narrower one."""
     try:
         is_same = kinds.computed_type(stated.type) == kind
         return vectors.from_arrow(stated if is_same else stated.cast(kind), kind)

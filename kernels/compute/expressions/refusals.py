@@ -37,7 +37,7 @@ _AROUND_AGGREGATES = (exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.WithinG
 
 
 def name_of(node: exp.Expr) -> str:
-    """A call's name in capitals, an operator as it is written, or a few words for other syntax."""
+    """Names a node: a call in capitals, an operator as written, or other syntax in a few words."""
     spelling = spelling_of(node)
     if spelling and spelling.is_call and not isinstance(node, (exp.Cast, exp.Filter, exp.Star)):
         return spelling.name.upper()

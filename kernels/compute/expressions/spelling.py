@@ -32,13 +32,13 @@ _PREFIXES: dict[type, Collection[str]] = {
 class Spelling(NamedTuple):
     """How the user wrote a node."""
 
-    text: str  # shortened
+    text: str  # cut to SHOWN_CHARACTERS
     name: str  # its function's name or its operator; empty if it has neither
     is_call: bool
 
 
 def spelling_of(node: exp.Expr) -> Spelling | None:
-    """None for a node that the program made."""
+    """Returns how the user wrote a node, or None for a node that Tailrace made."""
     found: Spelling | None = node.meta.get(_KEY)
     return found
 
@@ -48,10 +48,10 @@ def shortened(text: str) -> str:
 
 
 class Speller:
-    """It marks tokens before they are parsed, and then notes each node's spelling."""
+    """Marks tokens before they are parsed, and afterwards notes each node's spelling."""
 
     def __init__(self, text: str, tokens: Sequence[Token], calls: Collection[int]) -> None:
-        """`calls` numbers the tokens that name a call."""
+        """`calls` has the positions of the tokens that name a call."""
         self._text, self._tokens, self._calls = text, tokens, calls
         self._reach = [(k, k) for k in range(len(tokens))]  # what a node with that token must span
         opened: list[list[int]] = []  # each open bracket, with the commas directly inside it
@@ -88,7 +88,7 @@ class Speller:
                 spans[id(node)], node.meta[_KEY] = (first, last), spelling
 
     def _intervals(self, tree: exp.Expr) -> dict[int, tuple[int, int]]:
-        """The parser rebuilds these without their comments, so they are found by their order."""
+        """Finds the spans of intervals by their order, since the parser drops their comments."""
         starts = [k for k, t in enumerate(self._tokens) if t.token_type is TokenType.INTERVAL]
         nodes = [node for node in tree.dfs() if isinstance(node, exp.Interval)]
         found = {}
@@ -124,7 +124,7 @@ class Speller:
 
 
 def _between(spans: Sequence[tuple[int, int]]) -> Iterator[int]:
-    """The numbers that lie between sorted spans."""
+    """Yields the numbers that lie between sorted spans."""
     reached = spans[0][1]
     for first, last in spans:
         yield from range(reached + 1, first)

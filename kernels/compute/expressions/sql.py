@@ -1,4 +1,4 @@
-"""Text to sqlglot's tree, within limits."""
+"""Parsing SQL text into sqlglot's tree, within limits on its size and depth."""
 
 from __future__ import annotations
 
@@ -55,14 +55,14 @@ _SIZED_TYPES = {
 
 
 def parse(text: str) -> exp.Expr:
-    """The tree must not be changed, since an `Expression` gives its own."""
+    """Parses an expression. Do not change the tree, since an `Expression` returns its own."""
     if isinstance(text, parameters.SqlWithValues):
         return _parsed(str(text), is_query=False).transform(parameters.bound, text.values)
     return text.tree if isinstance(text, Expression) else _parsed(text, is_query=False)
 
 
 def parse_query(text: str) -> exp.Expr:
-    """A whole statement, which may turn out to be no query."""
+    """Parses a whole statement, which may turn out not to be a query."""
     return _parsed(text, is_query=True)
 
 
@@ -110,7 +110,7 @@ def _parsed(text: str, is_query: bool) -> exp.Expr:
 
 
 def column_names(text: str) -> set[str]:
-    """The columns that an expression mentions, as they are spelt there. That of `a.b` is `a`."""
+    """Returns the columns that an expression mentions, as written. For `a.b` that is `a`."""
     return {column.parts[0].name for column in parse(text).find_all(exp.Column)}
 
 
@@ -145,7 +145,7 @@ def parse_type(text: str) -> pa.DataType:
 
 
 def shown(tree: exp.Expr) -> str:
-    """As the user wrote it, or for a node that the program made, as sqlglot would."""
+    """Returns a node as the user wrote it or, if Tailrace made it, as sqlglot prints it."""
     if spelling := spelling_of(tree):
         return spelling.text
     try:
@@ -168,7 +168,7 @@ def _check_arguments(tokens: Sequence[Token]) -> None:
 
 
 def _check_depth(tree: exp.Expr, text: str) -> None:
-    """A chain of ANDs, or of ORs, is one level."""
+    """Refuses a tree that is too deep. A chain of ANDs, or of ORs, counts as one level."""
     waiting = [(tree, 1)]
     while waiting:
         node, depth = waiting.pop()

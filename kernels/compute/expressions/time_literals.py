@@ -1,4 +1,4 @@
-"""Quoted text as a date, a time or an interval."""
+"""Reading quoted text as a date, a time or an interval."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _CLOCK = re.compile(r"\s*(-?)([0-9]{1,9}):([0-5]?[0-9])(?::([0-5]?[0-9](?:\.[0-9
 
 
 def from_text(text: str, like: pa.DataType) -> tuple[int, pa.DataType] | None:
-    """As a value of the family of `like`, in a type that loses nothing of an ISO spelling."""
+    """Reads text as the family of `like`, in a type that loses nothing of an ISO spelling."""
     if kinds.family(like) is Family.DURATION:
         months, days, micros = interval(text)
         if months:
@@ -67,7 +67,7 @@ def _iso(text: str, like: pa.DataType) -> tuple[int, pa.DataType] | None:
 
 
 def interval(text: str) -> tuple[int, int, int]:
-    """The months, days and microseconds of text such as '1 year 2 days 03:00' or '5 min ago'."""
+    """Parses text such as '1 year 2 days 03:00' or '5 min ago' to months, days and microseconds."""
     problem = f"{text[:80]!r} is not an interval such as '1 year 2 days' or '01:30:00'"
     rest = text.lower().strip().removeprefix("@").lstrip()
     if re.fullmatch(_NUMBER, rest):
@@ -94,8 +94,11 @@ def interval(text: str) -> tuple[int, int, int]:
 
 
 def _amount(count: Fraction, unit: str) -> tuple[int, int, int]:
-    """A month's fraction is of 30 days. That of a quarter is rounded to days, and that of a longer
-    unit to months."""
+    """Converts an amount of one unit to months, days and microseconds.
+
+    A fraction of a month counts 30 days to the month. That of a quarter is rounded to days, and
+    that of a longer unit to months.
+    """
     if count < 0:
         months, days, micros = _amount(-count, unit)
         return -months, -days, -micros

@@ -11,10 +11,10 @@ from tailrace.kernels.compute.expressions.program import Instruction
 
 
 class TypeNotes:
-    """Sets of terms. A note passes from a term to the decimals that are computed from it."""
+    """Marks on terms, which pass on to the decimals that are computed from them."""
 
     def __init__(self) -> None:
-        # Integers beyond 64 bits, which `//` divides as integers. DuckDB calls them HUGEINT.
+        # These are integers beyond 64 bits, DuckDB's HUGEINT, which `//` divides as integers.
         self.wide_integers: set[int] = set()
         # DuckDB counts the zero of `0.5` as a digit, and so writes "0.5" as its text and not ".5".
         self.leading_zeros: set[int] = set()
@@ -33,7 +33,7 @@ class TypeNotes:
             self.leading_zeros.add(term)
 
     def inherit(self, term: int, item: Instruction, arguments: Sequence[Instruction]) -> None:
-        """`arguments` are the instructions that `item` uses."""
+        """Passes notes to a new term. `arguments` are the instructions that `item` uses."""
         if not pa.types.is_decimal(item.type):
             return
         if self.leading_zeros.intersection(item.arguments):

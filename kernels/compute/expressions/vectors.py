@@ -1,4 +1,4 @@
-"""The values of an instruction on the CPU, and their way from and to Arrow."""
+"""How the `cpu` backend holds an instruction's values, and converts them from and to Arrow."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _WORD = 2**64 - 1
 
 
 class Vector(NamedTuple):
-    """Each array has an entry for every row, or one for all."""
+    """An instruction's values. Each array has an entry for every row, or one for all rows."""
 
     x: Any  # a NumPy array or, for text, a PyArrow one without nulls
     valid: NDArray[np.bool_] = _ALL_VALID  # false for a fault too
@@ -51,12 +51,12 @@ def magnitude(x: Any) -> int:
 
 
 def widened(x: Any, size: int) -> Any:
-    """In a form that can take results up to that size."""
+    """Returns counts as int64 or, if results may reach `size` beyond that, as Python integers."""
     return x.astype(np.int64 if size < 2**63 else object, copy=False)
 
 
 def outside(x: Any, kind: pa.DataType) -> Any:
-    """Which counts the type cannot hold; or just False."""
+    """Returns a mask of the counts that the type cannot hold, or just False if there are none."""
     low, high = kinds.bounds(kind)
     if low <= int(x.min(initial=0)) and int(x.max(initial=0)) <= high:
         return False
@@ -64,6 +64,7 @@ def outside(x: Any, kind: pa.DataType) -> Any:
 
 
 def checked(vector: Vector, is_bad: Any, number: int) -> Vector:
+    """Turns the valid rows where `is_bad` is set into the fault `number`."""
     if not np.any(is_bad):
         return vector
     x, valid, fault, scale = vector
@@ -72,7 +73,10 @@ def checked(vector: Vector, is_bad: Any, number: int) -> Vector:
 
 
 def from_arrow(column: pa.Array | pa.ChunkedArray, kind: pa.DataType, number: int = 1) -> Vector:
-    """`kind` is the column's computed type, and `number` the fault for too long a decimal."""
+    """Loads a column as its computed type `kind`.
+
+    A decimal that is too long gets fault `number`.
+    """
     array, family = whole(column), kinds.family(kind)
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
@@ -100,7 +104,7 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def raw(array: pa.Array, letter: str) -> Any:
-    """A fixed-width array's values, with arbitrary ones for its nulls; a row of words if wide."""
+    """Views a fixed-width array's values, nulls included. A wide value is a row of words."""
     width = storage_type(array.type).byte_width
     data = np.frombuffer(array.buffers()[1] or b"", np.uint8)
     data = data[array.offset * width :][: len(array) * width]
@@ -108,7 +112,7 @@ def raw(array: pa.Array, letter: str) -> Any:
 
 
 def words(array: pa.Array) -> tuple[Any, Any]:
-    """Counts as their low and their high 64 bits; the second is None if the first holds them."""
+    """Splits counts into their low and high 64 bits. The second is None if it is not needed."""
     values = raw(array, "u" if pa.types.is_unsigned_integer(array.type) else "i")
     if values.ndim == 2:
         return np.ascontiguousarray(values[:, 0]), values[:, 1]
@@ -146,13 +150,13 @@ def _stored(x: Any, width: int) -> Any:
 
 
 def on_text(function: Callable[..., Any], *arrays: pa.Array) -> pa.Array:
-    """Arrays of one value stand for every row."""
+    """Calls a PyArrow function, treating an array of one value as a scalar for every row."""
     if all(len(array) == 1 for array in arrays):
         return function(*arrays)
     return function(*(array[0] if len(array) == 1 else array for array in arrays))
 
 
 def rounded(x: Any) -> Any:
-    """A half goes away from 0, as in C."""
+    """Rounds to whole numbers. A half goes away from 0, as in C."""
     whole = np.trunc(x)
     return np.where(abs(x - whole) >= 0.5, whole + np.copysign(1, x), whole)

@@ -12,12 +12,12 @@ from tailrace.kernels.runtime.device import Device
 
 
 def keys_of(device: Device | None, columns: Sequence[Column], rows: int) -> Keys:
-    """`columns` are on that device or, if it is None, on the CPU."""
+    """Returns `Keys` over columns that are on `device` or, if that is None, on the CPU."""
     return DeviceKeys(device, columns, rows) if device else CpuKeys(columns, rows)
 
 
 def canonical(column: Column) -> Column:
-    """With the same bits for equal values: no dictionary, no -0, and one NaN, which is positive."""
+    """Gives equal values equal bits: no dictionary, no -0, and only one NaN, which is positive."""
     if isinstance(column, DeviceColumn):
         return canonical_on_device(column)
     return canonical_on_host(column)

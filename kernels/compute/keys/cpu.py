@@ -71,7 +71,7 @@ def canonical_on_host(column: Column) -> Column:
 
 
 def comparable(array: pa.Array) -> pa.Array:
-    """In a type that PyArrow can hash and sort."""
+    """Converts an array to a type that PyArrow can hash and sort."""
     array = getattr(array, "storage", array)
     if pa.types.is_null(array.type):
         return array.cast(pa.int8())
@@ -82,7 +82,7 @@ def comparable(array: pa.Array) -> pa.Array:
 
 
 def _codes(array: pa.Array) -> tuple[Ints, int]:
-    """A new array with the same number for equal values, and a bound on those numbers."""
+    """Numbers values so that equal ones match. Returns a new array, and a bound on the numbers."""
     if not (len(array) and is_integral(array.type)):
         return _hashed(array)
     values = vectors.words(array.cast(pa.int8()) if array.type == pa.bool_() else array)[0]
@@ -130,7 +130,7 @@ def _taken(columns: Sequence[Column], rows: NDArray[np.integer]) -> list[Column]
 
 
 def _numbered(columns: Sequence[Column], name: str) -> pa.Table:
-    """The columns in types that join whatever their offsets' width, and the rows' numbers."""
+    """Makes a table of the keys, in types that join at any offset width, and their row numbers."""
     arrays = (comparable(column.to_arrow()) for column in columns)
     keys = {str(k): array.cast(with_large_offsets(array.type)) for k, array in enumerate(arrays)}
     return pa.table({**keys, name: np.arange(len(columns[0]))})

@@ -17,7 +17,7 @@ _entry_point = jit.entry_point(Path(__file__).parent)
 
 
 def hashed(keys: Ints) -> tuple[Ints, int]:
-    """The same number for equal keys, counted from 0; and how many differ."""
+    """Numbers the distinct keys from 0. Returns each row's number, and how many there are."""
     rows = len(keys)
     bits = (rows + rows // 2).bit_length()
     slots: NDArray[np.integer] = np.zeros(1 << bits, np.uint32 if rows < 2**32 else np.int64)
@@ -42,7 +42,7 @@ def _slot(key: int, shift: int) -> int:
 
 @_entry_point
 def _hash(keys: Ints, slots: NDArray[np.integer], shift: int, seen: Ints, codes: Ints) -> int:
-    """A slot holds a key's number plus 1, and `seen` the keys by their numbers."""
+    """Numbers the keys. A slot holds a key's number plus 1, and `seen` the keys by number."""
     count, last = 0, len(keys) - 1
     for i in range(len(keys)):
         prefetch(slots, _slot(keys[min(i + 2 * _ROWS_AHEAD, last)], shift))

@@ -7,10 +7,11 @@
 
 constexpr u32 NONE = 0xFFFFFFFF;
 
-// An unsigned number with the value's order.
+// Maps a value to an unsigned number that sorts in the same order.
 __device__ inline u64 ordinal(const View& key, u64 i) { return key.word(i) ^ (key.kind == 'i' ? 1ull << 63 : 0); }
 
-// For each key, the greatest complement of an ordinal and the greatest ordinal. Both start as 0.
+// Finds, for each key, the greatest complement of an ordinal and the greatest ordinal. Both must
+// start as 0.
 extern "C" __global__ void find_ranges(const View* keys, u64 rows, u64* ranges) {
   const View key = keys[blockIdx.y];
   u64 found[2] = {};

@@ -1,4 +1,4 @@
-"""Launches `dense.cu`, which groups integer keys of small ranges through a bitmap."""
+"""Grouping integer keys of small ranges through a bitmap. The kernels are in `dense.cu`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from tailrace.kernels.runtime.launch import DEFAULT_BLOCK, Kernel
 SOURCE = "compute/keys/dense.cu"
 # With more codes than this for each row, a hash table is the smaller.
 _CODES_PER_ROW = 32
-# But a bitmap is much quicker to probe, so a join takes one of up to 8 MB on an H100 in any case.
+# A bitmap is much quicker to probe, so a join accepts one of this size whatever its rows. That is
+# about 8 MB on an H100.
 _PROBED_CODES_PER_MULTIPROCESSOR = 1 << 19
 _MAX_CODES = 2**31 - 1
 _RANGE_BLOCKS = 1024
@@ -26,7 +27,7 @@ _MAX_KEYS = 32
 
 
 class CodeBitmap:
-    """Which codes some rows have. `keys` is always an array of their columns' `View`s."""
+    """A bitmap of the codes that some rows have. `keys` is an array of their columns' `View`s."""
 
     def __init__(
         self, device: Device, keys: DeviceArray, rows: int, digits: DeviceArray, codes: int
@@ -39,7 +40,7 @@ class CodeBitmap:
         self._launch("mark_codes", keys, rows, self.is_leader)
 
     def number(self) -> tuple[DeviceArray, take.Rows]:
-        """Each row's group, and a row of each group."""
+        """Numbers the groups. Returns each row's group, and one row of each group."""
         device, words = self._device, self._words
         counts = device.empty(words, np.uint32)
         take.launch(device, "count_bits", words, self._present, np.uint64(words), counts)
@@ -51,7 +52,7 @@ class CodeBitmap:
         return of_rows, take.Rows(size, leaders)
 
     def probe(self, keys: DeviceArray, rows: int, found: DeviceArray) -> None:
-        """It must follow `number`."""
+        """Writes the group of each of another table's rows to `found`. Call `number` first."""
         self._launch("probe_codes", keys, rows, self._before, found)
 
     def _launch(self, name: str, keys: DeviceArray, rows: int, *arguments: object) -> None:
@@ -63,7 +64,7 @@ class CodeBitmap:
 def code_bitmap(
     device: Device, columns: Sequence[DeviceColumn], keys: DeviceArray, rows: int, is_probed: bool
 ) -> CodeBitmap | None:
-    """None unless the keys are integers of small ranges. Waits for the device to find those."""
+    """Returns a bitmap if the keys are integers of small ranges, which takes a wait to find out."""
     if not rows or len(columns) > _MAX_KEYS or not all(is_integral(c.type) for c in columns):
         return None
     ranges = device.zeros((len(columns), 2), np.uint64)

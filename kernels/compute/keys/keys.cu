@@ -97,8 +97,9 @@ extern "C" __global__ void number_groups(u32* leaders, u64 rows, const u32* is_l
   leaders[global_thread()] = before[leader / WARP] + __popc(is_leader[leader / WARP] & ((1u << leader % WARP) - 1));
 }
 
-// Each row's group among the `built` keys, or NONE. As in SQL, a key with a null matches nothing.
-// `slots` and `groups` are as find_leaders and number_groups left them, so some slot is always empty.
+// Finds each row's group among the `built` keys, or NONE. As in SQL, a key with a null matches
+// nothing. `slots` and `groups` are as find_leaders and number_groups left them, so some slot is
+// always empty.
 extern "C" __global__ void probe(Keys keys, u64 rows, Keys built, const u32* slots, u64 slot_mask, const u32* groups,
                                  u32* found) {
   const u64 i = global_thread();

@@ -34,7 +34,7 @@ class KeyIndex(NamedTuple):
     find: Callable[[Any], Any]
 
     def probe(self, other: Keys) -> Any:
-        """For each of those rows its group, or NO_MATCH, in an int32 array of the backend.
+        """Returns each row's group, or NO_MATCH, in an int32 array of the backend.
 
         As in SQL, a key with a null matches nothing.
         """
@@ -56,18 +56,18 @@ class Keys(ABC):
 
     @abstractmethod
     def group(self) -> Groups:
-        """With no column there is one group, even of no rows."""
+        """Finds the distinct keys. With no column there is one group, even of no rows."""
 
     def distinct(self) -> Sequence[Column]:
-        """The groups' keys alone, which can take less work. It needs at least one column."""
+        """Returns only the groups' keys, which can take less work. It needs a column."""
         return self.group().keys
 
     @abstractmethod
     def build(self) -> KeyIndex:
-        """Groups them, and keeps what it takes to probe. It needs at least one column."""
+        """Groups the rows, and keeps an index for probing. It needs at least one column."""
 
     def argsort(self) -> Any:
-        """The rows' numbers by ascending key, in an array of the backend.
+        """Returns the rows' numbers by ascending key, in an array of the backend.
 
         Nulls come last, and equal keys keep their order.
         """
@@ -75,7 +75,7 @@ class Keys(ABC):
 
     @abstractmethod
     def in_order(self, table: Table) -> Table:
-        """A table that has a row for each of these, sorted by them. It needs a column."""
+        """Sorts a table with a row for each of these keys by them. It needs a column."""
 
 
 def has_order(kind: pa.DataType) -> bool:
@@ -85,7 +85,7 @@ def has_order(kind: pa.DataType) -> bool:
 
 
 def can_be_key(kind: pa.DataType) -> bool:
-    """Whether equal values have equal bits. Floats have not, until `Keys` makes them canonical."""
+    """Whether equal values have equal bits. Floats do not, until `Keys` makes them canonical."""
     return has_order(kind) and not pa.types.is_floating(kind)
 
 

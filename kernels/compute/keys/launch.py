@@ -72,7 +72,7 @@ class DeviceKeys(Keys):
 
 
 class _HashTable:
-    """As `CodeBitmap`, for keys of any type and range."""
+    """Does what `CodeBitmap` does, for keys of any type and range."""
 
     def __init__(self, device: Device, keys: DeviceArray, rows: int) -> None:
         self._device, self._keys, self._rows = device, keys, rows
@@ -104,7 +104,7 @@ class _HashTable:
 
 
 def sampled_groups(device: Device, columns: Sequence[DeviceColumn]) -> int:
-    """About how many groups a sample of their rows has. They must have a row."""
+    """Estimates the groups in a sample of the rows. The columns must not be empty."""
     coded = (
         c if c.dictionary is None else DeviceColumn(device, c.type.index_type, len(c), c.buffers)
         for c in columns
@@ -133,7 +133,7 @@ def canonical_on_device(column: DeviceColumn) -> DeviceColumn:
 
 
 def _argument(device: Device, keys: DeviceArray) -> np.void:
-    """A `Keys` of keys.cu, from an array of `View`s."""
+    """Makes the `Keys` argument of keys.cu from an array of `View`s."""
     return struct(device.address(keys), len(keys))
 
 

@@ -1,4 +1,4 @@
-"""A table's rows, dealt out by their groups."""
+"""Splitting a table into one table for each group of its rows."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ SOURCE = "compute/keys/split.cu"
 
 
 def split(table: Table, groups: Groups) -> Iterator[Table]:
-    """A table for each group, by its number, in which the rows keep their order."""
+    """Yields a table for each group, in the order of their numbers. Rows keep their order."""
     if groups.size <= 1:
         return iter([table] * groups.size)
     return _on_device(table.device, table, groups) if table.device else _on_host(table, groups)
 
 
 def _on_device(device: Device, table: Table, groups: Groups) -> Iterator[Table]:
-    """Each table is gathered only when it is asked for, so there is never a whole second copy."""
+    """Gathers each table only when it is asked for, so there is never a whole second copy."""
     rows = len(table)
     # The groups' numbers are quicker to compare than the keys, which may be long or many.
     numbers = DeviceColumn(device, pa.uint32(), rows, [None, groups.of_rows.view(np.uint8)])

@@ -18,14 +18,17 @@ __all__ = ["SortKey", "argsort", "first_rows"]
 
 
 def argsort(device: Device | None, keys: Sequence[SortKey], rows: int) -> Any:
-    """The rows' numbers in order, in an array of the backend. On a device they are uint32."""
+    """Returns the rows' numbers in order, in an array of the backend.
+
+    On a device they are uint32.
+    """
     if device:
         return launch.argsort(device, keys, rows)
     return cpu.argsort(keys) if keys else np.arange(rows)
 
 
 def first_rows(device: Device | None, keys: Sequence[SortKey], rows: int, count: int) -> Any:
-    """The first `count` of `argsort`, without sorting the others."""
+    """Returns the first `count` rows of `argsort`, without sorting the others."""
     if not (0 < count < rows and keys):
         return argsort(device, keys if count else [], rows)[:count]
     return launch.first_rows(device, keys, rows, count) if device else cpu.first_rows(keys, count)

@@ -33,7 +33,7 @@ def _sortable(arrays: Sequence[_Directed]) -> tuple[pa.Table, list[tuple[str, st
 
 
 def _arrays(key: SortKey) -> Iterator[_Directed]:
-    """PyArrow has one place for the nulls and NaNs of all keys, so those are spelt out."""
+    """Yields a key's arrays to sort by. PyArrow cannot place nulls and NaNs for each key apart."""
     array = key.column.to_arrow()
     array = getattr(array, "storage", array)
     if pa.types.is_dictionary(array.type):
@@ -50,7 +50,7 @@ def _arrays(key: SortKey) -> Iterator[_Directed]:
 
 
 def _as_integers(floats: pa.Array) -> pa.Array:
-    """Integers in the floats' order."""
+    """Maps floats to integers that sort in the same order."""
     bits = vectors.raw(floats, "i")
     most = np.iinfo(bits.dtype).max
     sizes = np.where(bits < 0, -(bits & most), bits)

@@ -4,7 +4,7 @@
 
 constexpr u64 SIGN = 1ull << 63;
 
-// One word of a number, such that words compare as the numbers do.
+// Returns one word of a number, changed so that unsigned words compare as the numbers do.
 __device__ inline u64 ordered_word(const View& view, u64 i, u32 which) {
   const u64 word = view.word(i, which);
   if (view.kind != 'f') return view.kind == 'i' && which == view.words() - 1 ? word ^ SIGN : word;
@@ -37,8 +37,9 @@ struct Field {
   }
 };
 
-// For each field: the greatest value, the greatest complement, and all bits that are ever set or ever clear.
-// Neighbouring blocks take the same rows of different fields, which often share a column.
+// Finds, for each field, the greatest value, the greatest complement, and all bits that are ever
+// set or ever clear. Neighbouring blocks take the same rows of different fields, which often share
+// a column.
 extern "C" __global__ void measure_fields(const Field* fields, u32 count, u64 rows, u64* extents) {
   const Field field = fields[blockIdx.x % count];
   u64 found[4] = {};
@@ -64,7 +65,8 @@ extern "C" __global__ void measure_fields(const Field* fields, u32 count, u64 ro
   }
 }
 
-// The key of each row that `order` lists or, without that, of every row. A key has `width` bytes.
+// Packs the key of each row that `order` lists or, without that, of every row. A key has `width`
+// bytes.
 extern "C" __global__ void pack_fields(const Field* __restrict__ fields, u32 count, const u32* order, u64 rows, void* keys,
                                        u32 width) {
   const u64 at = global_thread();
@@ -84,7 +86,7 @@ struct SortKey {
   u64 is_descending, has_nulls_first;
 };
 
-// Negative if row i comes before row j, and 0 if they tie.
+// Returns a negative number if row i comes before row j, and 0 if they tie.
 __device__ inline int compared(const SortKey* __restrict__ keys, u32 count, u64 i, u64 j) {
   for (const SortKey* key = keys; key < keys + count; ++key) {
     const View& view = key->view;
@@ -106,7 +108,7 @@ __device__ inline bool precedes(const SortKey* keys, u32 count, u64 i, u64 j) {
   return order ? order < 0 : i < j;
 }
 
-// A whole sort in one launch, for few rows. A warp counts the rows that come before its own.
+// Sorts a few rows in one launch. Each warp counts the rows that come before its own.
 extern "C" __global__ void place_by_counting(const SortKey* keys, u32 count, u32 rows, u32* order) {
   const u32 row = global_thread() / WARP;
   if (row >= rows) return;
@@ -116,13 +118,13 @@ extern "C" __global__ void place_by_counting(const SortKey* keys, u32 count, u32
   if (threadIdx.x % WARP == WARP - 1) order[before] = row;
 }
 
-// Whether any neighbours in `order` tie.
+// Sets `has_tie` if any neighbours in `order` tie.
 extern "C" __global__ void find_tie(const SortKey* keys, u32 count, const u32* order, u64 rows, u32* has_tie) {
   const u64 at = global_thread() + 1;
   if (at < rows && !compared(keys, count, order[at - 1], order[at])) *has_tie = 1;
 }
 
-// Each row's place in `order`.
+// Finds each row's place in `order`.
 extern "C" __global__ void invert_order(const u32* order, u64 rows, u32* places) {
   if (global_thread() < rows) places[order[global_thread()]] = global_thread();
 }

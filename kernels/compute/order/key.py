@@ -8,7 +8,7 @@ from tailrace.kernels.columns.column import Column
 
 
 class SortKey(NamedTuple):
-    """A flat column. Its direction does not move its nulls."""
+    """A flat column to sort by. `descending` does not change where its nulls go."""
 
     column: Column
     descending: bool = False

@@ -31,11 +31,11 @@ MAX_ROWS = 2**31 - 1
 # with many multiprocessors takes more, and still more where text would have to be ranked.
 FEW_ROWS = 64
 _MULTIPROCESSORS_PER_FEW, _MORE_WITH_TEXT = 4, 3
-# The parts of a key that are no word of it: whether it is null; a wide decimal's low word, as a
-# signed number; and whether that leaves anything out.
+# These name the parts of a key that are not one of its words: whether it is null; a wide decimal's
+# low word, as a signed number; and whether that word leaves anything out.
 _IS_NULL, _LOW_WORD, _IS_WIDE = 8, 9, 10
 _MEASURING_BLOCKS, _ROWS_PER_MEASURING_BLOCK = 2048, 16 * DEFAULT_BLOCK
-# For `first_rows`. Its bound is looser where two wanted rows share a group, so groups are many.
+# The bound of `first_rows` is looser where two wanted rows share a group, so it makes many groups.
 _GROUPS_PER_WANTED_ROW = 4
 # A sample of rows that are closer together would read nearly all of a column's memory.
 _LEAST_SAMPLE_STEP = 8
@@ -43,7 +43,7 @@ _ALL_BITS = 2**64 - 1
 
 
 class _Field(NamedTuple):
-    """A `Field` of fields.cu. Measuring gives it the last three."""
+    """A `Field` of fields.cu. Measuring fills in `origin`, `dropped` and `bits`."""
 
     column: DeviceColumn
     part: int
@@ -107,7 +107,7 @@ def first_rows(device: Device, keys: Sequence[SortKey], rows: int, count: int) -
 
 
 def extent(device: Device, integers: DeviceColumn) -> tuple[int, int] | None:
-    """The least and the greatest of a column of up to 64 bits; None if it has no value."""
+    """Returns the least and greatest of a column of up to 64 bits, or None if it has no value."""
     field = _Field(integers, 0, False)
     ((most, complement, *_),) = _extents(device, [field], len(integers))
     bias = 0 if pa.types.is_unsigned_integer(integers.type) else 2**63
@@ -126,7 +126,7 @@ def _is_text(key: SortKey) -> bool:
 
 
 def _by_radix(device: Device, keys: Sequence[SortKey], rows: int) -> DeviceArray | None:
-    """None if all the rows tie."""
+    """Returns the rows' order by a radix sort, or None if they all tie."""
     order = None
     for word in _words(_measured_fields(device, keys, rows)):
         order = _sorted_by(device, word, order, rows)
@@ -142,7 +142,7 @@ def _has_tie(device: Device, keys: Sequence[SortKey], order: DeviceArray) -> boo
 
 
 def _ranks(device: Device, texts: DeviceColumn) -> DeviceColumn:
-    """Only the distinct texts are put in order, and there are often few."""
+    """Replaces texts by their ranks. Only the distinct ones are sorted, which are often few."""
     from tailrace.kernels.compute.keys import keys_of  # which sorts its groups by this module
 
     size, (distinct,), of_rows = keys_of(device, [texts], len(texts)).group()
@@ -156,7 +156,7 @@ def _ranks(device: Device, texts: DeviceColumn) -> DeviceColumn:
 
 
 def _argsort_of(device: Device, keys: Sequence[SortKey], rows: take.Rows) -> DeviceArray:
-    """Of those rows alone, by their places among them."""
+    """Sorts only those rows, and returns positions among them."""
     taken = [key._replace(column=take.take(cast(DeviceColumn, key.column), rows)) for key in keys]
     return argsort(device, taken, rows.length)
 
@@ -178,13 +178,13 @@ def _decoded(keys: Sequence[SortKey]) -> list[SortKey]:
 
 
 def _compared(device: Device, keys: Sequence[SortKey]) -> tuple[DeviceArray, np.uint32]:
-    """The `SortKey`s of fields.cu, and their number."""
+    """Uploads the `SortKey` structs of fields.cu, and returns them with their number."""
     words = [[*views.view_words(cast(DeviceColumn, key.column)), *key[1:]] for key in keys]
     return device.upload(np.array(words, np.uint64)), np.uint32(len(keys))
 
 
 def _measured_fields(device: Device, keys: Sequence[SortKey], rows: int) -> list[_Field]:
-    """Those that tell any rows apart, the most significant first."""
+    """Returns the fields that tell any rows apart, the most significant first."""
     guessed = [field for key in keys for field in _fields(device, key)]
     measured, fields = iter(_measured(device, guessed, rows)), []
     for field in measured:
@@ -216,7 +216,7 @@ def _measured(device: Device, fields: Sequence[_Field], rows: int) -> list[_Fiel
 
 
 def _extents(device: Device, fields: Sequence[_Field], rows: int) -> list[list[int]]:
-    """What `measure_fields` finds."""
+    """Runs `measure_fields`, and returns its four words for each field."""
     table = device.upload(np.array([field.words() for field in fields], np.uint64))
     extents = device.zeros(4 * len(fields), np.uint64)
     blocks = min(rows // _ROWS_PER_MEASURING_BLOCK + 1, _MEASURING_BLOCKS)
@@ -238,7 +238,7 @@ def _narrowed(field: _Field, most: int, complement: int, ones: int, zeros: int) 
 
 
 def _words(fields: Sequence[_Field]) -> list[list[_Field]]:
-    """The fields that share each word of 64 bits. Both go from the least significant."""
+    """Deals fields into words of 64 bits. Words and their fields go from the least significant."""
     words: list[list[_Field]] = []
     for field in reversed(fields):
         if not words or sum(other.bits for other in words[-1]) + field.bits > 64:

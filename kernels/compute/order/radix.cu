@@ -29,7 +29,7 @@ __device__ void count_digits(Pass pass, const Key* __restrict__ keys, u32* count
   if (threadIdx.x <= pass.mask) counts[u64(threadIdx.x) * gridDim.x + blockIdx.x] = seen[threadIdx.x];
 }
 
-// A warp for each digit. Each of its counts becomes the sum of those before it.
+// Each warp takes a digit, and replaces each of its counts by the sum of those before it.
 extern "C" __global__ void scan_digits(u32* counts, u32 digits, u32 tiles, u32* totals) {
   constexpr u32 SHARE = 16;
   const u32 digit = global_thread() / WARP;

@@ -1,4 +1,4 @@
-"""The launches of `radix.cu`."""
+"""A stable radix sort of keys with their rows. The kernels are in `radix.cu`."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ _TILE = 4096
 def sort_pairs(
     device: Device, keys: DeviceArray, rows: DeviceArray | None, bits: int
 ) -> tuple[DeviceArray, DeviceArray]:
-    """Unsigned keys of 4 or 8 bytes, sorted by their low `bits`, and their uint32 rows likewise.
+    """Sorts unsigned keys of 4 or 8 bytes by their low `bits`. Returns them and their rows.
 
-    Without `rows`, those are 0, 1, 2 and so on. There must be a key, and a bit.
+    The rows are uint32, and default to 0, 1, 2 and so on. At least one key and one bit are needed.
     """
     module, count, width = device.resident(*program()), len(keys), keys.dtype.itemsize
     tiles, passes = -(-count // _TILE), -(-bits // _DIGIT_BITS)

@@ -51,7 +51,7 @@ def plan_ordering(terms: tuple[str, ...], schema: pa.Schema) -> Ordering:
 
 @cached_plan
 def keys_program(texts: tuple[str, ...], schema: pa.Schema) -> Program:
-    """Each text is a column's very name, which then needs no quotes, or else SQL."""
+    """Binds keys. Each text is a column's exact name, which needs no quotes, or else SQL."""
     binder, names, results = Binder(schema), set(schema.names), []
     for text in texts:
         tree = exp.column(text, quoted=True) if text in names else sql.parse(text)

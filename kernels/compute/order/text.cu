@@ -24,7 +24,8 @@ struct Ties {
 
 __device__ inline Text text_or_empty(const View& view, u32 row) { return view.is_valid(row) ? view.text(row) : Text{}; }
 
-// For each run, the complement of the first place at which its texts differ; or 0, if they are all equal.
+// Finds, for each run, the complement of the first place at which its texts differ, or 0 if they
+// are all equal.
 extern "C" __global__ void find_differences(View view, Ties ties, u32* differences) {
   const u64 j = global_thread();
   if (j >= ties.count || ties.is_head(j)) return;
@@ -60,7 +61,7 @@ extern "C" __global__ void next_keys(View view, Ties ties, const u32* difference
   shared[at] = first + bytes;
 }
 
-// After the keys are sorted: where runs now begin, among these ties and in the whole order.
+// Marks where runs begin once the keys are sorted, both among these ties and in the whole order.
 extern "C" __global__ void split_runs(const u64* keys, const u32* rows, const u32* places, u64 count, u32* heads, u32* order,
                                       u8* begins_run) {
   const u64 j = global_thread();

@@ -23,7 +23,7 @@ _LENGTH_BITS = 3
 
 
 class _Ties(NamedTuple):
-    """`Ties` of text.cu."""
+    """The rows that are still tied. This mirrors `Ties` in text.cu."""
 
     size: int
     runs: int = 1
@@ -34,7 +34,7 @@ class _Ties(NamedTuple):
 
 
 def ranks(device: Device, column: DeviceColumn) -> DeviceArray:
-    """For each row a uint32 in the texts' order, with no gaps. A null counts as empty."""
+    """Returns each row's rank as a uint32, with no gaps. A null counts as empty text."""
     rows, view = len(column), struct(*views.view_words(column))
     order, begins_run = device.empty(rows, np.uint32), device.zeros(rows)
     first = ties = _Ties(rows)
@@ -52,7 +52,7 @@ def ranks(device: Device, column: DeviceColumn) -> DeviceArray:
 def _round(
     device: Device, view: np.void, ties: _Ties, order: DeviceArray, begins_run: DeviceArray
 ) -> _Ties | None:
-    """Splits every run that has different texts. None if there is no such run."""
+    """Splits every run that has different texts. Returns None if there is no such run."""
     given, differences = ties.argument(device), device.zeros(ties.runs, np.uint32)
     _launch(device, "find_differences", ties.size, view, given, differences)
     is_kept, is_kept_head = (bitmaps.allocate(device, ties.size) for _ in range(2))

@@ -1,4 +1,4 @@
-"""Runs on the `cpu` backend, by NumPy."""
+"""The `RunOperations` of the `cpu` backend, in NumPy."""
 
 from __future__ import annotations
 
@@ -91,7 +91,7 @@ def _offsets(counts: Any) -> Any:
 
 
 def _picked(values: Any, places: Any, otherwise: int) -> Any:
-    """With `otherwise` for the places that are -1."""
+    """Gathers values, with `otherwise` for the places that are -1."""
     if not len(values):
         return np.full(len(places), otherwise)
     return np.where(places < 0, otherwise, values[places])

@@ -1,4 +1,4 @@
-"""One row for each key."""
+"""DISTINCT: keeping one row for each key."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ def can_tell_apart(kind: pa.DataType) -> bool:
 
 
 def distinct_rows(table: Table, keys: Sequence[Column], order: Sequence[SortKey]) -> Table:
-    """Each key's first row in that order, or the earliest of those that tie. They keep their order.
+    """Keeps each key's first row by `order`, or the earliest of those that tie.
 
-    Two nulls count as equal.
+    The rows that are kept stay in the table's order. Two nulls count as equal.
     """
     if len(table) < 2:
         return table
@@ -44,7 +44,7 @@ def _groups(columns: Sequence[Column]) -> Groups:
 
 
 def _flat(column: Column) -> Column:
-    """A nested value is stood in for by the numbers of the groups that its parts fall into."""
+    """Replaces a nested column by a flat one, made of the group numbers of its parts."""
     kind, operations = storage_type(column.type), operations_on(column.device)
     if not kind.num_fields:
         return column

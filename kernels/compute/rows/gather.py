@@ -1,4 +1,4 @@
-"""The rows of a table that an array of the backend numbers."""
+"""Gathering a table's rows by an array of row numbers, on any backend."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _THREADED_ROWS = 1 << 16
 
 
 def gathered(table: Table, rows: Any, may_be_null: bool = False) -> Table:
-    """With `may_be_null`, a negative number gives a row of nulls."""
+    """Gathers rows. With `may_be_null`, a negative number gives a row of nulls."""
 
     def of(column: Column) -> Column:
         return gathered_column(column, rows, may_be_null)

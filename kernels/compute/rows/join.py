@@ -31,15 +31,15 @@ class JoinPlan(NamedTuple):
 
     how: How
     left_keys: Program
-    right_keys: Program  # whose results have the types of the left's
-    added: tuple[tuple[str, str], ...]  # the right's columns, each with its name beside the left's
-    condition: Program | None  # on the left's columns and those
-    schema: pa.Schema  # the result's columns, which are among those too
+    right_keys: Program  # its results have the same types as the left keys
+    added: tuple[tuple[str, str], ...]  # the right's columns, each with its name in the result
+    condition: Program | None  # it can use the left's columns and the added ones
+    schema: pa.Schema  # the result's columns, chosen from those two sets
 
 
 class _Index(NamedTuple):
     keys: KeyIndex
-    rows: Runs  # of each key
+    rows: Runs  # the right table's rows for each key
 
 
 # An index lasts for as long as a worker holds its table.
@@ -48,7 +48,7 @@ _building = threading.Lock()
 
 
 def join(plan: JoinPlan, left: Table, right: Table, max_bytes: int) -> Pieces:
-    """The left's rows keep their order, and the matches of each come in the right's order."""
+    """Joins two tables. The left's rows keep their order, and each one's matches the right's."""
     needs_all = plan.how not in FILTERING or plan.condition is not None
     operations, index = operations_on(left.device), _index(plan.right_keys, right, needs_all)
     found = index.keys.probe(keys_of(left.device, evaluate(plan.left_keys, left), len(left)))
@@ -107,7 +107,7 @@ def _result(
 def _paired(
     names: Sequence[str], left: Table, owners: object, right: Table, items: object, is_outer: bool
 ) -> Table:
-    """Those columns of both tables, for the rows that `owners` and `items` pair."""
+    """Gathers the named columns of both tables, for the rows that `owners` and `items` pair."""
     on_right = set(right.column_names)
     ours = left.select([name for name in names if name not in on_right])
     theirs = gathered(right.select([name for name in names if name in on_right]), items, is_outer)

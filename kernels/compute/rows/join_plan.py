@@ -23,7 +23,7 @@ NamePairs = tuple[tuple[str, str], ...]
 
 
 def added_names(on: NamePairs, suffix: str, left: pa.Schema, right: pa.Schema) -> NamePairs:
-    """The right's columns, and what they are called beside the left's.
+    """Returns the right's columns, each with the name that it has in the result.
 
     A key that has the same name on both sides is there only once, as with SQL's USING.
     """
@@ -56,7 +56,7 @@ def plan_join(
     left: pa.Schema,
     right: pa.Schema,
 ) -> JoinPlan:
-    """`kept` names the result's columns that are wanted, if those are not all."""
+    """Checks a join. `kept` names the wanted columns of the result, or is None for all."""
     ours, theirs, how = Names(left.names), Names(right.names), terms.how
     pairs = [
         (left.field(ours.index(a, "its input")), right.field(theirs.index(b, "the other side")))
@@ -77,7 +77,7 @@ def plan_join(
 
 
 def _condition(text: str, schema: pa.Schema) -> Program:
-    """It is computed even if it is just a column, whose nulls could have any bits."""
+    """Binds a condition, and computes it even if it is a column, whose nulls could be any bits."""
     binder = Binder(schema)
     binder.builder.origin = f"`{sql.shortened(text)}`"
     term = binder.bind(sql.parse(text))
@@ -85,7 +85,7 @@ def _condition(text: str, schema: pa.Schema) -> Program:
 
 
 def _key_type(a: pa.Field, b: pa.Field) -> pa.DataType | None:
-    """The type that both are cast to, or None if they can be compared as they are."""
+    """Returns the type that both are cast to, or None if they can be compared as they are."""
     x, y = plain_type(a.type), plain_type(b.type)
     for field, kind in ((a, x), (b, y)):
         if not has_order(kind):
@@ -116,7 +116,7 @@ def _keys(
 
 
 def column_as(b: Builder, field: pa.Field, kind: pa.DataType | None) -> int:
-    """A term whose result has that type, or without one the column's own."""
+    """Returns a term for a column, cast to `kind` unless that is None."""
     b.origin = f"column {field.name!r}"
     b.named.append(field.name)
     stored = plain_type(field.type)
@@ -125,5 +125,5 @@ def column_as(b: Builder, field: pa.Field, kind: pa.DataType | None) -> int:
         return term
     if b.type(term) != kind:
         return b.cast(term, kind)
-    # Loading converts it, but a program would hand a mere column back as it is stored.
+    # Loading converts it, but a program would hand back a bare column in its stored type.
     return b.choose([b.literal(1, pa.bool_())], [term, term])

@@ -1,4 +1,4 @@
-"""Runs on a device: the launches of `runs.cu`."""
+"""The `RunOperations` of a device. The kernels are in `runs.cu`."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class DeviceRuns(RunOperations):
         self._device = device
 
     def of_groups(self, groups: Groups, needs_all: bool) -> Runs:
-        """Its `starts` are bounds, with one more entry; or None where each run has one row."""
+        """Here `starts` has bounds, with one more entry, or is None if each run has one row."""
         device, rows = self._device, len(groups.of_rows)
         if not needs_all or groups.size == rows:
             listed = device.zeros(groups.size, np.uint32)
@@ -136,7 +136,7 @@ class DeviceRuns(RunOperations):
         found: DeviceArray | None = None,
         validity: DeviceArray | None = None,
     ) -> tuple[DeviceArray, DeviceArray]:
-        """The starts and the counts of `find_runs`."""
+        """Launches `find_runs`, and returns its starts and counts."""
         without_bounds = np.uint64 if found is None else np.uint32
         starts = self._device.empty(rows, without_bounds if bounds is None else bounds.dtype)
         counts = self._device.empty(rows, np.uint32)
@@ -161,7 +161,7 @@ class DeviceRuns(RunOperations):
         return struct(take.address_of(self._device, array), width)
 
     def _launch(self, name: str, threads: int, *arguments: object) -> None:
-        """None is a null pointer."""
+        """Launches a kernel. An argument of None becomes a null pointer."""
         given = (np.uint64(0) if argument is None else argument for argument in arguments)
         self._device.resident(sources.load(SOURCE)).kernel(name).launch(*given, elements=threads)
 

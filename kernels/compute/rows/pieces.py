@@ -20,13 +20,14 @@ class Piece(NamedTuple):
     """The next rows of a result, before they are made."""
 
     make: Callable[[], Table]
-    # The same rows as two pieces, if memory runs out; or none, if they are those of one input row.
+    # If memory runs out, this gives the same rows as two pieces; or none, if they come from one
+    # row.
     halves: Callable[[], list[Piece]] = list
 
 
 Pieces: TypeAlias = list[Piece]  # there is always at least one
 
-# What the arrays that pair the rows take, for each row of the result.
+# The arrays that pair the rows take this much for each row of the result.
 _PAIRING_BYTES = 24
 # A result within this many times its input's size is no threat, and is quicker to make whole.
 _HARMLESS_GROWTH = 3
@@ -44,9 +45,9 @@ def in_pieces(
     row_bytes: float,
     max_bytes: int,
 ) -> Pieces:
-    """`make` gives the result for some of the table's rows, in which a row takes `row_bytes`.
+    """Cuts a result into pieces of about `max_bytes`, or more where one run is longer.
 
-    A piece has about `max_bytes`, unless one run is longer.
+    `make` gives the result for some of the table's rows. One row of that takes `row_bytes`.
     """
     operations = operations_on(table.device)
 

@@ -31,7 +31,7 @@ struct Numbers {
   }
 };
 
-// Some row of each group.
+// Chooses any one row of each group.
 extern "C" __global__ void choose_rows(const u32* groups, u64 rows, u32* chosen) {
   if (global_thread() < rows) chosen[groups[global_thread()]] = global_thread();
 }
@@ -44,8 +44,8 @@ extern "C" __global__ void bound_groups(const u32* groups, u64 rows, u32* bounds
   if (i == rows - 1) bounds[groups[i] + 1] = rows;
 }
 
-// The run between two neighbouring `bounds`: those that `found` numbers or, without that, each row's own.
-// Without bounds, every run has `size` entries.
+// Gives each row the run between two neighbouring `bounds`: those that `found` numbers or, without
+// that, its own. Without bounds, every run has `size` entries.
 extern "C" __global__ void find_runs(Numbers bounds, u64 size, const i32* found, const u8* validity, u64 rows, Numbers starts,
                                      u32* counts) {
   const u64 i = global_thread();
@@ -65,7 +65,7 @@ extern "C" __global__ void find_cuts(Numbers offsets, u64 rows, u64 step, u64 co
   if (global_thread() < count) cuts[global_thread()] = offsets.below(rows, global_thread() * step);
 }
 
-// A thread for each row of the result, so that one long run is no slower than many short ones.
+// Each thread takes a row of the result, so that one long run is no slower than many short ones.
 extern "C" __global__ void find_owners(Numbers offsets, u64 rows, u64 total, u32* owners) {
   if (global_thread() < total) owners[global_thread()] = offsets.below(rows, global_thread() + 1) - 1;
 }
@@ -78,7 +78,8 @@ extern "C" __global__ void find_items(Numbers offsets, u64 total, const u32* own
   items.set(at, within >= counts[row] ? -1 : listed ? i64(listed[entry]) : i64(entry));
 }
 
-// The number of set bits before each offset. `before` has that for each word, and for the end of the last.
+// Counts the set bits before each offset. `before` has that count for each word, and for the end of
+// the last.
 extern "C" __global__ void count_kept(Numbers offsets, u64 count, const u32* bits, Numbers before, Numbers bounds) {
   if (global_thread() >= count) return;
   const u64 at = offsets[global_thread()];
@@ -89,7 +90,7 @@ extern "C" __global__ void mark_runs(const u32* counts, u64 rows, u32 has_any, u
   store_warp_bits(bits, rows, global_thread() < rows && (counts[global_thread()] > 0) == has_any);
 }
 
-// For each group, the complement of its first place in `order`.
+// Finds, for each group, the complement of its first place in `order`.
 extern "C" __global__ void find_firsts(const u32* groups, const u32* order, u64 rows, u32* firsts) {
   if (global_thread() >= rows) return;
   const u32 place = global_thread();

@@ -1,6 +1,7 @@
 """Rows that each own a run of other rows: a join's matches, or the items of lists.
 
-All arrays are the backend's.
+A join and `unnest` both repeat each row once for each entry of its run, so they share these
+operations. Arrays are NumPy's on the `cpu` backend, and otherwise the device's.
 """
 
 from __future__ import annotations
@@ -14,12 +15,15 @@ from tailrace.kernels.compute.keys.keys import Groups
 
 
 class Runs(NamedTuple):
-    """Row i owns `counts[i]` entries of `listed` from `starts[i]`; without it, those very rows."""
+    """A run for each row: row i owns `counts[i]` entries of `listed`, from `starts[i]`.
+
+    Without `listed`, the entries are those row numbers themselves.
+    """
 
     starts: Any
     counts: Any
     listed: Any = None
-    are_short: bool = False  # none is known to have more than one
+    are_short: bool = False  # set if it is known that no run has more than one entry
 
     def part(self, rows: range) -> Runs:
         span = slice(rows.start, rows.stop)
@@ -39,48 +43,51 @@ class RunOperations(ABC):
 
     @abstractmethod
     def of_groups(self, groups: Groups, needs_all: bool) -> Runs:
-        """The rows of each group, in order; or unless it `needs_all`, any one of them."""
+        """Lists each group's rows in order or, unless it `needs_all`, any one of them."""
 
     @abstractmethod
     def looked_up(self, groups: Runs, found: Any) -> Runs:
-        """For each number, that group's run; and for a negative one, an empty run."""
+        """Gives each number in `found` that group's run, or an empty run if it is negative."""
 
     @abstractmethod
     def of_lists(self, column: Column) -> tuple[Runs, Column]:
-        """Each list's items, among the rows of the column that comes with them. A null has none."""
+        """Returns each list's run, and the column of items that it is in. A null has none."""
 
     @abstractmethod
     def expand(self, runs: Sequence[Runs], keeps_empty: bool = False) -> Expansion:
-        """Each row as often as its longest run is long; with `keeps_empty`, at least once."""
+        """Repeats each row for each entry of its longest run; with `keeps_empty`, at least once."""
 
     @abstractmethod
     def cuts(self, expansion: Expansion, step: int) -> list[int]:
-        """The first input row that begins at or after each multiple of `step` in the result."""
+        """Finds the first input row that begins at or after each multiple of `step`."""
 
     @abstractmethod
     def owners(self, expansion: Expansion) -> Any:
-        """The input row of each row of the result; or None if those are the same."""
+        """Returns the input row of each row of the result, or None if those are the same."""
 
     @abstractmethod
     def items(self, expansion: Expansion, owners: Any, runs: Runs) -> Any:
-        """For each row of the result, its entry of its owner's run; or -1 past the run's end."""
+        """Returns each result row's entry in its owner's run, or -1 past the run's end."""
 
     @abstractmethod
     def where(self, expansion: Expansion, items: Any, condition: Column) -> Runs:
-        """The runs of those `items` for which a computed condition is true."""
+        """Returns the runs of those `items` for which a computed condition is true."""
 
     @abstractmethod
     def has_any(self, runs: Runs) -> Column:
-        """Whether each row has a run."""
+        """Returns a column that says whether each row's run has any entry."""
 
     @abstractmethod
     def rows_with(self, runs: Runs, has_any: bool) -> Any:
-        """The numbers of the rows that have a run, or else of those that have none."""
+        """Lists the rows whose runs have entries or, without `has_any`, those that have none."""
 
     @abstractmethod
     def firsts(self, groups: Groups, order: Any) -> Any:
-        """The numbers, ascending, of each group's first row in `order`, or if None in the table."""
+        """Lists, ascending, each group's first row by `order`, or in the table if that is None."""
 
     @abstractmethod
     def numbers(self, groups: Groups, like: Column, runs: Runs | None = None) -> Column:
-        """Each row's group; or with `runs`, those of its run as bytes. Null where `like` is."""
+        """Returns each row's group or, with `runs`, the groups of its run's entries as bytes.
+
+        The column is null wherever `like` is.
+        """

@@ -1,4 +1,4 @@
-"""Lists as rows, and structs as columns."""
+"""`unnest`: turning lists into rows, and structs into columns."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def unnested_schema(given: pa.Schema, names: Sequence[str]) -> pa.Schema:
 
 
 def unnest(table: Table, names: Sequence[str], max_bytes: int) -> Pieces:
-    """Several lists go side by side, and the shorter ones end in nulls."""
+    """Unnests the named columns. Several lists go side by side, and shorter ones end in nulls."""
     # A column that has no value, and so no type, is taken for one of lists.
     for name in (name for name in names if table[name].type == pa.null()):
         nulls = repeated(table.device, pa.nulls(1, pa.list_(pa.null())), len(table))
@@ -71,7 +71,7 @@ def unnest(table: Table, names: Sequence[str], max_bytes: int) -> Pieces:
 
 
 def members(column: Column) -> Iterator[Column]:
-    """The fields of a column of structs, which are null wherever the struct is."""
+    """Yields the fields of a column of structs, which are null wherever the struct is."""
     if not isinstance(column, DeviceColumn):
         array = column.to_arrow()
         for member in getattr(array, "storage", array).flatten():

@@ -21,12 +21,12 @@ class Function(NamedTuple):
     """A window function that is no aggregate."""
 
     code: int
-    picks_row: bool = False  # or else it numbers the rows
-    fewest: int = 0  # arguments
+    picks_row: bool = False  # if not, it numbers the rows
+    fewest: int = 0  # the fewest and the most arguments that it takes
     most: int = 0
 
 
-# By DuckDB's name for each.
+# The keys are DuckDB's names for the functions.
 FUNCTIONS = {
     "row_number": Function(codes.ROW_NUMBER),
     "rank": Function(codes.RANK),
@@ -44,7 +44,8 @@ _NAMES = {
     **{name: name for name in FUNCTIONS},
     **{"rank_dense": "dense_rank", "first": "first_value", "last": "last_value"},
 }
-_KEYS = {other.replace("_", ""): name for other, name in _NAMES.items()}  # the parser's
+# As sqlglot's parser names them.
+_KEYS = {other.replace("_", ""): name for other, name in _NAMES.items()}
 _WRAPPERS = exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls
 _OVER = re.compile(r"(?<=\))\s*OVER\b.*", re.IGNORECASE | re.DOTALL)
 
@@ -53,7 +54,7 @@ class WindowCall(NamedTuple):
     """One call, taken apart."""
 
     window: exp.Expr
-    function: str | None  # its row in FUNCTIONS; None for an aggregate
+    function: str | None  # its key in FUNCTIONS; None for an aggregate
     arguments: tuple[exp.Expr, ...]  # none for an aggregate, whose own planner reads them
     partition: tuple[exp.Expr, ...]
     order: tuple[exp.Ordered, ...]
@@ -105,7 +106,7 @@ def read_call(text: str) -> WindowCall:
 
 
 def whole_number(node: exp.Expr) -> int | None:
-    """None unless it is a constant number. As in DuckDB, a fraction is rounded."""
+    """Returns a constant number's value, or else None. As in DuckDB, a fraction is rounded."""
     binder = Binder(pa.schema([]))
     if node.find(exp.Column):
         return None

@@ -1,4 +1,4 @@
-"""Constants of the CUDA and the CPU code alike."""
+"""The constants that the windows' CUDA and CPU code share."""
 
 # An offset that leaves any partition. It stands for UNBOUNDED, and for every larger offset.
 FAR = 2**32

@@ -29,7 +29,7 @@ from tailrace.kernels.errors import DataError
 
 
 def window_columns(values: Sequence[Value], table: Table) -> list[Column]:
-    """A column for each value, in the table's order. Their names must differ."""
+    """Computes a column for each value, in the table's order. Their names must differ."""
     if not len(table):
         return list(empty_table(table.device, pa.schema(v.field for v in values)).columns)
     found: dict[str, Column] = {}
@@ -52,14 +52,14 @@ def _sharing(values: Iterable[Value], key: Callable[[Value], Hashable]) -> Itera
 
 
 def _identity(program: Program) -> Hashable:
-    """The same for programs that compute the same, however their SQL is spelt."""
+    """Returns a key that programs share if they compute the same, however they were written."""
     return tuple(item._replace(origin="") for item in program.instructions), program.results
 
 
 def _over_partitions(
     values: Sequence[Value], table: Table, partitions: Any
 ) -> Iterator[tuple[str, Column]]:
-    """The partitions are numbered from 0, so a result that is ordered by them needs no join."""
+    """Aggregates whole partitions. They are numbered from 0, so the sorted result needs no join."""
     device, names = table.device, [value.field.name for value in values]
     by: tuple[str, ...] = ()
     if partitions is None:
@@ -77,7 +77,7 @@ def _over_partitions(
 def _in_order(
     values: Sequence[Value], table: Table, partitions: Any
 ) -> Iterator[tuple[str, Column]]:
-    """The values share their PARTITION BY and their ORDER BY."""
+    """Computes values that share both their PARTITION BY and their ORDER BY."""
     layout = _layout(table, partitions, values[0].order.keys(table))
     for field, _, _, frame, work in values:
         if isinstance(work, Numbering):

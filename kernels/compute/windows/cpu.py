@@ -115,7 +115,7 @@ class CpuLayout:
         return self._runs([key.column for key in self._keys], self._each == self._partitions.start)
 
     def _runs(self, keys: Sequence[Column], is_start: Any) -> _Runs:
-        """They start where `is_start` says, and wherever a key changes."""
+        """Finds the runs, which start where `is_start` says and wherever a key changes."""
         for key in keys:
             array = comparable(gathered_column(canonical(key), self._order).to_arrow())
             is_null = np.asarray(array.is_null())
@@ -127,7 +127,7 @@ class CpuLayout:
         return _Runs(number, edges[number], edges[number + 1])
 
     def _frames(self, frame: Frame) -> tuple[Ints, Ints]:
-        """Where each position's starts and stops. Neither ever goes back."""
+        """Returns where each position's frame starts and stops. Neither ever goes back."""
         _, first, after = self._partitions
         start, stop = self._peers[1:] if frame.has_peers else (self._each, self._each + 1)
         start = np.clip(start + frame.start, first, after)

@@ -13,7 +13,10 @@ _entry_point = jit.entry_point(Path(__file__).parent)
 
 @_entry_point
 def least_in_frames(ranks: Ints, starts: Ints, stops: Ints, queue: Ints, out: Ints) -> None:
-    """An empty frame gives the number of ranks. `queue` holds the positions that may yet win."""
+    """Finds each frame's least rank, or `len(ranks)` if the frame is empty.
+
+    `queue` is scratch for the positions that may yet win.
+    """
     head = tail = reached = 0
     for i in range(len(starts)):
         while reached < stops[i]:
@@ -43,10 +46,10 @@ def _merge(states: Ints, into: int, others: Ints, other: int) -> None:
 def sums_of_frames(
     terms: Ints, starts: Ints, stops: Ints, cursor: Ints, newer: Ints, out: Ints
 ) -> None:
-    """A queue of two stacks, which never subtracts. Another call can go on from `cursor`.
+    """Sums each frame with a queue of two stacks, which never subtracts.
 
-    Each of the terms before `middle` has become the sum from itself up to there, and `newer` is
-    the sum of those from there to `reached`.
+    Each of the terms before `middle` has become the sum from itself up to there, and `newer` is the
+    sum of those from there to `reached`. Another call can go on from `cursor`.
     """
     middle, reached = cursor[0], cursor[1]
     for i in range(len(starts)):

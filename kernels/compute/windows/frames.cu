@@ -103,7 +103,7 @@ struct Summary {
 static_assert(sizeof(Summary<Sum>) == SUM_SUMMARY_BYTES, "");
 static_assert(sizeof(Summary<Count>) == OTHER_SUMMARY_BYTES && sizeof(Summary<Extreme>) == OTHER_SUMMARY_BYTES, "");
 
-// What every kernel here is told first.
+// The first argument of every kernel here: the values, how to fold them, and the window.
 struct Subject {
   View values;
   u64 what;
@@ -179,7 +179,7 @@ extern "C" __global__ void spread(Subject subject, void* summaries, u64 count, v
   });
 }
 
-// For `count` positions from `first`. Summaries that no frame needs may be missing.
+// Folds the frames of `count` positions from `first`. Summaries that no frame needs may be missing.
 extern "C" __global__ void fold_frames(Subject subject, void* forward, void* backward, u64 first, u64 count, i64* out) {
   if (global_thread() >= count) return;
   const u32 p = first + global_thread();

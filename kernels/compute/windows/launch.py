@@ -27,7 +27,7 @@ _BY_PEERS = codes.RANK, codes.DENSE_RANK, codes.PERCENT_RANK, codes.CUME_DIST
 
 
 class _Runs(NamedTuple):
-    """A `Runs` of layout.cuh."""
+    """Positions cut into runs. This mirrors `Runs` in layout.cuh."""
 
     is_start: DeviceArray
     before: DeviceArray
@@ -114,7 +114,7 @@ class DeviceLayout:
         return _Runs(is_start, before.buffer, starts.listed, starts.length)
 
     def _window(self, frame: Frame) -> list[int]:
-        """The fields of a `Window` of layout.cuh."""
+        """Returns the fields of a `Window` of layout.cuh."""
         device, peers = self._device, self._peers if frame.has_peers else self._partitions
         runs = *self._partitions.words(device), *peers.words(device)
         return [device.address(self._order), self._rows, *runs, *frame]
@@ -122,7 +122,7 @@ class DeviceLayout:
     def _folded(
         self, values: Column, frame: Frame, what: int, batch: int, words: int
     ) -> Iterator[DeviceArray]:
-        """What `fold_frames` writes for each `batch` of positions: so many `words` for each."""
+        """Yields what `fold_frames` writes, `batch` positions at a time and `words` for each."""
         in_order = take.take(cast(DeviceColumn, values), take.Rows(self._rows, self._order))
         subject = struct(*views.view_words(in_order), what, *self._window(frame))
         is_sum = what in (codes.FOLD_EXACT, codes.FOLD_FLOAT)
@@ -156,7 +156,7 @@ class DeviceLayout:
         self._launch("frames", "spread", *arguments, threads=threads)
 
     def _launch(self, file: str, name: str, *arguments: object, threads: int = 0) -> None:
-        """Unless it is told otherwise, with a thread for each row."""
+        """Launches a kernel, by default with a thread for each row."""
         kernel = self._device.resident(*program(file)).kernel(name)
         kernel.launch(*arguments, elements=threads or self._rows)
 

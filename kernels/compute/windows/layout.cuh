@@ -30,7 +30,7 @@ struct Window {
 
   __device__ Span partition(u32 p) const { return partitions.around(p, rows); }
 
-  // An empty one may stop before it starts.
+  // Returns a position's frame. An empty one may stop before it starts.
   __device__ Span frame(u32 p) const {
     const Span whole = partition(p), own = has_peers ? peers.around(p, rows) : Span{p, p + 1};
     const auto within = [&](i64 at) { return u32(least<i64>(greatest<i64>(at, whole.start), whole.stop)); };

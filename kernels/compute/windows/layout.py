@@ -14,7 +14,7 @@ STATES_AT_ONCE = 1 << 22
 
 
 class Frame(NamedTuple):
-    """The first and the last row, counted from the current one, as far as its partition has them.
+    """A frame's first and last row, counted from the current row and clipped to its partition.
 
     With `has_peers`, each is unbounded or 0, and 0 takes in the rows that tie with the current one.
     """
@@ -37,26 +37,26 @@ class Layout(Protocol):
 
     @property
     def aggregates(self) -> Backend:
-        """What masks a FILTER's rows, and finishes a sum."""
+        """The aggregates' backend, which masks a FILTER's rows and finishes a sum."""
 
     def numbers(self, what: int, frame: Frame, buckets: int) -> Column:
-        """`what` is such as `codes.RANK`. Only NTILE has buckets."""
+        """Numbers the rows. `what` is a code such as `codes.RANK`, and only NTILE has buckets."""
 
     def picked(self, how: int, frame: Frame, amount: int | Column, has_default: bool) -> Any:
-        """`how` is such as `codes.LAG`, and `amount` is its offset or its n, as int64.
+        """Picks a row for each row. `how` is such as `codes.LAG`, and `amount` its offset or n.
 
         With `has_default`, an offset that leaves the partition gives the row's own number plus the
         number of rows.
         """
 
     def counts(self, values: Column, frame: Frame) -> Column:
-        """How many of each frame's values are not null."""
+        """Counts the values in each frame that are not null."""
 
     def extremes(self, values: Column, frame: Frame, is_least: bool) -> Any:
-        """The first row of each frame with its extreme value. NaN is the greatest of all."""
+        """Finds the first row of each frame that has its extreme value. NaN is the greatest."""
 
     def sums(self, values: Column, frame: Frame) -> Iterator[Column]:
-        """The states of `aggregate/state.py`, in the sorted order and STATES_AT_ONCE at a time."""
+        """Yields the frames' sums as states, in the sorted order, STATES_AT_ONCE at a time."""
 
     def restored(self, column: Column) -> Column:
-        """From the sorted order to the input's."""
+        """Moves a column from the sorted order back to the input's."""

@@ -50,8 +50,8 @@ class Pick(NamedTuple):
 class Aggregate(NamedTuple):
     """A call of an aggregate."""
 
-    call: str  # without its OVER
-    plan: Aggregation  # of that call alone, without keys
+    call: str  # the call's SQL, without its OVER
+    plan: Aggregation  # the plan of that call alone, without keys
     is_grouped: bool  # one result serves its whole partition, and needs no sort
 
 
@@ -75,7 +75,7 @@ class Value(NamedTuple):
 
 @cached_plan
 def plan_windows(values: tuple[tuple[str, str], ...], schema: pa.Schema) -> tuple[Value, ...]:
-    """Each value is a name, and the SQL of one call with its OVER clause."""
+    """Checks window calls. Each value is a name, and the SQL of one call with its OVER clause."""
     planned = []
     for name, text in values:
         try:
@@ -130,7 +130,7 @@ def _pick(call: WindowCall, how: int, schema: pa.Schema, text: str) -> Pick:
     b.origin = f"`{sql.shortened(text)}`"
 
     def as_computed(term: int) -> int:
-        """A bare column would keep its stored type, which the default may not share."""
+        """Forces a bare column to its computed type, which the default shares."""
         item = b.instruction(term)
         if item.operation != "column" or schema.field(item.detail).type == item.type:
             return term

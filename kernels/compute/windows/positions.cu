@@ -50,7 +50,7 @@ extern "C" __global__ void number_rows(Window window, u32 what, u64 buckets, i64
   out[window.order[p]] = found;
 }
 
-// `amounts` is of no kind if `amount` serves every row.
+// Picks another row for each row. `amounts` is a view of no kind if `amount` serves every row.
 extern "C" __global__ void pick_rows(Window window, u32 how, View amounts, i64 amount, u32 has_default, i64* out) {
   const u64 p = global_thread();
   if (p >= window.rows) return;

@@ -87,7 +87,7 @@ class Layout:
     """Where a pass's measures lie, and so how many groups a block has room for."""
 
     def __init__(self, plan: OnePass) -> None:
-        self.starts = [_Place(1, 1, 1)]  # of each measure, and then their end
+        self.starts = [_Place(1, 1, 1)]  # where each measure starts, and then where they end
         for accumulator in plan.accumulators:
             pairs = zip(self.starts[-1], _size(plan, accumulator), strict=True)
             self.starts.append(_Place(*map(sum, pairs)))
@@ -104,7 +104,7 @@ class Layout:
 
 
 def source(plan: OnePass, inputs: Sequence[Input]) -> str:
-    """`inputs` are those of the plan's `columns`."""
+    """Generates the kernels' source. `inputs` describes each of the plan's `columns`."""
     layout, speller = Layout(plan), _Speller(plan, inputs)
     key = f"key_of({', '.join(f'v{term}' for term in plan.keys)})"
     functions = speller.function("key_at", plan.keys, key)
@@ -143,7 +143,7 @@ def source(plan: OnePass, inputs: Sequence[Input]) -> str:
 
 
 class _Speller:
-    """Lines that compute terms for the row `i`."""
+    """Generates the lines that compute terms for the row `i`."""
 
     def __init__(self, plan: OnePass, inputs: Sequence[Input]) -> None:
         self._plan, self._inputs = plan, inputs
@@ -154,7 +154,7 @@ class _Speller:
         return [f"const auto {name} = [&](u32 i) {{", *(f"  {line}" for line in body), "};"]
 
     def phases(self) -> Iterator[str]:
-        """A column is fetched only for the rows that reach the first phase to need it."""
+        """Yields the phases' code, which fetches a column only for the rows that need it."""
         done: set[int] = set()
         for phase in self._plan.phases:
             yield from self._lines(due := self._plan.program.needed_for(phase.terms) - done)
@@ -195,7 +195,7 @@ def _fetch(place: int, stored: pa.DataType) -> str:
 
 
 def _digits(plan: OnePass, accumulator: Accumulator) -> int:
-    """How many an exact sum's values can have."""
+    """Returns how many digits the values of an exact sum can have."""
     kind = plan.program.instructions[accumulator.terms[0]].type
     largest = 1 if pa.types.is_null(kind) else max(map(abs, kinds.bounds(kind)))
     return -(-largest.bit_length() // state.DIGIT_BITS)

@@ -55,7 +55,8 @@ __device__ inline Key<> key_of() { return {}; }
 template <typename First, typename... Rest>
 __device__ inline Key<First, Rest...> key_of(Value<First> first, Value<Rest>... rest) { return {first, key_of(rest...)}; }
 
-// `slots` have their leaders plus 1. It gives NO_SLOT if they are all taken by other keys.
+// Finds or claims a key's slot, which holds its leader plus 1. Returns NO_SLOT if other keys have
+// taken them all.
 template <typename RowKey, typename KeyAt>
 __device__ inline u32 find_slot(u32* slots, u32 row, const RowKey& key, KeyAt key_at, bool& is_leader) {
   u32 slot = key.hash(0) >> (32 - SLOT_BITS), tries = 0;

@@ -36,7 +36,7 @@ def is_worth_trying(table: Table) -> bool:
 
 
 class PassKernel:
-    """A plan, with all that can be worked out before there is a table."""
+    """The kernel of a `OnePass`, with all that can be worked out before there is a table."""
 
     def __init__(self, plan: OnePass) -> None:
         self._plan, self._layout, self._columns = plan, codegen.Layout(plan), plan.columns
@@ -45,10 +45,10 @@ class PassKernel:
         self._keys = plan.program.only(plan.keys)
         items = (plan.program.instructions[term] for term in plan.keys)
         self._plain_keys = [item.detail for item in items if item.operation == "column"]
-        self._fitted_last_time = False  # then the next table's keys are not sampled
+        self._fitted_last_time = False  # if so, the next table's keys are not sampled
 
     def partial(self, table: Table) -> tuple[Table, bool] | None:
-        """The partial table, and whether any row was kept. None if the steps must run instead."""
+        """Returns the partial table and whether any row was kept, or None if the steps must run."""
         device = table.device
         assert device
         if not self._has_room(device, table):
@@ -76,7 +76,7 @@ class PassKernel:
         return self._table(device, table, out, room, found), bool(found)
 
     def _has_room(self, device: Device, table: Table) -> bool:
-        """A sample of the keys spares compiling a kernel that would only give up."""
+        """Whether the groups seem to fit. Sampling spares compiling a kernel that would give up."""
         layout = self._layout
         if not layout.most_groups or len(self._columns) > _MOST_COLUMNS:
             return False
@@ -88,7 +88,7 @@ class PassKernel:
         return sampled_groups(device, keys) <= layout.most_groups
 
     def _source(self, schema: pa.Schema, columns: Sequence[DeviceColumn]) -> str:
-        # Going by the field too, partitions with and without nulls share a kernel.
+        # The field's nullability counts too, so partitions with and without nulls share a kernel.
         inputs = tuple(
             codegen.Input(c.type, field.nullable or c.validity is not None or not c.buffers)
             for field, c in zip(map(schema.field, self._columns), columns, strict=True)
@@ -100,7 +100,7 @@ class PassKernel:
     def _table(
         self, device: Device, table: Table, out: DeviceArray, room: int, found: int
     ) -> Table:
-        """From what `write_states` wrote. Without keys there is one group, even of no rows."""
+        """Wraps the output of `write_states`. Without keys there is one group, even of no rows."""
         size, starts = found if self._plan.keys else 1, self._layout.starts
         leaders = few_rows.take_rows(table.select(self._keys.columns), take.Rows(found, out, 8))
         columns = list(map(canonical, evaluate(self._keys, leaders)))
@@ -118,7 +118,7 @@ class PassKernel:
     def _values(
         self, device: Device, accumulator: Accumulator, table: Table, rows: take.Rows
     ) -> Column:
-        """Its argument in those rows."""
+        """Evaluates an accumulator's argument in those rows."""
         program = self._plan.program.only(accumulator.terms)
         values, *masks = evaluate(program, few_rows.take_rows(table.select(program.columns), rows))
         return DeviceBackend(device).masked(phases.as_argument(values), masks)

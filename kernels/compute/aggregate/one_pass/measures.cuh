@@ -11,7 +11,7 @@
 // Shared memory adds 32 bits in one instruction but 64 only in a loop, so a word is two halves.
 // The same half of neighbouring cells lies in neighbouring banks.
 struct Cell {
-  u32 *own, *first;  // `first` is its group's first cell, which has what they all share
+  u32 *own, *first;  // `first` is the group's first cell, which holds what its copies share
 
   __device__ u32* low(u32 word) const { return own + 2 * word * CELLS; }
   __device__ u32* high(u32 word) const { return low(word) + CELLS; }
@@ -36,7 +36,7 @@ struct Count {
   __device__ static void write(const i64* total, i64* state) { state[COUNT] = total[0] - total[TOTAL_AT]; }
 };
 
-// Its values have at most PLACES digits.
+// A sum of integers or decimals, whose values have at most PLACES digits.
 template <u32 AT, u32 TOTAL_AT, int PLACES>
 struct ExactSum {
   __device__ static void add(Cell cell, bool counts, i128 x) {
@@ -101,7 +101,7 @@ struct FloatSum {
     for (int j = 0; own[TOP] && j < DIGITS; ++j) state[FIRST_DIGIT + j] = own[place(own[TOP], j)];
   }
 
-  // The word of a total that has digit j of a state with that top.
+  // Returns which word of a total has digit j of a state with that top.
   __device__ static int place(int top, int j) { return FIRST_DIGIT + top - (DIGITS - 1) + j; }
 };
 
@@ -122,7 +122,8 @@ __device__ inline bool is_beyond(float a, float b, bool is_least) {
   return is_beyond(a != a, __float_as_int(a), b != b, __float_as_int(b), is_least);
 }
 
-// It keeps the best row so far, plus 1. `value_at` computes a row's value again.
+// A minimum or a maximum. It keeps the best row so far, plus 1, and `value_at` computes a row's
+// value again.
 template <u32 AT, u32 TOTAL_AT, bool IS_LEAST>
 struct Extreme {
   template <typename T, typename ValueAt>

@@ -10,7 +10,8 @@
 #include "compute/aggregate/one_pass/groups.cuh"
 #include "compute/aggregate/one_pass/measures.cuh"
 
-// Both of these start as zeros. `launch.py` and `codegen.py` know their sizes.
+// Totals and Staged both start as zeros. `codegen.py` works out their sizes, which `one_pass`
+// checks.
 struct Totals {
   u32 has_given_up, groups;
   u32 slots[SLOTS];
@@ -23,7 +24,7 @@ struct Staged {
   u32 slots[SLOTS];
   u32 leaders[MOST_GROUPS];
   u32 halves[2 * CELL_WORDS * CELLS];
-  u16 numbers[SLOTS];  // of each slot's group, plus 1
+  u16 numbers[SLOTS];  // the number of each slot's group, plus 1
 
   __device__ Cell cell(u32 group, u32 copy) {
     u32* first = halves + (group < CROWDED ? group * COPIES : CROWDED * (COPIES - 1) + group);
@@ -34,11 +35,12 @@ struct Staged {
 // What became of a row.
 enum class Visit { done, again, give_up };
 
-// A column's value, once it has been fetched. Fetching is apart, so that a row's loads overlap.
+// Wraps a column's value once it is loaded. Loading is a separate step, so that a row's loads
+// overlap.
 template <typename T, typename Stored>
 __device__ inline Value<T> fetched(Stored x, bool valid) { return {valid ? T(x) : T{}, valid, 0}; }
 
-// The same for a decimal, which may have more digits than its type allows.
+// Does the same for a decimal, which is a fault if it has more digits than its type allows.
 template <typename T>
 __device__ inline Value<T> fetched(i128 x, bool valid, i128 most) {
   const bool fits = u128(x) + u128(most) <= 2 * u128(most);
@@ -69,7 +71,7 @@ __device__ inline Visit into_cell(Staged& staged, u32 row, const RowKey& key, Ke
   return !number ? Visit::again : number > MOST_GROUPS ? Visit::give_up : Visit::done;
 }
 
-// Whether this warp's rows were all taken in. Its lanes go through the loops together.
+// Returns whether all of this warp's rows were added. Its lanes go through the loops together.
 template <typename VisitRow>
 __device__ inline bool visit_rows(u32 rows, VisitRow visit) {
 #pragma unroll 1

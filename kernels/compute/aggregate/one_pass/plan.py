@@ -22,11 +22,12 @@ class RowProgram(NamedTuple):
     """All that a step does to the values of a row."""
 
     program: Program
-    names: tuple[str, ...] | None  # of its results; None if its one result is a filter's condition
+    # The names of its results; None if its one result is a filter's condition.
+    names: tuple[str, ...] | None
 
     @classmethod
     def renaming(cls, pairs: Sequence[tuple[str, str]], given: pa.Schema) -> RowProgram:
-        """Each pair is a column's old name and its new one."""
+        """Makes a program that only renames. Each pair is a column's old and new name."""
         items = tuple(_column(old, given) for old, _ in pairs)
         return cls(Program(items, tuple(range(len(items)))), tuple(new for _, new in pairs))
 
@@ -55,9 +56,10 @@ class Accumulator(NamedTuple):
     """How one measure is made."""
 
     kind: Kind
-    # Its argument and then its masks. A row counts only if all are valid. count(*) has none.
+    # These are its argument and then its masks. A row counts only if all are valid. count(*) has
+    # none.
     terms: tuple[int, ...]
-    type: pa.DataType | None  # of its argument
+    type: pa.DataType | None  # the type of its argument
 
 
 class OnePass(NamedTuple):
@@ -77,7 +79,10 @@ class OnePass(NamedTuple):
 def plan_one_pass(
     steps: Sequence[RowProgram], aggregation: Aggregation, given: pa.Schema
 ) -> OnePass | None:
-    """None if one kernel cannot do it. `given` is the schema of the first step's input."""
+    """Joins the programs, or returns None if one kernel cannot run them.
+
+    `given` is the schema of the first step's input.
+    """
     programs = [*(step.program for step in steps), aggregation.arguments]
     measure_kinds = list(map(_kind_of, aggregation.measures))
     if None in measure_kinds or not all(map(_needs_only_columns, programs)):
@@ -108,7 +113,7 @@ def plan_one_pass(
 
 
 class _Chain:
-    """Programs end to end. A column that an earlier one has made is that one's term."""
+    """Concatenates programs. A column that an earlier program made refers to its term there."""
 
     def __init__(self, given: pa.Schema) -> None:
         self.items: list[Instruction] = []
@@ -117,7 +122,7 @@ class _Chain:
         self._computed: list[int] = []
 
     def append(self, program: Program) -> list[int]:
-        """The terms of its results."""
+        """Appends a program, and returns the terms of its results."""
         terms: list[int] = []
         for item in program.instructions:
             if item.operation == "column":
@@ -139,7 +144,7 @@ class _Chain:
         return self.named[name]
 
     def take_computed(self) -> list[int]:
-        """The results that have been appended since this was last called."""
+        """Returns the results that have been appended since this was last called."""
         computed, self._computed = self._computed, []
         return computed
 
@@ -160,7 +165,7 @@ def _kind_of(measure: Measure) -> Kind | None:
 
 
 def _needs_only_columns(program: Program) -> bool:
-    """Scratch for text, and the parts of nested columns, are set up by an expression's launch."""
+    """Whether it needs neither scratch for text nor nested parts, which one pass lacks."""
     return not (reaches_inside(program) or any(row.builds_text for row in operations_of(program)))
 
 

@@ -12,8 +12,9 @@ from tailrace.kernels.compute.expressions.functions import (
 )
 from tailrace.kernels.compute.expressions.functions.function import Form, Function
 
-# By DuckDB's names. The parser leaves calls of these as they are written, since it would otherwise
-# reorder, add or drop arguments. The functions of `nested` pass text on to those of `text`.
+# These are keyed by DuckDB's names. The parser is made to leave their calls as written, since it
+# would otherwise reorder, add or drop arguments. The functions of `nested` pass text on to those of
+# `text`.
 AS_WRITTEN: dict[str, Function] = {
     **text.FUNCTIONS,
     **times.FUNCTIONS,

@@ -23,7 +23,7 @@ def cast(b: Builder, term: int, target: pa.DataType) -> int:
 
 
 def try_cast(b: Builder, term: int, target: pa.DataType) -> int:
-    """A fault of the cast itself becomes a null. One of its argument stays a fault."""
+    """Builds TRY_CAST: the cast's own fault becomes a null, but its argument's stays a fault."""
     goal = kinds.family(target)
     if b.type(term) == pa.string() and goal in (Family.BOOL, *NUMBERS):
         attempt = b.from_text(term, target)
@@ -50,7 +50,7 @@ def _or_null(b: Builder, attempt: int, *kept: int) -> int:
 
 
 def _steps(b: Builder, start: int, end: int) -> list[int]:
-    """The terms by which `end` is computed from `start`."""
+    """Returns the terms by which `end` is computed from `start`."""
     found, waiting = {start}, [end]
     while waiting:
         if (term := waiting.pop()) not in found:
@@ -60,6 +60,6 @@ def _steps(b: Builder, start: int, end: int) -> list[int]:
 
 
 def _own_fault(b: Builder, term: int) -> int:
-    """The term, but null where it only passes on the fault of an argument."""
+    """Returns the term, but null where it only passes on the fault of an argument."""
     lacking = [b.is_null(_or_null(b, argument)) for argument in b.instruction(term).arguments]
     return b.emit("if", b.join("or", lacking), b.literal(None, b.type(term)), term)

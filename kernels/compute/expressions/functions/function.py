@@ -1,4 +1,4 @@
-"""What a SQL function or a piece of syntax must say of itself, to be a row of the tables."""
+"""The rows of the tables of SQL's functions and special syntax."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from tailrace.kernels.compute.expressions.builder import Builder
 
 
 class Function(NamedTuple):
-    """`build` is given the builder and a term for each argument, and gives the result's term."""
+    """A SQL function, with the fewest and the most arguments that it takes.
+
+    `build` is given the builder and a term for each argument, and returns the result's term.
+    """
 
     build: Callable[..., int]
     fewest: int = 1
@@ -26,6 +29,6 @@ class Binding(Protocol):
     def bind(self, node: exp.Expr) -> int: ...
 
 
-# Binds a node of sqlglot's that is no plain call. It gives None, before it has bound any child,
-# for a node that it leaves to the binder.
+# A form binds a node that is not a plain call. To leave the node to the binder, it returns None
+# before it has bound any child.
 Form: TypeAlias = Callable[[Binding, Any], int | None]

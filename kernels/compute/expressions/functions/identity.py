@@ -1,4 +1,4 @@
-"""What treats a null as a value like any other: IS DISTINCT FROM, and `hash`."""
+"""The functions that treat a null like any other value: IS DISTINCT FROM, and `hash`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _WIDEST = pa.decimal128(kinds.MAX_DIGITS)
 
 
 def _is_same(b: Builder, x: int, y: int) -> int:
-    """It is made of ANDs and ORs, so that statistics can serve it."""
+    """Builds IS NOT DISTINCT FROM out of ANDs and ORs, so that statistics can serve it."""
     nulls = [b.is_null(x), b.is_null(y)]
     if Family.NULL in (b.family(x), b.family(y)):
         return b.join("and", nulls)
@@ -38,7 +38,7 @@ def _distinctness(binder: Binding, node: exp.Binary) -> int:
 
 
 def _hashed(b: Builder, term: int) -> int:
-    """The value in a form that does not depend on the width or the unit that a file gave it."""
+    """Converts a value so that its hash does not depend on the width or unit that it has."""
     family, kind = b.family(term), b.type(term)
     if family is Family.OTHER:
         raise b.refuse(f"values of {kind} cannot be hashed")

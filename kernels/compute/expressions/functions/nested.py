@@ -26,7 +26,7 @@ def _is_list(b: Builder, term: int) -> bool:
 
 
 def _place(b: Builder, term: int) -> tuple[Part, int]:
-    """A nested value's part, and its position there."""
+    """Returns a nested value's part, and its position there."""
     item = b.instruction(term)
     if item.operation == "part":
         return item.detail, item.arguments[1]
@@ -40,7 +40,7 @@ def _inside(b: Builder, term: int, part: Part, position: int, stored: pa.DataTyp
 
 
 def field(b: Builder, term: int, name: str) -> int:
-    """The name may differ in case, if only one field then fits."""
+    """Reads a struct's field or a map's key. A field's case may differ if only one then fits."""
     kind = _layout(b, term)
     if pa.types.is_null(kind):
         return term

@@ -36,7 +36,7 @@ def number(b: Builder, term: int) -> int:
 
 
 def _on_float(b: Builder, name: str, term: int) -> int:
-    """A function whose result the argument's type holds exactly."""
+    """Applies a function of doubles whose result the argument's own type holds exactly."""
     return b.cast(b.emit("math", b.real(term), detail=name), b.type(term))
 
 
@@ -49,7 +49,7 @@ def negated(b: Builder, term: int) -> int:
 
 
 def quotient(b: Builder, x: int, y: int) -> int:
-    """SQL's `//`, which rounds only a quotient of integers."""
+    """Builds SQL's `//`, which rounds only a quotient of integers."""
     x, y = number(b, x), number(b, y)
     common = b.common_type([x, y])
     is_whole = all(pa.types.is_integer(b.type(t)) or t in b.notes.wide_integers for t in (x, y))
@@ -127,7 +127,7 @@ def _null_if(b: Builder, term: int, other: int) -> int:
 def _extreme(is_least: bool) -> Function:
     def build(b: Builder, *terms: int) -> int:
         common = b.common_type(terms)
-        # Counts compare in any unit, and casting one that loses could overflow.
+        # Counts compare in any unit, and casting the one that loses the comparison could overflow.
         best, *others = (
             t
             if b.family(t) in kinds.COUNTED and kinds.family(common) in kinds.COUNTED

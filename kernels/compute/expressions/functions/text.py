@@ -32,12 +32,12 @@ _REGULAR_EXPRESSIONS = (
 
 
 def subscript(b: Builder, term: int, index: int) -> int:
-    """`s[i]`."""
+    """Builds `s[i]`."""
     return _substring(b, term, index, number(b, 1))
 
 
 def sliced(b: Builder, term: int, first: int | None, last: int | None) -> int:
-    """`s[i:j]`. DuckDB rounds these two, though it takes only integers elsewhere."""
+    """Builds `s[i:j]`. DuckDB rounds these two bounds, though it takes only integers elsewhere."""
 
     def end(given: int | None, default: int) -> int:
         if given is None:
@@ -48,7 +48,7 @@ def sliced(b: Builder, term: int, first: int | None, last: int | None) -> int:
 
 
 def _plain(operation: str, *checks: Callable[[Builder, int], int], optional: int = 0) -> Function:
-    """A function that is one operation. Each argument goes through its check."""
+    """Makes a function that is one operation. Each argument goes through its check."""
 
     def build(b: Builder, *terms: int) -> int:
         return b.emit(operation, *(check(b, t) for check, t in zip(checks, terms, strict=False)))
@@ -77,7 +77,7 @@ def _starts_with(b: Builder, term: int, prefix: int) -> int:
 
 
 def _unless_null(b: Builder, term: int, value: int) -> int:
-    """`value`, or empty text where the term is null."""
+    """Gives `value`, or empty text where the term is null."""
     return b.choose([b.is_null(term)], [quoted(b, ""), value])
 
 
@@ -87,7 +87,7 @@ def _concat(b: Builder, *terms: int) -> int:
 
 
 def _concat_ws(b: Builder, separator: int, *terms: int) -> int:
-    """A separator goes before each value, and the first is then cut off."""
+    """Puts a separator before each value, and then cuts the first one off."""
     separator, parts = text(b, separator), [_as_text(b, term) for term in terms]
     whole = b.emit("concat", *(_unless_null(b, p, x) for p in parts for x in (separator, p)))
     first = b.arithmetic("add", b.emit("length", separator), number(b, 1))
@@ -133,7 +133,7 @@ def _pipes(binder: Binding, node: exp.Expr) -> int:
 
 
 def _syntax(name: str, function: Function, *keys: str) -> Form:
-    """Special syntax, as a call of the function with those children of its node."""
+    """Makes a form that calls `function` with the children of its node that `keys` names."""
 
     def form(binder: Binding, node: exp.Expr) -> int:
         given = [node.args[key] for key in keys if node.args.get(key) is not None]

@@ -50,7 +50,7 @@ def _symbols(b: Builder, pattern: str, escape: str) -> Iterator[str | Wildcard]:
 
 
 def _parts(b: Builder, pattern: str, escape: str) -> list[str | Wildcard]:
-    """Wildcards, without a % that follows another, and the whole texts between them."""
+    """Splits a pattern into wildcards and the texts between them. A run of % becomes one."""
     parts: list[str | Wildcard] = []
     symbols = _symbols(b, pattern, escape)
     for wildcard, run in itertools.groupby(symbols, lambda s: isinstance(s, Wildcard) and s):

@@ -21,7 +21,7 @@ from tailrace.kernels.compute.expressions.time_units import MICROSECOND
 
 
 def arithmetic(b: Builder, operation: str, x: int, y: int) -> int:
-    """For operands of which at least one is a date, a time or a duration."""
+    """Builds an operation in which at least one operand is a date, a time or a duration."""
     if Family.NULL in (b.family(x), b.family(y)):
         is_sum = operation in ("add", "sub")
         return b.literal(None, pa.null() if is_sum else DURATION)
@@ -53,7 +53,7 @@ def arithmetic(b: Builder, operation: str, x: int, y: int) -> int:
 
 
 def _rank(b: Builder, term: int) -> int:
-    """The operands of a sum or a product are put in this order."""
+    """Ranks the operands of a sum or a product, so that only one order needs handling."""
     return kinds.TEMPORAL.index(b.family(term)) if b.family(term) in kinds.TEMPORAL else 3
 
 
@@ -96,7 +96,7 @@ def _multiplied(b: Builder, operation: str, duration: int, factor: int) -> int:
 
 
 def months_later(b: Builder, term: int, months: int) -> int:
-    """A day that the month lacks becomes its last."""
+    """Adds months to a date or a timestamp. A day that the month lacks becomes its last."""
     term = terms.instant(b, term)
     kind, days = _sum_type(b, term), terms.days_of(b, term)
     later, unit = terms.calendar(b, "add_months", days, months), kinds.unit(kind)

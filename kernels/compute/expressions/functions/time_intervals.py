@@ -50,11 +50,11 @@ _ONLY_ADDED = (
 
 
 class Operand(NamedTuple):
-    """Any term; or an interval, whose duration is `rest`."""
+    """An ordinary term in `rest`, or an interval of `months` and the duration `rest`."""
 
     rest: int
     months: int | None = None
-    # The part of `rest` that was given in days, as a duration. See `_moved`.
+    # This is the part of `rest` that was given in days, as a duration. See `_moved`.
     days: int | None = None
 
 
@@ -70,7 +70,7 @@ def _units(b: Builder, unit: str, count: int) -> Operand:
 
 
 def construct(b: Builder, unit: str, count: int) -> int:
-    """For a call such as to_days(n)."""
+    """Builds a call such as to_days(n)."""
     rest, months, _ = _units(b, unit, count)
     if months is not None:
         raise b.refuse(_ONLY_ADDED)
@@ -78,7 +78,7 @@ def construct(b: Builder, unit: str, count: int) -> int:
 
 
 def _written(node: exp.Expr) -> str | None:
-    """The text of INTERVAL '...' without a unit after it, or of '...'::INTERVAL."""
+    """Returns the text of INTERVAL '...' without a unit after it, or of '...'::INTERVAL."""
     if isinstance(node, exp.Cast):
         is_interval = node.to.is_type("interval") and not isinstance(node, exp.TryCast)
         return node.this.name if is_interval and node.this.is_string else None
@@ -121,7 +121,7 @@ def _called(node: exp.Expr, names: Collection[str], arguments: int) -> str | Non
 
 
 def _operands(node: exp.Expr) -> list[exp.Expr]:
-    """Those through which months can reach this node."""
+    """Returns the children through which months can reach this node."""
     if type(node) in (*_OPERATORS, exp.Paren, exp.Neg):
         return list(node.iter_expressions())
     return list(node.expressions) if _called(node, ("date_add",), 2) else []
@@ -193,8 +193,11 @@ def _times(b: Builder, interval: Operand, factor: int, product: int) -> Operand:
 
 
 def _moved(b: Builder, term: int, months: int, span: int, days: int | None) -> int:
-    """Months come first. But where DuckDB moves a timestamp with a zone, it starts with what is
-    less than a millisecond; or, if any part of the interval is negative, with all but the days."""
+    """Adds an interval with months to an instant, in the order that DuckDB does.
+
+    Months come first. But for a timestamp with a zone, DuckDB starts with what is less than a
+    millisecond or, if any part of the interval is negative, with all but the days.
+    """
     if b.value(span) == 0:
         return months_later(b, term, months)
     if not terms.is_zoned(b, term):
@@ -208,7 +211,7 @@ def _moved(b: Builder, term: int, months: int, span: int, days: int | None) -> i
 
 
 def form(binder: Binding, node: exp.Expr) -> int | None:
-    """For an interval, and for arithmetic that has one among its operands."""
+    """Binds an interval, or arithmetic that has one among its operands."""
     b = binder.builder
     if not _has_interval(node):
         is_negated = isinstance(node, exp.Neg) and not isinstance(node.this, exp.Literal)

@@ -70,7 +70,7 @@ def extract(b: Builder, part: str, term: int) -> int:
 
 
 def by_function(b: Builder, part: str, term: int) -> int:
-    """DuckDB's functions of the calendar round nanoseconds first, although EXTRACT does not."""
+    """Builds a call such as year(x). Unlike EXTRACT, DuckDB's calls round nanoseconds first."""
     is_rounded = part not in _CLOCK and part != "epoch" and b.family(term) is Family.INSTANT
     return extract(b, part, without_nanos(b, term) if is_rounded else term)
 
@@ -120,7 +120,7 @@ def epoch_in(b: Builder, unit: int, term: int) -> int:
 
 
 def _with_known_parts(b: Builder, part: str, duration: int) -> int:
-    """DuckDB keeps an interval's days apart from its hours, and a duration does not."""
+    """Guards the parts of a duration, which unlike DuckDB's interval keeps no separate days."""
     if part not in (*_CLOCK, "day"):
         raise b.refuse(f"a duration has no {part}")
     if terms.is_difference(b, duration):
@@ -152,7 +152,7 @@ def _unit(b: Builder, part: int) -> str:
 
 
 def _units_since_0(b: Builder, unit: str, term: int) -> int:
-    """The number of the unit that a date or a time lies in, for any unit but a week."""
+    """Numbers the unit that a date or a time lies in. It serves any unit but a week."""
     if unit in NANOSECONDS_IN:
         return counted(b, term, NANOSECONDS_IN[unit])
     days = days_of(b, term)
@@ -188,7 +188,7 @@ def date_trunc(b: Builder, part: int, term: int) -> int:
 
 
 def _pair(b: Builder, unit: str, start: int, end: int) -> tuple[int, int]:
-    """Two instants or two times of day. Quoted text takes the other's type."""
+    """Makes two instants or two times of day. Quoted text takes the other's type."""
     start, end = (
         b.cast(term, b.type(other))
         if b.is_literal(term) and b.family(term) in (Family.TEXT, Family.NULL)
@@ -203,7 +203,7 @@ def _pair(b: Builder, unit: str, start: int, end: int) -> tuple[int, int]:
 
 
 def date_diff(b: Builder, part: int, start: int, end: int) -> int:
-    """The boundaries of that unit which lie between the two. For weeks it is days over 7."""
+    """Counts the boundaries of a unit between two times. For weeks, it divides the days by 7."""
     unit = _unit(b, part)
     start, end = _pair(b, unit, start, end)
     if unit == "week":
@@ -219,7 +219,7 @@ def date_diff(b: Builder, part: int, start: int, end: int) -> int:
 
 
 def date_sub(b: Builder, part: int, start: int, end: int) -> int:
-    """The whole units between the two."""
+    """Counts the whole units between two times."""
     unit = _unit(b, part)
     start, end = _pair(b, unit, start, end)
     is_zoned = terms.is_zoned(b, start) or terms.is_zoned(b, end)

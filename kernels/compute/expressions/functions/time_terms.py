@@ -35,7 +35,7 @@ def quoted_part(b: Builder, term: int) -> str:
 
 
 def typed(b: Builder, term: int, kind: pa.DataType) -> int:
-    """A bare NULL takes that type."""
+    """Gives a bare NULL that type, and leaves any other term alone."""
     return b.cast(term, kind) if b.family(term) is Family.NULL else term
 
 
@@ -60,7 +60,7 @@ def is_zoned(b: Builder, term: int) -> bool:
 
 
 def stamp_like(b: Builder, term: int, unit: str = "us") -> pa.DataType:
-    """A result is labelled UTC, whatever the zone of its argument, since it is worked out there."""
+    """Returns a timestamp type, in UTC if the term has any zone, since it is computed in UTC."""
     return pa.timestamp(unit, "UTC" if is_zoned(b, term) else None)
 
 
@@ -73,7 +73,7 @@ def number(b: Builder, value: int) -> int:
 
 
 def total(b: Builder, kind: pa.DataType, *weighted: tuple[int, int]) -> int:
-    """The sum of some terms' counts, each times its weight, as a value of that type."""
+    """Sums the terms' counts, each times its weight, into a value of that type."""
     terms, weights = zip(*weighted, strict=True)
     return b.emit("time_sum", *terms, detail=weights, to=kind)
 
@@ -91,7 +91,7 @@ def divided(
 def counted(
     b: Builder, term: int, unit: int, rounding: Literal["nearest", "floor", "trunc"] = "floor"
 ) -> int:
-    """A date, time or duration as a number of units of so many nanoseconds."""
+    """Converts a date, a time or a duration to a count of `unit`, given in nanoseconds."""
     own = unit_of(b, term)
     if unit > own:
         return divided(b, term, unit // own, rounding)
@@ -99,7 +99,7 @@ def counted(
 
 
 def within(b: Builder, term: int, span: int, unit: int) -> int:
-    """How many whole units it is into its span, such as minutes into the hour."""
+    """Counts the whole units since the start of a span, such as the minutes into the hour."""
     own = unit_of(b, term)
     rest = b.emit("time_within", term, detail=max(span // own, 1))
     return divided(b, rest, unit // own) if unit > own else total(b, COUNT, (rest, own // unit))
@@ -114,8 +114,11 @@ def calendar(b: Builder, name: str, *terms: int) -> int:
 
 
 def without_nanos(b: Builder, term: int) -> int:
-    """As DuckDB has it for most functions: a timestamp is rounded to microseconds, and a duration
-    is cut to them. One with a zone is rounded down."""
+    """Drops nanoseconds as most of DuckDB's functions do.
+
+    A timestamp is rounded to microseconds, and a duration is truncated. A timestamp with a zone, or
+    a time of day, is rounded down.
+    """
     if unit_of(b, term) >= MICROSECOND:
         return term
     if b.family(term) is Family.DURATION:
@@ -126,7 +129,7 @@ def without_nanos(b: Builder, term: int) -> int:
 
 
 def is_difference(b: Builder, term: int) -> bool:
-    """Whether it is one timestamp less another. DuckDB counts the whole days of that apart."""
+    """Whether the term is one timestamp less another, whose whole days DuckDB keeps apart."""
     operation, _, arguments, _, _ = b.instruction(term)
     return operation == "time_sum" and b.family(arguments[0]) is Family.INSTANT
 
@@ -138,7 +141,7 @@ def difference(b: Builder, x: int, y: int) -> int:
 
 
 def days_and_micros(b: Builder, duration: int) -> tuple[int, int]:
-    """Both have its sign."""
+    """Splits a duration into whole days and the microseconds left. Both have its sign."""
     micros = counted(b, duration, MICROSECOND, "trunc")
     days = divided(b, micros, DAY // MICROSECOND, "trunc")
     return days, total(b, COUNT, (micros, 1), (days, -DAY // MICROSECOND))

@@ -57,7 +57,7 @@ def _is(b: Builder, reading: int, mark: int) -> int:
 
 
 def _checked(b: Builder, reading: int, kind: pa.DataType, is_lenient: bool = False) -> int:
-    """A reading as a value of that type. Text that did not match is a fault, or else null."""
+    """Turns what a reader gave into a value. Unmatched text is a fault, or null if lenient."""
     supported = b.emit("time_supported", reading, _is(b, reading, UNSUPPORTED))
     is_unmatched = _is(b, reading, NO_MATCH)
     value = b.emit("time_matched", supported, is_unmatched, to=kind)
@@ -65,7 +65,7 @@ def _checked(b: Builder, reading: int, kind: pa.DataType, is_lenient: bool = Fal
 
 
 def from_text(b: Builder, term: int, target: pa.DataType) -> int | None:
-    """None for a literal that the builder reads, or refuses, by itself."""
+    """Casts text to a time. Returns None for a literal that the builder reads or refuses itself."""
     if b.is_literal(term):
         if b.value(term) is None:
             return b.literal(None, target)
@@ -80,7 +80,7 @@ def from_text(b: Builder, term: int, target: pa.DataType) -> int | None:
 
 
 def _read(b: Builder, term: int, formats: Sequence[int], is_lenient: bool) -> int:
-    """By the first of the formats that matches."""
+    """Reads text by the first of the formats that matches."""
     b.require(term, [Family.TEXT], "text")
     if all(b.is_literal(format) and b.value(format) is None for format in formats):
         return b.literal(None, terms.TIMESTAMP)

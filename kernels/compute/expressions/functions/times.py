@@ -41,7 +41,7 @@ _PART_FUNCTIONS = (
 
 
 def cast(b: Builder, term: int, target: pa.DataType) -> int | None:
-    """A cast that needs the calendar, such as from a date to text; None for any other."""
+    """Builds a cast that needs the calendar, such as a date to text, or else returns None."""
     source, goal = b.family(term), kinds.family(target)
     if source in (Family.INSTANT, Family.TIME) and target == pa.string():
         return time_text.to_text(b, term)
@@ -98,7 +98,7 @@ def _make_timestamp(b: Builder, *parts: int) -> int:
 
 
 def _at_zone(b: Builder, zone: int, term: int) -> int:
-    """An instant as that zone's local time; or a local time there as an instant."""
+    """Converts an instant to a zone's local time, or a local time there to an instant."""
     term = terms.instant(b, term)
     is_local, own = not terms.is_zoned(b, term), terms.unit_of(b, term)
     # DuckDB widens local seconds and milliseconds to nanoseconds.
@@ -134,7 +134,7 @@ def _date_add(b: Builder, x: int, y: int) -> int:
 
 
 def _given(build: Callable[..., int], detail: object) -> Function:
-    """A function of one term, as `build(b, detail, term)`."""
+    """Makes a function of one term that calls `build(b, detail, term)`."""
     return Function(lambda b, term: build(b, detail, term))
 
 

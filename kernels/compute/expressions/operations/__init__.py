@@ -41,7 +41,7 @@ def operations_of(program: Program) -> list[Operation]:
 
 
 def raise_fault(program: Program, fault: int) -> None:
-    """A fault is 1 more than the number of the instruction at which it arose; 0 is none."""
+    """Raises a fault's error. A fault is 1 more than its instruction's number, and 0 is none."""
     if not fault:
         return
     operation, kind, _, _, origin = program.instructions[fault - 1]

@@ -27,7 +27,7 @@ _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
 def _sum_type(types: Sequence[pa.DataType]) -> pa.DataType:
-    """The builder has brought numbers to one type."""
+    """Returns the type of a sum, whose numbers the builder has brought to one type."""
     a, b = types
     if pa.date32() in types:
         return pa.int64() if a == b else pa.date32()
@@ -54,7 +54,7 @@ def _spell(call: CudaCall) -> str:
 
 
 def spell_counts(call: CudaCall) -> str:
-    """In 64 bits if the types' bounds allow, and checked only if they do not rule out overflow."""
+    """Returns C++ for exact arithmetic, in 64 bits and unchecked where the types' bounds allow."""
     operation, kind, _, scaling, _ = call.instruction
     xs, bounds = call.xs, [kinds.bounds(argument) for argument in call.types]
     divisor = 1

@@ -1,4 +1,4 @@
-"""Tests of values that are in one representation, which `Builder.comparable` sees to."""
+"""Comparisons, of values that `Builder.comparable` has brought to one representation."""
 
 from __future__ import annotations
 
@@ -85,7 +85,10 @@ def _prefix_between(prefix: bytes, low: bytes, high: bytes) -> tuple[bool, bool]
 
 
 def _matching(between: Callable[[Any, Any, Any], tuple[bool, bool]]) -> RangeRule:
-    """`between` says whether some value between two bounds matches a detail, and whether all do."""
+    """Makes a range rule.
+
+    `between` says whether some values between bounds match, and if all do.
+    """
 
     def range_rule(item: Instruction, arguments: Sequence[Range]) -> Range:
         # Many zones have the same bounds.

@@ -1,4 +1,4 @@
-"""From one type to another: between counts of different units, and between counts and floats."""
+"""Conversions between counts of different units, and between counts and floats."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _from_float(item: Instruction, arguments: Sequence[Vector]) -> tuple[Any, An
 
 
 def _in_order(item: Instruction, arguments: Sequence[Range]) -> Range:
-    """For a conversion that never puts two values out of order, so that bounds stay bounds."""
+    """The range rule of a conversion that keeps order, so that bounds convert to bounds."""
     low, high = (OPERATIONS[item.operation].host(item, [end], 1) for end in arguments[0][:2])
     return arguments[0]._replace(low=low, high=high)
 

@@ -1,4 +1,4 @@
-"""The pieces of CUDA source that operations are spelt with."""
+"""Helpers with which operations generate their CUDA source."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class CudaCall(NamedTuple):
     number: int  # the fault that it reports
     arguments: Sequence[str]  # the names of `Value`s
     types: Sequence[pa.DataType]  # of the arguments
-    detail_at: int  # the word of the argument table at which its detail is
+    detail_at: int  # the index of its detail among the argument table's words
 
     @property
     def xs(self) -> list[str]:
@@ -28,7 +28,7 @@ class CudaCall(NamedTuple):
 
 
 def strict_cuda(spell: Callable[[CudaCall], str]) -> Callable[[CudaCall], str]:
-    """For an expression of `call.xs` that runs only if all are valid, and may set `bad`."""
+    """Wraps C++ over `call.xs`, so that it runs only if all are valid. It may set `bad`."""
     return lambda call: strictly(call.instruction.type, call.number, spell(call), call.arguments)
 
 
@@ -38,7 +38,7 @@ def strictly(kind: pa.DataType, number: int, text: str, arguments: Sequence[str]
 
 
 def held_as(kind: pa.DataType) -> str:
-    """The C++ type that a kernel computes such values in."""
+    """Returns the C++ type that a kernel computes such values in."""
     family = kinds.family(kind)
     if family in (Family.TEXT, Family.FLOAT):
         return stored_as(kind)
@@ -63,7 +63,7 @@ def integer(value: int) -> str:
 
 
 def checked(text: str, kind: pa.DataType) -> str:
-    """That count, which sets `bad` if the type cannot hold it."""
+    """Wraps the C++ for a count, so that it sets `bad` if the type cannot hold the value."""
     low, high = kinds.bounds(kind)
     held = held_as(kind) if kind != pa.bool_() else "i64"
     return f"within({text}, {held}({integer(low)}), {held}({integer(high)}), bad)"

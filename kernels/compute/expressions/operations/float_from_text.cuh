@@ -6,7 +6,8 @@
 #include "compute/expressions/operations/numeral.cuh"
 #include "compute/expressions/operations/powers_of_ten.cuh"
 
-// The bits of the float nearest to a number just beside digits * 10^k: below it if `side` is -1, above if 1.
+// Returns the bits of the float nearest to a number just beside digits * 10^k: below it if `side`
+// is -1, and above if 1.
 __device__ inline u64 nearest_float(u64 digits, int k, int side, FloatFormat format, PowersOfTen powers) {
   const int zeros = __clzll(digits), unit = powers.binary_exponent(k) - 63 - zeros;
   const u128 bound = powers.times(digits << zeros, k) + side;
@@ -17,7 +18,7 @@ __device__ inline u64 nearest_float(u64 digits, int k, int side, FloatFormat for
   return least((u64(last_bit - format.least_exponent()) << format.fraction_bits) + significand, format.infinity());
 }
 
-// -1, 0 or 1, as x is below, at or above the point halfway from `below` to the next float.
+// Returns -1, 0 or 1 as x is below, at or above the point halfway from `below` to the next float.
 __device__ __noinline__ int side_of_halfway(Numeral x, Binary below) {
   constexpr u32 LIMB = 1000000000;
   u32 limbs[86];  // 2^54 * 5^1075 has 768 digits

@@ -3,7 +3,7 @@
 #include "compute/expressions/operations/number_text.cuh"
 #include "compute/expressions/operations/powers_of_ten.cuh"
 
-// It is worth `digits` * 10^`exponent`.
+// The number `digits` * 10^`exponent`.
 struct ShortDecimal {
   u64 digits;
   int exponent;

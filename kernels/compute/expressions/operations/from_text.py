@@ -57,7 +57,7 @@ def _counts(item: Instruction, arguments: Sequence[Vector]) -> tuple[Any, Any]:
 
 
 def _count(text: bytes, kind: pa.DataType) -> int:
-    """Text that is no number gives a count that fits no type."""
+    """Parses one number. Text that is no number gives a count that fits no type."""
     if pa.types.is_integer(kind) and _BASED.fullmatch(text.lstrip()):
         return int(text, 0)
     if not (match := _EXACT.fullmatch(text.strip())):
@@ -97,7 +97,7 @@ def _truths(item: Instruction, arguments: Sequence[Vector]) -> tuple[Any, Any]:
 
 
 def _where_constant(item: Instruction, arguments: Sequence[Range]) -> Range:
-    """Text is in another order than its values, so only a zone of one text has bounds."""
+    """A range rule. Text sorts unlike its values, so only a zone of a single text has bounds."""
     low, high = arguments[0][:2]
     is_constant = low.valid & high.valid & np.asarray(vectors.on_text(pc.equal, low.x, high.x))
     bound = OPERATIONS[item.operation].host(item, [low._replace(valid=is_constant)], 1)

@@ -22,7 +22,7 @@ __device__ inline Items items_at(const View& lists, i64 position) {
   return {first, i64(offsets.word(position + 1)) - first};
 }
 
-// This and the next give -1 where there is no such item.
+// This and `entry_position` return -1 where there is no such item.
 __device__ inline i64 item_position(Items items, i64 index) {
   const i64 place = index < 0 ? items.count + index : index - 1;
   return 0 <= place && place < items.count ? items.first + place : -1;

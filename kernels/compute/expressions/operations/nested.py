@@ -48,7 +48,7 @@ def _view(call: CudaCall, which: int = 0) -> str:
 
 
 def _read(view: str, kind: pa.DataType, at: str) -> str:
-    """The view knows its own width, so only the computed type enters the source."""
+    """Returns C++ that reads a part. The view knows its width, so that stays out of the source."""
     family = kinds.family(kind)
     if family in (Family.NULL, Family.OTHER):
         return "false"
@@ -70,7 +70,7 @@ def _spell_part(call: CudaCall) -> str:
 
 
 def _present(arguments: Sequence[Vector]) -> tuple[Any, Any]:
-    """For each row, whether all the arguments are valid; and their fault."""
+    """Returns, for each row, whether all the arguments are valid, and their fault."""
     valid = functools.reduce(operator.and_, (argument.valid for argument in arguments))
     fault = functools.reduce(np.maximum, (argument.fault for argument in arguments))
     return np.broadcast_to(valid, len(arguments[1].x)), fault
@@ -88,8 +88,10 @@ def _part(item: Instruction, arguments: Sequence[Vector], number: int) -> Vector
 
 
 def _over_items(find: Callable[..., Any]) -> HostFunction:
-    """`find` is given the lists, and for each valid row its first item's position, its number of
-    items and any further argument. It gives -1 for a null.
+    """Makes the host function of an operation on lists or maps.
+
+    `find` is given the lists and, for each valid row, its first item's position, its number of
+    items and any further argument. It returns -1 for a null.
     """
 
     def host(item: Instruction, arguments: Sequence[Vector], number: int) -> Vector:

@@ -8,7 +8,7 @@ __device__ inline int digit_count(u64 x) {
   return count;
 }
 
-// A count of units of 10^-scale, padded with zeros to at least `fewest` digits.
+// Prints a count of units of 10^-scale, padded with zeros to at least `fewest` digits.
 __device__ __noinline__ Text count_as_text(i128 count, int scale, int fewest, Scratch scratch, bool& bad) {
   constexpr u64 NINETEEN_DIGITS = 10000000000000000000ull;
   const u128 size = count < 0 ? -u128(count) : u128(count);

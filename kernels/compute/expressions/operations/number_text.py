@@ -44,7 +44,7 @@ def _spell_float(call: CudaCall) -> str:
 
 
 def _float_text(item: Instruction, arguments: Sequence[Vector]) -> tuple[Any, Any]:
-    """A NaN has no sign here, since processors disagree about the sign of one that they compute."""
+    """Prints floats. A NaN gets no sign, since processors disagree about that of a computed one."""
     x = arguments[0].x
     text = pa.array(x).cast(pa.large_string())
     is_plain = ((_PLAIN_SIZES[0] < abs(x)) & (abs(x) < _PLAIN_SIZES[1])) | (x == 0)

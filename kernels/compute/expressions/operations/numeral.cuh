@@ -4,7 +4,7 @@
 
 __device__ inline bool is_blank(u8 c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 
-// It is above 15 for a character that is no digit in any base here.
+// Returns a digit's value, or 16 for a character that is no digit in any base here.
 __device__ inline u32 digit_value(u8 c) {
   const u32 digit = c - '0', letter = (c | 32) - 'a';
   return digit < 10 ? digit : letter < 6 ? letter + 10 : 16;
@@ -36,7 +36,7 @@ struct NumeralReader {
     while (at < end && is_blank(*at)) ++at;
   }
 
-  // Whether the sign is a minus.
+  // Skips a sign, and returns whether it is a minus.
   __device__ bool sign() { return !skip('+') && skip('-'); }
 
   // Gives `use` each digit of a run, in which one underscore may stand between two. Returns how many there are.
@@ -51,7 +51,7 @@ struct NumeralReader {
   }
 };
 
-// It is worth 0.ddd... * 10^`point`, where the digits are those between `at` and `end`. The first is not 0.
+// The number 0.ddd... * 10^`point`, whose digits lie between `at` and `end`. The first is not 0.
 struct Numeral {
   const u8 *at, *end;
   i64 point;
@@ -68,7 +68,7 @@ struct Numeral {
   }
 };
 
-// Digits, perhaps with a point and an exponent. Trailing zeros are left off.
+// Reads digits, perhaps with a point and an exponent. Trailing zeros are left off.
 __device__ inline Numeral read_numeral(NumeralReader& reader) {
   Numeral x{};
   i64 leading_zeros = 0;
@@ -91,7 +91,7 @@ __device__ inline Numeral read_numeral(NumeralReader& reader) {
   return x;
 }
 
-// A number such as " -01.50", as a count of units of 10^-scale. A half rounds away from zero.
+// Reads a number such as " -01.50" as a count of units of 10^-scale. A half rounds away from zero.
 __device__ __noinline__ i128 count_from_text(Text text, int scale, bool takes_bases, bool& bad) {
   NumeralReader reader{text.data, text.data + text.length};
   reader.skip_blanks();

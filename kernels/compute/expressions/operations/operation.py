@@ -1,4 +1,4 @@
-"""What an operation must say of itself, to be a row of the table."""
+"""`Operation`, which is a row of the table of primitives."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tailrace.kernels.compute.expressions.program import Instruction
 from tailrace.kernels.compute.expressions.vectors import Vector
 
 TypeRule: TypeAlias = Callable[[Sequence[pa.DataType]], pa.DataType]
-# From an instruction, its arguments and the fault that it reports, to its values.
+# This takes an instruction, its arguments and the number of its fault, and returns its values.
 HostFunction: TypeAlias = Callable[[Instruction, Sequence[Vector], int], Vector]
 RangeRule: TypeAlias = Callable[[Instruction, Sequence[Range]], Range]
 
@@ -25,11 +25,12 @@ RangeRule: TypeAlias = Callable[[Instruction, Sequence[Range]], Range]
 class Operation(NamedTuple):
     """A primitive of expressions. SQL's functions are built of these, in `functions/`."""
 
-    # Its result's type, from its arguments'. A conversion has none, since it is told its target.
+    # This gives the result's type from the arguments'. A conversion has none, and is told its
+    # target.
     type_rule: TypeRule | None
     cuda: Callable[[CudaCall], str]  # a C++ expression that gives a `Value`
     host: HostFunction
-    # Without one, statistics tell nothing of its result.
+    # This serves pruning. Without one, statistics tell nothing about the result.
     range_rule: RangeRule | None = None
     # Whether its detail goes into the argument table. Any other detail is compiled in.
     has_literal_detail: bool = False
@@ -50,7 +51,7 @@ truth_value = always(pa.bool_())
 def strict_host(
     compute: Callable[[Instruction, Sequence[Vector]], tuple[Any, Any]],
 ) -> HostFunction:
-    """For a function that is null or a fault wherever an argument is.
+    """Wraps a function so that its result is null or a fault wherever an argument is.
 
     `compute` gives the values, and which of them are faults or else just False.
     """

@@ -3,7 +3,8 @@
 #include "compute/expressions/operations/scratch.cuh"
 #include "compute/view.cuh"
 
-// `x` is zero unless it is valid, so that it is always safe to compute with. A fault is not valid.
+// One value of an instruction. `x` is zero unless it is valid, so it is always safe to compute
+// with. A fault is not valid.
 template <typename T>
 struct Value {
   T x;
@@ -11,7 +12,8 @@ struct Value {
   u32 fault;
 };
 
-// `compute(bad)` gives the value, and may set `bad`.
+// Calls `compute(bad)` only if all arguments are valid. If that sets `bad`, the result is the fault
+// `number`.
 template <typename T, typename Compute, typename... Arguments>
 __device__ inline Value<T> strict(u32 number, Compute compute, const Arguments&... arguments) {
   u32 fault = 0;
@@ -82,7 +84,7 @@ __device__ inline T divided(T x, T divisor, Rounding rounding) {
   return quotient + ((rounding == Rounding::floor && rest < 0) || (rounding == Rounding::ceil && rest > 0) ? sign : 0);
 }
 
-// x / power, rounded once. The division of doubles does that only if they hold both exactly.
+// Returns x / power, rounded once. Dividing doubles does that only if they hold both exactly.
 __device__ inline double quotient_of(i128 x, i128 power) {
   if (x == 0 || (magnitude(x) <= i128(1) << 53 && power <= i128(1) << 74)) return double(i64(x)) / to_double(power);
   u128 quotient = magnitude(x) / power, rest = magnitude(x) - quotient * power;
@@ -135,7 +137,8 @@ __device__ inline bool is_listed(T x, const u64* table, u64 at, Get get) {
   return false;
 }
 
-// `validity` may be null. Text goes out as addresses in `data`, and lengths.
+// The buffers of one result. `validity` may be null. Text is stored as addresses in `data`, and
+// `lengths`.
 struct Result {
   u32* validity;
   u8* data;

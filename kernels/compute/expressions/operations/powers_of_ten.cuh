@@ -6,10 +6,10 @@ struct PowersOfTen {
   static constexpr int LEAST = -343;
   Text table;  // it lies at a multiple of 8 bytes
 
-  // floor(log2(10^k)).
+  // Returns floor(log2(10^k)).
   __device__ static int binary_exponent(int k) { return k * 1741647 >> 19; }
 
-  // The leading 128 bits of x times 10^k's leading 128, which are rounded up.
+  // Returns the leading 128 bits of x times 10^k's leading 128, which are rounded up.
   __device__ u128 times(u64 x, int k) const {
     const u64* const words = reinterpret_cast<const u64*>(table.data) + 2 * (k - LEAST);
     return u128(x) * words[1] + (u128(x) * words[0] >> 64);

@@ -11,7 +11,7 @@ _EXPONENTS = range(-343, 325)  # the first is `PowersOfTen::LEAST`
 
 @functools.cache
 def powers_of_ten() -> bytes:
-    """The leading 128 bits of each power, rounded up."""
+    """Returns the leading 128 bits of each power, rounded up."""
     leading = (
         math.ceil(Fraction(10) ** k * Fraction(2) ** (127 - math.floor(k * math.log2(10))))
         for k in _EXPONENTS

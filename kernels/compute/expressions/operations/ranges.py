@@ -31,7 +31,7 @@ def condition(may_be_true: Flags, may_be_false: Flags) -> Range:
 
 
 def outcomes(truth: Range) -> tuple[Flags, Flags]:
-    """Whether it may be true, and whether it may be false."""
+    """Returns whether a condition may be true, and whether it may be false."""
     low, high, _, may_be_valid, _ = truth
     return may_be_valid & (~high.valid | (high.x != 0)), may_be_valid & (~low.valid | (low.x == 0))
 

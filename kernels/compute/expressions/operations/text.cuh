@@ -50,7 +50,7 @@ __device__ inline i64 length(Text s) {
   return count;
 }
 
-// The offset that has `count` characters before it, or the nearer end.
+// Returns the offset that has `count` characters before it, or the nearer end.
 static __device__ __noinline__ u32 from_start(Text s, i64 count) {
   if (count >= s.length) return s.length;
   u32 at = 0;
@@ -58,7 +58,7 @@ static __device__ __noinline__ u32 from_start(Text s, i64 count) {
   return at;
 }
 
-// The offset that has `-count` characters after it, or the nearer end.
+// Returns the offset that has `-count` characters after it, or the nearer end.
 static __device__ __noinline__ u32 from_end(Text s, i64 count) {
   if (count <= -i64(s.length)) return 0;
   u32 at = s.length;
@@ -85,7 +85,7 @@ __device__ inline Text substring(Text s, i64 first, i64 count, bool& bad) {
   return first < 0 ? between(s, from_end(s, low), from_end(s, high)) : between(s, from_start(s, low - 1), from_start(s, high - 1));
 }
 
-// How many characters come before the first with that code point; -1 if there is none.
+// Counts the characters before the first one with that code point, or returns -1 if there is none.
 __device__ inline i64 index_of(u32 code, Text s) {
   for (u32 at = 0, next, index = 0; at < s.length; at = next, ++index) {
     next = after(s, at);

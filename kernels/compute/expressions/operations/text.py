@@ -29,7 +29,7 @@ _STRING, _BIGINT, _SAME = always(pa.string()), always(pa.int64()), operator.item
 
 
 def _on_host(compute: Callable[..., Any]) -> HostFunction:
-    """`compute` is given the detail, if there is one, and then the arguments' values."""
+    """Wraps `compute`, which is given the detail, if any, and then the arguments' values."""
 
     def host(item: Instruction, arguments: Sequence[Vector], number: int) -> Vector:
         fault = functools.reduce(np.maximum, (argument.fault for argument in arguments))
@@ -81,13 +81,13 @@ def _building(
 
 
 def _trimming(at_start: bool, at_end: bool) -> Operation:
-    """Without a second argument it removes spaces."""
+    """Makes a trim operation, which removes spaces if it has no second argument."""
     form = f"utf8::trim({{all}}, {int(at_start)}, {int(at_end)})"
     return _reading(_STRING, form, functools.partial(text_host.trim, (at_start, at_end)))
 
 
 def _casing(first_letter: str) -> Operation:
-    """Its detail is a table of text_tables.py."""
+    """Makes `lower` or `upper`, whose detail is a table of text_tables.py."""
     form = f"utf8::change_case({{0}}, '{first_letter}', {{table}}, {{room}})"
     compute = functools.partial(text_host.change_case, first_letter)
     return _building(_STRING, form, compute, has_literal_detail=True)
@@ -112,7 +112,7 @@ OPERATIONS: dict[str, Operation] = {
     "trim": _trimming(True, True),
     "ltrim": _trimming(True, False),
     "rtrim": _trimming(False, True),
-    # For a prefix that is no literal. `starts_with` takes the others, and can prune.
+    # This is for a prefix that is no literal. `starts_with` takes literals, and can prune.
     "has_prefix": _searching(truth_value, "utf8::has_prefix({all})", text_host.has_prefix),
     "has_suffix": _searching(truth_value, "utf8::has_suffix({all})", text_host.has_suffix),
     "contains": _reading(
@@ -129,7 +129,7 @@ OPERATIONS: dict[str, Operation] = {
     ),
     "concat": _building(_SAME, "utf8::concat({{{all}}}, {room})", text_host.concat),
     "repeat": _building(_SAME, "utf8::repeat({all}, {room})", text_host.repeat),
-    # That many characters of a text that is repeated.
+    # This repeats a text until it has that many characters.
     "padding": _building(
         _STRING,
         "utf8::padding({all}, {room})",

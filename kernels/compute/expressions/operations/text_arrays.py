@@ -19,18 +19,18 @@ _LEADING_ONES = np.array([8 - (255 - byte).bit_length() for byte in range(256)])
 
 
 def row_count(*arrays: Any) -> int:
-    """An array of one value stands for every row."""
+    """Returns the number of rows, given that an array of one value stands for every row."""
     return next((len(array) for array in arrays if len(array) != 1), 1)
 
 
 def spread(text: pa.Array, *others: Any) -> pa.Array:
-    """With a value for each row of the others."""
+    """Repeats a single text, if need be, to have a value for each row of the others."""
     rows = row_count(text, *others)
     return text if len(text) == rows else pa.repeat(text[0], rows)
 
 
 def buffers(text: pa.Array) -> tuple[Integers, Bytes]:
-    """Offsets that start at 0, and just the bytes that they cover."""
+    """Returns offsets that start at 0, and just the bytes that they cover."""
     if not len(text):
         return np.zeros(1, np.int64), np.zeros(0, np.uint8)
     offsets = np.frombuffer(text.buffers()[1], np.int64, len(text) + 1, 8 * text.offset)
@@ -52,7 +52,7 @@ def sizes_of(text: pa.Array) -> Integers:
 
 
 def spans(data: Bytes, starts: Integers, stops: Integers) -> pa.Array:
-    """The spans must be in order, and must not overlap."""
+    """Copies spans of bytes into an array. They must be in order, and must not overlap."""
     ends = np.concatenate([[0], np.column_stack([starts, np.maximum(starts, stops)]).ravel()])
     return from_buffers(ends, data).take(np.arange(1, len(ends) - 1, 2))
 
@@ -65,7 +65,7 @@ def blanked(text: pa.Array, is_blank: NDArray[np.bool_]) -> pa.Array:
 
 
 def per_row(function: Callable[..., Any], *arrays: Any) -> NDArray[np.object_]:
-    """For what PyArrow does only with a constant argument."""
+    """Calls a Python function for each row, where PyArrow takes only a constant argument."""
     values = (a.to_numpy(zero_copy_only=False) if isinstance(a, pa.Array) else a for a in arrays)
     found: NDArray[np.object_] = np.frompyfunc(function, len(arrays), 1)(*values)
     return found
@@ -96,13 +96,13 @@ class Characters:
 
     @functools.cached_property
     def starts(self) -> Integers:
-        """Where each starts in `data`, and where the last ends."""
+        """Where each character starts in `data`, and where the last one ends."""
         is_start = np.append(self.data & 0xC0 != 0x80, True)
         is_start[self.offsets] = True
         return np.flatnonzero(is_start)
 
     def rows(self) -> Integers:
-        """The value that each belongs to."""
+        """Returns the row that each character belongs to."""
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
     def codes(self) -> Integers:
@@ -120,7 +120,10 @@ class Characters:
         return codes
 
     def changed(self, changes: NDArray[np.bool_], codes: Integers) -> pa.Array:
-        """With those code points in place of the characters that change. -1 removes one."""
+        """Returns the text with `codes` for the characters that change.
+
+        A code of -1 removes one.
+        """
         old_sizes = np.diff(self.starts)
         sizes = old_sizes.copy()
         sizes[changes] = np.where(codes < 0, 0, encoded_sizes(codes))
@@ -131,14 +134,14 @@ class Characters:
         return from_buffers(offsets_of(sizes)[self.firsts], data)
 
     def between(self, start: Any, stop: Any) -> pa.Array:
-        """Each value's characters from `start` up to `stop`, as far as it has them."""
+        """Returns each value's characters from `start` up to `stop`, as far as it has them."""
         ends = [self.firsts[:-1] + np.clip(end, 0, self.lengths) for end in (start, stop)]
         return spans(self.data, *(ends if self.is_ascii else [self.starts[end] for end in ends]))
 
 
 @functools.cache
 def runs(name: str) -> bytes:
-    """A table of text_tables.py, as four int32 for each run."""
+    """Packs a table of text_tables.py as four int32 for each run."""
     from tailrace.kernels.compute.expressions.operations import text_tables
 
     numbers = getattr(text_tables, name).replace(",", " ").split()
@@ -146,7 +149,7 @@ def runs(name: str) -> bytes:
 
 
 def shifts(codes: Integers, table: bytes) -> Integers:
-    """What the table adds to each code point."""
+    """Returns what the table adds to each code point."""
     listed, found = np.frombuffer(table, "<i4").reshape(-1, 4), np.zeros_like(codes)
     (places,) = np.nonzero(codes >= listed[0, 0])
     codes = codes[places]

@@ -49,7 +49,7 @@ static __device__ __noinline__ Text joined(const Text* parts, u32 count, Room ro
 template <u32 COUNT>
 __device__ inline Text concat(const Text (&parts)[COUNT], Room room, bool& bad) { return joined(parts, COUNT, room, bad); }
 
-// `s` that many times, and then its first `extra` bytes.
+// Repeats `s` that many times, and then adds its first `extra` bytes.
 static __device__ __noinline__ Text repeat(Text s, i64 times, Room room, bool& bad, u32 extra = 0) {
   times = s.length ? least(greatest<i64>(times, 0), FAR) : 0;
   Output out = room.take(u64(times) * s.length + extra, bad);
@@ -59,7 +59,7 @@ static __device__ __noinline__ Text repeat(Text s, i64 times, Room room, bool& b
   return out.text();
 }
 
-// That many characters of `s` repeated.
+// Repeats `s` until it has `count` characters.
 __device__ inline Text padding(Text s, i64 count, Room room, bool& bad) {
   if (count <= 0) return {s.data, 0};
   const i64 size = length(s);
@@ -114,7 +114,7 @@ __device__ inline Text character(i64 code, Room room, bool& bad) {
   return out.text();
 }
 
-// What a table of text_tables.py adds to a code point.
+// Returns what a table of text_tables.py adds to a code point.
 static __device__ __noinline__ i32 shift_of(u32 code, Text table) {
   struct Run {
     u32 first, last, step;

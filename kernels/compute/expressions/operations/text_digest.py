@@ -11,7 +11,7 @@ from tailrace.kernels.runtime.jit import compiled
 
 @compiled(nogil=True, allocates=True)
 def digests(offsets: Any, data: Any, multiplier: np.uint64) -> Any:
-    """Each text's length and its little-endian words of 8 bytes, folded into one word."""
+    """Folds each text's length and its little-endian words of 8 bytes into one word."""
     states = np.empty(len(offsets) - 1, np.uint64)
     for row in range(len(states)):
         first, end = offsets[row], offsets[row + 1]

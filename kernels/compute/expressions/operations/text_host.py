@@ -173,8 +173,8 @@ def character(codes: Integers) -> Checked:
 
 
 def change_case(first_letter: str, table: bytes, text: pa.Array) -> Checked:
-    """PyArrow's own tables follow whichever version of Unicode it was built with."""
-    # Nor will its ASCII functions do: they give wrong offsets where the first is not 0.
+    """Changes case by our own table, since PyArrow's follow whichever Unicode it was built with."""
+    # PyArrow's ASCII functions will not do either: they give wrong offsets if the first is not 0.
     offsets, data = arrays.buffers(text)
     is_changed = data - np.uint8(ord(first_letter)) < 26
     text = arrays.from_buffers(offsets, data ^ is_changed * np.uint8(0x20))

@@ -13,7 +13,7 @@ _ANY, _ONE = ord("%"), ord("_")
 
 @jit.subroutine
 def _match(text: Bytes, pattern: Bytes, escape: int) -> int:
-    """After a mismatch, only the latest % takes more of the text."""
+    """Matches one text. After a mismatch, only the latest % takes more of the text."""
     escapes = 0
     while escapes < len(pattern) and pattern[len(pattern) - 1 - escapes] == escape:
         escapes += 1
@@ -53,7 +53,7 @@ def match_rows(
     escape: int,
     outcomes: NDArray[np.int8],
 ) -> None:
-    """An outcome is 1 for a match, 0 for none, and -1 if the pattern ends with its escape."""
+    """Sets each outcome to 1 for a match, 0 for none, or -1 if the pattern ends with its escape."""
     for row in range(len(outcomes)):
         i, k = min(row, len(offsets) - 2), min(row, len(pattern_offsets) - 2)
         pattern = patterns[pattern_offsets[k] : pattern_offsets[k + 1]]

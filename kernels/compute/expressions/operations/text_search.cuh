@@ -104,7 +104,7 @@ __device__ inline i64 position(Text s, Text part) {
   return at == NOWHERE ? 0 : length({s.data, at}) + 1;
 }
 
-// Those that do not overlap, from the left. The part must not be empty.
+// Counts the occurrences that do not overlap, from the left. The part must not be empty.
 __device__ inline u32 occurrences(Text s, Text part) {
   u32 count = 0;
   for (u32 at = 0; (at = find_from(s, at, part)) != NOWHERE; at += part.length) ++count;

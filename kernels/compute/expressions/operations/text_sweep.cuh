@@ -32,7 +32,8 @@ __device__ inline u32 marks_of(const u8* at, u32 start, u32 mask) {
   return marks;
 }
 
-// The first place from `from` on that any lane has marked, or SWEEP_BYTES. `from` must be less than that.
+// Returns the first place from `from` on that any lane has marked, or SWEEP_BYTES. `from` must be
+// less than that.
 __device__ inline u32 next_mark(u32 marks, u32 from) {
   const u32 lane = from / LANE_BYTES, near = __shfl_sync(WHOLE_WARP, marks, lane) & ~0u << from % LANE_BYTES;
   const u32 later = __ballot_sync(WHOLE_WARP, marks != 0) & ~1u << lane;

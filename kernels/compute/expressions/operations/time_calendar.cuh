@@ -41,7 +41,7 @@ __device__ inline i64 last_day(i64 days) { return month_start(months(days) + 1) 
 // The year 0 is 1 BC.
 __device__ inline i64 year_of_era(i64 days) { return greatest(year(days), 1 - year(days)); }
 
-// The year, cut to a multiple of `years` within its era.
+// Returns the year, cut to a multiple of `years` within its era.
 __device__ inline i64 cut_in_era(i64 days, i64 years) {
   const i64 cut = year_of_era(days) / years * years;
   return year(days) > 0 ? cut : 1 - cut;
@@ -65,7 +65,8 @@ __device__ inline i64 make_date(i64 year, i64 month, i64 day, bool& bad) {
   return days;
 }
 
-// In microseconds, up to `latest`. A 61st second runs on into the next minute.
+// Returns a time in microseconds, which may be up to `latest`. A 61st second runs on into the next
+// minute.
 __device__ inline i64 make_time(i64 hour, i64 minute, double second, i64 latest, bool& bad) {
   bad |= hour < 0 || hour > 24 || minute < 0 || minute > 59 || !(second >= 0 && second < 61);
   if (bad) return 0;

@@ -62,7 +62,7 @@ def monday(days: Any) -> Any:
 
 
 def year_of_era(days: Any) -> Any:
-    """The year 0 is 1 BC."""
+    """Returns the year as it is counted in its era, so the year 0 gives 1 (BC)."""
     signed = year(days)
     return np.maximum(signed, 1 - signed)
 
@@ -90,7 +90,7 @@ def add_months(days: Any, count: Any) -> Any:
 
 
 def make_date(year: Any, month: Any, day: Any) -> tuple[Any, Any]:
-    """The days, and where there is no such date or a DATE cannot hold it."""
+    """Returns the days, and a mask of the dates that do not exist or do not fit a DATE."""
     is_plausible = (year > -(10**7)) & (year < 10**7) & (month >= 1) & (month <= 12)
     is_plausible = is_plausible & (day >= 1) & (day <= 31)
     target = np.where(is_plausible, 12 * year + month - 1, 0)
@@ -99,7 +99,7 @@ def make_date(year: Any, month: Any, day: Any) -> tuple[Any, Any]:
 
 
 def make_time(hour: Any, minute: Any, second: Any, latest: int) -> tuple[Any, Any]:
-    """The microseconds, and where there is no such time."""
+    """Returns the microseconds, and a mask of the times that do not exist."""
     is_good = (hour >= 0) & (hour <= 24) & (minute >= 0) & (minute <= 59)
     is_good = is_good & (second >= 0) & (second < 61)
     whole = np.floor(second)

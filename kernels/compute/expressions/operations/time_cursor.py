@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-# A reading is a count or one of these, which no date or time has. DuckDB refuses the text of a
-# NO_MATCH too. It reads that of an UNSUPPORTED, such as 'infinity', so no null may stand for it.
+# Reading text gives a count or one of these, which no date or time has. NO_MATCH is for text that
+# DuckDB refuses too. UNSUPPORTED is for text that only DuckDB reads, such as 'infinity', so no null
+# may stand for it.
 NO_MATCH, UNSUPPORTED = -(2**63), 1 - 2**63
 
 BLANKS, DIGITS = string.whitespace, string.digits
@@ -30,7 +31,7 @@ class Cursor:
     """The `Cursor` of time_reading.cuh. A method acts only on the rows in `where`."""
 
     def __init__(self, text: pa.Array) -> None:
-        """`text` has 64-bit offsets."""
+        """Starts at the beginning of each text. The array must have 64-bit offsets."""
         _, offsets, data = text.buffers()
         ends = np.frombuffer(offsets or bytes(8), np.int64)[text.offset :][: len(text) + 1]
         used = np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]]
@@ -40,7 +41,7 @@ class Cursor:
         self.failed = np.zeros(len(text), bool)
 
     def fork(self) -> Cursor:
-        """The arrays are replaced and never changed, so two cursors can share them."""
+        """Copies the cursor. Its arrays are replaced and never changed, so both can share them."""
         return copy.copy(self)
 
     def is_done(self) -> Any:
@@ -72,7 +73,7 @@ class Cursor:
         return is_next
 
     def sees_word(self, word: str, where: Any = True, ahead: int = 0) -> Any:
-        """In either case."""
+        """Whether the word comes next, in upper or lower case."""
         for k, code in enumerate(word.lower().encode(), ahead):
             where = (_LOWERED.take(self.byte_at(k) if k else self.peek()) == code) & where
             if not where.any():
@@ -105,12 +106,15 @@ class Cursor:
         return x
 
     def fraction(self, fewest: int, most: int, where: Any = True) -> Any:
-        """The digits after a point, as nanoseconds."""
+        """Reads the digits after a point as nanoseconds."""
         start = self._at
         return self.number(fewest, most, where) * 10 ** (9 - (self._at - start))
 
     def offset(self, where: Any = True, may_break_off: bool = False) -> Any:
-        """+HH, +HHMM, +HH:MM or +HH:MM:SS, as seconds. One that breaks off ends in ": "."""
+        """Reads +HH, +HHMM, +HH:MM or +HH:MM:SS as seconds.
+
+        With `may_break_off`, a space may follow a colon.
+        """
 
         def pair(rows: Any) -> Any:
             return self.number(2 * ~(self.sees(" ") & may_break_off), 2, rows)
@@ -124,7 +128,7 @@ class Cursor:
         return np.where(is_behind, -seconds, seconds)
 
     def other_zone(self, where: Any = True) -> Any:
-        """It takes a zone's name, and says whether that is another than UTC."""
+        """Reads a zone's name, and returns whether it is a zone other than UTC."""
         start = self._at
         is_utc = self.sees_word("utc", where) | self.sees_word("gmt", where)
         self.skip(OF_ZONE, where)

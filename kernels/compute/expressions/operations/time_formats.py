@@ -70,13 +70,13 @@ def _checked(text: bytes) -> bytes:
 
 
 def for_writing(text: bytes, zone: bytes) -> list[Step]:
-    """`zone` is what %Z gives."""
+    """Parses a format for strftime. `zone` is what %Z writes."""
     fixed = {"z": _plain(b"+00"), "Z": _plain(zone)}
     return [found for step in _steps(_checked(text)) for found in fixed.get(step.letter, [step])]
 
 
 def for_reading(text: bytes) -> list[Step]:
-    """A run of spaces is one step, which takes any run."""
+    """Parses a format for strptime. A run of spaces is one step, which matches any run."""
     steps = _steps(re.sub(rb"\s+", b" ", _checked(text)), pads_all=True)
     letters = [step.letter for step in steps if step.letter]
     # Each of these finds the day in its own way.

@@ -32,7 +32,7 @@ struct Cursor {
     return is_next;
   }
 
-  // In either case. The word ends at a space, a zero or `most` bytes.
+  // Takes a word in upper or lower case. `word` ends at a space, a zero or `most` bytes.
   __device__ bool take_word(const char* word, u32 most = 16) {
     u32 k = 0;
     for (; k < most && word[k] > ' '; ++k) {
@@ -54,7 +54,7 @@ struct Cursor {
     return x;
   }
 
-  // The digits after a point, as nanoseconds.
+  // Reads the digits after a point as nanoseconds.
   __device__ i32 fraction(u32 fewest, u32 most) {
     const u8* start = at;
     i32 x = number(fewest, most);
@@ -62,7 +62,8 @@ struct Cursor {
     return x;
   }
 
-  // +HH, +HHMM, +HH:MM or +HH:MM:SS, as seconds. If it `may_break_off`, a space may follow a colon.
+  // Reads +HH, +HHMM, +HH:MM or +HH:MM:SS as seconds. With `may_break_off`, a space may follow a
+  // colon.
   __device__ i32 offset(bool may_break_off = false) {
     const auto pair = [&] { return number(may_break_off && peek() == ' ' ? 0 : 2, 2); };
     const bool is_behind = take('-');
@@ -74,7 +75,7 @@ struct Cursor {
     return is_behind ? -seconds : seconds;
   }
 
-  // It takes a zone's name, and says whether that is another than UTC.
+  // Reads a zone's name, and returns whether it is a zone other than UTC.
   __device__ bool other_zone() {
     const u8* start = at;
     const bool is_utc = (take_word("utc") || take_word("gmt")) && !is_of_zone(peek());
@@ -117,7 +118,8 @@ struct Clock {
   i32 seconds, nanos;
 };
 
-// It may end after either colon. In a timestamp, it ends where a zone starts.
+// Reads a time of day, which may end after either colon. In a timestamp, it ends where a zone
+// starts.
 __device__ inline Clock read_clock(Cursor& c, bool is_in_timestamp) {
   const auto is_over = [&] {
     return c.is_done() || (is_in_timestamp && (c.peek() == ' ' || c.peek() == 'Z' || c.peek() == '+' || c.peek() == '-'));

@@ -33,7 +33,7 @@ class Spelling(NamedTuple):
 
     @classmethod
     def of(cls, kind: pa.DataType) -> Spelling:
-        """Units coarser than microseconds are read as those, and rounded afterwards."""
+        """Returns how to read that type. Coarser units are read as microseconds, then rounded."""
         per_second = 10**9 if getattr(kind, "unit", None) == "ns" else 10**6
         if pa.types.is_timestamp(kind):
             return cls("timestamptz" if kind.tz else "timestamp", per_second)
@@ -41,7 +41,7 @@ class Spelling(NamedTuple):
 
 
 def read_time(text: pa.Array, spelling: Spelling) -> Any:
-    """In the spellings that DuckDB's casts take."""
+    """Reads dates or times in the spellings that DuckDB's casts take."""
     goal, per_second = spelling
     c = Cursor(text)
     c.skip(BLANKS)
@@ -110,7 +110,7 @@ def _read_date(c: Cursor) -> Any:
 
 
 def _read_clock(c: Cursor, where: Any, is_in_timestamp: bool) -> tuple[Any, Any]:
-    """Its seconds and its nanoseconds. It may end after either colon."""
+    """Reads a time of day as seconds and nanoseconds. It may end after either colon."""
 
     def is_over() -> Any:
         return c.is_done() | (c.sees(" Z+-") & is_in_timestamp)

@@ -6,7 +6,7 @@
 
 namespace calendar {
 
-// Without `out` it only counts.
+// Appends bytes to `out`. If that is null, it only counts them.
 struct Writer {
   u8* out;
   u32 length;

@@ -37,7 +37,7 @@ _OF_SECONDS: dict[str, Callable[[Any], Any]] = {
 
 
 def write_time(days: Any, nanos: Any, steps: Sequence[Step]) -> pa.Array:
-    """`nanos` count from the start of the day."""
+    """Formats dates and times. `nanos` count from the start of the day."""
     days, nanos = (np.ascontiguousarray(x) for x in np.broadcast_arrays(days, nanos))
     pieces = [pa.repeat(pa.scalar("", _TEXT), len(days))]
     for is_field, run in itertools.groupby(steps, lambda step: bool(step.letter)):
@@ -75,6 +75,6 @@ def _among(words: Sequence[str], choices: Any) -> pa.Array:
 
 
 def _number(x: Any, width: int) -> pa.Array:
-    """A negative number is not padded."""
+    """Prints numbers padded with zeros to `width`. A negative number is not padded."""
     digits = pa.array(x).cast(_TEXT)
     return pc.if_else(pa.array(x < 0), digits, pc.ascii_lpad(digits, width, "0"))

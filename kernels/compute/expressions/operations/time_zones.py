@@ -30,10 +30,11 @@ _NO_ZONES = ("localtime", "Factory")
 
 
 def table(name: str, by_local_time: bool) -> bytes | None:
-    """None if there is no such zone.
+    """Returns a zone's table, or None if there is no such zone.
 
-    By local time, a skipped time has the offset before the change and a repeated time the offset
-    after it, as in DuckDB. Both follow if an offset starts at its own reading of the change.
+    With `by_local_time`, a skipped time has the offset before the change and a repeated time the
+    offset after it, as in DuckDB. Both follow from starting each row at the change's local time in
+    its own offset.
     """
     changes = _changes(name.lower())
     if changes is None:
@@ -57,7 +58,7 @@ def offsets_at(seconds: Any, rules: bytes) -> Any:
 
 
 def _zone(name: str) -> datetime.tzinfo | None:
-    """From the package tzdata, since the machine's own database may be old, or vary by worker."""
+    """Loads a zone from tzdata, since the machine's database may be old or vary by worker."""
     import zoneinfo
     from importlib import resources
 

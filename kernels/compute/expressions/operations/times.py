@@ -39,7 +39,7 @@ def _counts(arguments: Sequence[Vector]) -> list[Any]:
 
 
 def _bounded(item: Instruction, arguments: Sequence[Range], rises: Sequence[bool]) -> Range:
-    """For a function that only rises, or only falls, with each of its arguments."""
+    """The range rule of a function that only rises, or only falls, with each argument."""
     pairs = [
         (a.low, a.high) if up else (a.high, a.low) for a, up in zip(arguments, rises, strict=True)
     ]
@@ -74,7 +74,7 @@ def _calendar_range(item: Instruction, arguments: Sequence[Range]) -> Range:
 
 
 def _latest(kind: pa.DataType) -> int:
-    """A TIME ends before midnight, but a timestamp's time of day can run on into the next."""
+    """Returns the latest microsecond allowed. Only a timestamp's can run on into the next day."""
     return MICROS_IN_DAY - 1 if pa.types.is_time(kind) else 2 * MICROS_IN_DAY
 
 
@@ -114,7 +114,7 @@ def _read_format(item: Instruction, arguments: Sequence[Vector]) -> tuple[Any, A
 
 
 def _function(name: str, *extras: Callable[[CudaCall], object]) -> Callable[[CudaCall], str]:
-    """A call of that function of the headers, with the arguments, the extras and `bad`."""
+    """Generates a call of a function in the headers, with the arguments, extras and `bad`."""
 
     def spell(call: CudaCall) -> str:
         given = [*call.xs, *(str(extra(call)) for extra in extras), "bad"]
@@ -124,7 +124,7 @@ def _function(name: str, *extras: Callable[[CudaCall], object]) -> Callable[[Cud
 
 
 def _guard(fault: str) -> Operation:
-    """It gives its first argument, or a fault where its second is true."""
+    """Makes an operation that gives its first argument, or a fault where its second is true."""
     return Operation(
         operator.itemgetter(0),
         strict_cuda(lambda call: f"(bad = {call.xs[1]}, {call.xs[0]})"),
@@ -134,7 +134,8 @@ def _guard(fault: str) -> Operation:
 
 
 OPERATIONS: dict[str, Operation] = {
-    # A sum of counts, each times its weight in the detail. So it also changes units and types.
+    # This sums counts, each times its weight in the detail. It also serves to change units and
+    # types.
     "time_sum": Operation(
         None,
         strict_cuda(_spell_sum),
@@ -142,7 +143,7 @@ OPERATIONS: dict[str, Operation] = {
         lambda item, arguments: _bounded(item, arguments, [w > 0 for w in item.detail]),
         fault="overflows {type}",
     ),
-    # What is left above a multiple of its detail. It is never negative, unlike that of "mod".
+    # This is the remainder of a division by its detail. Unlike that of "mod", it is never negative.
     "time_within": Operation(
         _COUNT,
         strict_cuda(lambda call: f"calendar::floor_mod({call.xs[0]}, {call.instruction.detail}ll)"),
@@ -171,7 +172,8 @@ OPERATIONS: dict[str, Operation] = {
         fault="meets an hour, minute and second that make no time of day",
         header="time_calendar.cuh",
     ),
-    # From seconds since 1970 to seconds ahead of UTC. Its detail is a `time_zones.table`.
+    # This takes seconds since 1970, and gives seconds ahead of UTC. Its detail is a
+    # `time_zones.table`.
     "zone_offset": Operation(
         _COUNT,
         strict_cuda(_spell_zone_offset),
@@ -180,7 +182,7 @@ OPERATIONS: dict[str, Operation] = {
         has_literal_detail=True,
         header="time_calendar.cuh",
     ),
-    # From days, and nanoseconds within the day. Its detail is a packed format.
+    # This takes days, and nanoseconds within the day. Its detail is a packed format.
     "write_time": Operation(
         always(pa.string()),
         _function("write_time", _detail, lambda _: "scratch"),
@@ -197,7 +199,7 @@ OPERATIONS: dict[str, Operation] = {
         strict_host(lambda item, xs: (time_reading.read_time(xs[0].x, item.detail), False)),
         header="time_reading.cuh",
     ),
-    # Its detail is a packed format, and its second argument the literal counts in a second.
+    # Its detail is a packed format, and its second argument a literal: the counts in one second.
     "read_format": Operation(
         _COUNT,
         strict_cuda(lambda c: f"calendar::read_format({c.xs[0]}, {_detail(c)}, {c.xs[1]})"),
