@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from tailrace.kernels.columns.conform import plain_schema
 from tailrace.kernels.columns.types import storage_type
 from tailrace.kernels.parquet import int96
-from tailrace.kernels.parquet.spec import Encoding, PageType, Physical
+from tailrace.kernels.parquet.spec import MAGIC, Encoding, PageType, Physical
 from tailrace.kernels.parquet.thrift import ABSENT, LONG_LIST, Field, Fields, Parsed, Wire
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import require
@@ -27,7 +27,7 @@ from tailrace.kernels.storage.source import ByteSource
 MAX_ROWS = 2**40
 _ENCRYPTED = "it is encrypted, and Tailrace does not decrypt Parquet"
 _MISCOUNTED = "its footer is damaged: a histogram of levels does not fit the schema"
-MAGIC, _ENCRYPTED_MAGIC = b"PAR1", b"PARE"
+_ENCRYPTED_MAGIC = b"PARE"
 ENDING_BYTES = 8
 # This much of a remote file's end is fetched at once, which usually covers the whole footer.
 _GUESSED_BYTES = 1 << 16
@@ -156,6 +156,12 @@ class Footer:
             found.flags.writeable = False
             self._numbers[name] = found
         return self._numbers[name]
+
+    @functools.cached_property
+    def chunk_starts(self) -> Ints:
+        """Each chunk's offset in the file: that of its dictionary page, or else of its data."""
+        data, dictionary = self.numbers("data_at"), self.numbers("dictionary_at")
+        return np.where((dictionary > 0) & (dictionary < data), dictionary, data)
 
     def uses(self, encodings: Collection[int], invert: bool = False) -> NDArray[np.bool_]:
         """Whether each chunk lists one of the encodings or, with `invert`, any other one."""

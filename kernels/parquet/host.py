@@ -171,13 +171,12 @@ class HostReader:
 
     def _fetched(self, groups: Sequence[int]) -> pa.NativeFile:
         place, chunks = self._wanted.location, np.ix_(np.array(groups), self._leaves)
-        names = "stored_bytes", "data_at", "dictionary_at"
-        stored, data, dictionary = (self._footer.numbers(name)[chunks].ravel() for name in names)
+        stored = self._footer.numbers("stored_bytes")[chunks].ravel()
         if not is_url(place.path) or stored.sum() > _FETCHED_BYTES:
             return place.stream()
         assert place.version
         size = place.version.size
-        starts = np.where((dictionary > 0) & (dictionary < data), dictionary, data).clip(0, size)
+        starts = self._footer.chunk_starts[chunks].ravel().clip(0, size)
         source = RemoteSource(place.path, place.storage_options, size, serves_ranges=True)
         with contextlib.closing(source):
             source.prefetch(starts, stored)

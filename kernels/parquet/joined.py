@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tailrace.kernels.parquet.file import ParquetFile
-from tailrace.kernels.parquet.footer import ENDING_BYTES, FIELDS, MAGIC, Footer
+from tailrace.kernels.parquet.footer import ENDING_BYTES, FIELDS, Footer
+from tailrace.kernels.parquet.spec import MAGIC
 from tailrace.kernels.parquet.thrift import Parsed
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.joined import JOINED_NAME, JoinedSource, Unlike, first_bytes

@@ -1,8 +1,10 @@
-"""The numbers that the format gives to types, codecs, encodings and kinds of page."""
+"""The format's constants: its magic, and its numbers for types, codecs, encodings and pages."""
 
 from __future__ import annotations
 
 import enum
+
+MAGIC = b"PAR1"  # a file begins and ends with this
 
 
 class _Numbered(enum.IntEnum):

@@ -91,8 +91,7 @@ class Locator:
         self._file, self._count_rows = file, count_rows
         self._found: dict[tuple[int, int], PageRows] = {}
         footer, size = file.footer, file.source.size
-        data, dictionary = footer.numbers("data_at"), footer.numbers("dictionary_at")
-        self._starts = np.where((dictionary > 0) & (dictionary < data), dictionary, data)
+        self._starts = footer.chunk_starts
         self._lengths, self._entries = footer.numbers("stored_bytes"), footer.numbers("values")
         self._is_inside = (self._starts >= 0) & (self._starts <= size - self._lengths)
         if _UNDERSTATES.match(footer.writer):

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from tailrace.kernels.encode.image import ALL_COLUMNS, Unencodable
 from tailrace.kernels.encode.values import allocate_each, cut, upload_structs
+from tailrace.kernels.parquet.spec import Codec
 from tailrace.kernels.parquet.write.pages import Spans
 from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 
-CODECS = {"none": 0, "snappy": 1, "zstd": 6}  # with Parquet's number for each
+CODECS = {"none": Codec.UNCOMPRESSED, "snappy": Codec.SNAPPY, "zstd": Codec.ZSTD}
 _LEAST_SAVING = 1 / 32
 _PIECE_BYTES, _HASH_BITS, _SKIP_BYTES, _WARP = 1 << 16, 13, 64, 32
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tailrace.kernels.errors import DataError
+from tailrace.kernels.parquet.spec import MAGIC
 from tailrace.kernels.parquet.thrift import Wire
 from tailrace.kernels.parquet.write import compact, schema
 from tailrace.kernels.parquet.write.compact import Spelt
@@ -40,7 +41,7 @@ def write_on_host(table: pa.Table, compression: str) -> list[bytes | pa.Buffer]:
     blocks = [group.select(range(k, min(k + step, width))) for group in groups for k in starts]
     with ThreadPoolExecutor(cores) as threads:
         files = threads.map(_file, blocks, itertools.repeat(compression))
-    pieces: list[bytes | pa.Buffer] = [schema.MAGIC]
+    pieces: list[bytes | pa.Buffer] = [MAGIC]
     spelt_groups, shift = list[bytes | None](), 0
     for group in groups:
         chunks, nbytes = [], 0

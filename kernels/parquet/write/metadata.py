@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tailrace
+from tailrace.kernels.parquet.spec import Encoding, PageType
 from tailrace.kernels.parquet.thrift import Wire
 from tailrace.kernels.parquet.write.bounds import Bounds
 from tailrace.kernels.parquet.write.codecs import Compressed
@@ -23,11 +24,10 @@ from tailrace.kernels.parquet.write.compact import (
     structs,
 )
 from tailrace.kernels.parquet.write.layout import Layout
-from tailrace.kernels.parquet.write.pages import Encoding, Pages
+from tailrace.kernels.parquet.write.pages import Pages
 from tailrace.kernels.parquet.write.schema import StoredSchema, ending
 from tailrace.kernels.runtime.device import Ints
 
-_DICTIONARY_PAGE, _DATA_PAGE_V2 = 2, 3
 _UNORDERED = 0
 _EMPTY_STRUCT = Spelt(Wire.STRUCT, [b"\0"])
 
@@ -65,10 +65,10 @@ def page_headers(layout: Layout, pages: Pages, stored: Compressed) -> list[bytes
         7: flags(stored.is_compressed[:count].tolist()),
     }
     sizes = {2: i32(levels + pages.values.sizes[:count]), 3: i32(levels + stored.sizes[:count])}
-    headers = spellings(structs({1: i32(_DATA_PAGE_V2), **sizes, 8: structs(data)}))
+    headers = spellings(structs({1: i32(PageType.DATA_V2), **sizes, 8: structs(data)}))
     dictionary = structs({1: i32(pages.entries[pages.coded]), 2: i32(Encoding.PLAIN)})
     sizes = {2: i32(pages.values.sizes[count:]), 3: i32(stored.sizes[count:])}
-    return headers + spellings(structs({1: i32(_DICTIONARY_PAGE), **sizes, 7: dictionary}))
+    return headers + spellings(structs({1: i32(PageType.DICTIONARY), **sizes, 7: dictionary}))
 
 
 def column_indexes(layout: Layout, lower: Bounds, upper: Bounds) -> list[bytes]:
@@ -117,7 +117,7 @@ def describe_chunks(
     )
     used[pages.encodings == Encoding.RLE, 0] = used[~is_coded, 2] = -1
     page_kinds = {
-        1: i32(np.tile([_DICTIONARY_PAGE, _DATA_PAGE_V2], len(is_coded))),
+        1: i32(np.tile([PageType.DICTIONARY, PageType.DATA_V2], len(is_coded))),
         2: i32(np.column_stack([Encoding.PLAIN * everywhere, pages.encodings]).ravel()),
         3: i32(np.column_stack([everywhere, np.diff(edges)]).ravel()),
     }

@@ -12,7 +12,7 @@ from tailrace.kernels.columns.take import address_of
 from tailrace.kernels.encode.dictionary import Dictionaries, build_dictionaries
 from tailrace.kernels.encode.image import Unencodable
 from tailrace.kernels.encode.values import allocate_each, upload_structs
-from tailrace.kernels.parquet.spec import Physical
+from tailrace.kernels.parquet.spec import Encoding, Physical
 from tailrace.kernels.parquet.write.layout import Layout
 from tailrace.kernels.parquet.write.leaves import Kind
 from tailrace.kernels.runtime.compile import sources
@@ -26,12 +26,6 @@ MOST_PAGE_BYTES = 1 << 30
 _BLOCK = _TILE = 256
 _TILE_SLACK_BYTES = 16  # for the headers of a tile's runs, beyond what its packed numbers take
 _PLAIN_BLOCK_BYTES = 64 << 10
-
-
-class Encoding(enum.IntEnum):
-    PLAIN = 0
-    RLE = 3
-    RLE_DICTIONARY = 8
 
 
 class _Source(enum.IntEnum):

@@ -9,12 +9,11 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailrace.kernels.parquet.spec import Physical
+from tailrace.kernels.parquet.spec import MAGIC, Physical
 from tailrace.kernels.parquet.thrift import Wire
 from tailrace.kernels.parquet.write import compact
 from tailrace.kernels.parquet.write.compact import Spelt
 
-MAGIC = b"PAR1"
 # The ids of fields: in FileMetaData, and in SchemaElement.
 _SCHEMA = 2
 _TYPE, _TYPE_LENGTH, _NAME, _CHILDREN = 1, 2, 4, 5

@@ -19,6 +19,7 @@ import pyarrow as pa
 from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.encode.image import FileImage
+from tailrace.kernels.parquet.spec import MAGIC
 from tailrace.kernels.parquet.thrift import Wire
 from tailrace.kernels.parquet.write import compact, metadata
 from tailrace.kernels.parquet.write.bounds import Statistics
@@ -26,7 +27,7 @@ from tailrace.kernels.parquet.write.codecs import CODECS, Compressed, Compressio
 from tailrace.kernels.parquet.write.layout import Layout
 from tailrace.kernels.parquet.write.leaves import leaves_of
 from tailrace.kernels.parquet.write.pages import Pages, Spans, try_dictionaries
-from tailrace.kernels.parquet.write.schema import MAGIC, stored_schema
+from tailrace.kernels.parquet.write.schema import stored_schema
 from tailrace.kernels.runtime.device import Device, Ints
 
 
