@@ -7,9 +7,10 @@ from collections.abc import Mapping
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.kernels.compute.aggregate.calls import is_call, unwrapped
+from tailrace.kernels.compute.aggregate.calls import is_call
 from tailrace.kernels.compute.expressions import sql
 from tailrace.kernels.compute.expressions.binder import Binder
+from tailrace.kernels.compute.expressions.sql import unwrapped
 from tailrace.kernels.errors import UsageError
 
 # These are SQL's words for the parts of sqlglot's nodes that have other names.

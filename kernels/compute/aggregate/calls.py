@@ -26,7 +26,6 @@ _KEYS = {
     **{other.replace("_", ""): name for other, name in _NAMES.items()},
     **{"logicaland": "bool_and", "logicalor": "bool_or", "variancepop": "var_pop"},
 }
-_WRAPPERS = exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls
 _OPENING = TokenType.L_PAREN, TokenType.L_BRACKET
 _CLOSING = TokenType.R_PAREN, TokenType.R_BRACKET
 
@@ -66,19 +65,13 @@ def refusal(text: str, problem: str) -> UsageError:
 def written_name(call: exp.Expr) -> str:
     """Returns the function's name as the user wrote it."""
     # The parser rebuilds some calls, and then only what is around them has a spelling.
-    spellings = filter(None, map(spelling_of, (unwrapped(call), call, call.parent or call)))
+    spellings = filter(None, map(spelling_of, (sql.unwrapped(call), call, call.parent or call)))
     starts = (re.match(r"(\w+)\s*\(", spelling.text) for spelling in spellings)
     return next((start[1] for start in starts if start), "that aggregate")
 
 
-def unwrapped(node: exp.Expr) -> exp.Expr:
-    while isinstance(node, _WRAPPERS):
-        node = node.this
-    return node
-
-
 def is_call(node: exp.Expr) -> bool:
-    inner = unwrapped(node)
+    inner = sql.unwrapped(node)
     is_named = isinstance(inner, exp.Anonymous) and inner.name.lower() in _NAMES
     return is_named or isinstance(inner, exp.AggFunc)
 
@@ -87,7 +80,7 @@ def _call(whole: exp.Expr, text: str) -> Call:
     def refuse(problem: str) -> UsageError:
         return refusal(text, f"{written_name(whole)} {problem}")
 
-    inner = unwrapped(whole)
+    inner = sql.unwrapped(whole)
     function = (
         _NAMES[inner.name.lower()] if isinstance(inner, exp.Anonymous) else _KEYS.get(inner.key)
     )
@@ -102,7 +95,7 @@ def _call(whole: exp.Expr, text: str) -> Call:
         node, order = node.this, node.expression
     if node is not inner:
         raise refuse("cannot take WITHIN GROUP, IGNORE NULLS or RESPECT NULLS")
-    arguments = _arguments(inner)
+    arguments = sql.arguments_of(inner)
     if is_distinct := bool(arguments) and isinstance(arguments[0], exp.Distinct):
         arguments[:1] = arguments[0].expressions
     if any(isinstance(argument, exp.Order) for argument in arguments):
@@ -127,15 +120,6 @@ def _call(whole: exp.Expr, text: str) -> Call:
     is_descending = order is not None and bool(order.expressions[0].args.get("desc"))
     fractions = _fractions(arguments.pop(), is_descending, text) if row.takes_fractions else None
     return Call(whole, function, tuple(arguments), is_distinct, condition, fractions or Fractions())
-
-
-def _arguments(call: exp.Expr) -> list[exp.Expr]:
-    """Returns a call's arguments in the order in which they were written."""
-    found = (call.args.get(name) for name in call.arg_types)
-    items = (item for value in found for item in (value if isinstance(value, list) else [value]))
-    return [
-        item for item in items if isinstance(item, exp.Expr) and type(item) is not exp.Identifier
-    ]
 
 
 def _fractions(node: exp.Expr, is_descending: bool, text: str) -> Fractions:

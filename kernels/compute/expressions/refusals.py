@@ -6,6 +6,7 @@ from sqlglot import exp
 
 from tailrace.kernels.compute.expressions.parameters import no_value_for
 from tailrace.kernels.compute.expressions.spelling import spelling_of
+from tailrace.kernels.compute.expressions.sql import unwrapped
 
 # Syntax that has no one word to quote, or whose operands the parser rebuilds.
 _DESCRIPTIONS: dict[type, str] = {
@@ -33,7 +34,6 @@ _WINDOWS = (
     *("RANK", "DENSE_RANK", "PERCENT_RANK", "CUME_DIST", "NTILE", "LAG", "LEAD"),
     *("FIRST_VALUE", "LAST_VALUE", "NTH_VALUE"),
 )
-_AROUND_AGGREGATES = (exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.WithinGroup)
 
 
 def name_of(node: exp.Expr) -> str:
@@ -56,9 +56,7 @@ def name_of(node: exp.Expr) -> str:
 def problem_of(node: exp.Expr) -> str:
     if isinstance(node, exp.Placeholder) and node.this:
         return no_value_for(node)
-    call = node
-    while isinstance(call, _AROUND_AGGREGATES):
-        call = call.this
+    call = unwrapped(node)
     spelling = spelling_of(call)
     name = name_of(call if spelling and spelling.is_call else node)
     if name in _PLAIN_AGGREGATES or (isinstance(call, exp.AggFunc) and name not in _WINDOWS):

@@ -24,6 +24,8 @@ _BRACKETS = {TokenType.L_PAREN: 1, TokenType.CASE: 1, TokenType.R_PAREN: -1, Tok
 # The parser takes any number of arguments for these, and drops some.
 _ARGUMENT_COUNTS = {"log2": 1, "log10": 1, "mod": 2, "ifnull": 2, "if": 3}
 _DIALECT = "duckdb"
+# The parser puts these clauses around the call that they follow.
+CALL_WRAPPERS = exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls
 _TYPES = {
     "BOOLEAN": pa.bool_(),
     **{
@@ -112,6 +114,22 @@ def _parsed(text: str, is_query: bool) -> exp.Expr:
 def column_names(text: str) -> set[str]:
     """Returns the columns that an expression mentions, as written. For `a.b` that is `a`."""
     return {column.parts[0].name for column in parse(text).find_all(exp.Column)}
+
+
+def unwrapped(node: exp.Expr) -> exp.Expr:
+    """Returns a call without its FILTER, WITHIN GROUP, IGNORE NULLS or RESPECT NULLS."""
+    while isinstance(node, CALL_WRAPPERS):
+        node = node.this
+    return node
+
+
+def arguments_of(call: exp.Expr) -> list[exp.Expr]:
+    """Returns a call's arguments in the order in which they were written."""
+    found = (call.args.get(name) for name in call.arg_types)
+    items = (item for value in found for item in (value if isinstance(value, list) else [value]))
+    return [
+        item for item in items if isinstance(item, exp.Expr) and type(item) is not exp.Identifier
+    ]
 
 
 def named_type(node: exp.DataType) -> pa.DataType:

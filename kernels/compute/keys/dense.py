@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tailrace.kernels.columns import bitmaps, offsets, take
+from tailrace.kernels.columns import bitmaps, take
 from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.compute import views
 from tailrace.kernels.compute.keys.keys import is_integral
@@ -33,18 +33,15 @@ class CodeBitmap:
         self, device: Device, keys: DeviceArray, rows: int, digits: DeviceArray, codes: int
     ) -> None:
         self._device, self._keys, self._rows, self._digits = device, keys, rows, digits
-        self._words = -(-codes // 32)
-        self._present = device.zeros(self._words, np.uint32)
+        self._codes, self._present = codes, device.zeros(-(-codes // 32), np.uint32)
         self._before: DeviceArray = None
         self.is_leader = bitmaps.allocate(device, rows)
         self._launch("mark_codes", keys, rows, self.is_leader)
 
     def number(self) -> tuple[DeviceArray, take.Rows]:
         """Numbers the groups. Returns each row's group, and one row of each group."""
-        device, words = self._device, self._words
-        counts = device.empty(words, np.uint32)
-        take.launch(device, "count_bits", words, self._present, np.uint64(words), counts)
-        self._before, _, size = offsets.from_lengths(device, counts, words)
+        device = self._device
+        self._before, _, size = take.count_before(device, self._present, self._codes)
         of_rows, leaders = device.empty(self._rows, np.uint32), device.empty(size, np.uint32)
         self._launch(
             "number_codes", self._keys, self._rows, self._before, self.is_leader, of_rows, leaders

@@ -46,7 +46,6 @@ _NAMES = {
 }
 # As sqlglot's parser names them.
 _KEYS = {other.replace("_", ""): name for other, name in _NAMES.items()}
-_WRAPPERS = exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls
 _OVER = re.compile(r"(?<=\))\s*OVER\b.*", re.IGNORECASE | re.DOTALL)
 
 
@@ -82,7 +81,7 @@ def read_call(text: str) -> WindowCall:
     if any(isinstance(node, exp.Window) and node is not tree for node in tree.walk()):
         raise refusal(text, "a window function cannot be in another")
     inner, wrappers = tree.this, []
-    while isinstance(inner, _WRAPPERS):
+    while isinstance(inner, sql.CALL_WRAPPERS):
         wrappers.append(type(inner))
         inner = inner.this
     is_anonymous = isinstance(inner, exp.Anonymous)
@@ -118,11 +117,7 @@ def whole_number(node: exp.Expr) -> int | None:
 
 
 def _arguments(call: exp.Expr, function: str, text: str) -> tuple[exp.Expr, ...]:
-    found = (call.args.get(name) for name in call.arg_types)
-    items = (item for value in found for item in (value if isinstance(value, list) else [value]))
-    arguments = tuple(
-        item for item in items if isinstance(item, exp.Expr) and type(item) is not exp.Identifier
-    )
+    arguments = tuple(sql.arguments_of(call))
     if any(isinstance(argument, (exp.Order, exp.Distinct)) for argument in arguments):
         raise refusal(text, f"{function} cannot take DISTINCT or ORDER BY among its arguments")
     if not FUNCTIONS[function].fewest <= (count := len(arguments)) <= FUNCTIONS[function].most:

@@ -17,7 +17,7 @@ from tailrace.kernels.compute.aggregate.functions import AGGREGATES, States
 from tailrace.kernels.compute.aggregate.plan import Aggregation, plan_aggregation
 from tailrace.kernels.compute.expressions.evaluate import evaluate
 from tailrace.kernels.compute.expressions.program import Program
-from tailrace.kernels.compute.keys import canonical, keys_of
+from tailrace.kernels.compute.keys import keys_of
 from tailrace.kernels.compute.order import SortKey
 from tailrace.kernels.compute.rows.gather import gathered_column
 from tailrace.kernels.compute.windows import codes
@@ -106,7 +106,7 @@ def _over_frames(plan: Aggregation, layout: Layout, frame: Frame, table: Table) 
     if not measure.arguments:
         return layout.numbers(codes.FRAME_SIZE, frame, 1)
     backend, results = layout.aggregates, evaluate(plan.arguments, table)
-    results = [canonical(c) if pa.types.is_dictionary(c.type) else c for c in results]
+    results = list(map(phases.as_argument, results))
     (argument,) = measure.arguments
     values = backend.masked(results[argument.result], [results[k] for k in argument.masks])
     if measure.accumulate is measures.count:
