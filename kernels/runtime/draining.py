@@ -5,12 +5,9 @@ The bytes pass through two pinned buffers, so that one is written while the othe
 
 from __future__ import annotations
 
-import ctypes
 import os
 import time
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from tailrace.kernels.errors import DeviceError
 from tailrace.kernels.runtime import native_io as native
@@ -36,14 +33,8 @@ def drain(device: Device, data: DeviceArray, descriptor: int) -> None:
     driver.enter()
     stream, buffers = device.stream(independent=True), device.pinned((2, PIECE_BYTES))
     events = [stream.record_for_sleeping() for _ in buffers]
-    words = np.zeros(native.THREAD_WORDS, np.int64)
-    functions = driver.fetch, driver.record, driver.wait
-    words[native.COPY : native.BUFFERS] = [
-        ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions
-    ]
-    words[native.BUFFERS : native.EVENTS] = [buffer.ctypes.data for buffer in buffers]
-    words[native.EVENTS : native.EVENTS + 2] = [getattr(event, "ptr", 0) for event in events]
-    arguments = device.address(data), len(data), PIECE_BYTES, getattr(stream, "ptr", 0), descriptor
+    words = native.thread_words((driver.fetch, driver.record, driver.wait), buffers, events)
+    arguments = device.address(data), len(data), PIECE_BYTES, native.handle_of(stream), descriptor
     with stopwatch.stage("download"):
         started = time.perf_counter()
         status = native.drain(words.ctypes.data, *arguments)

@@ -6,8 +6,10 @@ work is a *piece*: an array of int64 words that describes one buffer's worth of 
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import time
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -49,6 +51,25 @@ _eventfd_write = types.ExternalFunction("eventfd_write", types.intc(types.intc, 
 _memcpy = types.ExternalFunction("memcpy", _word(_word, _word, _word))
 _errno_location = types.ExternalFunction("__errno_location", types.CPointer(types.intc)())
 _clock_gettime = types.ExternalFunction("clock_gettime", types.intc(types.intc, _word))
+
+
+def handle_of(stream_or_event: object) -> int:
+    """Returns the driver's handle, or 0 on the emulated device, which has none."""
+    return getattr(stream_or_event, "ptr", 0)
+
+
+def thread_words(
+    functions: Sequence[Any], buffers: NDArray[np.uint8], events: Sequence[object]
+) -> Words:
+    """Makes a thread's words. `functions` are the driver's copy, record and wait.
+
+    The words are only addresses, so the caller must keep all three arguments alive.
+    """
+    words = np.zeros(THREAD_WORDS, np.int64)
+    words[COPY:BUFFERS] = [ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions]
+    words[BUFFERS:EVENTS] = [buffer.ctypes.data for buffer in buffers]
+    words[EVENTS:_SCRATCH] = list(map(handle_of, events))
+    return words
 
 
 def _pointer_to(item: Any) -> Any:

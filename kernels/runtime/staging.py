@@ -7,12 +7,11 @@ take pieces in order from a pipe, and signal each one's end through an eventfd.
 
 from __future__ import annotations
 
-import ctypes
 import os
 import threading
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -123,7 +122,7 @@ class Staging:
         The ranges must ascend. The gaps between them are overwritten with arbitrary bytes.
         """
         stream, ranges = self._device.stream(independent=True), np.ascontiguousarray(ranges)
-        target = self._device.address(destination), _handle(stream)
+        target = self._device.address(destination), native.handle_of(stream)
         pieces = _pieces(descriptor, ranges, PIECE_BYTES, *target)
         return Transfer(self, stream, pieces, (destination, ranges, source))
 
@@ -174,11 +173,8 @@ class Staging:
         device, driver = self._device, self._device.staging_driver()
         buffers = device.pinned((2, PIECE_BYTES))
         events = [device.current_stream().record_for_sleeping() for _ in buffers]
-        words = np.zeros(native.THREAD_WORDS, np.int64)
-        functions = (ctypes.cast(function, ctypes.c_void_p).value or 0 for function in driver[:3])
-        words[: native.BUFFERS] = self._taking, *functions
-        words[native.BUFFERS : native.EVENTS] = [buffer.ctypes.data for buffer in buffers]
-        words[native.EVENTS : native.EVENTS + 2] = list(map(_handle, events))
+        words = native.thread_words((driver.copy, driver.record, driver.wait), buffers, events)
+        words[native.QUEUE] = self._taking
         native.serve(0)  # this only compiles it, in the thread where a failure would be seen
 
         def serve(_held: object = (buffers, events, driver)) -> None:
@@ -199,7 +195,3 @@ def _pieces(descriptor: int, ranges: Words, size: int, target: int, stream: int)
     words[native.RANGE_COUNT] = ranges[:, 1].searchsorted(ends) - firsts
     words[native.TARGET], words[native.STREAM] = target, stream
     return pieces
-
-
-def _handle(stream_or_event: Any) -> int:
-    return getattr(stream_or_event, "ptr", 0)
