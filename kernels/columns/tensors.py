@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tailrace.kernels.columns.types import storage_type
 from tailrace.kernels.errors import UsageError
 
 # DLPack and the Arrow C Device interface number devices alike.
@@ -18,7 +19,7 @@ _ON_GPU = (DEVICE_CUDA, 13)  # 13 is managed memory
 
 def element_layout(arrow_type: pa.DataType) -> tuple[np.dtype[Any], tuple[int, ...]]:
     """Returns the NumPy dtype and the shape of one row. Dates and times become integers."""
-    inner = getattr(arrow_type, "storage_type", arrow_type)
+    inner = storage_type(arrow_type)
     if pa.types.is_fixed_size_list(inner):
         dtype, shape = element_layout(inner.value_type)
         return dtype, (inner.list_size, *shape)

@@ -44,6 +44,12 @@ def is_bytes(arrow_type: pa.DataType) -> bool:
     return storage_type(arrow_type).id in _BYTES
 
 
+def is_list(arrow_type: pa.DataType) -> bool:
+    """Whether the type is a list, of variable or fixed size. A map is not one."""
+    tests = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
+    return any(test(arrow_type) for test in tests)
+
+
 def offset_width(arrow_type: pa.DataType) -> int:
     """Returns the bytes in one of the type's offsets, or 0 if it has none."""
     return _OFFSET_WIDTHS.get(storage_type(arrow_type).id, 0)
@@ -79,34 +85,3 @@ def plain_type(arrow_type: pa.DataType) -> pa.DataType:
     if pa.types.is_union(arrow_type):
         return arrow_type
     return map_children(arrow_type, lambda field: field.with_type(plain_type(field.type)))
-
-
-def common_column(a: pa.Field, b: pa.Field) -> pa.Field | None:
-    """Works like `common_field`, but a column of the null type also matches any other."""
-    if pa.null() in (a.type, b.type):
-        return pa.field(a.name, b.type if a.type == pa.null() else a.type)
-    return common_field(a, b)
-
-
-def common_field(a: pa.Field, b: pa.Field) -> pa.Field | None:
-    """Returns a field that serves for both, or None if they differ too much.
-
-    They may differ only in nullability and in the width of their offsets.
-    """
-    x, y, field = a.type, b.type, a.with_nullable(a.nullable or b.nullable)
-    if x == y:
-        return field
-    if is_bytes(x) and with_large_offsets(x) == with_large_offsets(y):
-        return field.with_type(x if offset_width(x) == 4 else y)
-    lists = pa.types.is_list, pa.types.is_large_list
-    if all(any(is_list(kind) for is_list in lists) for kind in (x, y)):
-        x = y = x if offset_width(x) == 4 else y
-    sizes = {getattr(kind, "list_size", None) for kind in (x, y)}
-    if x.id != y.id or len(sizes) > 1 or not x.num_fields or x.num_fields != y.num_fields:
-        return None
-    if pa.types.is_union(x) or (pa.types.is_struct(x) and x.names != y.names):
-        return None
-    children = [common_field(a.type.field(k), b.type.field(k)) for k in range(x.num_fields)]
-    if any(child is None for child in children):
-        return None
-    return field.with_type(with_children(x, children))

@@ -1,13 +1,52 @@
-"""The type that holds the values of two others, for a column that differs between files."""
+"""Finding one type for a column that differs between files or tables.
+
+`common_field` allows only differences that change no value, and `wider_field` also allows casts.
+"""
 
 from __future__ import annotations
 
 import pyarrow as pa
 
-from tailrace.kernels.columns.types import common_column, is_bytes, offset_width
+from tailrace.kernels.columns.types import (
+    is_bytes,
+    is_list,
+    offset_width,
+    with_children,
+    with_large_offsets,
+)
 
 _UNITS = ("s", "ms", "us", "ns")
 _MOST_DIGITS = {pa.decimal128: 38, pa.decimal256: 76}
+
+
+def common_column(a: pa.Field, b: pa.Field) -> pa.Field | None:
+    """Works like `common_field`, but a column of the null type also matches any other."""
+    if pa.null() in (a.type, b.type):
+        return pa.field(a.name, b.type if a.type == pa.null() else a.type)
+    return common_field(a, b)
+
+
+def common_field(a: pa.Field, b: pa.Field) -> pa.Field | None:
+    """Returns a field that serves for both, or None if they differ too much.
+
+    They may differ only in nullability and in the width of their offsets.
+    """
+    x, y, field = a.type, b.type, a.with_nullable(a.nullable or b.nullable)
+    if x == y:
+        return field
+    if is_bytes(x) and with_large_offsets(x) == with_large_offsets(y):
+        return field.with_type(x if offset_width(x) == 4 else y)
+    if all(pa.types.is_list(kind) or pa.types.is_large_list(kind) for kind in (x, y)):
+        x = y = x if offset_width(x) == 4 else y
+    sizes = {getattr(kind, "list_size", None) for kind in (x, y)}
+    if x.id != y.id or len(sizes) > 1 or not x.num_fields or x.num_fields != y.num_fields:
+        return None
+    if pa.types.is_union(x) or (pa.types.is_struct(x) and x.names != y.names):
+        return None
+    children = [common_field(a.type.field(k), b.type.field(k)) for k in range(x.num_fields)]
+    if any(child is None for child in children):
+        return None
+    return field.with_type(with_children(x, children))
 
 
 def wider_field(a: pa.Field, b: pa.Field, by_name: bool = False) -> pa.Field | None:
@@ -80,7 +119,7 @@ def _wider_nested(a: pa.DataType, b: pa.DataType, by_name: bool) -> pa.DataType 
         key = wider_field(a.key_field, b.key_field, by_name)
         item = wider_field(a.item_field, b.item_field, by_name)
         return None if key is None or item is None else pa.map_(key, item)
-    if not (_is_list(a) and _is_list(b)):
+    if not (is_list(a) and is_list(b)):
         return None
     item = wider_field(a.value_field, b.value_field, by_name)
     if item is None:
@@ -89,12 +128,6 @@ def _wider_nested(a: pa.DataType, b: pa.DataType, by_name: bool) -> pa.DataType 
         return pa.large_list(item)
     sizes = {getattr(x, "list_size", -1) for x in (a, b)}
     return pa.list_(item, sizes.pop() if len(sizes) == 1 else -1)
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not (
-        pa.types.is_map(kind)
-    )
 
 
 def _wider_struct(a: pa.DataType, b: pa.DataType, by_name: bool) -> pa.DataType | None:

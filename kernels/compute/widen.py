@@ -9,7 +9,7 @@ import pyarrow as pa
 from tailrace.kernels.columns.column import Column
 from tailrace.kernels.columns.conform import conformed, conformed_arrow
 from tailrace.kernels.columns.table import Fallback, Table
-from tailrace.kernels.columns.types import common_column
+from tailrace.kernels.columns.widening import common_column
 from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.compute.expressions.builder import Builder
 from tailrace.kernels.compute.expressions.evaluate import evaluate, filter_rows

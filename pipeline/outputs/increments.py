@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tailrace.kernels.columns.types import common_field
+from tailrace.kernels.columns.widening import common_field
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.storage.durable import writing
 from tailrace.kernels.storage.urls import without_secrets

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tailrace.kernels.columns.concat import concat_arrow, concat_tables
 from tailrace.kernels.columns.conform import conformed, conformed_arrow
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.columns.types import common_column
+from tailrace.kernels.columns.widening import common_column
 from tailrace.kernels.errors import FunctionError
 
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.kernels.columns.types import common_column, plain_type
+from tailrace.kernels.columns.types import plain_type
+from tailrace.kernels.columns.widening import common_column
 from tailrace.kernels.compute.expressions import kinds, sql
 from tailrace.kernels.compute.expressions.binder import Binder
 from tailrace.kernels.compute.expressions.expression import Expression

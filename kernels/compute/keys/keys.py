@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.column import Column
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.columns.types import with_large_offsets
+from tailrace.kernels.columns.types import storage_type, with_large_offsets
 from tailrace.kernels.compute import order
 from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.errors import UsageError
@@ -79,7 +79,7 @@ class Keys(ABC):
 
 
 def has_order(kind: pa.DataType) -> bool:
-    stored = getattr(kind, "storage_type", kind)
+    stored = storage_type(kind)
     is_wide = pa.types.is_decimal(stored) or pa.types.is_fixed_size_binary(stored)
     return is_wide or kinds.family(kind) is not kinds.Family.OTHER
 

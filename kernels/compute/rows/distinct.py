@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from tailrace.kernels.columns.column import Column
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.columns.types import plain_type, storage_type
+from tailrace.kernels.columns.types import is_list, plain_type, storage_type
 from tailrace.kernels.compute.keys import keys_of
 from tailrace.kernels.compute.keys.keys import Groups, has_order
 from tailrace.kernels.compute.order import SortKey, argsort
 from tailrace.kernels.compute.rows.gather import gathered
 from tailrace.kernels.compute.rows.pieces import operations_on
-from tailrace.kernels.compute.rows.unnest import is_list, members
+from tailrace.kernels.compute.rows.unnest import members
 
 
 def can_tell_apart(kind: pa.DataType) -> bool:

@@ -11,23 +11,19 @@ from tailrace.kernels.columns.column import Column, DeviceColumn, HostColumn
 from tailrace.kernels.columns.conform import repeated
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.columns.types import storage_type
+from tailrace.kernels.columns.types import is_list, storage_type
 from tailrace.kernels.compute.rows.gather import gathered, gathered_column, row_bytes
 from tailrace.kernels.compute.rows.pieces import Piece, Pieces, in_pieces, operations_on
 from tailrace.kernels.compute.rows.runs import Expansion, Runs
 from tailrace.kernels.errors import UsageError
 
 
-def is_list(kind: pa.DataType) -> bool:
-    tests = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
-    return any(test(storage_type(kind)) for test in tests)
-
-
 def unnested_schema(given: pa.Schema, names: Sequence[str]) -> pa.Schema:
     known, chosen = Names(given.names), set(names)
     for name in names:
         kind = given.field(known.index(name, "its input")).type
-        if not (is_list(kind) or pa.types.is_struct(storage_type(kind)) or kind == pa.null()):
+        stored = storage_type(kind)
+        if not (is_list(stored) or pa.types.is_struct(stored) or kind == pa.null()):
             raise UsageError(f"column {name!r} is {kind}, which is neither a list nor a struct")
     fields = [new for old in given for new in (_fields(old) if old.name in chosen else [old])]
     places = Names([field.name for field in fields]).places
@@ -43,7 +39,11 @@ def unnest(table: Table, names: Sequence[str], max_bytes: int) -> Pieces:
         nulls = repeated(table.device, pa.nulls(1, pa.list_(pa.null())), len(table))
         table = table.with_columns([pa.field(name, nulls.type)], [nulls])
     fields, operations = list(unnested_schema(table.schema, names)), operations_on(table.device)
-    lists = {name: operations.of_lists(table[name]) for name in names if is_list(table[name].type)}
+    lists = {
+        name: operations.of_lists(table[name])
+        for name in names
+        if is_list(storage_type(table[name].type))
+    }
     rest = table.select([name for name in table if name not in lists])
 
     def flattened(rows: Table, items: dict[str, Column]) -> Table:

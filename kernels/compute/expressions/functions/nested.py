@@ -5,7 +5,7 @@ from __future__ import annotations
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.kernels.columns.types import storage_type
+from tailrace.kernels.columns.types import is_list, storage_type
 from tailrace.kernels.compute.expressions import kinds
 from tailrace.kernels.compute.expressions.builder import Builder
 from tailrace.kernels.compute.expressions.functions import text
@@ -13,7 +13,6 @@ from tailrace.kernels.compute.expressions.functions.function import Binding, For
 from tailrace.kernels.compute.expressions.kinds import Family
 from tailrace.kernels.compute.expressions.operations.nested import Part
 
-_LISTS = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
 _LISTED_FIELDS = 30
 
 
@@ -22,7 +21,7 @@ def _layout(b: Builder, term: int) -> pa.DataType:
 
 
 def _is_list(b: Builder, term: int) -> bool:
-    return any(test(_layout(b, term)) for test in _LISTS)
+    return is_list(_layout(b, term))
 
 
 def _place(b: Builder, term: int) -> tuple[Part, int]:
