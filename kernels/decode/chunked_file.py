@@ -6,8 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
-import numpy as np
-
 from tailrace.kernels.decode.dtypes import DType
 from tailrace.kernels.decode.node import ColumnPlan
 from tailrace.kernels.runtime.device import Device, Ints
@@ -24,23 +22,23 @@ class Chunks(Protocol):
 
     @property
     def length(self) -> int:
-        """The number of those rows."""
+        """The number of wanted rows."""
 
     def segments(self) -> Ints:
-        """The numbers of the segments that it takes to decode them."""
+        """The numbers of the segments that must be uploaded to decode these chunks."""
 
     def starts(self) -> Ints:
-        """Those of the rows, counted from 0 and ascending, at which a chunk begins."""
+        """The wanted rows at which a chunk begins, counted from 0 and ascending."""
 
 
 class ColumnSlice(NamedTuple):
-    """Some rows of a column, or all that are wanted."""
+    """The wanted rows of one column, or a part of them if the column is too large for a wave."""
 
     column: int
     ranges: Sequence[range]
     chunks: Chunks
     segments: Ints
-    nbytes: int  # as stored
+    nbytes: int  # the size of those segments in the file
 
 
 # A format calls this for chunks that have no kernel, and decodes them on the CPU only if it returns
@@ -64,18 +62,19 @@ class ChunkedFile(ABC):
 
     @abstractmethod
     def locate(self, column: int, ranges: Sequence[range]) -> Chunks:
-        """The rows of the ranges, end to end."""
+        """Finds the chunks that hold those rows. The ranges are read end to end."""
 
     def read_ahead(self, device: Device, segments: Ints) -> Transfer | None:
-        """Metadata for planning these segments. The caller sends and finishes it before that."""
+        """Prepares to read the metadata that planning these segments needs, if that pays.
+
+        The caller sends the transfer, and finishes it before it calls `planner`.
+        """
         return None
 
     @abstractmethod
     def planner(self, device: Device, segments: Ints, addresses: Ints) -> SlicePlanner:
-        """For slices within these segments, each of which will be at its address on the device."""
+        """A function that plans slices within these segments, given each one's device address."""
 
+    @abstractmethod
     def stored_bytes(self, segments: Ints) -> int:
-        """Each segment is counted once."""
-        is_used = np.zeros(len(self.segment_lengths), bool)
-        is_used[segments] = True
-        return int(self.segment_lengths[is_used].sum())
+        """The size of these segments in the file. One that is listed twice is counted once."""

@@ -32,7 +32,7 @@ Writer: TypeAlias = Literal[
 BLOCK = 128
 TILE = 1024
 JOIN_BLOCK = 256
-JOIN_THREAD_BYTES = 128  # the most that a thread joins in a round
+JOIN_THREAD_BYTES = 128  # the most bytes that one thread of `write_tokens` joins in a round
 JOIN_STAGED_BYTES = JOIN_BLOCK * JOIN_THREAD_BYTES + JOIN_BLOCK // 32 * 16
 
 # What a kernel can find wrong, in the order of the bits that report it.
@@ -69,7 +69,8 @@ _HEADERS: dict[Writer, str] = {
     "write_positions": "spans",
     "write_tokens": "join",
 }
-# Fewer registers make room for so many blocks, which hide each other's barriers.
+# These writers ask the compiler to save registers, so that this many blocks fit on a
+# multiprocessor. One block then works while another waits at a barrier.
 _LEAST_BLOCKS: dict[Writer, int] = {"write_records": 8}
 _HOOKS = {
     "prefetch": ("block", "blocks"),
@@ -80,7 +81,10 @@ _HOOKS = {
 
 
 class Signature:
-    """All that is compiled in. Equal ones are mostly one object, and so share a launch."""
+    """Everything that is compiled into a kernel: the writer, and the forms of the tree's nodes.
+
+    Equal signatures are normally the same object, so batches that have one share a launch.
+    """
 
     def __init__(self, writer: Writer, nodes: tuple[Form, ...], words: int) -> None:
         self.writer, self.nodes, self.words = writer, nodes, words
@@ -91,6 +95,7 @@ _signature = functools.lru_cache(maxsize=4096)(Signature)
 
 
 def describe(root: Node, writer: Writer) -> tuple[Signature, list[Ints]]:
+    """The signature of the kernel for a tree, and the words that its launch table needs."""
     return _signature_of(root.outline, writer), root.words
 
 
@@ -101,6 +106,7 @@ def _signature_of(outline: Outline, writer: Writer) -> Signature:
 
 @functools.lru_cache(maxsize=4096)
 def source(signature: Signature) -> str:
+    """The kernel's complete source. docs/architecture.md shows an example."""
     headers: set[str] = set()
     calls: dict[str, list[str]] = defaultdict(list)
     forms = iter(signature.nodes)
@@ -109,7 +115,7 @@ def source(signature: Signature) -> str:
         kind, value_type, flags, *names = next(forms)
         headers.add(kind.header())
         arguments = [value_type, *("true" if flag else "false" for flag in flags)]
-        if kind.prefetches and signature.threads == BLOCK:  # joining has no waits to hide
+        if kind.prefetches and signature.threads == BLOCK:  # `write_tokens` has no waits to hide
             calls["prefetch"].append(member)
         if kind.checks:
             calls["check"].append(member)
@@ -146,7 +152,7 @@ def source(signature: Signature) -> str:
 
 
 def _hook(name: str, members: list[str]) -> list[str]:
-    """Children go before their parents."""
+    """The lines of a method of `Shape` that calls a hook of those nodes, children first."""
     first, second = _HOOKS[name]
     body = [f"    {member}.{name}({first}, {second}, faults);" for member in reversed(members)]
     if body and name == "enter_tile":

@@ -1,4 +1,9 @@
-"""Lengths to offsets. The host needs their total first; one wait serves all that are started."""
+"""Turns the lengths of strings or lists into Arrow's offsets.
+
+A first pass sums the lengths block by block, and a scan adds up those sums. The host must wait for
+the total before it can allocate the contents, so several counts are started and share one wait. A
+second pass then writes the offsets.
+"""
 
 from __future__ import annotations
 
@@ -16,13 +21,14 @@ from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 
 
 class Count:
-    """The summing of some batches' uint32 lengths. `total` is known after `Counter.wait`."""
+    """One column's lengths while they are being summed. `total` is known after `Counter.wait`."""
 
     total: int | None = None
 
     def __init__(self, device: Device, lengths: Sequence[ChunkBatch], rows: int) -> None:
         self.rows = rows
-        self.buffer = device.empty(4 * (rows + 1))  # first, to refuse vast counts quickly
+        # This is allocated first, so that an absurd row count is refused quickly.
+        self.buffer = device.empty(4 * (rows + 1))
         counts = list(map(_blocks, lengths))
         firsts, sum_count = in_row_order(lengths, counts)
         self.sums = device.empty(sum_count, np.uint64)
@@ -30,14 +36,17 @@ class Count:
 
 
 class Counter:
+    """Runs the counts of one wave: `start` for each column, one `wait`, and then `finish`."""
+
     def __init__(self, device: Device, queue: LaunchQueue) -> None:
         self._device, self._queue = device, queue
         self._started: list[Count] = []
-        self._launched: list[tuple[list[Count], DeviceArray]] = []  # with their totals
+        self._launched: list[tuple[list[Count], DeviceArray]] = []  # each group has its totals
 
     def start(
         self, lengths: Sequence[ChunkBatch], rows: int, validity: DeviceArray | None
     ) -> Count:
+        """Queues the first pass over batches of uint32 lengths, which also fills `validity`."""
         count = Count(self._device, lengths, rows)
         if rows:
             output = Output(count.sums, validity)
@@ -50,7 +59,7 @@ class Counter:
         return count
 
     def launch(self) -> None:
-        """The device works on the counts that were started, while the host may queue other work."""
+        """Launches the counts that were started, without waiting for them."""
         started, self._started = self._started, []
         if not started:
             return
@@ -70,14 +79,14 @@ class Counter:
                 count.total = total
 
     def finish(self, count: Count) -> Offsets:
-        """They are ready for what is queued next."""
+        """Queues the second pass. The offsets are ready for whatever is queued next."""
         found = self.allocate(count)
         for lengths, first_sums in count.passes:
             self.fill(count, found, lengths, first_sums)
         return found
 
     def allocate(self, count: Count) -> Offsets:
-        """The total, and room for the offsets."""
+        """Allocates the offsets, at the width that the total needs. It waits if that is unknown."""
         if not count.rows:
             return Offsets(self._device.zeros(4), 4, 0)
         if count.total is None:
@@ -88,7 +97,7 @@ class Counter:
         return Offsets(buffer, width, count.total)
 
     def fill(self, count: Count, found: Offsets, lengths: ChunkBatch, first_sums: Ints) -> None:
-        """The offsets for one of the count's `passes`."""
+        """Queues the second pass for one of the count's `passes`."""
         if count.rows:
             output = Output(count.sums, None, found.buffer, found.width)
             with self._queue.earlier():
@@ -96,6 +105,6 @@ class Counter:
 
 
 def _blocks(lengths: ChunkBatch) -> Ints:
-    """For each chunk. A block has one of the sums."""
+    """The number of blocks that each chunk gets in the first pass. Each block writes one sum."""
     node, skip, take, _ = lengths
     return node.blocks if isinstance(node, WithRecords) else stretches(skip, take)

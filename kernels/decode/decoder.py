@@ -34,15 +34,18 @@ from tailrace.kernels.errors import DeviceError
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
 from tailrace.kernels.storage.refusals import require
 
-# Enough to repay copying a dictionary to shared memory.
+# A block of `write_tokens` takes this many codes, which repays copying the dictionary to shared
+# memory.
 _CODES_PER_BLOCK = 1 << 16
 
 
 class CannotFuse(DeviceError):
-    """Its one argument is the encoding at the top of the tree."""
+    """A tree is too large for `dispatch="fused"`. The argument is the encoding at its top."""
 
 
 class _Strings(NamedTuple):
+    """A column of strings between its passes: its lengths are counted, its text is not copied."""
+
     batches: list[ChunkBatch]
     validity: DeviceArray | None
     bytes: Count
@@ -59,7 +62,7 @@ def _only_chunk(plan: ColumnPlan) -> Node | None:
 
 
 def _whole_deferred(plan: ColumnPlan) -> Deferred | None:
-    """The node whose chunks, whole and in their order, are the column."""
+    """The deferred node whose chunks, whole and in order, make up the column, if there is one."""
     if len(plan.batches) != 1:
         return None
     node, _, take, out_row = plan.batches[0]
@@ -71,9 +74,9 @@ def _whole_deferred(plan: ColumnPlan) -> Deferred | None:
 
 
 def _room_for_dictionary(values: ColumnPlan) -> int:
-    """The most that it can hold, if it is a few strings of tokens; or else 0.
+    """An upper bound on the bytes of a small FSST or OnPair dictionary; 0 for any other plan.
 
-    Knowing that spares a wait for the device, which is a twentieth of a small file's read.
+    With a bound, the text can be allocated without waiting for the device to count it.
     """
     node = _only_chunk(values)
     if not isinstance(node, TokenText):
@@ -83,7 +86,10 @@ def _room_for_dictionary(values: ColumnPlan) -> int:
 
 
 class Decoder:
-    """A column's contents are ready only after `queue.flush()`."""
+    """Allocates the columns of one wave, and queues the launches that fill them.
+
+    A column that it returns has its contents only after the queue has been flushed.
+    """
 
     def __init__(self, device: Device, queue: LaunchQueue, dispatch: str) -> None:
         self.device = device
@@ -115,7 +121,7 @@ class Decoder:
         return DeviceColumn(self.device, dtype.arrow, plan.length, [validity, values])
 
     def count_ahead(self, strings: ColumnPlan) -> None:
-        """Start on a column that will be asked for, so that several share one wait."""
+        """Starts counting a column of strings early, so that several columns share one wait."""
         if strings.length < fusion.MANY_ROWS:
             batches, validity = self.batches_and_validity(strings)
         else:
@@ -127,7 +133,7 @@ class Decoder:
         self._counted[strings] = _Strings(batches, validity, count)
 
     def batches_and_validity(self, plan: ColumnPlan) -> tuple[list[ChunkBatch], DeviceArray | None]:
-        """Its kernel batches, and a bitmap for them to fill if they can make nulls."""
+        """The plan's `kernel_batches`, and a bitmap for them to fill if they can give nulls."""
         batches = self.kernel_batches(plan.batches)
         for batch in batches:
             if batch.node.outline.may_be_null:
@@ -135,7 +141,10 @@ class Decoder:
         return batches, None
 
     def kernel_batches(self, batches: Sequence[ChunkBatch]) -> list[ChunkBatch]:
-        """The batches with trees that one kernel can take. What they need is queued before them."""
+        """The batches, cut down to trees that one kernel can take.
+
+        Each subtree that is cut off is queued to be decoded first.
+        """
         may_fuse = self._dispatch != "standalone"
         return [
             batch
@@ -147,13 +156,15 @@ class Decoder:
     def offsets(
         self, lengths: Sequence[ChunkBatch], count: int, validity: DeviceArray | None = None
     ) -> Offsets:
-        """The offsets from kernel batches of uint32 lengths, once queued. Waits for the device."""
+        """Queues the offsets for kernel batches of uint32 lengths. It waits for their total."""
         return self.counter.finish(self.counter.start(lengths, count, validity))
 
     def pooled(self, pool: ColumnPlan, start: Ints, length: Ints) -> Node:
+        """A node that reads ranges of a dictionary. The dictionary is decoded only once."""
         node = _only_chunk(pool) if pool.dtype.kind is Kind.BYTES else None
         if isinstance(node, Deferred) and set(length.tolist()) == {pool.length}:
-            # Its work leaves spans, which rows can look up with no count and no copy.
+            # A deferred node leaves spans in memory, which rows can look up without a count or a
+            # copy.
             if pool not in self._spans:
                 self._spans[pool] = node.resolve(self)
             return self._spans[pool].repeated(len(length))
@@ -162,7 +173,7 @@ class Decoder:
         return self.view(self._pools[pool], pool.dtype, start, length)
 
     def view(self, column: DeviceColumn, dtype: DType, start: Ints, length: Ints) -> Node:
-        """A node that reads stretches of a decoded flat column."""
+        """A node that reads a range of a decoded flat column for each chunk."""
         values = self.device.address(column.buffers[-1])
         node: Node
         if dtype.kind is Kind.BOOL:
@@ -186,7 +197,7 @@ class Decoder:
         return node
 
     def bounds(self, column: DeviceColumn, start: Ints, length: Ints) -> Node:
-        """A node that reads the offsets of stretches of a column of strings or lists."""
+        """A node that reads the offsets for ranges of a column of strings or lists."""
         width = offset_width(column.type)
         first = self.device.address(column.buffers[1]) + start * width
         node = Plain(dtypes.integer(width), length + 1, [first])
@@ -208,7 +219,7 @@ class Decoder:
             return self.view(column, node.dtype, starts_of(node.length), node.length)
 
     def _for_lookups(self, plan: ColumnPlan) -> DeviceColumn:
-        """A column that only other nodes read, so its text may have bytes to spare."""
+        """Decodes a column that only other nodes will read, so its text may be over-allocated."""
         room = _room_for_dictionary(plan)
         return self._few_strings(plan, room) if room else self.column(plan)
 
@@ -247,7 +258,7 @@ class Decoder:
         return DeviceColumn(self.device, arrow, plan.length, [validity, found.buffer, data])
 
     def _few_strings(self, plan: ColumnPlan, room: int) -> DeviceColumn:
-        """With no wait for their size, and so with bytes to spare."""
+        """Decodes a small dictionary into `room` bytes, without waiting for its exact size."""
         bounds, data = self.device.empty(4 * (plan.length + 1)), self.device.empty(room)
         with self.queue.earlier():
             (batch,), validity = self.batches_and_validity(plan)
@@ -258,7 +269,7 @@ class Decoder:
         return DeviceColumn(self.device, plan.dtype.arrow, plan.length, [validity, bounds, data])
 
     def _join(self, batch: ChunkBatch, tokens: Tokens, output: Output) -> None:
-        """A block takes a number of codes, not of rows, since rows can be of any length."""
+        """Queues the joining of tokens. Rows vary in length, so blocks are counted by codes."""
         codes = tokens.length * batch.take // np.maximum(batch.node.length, 1)
         blocks = np.minimum(codes // _CODES_PER_BLOCK + 1, batch.take)
         room = self.device.limits.shared_bytes_per_block - JOIN_STAGED_BYTES

@@ -18,7 +18,7 @@ from tailrace.kernels.decode.decoder import CannotFuse, Decoder, needs_counting
 from tailrace.kernels.decode.dtypes import Kind
 from tailrace.kernels.decode.node import ColumnPlan
 from tailrace.kernels.decode.queue import LaunchQueue
-from tailrace.kernels.decode.wave_loop import Planner, WaveLoop
+from tailrace.kernels.decode.wave_loop import WaveLoop, WavePlanner
 from tailrace.kernels.decode.waves import Wave
 from tailrace.kernels.errors import DeviceError, TailraceError
 from tailrace.kernels.runtime import stopwatch
@@ -41,7 +41,10 @@ class DecodeRequest(NamedTuple):
 
 
 class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
-    """Each slice gets a plan of nodes, and generated kernels decode those. It runs once."""
+    """Reads a `ChunkedFile`: each slice gets a plan of nodes, which generated kernels decode.
+
+    An instance serves one call of `run`.
+    """
 
     def __init__(self, device: Device, request: DecodeRequest) -> None:
         file, rows = request.file, sum(map(len, request.ranges))
@@ -67,8 +70,8 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         segments = _segments(wave.slices)
         return self._file.segment_offsets[segments], self._file.segment_lengths[segments]
 
-    def _planner(self, wave: Wave[ColumnSlice], addresses: Ints) -> Planner[list[ColumnPlan]]:
-        return Planner(lambda: list(self._plan(wave, addresses)))
+    def _planner(self, wave: Wave[ColumnSlice], addresses: Ints) -> WavePlanner[list[ColumnPlan]]:
+        return WavePlanner(lambda: list(self._plan(wave, addresses)))
 
     def _decode(
         self, wave: Wave[ColumnSlice], plan: list[ColumnPlan], transfer: Transfer
@@ -83,7 +86,8 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         }
         columns = {k: self._for_column(k, self._column, decoder, one) for k, one in flat.items()}
         decoder.counter.wait()
-        if columns and self._rows >= fusion.MANY_ROWS:  # and the device decodes those meanwhile
+        # The device decodes the flat columns while the host queues the rest.
+        if columns and self._rows >= fusion.MANY_ROWS:
             self._queue.flush_all()
         for k, one in pairs:
             if k not in flat:
@@ -92,7 +96,7 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         return [columns[k] for k, _ in pairs]
 
     def _count_strings(self, decoder: Decoder, pairs: Sequence[tuple[int, ColumnPlan]]) -> None:
-        """Starts on them, with at most one wait for all their dictionaries."""
+        """Starts counting the wave's strings, with at most one wait for all their dictionaries."""
         texts = [
             (index, plan)
             for index, plan in pairs
@@ -105,7 +109,8 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         decoder.counter.launch()
 
     def _column(self, decoder: Decoder, plan: ColumnPlan) -> DeviceColumn:
-        self._queue.set_aside()  # or each count of lists would wait for the last column's
+        # Otherwise each count of lists would wait for the previous column to be decoded.
+        self._queue.set_aside()
         if self._stays_coded(plan):
             return nested.as_dictionary(decoder, plan)
         return decoder.column(plan)
@@ -120,7 +125,7 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         decoder: Decoder,
         plan: ColumnPlan,
     ) -> Decoded:
-        """Whatever goes wrong, here or on the device, is blamed on that column."""
+        """Calls `work`. Whatever goes wrong, here or on the device, is blamed on that column."""
         self._queue.column = index
         try:
             with naming(self._file.path, self._names[index]):
@@ -151,7 +156,7 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
 
 
 class DryRead(DeviceRead):
-    """The real plan, on a device that does nothing. It reads only metadata."""
+    """Plans a read as usual, but on a device that does nothing. It reads only metadata."""
 
     _is_real = False
 
@@ -165,10 +170,10 @@ def _segments(slices: Sequence[ColumnSlice]) -> Ints:
 
 
 def _compile_all(device: Device, request: DecodeRequest) -> None:
-    """A dry run finds the kernels of all waves, so that they are compiled side by side."""
+    """Finds the kernels of all waves by a dry run, and compiles them side by side."""
     with stopwatch.stage("compile"):
         dry = DryRead(request, device)
-        with contextlib.suppress(TailraceError):  # the real run will meet it too
+        with contextlib.suppress(TailraceError):  # the real run will raise the same error
             dry.run()
         programs = *dry.device.programs, *device.table_programs()
         with ThreadPoolExecutor(usable_cores(), "tailrace-compile") as threads:

@@ -9,8 +9,12 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # by Arrow's unit of time
+
 
 class Kind(enum.Enum):
+    """The broad class of a type, which decides how it is decoded."""
+
     NULL = enum.auto()
     BOOL = enum.auto()
     INTEGER = enum.auto()
@@ -41,7 +45,7 @@ class DType:
 
     @functools.cached_property
     def key(self) -> str:
-        """Equal for types that are decoded alike, whichever files they come from."""
+        """A text that is equal for types that are decoded alike, whichever files they come from."""
         own = self.kind.name, str(self.arrow), self.nullable, self.width, self.signed
         return str((*own, self.list_size)) + f"[{''.join(child.key for child in self.children)}]"
 
@@ -60,7 +64,7 @@ class DType:
 
     @functools.cached_property
     def value_type(self) -> str:
-        """What a flat value is in a kernel."""
+        """The C++ type of one flat value in a kernel."""
         if self.kind in (Kind.BOOL, Kind.BYTES):
             return "bool" if self.kind is Kind.BOOL else "Span"
         return f"u{8 * self.width}" if self.width <= 8 else f"Wide<{self.width // 8}>"

@@ -11,9 +11,9 @@ from tailrace.kernels.decode.node import STRETCH, ChunkBatch
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.jit import compiled, shared_subroutine
 
-# The words of `Destination`.
+# The positions of the words of `Destination` in tiles.cuh.
 _VALUES, _SKIP, _TAKE, _ROW, _BLOCKS, _FIRST_BLOCK, DESTINATION_WORDS = 0, 5, 6, 7, 8, 9, 10
-# A batch's header has those that its chunks share, and then these.
+# A batch's header starts with the words of `Destination` that all its chunks share. These follow.
 _CHUNKS, _FIELDS, _HAS_BLOCKS, _HAS_SUMS = range(_SKIP, _SKIP + 4)
 _HEADER_WORDS = _HAS_SUMS + 1
 
@@ -60,9 +60,10 @@ class Entries:
 
 
 def laid_out(launches: Sequence[Entries]) -> tuple[Ints, list[list[int]]]:
-    """The launches' tables end to end; and each one's first word, entries and blocks.
+    """Joins the launches' tables into one array.
 
-    A chunk without blocks gets no entry.
+    It also gives, for each launch, its first word in that array and its numbers of entries and of
+    blocks. A chunk without blocks gets no entry.
     """
     headers: list[int] = []
     columns: list[Ints] = []
@@ -89,7 +90,10 @@ def stretches(skip: Any, take: Any) -> Any:
 
 @compiled()
 def _lay_out(headers: Ints, columns: Ints, words: Ints, places: Ints) -> int:
-    """A row of `places` starts with the number of its launch's batches."""
+    """Fills `words` and `places`. Returns the number of words, or -1 if the sizes disagree.
+
+    On entry, each row of `places` starts with the number of its launch's batches.
+    """
     header = source = at = 0
     for launch in range(len(places)):
         batches, places[launch, 0] = places[launch, 0], at

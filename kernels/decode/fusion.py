@@ -1,4 +1,8 @@
-"""Where a tree is cut into kernels."""
+"""Decides where a tree of nodes is cut into separate kernels.
+
+Normally a whole tree is fused into one kernel. A subtree is decoded first, by a launch of its own,
+if it cannot run inside its parent or if many rows would repeat its work.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +37,10 @@ def stays_whole(root: Node) -> bool:
 
 
 def cut(root: Node, per_encoding: bool, decode_first: Callable[[Node], Node]) -> Node:
-    """The tree for one kernel. Subtrees that must be decoded before it are replaced."""
+    """The tree that one kernel will decode.
+
+    Each subtree that must be decoded beforehand is replaced by what `decode_first` returns for it.
+    """
     has_many_rows = _has_many_rows(root)
     if not (per_encoding or _may_be_cut(root.outline, has_many_rows)):
         return root
@@ -58,11 +65,12 @@ def _may_be_cut(outline: Outline, has_many_rows: bool) -> bool:
 
 @dataclass
 class _Cutter:
-    # Not a closure: a recursive one is a cycle, which would hold device memory until collected.
+    # This is not a closure, because a recursive closure is a reference cycle. That would hold
+    # device memory until the garbage collector ran.
     per_encoding: bool
     has_many_rows: bool
     decode_first: Callable[[Node], Node]
-    room: int  # in shared memory
+    room: int  # the bytes of shared memory that are still free
 
     def below(self, node: Node, is_aligned: bool) -> Node:
         if isinstance(node, Deferred):

@@ -62,7 +62,7 @@ def decode(decoder: Decoder, plan: ColumnPlan) -> DeviceColumn:
 
 
 def is_dictionary_coded(plan: ColumnPlan) -> bool:
-    """Whether it is strings, at least some of which the file stores through a dictionary."""
+    """Whether the plan is of strings, at least some of which are stored through a dictionary."""
     roots = (batch.node for batch in plan.batches)
     values = (node.children["values"] if isinstance(node, Masked) else node for node in roots)
     is_plain = plan.dtype.arrow in (pa.string(), pa.binary())
@@ -70,7 +70,7 @@ def is_dictionary_coded(plan: ColumnPlan) -> bool:
 
 
 def as_dictionary(decoder: Decoder, plan: ColumnPlan) -> DeviceColumn:
-    """Strings as an Arrow dictionary of all their chunks' values, which may repeat."""
+    """Decodes strings as an Arrow dictionary of all their chunks' values, which may repeat."""
     pool, positions = _pool_and_positions(decoder, plan, dtypes.integer(4, signed=True))
     arrow = pa.dictionary(pa.int32(), pool.type)
     values = pool.with_validity(None)  # the positions of nulls are null themselves
@@ -78,7 +78,7 @@ def as_dictionary(decoder: Decoder, plan: ColumnPlan) -> DeviceColumn:
 
 
 def bitmap(decoder: Decoder, flags: ColumnPlan) -> DeviceArray | None:
-    """A plan of bools as a validity bitmap, or None if all are known to be true."""
+    """Decodes a plan of bools as a validity bitmap; or gives None if all are known to be true."""
     nodes = [batch.node for batch in flags.batches]
     if all(isinstance(node, Constant) and all(map(np.all, node.fields)) for node in nodes):
         return None
@@ -123,7 +123,10 @@ def _stored_lists(
 def _lists(
     decoder: Decoder, ranges: ColumnPlan, get_pool: Callable[[int], DeviceColumn], in_order: bool
 ) -> DeviceColumn:
-    """Lists from ranges of a pool. Ranges in order that add up to the pool are the pool."""
+    """Builds lists from ranges of a pool of elements.
+
+    If the ranges are in order and use the whole pool, the pool serves as the elements with no copy.
+    """
     batches, validity = decoder.batches_and_validity(ranges)
     lengths = [batch._replace(node=lengths_of(batch.node)) for batch in batches]
     found = decoder.offsets(lengths, ranges.length, validity)
@@ -164,6 +167,7 @@ def _with_leaves(node: Node, dtype: DType, replace: Callable[[Node], Node]) -> N
 def _pool_and_positions(
     decoder: Decoder, plan: ColumnPlan, position_type: DType
 ) -> tuple[DeviceColumn, DeviceColumn]:
+    """Decodes all the values that the plan selects from, and each row's position among them."""
     pool_plan = ColumnPlan(plan.dtype, 0, [])
     starts: dict[Node, Ints] = {}
     merged: dict[ColumnPlan, int] = {}
@@ -244,7 +248,7 @@ def _assemble(
     children: Sequence[DeviceColumn],
     large: bool = False,
 ) -> DeviceColumn:
-    """A nested column, whose type follows its children's where they needed 64-bit offsets."""
+    """Builds a nested column. Its type follows the children's, which may have 64-bit offsets."""
     if dtype.arrow == pa.uuid():
         return DeviceColumn(decoder.device, dtype.arrow, length, [*buffers, children[0].buffers[1]])
     pairs = zip(dtype.children, children, strict=True)

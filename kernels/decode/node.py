@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from tailrace.kernels.decode.decoder import Decoder
 
 STRETCH = 4096  # the rows of a chunk that one block decodes
-# A node's class, the C++ type of its values, its flags, and then its children's names.
+# A form is what the code generator needs of one node: its class, the C++ type of its values, its
+# flags, and then its children's names.
 Form: TypeAlias = tuple[Any, ...]
 
 
@@ -37,22 +38,23 @@ class Node:
     code generator what the struct offers.
     """
 
-    # Children that are read at the node's own row, not at random.
+    # These children are read at the node's own row, not at random.
     row_aligned: ClassVar[tuple[str, ...]] = ()
-    # Children whose values pass through unchanged; such a node works for every type.
+    # These children's values pass through unchanged, so such a node works for every type.
     selects_from: ClassVar[tuple[str, ...]] = ()
-    # Its method that prepares shared memory. One with `enter_tile` cannot be read at random.
+    # This method of the struct prepares shared memory. A node with `enter_tile` cannot be read at
+    # random.
     prepares: ClassVar[Literal["enter_stretch", "enter_tile"] | None] = None
-    # The child in which rows look their values up.
+    # Rows look their values up in this child.
     looks_up: ClassVar[str | None] = None
     is_slow_at_random: ClassVar[bool] = False
-    # Whatever the data are, its `get` reports no fault of its own.
+    # The struct's `get` reports no fault of its own, whatever the data are.
     is_total: ClassVar[bool] = False
-    # No other node can read it.
+    # No other node can read this one, so it always gets a launch of its own.
     stands_alone: ClassVar[bool] = False
-    # It has `check` to validate the whole chunk.
+    # The struct has a method `check`, which validates the whole chunk.
     checks: ClassVar[bool] = False
-    # It has `prefetch` to ask for a block's share of its bytes ahead of their use.
+    # The struct has a method `prefetch`, which asks for a block's bytes ahead of their use.
     prefetches: ClassVar[bool] = False
 
     encoding: str | None = None  # set on the topmost node of each of the file's arrays
@@ -82,14 +84,14 @@ class Node:
 
     @lazy
     def outline(self) -> Outline:
-        """A node must not change once this or `words` has been asked for."""
+        """The tree without its numbers. A node must not change once this or `words` is read."""
         below = [child.outline for child in self.children.values()]
         form = type(self), self.dtype.value_type, self.flags, *self.children
         return _outline(form, 1 + len(self.fields), self.makes_nulls, self.shared_bytes, *below)
 
     @lazy
     def words(self) -> list[Ints]:
-        """Its struct's members in order, with their values for all chunks, end to end."""
+        """The values of its struct's members, in order. Each member has a word for every chunk."""
         found = [self.length, *self.fields]
         for child in self.children.values():
             found += child.words
@@ -104,11 +106,11 @@ class Node:
         return 0
 
     def walk(self) -> list[Node]:
-        """Each node, and then those below it."""
+        """This node and all those below it, parents first."""
         return [self, *(node for child in self.children.values() for node in child.walk())]
 
     def replacing(self, children: Mapping[str, Node]) -> Self:
-        """A copy, which may be changed."""
+        """A copy with those children replaced. Unlike the original, it may still be changed."""
         node = object.__new__(type(self))
         own = vars(node)
         own.update(vars(self), fields=self.fields, children={**self.children, **children})
@@ -117,9 +119,10 @@ class Node:
         return node
 
     def with_words(self, table: Ints) -> Self:
-        """The same tree with other `words`, one in each row. Its outline must have only those.
+        """A tree like this one, whose `words` are the rows of `table`.
 
-        Most trees go to a kernel whole, so their fields and children are made only on demand.
+        `outline.has_only_words` must be true. Most trees go to a kernel whole, so the copy's fields
+        and children are made only on demand.
         """
         node = object.__new__(type(self))
         node.dtype, node.flags, node.encoding = self.dtype, self.flags, self.encoding
@@ -139,7 +142,7 @@ class Node:
         return found
 
     def repeated(self, chunks: int) -> Self:
-        """A tree of one chunk, as so many."""
+        """Repeats a tree that describes one chunk, so that it describes that many equal ones."""
         node = self.replacing({key: child.repeated(chunks) for key, child in self.children.items()})
         node.length = self.length.repeat(chunks)
         node.fields = tuple(field.repeat(chunks) for field in self.fields)
@@ -147,23 +150,29 @@ class Node:
 
 
 class Deferred(Node):
-    """A node with no device function. It does its own work first and is replaced by the result."""
+    """A node that has no C++ struct.
+
+    It queues work of its own, and `resolve` gives its stand-in.
+    """
 
     def resolve(self, decoder: Decoder) -> Node:
         raise NotImplementedError
 
     def as_buffer(self, decoder: Decoder) -> DeviceArray | None:
-        """Instead of `resolve`: all its values end to end, if its own work leaves them so."""
+        """An alternative to `resolve`: all its values end to end, if its work leaves them so."""
         return None
 
 
 class Outline:
-    """What a tree is, apart from its numbers. Equal ones are mostly one object."""
+    """What the decoder asks about a tree, none of which depends on the tree's numbers.
+
+    Equal outlines are normally the same object, so answers can be cached by outline.
+    """
 
     def __init__(
         self, form: Form, words: int, makes_nulls: bool, shared_bytes: int, *children: Outline
     ) -> None:
-        """The arguments before `children` are of its root alone."""
+        """The arguments before `children` describe the root node alone."""
         self._form, self._children = form, children
         self.nodes: int = 1 + sum(child.nodes for child in children)
         self.words: int = words + sum(child.words for child in children)
@@ -173,11 +182,11 @@ class Outline:
 
     @property
     def has_only_words(self) -> bool:
-        """No node holds anything of its chunks but its length and its fields."""
+        """Whether the tree's lengths and fields are all that it knows of its chunks."""
         return all(kind.__init__ is Node.__init__ for kind in self.kinds)
 
     def forms(self) -> tuple[Form, ...]:
-        """Each node's, and then those below it."""
+        """The forms of the tree's nodes, parents first."""
         return self._form, *(form for child in self._children for form in child.forms())
 
 
@@ -197,7 +206,7 @@ class ChunkBatch(NamedTuple):
 
     @classmethod
     def whole(cls, node: Node, first_row: int = 0) -> ChunkBatch:
-        """Every row of every chunk, end to end."""
+        """A batch that takes every row of every chunk, and places them end to end."""
         return cls(node, node.length * 0, node.length, first_row + starts_of(node.length))
 
 
@@ -213,7 +222,7 @@ class ColumnPlan:
 
 
 def each(value: int, length: Ints) -> Ints:
-    """A field that is the same for all chunks."""
+    """A field that has the same value for all chunks."""
     return length * 0 + value
 
 
@@ -228,7 +237,10 @@ def starts_of(lengths: Ints) -> Ints:
 
 
 def in_row_order(batches: Sequence[ChunkBatch], sizes: Sequence[Ints]) -> tuple[list[Ints], int]:
-    """Lay something of each chunk of each batch end to end. Returns the starts, and the total."""
+    """Gives each chunk of each batch `sizes` items of one array, in the order of their rows.
+
+    Returns where each chunk's items start, batch by batch, and the total.
+    """
     if not batches:
         return [], 0
     if len(batches) == len(sizes[0]) == 1:
@@ -243,6 +255,7 @@ def in_row_order(batches: Sequence[ChunkBatch], sizes: Sequence[Ints]) -> tuple[
 
 
 def one_chunk(length: int) -> Ints:
+    """The `length` of a node that has a single chunk, if kernels can number that many values."""
     problem = f"it needs over {MAX_CHUNK_VALUES:,} values in one piece; read fewer rows at a time"
     require(length <= MAX_CHUNK_VALUES, problem)
     return np.array([length])

@@ -19,7 +19,7 @@ from tailrace.kernels.runtime.launch import Kernel
 from tailrace.kernels.runtime.staging import Transfer
 from tailrace.kernels.storage.refusals import naming
 
-# Launches a fixed kernel for some tables of jobs, and returns the number of launches.
+# A codec launches a fixed kernel for some tables of jobs, and returns the number of launches.
 Codec: TypeAlias = Callable[[Device, Sequence[Ints]], int]
 
 
@@ -33,6 +33,8 @@ class Output(NamedTuple):
 
 
 class _Earlier:
+    """A context manager that lowers the stage while it is entered. Lower stages launch first."""
+
     stage = 0
 
     def __enter__(self) -> None:
@@ -55,7 +57,7 @@ class LaunchQueue:
         """`compile_all` is called once, before the first kernel that is not loaded."""
         self.launches = 0
         self.column = 0  # the one that the next launches' faults are charged to
-        self.awaited: Transfer | None = None  # of the bytes that the next launches read
+        self.awaited: Transfer | None = None  # the upload that the next launches read
         self._device = device
         self._path = path
         self._column_names = column_names
@@ -69,7 +71,7 @@ class LaunchQueue:
         self._ahead: dict[Codec, list[tuple[Ints, DeviceArray]]] = defaultdict(list)
 
     def earlier(self) -> AbstractContextManager[None]:
-        """What is added inside runs before what is added outside."""
+        """Launches that are added inside this context run before those added outside it."""
         return self._earlier
 
     def add(
@@ -81,6 +83,7 @@ class LaunchQueue:
         first_sums: Ints | None = None,
         shared_bytes: int = 0,
     ) -> None:
+        """Queues the decoding of a batch by that writer. `Entries.add` explains the options."""
         signature, fields = codegen.describe(batch.node, writer)
         address, (values, validity, offsets, width) = self._device.address, output
         shared_words = (
@@ -97,7 +100,9 @@ class LaunchQueue:
         self._in_use.append((batch, output))
 
     def add_ahead(self, codec: Codec, jobs: Ints, output: DeviceArray, waits: bool = False) -> None:
-        """For work that needs only the file's bytes. The next flush starts with it.
+        """Queues a codec's work, which needs only the file's bytes.
+
+        The next flush starts with it.
 
         A codec that `waits` for the device goes first, or it would wait for the others too.
         """
@@ -106,7 +111,7 @@ class LaunchQueue:
         self._ahead[codec].append((jobs, output))
 
     def set_aside(self) -> None:
-        """No later launch needs those that wait, so they can wait for `flush_all`."""
+        """Leaves the waiting launches for `flush_all`. Nothing queued later may depend on them."""
         for key, launch in self._waiting.items():
             aside = self._aside.setdefault(key, launch)
             if aside is not launch:
@@ -116,6 +121,7 @@ class LaunchQueue:
         self._in_use.clear()
 
     def flush_all(self) -> None:
+        """Launches everything, including what was set aside."""
         self.set_aside()
         self._waiting, self._aside = self._aside, self._waiting
         self.flush()
@@ -166,11 +172,11 @@ class LaunchQueue:
 
     def _await_bytes(self) -> None:
         if self.awaited:
-            with naming(self._path):  # a wave can have several columns
+            with naming(self._path):  # no column is named, since a wave can have several
                 self.awaited.finish()
             self.awaited = None
 
     @property
     def fault_address(self) -> int:
-        """Of the word in which kernels report damage to the current column."""
+        """The address of the word in which kernels report damage to the current column."""
         return self._first_fault + 4 * self.column

@@ -24,15 +24,17 @@ from tailrace.kernels.storage.upload import Arena, Upload
 Plan = TypeVar("Plan")
 
 
-class Planner(NamedTuple, Generic[Plan]):
-    """How to plan a wave. That is done once, as a rule while its bytes travel."""
+class WavePlanner(NamedTuple, Generic[Plan]):
+    """How to plan a wave. `plan` is called once, normally while the wave's bytes are uploaded."""
 
     plan: Callable[[], Plan]
     awaited: Transfer | None = None  # the work that planning would wait for
 
 
 class _StartedWave(Generic[Slice, Plan]):
-    def __init__(self, wave: Wave[Slice], upload: Upload, planner: Planner[Plan]) -> None:
+    """A wave whose upload has begun, and that has not been decoded yet."""
+
+    def __init__(self, wave: Wave[Slice], upload: Upload, planner: WavePlanner[Plan]) -> None:
         self.wave, self.upload = wave, upload
         self._planner = planner
         self._plan: Plan | None = None
@@ -47,7 +49,11 @@ class _StartedWave(Generic[Slice, Plan]):
 
 
 class WaveLoop(ABC, Generic[Slice, Plan]):
-    """A format says where a wave's bytes lie, plans it and decodes it. This runs once."""
+    """The base of a format's reader. An instance serves one read.
+
+    A subclass says where a wave's bytes lie, plans the wave and decodes it. This class overlaps
+    those steps with the uploads, and joins the slices of large columns.
+    """
 
     _is_real = True  # a dry run reads no data
 
@@ -56,7 +62,8 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
     ) -> None:
         self._device, self._path, self._source = device, path, source
         self._names, self._rows, self.bytes_read = names, rows, 0
-        # The most items of a column in slices, where the file states them and none are measured.
+        # For a column that is read in slices, this bounds its text and list items by what the file
+        # states. Such a column needs no pass that measures it.
         self._stated_items: dict[int, Items] = {}
         self._measured: dict[int, deque[Items]] = defaultdict(deque)
         self._joiners: dict[int, Joiner] = {}
@@ -64,15 +71,15 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
 
     @abstractmethod
     def _byte_ranges(self, wave: Wave[Slice]) -> tuple[Ints, Ints]:
-        """Their offsets and lengths."""
+        """The offsets and lengths of the file's bytes that the wave needs."""
 
     @abstractmethod
-    def _planner(self, wave: Wave[Slice], addresses: Ints) -> Planner[Plan]:
-        """`addresses` say where each range will be."""
+    def _planner(self, wave: Wave[Slice], addresses: Ints) -> WavePlanner[Plan]:
+        """Prepares the planning of a wave. `addresses` say where each byte range will be."""
 
     @abstractmethod
     def _decode(self, wave: Wave[Slice], plan: Plan, transfer: Transfer) -> list[DeviceColumn]:
-        """A column for each slice. It finishes the transfer before its first launch."""
+        """Gives a column for each slice. It must finish the transfer before its first launch."""
 
     def _has_room(self, started: Sequence[Wave[Slice]]) -> bool:
         return waves.has_room(started)
@@ -83,9 +90,10 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
     def _read(
         self, ordered: Iterable[Wave[Slice]], metadata: Transfer | None = None
     ) -> dict[int, DeviceColumn]:
-        """`metadata` is sent first, and finished before anything is planned.
+        """Decodes the waves, and gives the columns by number.
 
-        Waves that are known beforehand may share an allocation.
+        `metadata` is sent first, and finished before anything is planned. If the waves are all
+        known beforehand, they may share one allocation.
         """
         arena = self._arena(ordered) if isinstance(ordered, Sequence) else None
         started: deque[_StartedWave[Slice, Plan]] = deque()
@@ -136,7 +144,10 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
     def _decode_first(
         self, started: deque[_StartedWave[Slice, Plan]], metadata: Transfer | None
     ) -> None:
-        """Until its bytes have arrived, the later waves are planned."""
+        """Decodes the oldest wave.
+
+        While its bytes are still on their way, later waves are planned.
+        """
         if metadata:
             with naming(self._path):
                 metadata.finish()
@@ -150,6 +161,7 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
         started.popleft()
 
     def _place(self, index: int, column: DeviceColumn, purpose: Purpose) -> None:
+        """Keeps a decoded slice, notes its size, or copies it into its column."""
         if purpose is Purpose.KEEP or index in self._kept:
             self._kept[index].append(column)
             return

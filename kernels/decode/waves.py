@@ -15,13 +15,13 @@ from tailrace.kernels.decode.dtypes import Kind
 from tailrace.kernels.decode.node import total
 from tailrace.kernels.storage.refusals import naming
 
-# The most stored bytes: in a wave of several columns; in a column that goes whole; on the device at
-# once; and waiting behind the wave that is being decoded.
-WAVE_BYTES = 128 << 20
-WHOLE_COLUMN_BYTES = 768 << 20
-BYTES_AT_ONCE = 896 << 20
-BYTES_AHEAD = 384 << 20
-# The size of a slice of a larger column, once decoded. The growth of strings and lists is a guess.
+# These limits all count bytes as the file stores them.
+WAVE_BYTES = 128 << 20  # a wave of several columns
+WHOLE_COLUMN_BYTES = 768 << 20  # a column that is decoded whole
+BYTES_AT_ONCE = 896 << 20  # all the waves on the device
+BYTES_AHEAD = 384 << 20  # the waves behind the one that is being decoded
+# A larger column is cut into slices that decode to about this size. Strings and lists are guessed
+# to grow by the factor below.
 SLICE_BYTES = 192 << 20
 _GROWTH = 3
 
@@ -29,9 +29,9 @@ _GROWTH = 3
 class Purpose(enum.Enum):
     """What a wave's columns are decoded for."""
 
-    KEEP = enum.auto()  # they are whole
-    MEASURE = enum.auto()  # a column cannot be allocated until its strings and lists are counted
-    JOIN = enum.auto()  # it is a slice, to be copied into its column
+    KEEP = enum.auto()  # they are whole columns of the result
+    MEASURE = enum.auto()  # they are slices, decoded only to learn how much room their column needs
+    JOIN = enum.auto()  # they are slices, to be copied into their column
 
 
 class Stored(Protocol):
@@ -68,9 +68,10 @@ def locate_slice(file: ChunkedFile, column: int, ranges: Sequence[range]) -> Col
 def waves(
     file: ChunkedFile, wholes: Sequence[ColumnSlice], dictionaries: bool
 ) -> Iterator[Wave[ColumnSlice]]:
-    """Strings and lists go first, and may borrow the room of the columns that are yet to come.
+    """Deals whole columns into waves, and cuts those that are too large into slices.
 
-    Then those that decode to most go first, so that the last bytes to arrive leave little to do.
+    Strings and lists go first, and may borrow the room of the columns that are yet to come. The
+    rest go from the largest decoded size down, so that the last bytes to arrive leave little to do.
     """
     fixed = [_decoded_bytes(whole) for whole in wholes]
     together: list[ColumnSlice] = []
@@ -96,7 +97,7 @@ def waves(
 
 
 def has_room(started: Sequence[Wave[Slice]]) -> bool:
-    """For the last of these waves. There always is for one."""
+    """Whether the last of these waves may be uploaded while the others are still on the device."""
     first, *behind = (wave.nbytes for wave in started)
     # Slices have a decoded copy beside them, and leave holes in the pool.
     ahead = BYTES_AHEAD if started[-1].purpose is Purpose.KEEP else BYTES_AHEAD // 2
@@ -105,13 +106,13 @@ def has_room(started: Sequence[Wave[Slice]]) -> bool:
 
 
 def _decoded_bytes(whole: ColumnSlice) -> int:
-    """0 if that depends on the data."""
+    """The slice's size once decoded, or 0 if that depends on the data."""
     bits = whole.chunks.dtype.fixed_bits
     return 0 if bits is None else bits * whole.chunks.length // 8 + 1
 
 
 def _cuts(whole: ColumnSlice, nbytes: int) -> Iterator[tuple[int, int]]:
-    """Where chunks start, into slices that have about SLICE_BYTES of those bytes."""
+    """The first and end rows of slices of about SLICE_BYTES each, cut where chunks start."""
     rows, starts = whole.chunks.length, whole.chunks.starts()
     wanted = np.linspace(0, rows, min(-(-nbytes // SLICE_BYTES), len(starts)) + 1)[1:-1]
     found = starts[starts.searchsorted(wanted, "right") - 1]

@@ -17,6 +17,7 @@ from tailrace.kernels.errors import WriteError
 
 @contextlib.contextmanager
 def writing(where: object) -> Iterator[None]:
+    """Turns a failure of the system or of PyArrow into a `WriteError` that names the place."""
     try:
         yield
     except (OSError, pa.ArrowException) as error:
@@ -26,7 +27,10 @@ def writing(where: object) -> Iterator[None]:
 
 
 def flush(path: Path) -> int:
-    """A file or a folder. Returns its size. Network file systems report a full disk only now."""
+    """Forces a file or a folder to storage, and returns its size.
+
+    Network file systems may report a full disk only now.
+    """
     descriptor = os.open(path, os.O_RDONLY)
     try:
         try:
@@ -49,6 +53,7 @@ def checksum(path: Path) -> int:
 
 @contextlib.contextmanager
 def atomically(path: Path, drafts: Path | None = None) -> Iterator[Path]:
+    """Gives a temporary path to write to, which is flushed and renamed to `path` on success."""
     draft = (drafts or path.parent) / f".{path.name}.{uuid.uuid4().hex}.tmp"
     with writing(path):
         try:

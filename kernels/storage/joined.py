@@ -14,7 +14,8 @@ from tailrace.kernels.storage.refusals import require
 from tailrace.kernels.storage.source import ByteSource
 from tailrace.kernels.storage.tails import FileTails
 
-# In messages. They seldom reach a user, since files that fail together are then read one by one.
+# Messages give this name. They seldom reach a user, since files that fail together are then read
+# one by one.
 JOINED_NAME = "several files"
 _UNREADABLE = "one of them cannot be read"
 
@@ -23,7 +24,7 @@ class Unlike(Exception):
     """Some neighbouring files cannot be read as one."""
 
     def __init__(self, starts: Sequence[int]) -> None:
-        self.starts = starts  # of the runs of files that may be, after the first run
+        self.starts = starts  # the numbers of the files that differ from the one before them
 
 
 def first_bytes(files: Ints) -> Ints:
@@ -50,14 +51,14 @@ class JoinedSource(ByteSource):
         self.close()
 
     def open(self) -> Ints:
-        """Gives the files' `identities`."""
+        """Opens the files, and returns their `identities`."""
         self._files.visit(OPEN | STATUS)
         require(~self._files.have_failed, _UNREADABLE)
         self._table[:] = self._files.descriptors
         return self._files.identities()
 
     def tails(self, lengths: Ints) -> FileTails:
-        """So many of the last bytes of each file."""
+        """Reads the last `lengths` bytes of each file."""
         data, ends = self._files.read_ends(0, lengths)
         require(~self._files.have_failed, _UNREADABLE)
         return FileTails(data, ends, lengths, self._files.identities()[:, SIZE].copy())
@@ -67,7 +68,7 @@ class JoinedSource(ByteSource):
         self._files.visit(CLOSE)
 
     def identities(self) -> Ints:
-        """As `ManyFiles` gives them, and as they are now."""
+        """The files' identities as they are now, in the form of `ManyFiles.identities`."""
         self._files.visit(STATUS)
         return self._files.identities()
 

@@ -28,8 +28,8 @@ from tailrace.kernels.storage.urls import (
 )
 
 _REVISION_KEYS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "mtime", "CRC")
-# With a weak mark, a file is also known by so many bytes at each end. With none, a small file is
-# known by all its bytes.
+# If a store's mark of a change is weak, a file is also identified by this many bytes at each end.
+# If there is no mark, a small file is identified by all its bytes.
 _END_BYTES = 32 << 10
 _SMALL_BYTES = 8 << 20
 
@@ -40,22 +40,22 @@ class Version(NamedTuple):
     size: int
     mark: int | str  # a local file's time of modification, or what its store gives
     touched_at: int = 0  # a local file's ctime, which no program can set back
-    digest: str = ""  # of some of its bytes, where the mark is weak or missing
+    digest: str = ""  # a hash of some of its bytes, where the mark is weak or missing
 
     @classmethod
     def of(cls, status: os.stat_result) -> Version:
-        """A local file's."""
+        """The version of a local file."""
         return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def here_and_now() -> tuple[str, int]:
-    """As a `Location` has it in `pinned_on`."""
+    """This machine's name and the time, as `Location.pinned_on` holds them."""
     return os.uname().nodename, time.time_ns()
 
 
 @dataclass(frozen=True)
 class Location:
-    """A path or a URL. Its `str` leaves out any secrets."""
+    """A path or a URL, and perhaps the version that must be read. Its `str` leaves out secrets."""
 
     path: str
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
@@ -67,7 +67,7 @@ class Location:
         return without_secrets(self.path)
 
     def pinned(self) -> Location:
-        """With the version that the file has now."""
+        """A copy that is pinned to the version that the file has now."""
         when = here_and_now()
         version = self._current_version()
         if version.mark == "" and version.size > _SMALL_BYTES:
@@ -76,9 +76,9 @@ class Location:
         return dataclasses.replace(self, version=version, pinned_on=when)
 
     def pinned_again(self) -> Location:
-        """For a later run over what was learnt of the pinned version, which must still be there.
+        """Pins the file for a later run, and raises if it is no longer the version that was pinned.
 
-        A new link to it or a new owner is no change.
+        A new link to the file, or a new owner, does not count as a change.
         """
         again = self.pinned()
         assert self.version
@@ -109,7 +109,7 @@ class Location:
 
     @contextlib.contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
-        """Whatever goes wrong inside becomes an error that names the file."""
+        """Opens the file. Whatever goes wrong inside becomes an error that names it."""
         with storage_errors(self.path), self.stream() as stream:
             yield stream
 
@@ -124,6 +124,7 @@ class Location:
         return pa.OSFile(os.fsencode(self.path))
 
     def require_pinned(self) -> None:
+        """Raises if the file is no longer the pinned version."""
         assert self.version
         now, (machine, pinned_at) = self._current_version(), self.pinned_on
         # Another machine may have a copy of its own, which must be older than the run.

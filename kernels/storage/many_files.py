@@ -25,7 +25,7 @@ from tailrace.kernels.storage.source import OPENING_FLAGS
 
 Found = TypeVar("Found")
 
-# What `visit` can do to each file, in this order. All but OPEN need it to be open.
+# `visit` can take these steps for each file, in this order. All but OPEN need an open file.
 OPEN, STATUS, HEAD, TAIL, CLOSE = 1, 2, 4, 8, 16
 HEAD_BYTES = 4
 # A file's identity is the numbers of its `Version`, and then its inode and its device.
@@ -34,7 +34,8 @@ HAS_STATX = hasattr(ctypes.CDLL(None), "statx")  # an old C library lacks it
 MOST_THREADS = 8
 _FILES_PER_THREAD = 48  # fewer take less time than waking a thread does
 
-# A file's words. They end with Linux's `struct statx`, which is the same on every processor.
+# Each file has a row of these words. It ends with Linux's `struct statx`, which is the same on
+# every processor.
 _NAME, _DESCRIPTOR, _HAS_FAILED, _HEAD, _TAIL_END, _TAIL_BYTES, _STATX = range(7)
 _STATED, _MODE, _INODE, _SIZE = (_STATX + k for k in (0, 3, 4, 5))
 _TOUCHED, _MODIFIED, _DEVICE = (_STATX + k for k in (12, 14, 17))
@@ -42,7 +43,7 @@ _WORDS = _STATX + 32
 _WANTED = 0x3C1  # the bits of the type, the two times, the inode and the size
 _CLOSED, _AT_EMPTY_PATH = -1, 0x1000
 _FLAGS = OPENING_FLAGS | os.O_CLOEXEC
-_MOST_SECONDS = 2**63 // 10**9 - 1  # that a word can hold in nanoseconds
+_MOST_SECONDS = 2**63 // 10**9 - 1  # the most that a word can hold as nanoseconds
 
 _int, _word = types.intc, types.int64
 _open = types.ExternalFunction("open", _int(_word, _int))
@@ -51,7 +52,10 @@ _close = types.ExternalFunction("close", _int(_int))
 
 
 class ManyFiles:
-    """A call that fails marks its file, and gives no cause. Opening that file alone does."""
+    """Makes the same system calls for each of some files.
+
+    A call that fails only marks its file. To learn the cause, open that file alone.
+    """
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._names = np.frombuffer(os.fsencode("\0".join(["", *paths, ""])), np.uint8)
@@ -68,11 +72,11 @@ class ManyFiles:
         return self._words[:, _HAS_FAILED].astype(bool)
 
     def start_with(self, magic: bytes) -> NDArray[np.bool_]:
-        """After HEAD."""
+        """Whether each file starts with those bytes. It needs the step HEAD."""
         return np.equal(self._words[:, _HEAD], int.from_bytes(magic, "little"))
 
     def identities(self) -> Ints:
-        """After STATUS: a row for each file, which is all -1 unless it is a regular file."""
+        """A row for each file, which is all -1 unless it is a regular file. It needs STATUS."""
         words = self._words
         seconds, nanoseconds = (words[:, [_MODIFIED + k, _TOUCHED + k]] for k in (0, 1))
         is_known = (words[:, _STATED] & _WANTED == _WANTED) & ~self.have_failed
@@ -83,9 +87,10 @@ class ManyFiles:
         return np.where(is_known[:, None], found, -1)
 
     def read_ends(self, steps: int, lengths: Ints) -> tuple[NDArray[np.uint8], Ints]:
-        """As `visit` with TAIL: so many of each file's last bytes, and where they end in the data.
+        """Takes those steps and TAIL. Returns the files' last bytes, and where each file's end.
 
-        It needs STATUS, now or earlier. A shorter file leaves zeros before its bytes.
+        It needs STATUS, now or earlier. A file that is shorter than its length leaves zeros before
+        its bytes.
         """
         ends = lengths.cumsum()
         data = self._in_use = np.zeros(int(lengths.sum()), np.uint8)
@@ -99,14 +104,17 @@ class ManyFiles:
 
 
 def identities_of(paths: Sequence[str]) -> Ints:
-    """Each is opened, because only that makes a network's file system ask its server."""
+    """The files' identities. Each is opened, since only then does a network file system check."""
     files = ManyFiles(paths)
     files.visit(OPEN | STATUS | CLOSE)
     return files.identities()
 
 
 def in_shares(files: int, work: Callable[[int, int], Found]) -> list[Found]:
-    """Threads each take the files from a start to a stop. Most of their `work` must be compiled."""
+    """Calls `work(start, stop)` for shares of the files, on several threads.
+
+    Most of the work must be compiled code that releases the interpreter's lock.
+    """
     count = min(files // _FILES_PER_THREAD, usable_cores(), MOST_THREADS) or 1
     edges, others = [files * k // count for k in range(count + 1)], []
     try:
@@ -120,7 +128,7 @@ def in_shares(files: int, work: Callable[[int, int], Found]) -> list[Found]:
 
 @functools.cache
 def _threads(process: int) -> ThreadPoolExecutor:
-    """A fork has none of its parent's."""
+    """The pool of a process. It is keyed by process because a fork inherits no threads."""
     return ThreadPoolExecutor(MOST_THREADS - 1, "tailrace-files")
 
 

@@ -23,7 +23,7 @@ class Unsupported(Exception):
 
 
 def holds(condition: bool | np.bool_ | NDArray[np.bool_]) -> bool | np.bool_:
-    """Whether all are true. For short arrays this takes a tenth of the time of `all`."""
+    """Whether all the values are true. For short arrays this is much quicker than `all`."""
     return 0 not in condition.tobytes() if isinstance(condition, np.ndarray) else condition
 
 

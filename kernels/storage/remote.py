@@ -20,12 +20,15 @@ _BLOCK = 1 << 15
 _BLOCKS_PER_REQUEST = 256
 # A store sends this many blocks in less time than it takes to answer one more request.
 _BRIDGED_BLOCKS = 8
-# Requests are made together, and their answers held, up to this many.
+# Up to this many requests are made together, and their answers held in memory.
 _REQUESTS_AT_ONCE = 32
 
 
 def open_source(location: Location, serves_ranges: bool = False) -> ByteSource:
-    """`serves_ranges` says that its store has already answered a request for a part of it."""
+    """Opens a local or remote file.
+
+    `serves_ranges` says that its store is known to serve ranges.
+    """
     if not is_url(location.path):
         return ByteSource(location.path)
     size = location.version.size if location.version else None
@@ -33,7 +36,7 @@ def open_source(location: Location, serves_ranges: bool = False) -> ByteSource:
 
 
 class RemoteSource(ByteSource):
-    """What is read is first fetched, once, into a sparse copy of the file in memory."""
+    """A remote file. Each block is fetched once, into a sparse copy of the file in memory."""
 
     def __init__(
         self,
@@ -63,13 +66,14 @@ class RemoteSource(ByteSource):
             (blocks,) = np.nonzero((np.cumsum(depth[:-1]) > 0) & ~self._has_block)
             requests = _requests(blocks)
             while requests:
-                # The first shows whether the store serves ranges, unless it starts at byte 0.
+                # The first request goes alone and shows whether the store serves ranges, unless it
+                # starts at byte 0.
                 count = _REQUESTS_AT_ONCE if self._serves_ranges else 1
                 self._fetch(requests[-count:])
                 del requests[-count:]
 
     def mapped(self) -> mmap.mmap:
-        """The copy, which outlasts the source. It has zeros where nothing has been fetched."""
+        """Maps the copy, which then outlasts the source. It has zeros where nothing was fetched."""
         os.ftruncate(self.descriptor, self.size)
         return mmap.mmap(self.descriptor, self.size, access=mmap.ACCESS_READ)
 
@@ -107,7 +111,7 @@ class RemoteSource(ByteSource):
 
 
 def _requests(blocks: Ints) -> list[range]:
-    """Runs that hold those blocks, and the small gaps between them."""
+    """Groups the blocks into ranges to request, which also cover small gaps between them."""
     runs = np.split(blocks, np.flatnonzero(np.diff(blocks) > _BRIDGED_BLOCKS + 1) + 1)
     spans = (range(int(run[0]), int(run[-1]) + 1) for run in runs if len(run))
     return [

@@ -43,7 +43,7 @@ class ByteSource:
         os.close(self.descriptor)
 
     def prefetch(self, offsets: Ints, lengths: Ints) -> None:
-        """A hint that these ranges are about to be read."""
+        """Hints that these ranges are about to be read. Only a remote source acts on it."""
 
     def read(self, offset: int, length: int) -> bytes:
         require(0 <= offset <= self.size - length, "its metadata points past the end of the file")
@@ -51,14 +51,14 @@ class ByteSource:
         return self._read(offset, length)
 
     def gather(self, offsets: Ints, lengths: Ints) -> tuple[Bytes, Ints]:
-        """Many small ranges of metadata end to end, and where each ends."""
+        """Reads many small ranges of metadata. Returns them end to end, and where each ends."""
         ends = lengths.cumsum()
         data = room_for(ends)
         self.read_into(offsets, lengths, data)
         return data, ends
 
     def read_into(self, offsets: Ints, lengths: Ints, into: Bytes) -> None:
-        """End to end, and without the interpreter's lock."""
+        """Reads the ranges end to end into a buffer, without holding the interpreter's lock."""
         offsets, lengths = np.ascontiguousarray(offsets), np.ascontiguousarray(lengths)
         native_io.require_whole(native_io.read_ranges(self.descriptor, offsets, lengths, into))
 

@@ -16,16 +16,16 @@ _LEAST_GUESS, _LONGEST_TAIL = 1 << 10, 256 << 10
 
 
 class FileTails(NamedTuple):
-    """Each file's last `lengths` bytes, which lie in `data` before its place in `ends`."""
+    """The last `lengths` bytes of some files. Each file's lie in `data`, just before its `ends`."""
 
     data: Bytes
     ends: Ints
     lengths: Ints
-    sizes: Ints  # of the files
+    sizes: Ints  # the sizes of the whole files
 
     @property
     def endings(self) -> Ints:
-        """The last bytes of each, as one number."""
+        """The last eight bytes of each file, as one number."""
         places = self.ends[:, None] + np.arange(-_ENDING_BYTES, 0)
         return np.frombuffer(self.data[places], np.int64)
 
@@ -33,23 +33,28 @@ class FileTails(NamedTuple):
         return FileTails(self.data, self.ends[files], self.lengths[files], self.sizes[files])
 
     def pieces(self, without: int = 0) -> list[memoryview]:
-        """Each tail, but for so many bytes at its end."""
+        """Each file's tail, less the last `without` bytes."""
         data, starts, stops = self.data.data, self.ends - self.lengths, self.ends - without
         return [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
 
 
 class TailRule(NamedTuple):
-    """How to know the usual files of a format."""
+    """How to recognise the ordinary files of a format, and to find their metadata."""
 
-    magic: bytes  # that they start with
-    # From the files' last bytes, the whole length of each one's metadata; 0 if it is unusual.
+    magic: bytes  # the bytes that such a file starts with
+    # From the files' last bytes, this gives the length of each one's metadata, or 0 for an unusual
+    # file.
     measure: Callable[[FileTails], Ints]
 
 
 def read_tails(paths: Sequence[str], rule: TailRule) -> tuple[FileTails, Ints]:
-    """Their tails, and their identities from just before. An unusual file's tail has no length."""
+    """Reads the files' tails, and their identities from just before the read.
+
+    An unusual file gets a tail of length 0.
+    """
     first = _read(paths[:1], rule, np.array([_LEAST_GUESS]))[0].lengths[0]
-    # Neighbours mostly have about as much as the first, so that one read of each is enough.
+    # Neighbours mostly have about as much metadata as the first file, so one read of each is
+    # enough.
     guesses = np.full(len(paths), max(first + first // 16, _LEAST_GUESS))
     tails, identities = _read(paths, rule, guesses)
     if (tails.lengths > guesses).any():
@@ -59,7 +64,7 @@ def read_tails(paths: Sequence[str], rule: TailRule) -> tuple[FileTails, Ints]:
 
 
 def _read(paths: Sequence[str], rule: TailRule, guesses: Ints) -> tuple[FileTails, Ints]:
-    """A tail's length may be more than was read of it."""
+    """Reads `guesses` bytes of each file. The lengths that it reports may be more than that."""
     files = ManyFiles(paths)
     data, ends = files.read_ends(OPEN | STATUS | HEAD | CLOSE, guesses)
     identities = files.identities()

@@ -17,7 +17,8 @@ _NUMBERS = {
     *(errno.ENETDOWN, errno.ENETUNREACH, errno.EREMOTEIO, errno.ESTALE, errno.ETIMEDOUT),
 }
 _HTTP_STATUSES = {408, 429, 500, 502, 503, 504}
-# Python's, aiohttp's, botocore's and requests', by name, since the last three are optional.
+# These errors of Python, aiohttp, botocore and requests are matched by name, since the last three
+# are optional.
 _CLASSES = {
     *("ConnectionError", "TimeoutError", "ClientConnectionError", "ClientPayloadError"),
     *("HTTPClientError", "IncompleteReadError", "ChunkedEncodingError"),
@@ -25,7 +26,10 @@ _CLASSES = {
 
 
 def passing_cause(error: BaseException) -> BaseException | None:
-    """fsspec reports many failures as a missing file, with the true one as the cause."""
+    """The error in a chain of causes that may be temporary, if there is one.
+
+    fsspec reports many failures as a missing file, with the true failure as the cause.
+    """
     for link in _chain(error):
         if (
             getattr(link, "errno", None) in _NUMBERS
@@ -37,7 +41,7 @@ def passing_cause(error: BaseException) -> BaseException | None:
 
 
 def with_retries(read: Callable[[], Found], on_retry: Callable[[], None] = lambda: None) -> Found:
-    """Calls `read` again, after a growing pause, for as long as its failure may pass."""
+    """Calls `read`, and again after growing pauses for as long as its failure may be temporary."""
     for pause in PAUSES:
         try:
             return read()
@@ -51,7 +55,7 @@ def with_retries(read: Callable[[], Found], on_retry: Callable[[], None] = lambd
 
 
 def _http_status(error: BaseException) -> int | None:
-    """As aiohttp, Azure's client and gcsfs call it."""
+    """An error's HTTP status, under the names that aiohttp, Azure's client and gcsfs use."""
     found = (getattr(error, name, None) for name in ("status", "status_code", "code"))
     return next((status for status in found if isinstance(status, int)), None)
 

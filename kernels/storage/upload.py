@@ -14,9 +14,10 @@ _SLACK_BYTES = 256
 
 
 class Arena:
-    """One allocation for several uploads.
+    """One allocation that several uploads take their memory from.
 
-    A pool would cut a later read's columns out of separate ones, and waste the rest of each.
+    If each had its own, the pool would later cut columns out of those blocks, and waste the rest of
+    each.
     """
 
     def __init__(self, device: Device, nbytes: int, ranges: int, uploads: int) -> None:
@@ -45,7 +46,7 @@ class Upload:
         send: bool = True,
         arena: Arena | None = None,
     ) -> None:
-        # They are mostly in order, which the stable sort is quickest at.
+        # The ranges are mostly in order already, and the stable sort is quickest at that.
         order = offsets.argsort(kind="stable")
         offsets = offsets[order]
         reached = np.maximum.accumulate(offsets + lengths[order])

@@ -31,14 +31,14 @@ def local_path(path: str) -> str:
 
 
 def full_path(path: str | os.PathLike[str]) -> str:
-    """Of the one file that a caller has named."""
+    """The path of one file that a caller has named, with `~` and a `file://` URL resolved."""
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"path must be a str or a Path; got {path!r}")
     return os.path.expanduser(local_path(os.fspath(path)))
 
 
 def file_name(path: str) -> str:
-    """Without a URL's query, or the stores that it is chained to."""
+    """The path without a URL's protocol and query, or the stores that it is chained to."""
     return re.split(r"\?|::", path.split("://", 1)[1])[0] if is_url(path) else path
 
 
@@ -84,7 +84,7 @@ def remote_info(url: str, options: Mapping[str, Any] | None) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def storage_errors(path: str) -> Iterator[None]:
-    """Each store's client raises errors of its own."""
+    """Turns the errors of any store's client into a `FileError` that names the path."""
     try:
         yield
     except (TailraceError, MemoryError):

@@ -26,8 +26,8 @@ from tailrace.kernels.vortex.container.layouts import VALIDITY, Gap, Located, lo
 from tailrace.kernels.vortex.container.trailers import Tails
 from tailrace.kernels.vortex.plan import Planner, Shape, no_values
 
-# Trailers are read ahead for so many chunks. Fewer are not worth waking threads for, and more would
-# take much memory.
+# The upload's threads read the chunks' trailers if their number is in this range. Fewer are not
+# worth waking threads for, and more would take much memory.
 TAILS_READ_AHEAD = range(256, 1 << 17)
 
 
@@ -52,7 +52,7 @@ class VortexChunks(ChunkedFile):
         return locate(self._file, self._columns[column], ranges)
 
     def read_ahead(self, device: Device, segments: Ints) -> Transfer | None:
-        """Reading the chunks' trailers is half of planning, and the upload's threads share it."""
+        """Has the upload's threads read the chunks' trailers, which would slow planning down."""
         if len(segments) not in TAILS_READ_AHEAD or isinstance(self.source, RemoteSource):
             return None
         tails = self._tails = Tails(self._file, segments)
@@ -79,16 +79,19 @@ class VortexChunks(ChunkedFile):
 
         return plan_slice
 
+    def stored_bytes(self, segments: Ints) -> int:
+        return self._file.stored_bytes([segments])
+
     def _on_host(self, name: str, path: tuple[int, ...], ranges: Sequence[range]) -> list[pa.Array]:
         return host.read_part(self._file, self._file.select([name])[0], path, ranges)
 
     def note_shapes(self, piece: ColumnSlice, shapes: Sequence[Shape]) -> None:
-        """`tailrace explain` overrides this to list them."""
+        """Is told the shapes that a slice was planned with. `tailrace explain` overrides it."""
 
     def masked(
         self, columns: list[DeviceColumn], report: ReadReport
     ) -> tuple[list[DeviceColumn], ReadReport]:
-        """The wanted columns, from what the decoder made."""
+        """The wanted columns, with the validity of a nullable root applied to each."""
         if not self._masks_rows:
             return columns, report
         *wanted, valid = columns

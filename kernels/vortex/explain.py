@@ -26,6 +26,8 @@ _STRATEGIES = ("fused", "partly fused", "per encoding")
 
 
 class ShapeSummary(NamedTuple):
+    """The chunks of a column that have one tree of encodings, and how they would be decoded."""
+
     tree: str
     chunks: int
     rows: int
@@ -34,6 +36,8 @@ class ShapeSummary(NamedTuple):
 
 
 class ColumnSummary(NamedTuple):
+    """How one column would be decoded."""
+
     name: str
     type: pa.DataType
     shapes: list[ShapeSummary]
@@ -42,6 +46,8 @@ class ColumnSummary(NamedTuple):
 
 
 class Explanation(NamedTuple):
+    """What `tailrace explain` prints about a Vortex file."""
+
     rows: int
     stored_bytes: int
     columns: list[ColumnSummary]
@@ -63,9 +69,11 @@ def explain(path: str | os.PathLike[str], dispatch: str = "auto") -> Explanation
 
 
 class _ListedChunks(VortexChunks):
+    """Records the shapes that a read plans."""
+
     def __init__(self, file: VortexFile, columns: Sequence[FileColumn]) -> None:
         super().__init__(file, columns)
-        # By slice, since a large column's slices can be planned twice.
+        # The key is the slice, since a large column's slices can be planned twice.
         self.shapes: dict[object, Sequence[Shape]] = {}
 
     def note_shapes(self, piece: ColumnSlice, shapes: Sequence[Shape]) -> None:

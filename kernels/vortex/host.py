@@ -21,13 +21,16 @@ from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.layouts import VALIDITY
 from tailrace.kernels.vortex.library import library_errors, vortex_library
 
-# A piece has at least so many rows, or stored bytes of one column. Most chunks have no more.
+# A thread decodes at least this many rows, or stored bytes of one column, at a time. Most chunks
+# have no more.
 _PIECE_ROWS, _PIECE_BYTES = 1 << 17, 4 << 20
 
 _callers = threading.local()
 
 
 class _Readable:
+    """A remote file, in the form that `vortex.open_readable` takes."""
+
     def __init__(self, source: RemoteSource) -> None:
         self._source = source
 
@@ -43,7 +46,7 @@ class _Readable:
 def read_columns(
     file: VortexFile, columns: Sequence[FileColumn], ranges: Sequence[range], most_bytes: int
 ) -> list[pa.ChunkedArray]:
-    """`most_bytes` are what the largest of them stores for those rows."""
+    """Decodes the rows of the ranges. `most_bytes` is what the largest column stores for them."""
     if not any(ranges) or not columns:
         return [pa.chunked_array([], column.dtype.arrow) for column in columns]
     pieces = _pieces(ranges, most_bytes)
@@ -58,7 +61,7 @@ def read_columns(
 def read_part(
     file: VortexFile, column: FileColumn, path: tuple[int, ...], ranges: Sequence[range]
 ) -> list[pa.Array]:
-    """The chunks of the column, or of the field or validity in it that `path` leads to."""
+    """Decodes a column, or the field or validity in it that `path` leads to, as chunks."""
     chunks = _scan(file, [[column]], _pieces(ranges, 0))[0].chunks
     # The scan keeps only this column, so it is the root's first field.
     steps = (0, *path[1:]) if path and path[0] != VALIDITY else path
@@ -70,7 +73,7 @@ def read_part(
 def _scan(
     file: VortexFile, groups: Sequence[Sequence[FileColumn]], pieces: Sequence[tuple[int, int]]
 ) -> list[pa.ChunkedArray]:
-    """The file's root with each group's columns alone."""
+    """For each group of columns, the file's root array with only those columns."""
     vortex = vortex_library()
 
     def convert(scan: Any, rows: tuple[int, int], arrow_type: pa.DataType) -> list[pa.Array]:
@@ -110,7 +113,10 @@ def _scan(
 
 
 def _threads() -> ThreadPoolExecutor:
-    """New ones would add a fifth to a read. Each caller has its own, and so waits for no other."""
+    """The calling thread's own pool, so that callers never wait for each other.
+
+    It is kept, because starting threads is a noticeable part of a small read.
+    """
     key = os.getpid(), usable_cores()  # a fork has no threads
     if getattr(_callers, "key", None) != key:
         _callers.key, _callers.threads = key, ThreadPoolExecutor(key[1], "tailrace-vortex")
@@ -125,7 +131,10 @@ def _failure(cause: str) -> Exception:
 
 
 def _pieces(ranges: Sequence[range], most_bytes: int) -> list[tuple[int, int]]:
-    """A few per core. Chunks mostly hold a power of two of rows, so the pieces do too."""
+    """Cuts the ranges into a few pieces for each core.
+
+    Chunks mostly hold a power of two of rows, so the pieces do too.
+    """
     count, pieces = sum(map(len, ranges)), list[tuple[int, int]]()
     least = min(_PIECE_ROWS - 1, _PIECE_BYTES * count // max(most_bytes, 1))
     size = 1 << max(count // (8 * usable_cores()), least).bit_length()

@@ -24,6 +24,8 @@ from tailrace.kernels.vortex.statistics import of_tables
 
 
 class _JoinedChunks(VortexChunks):
+    """Joined files as the decoder sees them."""
+
     _file: JoinedVortex
 
     def locate(self, column: int, ranges: Sequence[range]) -> Located:
@@ -36,7 +38,7 @@ class _JoinedChunks(VortexChunks):
 def read_joined(
     device: Device, file: JoinedVortex, columns: Sequence[FileColumn], ranges: Sequence[range]
 ) -> Table:
-    """The rows of the ranges, end to end. Nothing falls back to the CPU."""
+    """Reads the rows of the ranges, end to end. What would fall back to the CPU is refused."""
     decoded, report = DeviceRead(device, DecodeRequest(_JoinedChunks(file, columns), ranges)).run()
     return Table(device, file.fields(columns), decoded, sum(map(len, ranges)), report)
 
@@ -44,7 +46,10 @@ def read_joined(
 def of_files(
     file: JoinedVortex, columns: Sequence[FileColumn], conditions: Sequence[Program]
 ) -> dict[str, Statistics]:
-    """Of the columns that the conditions test, with a zone for each file. Each must have rows."""
+    """The statistics of the columns that the conditions test, with each file as one zone.
+
+    Every file must have rows.
+    """
     names = {name for program in conditions for name in program.columns}
     found = {}
     for column in (c for c in columns if c.name in names and not c.dtype.is_nested):

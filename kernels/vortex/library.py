@@ -21,7 +21,7 @@ def vortex_library() -> Any:
 
     global _threads_for
     cores = usable_cores()
-    # Left alone in a process that has the whole machine, whose user may have chosen a number.
+    # If the process has the whole machine, the setting is left alone: the user may have chosen it.
     if cores != (_threads_for or len(os.sched_getaffinity(0))):
         vortex.set_worker_threads(cores - 1)  # the calling thread works too
         _threads_for = cores
@@ -30,7 +30,7 @@ def vortex_library() -> Any:
 
 @contextlib.contextmanager
 def library_errors(as_ours: Callable[[str], Exception]) -> Iterator[None]:
-    """For calls into vortex-data, whose panics are no Exceptions. `as_ours` gets the cause."""
+    """Turns any failure of vortex-data into `as_ours(cause)`. Its panics are not `Exception`s."""
     try:
         yield
     except (KeyboardInterrupt, SystemExit):

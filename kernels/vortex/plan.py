@@ -1,4 +1,4 @@
-"""From a column's chunks to a plan with one batch per shape. Needs no device."""
+"""Turns a column's located chunks into a plan with one batch per shape. It needs no device."""
 
 from __future__ import annotations
 
@@ -43,12 +43,15 @@ from tailrace.kernels.vortex.recipes.recipe import Recipes, Split, recipes_for
 from tailrace.kernels.vortex.recipes.tape import Inputs, Tape
 
 _REMEMBERED_ARRAYS = 256  # a larger tree is parsed each time, so that recipes take little memory
-# Decodes the rows of a gap in a column, or in a part of one, on the CPU.
+# A host decoder decodes the rows of a gap in a column, or in a part of one, on the CPU.
 HostDecoder: TypeAlias = Callable[[Located, Gap], list[pa.Array]]
 
 
 class Shape(NamedTuple):
-    """Chunks with one tree, and their node or the reason that they have none."""
+    """Chunks with one tree of encodings.
+
+    `outcome` is their node, or the reason that they have none.
+    """
 
     structure: Structure
     content: Content
@@ -65,7 +68,10 @@ class Planner:
     """Groups a column's chunks by shape, and parses each shape once. `shapes` lists them."""
 
     def __init__(self, file: VortexFile, tails: Tails, addresses: Ints) -> None:
-        """For columns whose segments' `tails` are read. `addresses` are theirs on the device."""
+        """`tails` must have been read.
+
+        `addresses` has the device address of each of the file's segments.
+        """
         self.shapes: list[Shape] = []
         self._file = file
         self._addresses, self._tails = addresses, tails
@@ -107,7 +113,10 @@ class Planner:
         return plan, gaps
 
     def _dictionary(self, values: Located) -> tuple[ColumnPlan, list[Gap]]:
-        """The CPU decodes rows, not dictionaries, so those that we cannot decode stay null."""
+        """Plans a dictionary's values. Those that kernels cannot decode are planned as nulls.
+
+        No row looks those up, because the CPU decodes the rows of every chunk that could.
+        """
         pool, holes = self._batches(values)
         for hole in holes:
             nulls = from_host(values.dtype, [pa.nulls(1, values.dtype.arrow)])
@@ -116,6 +125,7 @@ class Planner:
         return pool, holes
 
     def _parse(self, content: Content, chunks: Ints) -> list[Shape]:
+        """Groups the chunks by structure, and splits a group further if its parser asks to."""
         if not (count := chunks.shape[1]):
             return []
         trailers = Trailers(self._file, chunks[SEGMENT], self._tails, self._addresses)
@@ -146,7 +156,10 @@ def _parse_column(structure: Structure, content: Content, tape: Tape, length: In
 
 
 def _values(pool: ColumnPlan, codes: Ints) -> Node:
-    """For each chunk of codes. One dictionary that is cheap to look into is not decoded first."""
+    """The node for the dictionary of each chunk of codes.
+
+    A single dictionary that is cheap to look into is read in place, rather than decoded first.
+    """
     if len(pool.batches) == 1 and holds(codes[VALUES_LENGTH] == pool.length):
         node = pool.batches[0].node
         if node.length.tolist() == [pool.length] and _is_direct(node):
@@ -186,7 +199,7 @@ def _gaps(chunks: Ints, cause: Unsupported | None) -> list[Gap]:
 
 
 def _merged(gaps: list[Gap]) -> list[Gap]:
-    """Neighbours with one cause as one gap, which the CPU decodes on all its cores."""
+    """Merges neighbouring gaps with one cause, so that the CPU can use all its cores on them."""
     merged: list[Gap] = []
     for gap in sorted(gaps, key=lambda gap: gap.out_row):
         last = merged[-1] if merged else None

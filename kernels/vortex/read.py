@@ -40,14 +40,14 @@ class Request(NamedTuple):
 
 
 def read_table(device: Device | None, request: Request) -> Table:
-    """The rows of the ranges, end to end."""
+    """Reads the rows of the ranges, end to end. Without a device, vortex-data decodes them."""
     columns, report = _read_on_device(device, request) if device else _read_on_host(request)
     fields, rows = request.file.fields(request.columns), sum(map(len, request.ranges))
     return Table(device, fields, columns, rows, report)
 
 
 def read_on_host(path: str | os.PathLike[str]) -> pa.Table:
-    """All of a local file."""
+    """Reads a whole local file with vortex-data."""
     with VortexFile(path) as file, naming(file.path):
         return read_table(None, Request(file, file.select(), [range(file.num_rows)])).to_arrow()
 

@@ -34,7 +34,7 @@ def pruned(
     ranges: Sequence[range],
     conditions: Sequence[Program],
 ) -> tuple[Sequence[range], int]:
-    """What is left of the ranges to read, and how many bytes of those columns that saves."""
+    """The parts of the ranges in which the conditions can hold, and the bytes that this saves."""
     names = {name for program in conditions for name in program.columns}
     tested = [column for column in columns if column.name in names and not column.dtype.is_nested]
     # The statistics of a nullable root's fields know nothing of the rows that are null as a whole.
@@ -63,6 +63,7 @@ def pruned(
 
 
 def of_file(file: VortexFile, columns: Sequence[FileColumn]) -> dict[str, Statistics]:
+    """The statistics that the file has for those columns as a whole, by name."""
     found = {}
     with contextlib.suppress(Refused):  # the data itself may be sound
         tables = file.statistics()
@@ -75,7 +76,7 @@ def of_file(file: VortexFile, columns: Sequence[FileColumn]) -> dict[str, Statis
 def of_tables(
     tables: Sequence[FlatTable | None], column: FileColumn, starts: Ints, rows: int
 ) -> Statistics:
-    """With a zone for each file's table of statistics. `starts` and `rows` are of all the files."""
+    """Statistics with one zone for each file. `starts` and `rows` count across all the files."""
     counts = (
         pa.array([_count(table, slot) for table in tables], pa.uint64())
         for slot in (_NULL_COUNT, _NAN_COUNT)
@@ -96,6 +97,7 @@ def _scalars(tables: Sequence[FlatTable | None], slot: int, column: FileColumn) 
 
 
 def of_zones(file: VortexFile, column: FileColumn) -> Statistics | None:
+    """The statistics of a column's zone table, or None if it has none that can be read."""
     try:
         zones = read_zones(file, column)
     except Refused:

@@ -22,9 +22,10 @@ _SPAN = np.dtype(
 def verify(
     device: Device, addresses: Ints, sizes: Ints, expected: Ints, faults: Ints, bit: int
 ) -> int:
-    """Set `bit` in the uint32 at `faults` for each span whose CRC, as zlib has it, is another.
+    """Sets `bit` in the uint32 at `faults` for each span whose CRC-32 is not the expected one.
 
-    A span has any alignment, and under 2 GiB. It does not wait, and returns the launches it made.
+    The CRC is zlib's. A span may have any alignment, and must be under 2 GiB. This does not wait
+    for the device, and returns the number of launches.
     """
     if not len(sizes):
         return 0
@@ -51,7 +52,7 @@ def programs() -> list[tuple[str, tuple[str, ...]]]:
 
 @functools.cache
 def _powers() -> NDArray[np.uint32]:
-    """The kernels' `Powers`. Each doubling of the list multiplies it by the power that is next."""
+    """The table `Powers` of crc.cu. Each row is doubled by multiplying it by the next power."""
     one = 1 << 31
     rows, power = [], one >> 8
     for _ in range(4):

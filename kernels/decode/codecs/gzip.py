@@ -19,7 +19,7 @@ _WARP, _BLOCK = 32, 256
 
 
 class _Members(NamedTuple):
-    """The fields of the kernels' `Member`, with an entry for each."""
+    """The fields of `Member` in gzip.cu, each with an entry for every member."""
 
     stream: Ints
     sources: Ints
@@ -31,7 +31,10 @@ class _Members(NamedTuple):
 
 
 def decompress(device: Device, streams: Streams) -> int:
-    """It waits for the device, and takes as much memory again as the streams have."""
+    """Decodes the streams, and returns the number of launches.
+
+    It waits for the device, and needs room for a second copy of the compressed bytes.
+    """
     if not len(streams.sizes):
         return 0
     module = device.resident(*_program())
@@ -63,7 +66,7 @@ def _program() -> tuple[str, tuple[str, ...]]:
 
 
 def _sound_members(device: Device, module: Module, streams: Streams) -> tuple[_Members, int]:
-    """Those of the sound streams, longest first, and the launches that it took to find them."""
+    """The members of the undamaged streams, longest first, and the launches that found them."""
     count, width = len(streams.sizes), len(_Members._fields)
     table = device.upload_table(np.column_stack(streams))
 

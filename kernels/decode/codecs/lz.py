@@ -1,4 +1,4 @@
-"""What the kernels for Snappy and LZ4 are both given."""
+"""The options and the table of streams that the kernels for Snappy and LZ4 share."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ OPTIONS = (
 
 
 def longest_first(streams: Streams) -> Streams:
-    """The order in which to start them, so that the last to end is a short one."""
+    """Sorts the streams so that long ones start first, and the last to end is a short one."""
     order = np.argsort(-streams.decoded_sizes)
     return Streams(*(field[order] for field in streams))
 
@@ -25,7 +25,7 @@ def longest_first(streams: Streams) -> Streams:
 def upload_table(
     device: Device, streams: Streams, chunks: Ints | int = 0, pieces: Ints | int = 0
 ) -> DeviceArray:
-    """A `Stream` of lz.cuh for each, and one more at which the last one's chunks and pieces end."""
+    """Uploads a `Stream` of lz.cuh for each stream, and a last one that only marks the end."""
     table = np.zeros((len(streams.sizes) + 1, 5), np.int64)
     table[:-1, 0], table[:-1, 1], table[:-1, 2] = streams.sources, streams.targets, streams.faults
     table[:-1, 3] = streams.sizes | streams.decoded_sizes << 32

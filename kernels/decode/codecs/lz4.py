@@ -20,7 +20,7 @@ def decompress(device: Device, streams: Streams) -> int:
 
 
 def decompress_hadoop(device: Device, streams: Streams) -> int:
-    """Writers disagree on what this codec means, so what is not sound as frames is a bare block."""
+    """Writers disagree on what this codec means, so a stream that fails as frames is a block."""
     return _launch(device, streams, tries_frames=True)
 
 

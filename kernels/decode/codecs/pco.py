@@ -17,17 +17,18 @@ from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.device import Device, Ints, struct
 from tailrace.kernels.runtime.jit import compiled
 
-# A position in a page or in a chunk's metadata counts bits, and has 32 of them.
+# A position in a page or in a chunk's metadata is a 32-bit count of bits.
 MAX_BUFFER_BYTES = 1 << 28
 
 _PAGES, _WARP = 4, 32  # a block has a warp for each of its pages
-# The words of a `Job`. Each page then has its address, its size and its count of numbers.
+# These are the words of `Job` in the kernel. Each page then has its address, its size and its count
+# of numbers.
 _METADATA, _METADATA_SIZE, _BITS, _KIND, _TARGET, _FAULTS, _FIRST_PAGE = range(7)
 _JOB_WORDS = _FIRST_PAGE + 3 * _PAGES
 _UNSIGNED, _SIGNED, _FLOAT = range(3)
-# So many blocks at once can have tables that are too large for shared memory.
+# This many blocks at once can keep tables in global memory, if shared memory is too small for them.
 _SPILL_SLOTS = 32
-_MOST_STATES = 3 << 14  # of a chunk's three variables; it has no more bins than that
+_MOST_STATES = 3 << 14  # the states of a chunk's three variables, which also bounds its bins
 _BIN_WORDS, _LEAST_BIN_BITS = 3, 12
 
 
@@ -49,7 +50,7 @@ def list_jobs(dtype: DType, buffers: Ints, chunks: Ints, pages: Ints, counts: In
 
 
 def placed(jobs: Ints, target: int, faults: int) -> Ints:
-    """With the addresses of the output and of a uint32 word for faults."""
+    """A copy of the jobs, with the addresses of the output and of a uint32 word for faults."""
     jobs = jobs.copy()
     jobs[:, _TARGET] += target
     jobs[:, _FAULTS] = faults
@@ -57,7 +58,7 @@ def placed(jobs: Ints, target: int, faults: int) -> Ints:
 
 
 def decode(device: Device, tables: Sequence[Ints]) -> int:
-    """One launch for all those placed jobs, with no wait. Returns the number of launches."""
+    """Launches all those placed jobs at once, without waiting. Returns the number of launches."""
     locks = np.zeros((-(-_SPILL_SLOTS // (2 * _JOB_WORDS)), _JOB_WORDS), np.int64)
     table = np.concatenate([*tables, locks])
     count = len(table) - len(locks)

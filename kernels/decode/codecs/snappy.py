@@ -9,8 +9,8 @@ from tailrace.kernels.decode.codecs.streams import Streams
 from tailrace.kernels.runtime.compile import sources
 from tailrace.kernels.runtime.device import Device, Ints
 
-PIECE_BYTES = 64 << 10  # of output
-CHUNK_BYTES = 8 << 10  # of input
+PIECE_BYTES = 64 << 10  # the output that one warp decodes
+CHUNK_BYTES = 8 << 10  # the input that one warp surveys
 
 
 def programs() -> list[tuple[str, tuple[str, ...]]]:
@@ -42,7 +42,10 @@ def decompress(device: Device, streams: Streams) -> int:
 
 
 def _chunks_to_survey(streams: Streams) -> Ints:
-    """All but the last of a stream that is split, unless its size suggests a few long literals."""
+    """How many chunks of each stream to survey: all but the last, if the stream will be split.
+
+    A stream gets none if its size suggests that it is just a few long literals.
+    """
     growth = streams.sizes - streams.decoded_sizes
     is_stored = (growth > 0) & (growth <= streams.decoded_sizes >> 12)
     ends = streams.sources % lz.SEGMENT_BYTES + streams.sizes

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from tailrace.kernels.runtime.device import Ints
 
 DAMAGED = 1
-# So many bytes before and after a span may be loaded, but hold anything and must not be written.
+# This many bytes before and after a span may be loaded. They can hold anything, and must not be
+# written.
 SLACK_BYTES = 64
 TARGET_ALIGNMENT = 16
 MAX_STREAM_BYTES = 2**31 - 1

@@ -13,9 +13,10 @@ from tailrace.kernels.runtime.device import Device, DeviceArray, Ints, struct
 
 # Streams that together need more scratch space than this are decoded in several batches.
 BATCH_SCRATCH_BYTES = 576 << 20
-# A stream may have so many blocks, and one more for each `BYTES_PER_BLOCK` of its output.
+# A stream may have SPARE_BLOCKS blocks, and one more for each BYTES_PER_BLOCK of its output.
 SPARE_BLOCKS, BYTES_PER_BLOCK = 16, 256
-# If so few streams go on for so many more tiles, those are written in windows of this many in all.
+# In each turn, every stream writes its next tile. If at most FEW_STREAMS go on for MANY_TURNS more,
+# they would leave the device idle, so the rest is written in windows of WINDOW_TILES tiles in all.
 FEW_STREAMS, MANY_TURNS, WINDOW_TILES = 6, 64, 1024
 _BLOCK_BYTES, _SEQUENCE_BYTES, _JOB_BYTES, _LINK_BYTES = 224, 8, 16, 4
 _WORKSPACE_BYTES, _WARP = 6688, 32
@@ -24,14 +25,14 @@ _TUNING = {
     "TILE_THREADS": 1024,
     "TILES_AT_ONCE": 2,  # on a multiprocessor
     "BATCH": 4,  # the bytes that a thread works on together
-    "NEAR_TILES": 2,  # those before a tile that may be unwritten when it starts to fetch
+    "NEAR_TILES": 2,  # how many tiles before a tile may be unwritten when it starts to fetch
     "GROUP": 6,  # the blocks whose sequences one thread block decodes
     "GROUPS_AT_ONCE": 5,
 }
 
 
 class _Needs(NamedTuple):
-    """For each stream. `tiles` is an upper bound, as a block may end within a tile."""
+    """What each stream needs room for. `tiles` is an upper bound, as a block may end in a tile."""
 
     stream: Ints
     blocks: Ints
@@ -64,7 +65,10 @@ def scratch_bytes(decoded_bytes: int) -> int:
 
 
 def decompress(device: Device, streams: Streams) -> int:
-    """Waits for the device once, to learn from the blocks' headers how much space they need."""
+    """Decodes the streams, and returns the number of launches.
+
+    It waits for the device once, to learn from the blocks' headers how much space they need.
+    """
     count = len(streams.sizes)
     if not count:
         return 0
@@ -114,7 +118,7 @@ def _decompress_batch(device: Device, table: DeviceArray, needs: _Needs) -> int:
 
 
 def _write(device: Device, jobs: DeviceArray, in_turn: Ints) -> int:
-    """`in_turn` has the number of jobs in each turn."""
+    """Launches the writing of the output. `in_turn` has the number of jobs in each turn."""
     tile, threads = _TUNING["TILE"], _TUNING["TILE_THREADS"]
     linking = {"threads": threads, "shared": tile * _LINK_BYTES}
     turn = int(np.count_nonzero(in_turn > FEW_STREAMS))

@@ -8,7 +8,7 @@ from tailrace.kernels.runtime.device import Ints
 
 
 class Constant(Node):
-    """Its fields say whether the value is valid, and then hold its words."""
+    """One value for every row of a chunk. Its fields are a validity flag and the value's words."""
 
     is_total = True
 

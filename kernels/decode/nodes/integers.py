@@ -7,13 +7,13 @@ from tailrace.kernels.decode.node import Node
 
 
 class Sequence(Node):
-    """Its fields are the first value and the step."""
+    """An arithmetic sequence. Its fields are the first value and the step."""
 
     is_total = True
 
 
 class Resize(Node):
-    """Its `values`, cut or extended to its own width."""
+    """The integers of its child `values`, cut or extended to this node's width."""
 
     row_aligned = ("values",)
 

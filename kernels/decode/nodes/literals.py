@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Literal(Deferred):
-    """A flat PyArrow array for each chunk."""
+    """Values that are uploaded from the host, given as a flat PyArrow array for each chunk."""
 
     def __init__(self, dtype: DType, arrays: Sequence[pa.Array]) -> None:
         super().__init__(dtype, np.array([len(array) for array in arrays]))

@@ -17,7 +17,10 @@ from tailrace.kernels.runtime.device import Ints
 
 
 class Nested(Node):
-    """Its `parts` match the type's children. A list also has `ranges` into its one part."""
+    """A struct or a list. It has one of `parts` for each child of its type.
+
+    A list also has `ranges`, which say which elements of its one part each row has.
+    """
 
     def __init__(
         self,
@@ -34,19 +37,19 @@ class Nested(Node):
 
 
 class Struct(Nested):
-    """It has a part for each field."""
+    """Structs, with a part for each field."""
 
 
 class FixedList(Nested):
-    """Its one part has the same number of elements for each row."""
+    """Lists that all have the same number of elements."""
 
 
 class List(Nested):
-    """Its ranges lie end to end."""
+    """Lists whose ranges lie end to end."""
 
 
 class ListView(Nested):
-    """Its ranges may overlap, and be in any order."""
+    """Lists whose ranges may overlap, and be in any order."""
 
 
 def from_host(dtype: DType, chunks: Sequence[pa.Array]) -> Node:

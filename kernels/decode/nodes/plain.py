@@ -35,11 +35,11 @@ class ByteBool(Node):
 
 
 class Nulls(Node):
-    """Needs no kernel: a column of the null type has no buffers."""
+    """A column of the null type. It has no buffers, and so needs no kernel."""
 
 
 class Pooled(Deferred):
-    """For each chunk, a stretch of another column: the values of a dictionary layout."""
+    """The values of a dictionary that chunks share. Each chunk has a range of the plan `pool`."""
 
     def __init__(self, pool: ColumnPlan, start: Ints, length: Ints) -> None:
         super().__init__(pool.dtype, length)

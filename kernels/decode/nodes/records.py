@@ -27,13 +27,16 @@ _ROWS_PER_WORD = 1
 
 
 class Records(Node):
-    """The words of a record for each of its `values`, then one for bad codes and one for nulls."""
+    """Pads each string of a dictionary to a record of RECORD_WORDS words.
+
+    Two more records follow the dictionary's: one for bad codes and one for nulls.
+    """
 
     @classmethod
     def for_batch(cls, strings: ChunkBatch) -> tuple[Records, Ints] | None:
-        """The records of its dictionaries, and the word at which each chunk's start.
+        """The records of a batch's dictionaries, and the word at which each chunk's records start.
 
-        None unless the strings come from dictionaries that are small beside their rows.
+        It gives None unless the strings come from dictionaries that are small beside their rows.
         """
         if not isinstance(strings.node, Dict):
             return None
@@ -51,14 +54,14 @@ class Records(Node):
 
 
 class WithRecords(Node):
-    """Its `strings`, which are a `Dict`, and the address of the dictionary's records."""
+    """Strings from a dictionary that has records. Its child `strings` is the original `Dict`."""
 
     row_aligned = ("strings",)
-    blocks: Ints  # for each chunk, in the first pass
+    blocks: Ints  # how many blocks each chunk gets in the first pass
 
     @classmethod
     def of(cls, device: Device, strings: ChunkBatch, words: DeviceArray, firsts: Ints) -> Self:
-        """Each chunk's records start at its one of `firsts` in `words`."""
+        """Wraps a batch's node. `firsts` says where in `words` each chunk's records start."""
         coded, counts = strings.node, stretches(strings.skip, strings.take)
         total = int(counts.sum())
         per_sum = min(max(total // _ENOUGH_BLOCKS, 1), _MOST_STRETCHES)

@@ -8,7 +8,7 @@ from tailrace.kernels.storage.refusals import holds
 
 
 class Masked(Node):
-    """Its `values`, with nulls where `validity` is false."""
+    """The rows of its child `values`, with nulls where `validity` is false."""
 
     row_aligned = ("values", "validity")
     makes_nulls = True
@@ -28,7 +28,7 @@ class Sliced(Node):
 
 
 def sliced(values: Node, offset: Ints, length: Ints) -> Node:
-    """Writers leave no offsets, and kernels are faster for knowing it."""
+    """Adds a `Sliced` node only if an offset is not 0. That is rare, and it slows a kernel down."""
     if holds(offset == 0):
         return values
     return Sliced(values.dtype, length, [offset], values=values)
@@ -39,7 +39,7 @@ def has_values(node: Node) -> bool:
 
 
 class Dict(Node):
-    """For each row, the one of its `values` that its code names."""
+    """A dictionary lookup: each row gets the entry of `values` that its code names."""
 
     row_aligned = ("codes",)
     looks_up = "values"
@@ -98,7 +98,7 @@ class StagedRuns(Node):
 
 
 class Patched(Node):
-    """Its `base`, with other `values` in some `rows`."""
+    """The rows of its child `base`, except that those listed in `rows` take `values` instead."""
 
     is_total = True
     row_aligned = ("base", "rows")
@@ -106,7 +106,7 @@ class Patched(Node):
 
 
 class ValidRank(Node):
-    """Which of the valid rows a row is."""
+    """Gives each valid row the number of valid rows before it, and each other row a null."""
 
     makes_nulls = True
 

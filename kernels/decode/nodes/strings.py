@@ -24,12 +24,13 @@ class Slices(Node):
 
 
 class SpanLength(Node):
-    """The lengths of its `spans`."""
+    """The lengths of the strings or list ranges that its child `spans` gives."""
 
     row_aligned = ("spans",)
 
 
 def lengths_of(strings_or_ranges: Node) -> Node:
+    """The node that the first pass reads to count these strings or lists."""
     if isinstance(strings_or_ranges, TokenText):
         return strings_or_ranges.children["lengths"]
     if isinstance(strings_or_ranges, WithRecords):  # its writer finds them in the records

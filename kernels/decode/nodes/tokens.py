@@ -11,15 +11,18 @@ MAX_TOKEN_BYTES = 16
 
 
 class Tokens(Node):
-    """The codes and their dictionary, as a format stores them. Its length counts codes."""
+    """The codes and their dictionary, as a format stores them.
+
+    Its `length` counts codes, not rows.
+    """
 
     def within(self, shared_bytes: int) -> tuple[Node, int]:
-        """The node for a block that can spare that much shared memory, and how much it takes."""
+        """The node for a block with that much shared memory to spare, and the bytes it takes."""
         raise NotImplementedError
 
 
 class TokenText(Node):
-    """Strings whose bytes exist nowhere yet, so no other node can select from them."""
+    """Strings that are joined from tokens. Until then no other node can select from them."""
 
     row_aligned = ("lengths",)
     stands_alone = True

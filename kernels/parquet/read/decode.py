@@ -22,7 +22,7 @@ from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.concat import Items
 from tailrace.kernels.columns.conform import empty_table, plain_schema
 from tailrace.kernels.columns.table import ReadReport
-from tailrace.kernels.decode.wave_loop import Planner, WaveLoop
+from tailrace.kernels.decode.wave_loop import WaveLoop, WavePlanner
 from tailrace.kernels.decode.waves import WHOLE_COLUMN_BYTES, Purpose, Wave
 from tailrace.kernels.parquet.read import (
     addressing,
@@ -132,7 +132,7 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
         spans = np.concatenate([piece.spans for piece in wave.slices])
         return spans[:, locate.OFFSET], spans[:, locate.LENGTH]
 
-    def _planner(self, wave: Wave[LeafSlice], addresses: Ints) -> Planner[WaveDecoder]:
+    def _planner(self, wave: Wave[LeafSlice], addresses: Ints) -> WavePlanner[WaveDecoder]:
         spans = np.concatenate([piece.spans for piece in wave.slices])
         words = spans.T[[locate.OFFSET, locate.LENGTH, locate.MOST_ENTRIES]]
         through = spans[:, locate.LEAST_ENTRIES].cumsum(dtype=float)
@@ -150,7 +150,7 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
             found = [self._headers(wave, start, walk) for start, walk in walks.items()]
             return self._decoder(wave.slices, addresses, np.concatenate(found))
 
-        return Planner(plan, calls)
+        return WavePlanner(plan, calls)
 
     def _decoder(self, slices: Sequence[LeafSlice], addresses: Ints, found: Ints) -> WaveDecoder:
         fault_words = [self._launcher.address(piece.column) for piece in slices]

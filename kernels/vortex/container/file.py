@@ -26,23 +26,24 @@ from tailrace.kernels.vortex.limits import MAX_ROWS
 ROOT_COLUMN = "root"  # the one column of a file whose root is not a struct
 LAYOUT_MISMATCH = "its layouts disagree about their row counts or children"
 
-_MAGIC = b"VTXF"
-_VERSION = 1
-_ENDING_BYTES = 8
-# One read of so many has all the metadata of a file with a few hundred chunks.
+MAGIC, VERSION = b"VTXF", 1
+ENDING_BYTES = 8  # a file ends with its version, the size of its postscript, and MAGIC
+# One read of this many bytes gets all the metadata of a file with a few hundred chunks.
 _TAIL_BYTES = 1 << 15
 _MAX_IDS = 1 << 16
 _SEGMENT = np.dtype([("offset", "<u8"), ("length", "<u4"), ("alignment", "u1"), ("codec", "3u1")])
 
 
 class FileColumn(NamedTuple):
+    """A top-level column of a file."""
+
     name: str
     dtype: DType
     path: tuple[int, ...]  # the struct fields that lead to it from the root
 
 
 class _IdNames(dict[int, str | None]):
-    """Each id is read when it is first needed, since a file uses few of those that it lists."""
+    """The footer's array ids by number. Each is read on demand, since a file uses few of them."""
 
     def __init__(self, footer: FlatTable) -> None:
         self._footer, self._count = footer, footer.count(0)
@@ -112,17 +113,19 @@ class VortexFile:
         return columns
 
     def fields(self, columns: Sequence[FileColumn]) -> list[pa.Field]:
-        """A null row of a nullable root is null in every column."""
+        """The columns' Arrow fields. If the root is nullable, so is every column."""
         nullable_root = self.dtype.nullable
         return [_field(column, nullable_root) for column in columns]
 
     def stored_bytes(self, segments: Sequence[Ints]) -> int:
-        """Each is counted once."""
-        used = np.unique(np.concatenate([np.empty(0, np.int64), *segments]))
-        return int(self.segment_lengths[used].sum())
+        """The size of these segments in the file. One that is listed twice is counted once."""
+        is_used = np.zeros(len(self.segment_lengths), bool)
+        for some in segments:
+            is_used[some] = True
+        return int(self.segment_lengths[is_used].sum())
 
     def statistics(self) -> list[FlatTable]:
-        """One table for each of `columns`; or none, if the file has none."""
+        """The file's table of statistics for each of `columns`; or an empty list if it has none."""
         if self._postscript.table(2) is None:
             return []
         tables = FlatTable(self._located(self._postscript, 2, "statistics")).tables(0)
@@ -130,15 +133,15 @@ class VortexFile:
 
     def _read_tail(self) -> None:
         source = self.source
-        is_vortex = source.size >= 4 and source.read(0, 4) == _MAGIC
+        is_vortex = source.size >= 4 and source.read(0, 4) == MAGIC
         require(is_vortex, "it is not a Vortex file: it does not begin with VTXF")
         self._tail_start = max(source.size - _TAIL_BYTES, 0)
         self._tail = source.read(self._tail_start, source.size - self._tail_start)
-        ending = self._tail[-_ENDING_BYTES:] if source.size > 12 else b""
-        require(ending[4:] == _MAGIC, "it is truncated: it does not end with VTXF")
+        ending = self._tail[-ENDING_BYTES:] if source.size > 12 else b""
+        require(ending[4:] == MAGIC, "it is truncated: it does not end with VTXF")
         version, size = (int.from_bytes(ending[at : at + 2], "little") for at in (0, 2))
-        require(version == _VERSION, f"its format version is {version}; Tailrace reads {_VERSION}")
-        postscript = FlatTable(self._read(source.size - _ENDING_BYTES - size, size))
+        require(version == VERSION, f"its format version is {version}; Tailrace reads {VERSION}")
+        postscript = FlatTable(self._read(source.size - ENDING_BYTES - size, size))
         self._postscript = postscript
 
         self.dtype = parse_dtype(self._located(postscript, 0, "schema"))
@@ -154,7 +157,7 @@ class VortexFile:
         self._check_root()
 
     def _check_root(self) -> None:
-        """A count of rows, or a file that claims none, goes by the root without walking further."""
+        """Checks the root layout now, because counting rows never walks the tree."""
         root = self.layouts[0]
         rows = self.layouts[root[trees.FIRST_CHILD] :][: root[trees.CHILD_COUNT], trees.ROWS]
         match self.layout_ids[root[trees.ID]]:

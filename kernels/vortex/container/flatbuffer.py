@@ -1,4 +1,4 @@
-"""The few small flatbuffers of a file's tail. The `flatbuffers` library checks no bounds."""
+"""Reads the small flatbuffers of a file's tail, with the bounds checks that the library lacks."""
 
 from __future__ import annotations
 
@@ -8,12 +8,17 @@ from tailrace.kernels.storage.refusals import Refused
 
 OUT_OF_RANGE = "its metadata is damaged: a flatbuffer points outside itself"
 
-# By size in bytes, which is negative for a signed integer.
+# The `struct` codes of integers by their size in bytes, which is negative for a signed one.
 _CODES = {1: "B", 2: "H", 4: "I", 8: "Q", -1: "b", -2: "h", -4: "i", -8: "q"}
 _UNPACKERS = {size: struct.Struct(f"<{code}").unpack_from for size, code in _CODES.items()}
 
 
 class FlatTable:
+    """A table of a flatbuffer.
+
+    Fields are asked for by slot: their position in the table's schema.
+    """
+
     def __init__(self, data: bytes, position: int | None = None) -> None:
         self._data = data
         self._position = position = self._integer(0, 4) if position is None else position
@@ -48,7 +53,7 @@ class FlatTable:
         return [FlatTable(self._data, at) for at in self._targets(slot)]
 
     def item(self, slot: int, index: int) -> FlatTable:
-        """One of `tables`."""
+        """One table of a vector of tables. The index must be less than `count(slot)`."""
         return FlatTable(self._data, self._follow(self._vector(slot, 4)[0] + 4 * index))
 
     def strings(self, slot: int) -> list[str]:

@@ -45,10 +45,13 @@ _UNUSUAL = "its layouts are not of the usual kind"
 
 
 class JoinedVortex(VortexFile):
-    """Its `layouts` are the files' trees end to end. It has no source until `reading`."""
+    """Several files as one. Its `layouts` are the files' trees, end to end.
+
+    It holds only metadata: `reading` gives a copy that has a source of bytes.
+    """
 
     def __init__(self, found: FileTails) -> None:
-        """Raises `Unlike` where a file has another `likeness` than the one before it."""
+        """Raises `Unlike` if a file's schema or list of encodings differs from the last one's."""
         self.path, self.layout_bytes, nbytes = JOINED_NAME, found.data, int(found.lengths.sum())
         files = np.zeros((len(found.sizes) + 1, tails.FILE_WORDS), np.int64)
         nodes = np.empty((nbytes // trees.SMALLEST_NODE_BYTES, trees.NODE_COLUMNS), np.int64)
@@ -68,19 +71,19 @@ class JoinedVortex(VortexFile):
         self._check_roots()
 
     def reading(self, source: JoinedSource) -> JoinedVortex:
-        """A copy, so that reads can share one parse."""
+        """A copy that reads from that source. Several reads can thus share one parse."""
         file = copy.copy(self)
         file.source = source
         return file
 
     @property
     def chunked_files(self) -> Ints:
-        """The numbers of those that store some column in more than one piece."""
+        """The numbers of the files that store some column in more than one chunk."""
         is_cut = (self.layouts[:, ID] == tails.CHUNKED) & (self.layouts[:, CHILD_COUNT] > 1)
         return np.unique(self.roots.searchsorted(np.flatnonzero(is_cut), "right") - 1)
 
     def statistics_of(self, column: FileColumn) -> list[FlatTable | None]:
-        """One column's, in each file."""
+        """One column's table of statistics in each file, or None for a file that has none."""
         found = []
         for start, end in self._places[:, tails.STATISTICS].tolist():
             tables = FlatTable(self.layout_bytes[start:end].tobytes()) if start < end else None
@@ -92,7 +95,7 @@ class JoinedVortex(VortexFile):
         return self.layout_bytes[slice(*self._places[file, slot].tolist())].tobytes()
 
     def _check_roots(self) -> None:
-        """A count of rows goes by the roots without walking further."""
+        """Checks the root layouts now, because counting rows never walks the trees."""
         roots, fields = self.layouts[self.roots], len(self.dtype.children)
         require(self.dtype.kind is Kind.STRUCT and not self.dtype.nullable, _UNUSUAL)
         require((roots[:, ID] == tails.STRUCT) & (roots[:, CHILD_COUNT] == fields), _UNUSUAL)
@@ -122,7 +125,7 @@ def _whole(nodes: Ints, rows: Ints, first_rows: Ints) -> Ints:
 
 
 def _repeated(table: Ints, counts: Ints) -> tuple[Ints, Ints]:
-    """Each column of the table so many times; and which of its copies each one is."""
+    """Repeats each column of the table `counts` times, and also numbers the copies of each."""
     table = table.repeat(counts, 1)
     return table, np.arange(table.shape[1]) - starts_of(counts).repeat(counts)
 
@@ -130,7 +133,8 @@ def _repeated(table: Ints, counts: Ints) -> tuple[Ints, Ints]:
 class _JoinedWalk:
     """The walk of `layouts.py`, over a table with a layout from each file in place of one layout.
 
-    NumPy's calls make it slower than that walk for one file, and many times quicker for hundreds.
+    Neither walk can replace the other. NumPy's calls make this one slower for a single file, and
+    that one takes Python's time for each of hundreds of files. Their checks must agree.
     Until a table reaches its segments, its OUT_ROW counts all rows, wanted or not.
     """
 
@@ -157,7 +161,7 @@ class _JoinedWalk:
                 self.visit(self._children(own, 0), content, depth + 1)
 
     def _children(self, table: Ints, index: Ints | int) -> Ints:
-        """One child of each, which has the same rows."""
+        """Steps from each layout to one of its children, which must have as many rows."""
         layouts, table = self._nodes[table[SEGMENT]], table.copy()
         require(index < layouts[:, CHILD_COUNT], LAYOUT_MISMATCH)
         table[SEGMENT] = layouts[:, FIRST_CHILD] + index
@@ -207,7 +211,10 @@ class _JoinedWalk:
             self.visit(codes[:, ptypes == ptype], of_codes, depth)
 
     def _wanted_parts(self, table: Ints) -> Ints:
-        """A column for each range that a chunk has rows of."""
+        """Cuts the chunks to the wanted rows.
+
+        A chunk gets a column for each range that it overlaps.
+        """
         starts, stops = self._wanted.starts, self._wanted.starts + self._wanted.lengths
         firsts = stops.searchsorted(table[OUT_ROW], "right")
         counts = starts.searchsorted(table[OUT_ROW] + table[LENGTH]) - firsts

@@ -17,6 +17,7 @@ from tailrace.kernels.storage.refusals import Refused
 from tailrace.kernels.storage.source import Bytes
 from tailrace.kernels.storage.tails import FileTails, TailRule
 from tailrace.kernels.vortex.container import trees
+from tailrace.kernels.vortex.container.file import ENDING_BYTES, MAGIC, VERSION
 from tailrace.kernels.vortex.container.trees import field_at, unsigned, vector_at
 from tailrace.kernels.vortex.limits import MAX_ROWS
 
@@ -26,22 +27,22 @@ LAYOUT_IDS = tuple(
 )
 FLAT, CHUNKED, STRUCT, DICT, ZONED, STATS = range(len(LAYOUT_IDS))
 NAMES = np.array([list(name.encode().ljust(16, b"\0")) for name in LAYOUT_IDS])
-# The tables of a tail, by their slots in its postscript.
+# The tables of a tail are numbered by their slots in its postscript.
 DTYPE, LAYOUT, STATISTICS, FOOTER, TABLES = range(5)
-# A file's row of what `parse_tails` finds. Each table has its start and its end.
+# These are the words that `parse_tails` finds for a file. From PLACES on, each table has its start
+# and its end.
 FIRST_NODE, FIRST_SEGMENT, IS_UNLIKE, PLACES = range(4)
 FILE_WORDS = PLACES + 2 * TABLES
 SEGMENT_BYTES = 16
 
-_MAGIC, _VERSION, _ENDING_BYTES = b"VTXF", 1, 8
 _UNMEASURED = -1
 _UNUSUAL = "it is not the usual kind of Vortex file"
 
 
 def _measure(tails: FileTails) -> Ints:
-    """A tail starts with its file's first table."""
+    """The length of each file's tail, which starts at its first table; or 0 for an unusual file."""
     endings = tails.endings
-    is_usual = (endings >> 32 == int.from_bytes(_MAGIC, "little")) & (endings & 0xFFFF == _VERSION)
+    is_usual = (endings >> 32 == int.from_bytes(MAGIC, "little")) & (endings & 0xFFFF == VERSION)
     found = np.where(is_usual, _UNMEASURED, 0)
     while (found == _UNMEASURED).any():
         with contextlib.suppress(Refused):  # that file stays at 0, and the next call passes it
@@ -49,13 +50,13 @@ def _measure(tails: FileTails) -> Ints:
     return found
 
 
-TAIL_RULE = TailRule(_MAGIC, _measure)
+TAIL_RULE = TailRule(MAGIC, _measure)
 
 
 @shared_subroutine
 def _table_at(tail: Bytes, slot: int) -> tuple[int, int]:
-    """Its offset in the file and its length, which is 0 if it is absent."""
-    end = len(tail) - _ENDING_BYTES
+    """A table's offset in the file and its length, which is 0 if the table is absent."""
+    end = len(tail) - ENDING_BYTES
     start = end - unsigned(tail, end + 2, 2)
     if start < 0:
         raise Refused(_UNUSUAL)
@@ -101,7 +102,7 @@ def _differ(a: Bytes, a_at: int, b: Bytes, b_at: int, length: int) -> bool:
 
 @shared_subroutine
 def _other_arrays(footer: Bytes, before: Bytes) -> bool:
-    """Whether two footers list other ids of arrays."""
+    """Whether two footers list different array ids."""
     ids, count = vector_at(footer, unsigned(footer, 0, 4), 0, 4)
     other_ids, other_count = vector_at(before, unsigned(before, 0, 4), 0, 4)
     for index in range(count if count == other_count else 0):
@@ -127,7 +128,7 @@ def _layout_kind(footer: Bytes, index: int) -> int:
 
 @shared_subroutine
 def _add_segments(footer: Bytes, size: int, number: int, segments: Ints, first: int) -> int:
-    """Their offsets in the joined source, and their lengths. Returns how many they are."""
+    """Adds a file's segments, at their offsets in the joined source. Returns their number."""
     at, count = vector_at(footer, unsigned(footer, 0, 4), 2, SEGMENT_BYTES)
     for k in range(count):
         offset, length = unsigned(footer, at, 8), unsigned(footer, at + 8, 4)

@@ -31,16 +31,17 @@ from tailrace.kernels.vortex.limits import MAX_DEPTH
 
 VALIDITY = -1  # as the last step of a path: the struct's validity rather than a field
 
-# The rows of a chunk table, which has a column per chunk: the chunk's segment and row count; the
-# rows wanted and where they go; and, if it holds codes, its part of the column's dictionary.
+# A chunk table has a column for each chunk, and these rows: the chunk's segment and its number of
+# rows; how many rows to skip and to take, and where in the column they go; and, if the chunk holds
+# codes, its range of the column's dictionary.
 SEGMENT, LENGTH, SKIP, TAKE, OUT_ROW, VALUES_START, VALUES_LENGTH = range(7)
 
-# Rows start to stop of a layout, and the row of the column where they go.
+# A placing is a range of a layout's rows (start, stop), and the row of the column where they go.
 Placing: TypeAlias = tuple[int, int, int]
 
 
 class Content(NamedTuple):
-    """What a segment's array is, and the way from its root to the column."""
+    """The type of a segment's array, and the struct fields that lead from it to the column."""
 
     dtype: DType
     path: tuple[int, ...]
@@ -48,7 +49,11 @@ class Content(NamedTuple):
 
 
 class Gap(NamedTuple):
-    """Rows under a layout that we cannot walk or, without a `cause`, a validity that is absent."""
+    """Rows that no chunk supplies to the kernels.
+
+    With a `cause`, the CPU must decode them. Without one, they belong to a struct's validity that
+    the file leaves out, and so are all valid.
+    """
 
     out_row: int
     length: int
@@ -57,7 +62,11 @@ class Gap(NamedTuple):
 
 @dataclass
 class Located:
-    """A column's chunks or, if the layout splits a struct, its fields and validity."""
+    """Where the wanted rows of a column are stored.
+
+    `chunks` has chunk tables, grouped by what their segments hold. If the layout stores a struct's
+    fields apart, there are `parts` instead.
+    """
 
     dtype: DType
     path: tuple[int, ...]
@@ -88,7 +97,7 @@ class SplitStruct(Exception):
 
 
 def locate(file: VortexFile, column: FileColumn, ranges: Sequence[range]) -> Located:
-    """The rows of the ranges, end to end."""
+    """Finds the chunks that hold those rows of a column. The ranges are read end to end."""
     located, placings = Located(column.dtype, column.path), []
     for rows in filter(None, ranges):
         placings.append((rows.start, rows.stop, located.length))
@@ -102,7 +111,7 @@ def locate(file: VortexFile, column: FileColumn, ranges: Sequence[range]) -> Loc
 
 
 def by_fields(column: FileColumn, length: int, locate: Callable[[FileColumn], Located]) -> Located:
-    """A struct whose fields, and whose validity, are each located as a column."""
+    """Locates each field of a struct, and then its validity, as a column of its own."""
     steps = [*enumerate(column.dtype.children), (VALIDITY, dtypes.BOOL)]
     parts = [FileColumn(column.name, dtype, (*column.path, step)) for step, dtype in steps]
     return Located(column.dtype, column.path, length, parts=list(map(locate, parts)))
@@ -116,7 +125,10 @@ def chunk_starts(located: Sequence[Located]) -> tuple[Ints, Ints]:
 
 
 class _Walk:
-    """It visits each layout once, however many ranges have rows in it."""
+    """Descends the layout tree for one column, and adds the chunks that it finds to `located`.
+
+    It visits each layout once, however many ranges have rows in it.
+    """
 
     def __init__(self, file: VortexFile, located: Located) -> None:
         self._file = file
@@ -125,7 +137,7 @@ class _Walk:
         self._values = (0, 0)
 
     def visit(self, node: int, content: Content, placings: Sequence[Placing], depth: int) -> None:
-        """There is at least one placing, and none is empty."""
+        """Visits one layout. There must be at least one placing, and none may be empty."""
         if depth >= MAX_DEPTH:
             raise Refused(f"its layouts are nested more than {MAX_DEPTH} deep")
         layout: list[int] = self._nodes[node].tolist()
@@ -242,7 +254,8 @@ class _ChunkIndex:
 
     def __init__(self, file: VortexFile) -> None:
         nodes = file.layouts
-        # Each layout as a whole chunk, placed as if all the file's layouts lay end to end.
+        # The table has each layout as a whole chunk, placed as if all the file's layouts lay end to
+        # end.
         table = self._table = np.zeros((VALUES_LENGTH + 1, len(nodes) + 1), np.int64)
         segments = table[SEGMENT, :-1] = nodes[:, ITEMS_AT]
         rows = table[LENGTH, :-1] = table[TAKE, :-1] = nodes[:, ROWS]
@@ -260,7 +273,7 @@ class _ChunkIndex:
         return 0 not in self._is_chunk[first:end]
 
     def whole(self, first: int, end: int, out_row: int) -> Ints:
-        """A chunk table of all their rows."""
+        """A chunk table for all the rows of those layouts, placed from `out_row` on."""
         table = self._table[:, first:end].copy()
         table[OUT_ROW] += out_row - self._edges.item(first)
         return table

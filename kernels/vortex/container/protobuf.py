@@ -16,9 +16,10 @@ MALFORMED = "its metadata is damaged: a protobuf message is malformed"
 
 
 def repeated(data: Bytes, places: Ints, tag: int, wire: int = BYTES) -> tuple[Ints, Ints]:
-    """Every value of a field in the messages at those places, and how many each message has.
+    """Every value of a repeated field in some messages, and how many values each message has.
 
-    The values are places too; or, of a field of NUMBERS, the first row has those.
+    `places` has a row of starts in `data` and a row of sizes. The values are returned in the same
+    form, except that for a field of NUMBERS the first row has the numbers themselves.
     """
     # A field takes two bytes or more, and an empty message can have the size -1.
     found = np.empty((2, int(places[1].sum() + places.shape[1]) // 2), np.int64)

@@ -28,6 +28,8 @@ _parse_common = functools.lru_cache(16)(_parse)  # a data set's files mostly sha
 
 
 class _Parser:
+    """Parses one schema, within the limits on its depth and its number of fields."""
+
     def __init__(self) -> None:
         # Tables can be shared, so a few bytes can describe a vast tree.
         self._remaining = MAX_FIELDS

@@ -13,13 +13,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
+from tailrace.kernels.vortex.container.file import MAGIC, VERSION
 from tailrace.kernels.vortex.container.flatbuffer import FlatTable
 from tailrace.kernels.vortex.library import vortex_library
 
-MAGIC = b"VTXF"
-_VERSION, _TABLE_ALIGNMENT_BITS = 1, 3
+_TABLE_ALIGNMENT_BITS = 3
 _SEGMENT = np.dtype([("offset", "<u8"), ("size", "<u4"), ("alignment_bits", "<u4")])
-# The root's place, its vtable, the root, and the length of the vector that the root points to.
+# The statistics begin with the root's place, its vtable, the root itself, and the length of the
+# vector that the root points to.
 _STATISTICS_START = struct.Struct("<I3H2xiII")
 # A column's vtable, and its table: the minimum's distance, the counts of nulls and NaNs, the
 # maximum's distance, and whether those two are exact. The two themselves follow the table.
@@ -38,7 +39,7 @@ class Summary(NamedTuple):
 
 
 def dtype_table(schema: pa.Schema) -> bytes:
-    """As vortex-data writes it, for a table without rows."""
+    """The flatbuffer of a schema. It is taken from an empty file that vortex-data writes."""
     return _dtype_table(schema.serialize().to_pybytes())
 
 
@@ -71,7 +72,7 @@ def footer_table(
 
 @functools.lru_cache(16)
 def _footer_start(array_ids: tuple[str, ...], layout_ids: tuple[str, ...]) -> tuple[bytes, int]:
-    """A footer without segments, and where the field is that points to them."""
+    """A footer without segments, and the position of the field that will point to them."""
 
     def ids(builder: flatbuffers.Builder, names: Sequence[str]) -> int:
         return _vector(builder, [_table(builder, {0: builder.CreateString(n)}) for n in names])
@@ -85,13 +86,13 @@ def _footer_start(array_ids: tuple[str, ...], layout_ids: tuple[str, ...]) -> tu
 
 
 def statistics_table(columns: Sequence[Summary]) -> bytes:
-    """Packed by hand, since a builder takes a twentieth of a millisecond for each column."""
+    """The flatbuffer of a file's statistics. It is packed here, since the builder is slow."""
     tables, at = [], _STATISTICS_START.size + 4 * len(columns)
     padding = bytes(-at % 8)
     at, distances = at + len(padding), []
     for index, (nulls, nans, low, high, *are_exact) in enumerate(columns):
         vectors = [_byte_vector(end or b"") for end in (low, high)]
-        # Where each slot lies in the table; 0 leaves it out.
+        # These say where each slot lies in the table; 0 leaves it out.
         slots = [*((4, 28) if low else (0, 0)), *((24, 29) if high else (0, 0)), 0, 0, 0, 0]
         vtable = _SUMMARY_VTABLE.pack(26, 32, *slots, 8, 0, 0 if nans is None else 16)
         ends = _SUMMARY.size - 4, _SUMMARY.size - 24 + len(vectors[0])
@@ -108,7 +109,7 @@ def _byte_vector(content: bytes) -> bytes:
 
 
 def tail(at: int, dtype: bytes, layout: bytes, statistics: bytes | None, footer: bytes) -> bytes:
-    """The end of a file, from its byte `at` on."""
+    """The bytes that end a file, given that `at` bytes come before them."""
     body, places = b"", {}
     for slot, part in enumerate((dtype, layout, statistics, footer)):
         if part is not None:
@@ -128,7 +129,7 @@ def tail(at: int, dtype: bytes, layout: bytes, statistics: bytes | None, footer:
 
     ending = built(postscript)
     padding = bytes(-(at + len(body)) % 8)
-    return body + padding + ending + struct.pack("<HH4s", _VERSION, len(ending), MAGIC)
+    return body + padding + ending + struct.pack("<HH4s", VERSION, len(ending), MAGIC)
 
 
 def built(make_root: Callable[[flatbuffers.Builder], int]) -> bytes:

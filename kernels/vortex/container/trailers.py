@@ -1,4 +1,8 @@
-"""The array trees at the ends of segments, parsed in one pass and grouped by structure."""
+"""The chunks' trailers, parsed in one pass and grouped by structure.
+
+A segment holds an array's buffers, then a flatbuffer with its tree of encodings, and then the size
+of that flatbuffer. The last two are its trailer.
+"""
 
 from __future__ import annotations
 
@@ -15,16 +19,17 @@ from tailrace.kernels.vortex.container import trees
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.limits import MAX_DEPTH, TOO_DEEP
 
-# So much is read with a tree's size. It mostly has the whole tree, and the constants before that.
+# This many bytes are read from a segment's end. They mostly hold the whole tree, and the buffers of
+# constants that lie just before it.
 _GUESSED_BYTES = 2048
 _NODES, _BUFFERS = ScratchTable(), ScratchTable()
 _ID_AND_CHILD_COUNT = slice(trees.ID, trees.CHILD_COUNT + 1, trees.CHILD_COUNT - trees.ID)
 
 
 class Tails:
-    """The last bytes of some segments: of each as many as are `wanted`, or as most trees need.
+    """The last bytes of some segments: as many as are `wanted`, or by default what most trees need.
 
-    Its `data` are filled by `read`, or by whoever reads its `ranges`.
+    `data` is filled by `read`, or by whoever reads the `ranges`.
     """
 
     def __init__(self, file: VortexFile, segments: Ints, wanted: Ints | None = None) -> None:
@@ -35,7 +40,8 @@ class Tails:
         self._source, self._wanted, self._places = file.source, wanted, wanted.cumsum()
         self._starts = file.segment_offsets[segments] + lengths - wanted
         self.data, self.longest = room_for(self._places), int(wanted.max(initial=0))
-        # For each segment of the file.
+        # These say where a segment's bytes end in `data`, and how many there are, by its number in
+        # the file.
         self.ends, self.sizes = np.zeros((2, len(file.segment_lengths)), np.int64)
         self.ends[segments], self.sizes[segments] = self._places, wanted
 
@@ -52,7 +58,7 @@ class Structure(NamedTuple):
     """A tree of arrays without its numbers, in breadth-first order. It is the same in any file."""
 
     encodings: tuple[str | None, ...]  # None if the footer does not list the id
-    children: tuple[int, ...]  # how many each has
+    children: tuple[int, ...]  # how many children each array has
 
     def name(self, node: int) -> str:
         name = self.encodings[node]

@@ -14,16 +14,18 @@ from tailrace.kernels.storage.source import Bytes
 from tailrace.kernels.vortex.container.flatbuffer import OUT_OF_RANGE
 from tailrace.kernels.vortex.limits import MAX_SHAPES, TOO_MANY_SHAPES
 
-# A layout's ITEMS_AT is its first segment. An array's is its first buffer among its chunk's.
+# These are the columns of a flattened tree. A layout's ITEMS_AT is its first segment, and an
+# array's is the number of its first buffer within its chunk.
 ID, ROWS, METADATA_AT, METADATA_SIZE, FIRST_CHILD, CHILD_COUNT, ITEMS_AT, ITEM_COUNT = range(8)
 NODE_COLUMNS = 8
 SMALLEST_NODE_BYTES = 8
-# The rows of what `flatten_arrays` says of each chunk. STRUCTURE is the first chunk that has the
-# same encodings and children.
+# These are the rows of what `flatten_arrays` says of each chunk. STRUCTURE is the first chunk that
+# has the same encodings and children.
 TREE_SIZE, FIRST_NODE, NODE_COUNT, FIRST_BUFFER, STRUCTURE, _DISTINCT, CHUNK_ROWS = range(7)
 SIZE_BYTES = 4
 _CACHE_LINE_BYTES = 64
-# The columns of a buffer. Its PLACE among the bytes that were read is negative if it is not there.
+# These are the columns of the table of buffers. PLACE is a buffer's position among the bytes that
+# were read with the trailers, and is negative if it is not among them.
 ADDRESS, SIZE, FILE_OFFSET, PLACE, _SCRATCH, BUFFER_COLUMNS = range(6)
 
 
@@ -44,7 +46,7 @@ def unsigned(data: Bytes, at: int, size: int) -> int:
 
 @shared_subroutine
 def field_at(data: Bytes, table: int, slot: int) -> int:
-    """Where a slot's value lies, or 0."""
+    """The position of a field of a flatbuffer's table, or 0 if the field is absent."""
     vtable = table - (unsigned(data, table, 4) << 32 >> 32)
     if 4 + 2 * slot >= unsigned(data, vtable, 2):
         return 0
@@ -118,10 +120,11 @@ def flatten_arrays(
     nodes: Ints,
     buffers: Ints,
 ) -> int:
-    """The trees at the ends of those segments. The five arrays before them go by segment.
+    """Flattens the trees at the ends of `segments` into `chunks`, `nodes` and `buffers`.
 
-    Returns the number of structures; or 0 if a tree is longer than what was read, with only
-    TREE_SIZE filled.
+    The five arrays from `ends` to `addresses` are indexed by a segment's number in the file. It
+    returns the number of distinct structures. If a tree is longer than what was `read`, it returns
+    0 instead, and only TREE_SIZE is valid.
     """
     is_whole = True
     for chunk in range(len(segments)):
@@ -184,6 +187,7 @@ def flatten_arrays(
 
 @shared_subroutine
 def _number_structure(nodes: Ints, chunks: Ints, chunk: int, structures: int) -> int:
+    """Sets a chunk's STRUCTURE, and returns the number of distinct structures so far."""
     count = chunks[NODE_COUNT, chunk]
     for k in range(structures):
         known = chunks[_DISTINCT, k]

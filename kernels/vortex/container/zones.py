@@ -16,7 +16,7 @@ import pyarrow as pa
 from tailrace.kernels.decode.dtypes import DType, Kind
 from tailrace.kernels.storage.refusals import Refused
 from tailrace.kernels.vortex.container import protobuf, tail
-from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
+from tailrace.kernels.vortex.container.file import MAGIC, FileColumn, VortexFile
 from tailrace.kernels.vortex.container.trees import (
     CHILD_COUNT,
     FIRST_CHILD,
@@ -32,12 +32,14 @@ _ALIGNMENT = 64
 
 
 class Zones(NamedTuple):
+    """A column's statistics, with a row of `table` for every `length` rows of the file."""
+
     length: int
     table: pa.Table  # with some of min, max, bounded_max, null_count and nan_count
 
 
 def read_zones(file: VortexFile, column: FileColumn) -> Zones | None:
-    """None if the column has no zone table, or one that we do not know how to read."""
+    """Reads a column's zone table. It gives None if there is none, or it is of an unknown kind."""
     nodes = file.layouts
 
     def name(node: int) -> str:
@@ -116,7 +118,7 @@ def _decode(data: bytes, rows: int, schema: pa.Schema, ids: tuple[str, ...]) -> 
     vortex = vortex_library()
     # Without a table, the data is read without pruning.
     with contextlib.suppress(Refused), library_errors(Refused):
-        body = tail.MAGIC.ljust(_ALIGNMENT, b"\0") + data
+        body = MAGIC.ljust(_ALIGNMENT, b"\0") + data
         footer = tail.footer_table(ids, ("vortex.flat",), _ALIGNMENT, len(data), _ALIGNMENT)
         ending = tail.tail(len(body), tail.dtype_table(schema), _layout(rows), None, footer)
         opened = vortex.open_readable(pa.BufferReader(body + ending))

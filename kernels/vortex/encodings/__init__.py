@@ -15,7 +15,7 @@ from tailrace.kernels.vortex.encodings import (
 )
 from tailrace.kernels.vortex.encodings.encoded import Parser
 
-# By its id in the file: an encoding's parser, or the reason that the CPU decodes it.
+# For each array id, this has the encoding's parser, or the reason that the CPU decodes it.
 ENCODINGS: dict[str, Parser | str] = {
     "fastlanes.bitpacked": integers.BitPacked.parse,
     "fastlanes.delta": integers.Delta.parse,

@@ -8,9 +8,7 @@ from tailrace.kernels.decode.node import Node
 from tailrace.kernels.decode.nodes.constant import Constant
 from tailrace.kernels.decode.nodes.nested import from_host
 from tailrace.kernels.decode.nodes.plain import Nulls
-from tailrace.kernels.decode.nodes.selecting import (
-    Dict,
-)
+from tailrace.kernels.decode.nodes.selecting import Dict
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.vortex.encodings import scalars
 from tailrace.kernels.vortex.encodings.encoded import Encoded

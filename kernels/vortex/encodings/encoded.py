@@ -31,7 +31,7 @@ _NO_KERNEL = "Tailrace has no kernel for this encoding"
 
 
 class Group(NamedTuple):
-    """Some chunks of one structure."""
+    """What all the arrays of one tree share while it is parsed for some chunks."""
 
     parsers: Mapping[str, Parser | str]  # by an encoding's name; or why it has none
     structure: Structure
@@ -78,7 +78,7 @@ class Encoded:
         return Messages(self._tape, self._own(trees.METADATA_AT), self._own(trees.METADATA_SIZE))
 
     def same(self, values: NDArray[Any]) -> int:
-        """A value that shapes the kernel, and so must be one for the whole group."""
+        """The value that all chunks have, for one that is compiled in. Raises `Split` otherwise."""
         tape = self._tape
         register = tape.register_of(values)
         traced, first = Traced(tape, register), int(tape.values(register)[0])
@@ -98,7 +98,7 @@ class Encoded:
         return dtypes.PTYPES[ptype]
 
     def side_count(self, tag: int, length: Ints) -> Ints:
-        """The size of a child that the rows select from, such as a dictionary."""
+        """The length of a child that rows select from, such as a dictionary, from field `tag`."""
         count = self.metadata.count(tag)
         self.require(count <= length + MAX_UNUSED_VALUES, "claims far more values than it has rows")
         return count
@@ -114,11 +114,11 @@ class Encoded:
         return Encoded(self._group, number, self._depth + 1)
 
     def child(self, index: int, dtype: DType, length: Ints) -> Node:
-        """`dtype` must be the format's own, sign included, since Pco's bits depend on it."""
+        """Parses a child. `dtype` must be the format's own, since Pco's bits depend on the sign."""
         return self.raw_child(index).parse(dtype, length)
 
     def integers(self, index: int, tag: int, length: Ints) -> Node:
-        """A child whose type is in the metadata's field `tag`."""
+        """Parses a child of integers, whose type is in the metadata's field `tag`."""
         return self.child(index, self.integer_type(self.metadata, tag), length)
 
     def expect_children(self, count: int) -> None:

@@ -15,7 +15,7 @@ from tailrace.kernels.vortex.encodings.selecting import patched
 
 _MAX_EXPONENT = {4: 10, 8: 18}
 _TINY_DICT_SIZE = 8
-# By a dictionary's size, the widest codes that all lie in it.
+# For each size of dictionary, this has the widest codes that cannot lie outside it.
 _CODE_BITS = [size.bit_length() - 1 for size in range(_TINY_DICT_SIZE + 1)]
 
 
@@ -34,6 +34,8 @@ def _expect_wide_float(encoded: Encoded, dtype: DType) -> None:
 
 
 class Alp(Node):
+    """Floats stored as integer `digits`. Its fields are two powers of ten that scale them back."""
+
     row_aligned = ("digits",)
 
     @classmethod
@@ -48,10 +50,14 @@ class Alp(Node):
 
 
 class TinyDict(Node):
+    """ALP-RD's dictionary of up to eight 16-bit entries, which travels in the node's fields."""
+
     row_aligned = ("codes",)
 
 
 class AlpRd(Node):
+    """Floats split in two: `left` has the high bits, from a dictionary, and `right` the rest."""
+
     row_aligned = ("left", "right")
 
     @classmethod

@@ -17,6 +17,8 @@ _BLOCK_VALUES = 1024
 
 
 class BitPacked(Node):
+    """Integers of `width` bits each, in FastLanes' interleaved blocks of 1,024 values."""
+
     is_slow_at_random = True
     is_total = True
     prefetches = True
@@ -39,6 +41,8 @@ class BitPacked(Node):
 
 
 class FrameOfReference(Node):
+    """Integers stored as `offsets` from one reference value for each chunk."""
+
     row_aligned = ("offsets",)
     is_total = True
 
@@ -51,6 +55,8 @@ class FrameOfReference(Node):
 
 
 class ZigZag(Node):
+    """Signed integers folded into unsigned ones, with the sign in the lowest bit."""
+
     row_aligned = ("folded",)
     is_total = True
 
@@ -62,6 +68,8 @@ class ZigZag(Node):
 
 
 class Delta(Node):
+    """Integers stored as differences, which FastLanes sums along the lanes of each block."""
+
     prepares = "enter_tile"
 
     @classmethod

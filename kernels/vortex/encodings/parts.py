@@ -7,7 +7,7 @@ import dataclasses
 import pyarrow as pa
 
 from tailrace.kernels.decode import dtypes
-from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.decode.dtypes import TICKS_PER_SECOND, DType, Kind
 from tailrace.kernels.decode.node import Node, each
 from tailrace.kernels.decode.nodes.integers import Resize
 from tailrace.kernels.runtime.device import Ints
@@ -15,11 +15,12 @@ from tailrace.kernels.vortex.encodings.encoded import Encoded
 from tailrace.kernels.vortex.encodings.plain import stored_values
 from tailrace.kernels.vortex.recipes.instructions import MISSING
 
-_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _U64_PTYPE = 3
 
 
 class Decimal(Node):
+    """Decimals stored as plain integers, which may be narrower than their type."""
+
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.DECIMAL)
@@ -28,6 +29,8 @@ class Decimal(Node):
 
 
 class DecimalParts(Node):
+    """Decimals stored as a signed `high` part and 64-bit `low` parts."""
+
     row_aligned = ("high", "low")
 
     @classmethod
@@ -47,6 +50,8 @@ class DecimalParts(Node):
 
 
 class DateTimeParts(Node):
+    """Timestamps stored as days, seconds of the day, and ticks within the second."""
+
     row_aligned = ("days", "seconds", "ticks")
 
     @classmethod
@@ -56,7 +61,7 @@ class DateTimeParts(Node):
         days, seconds, ticks = (
             Resize.to(dtype, encoded.integers(k, k + 1, length)) for k in range(3)
         )
-        per_second = _TICKS_PER_SECOND[dtype.arrow.unit]
+        per_second = TICKS_PER_SECOND[dtype.arrow.unit]
         return cls(
             dtype, length, [each(per_second, length)], days=days, seconds=seconds, ticks=ticks
         )

@@ -24,19 +24,21 @@ from tailrace.kernels.vortex.encodings.valid_values import in_valid_rows
 if TYPE_CHECKING:
     from tailrace.kernels.decode.decoder import Decoder
 
-# Why the CPU may have to decode an array.
+# These are the reasons for which the CPU may have to decode an array.
 _OBSTACLES = (
     "",
     "Tailrace has kernels only for versions 3 to 4.1 of Pco",
     f"it has a page of over {pco.MAX_BUFFER_BYTES >> 20} MiB",
 )
 _OTHER_VERSION, _VAST_BUFFER = 1, 2
-# What `_survey` can find in any of the arrays.
+# `_survey` returns these bits for what it finds in any of the arrays.
 _BAD_PAGE, _OBSTACLE, _OTHER_BUFFERS, _MORE_VALUES, _FEWER_VALUES = (1 << bit for bit in range(5))
 _MAX_BUFFER_BYTES = pco.MAX_BUFFER_BYTES
 
 
 class Pco(Deferred):
+    """Numbers compressed by Pco. Fixed kernels decode them before any tree runs."""
+
     def __init__(
         self, dtype: DType, length: Ints, counts: Ints, jobs: Ints, validity: Node | None
     ) -> None:
@@ -101,7 +103,10 @@ def _survey(
     counts: Ints,
     obstacles: Ints,
 ) -> int:
-    """Finds each array's count of values and any obstacle. `stated` counts each page's counts."""
+    """Checks the arrays' metadata, and fills in each one's count of values and any obstacle.
+
+    `stated` says how many times each page's message states its count, which must be once.
+    """
     for page in range(len(stated)):
         if stated[page] != 1 or not 0 <= page_counts[page] <= MAX_CHUNK_VALUES:
             return _BAD_PAGE

@@ -35,7 +35,7 @@ def parse_byte_bool(encoded: Encoded, dtype: DType, length: Ints) -> Node:
 
 
 def parse_wrapper(encoded: Encoded, dtype: DType, length: Ints) -> Node:
-    """An extension or a map: our types already stand for their storage."""
+    """An extension or a map is parsed as its one child, since our types describe the storage."""
     encoded.expect_children(1)
     return encoded.child(0, dtype, length)
 

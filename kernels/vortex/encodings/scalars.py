@@ -26,7 +26,7 @@ _FLOAT_TAGS = {2: (FLOAT16, UNSIGNED), 4: (FLOAT32,), 8: (FLOAT64,)}
 
 
 def integer_bits(scalars: Messages) -> Ints:
-    """Integers that may not be null. Writers use either tag for either signedness."""
+    """The bits of integers that may not be null. Writers use either tag for either sign."""
     require(scalars.has(SIGNED, UNSIGNED), _MISMATCH)
     return _integer_bits(scalars)
 

@@ -58,6 +58,11 @@ def patched(base: Node, encoded: Encoded, tag: int, first_child: int) -> tuple[N
 
 
 class Rle(Node):
+    """FastLanes' run-length encoding.
+
+    A row's index counts from its block's start among `values`.
+    """
+
     row_aligned = ("indices",)
 
     @classmethod

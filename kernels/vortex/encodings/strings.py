@@ -22,6 +22,8 @@ def parse_varbin(encoded: Encoded, dtype: DType, length: Ints) -> Node:
 
 
 class VarBinView(Node):
+    """Strings as Arrow's 16-byte views, which hold a short string or point into a buffer."""
+
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.BYTES)

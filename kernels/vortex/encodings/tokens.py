@@ -15,6 +15,8 @@ _MAX_DICTIONARY_BYTES = (1 << 24) - 4
 
 
 class Fsst(Tokens):
+    """FSST's codes: each byte names a symbol of up to 8 bytes, or escapes the byte after it."""
+
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.BYTES)
@@ -41,6 +43,8 @@ class Fsst(Tokens):
 
 
 class OnPair(Tokens):
+    """OnPair's codes: each names one of up to 65,536 tokens, which have up to 16 bytes."""
+
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         encoded.expect(dtype, Kind.BYTES)

@@ -27,11 +27,13 @@ if TYPE_CHECKING:
 
 SOURCE = "vortex/encodings/zstd.cu"
 _SPAN_BYTES = 16
-# The words of a `Frame`.
+# These are the words of `Frame` in zstd.cu.
 _SOURCE, _SIZE, _TARGET, _DECODED_SIZE, _COUNT, _SPANS, _FAULTS, _FRAME_WORDS = range(8)
 
 
 class Zstd(Deferred):
+    """Values compressed by Zstandard. Fixed kernels decompress them before any tree runs."""
+
     def __init__(
         self, dtype: DType, length: Ints, counts: Ints, frames: Ints, validity: Node | None
     ) -> None:
@@ -62,7 +64,7 @@ class Zstd(Deferred):
         return cls(dtype, length, total, frames, validity)
 
     def resolve(self, decoder: Decoder) -> Node:
-        """Its memory has a span for each value if they are strings, and then the decoded frames."""
+        """Queues the decompression, into memory that for strings starts with a span for each."""
         device, queue, frames = decoder.device, decoder.queue, self._frames.copy()
         sizes, is_text = frames[:, _DECODED_SIZE], self.dtype.kind is Kind.BYTES
         span_bytes = int(self._counts.sum()) * _SPAN_BYTES * is_text
@@ -81,14 +83,14 @@ class Zstd(Deferred):
 
 
 def _by_chunk(of_frames: NDArray[Any], frame_counts: Ints) -> Ints:
-    """The sums over each chunk's frames."""
+    """Sums a number of each frame over the frames of each chunk."""
     before, ends = np.concatenate([[0], of_frames.cumsum()]), frame_counts.cumsum()
     sums: Ints = before[ends] - before[ends - frame_counts]
     return sums
 
 
 def _decompress(device: Device, tables: Sequence[Ints]) -> int:
-    """The frames of any columns share their launches, and the codec's one wait."""
+    """Decompresses the frames of all columns together, so that they share launches and a wait."""
     frames = np.concatenate(tables)
     count = len(frames)
     damage = device.zeros(count, np.uint32)

@@ -56,9 +56,10 @@ def follow(
     buffers: Ints,
     members: Ints,
 ) -> int:
-    """Returns the instruction at which it stopped, or their count. Places past `data` are fetched.
+    """Runs the code from `start` on, and returns where it stopped: at its end, if all went well.
 
-    Whoever wrote the code has put an EXPECT before each use of a register as an index.
+    A place is a position in `data`, or past its end a position in `fetched`. Whoever wrote the code
+    must have put an EXPECT before each use of a register as an index.
     """
     # A place counts from one of these addresses. Reading by address spares passing whole arrays.
     data_origin = int(np.int64(data.ctypes.data))

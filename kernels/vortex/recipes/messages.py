@@ -25,12 +25,15 @@ class Messages:
 
     @classmethod
     def of(cls, data: Bytes, places: Ints) -> Messages:
-        """On a tape of their own. `places` has their starts in `data`, and then their sizes."""
+        """Messages on a tape of their own.
+
+        `places` has a row of starts in `data`, and one of sizes.
+        """
         tape = Tape(Inputs(data), np.arange(places.shape[1]))
         return cls(tape, *map(tape.given, places))
 
     def has(self, *tags: int) -> NDArray[Any]:
-        """At least one of them."""
+        """For each chunk, whether its message has at least one of those fields."""
         found: Ints = functools.reduce(operator.or_, map(self._stated_size, tags)) != 0
         return found
 
@@ -56,11 +59,11 @@ class Messages:
         return Messages(self._tape, self.value(tag), self._stated_size(tag))
 
     def item(self, tag: int, index: int) -> Ints:
-        """Of a repeated number; or -1, if there are too few."""
+        """One number of a packed repeated field, or -1 if the field has too few."""
         return self._tape.record(ITEM, *self.message(tag)._operands, index)
 
     def as_stored(self) -> tuple[Bytes, Ints]:
-        """Bytes that hold them, and their starts and sizes there, as plain arrays."""
+        """The bytes that hold the messages, and their starts and sizes there, as plain arrays."""
         places = np.array([np.asarray(self.place), np.asarray(self._size)])
         data, fetched = self._tape.machine.inputs.data, self._tape.machine.fetched
         if len(fetched) and (places[0] >= len(data)).any():

@@ -22,7 +22,7 @@ from tailrace.kernels.runtime.host_scratch import ScratchTable
 from tailrace.kernels.storage.refusals import Refused, Unsupported
 from tailrace.kernels.vortex.recipes.tape import Inputs, Machine, Tape, Traced
 
-# The most that are remembered: keys, recipes for a key, and instructions in a recipe.
+# These limit what is remembered: the keys, the recipes for a key, and the instructions in a recipe.
 _KEYS, _VARIANTS, _INSTRUCTIONS = 1024, 32, 1024
 _REGISTERS = ScratchTable()
 
@@ -38,6 +38,8 @@ Parsed: TypeAlias = Node | Split | Unsupported
 
 
 class _Recipe(NamedTuple):
+    """A tape's code, and what the parsers gave while it was recorded."""
+
     code: Ints
     pattern: Parsed  # it has stand-ins for numbers
     rows: Ints | None  # the registers of its `Node.words`; None if those are not all that it needs
@@ -56,7 +58,8 @@ class Recipes:
     """The recipes for one tree of encodings and one type, which expect different answers."""
 
     def __init__(self) -> None:
-        # The most instructions in any, and all of them. Other threads see the pair change at once.
+        # This holds the length of the longest code, and the recipes. Other threads see both change
+        # at once.
         self._known: tuple[int, Sequence[_Recipe]] = 0, ()
 
     def repeated(self, inputs: Inputs, members: Ints, length: Ints) -> Parsed | None:
@@ -90,7 +93,7 @@ class Recipes:
         return recipe.filled(registers)
 
     def _remember(self, recipe: _Recipe) -> None:
-        """In the order of their code, each has most in common with the one before it."""
+        """Adds a recipe. They are sorted by code, so each starts most like the one before it."""
         _, known = self._known
         kept = known if len(known) < _VARIANTS else ()
         ordered = sorted([recipe, *kept], key=lambda each: each.code.tolist())
@@ -104,7 +107,7 @@ class Recipes:
 
 @functools.lru_cache(_KEYS)
 def recipes_for(*key: Hashable) -> Recipes:
-    """The key must hold all that the parsers depend on, apart from what they ask the tape."""
+    """The recipes for a key, which must hold all that the parsers use apart from the tape."""
     return Recipes()
 
 

@@ -37,7 +37,10 @@ class Machine:
         self.inputs, self.members, self.registers = inputs, members, registers
 
     def run(self, code: Ints, at: int) -> int:
-        """Returns the expectation that was not met, or the number of instructions."""
+        """Runs the code from `at` on.
+
+        Returns the place of an unmet EXPECT, or the code's length.
+        """
         data, chunks, nodes, buffers, source = self.inputs
         members, registers = self.members, self.registers
         while True:
@@ -69,14 +72,14 @@ class Tape:
         return self._code[: self._count]
 
     def record(self, operation: int, a: int = 0, b: int = 0, c: int = 0) -> Ints:
-        """An instruction that is on the tape already is not added again."""
+        """Adds an instruction, unless the tape has it already, and gives its result's stand-in."""
         instruction = operation, a, b, c
         if instruction not in self._numbers:
             self._numbers[instruction] = self._append(*instruction)
         return cast(Ints, Traced(self, self._numbers[instruction]))
 
     def given(self, values: Ints) -> Ints:
-        """A register that whoever follows the tape again must fill."""
+        """Puts values in a new register. Whoever follows the tape again must fill it too."""
         register = self._append(op.GIVEN)
         self.machine.registers[register] = values
         return cast(Ints, Traced(self, register))
@@ -89,19 +92,19 @@ class Tape:
         return cast(Traced, value).register
 
     def look_up(self, table: Sequence[int], index: Ints) -> Ints:
-        """The index must be known to lie in the table."""
+        """For each chunk, an entry of a constant table. The index must have been checked."""
         register = self.register_of(index)
         first, *_ = [self._append(op.GIVEN, entry) for entry in table]
         return self.record(op.LOOK_UP, register, first)
 
     def require(self, register: int, problem: str) -> None:
-        """If it is not true for all chunks, `Refused` is raised before any later answer."""
+        """Records a check. If a chunk fails it, `Refused` is raised before any later answer."""
         if not self._answers.get(register):
             self._answers[register] = True
             self._problems[self._append(op.EXPECT, register, 1)] = problem
 
     def holds(self, register: int) -> bool:
-        """Whether it is true for all chunks. The rest of the tape is for chunks that agree."""
+        """Whether a register is true for all chunks. The recipe will serve only the same answer."""
         if register not in self._answers:
             at = self._append(op.EXPECT, register, 1)
             self._code[at, 2] = self._answers[register] = self.catch_up()

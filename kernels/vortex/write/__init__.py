@@ -2,6 +2,6 @@
 
 A table's columns are cut into chunks (`columns.py`), whose flat arrays are encoded all at once
 (`cascade.py`). That only plans: it gives a tree of encodings for each chunk (`forest.py`), with a
-job for each buffer. Once the trees have their places in the file (`segments.py`), the jobs of
+job for each buffer. Once the trees have their places in the file (`flatten.py`), the jobs of
 the encodings that won write their bytes there.
 """

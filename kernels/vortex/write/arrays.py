@@ -15,7 +15,10 @@ Flags: TypeAlias = NDArray[np.bool_]
 
 # These are plain integers, because NumPy is slow to compare an array with an enum's member.
 class Holds:
-    """What an array's values are. A MASK's are whether its rows are valid."""
+    """The kinds of values that an array can hold.
+
+    A MASK's values say whether its rows are valid.
+    """
 
     BOOL, MASK, UNSIGNED, SIGNED, DECIMAL, FLOAT, TEXT = range(7)
 
@@ -34,7 +37,7 @@ class Scheme:
     TRY_PACKING, TRY_RUNS, TRY_DICTIONARY, TRY_ALP = 1, 2, 4, 8
     OF_COLUMNS = TRY_PACKING | TRY_RUNS | TRY_DICTIONARY | TRY_ALP
     OF_OFFSETS = OF_CODES = TRY_PACKING | TRY_RUNS
-    OF_VALUES = TRY_PACKING | TRY_ALP  # those that runs or codes select from
+    OF_VALUES = TRY_PACKING | TRY_ALP  # for the values that runs or codes select from
 
 
 class Word:
@@ -73,7 +76,7 @@ class Arrays(Structs):
 
     @classmethod
     def of(cls, count: ArrayLike, **members: ArrayLike) -> Arrays:
-        """One for each `count`. Members that are not given are 0."""
+        """An array for each entry of `count`. Members that are not given are 0."""
         blank = cls(np.zeros((len(cls.members), np.size(count)), np.int64))
         return blank._set(count=count, **members)
 
@@ -82,7 +85,7 @@ class Arrays(Structs):
         return cls(np.concatenate([part.words for part in parts], axis=1))
 
     def __getitem__(self, chosen: Any) -> Arrays:
-        """Some of them: by their places, by a flag for each, or by a slice."""
+        """Selects some of the arrays: by their places, by a flag for each, or by a slice."""
         return Arrays(self.words[:, chosen])
 
     def but(self, **members: ArrayLike) -> Arrays:
@@ -97,7 +100,10 @@ class Arrays(Structs):
         return derived._set(offsets=0, bias=0, ticks=0, fill=0)._set(**members)
 
     def at(self, rows: Ints, count: Ints, **members: ArrayLike) -> Arrays:
-        """A view of the rows that are listed there. These must have no `rows` of their own."""
+        """A view of the rows listed at the address `rows`.
+
+        The arrays must not be such views already.
+        """
         return self.but(rows=rows, listed=count, count=count, ticks=0)._set(**members)
 
     def _set(self, **members: ArrayLike) -> Arrays:
@@ -113,5 +119,5 @@ def numbers(data: Ints, count: ArrayLike, width: ArrayLike, **members: ArrayLike
 
 
 def bit_lengths(numbers: Ints) -> Ints:
-    """For numbers below 2⁵³."""
+    """The number of bits in each number, which must be below 2⁵³."""
     return np.frexp(numbers)[1].astype(np.int64)

@@ -20,7 +20,8 @@ from tailrace.kernels.vortex.write.measure import Found, measure
 from tailrace.kernels.vortex.write.schemes import Batch, Offer
 from tailrace.kernels.vortex.write.work import Work
 
-IS_EXTENSION = -1  # as an array's `ticks`, for an extension type other than a timestamp
+# An array has this as its `ticks` if it is of an extension type other than a timestamp.
+IS_EXTENSION = -1
 _LONGEST_STEP = 2**31
 _SCHEMES = (
     *(repeats.dictionary, schemes.plain, schemes.packed, schemes.alp, schemes.alp_rd),
@@ -29,7 +30,10 @@ _SCHEMES = (
 
 
 def encode(work: Work, arrays: Arrays) -> Ints:
-    """A node for each array. Where `ticks` is not 0, it is the node of an extension type."""
+    """Chooses each array's encodings, and gives the root node of each in the work's forest.
+
+    Where `ticks` is not 0, that is the node of an extension type.
+    """
     if not len(arrays):
         return np.empty(0, np.int64)
     arrays, found = measure(work, arrays)
@@ -84,14 +88,14 @@ def _masks(arrays: Arrays) -> Arrays:
 
 
 def _is_constant(arrays: Arrays, found: Found) -> Flags:
-    """One string in every row is left to the dictionary, whose codes are then constant."""
+    """Which arrays are constant. Equal strings are left to a dictionary with constant codes."""
     is_null = (found.nulls == arrays.count) & (arrays.count > 0)
     is_constant: Flags = is_null | ((found.runs == 1) & (found.is_wide == 0))
     return is_constant
 
 
 def _is_sequence(arrays: Arrays, found: Found) -> Flags:
-    """Without any wrapping around, which readers refuse."""
+    """Which arrays rise or fall by one step, without wrapping around, which readers refuse."""
     is_signed, span = arrays.holds == Holds.SIGNED, found.high - ~found.inverted_low
     is_even = (found.breaks_sequence == 0) & (found.nulls == 0) & (found.runs > 1)
     step = np.where(is_signed, np.abs(found.step), found.step)
@@ -102,6 +106,7 @@ def _is_sequence(arrays: Arrays, found: Found) -> Flags:
 
 
 def _bits(arrays: Arrays, found: Found) -> Ints:
+    """Estimates the bits that each value takes, without runs or a dictionary."""
     count, whole = np.maximum(arrays.count, 1), 8 * arrays.stored
     packed = found.b + -(-found.patches * (32 + whole) // count)
     bits = np.where(found.operation == Operation.PACK, packed, whole)

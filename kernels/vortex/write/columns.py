@@ -1,4 +1,4 @@
-"""A flat column as arrays, one for each chunk."""
+"""Describes a flat column to the encoder as arrays, one for each chunk."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.take import Rows, address_of
 from tailrace.kernels.columns.types import is_bytes, offset_width, storage_type
 from tailrace.kernels.columns.upload import upload_column
-from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.decode.dtypes import TICKS_PER_SECOND, DType, Kind
 from tailrace.kernels.encode.image import Unencodable
 from tailrace.kernels.runtime.device import DeviceArray, Ints
 from tailrace.kernels.vortex.write import cascade
@@ -22,9 +22,8 @@ from tailrace.kernels.vortex.write.work import Work
 
 CHUNK_VALUES = 1 << 18
 _CHUNK_TEXT_BYTES = 1 << 20
-_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
-# Gives a node for each chunk, once the leaves have been encoded.
+# A `Later` gives a node for each chunk. It may be called only once the leaves have been encoded.
 Later: TypeAlias = Callable[[], Ints]
 
 
@@ -48,7 +47,7 @@ class Leaves:
 
 
 def flat_array(column: DeviceColumn, dtype: DType) -> Arrays:
-    """The whole column as one. If it is nested, that is its validity."""
+    """The whole column as one array. For a nested column, that array is its validity."""
     device, kind = column.device, storage_type(column.type)
     validity = address_of(device, column.validity)
     if dtype.is_nested:
@@ -86,15 +85,17 @@ def is_extension(dtype: DType) -> bool:
 
 def _ticks(dtype: DType) -> int:
     if pa.types.is_timestamp(dtype.arrow):
-        return _TICKS[dtype.arrow.unit]
+        return TICKS_PER_SECOND[dtype.arrow.unit]
     return cascade.IS_EXTENSION if is_extension(dtype) else 0
 
 
 def legal_values(dtype: DType) -> range | None:
-    """For a type that has fewer than its integers do. Readers refuse a file with any other."""
+    """The integers that a decimal or a time may hold. Readers refuse a file with any other."""
     if dtype.kind is Kind.DECIMAL:
         return range(1 - 10**dtype.arrow.precision, 10**dtype.arrow.precision)
-    return range(86400 * _TICKS[dtype.arrow.unit]) if pa.types.is_time(dtype.arrow) else None
+    return (
+        range(86400 * TICKS_PER_SECOND[dtype.arrow.unit]) if pa.types.is_time(dtype.arrow) else None
+    )
 
 
 def out_of_range(name: str, dtype: DType) -> Unencodable:
@@ -102,18 +103,21 @@ def out_of_range(name: str, dtype: DType) -> Unencodable:
 
 
 def chunk_bounds(rows: int, most: float) -> Ints:
-    """Where chunks start, and the last ends. They have a power of two rows, up to about `most`."""
+    """The first row of each chunk, and then the end. A chunk's length is a power of two.
+
+    It is at most about `most`.
+    """
     step = 1 << max(int(min(most, CHUNK_VALUES)).bit_length() - 1, 0)
     return np.minimum(np.arange(0, rows + step, step), rows)
 
 
 def text_bounds(rows: int, text_bytes: int) -> Ints:
-    """Smaller chunks have narrower offsets, and symbols that suit them better."""
+    """As `chunk_bounds`, for text. Small chunks have narrow offsets, and symbols that suit them."""
     return chunk_bounds(rows, _CHUNK_TEXT_BYTES * rows / max(text_bytes, 1))
 
 
 def in_chunks(whole: Arrays, bounds: Ints) -> Arrays:
-    """`whole` is one array, without `rows`."""
+    """Cuts one array, which must have no `rows`, into an array for each chunk."""
     chunks = Arrays(whole.words.repeat(len(bounds) - 1, axis=1))
     chunks.first[:], chunks.count[:] = bounds[:-1], bounds[1:] - bounds[:-1]
     return chunks

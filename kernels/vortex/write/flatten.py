@@ -26,7 +26,7 @@ from tailrace.kernels.vortex.write.forest import (
     Forest,
 )
 
-SEGMENT_ALIGNMENT = 16  # of every buffer too, which lets a kernel store whole words
+SEGMENT_ALIGNMENT = 16  # every buffer is aligned so too, which lets a kernel store whole words
 HOST = -1
 # A node's table has its vtable's distance, three vectors' distances, its id and, for a layout, its
 # rows. Each vtable below has its own size, its table's, and where in that each slot lies.
@@ -45,11 +45,11 @@ class Segments(NamedTuple):
     buffer_counts: Ints
     span_sizes: Ints
     span_jobs: Ints  # which of the forest's jobs writes each span; or HOST
-    host_bytes: Bytes  # those spans, end to end
+    host_bytes: Bytes  # the bytes of the HOST spans, end to end
 
 
 def segments_of(forest: Forest, roots: Ints) -> Segments:
-    """No node may be in two of the trees."""
+    """Lays out a segment for the tree under each root. No node may be in two of the trees."""
     found, host_bytes = (
         np.empty((2, len(roots)), np.int64),
         np.empty(_room(forest, roots), np.uint8),
@@ -108,9 +108,12 @@ def _begin_vector(out: Bytes, at: int, field: int, count: int) -> int:
 def _write_nodes(
     nodes: Ints, children: Ints, host: Bytes, out: Bytes, queue: Ints, items: Ints, is_layout: bool
 ) -> tuple[int, int]:
-    """Breadth first. `queue` starts with the root, and the field that is to point to it.
+    """Writes a tree breadth first.
 
-    Gives the end of the bytes, and how many buffers an array has; `items` gets their rows.
+    `queue` starts with the root, and the field that points to it.
+
+    It returns the end of the bytes, and how many buffers an array has. `items` gets those buffers'
+    rows.
     """
     at, done, count, item_count = _NODES_AT, 0, 1, 0
     while done < count:
@@ -161,7 +164,7 @@ def _write_segments(
     spans: Ints,
     out: Bytes,
 ) -> tuple[int, int]:
-    """Fills the last three, as `Segments` has them. Gives the bytes in `out`, and the spans."""
+    """Fills `found`, `spans` and `out` for `Segments`. Returns the lengths of `out` and `spans`."""
     for k in range(_NODES_AT):
         tree[k] = _ARRAY_VTABLE[k - _VTABLE_AT] if 0 <= k - _VTABLE_AT < len(_ARRAY_VTABLE) else 0
     for k in range(len(_ROOT_VTABLE)):

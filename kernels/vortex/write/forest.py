@@ -27,18 +27,19 @@ ARRAY_IDS = (
 )
 LAYOUT_IDS = tuple(f"vortex.{name}" for name in ("flat", "chunked", "struct", "dict", "zoned"))
 
-NONE = 0  # as a child, it is left out
-# The columns of the table of nodes. BYTES is about what its whole tree takes in the file. DETAIL is
-# a layout's rows, or the number that Vortex has for the type of an array of numbers.
+NONE = 0  # a child that is NONE is left out
+# These are the columns of the table of nodes. BYTES is about what a node's whole tree takes in the
+# file. DETAIL is a layout's rows, or Vortex's number for the type of an array of numbers.
 ID, BYTES, DETAIL, METADATA_AT, METADATA_SIZE, CHILDREN_AT, CHILDREN, ITEMS_AT, ITEMS = range(9)
-# The columns of the table of buffers. PLACE is a job's number, or a place in the host's bytes.
+# These are the columns of the table of buffers. PLACE is a job's number, or a position in the
+# host's bytes.
 IS_ON_HOST, PLACE, SIZE, ALIGNMENT = range(4)
 _NODE_BYTES = 48
 _NO_CHILDREN, _NO_METADATA = np.empty((0, 0), np.int64), np.empty((0, 0), np.int16)
 
 
 class Buffers(NamedTuple):
-    """One for each node: what a job will write, or bytes from the host that lie end to end."""
+    """A buffer for each node: what a job will write, or bytes from the host that lie end to end."""
 
     source: Arrays | Bytes
     sizes: ArrayLike
@@ -62,7 +63,7 @@ class _Growing:
         return self._room[: self.count]
 
     def more(self, count: int) -> NDArray[Any]:
-        """That many new entries."""
+        """Appends that many entries, and returns them to be filled."""
         start, self.count = self.count, self.count + count
         if self.count > len(self._room):
             room = np.zeros((2 * self.count, *self._room.shape[1:]), self._room.dtype)
@@ -71,6 +72,8 @@ class _Growing:
 
 
 class Forest:
+    """Tables of nodes, their children and their buffers, and the jobs that write those buffers."""
+
     def __init__(self, ids: Sequence[str] = ARRAY_IDS) -> None:
         self.nodes, self.buffers = _Growing(np.int64, 9), _Growing(np.int64, 4)
         self.children, self.host_bytes = _Growing(np.int64), _Growing(np.uint8)
@@ -88,7 +91,10 @@ class Forest:
         buffers: Sequence[Buffers] = (),
         detail: ArrayLike = 0,
     ) -> Ints:
-        """That many nodes. `children` has a row for each one's first child, and so on."""
+        """Adds `count` nodes of one encoding, and returns their numbers.
+
+        The first row of `children` has each node's first child, and so on.
+        """
         numbers = np.arange(self.nodes.count, self.nodes.count + count)
         listed = np.array(children, np.int64) if len(children) else _NO_CHILDREN
         described = _NO_METADATA if metadata is None else metadata
@@ -106,13 +112,13 @@ class Forest:
         return numbers
 
     def add_flat(self, segments: Ints, rows: ArrayLike) -> Ints:
-        """Layouts that each stand for a segment."""
+        """Adds a flat layout for each segment."""
         numbers = self.add("flat", len(segments), detail=rows)
         self.nodes.all[numbers, ITEMS_AT], self.nodes.all[numbers, ITEMS] = segments, 1
         return numbers
 
     def add_parents(self, encoding: str, children: Ints, counts: Ints, rows: ArrayLike) -> Ints:
-        """Layouts that each take the next `counts` of the children."""
+        """Adds layouts that each take the next `counts` of the children."""
         numbers = self.add(encoding, len(counts), detail=rows)
         self.nodes.all[numbers, CHILDREN_AT] = self.children.count + counts.cumsum() - counts
         self.nodes.all[numbers, CHILDREN] = counts

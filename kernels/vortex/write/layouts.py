@@ -17,8 +17,8 @@ from tailrace.kernels.vortex.write.leaves import U16
 class Stripe(NamedTuple):
     """One column's part of a table, as segments that follow one another."""
 
-    rows: Ints  # in each
-    has_dictionary: bool = False  # then the first has its values, and the others their codes
+    rows: Ints  # the number of rows in each segment
+    has_dictionary: bool = False  # if so, the first segment has the values and the rest have codes
 
 
 class Zoned(NamedTuple):
@@ -30,12 +30,14 @@ class Zoned(NamedTuple):
 
 
 class Layouts:
+    """Collects the layouts of each appended table, and joins them into a tree at the end."""
+
     def __init__(self, columns: int) -> None:
         self._forest, self._columns = Forest(LAYOUT_IDS), columns
-        self._parts: list[Ints] = []  # layouts, and in a second row the column of each
+        self._parts: list[Ints] = []  # each has a row of layouts, and a row with the column of each
 
     def extend(self, stripes: Sequence[Stripe], first_segment: int) -> None:
-        """The next rows, with a stripe for each column."""
+        """Adds the layouts of the next rows, given a stripe for each column."""
         forest, counts = self._forest, np.array([len(stripe.rows) for stripe in stripes])
         rows = np.concatenate([stripe.rows for stripe in stripes])
         nodes = forest.add_flat(first_segment + np.arange(len(rows)), rows)
@@ -65,7 +67,7 @@ class Layouts:
         return layout_bytes(forest, int(root))
 
     def _chunked(self, nodes: Ints, counts: Ints) -> Ints:
-        """Each takes the next `counts` of the nodes. A single one stands for itself."""
+        """Chunked layouts that each take the next `counts` nodes. A lone node needs no parent."""
         before, ends = np.r_[0, self._forest.details(nodes).cumsum()], counts.cumsum()
         rows = before[ends] - before[ends - counts]
         parents = self._forest.add_parents("chunked", nodes, counts, rows)

@@ -18,7 +18,7 @@ U16, U32 = 1, 2  # as Vortex numbers its types
 
 
 def ptypes(holds: Ints | int, width: Ints | int) -> Ints:
-    """Vortex's number for each type of number."""
+    """Vortex's number for the primitive type of that kind and width."""
     found: Ints = _FIRST_PTYPE[holds] + bit_lengths(np.asarray(width)) - 1
     return found
 
@@ -36,7 +36,7 @@ def as_they_are(arrays: Arrays) -> Buffers:
 def bit_packed(
     work: Work, jobs: Arrays, children: Sequence[Ints] = (), patches: Ints | None = None
 ) -> Ints:
-    """The jobs have the arguments of PACK."""
+    """Adds bit-packed nodes. The jobs' `a`, `b` and `c` must be set as PACK needs them."""
     metadata = messages.fields({1: jobs.b})
     if patches is not None and patches.any():
         metadata = messages.joined(metadata, patches_field(3, patches))

@@ -36,7 +36,10 @@ class Found(Structs):
 
 
 def measure(work: Work, arrays: Arrays) -> tuple[Arrays, Found]:
-    """With one wait. Text comes back with `out`, `a`, `b` and `c` set as `text.cu` says."""
+    """Measures the arrays, with one wait for the device.
+
+    Arrays of text come back with `out`, `a`, `b` and `c` set as `text.cu` describes.
+    """
     device, steps = work.device, np.arange(len(arrays))
     found = device.zeros((len(arrays), len(Found.members)), np.int64)
     lengths = device.zeros((len(arrays), _BIT_LENGTHS), np.uint32)

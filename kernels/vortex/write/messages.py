@@ -25,7 +25,7 @@ _SIGNED_KEY = 8 * scalars.SIGNED
 
 
 def fields(numbers: Mapping[int, Ints | int]) -> Messages:
-    """Numbers by their tags. One that is not an array is the same for all chunks."""
+    """Messages with those numbers, by tag. A plain integer is the same for all chunks."""
     count = max(1 if isinstance(column, int) else len(column) for column in numbers.values())
     table = np.empty((2, len(numbers), count), np.int64)
     for index, (tag, column) in enumerate(numbers.items()):
@@ -34,7 +34,7 @@ def fields(numbers: Mapping[int, Ints | int]) -> Messages:
 
 
 def packed(tag: int, numbers: Ints, counts: Ints) -> Messages:
-    """A repeated number. Each chunk has the first `counts` of its row of `numbers`."""
+    """A packed repeated field. Each chunk has the first `counts` of its row of `numbers`."""
     table = np.empty((2, *numbers.T.shape), np.int64)
     table[0] = np.where(np.arange(numbers.shape[1])[:, None] < counts, _NO_KEY, ABSENT)
     table[1] = numbers.T
@@ -102,7 +102,7 @@ def _encode(table: Ints, is_scalar: bool, messages: Messages) -> None:
 
 
 def _scalar_keys() -> Ints:
-    """By what an array holds, and its width."""
+    """The protobuf key of a scalar, indexed by what an array holds and then by its width."""
     keys = np.zeros((Holds.TEXT + 1, 9), np.int64)
     keys[[Holds.BOOL, Holds.MASK]] = 8 * scalars.BOOL
     keys[Holds.UNSIGNED], keys[Holds.SIGNED] = 8 * scalars.UNSIGNED, _SIGNED_KEY

@@ -166,7 +166,7 @@ class NestedColumn:
 
 
 def _items(lists: DeviceColumn, count: int) -> DeviceColumn:
-    """Those of fixed-size lists. A UUID is one in Vortex, though a fixed-size binary in Arrow."""
+    """The items of fixed-size lists. Vortex counts a UUID as such a list, though Arrow does not."""
     if not lists.children:
         return DeviceColumn(lists.device, pa.uint8(), count, [None, lists.buffers[1]])
     (items,) = lists.children

@@ -28,13 +28,14 @@ from tailrace.kernels.vortex.write.work import SAMPLES, Work
 MOST_ENTRIES = 2**16 - 1  # so that the codes have 16 bits, with one to spare for null
 _MOST_DICTIONARY_BYTES = 2 << 20
 _HANDICAP = 1.1
-# For some numbers of values that are all as likely, how many distinct ones a sample would have.
+# If a sample is drawn from one of these numbers of equally likely values, _SEEN says how many
+# distinct values it is expected to have.
 _POPULATIONS = 2 ** np.arange(0, 32, 0.25)
 _SEEN = -_POPULATIONS * np.expm1(-SAMPLES / _POPULATIONS)
 
 
 class Coded(NamedTuple):
-    """Those of some arrays that have a dictionary. A null is its last entry."""
+    """The codes and values of the arrays that got a dictionary. A null is the last entry."""
 
     has_one: Flags
     codes: Arrays
@@ -42,7 +43,7 @@ class Coded(NamedTuple):
 
 
 def dictionaries_of(work: Work, arrays: Arrays, nulls: Ints, most_entries: Ints) -> Coded:
-    """It waits. The arrays must have no `rows` and no `bias`."""
+    """Builds the arrays' dictionaries, and waits. The arrays must have no `rows` and no `bias`."""
     values = np.stack([arrays.data, arrays.offsets, arrays.validity, arrays.width], axis=1)
     built = build_dictionaries(
         work.device, values, arrays.first, arrays.count, most_entries, _MOST_DICTIONARY_BYTES
@@ -77,7 +78,7 @@ def dictionary(batch: Batch) -> Iterator[Offer]:
 
 
 def _dictionary_may_pay(batch: Batch) -> Flags:
-    """Going by a sample, which spares most arrays a hash table."""
+    """Estimates from a sample whether a dictionary pays, which spares most arrays a hash table."""
     count, distinct = batch.arrays.count, batch.found.distinct
     entries = np.where(count <= SAMPLES, distinct, np.interp(distinct, _SEEN, _POPULATIONS))
     entry_bits = np.maximum(batch.bits, np.minimum(8 * batch.arrays.stored, 2 * batch.bits))
@@ -132,7 +133,7 @@ def sparse(batch: Batch) -> Iterator[Offer]:
 
 
 def _may_pay(batch: Batch, kept: Ints) -> Flags:
-    """Whether so many values with their positions may take less room than all the values."""
+    """Whether `kept` values with their positions may take less room than all the values."""
     count, holds = batch.arrays.count, batch.arrays.holds
     bits = batch.bits + (batch.found.nulls > 0)
     is_smaller = _HANDICAP * kept * (bit_lengths(count) + bits) < count * bits

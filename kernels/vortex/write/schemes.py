@@ -35,24 +35,28 @@ class Batch:
     work: Work
     arrays: Arrays
     found: Found
-    is_open: Flags  # not a constant or a sequence, which nothing beats
-    bits: Ints  # about how many a value takes without looking at its neighbours
+    is_open: Flags  # it is not a constant or a sequence, which nothing beats
+    bits: Ints  # about how many bits a value takes, if its neighbours are ignored
 
     def tries(self, scheme: int) -> Flags:
         tries: Flags = self.is_open & (self.arrays.schemes & scheme != 0)
         return tries
 
     def where(self, is_chosen: Flags) -> Iterator[tuple[Ints, Arrays, Found]]:
-        """Those arrays and their places in the batch: once, or not at all if there are none."""
+        """Yields the chosen arrays with their places in the batch, or nothing if there are none."""
         chosen = is_chosen.nonzero()[0]
         if len(chosen):
             yield chosen, self.arrays[chosen], self.found[chosen]
 
 
 class Offer(NamedTuple):
-    """`build` gets the members' validity (or NONE), and then a node for each of `children`."""
+    """One encoding's bid for some arrays of a batch.
 
-    members: Ints  # their places in the batch
+    `build` makes its nodes. It gets the members' validity (or NONE), and then a node for each of
+    `children`.
+    """
+
+    members: Ints  # the arrays' places in the batch
     build: Callable[..., Ints]
     children: Sequence[Arrays] = ()
     handicap: float = 1.0  # an encoding that is slower to read has to be this much smaller
@@ -101,7 +105,7 @@ def _with_patches(work: Work, arrays: Arrays, found: Found, operation: int) -> t
 
 
 def packed(batch: Batch) -> Iterator[Offer]:
-    """Distances from the least value; or zigzag forms, if there are outliers on both sides of 0."""
+    """Packs distances from the least value; or zigzag forms, if 0 has outliers on both sides."""
     work = batch.work
 
     def offer(members: Ints, arrays: Arrays, found: Found) -> Offer:
@@ -170,7 +174,7 @@ def alp_rd(batch: Batch) -> Iterator[Offer]:
 
 
 def timestamp_parts(batch: Batch) -> Iterator[Offer]:
-    """For timestamps in a finer unit than they need, whose low bits look random but are not."""
+    """Splits timestamps whose unit is finer than they need, so that their low bits compress."""
     work = batch.work
 
     def offer(members: Ints, arrays: Arrays, _: Found) -> Offer:
@@ -190,7 +194,7 @@ def timestamp_parts(batch: Batch) -> Iterator[Offer]:
 
 
 def text(batch: Batch) -> Iterator[Offer]:
-    """FSST where its codes save enough to pay for the lengths that it also stores, else bytes."""
+    """Offers FSST where its codes save more than its extra lengths cost, and else plain bytes."""
     forest = batch.work.forest
 
     def child(data: Ints, parents: Arrays, more: int) -> Arrays:
@@ -221,7 +225,7 @@ def text(batch: Batch) -> Iterator[Offer]:
     coded = found.code_bytes + (_SYMBOL_BYTES + 1) * found.symbols
     may_pay = is_text & (found.symbols > 0) & (coded < 0.95 * found.text_bytes)
     may_pay &= found.text_bytes < 2**31  # or else the codes' offsets may have wrapped around
-    # Both store an offset for each row, but for offsets that rise evenly, which take no room.
+    # Both forms store an offset for each row, but offsets that rise evenly take no room.
     surely_pays = may_pay & (1.05 * (coded + 5 * batch.arrays.count) < found.text_bytes)
     yield from (as_codes(*chosen) for chosen in batch.where(may_pay))
     yield from (as_bytes(*chosen) for chosen in batch.where(is_text & ~surely_pays))

@@ -32,12 +32,12 @@ _SURROGATES, _LAST_CHARACTER = range(0xD800, 0xE000), 0x10FFFF
 
 
 class Bounds(NamedTuple):
-    """Lower or upper ones, with a row for each column and an entry for each zone."""
+    """Lower or upper bounds, with a row for each column and an entry for each zone."""
 
     values: NDArray[np.uint8]  # the bytes of each, as Arrow has them; zeros if there is none
     is_valid: Flags
-    sizes: Ints | None = None  # of text
-    is_cut: Flags | None = None  # text that is not a value, but only bounds them
+    sizes: Ints | None = None  # the bounds' lengths, if they are text
+    is_cut: Flags | None = None  # which texts are not values of the column, but only bound them
 
 
 @functools.cache
@@ -57,7 +57,7 @@ def zoned_metadata(holds: int) -> bytes:
 
 
 def zone_tables(forest: Forest, group: Group, zones: Zones, dtypes: Sequence[DType]) -> Ints:
-    """A struct array for each of the group's columns."""
+    """Adds the zone table of each of the group's columns to the forest, as a struct array."""
     count, fields = len(dtypes), []
     if group.holds != Holds.MASK:
         low, high = _bounds(group, zones, dtypes)
@@ -122,7 +122,7 @@ def _text(
 
 
 def _below(start: bytes, is_binary: bool) -> bytes:
-    """The whole characters that a text starts with."""
+    """A lower bound for a text that was cut: the whole characters that it starts with."""
     try:
         return start if is_binary else start.decode().encode()
     except UnicodeDecodeError as error:
@@ -130,7 +130,7 @@ def _below(start: bytes, is_binary: bool) -> bytes:
 
 
 def _above(start: bytes, is_binary: bool) -> bytes:
-    """What is no longer than `start`, and above all that start with it; or nothing."""
+    """An upper bound for all texts that begin with `start`, and no longer; empty if none exists."""
     if is_binary:
         start = start.rstrip(b"\xff")
         return start and start[:-1] + bytes([start[-1] + 1])
@@ -196,7 +196,7 @@ def _number_scalars(holds: int, values: NDArray[np.uint8]) -> messages.Messages:
 
 
 def _scalars(holds: int, bounds: Bounds, dtypes: Sequence[DType]) -> list[bytes | None]:
-    """Of the first zone."""
+    """Each column's bound in the first zone as a Vortex scalar, or None if it has none."""
     values = bounds.values[:, 0]
     if bounds.sizes is not None:
         tags = (scalars.BINARY if d.arrow == pa.binary() else scalars.TEXT for d in dtypes)
@@ -210,5 +210,5 @@ def _scalars(holds: int, bounds: Bounds, dtypes: Sequence[DType]) -> list[bytes 
 
 
 def _field(tag: int, content: bytes) -> bytes:
-    """For fewer than 128 bytes."""
+    """A protobuf field that holds fewer than 128 bytes."""
     return bytes([8 * tag + 2, len(content)]) + content

@@ -13,7 +13,7 @@ from tailrace.kernels.vortex.write.arrays import Arrays, Holds, Operation, Schem
 from tailrace.kernels.vortex.write.forest import Forest
 
 MODULES = ("zones", "measure", "derive", "train", "text", "buffers")
-BLOCK = 256  # threads
+BLOCK = 256  # the threads of a block
 TILE, TEXT_TILE = 8192, 1024  # the rows that a block takes
 ZONE = 8192  # the rows that share statistics
 BOUND_BYTES = 64  # how much of a string the statistics keep
@@ -25,7 +25,7 @@ LEAST_TRAINED_BYTES = 1024  # less text than this does not pay for a symbol tabl
 
 @functools.cache
 def program(module: str) -> tuple[str, tuple[str, ...]]:
-    """Its source, and the options that define the sizes and names that it shares with us."""
+    """A module's source, and the options that give it the constants that Python defines."""
     sizes = {
         "BLOCK": BLOCK,
         "TILE": TILE,
@@ -63,7 +63,10 @@ class Jobs:
 
 
 class Work:
-    """Arrays hold bare addresses, so whatever they point into is kept here."""
+    """The state of one table's encoding.
+
+    `Arrays` hold bare addresses, so the memory that they point into is kept alive here.
+    """
 
     def __init__(self, device: Device) -> None:
         self.device, self.forest = device, Forest()
@@ -75,7 +78,10 @@ class Work:
         return addresses
 
     def select(self, jobs: Arrays, counts: Ints) -> Ints:
-        """Where the positions will be that each job's operation picks, which are `counts` many."""
+        """Lists the rows that each job's operation picks, `counts` of them.
+
+        Gives the lists' addresses.
+        """
         rows = self.allocate(4 * counts)
         launches = Jobs(self.device, jobs.but(out=rows), TILE)
         marks = self.device.empty(launches.tiles * TILE // 8)
@@ -85,7 +91,7 @@ class Work:
         return rows
 
     def derive(self, jobs: Arrays) -> Ints:
-        """Where the values will be that each job's operation computes, each `stored` bytes wide."""
+        """Computes each job's operation, as values of `stored` bytes. Gives their addresses."""
         values = self.allocate(jobs.count * jobs.stored)
         Jobs(self.device, jobs.but(out=values), TILE).launch("derive", "derive_values")
         return values

@@ -15,6 +15,7 @@ from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES
 from tailrace.kernels.encode.image import FileImage, Unencodable
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.vortex.container import tail
+from tailrace.kernels.vortex.container.file import MAGIC
 from tailrace.kernels.vortex.container.schema import parse_dtype
 from tailrace.kernels.vortex.write import repeats, statistics
 from tailrace.kernels.vortex.write.arrays import Arrays, Holds
@@ -37,13 +38,17 @@ from tailrace.kernels.vortex.write.nested import NestedColumn
 from tailrace.kernels.vortex.write.work import TEXT_TILE, TILE, ZONE, Jobs, Work
 from tailrace.kernels.vortex.write.zones import NULLS, TEXT_BYTES, ZoneMaps, Zones
 
-_START = tail.MAGIC.ljust(SEGMENT_ALIGNMENT, b"\0")
+_START = MAGIC.ljust(SEGMENT_ALIGNMENT, b"\0")
 _MOST_SEGMENT_BYTES, _MOST_BUFFERS = 2**31 - 1, 2**16
-_LEAST_CODED_ROWS = 256  # with fewer, a segment of its own costs a dictionary too much
+_LEAST_CODED_ROWS = 256  # with fewer rows, a dictionary does not repay a segment of its own
 
 
 class VortexWriter:
-    """A `TableWriter`. `schema` is as the file stores it; the tables may differ from it in form."""
+    """The `TableWriter` for Vortex.
+
+    `schema` is what the file stores. The tables may hold the same values in another form, such as a
+    dictionary.
+    """
 
     def __init__(self, schema: pa.Schema) -> None:
         self._names, self._dtype_table = schema.names, tail.dtype_table(schema)
@@ -151,6 +156,7 @@ class VortexWriter:
         return stripes
 
     def _place(self, segments: Segments) -> None:
+        """Notes where the next segments lie in the file, for its footer."""
         padded = segments.sizes + -segments.sizes % SEGMENT_ALIGNMENT
         self._segments.append(np.stack([self._size + padded.cumsum() - padded, segments.sizes]))
         self._size += int(padded.sum())

@@ -19,17 +19,18 @@ _TEXT_WORDS = BOUND_BYTES // 8 + 1
 
 
 class Zones(NamedTuple):
-    """Those of some columns. Each array has a row for each column, and an entry for each zone.
+    """The statistics of some columns. Each array has a row per column, and an entry per zone.
 
-    A key is bytes that order as their value does. Without a value, the low one is above the high.
+    `low` and `high` are keys: bytes that sort as their values do. In a zone without a value, the
+    low key is above the high one.
     """
 
-    counts: Ints  # first by NULLS, NANS and TEXT_BYTES
+    counts: Ints  # its first index is NULLS, NANS or TEXT_BYTES
     low: NDArray[np.bytes_]
     high: NDArray[np.bytes_]
 
     def merged(self, zones: slice = slice(None)) -> Zones:
-        """Those zones as one."""
+        """Merges those zones into one."""
         low, high = self.low[:, zones], self.high[:, zones]
         return Zones(
             self.counts[:, :, zones].sum(axis=2, keepdims=True),
@@ -51,7 +52,7 @@ class Group(NamedTuple):
     """Columns whose statistics have one form."""
 
     holds: int
-    width: int  # of a number
+    width: int  # the bytes of a number, or 0 for text
     columns: Ints
     pieces: list[Zones]
 
@@ -61,6 +62,8 @@ class Group(NamedTuple):
 
 
 class ZoneMaps:
+    """The zones of all the columns of a file, for the rows that have been written so far."""
+
     def __init__(self) -> None:
         self.rows = 0
         self.groups: list[Group] = []
@@ -94,7 +97,7 @@ class ZoneMaps:
         return totals
 
     def keeps_within(self, column: int, allowed: range) -> bool:
-        """Whether the latest rows of a column of signed integers or decimals do."""
+        """Whether the latest rows of a column of signed integers or decimals are all allowed."""
         group, place = self._places[column]
         zones, size = group.pieces[-1], 8 * group.key_words
         ends = max(allowed.start + 2 ** (8 * size - 1), 0), allowed[-1] + 2 ** (8 * size - 1)
