@@ -140,9 +140,9 @@ class LaunchQueue:
         words, places = laid_out([launch for _, launch in launches])
         # The kernels come first, because the upload may need one that is compiled along with them.
         ready = [
-            (self._kernel(signature), signature.threads, launch.shared_bytes, *place)
-            for ((_, signature), launch), place in zip(launches, places, strict=True)
-            if place[-1]
+            (self._kernel(signature), signature.threads, launch.shared_bytes, at, count, grid)
+            for ((_, signature), launch), (at, count, grid) in zip(launches, places, strict=True)
+            if grid
         ]
         uploaded = device.upload_table(words)
         address = device.address(uploaded)
