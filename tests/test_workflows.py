@@ -1,8 +1,10 @@
 """Each workflow on a cluster of its own, against an independent answer or the cpu backend's."""
 
+import ast
 import importlib.util
 import json
 import math
+import re
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -11,11 +13,27 @@ from scipy.interpolate import PPoly
 from support import model
 from support.compare import assert_same, read_with_vortex
 from support.sql import assert_like_duckdb, duck
-from support.workflows import load_workflow
+from support.workflows import FOLDER, load_workflow
 
 import tailrace
 from tailrace.pipeline.cli import example_data
-from tailrace.pipeline.cli.demo import install_example
+from tailrace.pipeline.cli.example_data import install_example
+
+
+def test_workflows_use_the_public_interface_alone():
+    used = set()
+    for node in (n for path in FOLDER.glob("*.py") for n in ast.walk(ast.parse(path.read_text()))):
+        match node:
+            case ast.Import():
+                used.update(alias.name for alias in node.names)
+            case ast.ImportFrom():
+                used.update(f"{node.module}.{alias.name}" for alias in node.names)
+            case ast.Attribute():
+                used.add(ast.unparse(node))
+    assert "tailrace.run" in used
+    reached = {re.split(r"\W", name)[1] for name in used if name.startswith("tailrace.")}
+    assert reached <= {*tailrace.__all__}
+    assert [name for name in used if re.search(r"\._[a-z]", name)] == []
 
 
 def test_flights(tmp_path, backend):

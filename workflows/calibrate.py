@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from example_data import biobank_rows, install_example
 
 import tailrace
-from tailrace.pipeline.cli.demo import biobank_rows, install_example
 
 
 def main(folder: str, backend: str = "auto", subjects: int = 500_000) -> pa.Table:

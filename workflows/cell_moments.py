@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from example_data import install_example, subject_cells
 
 import tailrace
-from tailrace.pipeline.cli.demo import install_example, subject_cells
 
 SUBJECTS = 10_000
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from example_data import install_example
 from scipy.interpolate import CubicSpline
 from scipy.special import ndtr
 
 import tailrace
-from tailrace.pipeline.cli.demo import install_example
 
 
 def cohort(subjects: int, backend: str) -> pa.Table:

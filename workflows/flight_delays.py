@@ -7,16 +7,15 @@ import sys
 from pathlib import Path
 
 import pyarrow as pa
+from example_data import flights, install_example
 
 import tailrace
-from tailrace.pipeline.cli.demo import flights, install_example
-from tailrace.pipeline.cli.text import format_rows
 
 
 def main(folder: str, backend: str = "auto") -> pa.Table:
     job = install_example("flight_delays.yaml", Path(folder), {"flights.vortex": flights()})
     delays = tailrace.run(job, overrides={"cluster.backend": backend}, overwrite=True).to_arrow()
-    print(format_rows(delays))
+    print(delays.to_pandas().to_string(index=False))
     return delays
 
 

@@ -7,18 +7,17 @@ import sys
 from pathlib import Path
 
 import pyarrow as pa
+from example_data import flights, install_example
 
 import tailrace
-from tailrace.pipeline.cli import demo
 
 
 def main(folder: str, backend: str = "auto") -> pa.Table:
-    job = demo.install_example("flights.yaml", Path(folder), {"flights.vortex": demo.flights()})
-    result = tailrace.run(job, overrides={"cluster.backend": backend}, overwrite=True)
-    flights = result.to_arrow()
-    cancelled = flights["dep_time"].null_count
-    print(f"{flights.num_rows:,} flights, {cancelled:,} of which never left")
-    return flights
+    job = install_example("flights.yaml", Path(folder), {"flights.vortex": flights()})
+    rows = tailrace.run(job, overrides={"cluster.backend": backend}, overwrite=True).to_arrow()
+    cancelled = rows["dep_time"].null_count
+    print(f"{rows.num_rows:,} flights, {cancelled:,} of which never left")
+    return rows
 
 
 if __name__ == "__main__":

@@ -11,28 +11,27 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from example_data import flights, flights_file, install_example
 
 import tailrace
-from tailrace.pipeline.cli import demo
-from tailrace.pipeline.cli.text import format_rows
 
 
 def main(folder: str, backend: str = "auto", *, months: Sequence[int] = range(1, 13)) -> pa.Table:
-    job, data = demo.install_example("nightly.yaml", Path(folder), {}), Path(folder) / "data"
-    flights = demo.flights()
+    job, data = install_example("nightly.yaml", Path(folder), {}), Path(folder) / "data"
+    rows = flights()
     pq.write_to_dataset(
-        flights.filter(np.isin(flights["month"], months)),
+        rows.filter(np.isin(rows["month"], months)),
         data / "flights",
         partition_cols=["month"],
         basename_template="flights-{i}.parquet",
         preserve_order=True,
     )
     for name in ("planes.csv", "airports.csv"):
-        shutil.copyfile(demo.flights_file(name), data / name)
+        shutil.copyfile(flights_file(name), data / name)
 
     result = tailrace.run(job, overrides={"cluster.backend": backend}, overwrite=True)
-    nights = result.to_arrow().sort_by("month")  # its folders come in the order of their names
-    print(format_rows(nights))
+    nights = result.to_arrow().sort_by("month")  # month=10 is read back before month=2
+    print(nights.to_pandas().to_string(index=False))
     return nights
 
 

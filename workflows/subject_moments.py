@@ -1,16 +1,15 @@
 """Write synthetic cells to Vortex files, then sum their moments by subject through a cluster.
 
-python workflows/subject_moments.py DIR [BACKEND]
+python workflows/subject_moments.py DIR [BACKEND]        (needs the pandas package)
 """
 
 import sys
 from pathlib import Path
 
 import pyarrow as pa
+from example_data import install_example, subject_cells
 
 import tailrace
-from tailrace.pipeline.cli.demo import install_example, subject_cells
-from tailrace.pipeline.cli.text import format_rows
 
 SUBJECTS = 2_000
 
@@ -21,7 +20,7 @@ def main(folder: str, backend: str = "auto") -> pa.Table:
     files = {"subjects-0.vortex": cells[:cut], "subjects-1.vortex": cells[cut:]}
     job = install_example("subject_moments.yaml", Path(folder), files)
     sums = tailrace.run(job, overrides={"cluster.backend": backend}, overwrite=True).to_arrow()
-    print(format_rows(sums[:5]))
+    print(sums[:5].to_pandas().to_string(index=False))
     return sums
 
 

@@ -1,6 +1,8 @@
 """Generate the tables of TPC-H, convert them to Vortex, and run its 22 queries as SQL.
 
-python workflows/tpch.py DIR [BACKEND [SCALE [q01 q02 ...]]]     (needs the tpchgen-cli package)
+python workflows/tpch.py DIR [BACKEND [SCALE [q01 q02 ...]]]
+
+It needs the tpchgen-cli and pandas packages.
 """
 
 import sys
@@ -9,26 +11,22 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from example_data import TPCH_QUERIES, tpch_query, write_tpch_tables
 
 import tailrace
-from tailrace.pipeline.cli.convert import convert
-from tailrace.pipeline.cli.example_data import TPCH_QUERIES, tpch_query, write_tpch_tables
-from tailrace.pipeline.cli.text import format_rows
-from tailrace.pipeline.job import config
 
 SHOWN_ROWS = 5
 SUPPLIERS_PER_SCALE = 10_000
 
 
 def write_tables(data: Path, scale: str) -> dict[str, Path]:
-    """Files from an earlier run are kept."""
+    """Returns each table's Vortex file. Files from an earlier run are kept."""
     files = write_tpch_tables(data, scale)
     if abs(pq.read_metadata(files["supplier"]).num_rows - SUPPLIERS_PER_SCALE * float(scale)) > 1:
         sys.exit(f"{data} has the tables of another scale than {scale}")
     for path in files.values():
         if not path.with_suffix(".vortex").exists():
-            source = config.Input.model_validate({"path": str(path)})
-            convert(source, Path.cwd(), path.with_suffix(".vortex"))
+            tailrace.read(path).write(path.with_suffix(".vortex"))
     return {name: path.with_suffix(".vortex") for name, path in files.items()}
 
 
@@ -42,7 +40,7 @@ def main(
         query = tailrace.sql(text, tables=tables, params=params, backend=backend, executor="local")
         answer = answers[name] = query.to_arrow()
         print(f"{name}: {len(answer):,} rows in {time.perf_counter() - start:.2f} s")
-        print(format_rows(answer[:SHOWN_ROWS]), end="\n\n")
+        print(answer[:SHOWN_ROWS].to_pandas().to_string(index=False), end="\n\n")
     return answers
 
 

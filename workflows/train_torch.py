@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import torch
+from example_data import flights, install_example
 
 import tailrace
-from tailrace.pipeline.cli.demo import flights, install_example
 
 EPOCHS = 8
 BATCH_ROWS = 8192

@@ -7,10 +7,9 @@ import sys
 from pathlib import Path
 
 import pyarrow as pa
+from example_data import install_example, weather
 
 import tailrace
-from tailrace.pipeline.cli.demo import install_example, weather
-from tailrace.pipeline.cli.text import format_rows
 
 
 def main(folder: str, backend: str = "auto") -> pa.Table:
@@ -18,7 +17,7 @@ def main(folder: str, backend: str = "auto") -> pa.Table:
         "wind_chill.yaml", Path(folder), {"weather.vortex": weather()}, "wind_chill.cu"
     )
     chill = tailrace.run(job, overrides={"cluster.backend": backend}, overwrite=True).to_arrow()
-    print(format_rows(chill))
+    print(chill.to_pandas().to_string(index=False))
     return chill
 
 
