@@ -136,15 +136,19 @@ def prepare(
 
 @dataclass
 class Run:
-    """A checked job that is ready to execute, with the configuration that its report repeats."""
+    """A checked job that is ready to execute. A data set makes one for each of its actions.
+
+    `reading`, `steps`, `settings` and `output` are the options that the plan was made from, which
+    the report repeats.
+    """
 
     plan: Plan
     reading: config.Reading
     steps: Sequence[config.StepOptions]
     settings: config.Cluster
-    started: float
-    skips: bool = False
-    name: str = "scan"
+    started: float  # the value of `time.perf_counter()` when its checks began
+    skips: bool = False  # whether `on_error` is "skip"
+    name: str = "scan"  # what the dashboard calls it
     parameters: Parameters = field(default_factory=dict)
     performance_report: Path | None = None
     output: config.Output | None = None
@@ -163,18 +167,19 @@ class Run:
 
     @property
     def most_rows(self) -> int:
-        """Of any one input, which says how many workers the job can keep busy."""
+        """The rows of its largest input, which say how many workers the job can keep busy."""
         return max(plan.selection.rows for plan in self.plan.with_sides if not plan.inputs)
 
     def choose_executor(self) -> None:
-        """A query whose job says nothing of a cluster may do without one."""
+        """Lets a small query run in this process, unless its job says something of a cluster."""
         settings, source = self.settings, self.plan.job_source
         is_open = not ({"executor", "workers"} & settings.model_fields_set or settings.dask_keys)
         if isinstance(source, SqlSource) and is_open:
             self.settings = executors.for_query(settings, source.rows)
 
     def write_to(self, output: config.Output, folder: Path, mode: Mode) -> None:
-        # A job without an output starts sooner without these.
+        """Checks the output against the plan, and makes it the run's sink. Writes nothing yet."""
+        # A job without an output starts sooner without these imports.
         from tailrace.pipeline.outputs.folder import OutputFolder
         from tailrace.pipeline.outputs.folder_sink import FolderSink
         from tailrace.pipeline.outputs.inspection import Inspection
@@ -194,7 +199,7 @@ class Run:
         self.output, self.folder_sink = output, FolderSink(inspection)
 
     def leave_out_covered_files(self) -> None:
-        """Once the output has been inspected, if the run only adds to it."""
+        """Narrows an incremental run to what its output lacks. Inspect the output first."""
         if not self.folder_sink:
             return
         source, remainder = self.plan.source, self.folder_sink.earlier.remainder
@@ -206,7 +211,7 @@ class Run:
         if remainder:
             self.plan = self.plan.only(remainder)
             if not (self.plan.selection.rows or remainder.cuts):
-                self.folder_sink.earlier.cuts = []  # no new file has a row to read
+                self.folder_sink.earlier.cuts = []  # No new file has a row to read.
 
     def execute(self, client: Client | None = None, first_rows: int | None = None) -> Result:
         """With `first_rows`, a job without an output keeps only that many rows of its result."""
@@ -226,7 +231,11 @@ class Run:
         quiet: bool = True,
         keeping: Sink | None = None,
     ) -> Result:
-        """Without an output or `first_rows`, the tables stay on the workers, through `keeping`."""
+        """Runs it on the executor that `opening` gives, which a complete output never starts.
+
+        The result goes to the output if there is one. Otherwise its `first_rows` come to this
+        process or, if that is 0, it stays on the workers, in the sink `keeping`.
+        """
         sink = self.folder_sink or (Fetch(first_rows) if first_rows else keeping or Sink())
         with sink.claimed():
             if report := sink.earlier.complete_report:
@@ -298,6 +307,7 @@ class Run:
         return held
 
     def _complete(self, execution: Execution) -> dict[str, Any]:
+        """Builds and returns the report, with which the sink then finishes the output."""
         report = build_report(self._config(), execution, time.perf_counter() - self.started)
         report["params"] = {name: each.shown for name, each in self.parameters.items()}
         if self.plan.schema is None:  # a map step has hidden its columns until now
@@ -318,6 +328,8 @@ class Run:
         return Result(report, functools.partial(read, copy.deepcopy(report)))
 
     def _config(self) -> dict[str, Any]:
+        """The report's `config`: the job with its defaults, and without secrets."""
+
         def dumped(section: config.Section) -> dict[str, Any]:
             return section.model_dump(mode="json", exclude_none=True)
 

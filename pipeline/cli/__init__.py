@@ -1,4 +1,4 @@
-"""The `tailrace` command, and the examples that it installs."""
+"""The `tailrace` command. `commands.py` declares its subcommands and their options."""
 
 from tailrace.pipeline.cli.commands import main
 

@@ -20,7 +20,8 @@ from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.partitions import Sizing
 from tailrace.pipeline.job import config
 
-# A device encodes a table in a time that hardly depends on its size, and no chunk spans two tables.
+# Small tables are joined up to this size before a device encodes them. It takes about as long for
+# a small table as for a large one, and a small table would also make small chunks in the file.
 GATHERED_BYTES = 128 << 20
 
 
@@ -69,7 +70,7 @@ def convert(
 
 
 def _gathered(tables: Iterator[pa.Table], most_rows: int | None) -> Iterator[pa.Table]:
-    """Neighbours joined, up to about GATHERED_BYTES."""
+    """Joins consecutive tables, up to about GATHERED_BYTES and at most `most_rows` rows."""
     waiting: list[pa.Table] = []
     rows = nbytes = 0
     for table in tables:

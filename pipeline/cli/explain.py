@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.urls import full_path
-from tailrace.pipeline.cli.text import aligned
 from tailrace.pipeline.inputs import suffixes
-from tailrace.pipeline.job.printable import printable
+from tailrace.pipeline.job.printable import aligned, printable
 
 if TYPE_CHECKING:
     from tailrace.kernels.parquet import explain as parquet
@@ -33,7 +32,7 @@ def _is_parquet(path: str) -> bool:
     is_folder, named = os.path.isdir(path), suffixes.data_format(path)
     if named == "vortex" and not is_folder:
         return False
-    from tailrace.pipeline.inputs.formats import format_by_content  # a job's modules are slow
+    from tailrace.pipeline.inputs.formats import format_by_content  # This is slow to import.
 
     found = None if is_folder else format_by_content(Location(path)) or named
     if found not in ("parquet", "vortex"):
@@ -50,7 +49,9 @@ def _of_vortex(found: vortex.Explanation) -> str:
         )
         for tree, chunks, count, size, strategy in column.shapes:
             rows.append(("", f"{chunks:,}", f"{count:,}", f"{size:,}", "", strategy, f"  {tree}"))
-    return _closed(aligned(rows, "<>>>><<"), found, f"{found.launches:,} launches to read it all")
+    return _with_totals(
+        aligned(rows, "<>>>><<"), found, f"{found.launches:,} launches to read it all"
+    )
 
 
 def _of_parquet(found: parquet.Explanation) -> str:
@@ -73,16 +74,16 @@ def _of_parquet(found: parquet.Explanation) -> str:
     detail = f"{found.row_groups:,} row groups, {index} a page index"
     notes = [f"Written by {found.writer}"] if found.writer else []
     notes += [f"{c.name!r} cannot be read: {c.refusal}" for c in found.columns if c.refusal]
-    return _closed(aligned(rows, "<>>><<"), found, detail, notes)
+    return _with_totals(aligned(rows, "<>>><<"), found, detail, notes)
 
 
-def _closed(
+def _with_totals(
     table: str,
     found: parquet.Explanation | vortex.Explanation,
     detail: str,
     notes: Sequence[str] = (),
 ) -> str:
-    """With the file's totals and its fallbacks below."""
+    """The table, followed by the file's totals and its fallbacks."""
     fallbacks = [
         f"The CPU decodes part of {column.name!r}: {fallback}"
         for column in found.columns

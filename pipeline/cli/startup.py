@@ -15,8 +15,10 @@ from tailrace.pipeline.job import lean_imports
 from tailrace.pipeline.job.document import Document
 
 _LIBRARY_SETTINGS = {
-    "OPENBLAS_NUM_THREADS": "1",  # no step uses it, and NumPy starts its threads when imported
-    "PYDANTIC_DISABLE_PLUGINS": "__all__",  # finding them reads every package's metadata
+    # No step uses OpenBLAS, yet NumPy would start its threads when it is imported.
+    "OPENBLAS_NUM_THREADS": "1",
+    # pydantic would read every installed package's metadata to find plugins.
+    "PYDANTIC_DISABLE_PLUGINS": "__all__",
 }
 
 
@@ -51,6 +53,7 @@ class Startup:
             (wake_first_gpu if self._is_local else wake_driver)()
 
     def before_planning(self) -> None:
+        """Takes the short cuts that need Numba or the device runtime to be imported."""
         if not self._applies:
             return
         lean_imports.skip_numba_extensions()
@@ -62,29 +65,30 @@ class Startup:
         if not self._applies:
             sys.exit(status)
         atexit._run_exitfuncs()
-        for stream in filter(None, (sys.stdout, sys.stderr)):  # one that was closed is None
+        for stream in filter(None, (sys.stdout, sys.stderr)):  # A closed stream is None.
             stream.flush()
         os._exit(status)
 
 
 def _has_map(steps: object) -> bool:
-    """Among those steps, or those of a join's other side."""
+    """Whether there is a map step among those steps, or on the other side of a join."""
     entries = [step for step in steps if isinstance(step, dict)] if isinstance(steps, list) else []
     joins = [step["join"] for step in entries if isinstance(step.get("join"), dict)]
     return any("map" in step for step in entries) or any(_has_map(j.get("steps")) for j in joins)
 
 
 def _start_staging() -> None:
-    """Pinning the buffers for uploads is slow, and needs no interpreter's lock."""
+    """Pins the buffers for uploads in a thread, since that is slow and does not need the GIL."""
     from tailrace.kernels.runtime import native_io
     from tailrace.kernels.runtime.backends import device
     from tailrace.kernels.runtime.staging import MAX_THREADS
 
     def start() -> None:
-        with contextlib.suppress(Exception):  # the first upload tries again, and reports it
+        with contextlib.suppress(Exception):  # The first upload tries again, and reports it.
             staging.queue_for(MAX_THREADS)
 
-    with contextlib.suppress(DeviceError):  # the run says so itself, or goes to the CPU
+    with contextlib.suppress(DeviceError):  # The run reports this itself, or uses the CPU.
         staging = device("cuda").staging
-        native_io.serve(0)  # if it has to be compiled, the imports for that stay on this thread
+        # If this has to be compiled, the imports that it takes should happen on the main thread.
+        native_io.serve(0)
         threading.Thread(target=start, name="tailrace-pinning").start()

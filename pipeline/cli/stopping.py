@@ -2,7 +2,7 @@
 
 Python runs a signal's handler between any two instructions. An exception from there can leave a
 lock held or an object half made, and a finalizer or a bare `except` swallows it. So the handler
-raises `Stopped` only where no lock is changing hands, and a timer repeats that until it takes.
+raises `Stopped` only where no lock is changing hands, and a timer tries again until it has.
 """
 
 from __future__ import annotations
@@ -41,8 +41,10 @@ def stopped_by_signals() -> Iterator[None]:
 
 
 class _Stopper:
+    """The signals' handlers, which it installs when it is made."""
+
     def __init__(self) -> None:
-        self.status = 0  # to exit with, once a signal has come
+        self.status = 0  # the exit status, once a signal has come
         wanted = signal.SIGINT, signal.SIGTERM
         self._numbers = [each for each in wanted if signal.getsignal(each) is not signal.SIG_IGN]
         for number in self._numbers:

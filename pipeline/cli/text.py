@@ -14,6 +14,7 @@ _MAX_CELL_CHARACTERS = 40
 
 
 def counted(count: int, noun: str) -> str:
+    """As in "1 task" or "2 tasks"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
@@ -22,6 +23,7 @@ def format_columns(schema: pa.Schema) -> str:
 
 
 def format_rows(table: pa.Table) -> str:
+    """The table below its columns' names, with long values cut short."""
     columns = [[_format_value(value) for value in column] for column in table.columns]
     return aligned([table.column_names, *zip(*columns, strict=True)], ">" * len(columns))
 

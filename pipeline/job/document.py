@@ -1,4 +1,7 @@
-"""A job as it was written, before it is checked. Reading one imports little."""
+"""A job as it was written, before it is checked.
+
+This module imports little, so that the command can look at a job before its slow imports begin.
+"""
 
 from __future__ import annotations
 
@@ -25,20 +28,20 @@ class Document(NamedTuple):
     """A job's plain data, with what it takes to name the line of a mistake."""
 
     data: Any  # with the overrides in place
-    name: str
-    folder: Path  # which its paths are relative to
-    tree: yaml.Node | None
-    overridden: Collection[str]
+    name: str  # what messages call the job
+    folder: Path  # what its paths are relative to
+    tree: yaml.Node | None  # the parsed file, which knows the line of each key
+    overridden: Collection[str]  # the dotted keys whose values did not come from the file
 
     def line(self, place: Place) -> str:
-        """The start of a message about that key, if the file has a line for it."""
+        """Gives "line 3: " for a message about that key, or "" if it is not from the file."""
         key = "".join(f"{part}." for part in place)
         is_set = any(f"{k}.".startswith(key) or key.startswith(f"{k}.") for k in self.overridden)
         number = None if is_set else line_of(self.tree, place)
         return f"line {number}: " if number else ""
 
     def get(self, *keys: str) -> Any:
-        """What it has under those nested keys, or None."""
+        """The value under those nested keys, or None if there is none."""
         found = self.data
         for key in keys:
             found = found.get(key) if isinstance(found, dict) else None
@@ -46,7 +49,7 @@ class Document(NamedTuple):
 
 
 def read_job(source: JobSource, overrides: Mapping[str, Any]) -> Document:
-    """`overrides` maps dotted keys to values."""
+    """Reads a YAML file, or copies a dict. `overrides` maps dotted keys to new values."""
     if isinstance(source, Mapping):
         document = Document(_copied(source), "the job", Path.cwd(), None, overrides)
     else:
@@ -75,7 +78,7 @@ def _as_meant(data: Any, place: Place, document: Document) -> Any:
     is_sql = _is_sql(place)
     if is_sql and _SQL_NUMBER.fullmatch(data.text):
         return data.text
-    is_word = is_sql and isinstance(data.value, bool)  # it could be a column's name
+    is_word = is_sql and isinstance(data.value, bool)  # A word such as `no` could name a column.
     if is_word or (_OCTAL_OR_BASE_60.fullmatch(data.text) and abs(data.value) > 7):
         key = ".".join(map(str, place))
         problem = f"YAML reads {data.text} as {str(data.value).lower()}"
@@ -96,7 +99,7 @@ def _is_sql(place: Place) -> bool:
 
 
 def _copied(data: Any) -> Any:
-    """The containers alone, which overrides may change."""
+    """Copies the dicts and lists, so that overrides leave the caller's own unchanged."""
     if isinstance(data, Mapping):
         return {key: _copied(value) for key, value in data.items()}
     return [_copied(item) for item in data] if isinstance(data, list) else data

@@ -13,6 +13,8 @@ _STACK_SLOTS = 70_000
 
 
 class _Hiding:
+    """An import hook that fails for the unused libraries, and leaves all others to Python."""
+
     def find_spec(self, name: str, *_: object) -> None:
         if name in _UNUSED:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
@@ -22,12 +24,12 @@ _HIDING = _Hiding()
 
 
 def hide_unused_libraries() -> None:
-    """Makes them look as if they were not installed. It is not for a process with a user's code."""
+    """Makes those libraries look absent. Never call this in a process that runs a user's code."""
     sys.meta_path.insert(0, _HIDING)
 
 
 def show_all_libraries() -> None:
-    """Call it before Dask is used, whose dashboard and preloads can need them."""
+    """Undoes the hiding. Call this before using Dask, whose dashboard and preloads use them."""
     if _HIDING in sys.meta_path:
         sys.meta_path.remove(_HIDING)
 
@@ -38,14 +40,14 @@ def collect_garbage_seldom() -> None:
 
 
 def skip_numba_extensions() -> None:
-    """Our code needs none, and Numba would read every installed package's metadata to find them."""
+    """Numba would read every installed package's metadata to find extensions. We use none."""
     from numba.core import entrypoints
 
     entrypoints._already_initialized = True
 
 
 def with_roomy_stack(work: Callable[[], object]) -> None:
-    """Calls it with half a megabyte of Python's frame stack already in place.
+    """Calls `work` with half a megabyte of Python's frame stack already in place.
 
     CPython maps that stack in pieces of 16 KB, and unmaps one as soon as it is empty. Imports nest
     deeply, and a loop that happens to lie at the end of a piece makes two system calls each time

@@ -1,4 +1,4 @@
-"""From a file or a dict to a checked job, with messages for when it says something it may not."""
+"""Checking a job against its models, and putting pydantic's errors into a user's words."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ def checked_job(document: Document) -> Job:
 def checked(
     model: type[Model], data: object, heading: str, line: Callable[[Place], str] = lambda _: ""
 ) -> Model:
+    """Validates `data`, or raises one UsageError that lists each problem below the `heading`."""
     try:
         return model.model_validate(data)
     except pydantic.ValidationError as error:
@@ -61,13 +62,14 @@ def _explain(model: type[Section], detail: ErrorDetails) -> str:
 
 
 def _section_at(section: type[Section], place: Place) -> type[Section]:
+    """The model of the mapping at that place, whose keys a message can then list."""
     if section is Job and place[:1] == ("tables",):
         section, place = Input, place[2:]
     elif section is Job and place[:1] == ("params",):
         section, place = ParameterOptions, place[2:]
     for part in place:
         if isinstance(part, str):
-            section.model_rebuild()  # its annotations may name classes that came after it
+            section.model_rebuild()  # An annotation may name a class that is defined later.
             annotation = section.model_fields[part].annotation
             candidates = (annotation, *get_args(annotation))
             section = next(c for c in candidates if isinstance(c, type(Section)))

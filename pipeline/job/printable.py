@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
-    """With its control characters spelt as escapes."""
+    """The text with its control characters spelt as escapes."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def aligned(rows: Iterable[Sequence[str]], alignments: str) -> str:
-    """`alignments` has a < or a > for each column."""
+    """The rows as a table. `alignments` has a < (left) or a > (right) for each column."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     layout = "  ".join(

@@ -24,7 +24,7 @@ class Progress:
         self._started = time.monotonic()
 
     def advance(self, partition_rows: Mapping[int, int], bytes_read: int) -> None:
-        """A partition that is done again, after a worker's death, counts once."""
+        """Counts finished partitions. One that is done again, after a worker died, counts once."""
         self.rows += sum(partition_rows[k] for k in partition_rows.keys() - self._counted)
         self._counted.update(partition_rows)
         self._bytes += bytes_read
@@ -50,6 +50,8 @@ class Progress:
 
 
 class _Lines(Progress):
+    """For a log: a line every few seconds, and one at the end."""
+
     _shown_at = 0.0
 
     def _show(self) -> None:
@@ -60,6 +62,8 @@ class _Lines(Progress):
 
 
 class _LineForEachTask(Progress):
+    """For --verbose."""
+
     def advance(self, partition_rows: Mapping[int, int], bytes_read: int) -> None:
         super().advance(partition_rows, bytes_read)
         first, last = min(partition_rows, default=0), max(partition_rows, default=0)
@@ -68,6 +72,8 @@ class _LineForEachTask(Progress):
 
 
 class _Bar(Progress):
+    """For a terminal."""
+
     def __init__(self, total: int, resumed: int) -> None:
         import rich.progress  # a run that writes to a log does not pay for this import
         from rich.console import Console
@@ -90,6 +96,7 @@ def rates(rows: int, bytes_read: int, seconds: float) -> str:
 
 @contextlib.contextmanager
 def showing(total: int, resumed: int, quiet: bool) -> Iterator[Progress]:
+    """The kind of progress that suits stderr. An earlier run did `resumed` of the `total` rows."""
     if quiet or is_quiet():
         yield Progress(total, resumed)
     elif is_verbose():

@@ -12,11 +12,17 @@ from tailrace.kernels.columns.table import Fallback, ReadReport
 
 @dataclass(frozen=True)
 class Tally:
-    """Each partition is in a run's tally once, however often it was tried or resumed."""
+    """Facts about the rows of some partitions, which the report adds up.
+
+    Each partition is in a run's tally once, however often it was tried or resumed.
+    """
 
     read: ReadReport = field(default_factory=ReadReport)
-    statuses: Mapping[str, Mapping[int, int]] = field(default_factory=dict)  # by step
-    findings: tuple[Any, ...] = ()  # of measurements, which no report or journal has
+    statuses: Mapping[str, Mapping[int, int]] = field(
+        default_factory=dict
+    )  # rows, by step and status
+    # What a pass of a fit has measured. No report or journal stores this.
+    findings: tuple[Any, ...] = ()
 
     @classmethod
     def total(cls, tallies: Iterable[Tally]) -> Tally:
@@ -51,6 +57,8 @@ class Tally:
 
 @dataclass
 class KernelTime:
+    """The totals over one kernel's launches."""
+
     launches: int = 0
     length: int = 0
     seconds: float = 0.0
@@ -69,9 +77,10 @@ class Usage:
     read_retries: int = 0
     splits: int = 0
     task_retries: int = 0
-    unread_rows: int = 0  # of partitions, because a limit had enough
+    unread_rows: int = 0  # rows that were left unread because a limit had enough
+    # Seconds, by the name of the stage.
     stages: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    # By stage and name.
+    # By the names of the stage and the kernel.
     kernels: dict[tuple[str, str], KernelTime] = field(
         default_factory=lambda: defaultdict(KernelTime)
     )

@@ -10,6 +10,7 @@ import yaml
 
 from tailrace.kernels.errors import UsageError
 
+# The keys and indices that lead to a value, as in ("steps", 0, "filter").
 Place: TypeAlias = tuple[int | str, ...]
 
 MAX_BYTES = 1 << 20
@@ -34,7 +35,7 @@ class _Constructor(yaml.constructor.SafeConstructor):
 
 
 def load_yaml(path: Path) -> tuple[Any, yaml.Node | None]:
-    """The data, in which some values are `Spelt`; and the tree that knows its lines."""
+    """Returns the data, in which some values are `Spelt`, and the tree that knows their lines."""
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
@@ -46,7 +47,7 @@ def load_yaml(path: Path) -> tuple[Any, yaml.Node | None]:
 
 
 def line_of(node: yaml.Node | None, place: Place) -> int | None:
-    """That of the key or item, or of the nearest one around it that the text has."""
+    """The line of a key or an item. If the text lacks it, the line of what would contain it."""
     line = None
     for part in place:
         if isinstance(node, yaml.MappingNode):
@@ -85,7 +86,7 @@ def _check_depth(text: bytes | str) -> None:
 
 
 def _check_tree(root: yaml.Node | None) -> None:
-    """Visits an alias each time that it is used, so that a vast expansion is counted."""
+    """Checks the keys, and counts the values. An alias counts each time that it is used."""
     nodes = [root] if root else []
     for node in nodes:
         if isinstance(node, yaml.SequenceNode):
@@ -98,7 +99,7 @@ def _check_tree(root: yaml.Node | None) -> None:
                 if key.value in seen:
                     raise _problem(f"the key {key.value!r} appears twice", key)
                 seen.add(key.value)
-                if key.tag == _TRUTH_VALUE:  # such as a join's `on`
+                if key.tag == _TRUTH_VALUE:  # A key such as a join's `on` stays text.
                     key.tag = yaml.resolver.Resolver.DEFAULT_SCALAR_TAG
                 nodes.append(value)
         if len(nodes) > MAX_VALUES:

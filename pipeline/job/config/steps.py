@@ -283,7 +283,7 @@ class JoinTerms(Section):
 class JoinOptions(JoinTerms):
     """The options of a `join` step."""
 
-    input: pydantic.SerializeAsAny[Input]  # from Python, it may be a mere `Reading`
+    input: pydantic.SerializeAsAny[Input]  # For a table in memory, it is only a `Reading`.
     """The files of the other side."""
     steps: list[StepOptions] = []
     """Steps that the other side goes through before the join."""
