@@ -6,6 +6,7 @@ import inspect
 import matplotlib
 import numpy as np
 import pytest
+from support.manual import code_blocks
 
 import tailrace
 from tailrace.kernels.runtime.launch import Kernel, PreparedLaunch
@@ -58,6 +59,12 @@ def public_calls():
 CALLS = {name: (owner, call) for name, owner, call in public_calls()}
 
 
+def check(text, names):
+    examples, failures = doctest.DocTestParser().get_doctest(text, names, "it", None, 0), []
+    doctest.DocTestRunner(verbose=False).run(examples, out=failures.append)
+    assert not failures, "".join(failures)
+
+
 def test_every_public_call_has_an_example():
     assert [name for name, (_, call) in CALLS.items() if ">>> " not in (call.__doc__ or "")] == []
 
@@ -67,7 +74,14 @@ def test_example(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     matplotlib.use("Agg")
     text = "\n\n".join(inspect.getdoc(each) for each in CALLS[name] if each is not None)
-    names = {"tailrace": tailrace, "np": np, "__name__": "__main__"}
-    example, failures = doctest.DocTestParser().get_doctest(text, names, name, None, 0), []
-    doctest.DocTestRunner(verbose=False).run(example, out=failures.append)
-    assert not failures, "".join(failures)
+    check(text, {"tailrace": tailrace, "np": np, "__name__": "__main__"})
+
+
+def test_the_examples_of_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in code_blocks("python.md", "python"):
+        if not block.startswith("# Needs PyTorch."):
+            exec(block, names)
+    (session,) = code_blocks("python.md", "pycon")
+    check(session, names)

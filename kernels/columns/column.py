@@ -81,7 +81,7 @@ class Column(ABC):
 
     def __iter__(self) -> Iterator[Any]:
         # pandas takes anything without this method for a single value, and repeats it in each row.
-        return iter(self.to_arrow().to_pylist())
+        yield from self.to_arrow().to_pylist()
 
     def __arrow_c_schema__(self) -> object:
         return self.type.__arrow_c_schema__()

@@ -142,7 +142,7 @@ class Model:
 
     # A data set is an Arrow stream too, so the order of these two matters.
     @overload
-    def predict(self, data: Dataset | Paths, backend: Backend | None = None) -> Dataset: ...  # type: ignore[overload-overlap]
+    def predict(self, data: Dataset | Paths, backend: Backend | None = None) -> Dataset: ...
 
     @overload
     def predict(self, data: TableLike, backend: Backend | None = None) -> Table: ...

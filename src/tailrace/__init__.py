@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tailrace.pipeline.dataset import Dataset, scan
     from tailrace.pipeline.fit.api import fit, load_model
     from tailrace.pipeline.fit.model import Model
+    from tailrace.pipeline.loader.api import Loader
     from tailrace.pipeline.reading.api import read
     from tailrace.pipeline.runner import Result, run
     from tailrace.pipeline.sql import sql
@@ -35,6 +36,7 @@ __all__ = [
     "Column",
     "Dataset",
     "Device",
+    "Loader",
     "Model",
     "Moments",
     "Result",
@@ -57,6 +59,7 @@ _HOMES = {
     "Column": "tailrace.kernels.columns.column",
     "Dataset": "tailrace.pipeline.dataset",
     "Device": "tailrace.kernels.runtime.device",
+    "Loader": "tailrace.pipeline.loader.api",
     "Model": "tailrace.pipeline.fit.model",
     "Moments": "tailrace.kernels.moments.api",
     "Result": "tailrace.pipeline.runner",
