@@ -9,6 +9,7 @@
 
 using Faults = u32;
 
+// The value of one row, and whether it is valid (not null).
 template <typename T>
 struct Item {
   T value;
@@ -29,7 +30,8 @@ struct Span {
 template <typename A, typename B> constexpr bool SAME = false;
 template <typename A> constexpr bool SAME<A, A> = true;
 
-// A node that is read at the block's own rows has a slot of shared memory; the others have this.
+// A node that is read at the block's own rows gets a numbered slot of shared memory. Any other node
+// gets this number.
 constexpr int NO_SLOT = -1;
 
 template <typename T>
@@ -57,9 +59,11 @@ __device__ inline T load(const T* at) {
 
 constexpr u32 LINE = 128;
 
-// A chunk's blocks run together, and each mostly reads its own part of every child. So between them
-// they bring all of it to the cache at once, where each step would otherwise wait for memory.
-// One warp of each block calls.
+// Prefetches this block's share of a buffer. One warp of each block must call it.
+//
+// A chunk's blocks run together, and each mostly reads its own part of every child. Between them
+// they bring the whole buffer to the cache at once, where each step would otherwise wait for
+// memory.
 __device__ inline void prefetch_share(const void* start, u32 lines, u32 block, u32 blocks) {
 #ifdef __CUDA_ARCH__
   const u32 share = u32(__fdividef(lines, blocks)) + 1, end = least((block + 1) * share, lines);

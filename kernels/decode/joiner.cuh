@@ -8,7 +8,7 @@ struct Joiner {
   u32* staged;
   u32 start, at, unfinished;
 
-  // After a barrier, once all threads have appended.
+  // Stores the unfinished word. Call it after a barrier, once all threads have appended.
   __device__ void finish() const {
 #pragma unroll
     for (u32 k = 0; k < 3; ++k) {
@@ -18,7 +18,8 @@ struct Joiner {
   }
 };
 
-// Bytes `begin` to `end` of one buffer to the other, by a group of THREADS. Both are aligned to 16.
+// A group of THREADS copies bytes `begin` to `end` from `staged` to `out`. Both buffers must be
+// aligned to 16 bytes.
 template <u32 THREADS>
 __device__ inline void copy_out(u8* out, const u32* staged, u32 begin, u32 end) {
   const u32 thread = threadIdx.x % THREADS, first = (begin + 15) / 16, last = end / 16;

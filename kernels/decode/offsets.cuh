@@ -61,7 +61,8 @@ __device__ inline void write_offsets(const Shape& shape, const Destination& to, 
   if (threadIdx.x == 0) *sum = total;
 }
 
-// Both passes, for one stretch whose contents have their room already. `values` is its size.
+// Runs both passes for one stretch whose contents are already allocated. `values` is not an address
+// here, but the size of that allocation.
 template <typename Shape>
 __device__ inline void write_few_offsets(const Shape& shape, const Destination& to, Faults& faults) {
   __shared__ u64 sum;

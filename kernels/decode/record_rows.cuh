@@ -18,7 +18,7 @@ __device__ inline u32 slot_of_row(u32 k) {
 template <typename Node, typename = void> constexpr bool OFFERS_RUNS = false;
 template <typename Node> constexpr bool OFFERS_RUNS<Node, decltype(void(&Node::has_runs))> = true;
 
-// The numbers of the records of a thread's rows of a whole tile.
+// Finds the record number of each of this thread's rows. The tile must be whole.
 template <u32 RUN, typename Tree>
 __device__ inline void find_records(const Tree& tree, Tile tile, u32 (&numbers)[THREAD_ROWS], Faults& faults) {
   const auto& codes = tree.strings.codes;
@@ -37,8 +37,8 @@ __device__ inline void find_records(const Tree& tree, Tile tile, u32 (&numbers)[
   }
 }
 
-// The length that all rows have, as flags and codes from a small dictionary do; or else 0.
-// The whole block must call.
+// The length that all the dictionary's strings have, as with flags or country codes; or 0 if they
+// differ. The whole block must call it.
 template <typename Tree>
 __device__ inline u32 common_length(const Tree& tree) {
   constexpr u32 ROUNDS = 4;

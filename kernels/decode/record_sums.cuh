@@ -8,7 +8,8 @@
 
 static_assert(THREAD_ROWS == 8, "a thread has a byte of validity, and two words of tags");
 
-// Bit k of `valid` is for the thread's row k. The whole warp must call.
+// Stores a tile's validity. Bit k of `valid` is for the thread's row k. The whole warp must call
+// it.
 __device__ inline void store_validity(u32* bitmap, Tile tile, u32 valid) {
   const u64 row = tile.out_row + slot_of_row<THREAD_ROWS>(0);
   if (tile.is_whole() && tile.out_row % WARP == 0) return store(reinterpret_cast<u8*>(bitmap) + row / 8, u8(valid));
@@ -17,7 +18,8 @@ __device__ inline void store_validity(u32* bitmap, Tile tile, u32 valid) {
   if (threadIdx.x % 4 == 0) store_bits(bitmap, row, valid, tile);
 }
 
-// A thread's loads have no branch between them, so that they wait together. The whole block must call.
+// Copies the records' tags to shared memory. A thread's loads have no branch between them, so that
+// they overlap. The whole block must call it.
 template <typename Tree>
 __device__ inline void stage_tags(const Tree& tree, u8* tags) {
   constexpr u32 AT_ONCE = 8;
@@ -68,7 +70,7 @@ struct ThreadTags {
   }
 };
 
-// The bytes of the stretch's rows. Its last barrier lets the nodes prepare shared memory anew.
+// Sums the lengths of a stretch's rows. Its last barrier lets the nodes prepare shared memory anew.
 template <typename Shape>
 __device__ inline u64 sum_stretch(const Shape& shape, const Destination& to, const u8* tags, Faults& faults) {
   u64 size = 0, total;
@@ -97,7 +99,8 @@ __device__ inline u64 sum_stretch(const Shape& shape, const Destination& to, con
 template <typename Shape>
 __device__ inline void sum_records(const Shape& shape, const Destination& to, Faults& faults) {
   const auto& tree = shape.tree;
-  // Then no code needs reading. The second pass reports a bad one, and writes no more than this.
+  // If all strings have one length, no code needs reading. The second pass reports any bad code,
+  // and writes no more bytes than are counted here.
   const u32 length_of_all = to.validity ? 0 : common_length(tree);
   __shared__ u8 tags[MOST_STAGED_TAGS];
   if (!length_of_all && tree.record_count() <= MOST_STAGED_TAGS) stage_tags(tree, tags);

@@ -16,7 +16,7 @@ __device__ inline bool has_aligned_offsets(const Destination& to, Tile tile) {
   return to.offset_width == 4 && tile.out_row % NEIGHBOURS == 0;
 }
 
-// The aligned offsets of the run that starts at the thread's row k.
+// Stores the offsets of the run that starts at the thread's row k. They must be aligned.
 __device__ inline void store_run_offsets(const Destination& to, Tile tile, u32 k, u32 base, const u32* starts) {
   const uint4 four = make_uint4(base + starts[0], base + starts[1], base + starts[2], base + starts[3]);
   __stcs(reinterpret_cast<uint4*>(static_cast<u32*>(to.offsets) + tile.out_row + slot_of_row<NEIGHBOURS>(k)), four);
@@ -29,7 +29,7 @@ struct RunText {
 
   __device__ static RunText at(u32* staged, u32 byte) { return {staged + byte / 4, byte % 4 * 8, 0}; }
 
-  // For a string that its head holds whole.
+  // Appends a string that is short enough to lie within its record's head.
   __device__ void append_head(Record record) {
     const u32 filled = bits + 8 * record.length(), low = record.first_word(), high = record.next_three_bytes();
     unfinished |= low << bits;
@@ -38,7 +38,7 @@ struct RunText {
     bits = filled % 32;
   }
 
-  // The record's pieces lie `stride` apart.
+  // Appends a string of any length. The record's pieces lie `stride` apart.
   __device__ void append(Record record, const uint4* pieces, u32 stride) {
     const u32 filled = bits + 8 * record.length(), finished = filled / 32;
     u32 word = record.first_word();
@@ -76,8 +76,8 @@ __device__ inline void store_text(const Destination& to, const RunText (&texts)[
 // The records of a thread's rows of a whole tile.
 struct ThreadRecords {
   u32 numbers[THREAD_ROWS];
-  Record records[THREAD_ROWS], all{0};  // the last has the bits of all the others
-  u32 starts[RUNS], sizes[RUNS];        // of the runs in the tile's text, and of its halves
+  Record records[THREAD_ROWS], all{0};  // `all` has the bits of all the records
+  u32 starts[RUNS], sizes[RUNS];        // each run's start in the tile's text; each half's size
 
   template <typename Tree>
   __device__ ThreadRecords(const Tree& tree, Tile tile, Faults& faults) {
@@ -135,7 +135,7 @@ struct ThreadRecords {
     const u32 stride = tree.record_count();
 #pragma unroll
     for (u32 run = 0; run < RUNS; ++run) {
-      if (run) __syncthreads();  // the first half's readers leave `staged`
+      if (run) __syncthreads();  // wait until the first half has been read from `staged`
       RunText text[] = {RunText::at(staged, position % 16 + starts[run] - run * sizes[0])};
 #pragma unroll
       for (u32 k = run * NEIGHBOURS; k < (run + 1) * NEIGHBOURS; ++k) {
@@ -145,7 +145,8 @@ struct ThreadRecords {
     }
   }
 
-  // For rows that all have `length` bytes, at most 4. A run is then whole words, and needs no staging.
+  // Stores rows that all have `length` bytes, at most 4. A run is then whole words, and needs no
+  // staging.
   __device__ void store_equals(const Destination& to, Tile tile, u64 position, u32 length) const {
 #pragma unroll
     for (u32 k = 0; k < THREAD_ROWS; k += NEIGHBOURS) {
@@ -162,7 +163,8 @@ struct ThreadRecords {
   }
 };
 
-// As `copy_rows`, for a whole tile. If it cannot, it writes nothing and all threads give false.
+// Does the work of `copy_rows` faster, for a whole tile. If it cannot, it writes nothing and all
+// threads return false.
 template <typename Tree>
 __device__ inline bool join_tile(const Tree& tree, const Destination& to, Tile tile, u32* staged, u32 length_of_all,
                                  u64& position, Faults& faults) {
@@ -173,7 +175,7 @@ __device__ inline bool join_tile(const Tree& tree, const Destination& to, Tile t
     position += TILE * length_of_all;
     return true;
   }
-  const bool are_short = rows.place();  // its barrier also lets the last tile's readers leave `staged`
+  const bool are_short = rows.place();  // its barrier also ends the last tile's reads of `staged`
   if (!are_short && __syncthreads_or(rows.lacks_any() || greatest(rows.sizes[0], rows.sizes[1]) > u32(tree.text_room))) {
     return false;
   }
@@ -183,7 +185,7 @@ __device__ inline bool join_tile(const Tree& tree, const Destination& to, Tile t
   return true;
 }
 
-// The second pass, as `write_strings`.
+// The second pass. It does for strings with records what `write_strings` does for others.
 template <typename Shape>
 __device__ inline void write_records(const Shape& given, const Destination& destination, Faults& faults) {
   extern __shared__ __align__(16) u32 shared[];

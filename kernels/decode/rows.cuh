@@ -7,7 +7,8 @@
 
 constexpr u32 MOST_THREAD_BYTES = 256;
 
-// It loads no byte beyond the source's end, nor before the aligned word in which it starts.
+// One thread copies a string. It loads no byte beyond the source's end, nor before the aligned word
+// in which the source starts.
 __device__ inline void copy_by_thread(u8* target, const u8* source, u32 length) {
   const u32 lead = least(-u32(u64(target)) % 4, length), skew = u64(source + lead) % 4;
 #pragma unroll
@@ -32,7 +33,7 @@ __device__ inline void copy_by_thread(u8* target, const u8* source, u32 length) 
   }
 }
 
-// For those lanes that have a long row. The whole warp must call.
+// The warp copies the row of each lane that has a long one. The whole warp must call it.
 __device__ inline void copy_by_warp(u8* target, u64 source, u32 length) {
 #pragma unroll 1
   for (u32 lanes = __ballot_sync(WHOLE_WARP, length > MOST_THREAD_BYTES); lanes; lanes &= lanes - 1) {
@@ -56,7 +57,7 @@ __device__ inline void copy_rows(const Tree& tree, const Destination& to, Tile t
     const Item<Span> item = is_inside ? tree.get(tile.chunk_row(slot), faults) : Item<Span>{};
     const u32 length = item.valid ? item.value.length : 0;
     u64 size;
-    // The sum's barriers also let the last round's readers leave `staged`.
+    // The sum's barriers also end the last round's reads of `staged`.
     const u64 start = block_exclusive_sum<BLOCK>(u64(length), size);
     if (is_inside) to.set_offset(tile.out_row + slot, position + start);
     const bool fits = size <= room;

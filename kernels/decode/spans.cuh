@@ -17,7 +17,7 @@ struct StagedSpans {
     return slot;
   }
 
-  // The tile's bytes, of which the first goes to `out[begin]`.
+  // Copies the tile's bytes, of which the first goes to `out[begin]`.
   __device__ void copy_bytes(u8* out, u64 begin, Tile tile) const {
     const u64 end = ends[tile.end - 1];
     for (u64 at = begin / 8 * 8 + 8 * threadIdx.x; at < end; at += 8 * BLOCK) {
@@ -48,7 +48,7 @@ __device__ inline void copy_tile(const Tree& tree, const Destination& to, Tile t
     const Item<Span> item = is_inside ? tree.get(tile.chunk_row(slot), faults) : Item<Span>{};
     const u64 length = item.valid ? u32(item.value.length) : 0;
     u64 total;
-    // The sum's barriers also let the last tile's readers leave `spans`.
+    // The sum's barriers also end the last tile's reads of `spans`.
     const u64 start = position + block_exclusive_sum<BLOCK>(length, total);
     position += total;
     spans.sources[slot] = item.value.address - start;

@@ -11,6 +11,9 @@ struct Stretch {
   u32 begin, end;
 };
 
+// Where one chunk's rows go. Of the chunk, `take` rows after the first `skip` go to `row` of the
+// column. The chunk gets `blocks` blocks of the grid, from `first_block` on. entries.py fills it
+// in.
 struct Destination {
   void* values;
   union {
@@ -41,6 +44,7 @@ struct Destination {
   }
 };
 
+// One chunk's row of a launch's table: its destination, and the fields of its tree of nodes.
 template <typename Shape>
 struct Entry {
   Destination to;
@@ -71,7 +75,8 @@ __device__ inline void with_entry(const Entry<Shape>* entries, u32 count, Body b
   if (faults) atomicOr(entry.to.faults, faults);
 }
 
-// Slot s, from `begin` to `end`, is row `out_row + s` of the column and `chunk_row(s)` of the chunk.
+// The TILE rows that a block decodes at a time. Only the slots from `begin` to `end` are wanted.
+// Slot s is row `out_row + s` of the column, and row `chunk_row(s)` of the chunk.
 struct Tile {
   u64 out_row;
   u32 number, begin, end;
@@ -114,7 +119,7 @@ __device__ inline void for_each_slot(const Tree& tree, Tile tile, Faults& faults
   }
 }
 
-// As a stream, so that the cache keeps what is still to be read.
+// Stores with the streaming hint, so that the cache keeps what is still to be read.
 template <typename T>
 __device__ inline void store(T* at, T value) {
   if constexpr (sizeof(T) <= 8) {
@@ -127,7 +132,8 @@ __device__ inline void store(T* at, T value) {
   }
 }
 
-// The bits of 32 rows, from any `row` on. Bitmaps start cleared, because two tiles can share a word.
+// Stores the bits of 32 rows, from any `row` on. Bitmaps start cleared, because two tiles can share
+// a word.
 __device__ inline void store_bits(u32* bitmap, u64 row, u32 word, Tile tile) {
   if (!word) return;
   const u32 shift = row % WARP;

@@ -35,7 +35,7 @@ __device__ inline u32 crc_of(const u8* at, const u8* end) {
   return ~crc;
 }
 
-// These two give the byte after the header, or null.
+// This function and the next return the byte after the header, or null if it is damaged.
 __device__ inline const u8* skip_gzip_header(const u8* start, const u8* end) {
   constexpr u32 HAS_CRC = 2, HAS_EXTRA = 4, HAS_NAME = 8, HAS_COMMENT = 16, RESERVED = 0xE0;
   if (end - start < 10 || little_endian(start, 3) != 0x088B1F || start[3] & RESERVED) return nullptr;
@@ -81,8 +81,8 @@ __device__ inline const u8* check_member(const u8* at, const u8* end, u64 room, 
   return check.decoded || member.checksum == member.is_zlib ? trailer + trailer_size : nullptr;
 }
 
-// A block of one warp for each stream. `counts` has the number of members found, which may be more
-// than `capacity`, and then a word for each stream that is 1 if it is sound.
+// Each stream gets a block of one warp. `counts` gets the number of members found, which may be
+// more than `capacity`, and then a word for each stream that is 1 if the stream is sound.
 extern "C" __global__ void __launch_bounds__(WARP)
     find_members(const Stream* streams, u64* counts, Member* members, u64 capacity) {
   const Stream stream = streams[blockIdx.x];
@@ -109,7 +109,7 @@ struct Copy {
   u64 size;
 };
 
-// A block for each copy, which is rounded up to whole words.
+// Each copy gets a block, and is rounded up to whole words.
 extern "C" __global__ void copy_to_aligned(const Copy* copies) {
   const Copy copy = copies[blockIdx.x];
   const u32 skipped = reinterpret_cast<u64>(copy.source) % 4;
@@ -127,7 +127,7 @@ struct Summed {
   u32* faults;
 };
 
-// A block for each span. Adler-32 is the sum of the bytes, and the sum of all those running sums.
+// Each span gets a block. Adler-32 is the sum of the bytes, and the sum of all those running sums.
 extern "C" __global__ void verify_adler(const Summed* spans) {
   constexpr u64 PRIME = 65521;
   const Summed span = spans[blockIdx.x];

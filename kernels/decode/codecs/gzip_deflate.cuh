@@ -125,7 +125,8 @@ class DeflateCheck {
   u64 room;
   bool has_fixed_codes = false;
 
-  // Past the end it holds zeros. Whoever uses those moves `position` past `end`, which is checked.
+  // Past the stream's end, the window holds zeros. Whoever uses those moves `position` past `end`,
+  // which is checked.
   __device__ void load_window() {
     __syncwarp();
     window_start = position / 32 * 32;
@@ -139,7 +140,7 @@ class DeflateCheck {
     return __funnelshift_r(tables.window[bit / 32], tables.window[bit / 32 + 1], bit);
   }
 
-  // For a block's header, which is far shorter than a window.
+  // Takes some bits of a block's header, which is far shorter than a window.
   __device__ u32 take(u32 count) {
     position += count;
     return low_bits(bits_at(position - count - window_start), count);

@@ -22,7 +22,8 @@ struct Stream {
   u32 first_chunk, first_piece;  // only Snappy has these
 };
 
-// The compiler cannot tell this of a pointer that comes from a table.
+// Tells the compiler that a pointer is to global memory, which it cannot see if the pointer comes
+// from a table.
 template <typename T>
 __device__ inline T* in_global(T* pointer) {
 #ifdef __CUDA_ARCH__

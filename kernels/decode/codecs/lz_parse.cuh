@@ -85,8 +85,8 @@ struct Route {
   u32 start, end, parts_before, length_before;
 };
 
-// It takes elements that start before `limit`, a segment's edge or the input's end, and that have
-// `most_length` bytes of output at most.
+// Finds the elements that start before `limit`, which is a segment's edge or the input's end, and
+// that have at most `most_length` bytes of output together.
 __device__ inline Route find_route(const Input& input, const Hops& hops, Place place, u32 limit, u32 most_length) {
   const u32 window = place.window(), last = least(limit - window, WINDOW);
   u32 at = place.in - window, entry = WINDOW;

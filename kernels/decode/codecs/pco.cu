@@ -11,7 +11,7 @@
 
 using namespace pco;
 
-// Enough for three variables of 1,024 states and 256 bins, the most at Pco's default level.
+// This is enough for three variables of 1,024 states and 256 bins, the most at Pco's default level.
 constexpr u32 SHARED_TABLE_WORDS = ROLES * (1024 + 256 * sizeof(Bin) / 4);
 
 struct Job {
@@ -157,7 +157,7 @@ struct Page {
   }
 };
 
-// The whole block calls, and learns whether the bins are sound.
+// Builds the chunk's tables, and returns whether its bins are sound. The whole block must call it.
 __device__ inline bool build_tables(const Chunk& chunk, u32* room, Table* tables) {
 #pragma unroll 1
   for (u32 role = 0; role < ROLES; ++role) {

@@ -60,7 +60,8 @@ __device__ inline bool deal_states(const BitSpan metadata, const Variable variab
   return __syncthreads_and(is_sound && dealt == size);
 }
 
-// Where a state leads depends on how many earlier states have its bin. One warp calls.
+// Sets where each state leads, which depends on how many earlier states have its bin. One warp must
+// call it.
 __device__ inline void link_states(u32 table_log, const Table table) {
   const u32 size = 1u << table_log, lane = threadIdx.x % WARP;
   for (u32 first = 0; first < size; first += WARP) {

@@ -25,13 +25,13 @@ struct Share {
   u32 stream, first_block, first_sequence, first_literal;
 };
 
-// One that is left as zeros has no work.
+// A tile to be written. A job that is left as zeros has no work.
 struct TileJob {
   const Block* block;
   u32 number, share;
 };
 
-// A damaged stream needs nothing.
+// Finds the scratch space that each stream needs, which is none for a damaged one.
 extern "C" __global__ void measure_streams(const Stream* streams, u32 count, Needs* all_needs) {
   if (global_thread() >= count) return;
   const Stream stream = streams[global_thread()];

@@ -40,7 +40,7 @@ struct Bits {
   const u32* words;
   i32 bottom, top;
 
-  // False if the stream lacks the bit that marks its top.
+  // Returns false if the stream lacks the bit that marks its top.
   __device__ bool open(Bytes bytes) {
     const u32 last = bytes.peek(bytes.size - 1, 1);
     if (!last) return false;
@@ -99,7 +99,8 @@ struct Distribution {
     return !input.take((position + 7) / 8).overrun();
   }
 
-  // This uses up the counts. Whatever bits follow, each state leads to another in the table.
+  // Builds the table, which uses up the counts. Whatever bits follow, each state leads to another
+  // in the table.
   template <typename ExtraBits>
   __device__ void build(State* table, ExtraBits extra_bits) {
     const u32 size = 1 << log, stride = size / 2 + size / 8 + 3;

@@ -59,7 +59,8 @@ struct Recent {
 
 // A raw or run-length block is one that has only literals.
 struct Block {
-  // From the walk. The tree and each field's table may be described in an earlier block.
+  // The walk fills in these members. The tree and each field's table may be described in an earlier
+  // block.
   Bytes coded_literals, coded_sequences;
   const u8 *tree, *tables[FIELDS], *checksum;
   u8* literals;
@@ -69,11 +70,11 @@ struct Block {
   u32 literal_count, sequence_count, max_size;
   Literals literal_form;
   bool starts_frame, ends_frame;
-  // From decoding the sequences. A damaged block has a size over the maximum.
+  // Decoding the sequences fills in these. A damaged block has a size over the maximum.
   u32 size;
   Recent after;
   u16 tile_sequences[BLOCK_TILES + 1];  // the sequence in which each tile starts
-  // From placing the blocks.
+  // Placing the blocks fills in these.
   Recent before;
   u32 stream_position, frame_position;
   u8* target;

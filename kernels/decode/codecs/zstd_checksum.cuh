@@ -11,7 +11,7 @@ __device__ inline u64 rotated(u64 x, u32 bits) { return x << bits | x >> (64 - b
 
 __device__ inline u64 mixed(u64 sum, u64 word) { return rotated(sum + word * PRIME_2, 31) * PRIME_1; }
 
-// For a whole warp. The hash has four serial sums, so the other lanes only help to load.
+// A whole warp must call this. The hash has four serial sums, so the other lanes only help to load.
 __device__ inline u64 xxh64(Bytes input) {
   constexpr u32 STRIPE = 32, STAGED_WORDS = 512;
   __shared__ u64 staged[STAGED_WORDS];

@@ -52,7 +52,8 @@ struct Huffman {
     return false;
   }
 
-  // For one thread. A symbol of weight w takes 2^(w-1) entries, and the lightest come first.
+  // One thread calls this to read the weights. A symbol of weight w takes 2^(w-1) entries, and the
+  // lightest come first.
   __device__ bool read(Bytes input) {
     const i64 size = input.size;
     if (!read_weights(input)) return false;
@@ -129,7 +130,7 @@ struct Codes {
   }
 };
 
-// For a whole warp.
+// Decodes one stream of literals. A whole warp must call it.
 __device__ inline bool decode_stream(const Huffman& huffman, Bytes input, u8* output, u32 expected) {
   Bits bits;
   if (!bits.open(input)) return false;
@@ -158,7 +159,7 @@ __device__ inline bool decode_stream(const Huffman& huffman, Bytes input, u8* ou
   return true;
 }
 
-// For a whole thread block.
+// Decodes a block's literals. A whole thread block must call it.
 __device__ inline bool decode_literals(const Block& block) {
   __shared__ Huffman huffman;
   Bytes input = block.coded_literals;

@@ -61,7 +61,7 @@ struct alignas(8) Step {
   u32 symbols;  // a byte for each field, of which six bits count
 };
 
-// What a block's two sides share.
+// What the warp that follows the chain shares with a block's own warp.
 struct Workspace {
   State literal_table[512], offset_table[256], match_table[512];
   u32 ring[RING_WORDS + 1];  // the first word is also the last, so that any two can be read together
@@ -133,7 +133,7 @@ __device__ inline u32 resolve_repeats(Recent& recent, u32 coded, bool has_litera
   return offset;
 }
 
-// A block's own warp. All lanes call each function.
+// The work of a block's own warp. All its lanes call each method.
 struct Finisher {
   Block* block;
   Sequence* sequences;
@@ -231,7 +231,7 @@ struct Finisher {
   }
 };
 
-// For a thread block of GROUP + 1 warps.
+// A thread block of GROUP + 1 warps must call this.
 __device__ inline void decode_sequences(Block* blocks, u32 block_count) {
   extern __shared__ Workspace spaces[];
   __shared__ Lengths lengths;

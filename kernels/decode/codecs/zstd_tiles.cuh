@@ -161,7 +161,7 @@ __device__ inline bool await(const volatile i32* written, i32 count, i32 hoped =
   return __syncthreads_or(threadIdx.x == 0 && found >= hoped);
 }
 
-// The stream's earlier tiles must have been started.
+// Writes one tile. The stream's earlier tiles must have been started.
 __device__ inline void write_tile(const Tile tile, volatile i32* written) {
   const i32 position = tile.stream_position;
   if (tile.block->sequence_count) {

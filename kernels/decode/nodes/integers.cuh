@@ -10,7 +10,7 @@ struct Sequence {
   __device__ Item<T> get(u32 i, Faults&) const { return {T(base + i * step), true}; }
 };
 
-// To another width, up to 256 bits.
+// Cuts or extends integers to another width, of up to 256 bits.
 template <typename T, bool SIGNED, typename Values>
 struct Resize {
   i64 length;

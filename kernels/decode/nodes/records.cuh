@@ -15,7 +15,8 @@ struct Record {
 
   u64 head;
 
-  // Two more than the values, for bad codes and for nulls. An even number keeps the pieces aligned.
+  // There are two more records than values, for bad codes and for nulls. The count is made even to
+  // keep the pieces aligned.
   __device__ static u32 count_for(u32 values) { return (values + 3) / 2 * 2; }
 
   __device__ u32 tag() const { return head >> 56; }
@@ -55,10 +56,11 @@ struct WithRecords {
 
   i64 length;
   const u64* heads;
-  // A block of the first pass sums so many stretches, and notes for each the bytes of those before it.
+  // A block of the first pass sums this many stretches, and notes for each the bytes of those
+  // before it.
   i64 stretches_per_sum;
   u64* bytes_before;
-  i64 text_room;  // in the second pass's shared memory
+  i64 text_room;  // the bytes of shared memory for text in the second pass
   Strings strings;
 
   __device__ u32 value_count() const { return strings.values.length; }
@@ -68,7 +70,7 @@ struct WithRecords {
   // The records' first pieces. Their later ones follow `record_count` apart.
   __device__ const uint4* pieces() const { return reinterpret_cast<const uint4*>(heads + record_count()); }
 
-  // Of the code's record.
+  // The number of a code's record.
   template <typename Code>
   __device__ u32 number(Item<Code> code) const {
     const u32 known = code.value < value_count() ? code.value : value_count();

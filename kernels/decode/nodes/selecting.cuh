@@ -56,8 +56,8 @@ struct Dict {
 };
 
 struct Rank {
-  u32 count;    // positions at or before the row
-  bool is_hit;  // one is at the row itself
+  u32 count;    // how many positions are at or before the row
+  bool is_hit;  // whether one of them is the row itself
 };
 
 // Strictly ascending rows (plus `offset`): where patches go, or where runs end.
@@ -101,7 +101,8 @@ struct Positions {
   __device__ void enter_stretch(u32 first_row, u32 count, Faults& faults) const {
     const u64 low = first_row + offset;
     marks(threadIdx.x).bits = 0;
-    // The stretch's first position is among `near` from `earlier` on. A round leaves a BLOCK-th.
+    // The stretch's first position is one of the `near` positions from `earlier` on. Each round of
+    // the search divides `near` by BLOCK.
     u32 earlier = 0, near = length;
     if (near > 3 * BLOCK) {  // they are often spread evenly, so first try an eighth of them
       const u32 step = near / (8 * BLOCK) + 1, guess = __fdividef(first_row, u32(rows)) * near;
@@ -152,7 +153,8 @@ struct Positions {
       return {word.before + __popc(through), bool(through >> (WARP - 1))};
     } else {
       Rank found{0, false};
-      // Often the one patch of some run ends is the last of them.
+      // This shortcut pays when run ends are patched: often only the last end is, so most rows lie
+      // before the first patch.
       if (!length || u64(i + offset) < index_at(values, 0, faults)) return found;
       for (u32 end = length; found.count < end;) {
         const u32 middle = (found.count + end) / 2;

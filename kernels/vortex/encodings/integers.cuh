@@ -46,8 +46,8 @@ struct BitPacked {
 
   __device__ bool has_runs() const { return sizeof(T) <= 2 && u64(words) % 8 == 0; }
 
-  // If it `has_runs`: 4 or 8 values, from a multiple of that on. They lie at the same bits of
-  // consecutive lanes, so they share wide loads.
+  // Gets RUN values, which is 4 or 8, from a multiple of RUN on. It needs `has_runs`. The values
+  // lie at the same bits of consecutive lanes, so they share wide loads.
   template <u32 RUN>
   __device__ void get_run(u32 i, u32* values) const {
     using Order = FastLanes<T>;

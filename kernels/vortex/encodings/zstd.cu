@@ -1,4 +1,4 @@
-// The work after frames are decompressed.
+// What remains to be done for Vortex's Zstandard arrays once their frames are decompressed.
 #include "decode/codecs/zstd_bits.cuh"
 #include "decode/item.cuh"
 

@@ -27,7 +27,7 @@ struct Array {
   u64 first, count;  // its rows of those buffers
   const u32* rows;   // if there are any, value i is that of row `first + rows[i]`
   u64 listed;        // how many `rows` there are; the values after them are null
-  u64 is_derived;    // then `data` has a value for each i, and only `validity` goes by row
+  u64 is_derived;    // if so, `data` is indexed by i, and only `validity` by row
 
   u64 holds;
   u64 nullable;  // if not, a row that is not valid counts as a valid one
@@ -36,7 +36,7 @@ struct Array {
   u64 stored;    // the width in the file; 0 for the least that will do
 
   u64 schemes;  // the encodings that may be tried
-  i64 ticks;    // in a second, for timestamps; -1 for another extension type; or 0
+  i64 ticks;    // a timestamp's ticks per second; -1 for other extension types; else 0
 
   u64 operation, a, b, c;
   u8 *out, *patch_out;
@@ -113,7 +113,8 @@ __device__ inline u64 residual(u64 value, u64 reference, bool is_zigzag) {
   return is_zigzag ? zigzag(value) : value - reference;
 }
 
-// The same rows on every run, and each of them if there are no more than `samples`.
+// The row for sample k, which is the same on every run. If there are no more rows than `samples`,
+// each is taken.
 __device__ inline u32 sampled_row(u32 k, u32 samples, u64 count) {
   return count <= samples ? k : u32((mixed(k + 1) >> 32) * count >> 32);
 }

@@ -24,7 +24,8 @@ __device__ inline bool rounds_alike(Float scaled, Float rounded, Float magic) {
   return fabs(scaled) < magic / 3 || (scaled == rounded && rounded + magic - magic == rounded);
 }
 
-// The way back is a reader's: two products, each rounded in the float's own precision.
+// A float's digits, and whether they decode to it. The test does what a reader does: two products,
+// each rounded in the float's own precision.
 __device__ inline Digits alp_digits(u64 bits, u32 width, u32 e, u32 f) {
   if (width == 4) {
     const float scaled = __uint_as_float(bits) * UP32[e] * DOWN32[f], rounded = rintf(scaled);

@@ -10,7 +10,7 @@ struct Found {
   u64 base, step, breaks_sequence;
   u64 is_wide;  // a decimal that needs more than 64 bits
   u64 is_fine;  // a timestamp that is no round number of ticks
-  u64 stored;   // the array's, or the one that was chosen for it
+  u64 stored;   // its width in the file, as given or as chosen
 
   // The operation that suits it best: PACK, ALP or ALP_RD with their arguments, or else PLAIN.
   u64 operation, a, b, c, patches;

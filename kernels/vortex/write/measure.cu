@@ -11,7 +11,7 @@ __device__ inline u64 hash_of(const Array& array, u32 i) {
     const Item item = array.get(i);
     return mixed(mixed(item.value) + item.valid);
   }
-  // Its ends tell enough of a long text.
+  // A long text is hashed by its ends alone.
   const Bytes text = array.text(i);
   u64 hash = mixed(2 * text.size + array.has(row));
   for (u64 at = 0; at < text.size; at = at == 56 ? greatest<u64>(64, text.size - 8) : at + 8) {

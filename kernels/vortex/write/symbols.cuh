@@ -8,7 +8,7 @@
 
 constexpr u32 ESCAPE = 255, MOST_SYMBOLS = 255, LONGEST_SYMBOL = 8;
 
-// As the file has it. The lengths after the last symbol are 0.
+// A symbol table as the file stores it. The lengths after the last symbol are 0.
 struct Symbols {
   u64 words[256];
   u8 lengths[256];
@@ -29,7 +29,8 @@ __device__ inline u32 long_slot(u64 word) {
   return (start * 2971215073u ^ start >> 15) % LONG_SLOTS;
 }
 
-// Lives in shared memory. Where a pair lies in `pairs` varies from run to run, but what is found does not.
+// Finds symbols through tables in shared memory. Where a pair lies in `pairs` varies from run to
+// run, but what is found does not.
 struct Matcher {
   static constexpr u32 PAIR_BITS = 10, PAIR_SLOTS = 1 << PAIR_BITS;
 

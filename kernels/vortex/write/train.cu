@@ -13,7 +13,7 @@ constexpr u32 LINE_STRIDE = LINE + 4, PLACE_BITS = 20;
 constexpr u32 MOST_CANDIDATES = SAMPLE_BYTES + 512, TABLE_BITS = 16, TABLE_SLOTS = 1 << TABLE_BITS;
 static_assert(MOST_CANDIDATES < TABLE_SLOTS && (TRAINERS * LINE_STRIDE) << 4 < 1 << PLACE_BITS);
 
-// A block's own. The table is all zeros between rounds.
+// Each block has one of these. The table is all zeros between rounds.
 struct Scratch {
   u32 places[TABLE_SLOTS];  // where a candidate starts in the sample, and below that its length
   u32 counts[TABLE_SLOTS];
