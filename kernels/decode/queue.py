@@ -144,9 +144,10 @@ class LaunchQueue:
             for ((_, signature), launch), (at, count, grid) in zip(launches, places, strict=True)
             if grid
         ]
+        # If no other wave is on its way after this, a small table takes a cheaper, ordinary copy.
+        self._await_bytes()
         uploaded = device.upload_table(words)
         address = device.address(uploaded)
-        self._await_bytes()
         for kernel, threads, shared, at, count, grid in ready:
             arguments = np.uint64(address + 8 * at), np.uint32(count)
             kernel.launch(*arguments, grid=grid, block=threads, shared=shared)
