@@ -106,7 +106,7 @@ def _signature_of(outline: Outline, writer: Writer) -> Signature:
 
 @functools.lru_cache(maxsize=4096)
 def source(signature: Signature) -> str:
-    """The kernel's complete source. docs/architecture.md shows an example."""
+    """The kernel's complete source. docs/internals-formats.md shows an example."""
     headers: set[str] = set()
     calls: dict[str, list[str]] = defaultdict(list)
     forms = iter(signature.nodes)

@@ -1,4 +1,4 @@
-"""The array encodings that our kernels decode. docs/architecture.md shows how to add one."""
+"""The array encodings that our kernels decode. docs/extending.md shows how to add one."""
 
 from tailrace.kernels.vortex.encodings import (
     constant,
