@@ -15,6 +15,7 @@ from tailrace.kernels.columns import bitmaps, tensors
 from tailrace.kernels.columns.types import storage_type, with_large_offsets
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.device import Device, DeviceArray
+from tailrace.kernels.runtime.streams import Stream
 
 
 class Column(ABC):
@@ -126,6 +127,7 @@ class DeviceColumn(Column):
         buffers: Sequence[DeviceArray | None],
         children: Sequence[DeviceColumn] = (),
         dictionary: DeviceColumn | None = None,
+        stream: Stream | None = None,  # the one that writes it; by default the current one
     ) -> None:
         self.device = device
         self.type = arrow_type
@@ -133,7 +135,7 @@ class DeviceColumn(Column):
         self.children = tuple(children)
         self.dictionary = dictionary
         self._length = length
-        self._stream = device.current_stream()
+        self._stream = stream or device.current_stream()
 
     def __len__(self) -> int:
         return self._length

@@ -104,6 +104,8 @@ class TableBlocks(BlockInput):
 
 
 class FileBlocks(BlockInput):
+    """Files, whose blocks begin where their row groups or chunks do."""
+
     def __init__(self, source: FileSource, selection: Selection) -> None:
         self._source, self._schema = source, selection.schema
         partitions = selection.partitions(UNCUT)
@@ -111,6 +113,7 @@ class FileBlocks(BlockInput):
         self._surveyed = partitions.surveyed if isinstance(partitions, FilePartitions) else None
         wholes = cast(Sequence[FilePartition], partitions)
         self._wholes = {whole.number: whole for whole in wholes if whole.rows}
+        self._ranges_by_block: dict[Block, list[range]] = {}
         self.row_bytes = sum(whole.nbytes for whole in wholes) / max(selection.rows, 1)
 
     def identity(self) -> list[tuple[str, int]]:
@@ -153,8 +156,11 @@ class FileBlocks(BlockInput):
         return concat_tables([with_retries(load) for load in loads])
 
     def _ranges(self, block: Block) -> list[range]:
-        whole = self._wholes.get(block.file)
-        return between(whole.ranges, block.start, block.stop) if whole else []
+        """The block's rows that the file's statistics leave. Every epoch asks for them again."""
+        if (found := self._ranges_by_block.get(block)) is None:
+            ranges = self._wholes[block.file].ranges if block.file in self._wholes else []
+            found = self._ranges_by_block[block] = between(ranges, block.start, block.stop)
+        return found
 
     def _can_join(self, device: Device | None, group: Sequence[Block], block: Block) -> bool:
         assert self._surveyed

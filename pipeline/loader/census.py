@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tailrace.kernels.columns.table import Table
 from tailrace.pipeline.loader.blocks import Block
 from tailrace.pipeline.loader.rows import BlockRows
 from tailrace.pipeline.loader.vocabulary import DistinctTexts, Words, has_text
@@ -49,16 +48,14 @@ def take_census(
             f.name for f in of if known is not None and f.name not in known and has_text(f.type)
         ]
 
-    def note_texts(table: Table) -> None:
-        for name in text_columns(table.schema):
-            texts.setdefault(name, DistinctTexts(name)).add(table[name])
-
     names = None if schema is None else text_columns(schema)
     if names or not rows.keeps_rows:
         texts = {name: DistinctTexts(name) for name in names or ()}
-        for block, table in rows.sampled(blocks, names):
-            counts[block] = len(table)
-            note_texts(table)
+        for run, table in rows.tables(blocks, names, apart=not rows.keeps_rows):
+            if not rows.keeps_rows:
+                counts[run[0]] = len(table)
+            for name in text_columns(table.schema):
+                texts.setdefault(name, DistinctTexts(name)).add(table[name])
     filled = {block: count for block, count in counts.items() if count}
     # A block is read whole, so a smaller window would only read it again.
     window_rows = max([window_rows, *filled.values()])

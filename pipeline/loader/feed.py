@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any
 
@@ -38,13 +38,13 @@ class Feed:
         self,
         rows: BlockRows,
         census: Census,
-        cut: Callable[[Table, int], Sequence[Any]],
+        cut: Callable[[Table, int], Iterable[Any]],
         stream_of: Callable[[Device], Stream],
     ) -> None:
         self._rows, self._census, self._cut, self._stream_of = rows, census, cut, stream_of
         self._device, self._is_stopped = rows.device, threading.Event()
 
-    def runs(self, windows: Iterable[Window]) -> Generator[Sequence[Any], None, None]:
+    def runs(self, windows: Iterable[Window]) -> Generator[Iterable[Any], None, None]:
         """The batches of those windows, some at a time."""
         with ThreadPoolExecutor(1, "tailrace-loader") as thread:
             reads = ((window, thread.submit(self._read, window)) for window in windows)
@@ -87,7 +87,7 @@ class Feed:
         with self._stream_of(self._device) if self._device else contextlib.nullcontext():
             return read.result()()
 
-    def _runs_of(self, window: Window, table: Table) -> Iterator[Sequence[Any]]:
+    def _runs_of(self, window: Window, table: Table) -> Iterator[Iterable[Any]]:
         device, ends = self._device, list[Event]()
         batch_bytes = row_bytes(table) * window.batching.batch_size
         try:

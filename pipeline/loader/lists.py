@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.kernels.columns import take
+from tailrace.kernels.columns import take, types
 from tailrace.kernels.columns.column import Column, DeviceColumn, HostColumn, numeric_column
 from tailrace.kernels.columns.concat import count_items
 from tailrace.kernels.columns.types import offset_width, storage_type
@@ -19,8 +19,8 @@ def is_ragged(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return is_ragged(kind) or pa.types.is_fixed_size_list(storage_type(kind))
+def holds_lists(kind: pa.DataType) -> bool:
+    return types.is_list(storage_type(kind))
 
 
 def offsets_and_items(column: Column) -> tuple[Column, Column]:

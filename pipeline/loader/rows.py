@@ -89,42 +89,35 @@ class BlockRows:
         """Whether the files' metadata says how many rows each block gives."""
         return all(step.keeps_rows or step.name in _ADDING_COLUMNS for step in self._unbound.steps)
 
-    def tables(self, blocks: Sequence[Block]) -> Iterator[tuple[Sequence[Block], Table]]:
-        """Runs of those ascending blocks, each with its rows."""
-        if any(step.sees_partitions for step in self._work.steps):
-            # A user's code may look beyond the row, so it gets the same tables on any rank.
-            yield from (([block], table) for block, table in self._each(self._work, blocks))
-            return
-        for group in self._groups(blocks):
-            read = functools.partial(self._read, self._work.schema, group)
-            yield group, _applied(self._work, read)
+    def tables(
+        self, blocks: Sequence[Block], names: Collection[str] | None = None, apart: bool = False
+    ) -> Iterator[tuple[Sequence[Block], Table]]:
+        """Runs of those ascending blocks, each with its rows. With `apart`, a run is one block.
 
-    def sampled(
-        self, blocks: Sequence[Block], names: Collection[str] | None
-    ) -> Iterator[tuple[Block, Table]]:
-        """Each block with its rows, reading only what it takes to give those columns, if named."""
+        With `names`, it reads only what it takes to give those columns.
+        """
         work = self._work
         if names is not None:
             steps, needed = without_unused_columns([*work.steps, Select(tuple(names))], work.schema)
             schema = pa.schema(field for field in work.schema if field.name in needed)
             work = dataclasses.replace(work, schema=schema, steps=tuple(steps))
-        return self._each(work, blocks)
+        # A user's code may look beyond the row, so it must get the same tables on any rank.
+        apart = apart or any(step.sees_partitions for step in work.steps)
+        for group in self.input.groups(self.device, list(filter(self.input.rows_read, blocks))):
+            read = functools.partial(self._read, work.schema, group)
+            if not apart:
+                yield group, _applied(work, read)
+                continue
+            table, edges = read(), itertools.accumulate(map(self.input.rows_read, group), initial=0)
+            for block, ends in zip(group, itertools.pairwise(edges), strict=True):
+                yield [block], _applied(work, functools.partial(shared_rows, table, *ends))
+            del table
 
     @functools.cached_property
     def _work(self) -> Work:
         """The steps with the other sides of their joins, which are built at the first read."""
         with on_gpu(self.device.ordinal if self.device else 0):
             return self._with_sides(self._unbound)
-
-    def _each(self, work: Work, blocks: Sequence[Block]) -> Iterator[tuple[Block, Table]]:
-        for group in self._groups(blocks):
-            table = self._read(work.schema, group)
-            edges = itertools.accumulate(map(self.input.rows_read, group), initial=0)
-            for block, ends in zip(group, itertools.pairwise(edges), strict=True):
-                yield block, _applied(work, functools.partial(shared_rows, table, *ends))
-
-    def _groups(self, blocks: Sequence[Block]) -> Iterator[Sequence[Block]]:
-        return self.input.groups(self.device, list(filter(self.input.rows_read, blocks)))
 
     def _read(self, schema: pa.Schema, group: Sequence[Block]) -> Table:
         table = self.input.read(self.device, schema, group)

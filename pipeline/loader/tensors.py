@@ -15,7 +15,7 @@ from tailrace.kernels.columns.types import storage_type
 from tailrace.kernels.errors import DataError, UsageError
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.runtime.streams import Stream
-from tailrace.pipeline.loader.lists import is_list, is_ragged, items_of, offsets_and_items
+from tailrace.pipeline.loader.lists import holds_lists, is_ragged, items_of, offsets_and_items
 from tailrace.pipeline.loader.vocabulary import Coder, Words, has_text, is_text
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class TorchBatches:
         if is_text(column.type):
             return self._torch.from_dlpack(self._coders[name].codes(column))
         level = column
-        while not level.null_count and is_list(level.type):
+        while not level.null_count and holds_lists(level.type):
             level = items_of(level)
         if level.null_count and not is_text(level.type):
             raise DataError(

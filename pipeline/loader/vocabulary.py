@@ -14,7 +14,7 @@ from tailrace.kernels.compute.keys import keys_of
 from tailrace.kernels.compute.rows.gather import gathered_column
 from tailrace.kernels.errors import DataError, UsageError
 from tailrace.kernels.runtime.device import Device
-from tailrace.pipeline.loader.lists import is_list, items_of
+from tailrace.pipeline.loader.lists import holds_lists, items_of
 
 Words: TypeAlias = list[str | None]  # None stands for a null, and for text that is not listed
 
@@ -27,7 +27,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 def has_text(kind: pa.DataType) -> bool:
     """Whether it is text, or lists of text."""
-    return is_text(storage_type(kind).value_type if is_list(kind) else kind)
+    return is_text(storage_type(kind).value_type if holds_lists(kind) else kind)
 
 
 class DistinctTexts:
@@ -37,7 +37,7 @@ class DistinctTexts:
         self._name, self._found = name, set[str | None]()
 
     def add(self, column: Column) -> None:
-        texts = items_of(column) if is_list(column.type) else column
+        texts = items_of(column) if holds_lists(column.type) else column
         if len(texts):
             (distinct,) = keys_of(texts.device, [texts], len(texts)).distinct()
             self._found.update(distinct.to_arrow()[: MOST_FOUND_WORDS + 1].to_pylist())

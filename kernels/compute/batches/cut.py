@@ -2,13 +2,15 @@
 
 A column's buffers must begin at its row 0 and be aligned. Values whose pieces all lie so already
 are shared. Other buffers are copied once, into one allocation that has every piece in its place.
+The launches are queued at once, but each table's objects are made when it is asked for. Thousands
+of objects that were made together would keep Python's garbage collector busy.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 import numpy as np
@@ -27,22 +29,22 @@ _BITMAP_PADDING = 64  # as `bitmaps.allocate` leaves
 _BLOCK, _BLOCK_BYTES = 256, 8192
 
 
-def cut_table(table: Table, batch_rows: int) -> list[Table]:
+def cut_table(table: Table, batch_rows: int) -> Iterable[Table]:
     """Tables of `batch_rows` rows each, which divides the table's. An empty table stays one."""
     if len(table) == batch_rows:
         return [table]
     bounds = np.arange(0, len(table) + 1, batch_rows)
     if not (table.device and table.columns):
-        return [take.slice_rows(table, *ends) for ends in itertools.pairwise(bounds.tolist())]
+        return (take.slice_rows(table, *ends) for ends in itertools.pairwise(bounds.tolist()))
     pieces = [_cut(column, bounds) for column in cast(Sequence[DeviceColumn], table.columns)]
-    return [table.with_rows(columns, batch_rows) for columns in zip(*pieces, strict=True)]
+    return (table.with_rows(columns, batch_rows) for columns in zip(*pieces, strict=True))
 
 
-def _cut(column: DeviceColumn, bounds: Ints) -> list[DeviceColumn]:
+def _cut(column: DeviceColumn, bounds: Ints) -> Iterable[DeviceColumn]:
     """The column's rows from each bound to the next."""
     column.wait()
     device, kind, lengths = column.device, storage_type(column.type), np.diff(bounds).tolist()
-    buffers: list[Sequence[DeviceArray | None]] = []
+    buffers: list[Iterable[DeviceArray | None]] = []
     if column.validity is not None:
         buffers.append(_bits(device, column.validity, bounds))
     elif column.buffers:
@@ -62,13 +64,14 @@ def _cut(column: DeviceColumn, bounds: Ints) -> list[DeviceColumn]:
     by_piece = (
         zip(*parts, strict=True) if parts else [()] * len(lengths) for parts in (buffers, children)
     )
-    return [
-        DeviceColumn(device, column.type, length, own, inner_columns, column.dictionary)
+    stream = device.current_stream()
+    return (
+        DeviceColumn(device, column.type, length, own, inner_columns, column.dictionary, stream)
         for length, own, inner_columns in zip(lengths, *by_piece, strict=True)
-    ]
+    )
 
 
-def _values(device: Device, values: DeviceArray, width: int, bounds: Ints) -> list[DeviceArray]:
+def _values(device: Device, values: DeviceArray, width: int, bounds: Ints) -> Iterable[DeviceArray]:
     edges = bounds * width
     if not (edges[:-1] % _ALIGNMENT).any():
         return _slices(values, edges[:-1], edges[1:])
@@ -76,14 +79,14 @@ def _values(device: Device, values: DeviceArray, width: int, bounds: Ints) -> li
     return _copied(device, "cut_values", values, unit, edges // unit, np.diff(edges))
 
 
-def _bits(device: Device, bits: DeviceArray, bounds: Ints) -> list[DeviceArray]:
+def _bits(device: Device, bits: DeviceArray, bounds: Ints) -> Iterable[DeviceArray]:
     sizes = -(-np.diff(bounds) // (8 * _BITMAP_PADDING)) * _BITMAP_PADDING
     return _copied(device, "cut_bits", bits, 0, bounds, sizes)
 
 
 def _copied(
     device: Device, kernel: str, source: DeviceArray, width: int, bounds: Ints, sizes: Ints
-) -> list[DeviceArray]:
+) -> Iterable[DeviceArray]:
     """Launches one of `cut.cu`'s kernels, whose pieces have those sizes in bytes."""
     padded = sizes + -sizes % _ALIGNMENT
     ends = padded.cumsum()
@@ -105,5 +108,5 @@ def _offsets_at(device: Device, offsets: DeviceArray, width: int, rows: Ints) ->
     return device.download(found).astype(np.int64)
 
 
-def _slices(array: DeviceArray, starts: Ints, stops: Ints) -> list[DeviceArray]:
-    return [array[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
+def _slices(array: DeviceArray, starts: Ints, stops: Ints) -> Iterable[DeviceArray]:
+    return map(array.__getitem__, map(slice, starts.tolist(), stops.tolist()))
