@@ -24,7 +24,8 @@ from tailrace.kernels.columns.hints import Backend, Compression
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.errors import TailraceError, UsageError
-from tailrace.pipeline import executors, runner
+from tailrace.pipeline import executors, pickling, runner
+from tailrace.pipeline.cluster.address import ClientOrAddress
 from tailrace.pipeline.execute.executor import Executor
 from tailrace.pipeline.inputs.csv_repairs import with_csv_repairs
 from tailrace.pipeline.inputs.files import FileSource
@@ -156,12 +157,14 @@ class Dataset(StepMethods):
     _source: Source
     _reading: config.Reading
     _cluster: config.Cluster
-    _client: Client | None
+    _client: ClientOrAddress | None
     _configured: tuple[config.StepOptions, ...] = ()
     _steps: tuple[Step, ...] = ()
     _reports: list[dict[str, Any]] = field(default_factory=list)
     _marks: Marks = field(default_factory=dict)  # of the columns that were given as categories
     _is_bound: bool = False  # it reads persisted partitions, so it can run only where they are
+
+    __reduce__, __copy__, __deepcopy__ = pickling.reduced, pickling.shallow_copy, pickling.deep_copy
 
     @property
     def schema(self) -> pa.Schema | None:
@@ -546,7 +549,7 @@ class Dataset(StepMethods):
         if not (
             ours.executor == theirs.executor
             and ours.backend in ("auto", theirs.backend)
-            and (is_open or self._client is other._client)
+            and (is_open or self._client == other._client)
         ):
             raise UsageError(
                 f"{what} was persisted with another client, executor or backend; use the same, or "

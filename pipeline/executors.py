@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import multiprocessing
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.backends import announce_cpu, choose_backend
+from tailrace.pipeline.cluster.address import ClientOrAddress, SchedulerAddress
 from tailrace.pipeline.execute.executor import Executor
 from tailrace.pipeline.execute.local import LocalExecutor
 from tailrace.pipeline.execute.workers import WorkerInfo, default_worker_count
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 MOST_LOCAL_QUERY_ROWS = 100_000_000
 _announced: list[bool] = []  # a process says once that its queries run in it
+_is_without_clusters = False
 
 
 @contextlib.contextmanager
@@ -34,7 +37,7 @@ def for_job(
 ) -> Iterator[Executor]:
     """Gives the executor for one job over `rows` rows, and stops any cluster that it started."""
     require_no_client_if_local(settings, client)
-    if settings.executor == "local":
+    if _runs_here(settings, client):
         executor = _local(settings, rows)
         worker = executor.workers[0]
         announce(f"Backend: {worker.backend} ({worker.reason}), in this process")
@@ -53,13 +56,15 @@ def for_job(
         yield DaskExecutor(connected, name)
 
 
-def for_scan(settings: config.Cluster, client: Client | None) -> tuple[Executor, Client | None]:
+def for_scan(
+    settings: config.Cluster, client: ClientOrAddress | None
+) -> tuple[Executor, ClientOrAddress | None]:
     """Returns the executor for a data set, and its Dask client if it has one.
 
     Without a `client`, Dask runs on the shared cluster, which lasts as long as the process.
     """
     executor: Executor
-    if settings.executor == "local":
+    if _runs_here(settings, client):
         executor, is_announced = _local(settings, sys.maxsize), False
     else:
         from tailrace.pipeline.cluster import connection, launch
@@ -67,13 +72,23 @@ def for_scan(settings: config.Cluster, client: Client | None) -> tuple[Executor,
 
         if client is None or launch.is_shared(client):
             connected, is_announced = connection.shared_connection(settings.backend), True
+            client = connected.client
         else:
             connected, is_announced = connection.connect(client, settings.backend), False
-        executor, client = DaskExecutor(connected, "scan"), connected.client
+        executor = DaskExecutor(connected, "scan")
     worker = executor.workers[0]
     if settings.backend == "auto" and worker.backend == "cpu" and not is_announced:
         announce_cpu(worker.reason)
     return executor, client
+
+
+def for_another_process(client: ClientOrAddress | None) -> SchedulerAddress | None:
+    """Returns what a pickle keeps of a client. The shared cluster is each process's own affair."""
+    if client is None:
+        return None
+    from tailrace.pipeline.cluster import connection, launch
+
+    return None if launch.is_shared(client) else connection.address_of(client)
 
 
 def for_query(settings: config.Cluster, rows: int) -> config.Cluster:
@@ -93,7 +108,7 @@ def for_query(settings: config.Cluster, rows: int) -> config.Cluster:
     return settings.model_copy(update={"executor": "local"})
 
 
-def without_new_cluster(settings: config.Cluster, client: Client | None) -> config.Cluster:
+def without_new_cluster(settings: config.Cluster, client: ClientOrAddress | None) -> config.Cluster:
     """Settings that use a cluster which is already running, and otherwise this process."""
     launch = sys.modules.get("tailrace.pipeline.cluster.launch")
     if client is not None or (launch and launch.can_share(choose_backend(settings.backend)[0])):
@@ -115,6 +130,33 @@ def expected_workers(settings: config.Cluster, rows: int) -> tuple[Sequence[Work
 def require_no_client_if_local(settings: config.Cluster, client: Client | None) -> None:
     if settings.executor == "local" and client is not None:
         raise UsageError("the local executor takes no client; leave out one or the other")
+
+
+def _runs_here(settings: config.Cluster, client: ClientOrAddress | None) -> bool:
+    """Whether the local executor was chosen, or must stand in for a cluster that cannot start."""
+    global _is_without_clusters
+    if settings.executor == "local":
+        return True
+    if client is not None or settings.scheduler:
+        return False
+    # The answer then stays, since partitions that were persisted here cannot move to a cluster.
+    if not _is_without_clusters and (reason := _why_no_children()):
+        _is_without_clusters = True
+        announce(
+            f"This process cannot start a cluster, since {reason}. Tailrace runs in the process "
+            'itself, as with executor="local"'
+        )
+    return _is_without_clusters
+
+
+def _why_no_children() -> str:
+    """Says why Python would not let this process start others. It is empty if Python would."""
+    process = multiprocessing.current_process()
+    if process.daemon:
+        return "it is daemonic, as the workers of a DataLoader or a Pool are"
+    if getattr(process, "_inheriting", False):
+        return "it is a new process that is still importing the main script"
+    return ""
 
 
 def _local(settings: config.Cluster, rows: int) -> LocalExecutor:

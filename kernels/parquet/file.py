@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator
 from typing import Self
 
 from tailrace.kernels.parquet.footer import Footer, read_footer
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.refusals import naming
 from tailrace.kernels.storage.remote import open_source
@@ -18,7 +19,7 @@ from tailrace.kernels.storage.urls import storage_errors
 _MOST_KEPT, _MOST_KEPT_BYTES = 16, 16 << 20
 
 _kept: dict[Hashable, Footer] = {}
-_lock = threading.Lock()
+_lock = freed_by_fork(threading.Lock())
 
 
 class ParquetFile:

@@ -14,14 +14,22 @@ from typing import Any, Literal, NamedTuple
 
 from tailrace.kernels.errors import DeviceError, require_choice
 from tailrace.kernels.runtime.device import Device
+from tailrace.kernels.runtime.forks import freed_by_fork
 
 logger = logging.getLogger(__name__)
 
 BACKENDS = ("auto", "cuda", "cpu", "emulate")
 INSTALL_HINT = "install Tailrace's cuda12 or cuda13 extra, whichever matches the driver"
 
+_CUDA_IN_A_FORK = (
+    "this process was forked from one that had started CUDA, so it cannot use a GPU. With a "
+    "DataLoader, set num_workers=0, or use the data set's loader(), which needs no workers. "
+    'Otherwise start the process with the "spawn" method, or give backend="cpu"'
+)
+
+_cuda_process: int | None = None  # the process that started CUDA, which no fork of it can use
 _devices: dict[tuple[str, int], Device] = {}
-_devices_lock = threading.Lock()
+_devices_lock = freed_by_fork(threading.Lock())
 _default_gpu = contextvars.ContextVar("default_gpu", default=0)
 
 
@@ -42,6 +50,7 @@ class Gpus(NamedTuple):
 @functools.cache
 def find_gpus() -> Gpus:
     """Finds how many GPUs are usable, or why none is, without making a CUDA context."""
+    global _cuda_process
     if importlib.util.find_spec("cupy") is None:
         return Gpus(0, f"CuPy is not installed; {INSTALL_HINT}")
     try:
@@ -53,8 +62,12 @@ def find_gpus() -> Gpus:
                 "no NVIDIA driver is installed; install one of version 525 or later",
             )
         count = cupy.cuda.runtime.getDeviceCount()
+        _cuda_process = os.getpid()  # counting starts the driver, and precedes any device
     except (ImportError, RuntimeError) as error:
-        return Gpus(0, f"CUDA found no usable GPU ({' '.join(str(error).split())})")
+        problem = f"CUDA found no usable GPU ({' '.join(str(error).split())})"
+        if "cudaErrorInitializationError" in problem:  # another library may have started it
+            problem += '; if this process is a fork of one that uses CUDA, "spawn" it instead'
+        return Gpus(0, problem)
     try:
         from tailrace.kernels.runtime.compile import nvrtc
 
@@ -120,6 +133,8 @@ def device(backend: Literal["cuda", "emulate"] | str = "cuda", ordinal: int = 0)
     [0.0, 0.0, 0.0]
     """
     require_choice("a device's backend", backend, ("cuda", "emulate"))
+    if backend == "cuda" and _cuda_process not in (None, os.getpid()):
+        raise DeviceError(_CUDA_IN_A_FORK)
     with _devices_lock:
         if (backend, ordinal) not in _devices:
             _devices[backend, ordinal] = _build(backend, ordinal)

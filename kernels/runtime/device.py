@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime import tracing
 from tailrace.kernels.runtime.compile.cache import Compiler
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.kernels.runtime.launch import TensorMap
 from tailrace.kernels.runtime.limits import Limits
 from tailrace.kernels.runtime.loader import Instances, Loader
@@ -82,7 +83,7 @@ class Device(Memory):
         self.ordinal = ordinal
         self._loader = Loader(compiler, self._load)
         self._constants: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
-        self._thread, self._lock = _ThreadState(), threading.Lock()
+        self._thread, self._lock = _ThreadState(), freed_by_fork(threading.Lock())
 
     def __repr__(self) -> str:
         return f"<tailrace device {self.backend}:{self.ordinal} {self.name}>"

@@ -16,6 +16,7 @@ import numpy as np
 
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime import tracing
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.kernels.runtime.limits import Extent
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Parameters:
         starts = itertools.accumulate([ctypes.addressof(self._storage), *sizes])
         self._pointers = (ctypes.c_void_p * (len(sizes) + 1))(*starts)
         self.values = memoryview(self._storage).cast("B") if sizes else memoryview(bytearray())
-        self.address, self.lock = ctypes.addressof(self._pointers), threading.Lock()
+        self.address, self.lock = ctypes.addressof(self._pointers), freed_by_fork(threading.Lock())
 
 
 class Kernel(ABC):

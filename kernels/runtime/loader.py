@@ -14,6 +14,7 @@ from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.compile import sources, spelling
 from tailrace.kernels.runtime.compile.cache import Compiler, cached_binary
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.kernels.runtime.modules import INSTANCE_OPTION, Image, Module
 
 Instances: TypeAlias = Sequence[Sequence[Any]]  # each is a template's name, then its arguments
@@ -30,7 +31,7 @@ class Loader:
         self._modules: weakref.WeakValueDictionary[object, Module] = weakref.WeakValueDictionary()
         self._images: weakref.WeakValueDictionary[object, Image] = weakref.WeakValueDictionary()
         self._kept: set[Module] = set()
-        self._lock = threading.RLock()
+        self._lock = freed_by_fork(threading.RLock())
         self.resident = functools.lru_cache(_RESIDENT_MODULES)(self.compile)
 
     def has(self, source: str, options: tuple[str, ...]) -> bool:

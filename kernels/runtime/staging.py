@@ -20,6 +20,7 @@ from tailrace.kernels.errors import DeviceError
 from tailrace.kernels.runtime import native_io as native
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.cores import usable_cores
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.kernels.runtime.native_io import Words
 
 if TYPE_CHECKING:
@@ -111,7 +112,7 @@ class Staging:
         # seen to be done.
         self.signals: list[int] = []
         self._device, self._process = device, 0
-        self._lock, self._threads = threading.Lock(), 0
+        self._lock, self._threads = freed_by_fork(threading.Lock()), 0
 
     def prepare(
         self, destination: DeviceArray, descriptor: int, ranges: Words, source: object = None

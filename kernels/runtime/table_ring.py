@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tailrace.kernels.runtime import tracing
 from tailrace.kernels.runtime.compile import sources
+from tailrace.kernels.runtime.forks import freed_by_fork
 
 if TYPE_CHECKING:
     from tailrace.kernels.runtime.device import Device, DeviceArray
@@ -33,7 +34,7 @@ class TableRing:
         self._kernel = device.resident(*self.program()).kernel("fetch_table")
         self._half = self._filled = 0
         self._other_is_read: Event | None = None
-        self._lock = threading.Lock()
+        self._lock = freed_by_fork(threading.Lock())
 
     @staticmethod
     def program() -> tuple[str, tuple[str, ...]]:

@@ -19,8 +19,10 @@ import tailrace
 from tailrace.kernels.errors import ClusterError, DeviceError, TailraceError, UsageError
 from tailrace.kernels.runtime.backends import choose_backend, device_for
 from tailrace.kernels.runtime.cores import Allowance, fair_shares, own_allowance
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline.cluster import internals, launch, summaries
+from tailrace.pipeline.cluster.address import ClientOrAddress, SchedulerAddress
 from tailrace.pipeline.cluster.watch import Watch
 from tailrace.pipeline.execute.workers import WorkerInfo, describe_worker
 from tailrace.pipeline.job import config
@@ -35,6 +37,11 @@ _checked_schedulers: weakref.WeakSet[Client] = weakref.WeakSet()
 _checked_workers: MutableMapping[Client, tuple[object, dict[str, Answer]]] = (
     weakref.WeakKeyDictionary()
 )
+# The clients that this process has made for unpickled data sets, or in place of inherited clients.
+_reconnected: dict[SchedulerAddress, Client] = {}
+# A pickle that is loaded in the process that made it uses the original client again.
+_originals: MutableMapping[SchedulerAddress, Client] = weakref.WeakValueDictionary()
+_reconnecting = freed_by_fork(threading.Lock())
 
 
 class Answer(NamedTuple):
@@ -75,7 +82,7 @@ def connected(settings: config.Cluster, client: Client | None, rows: int) -> Ite
     if client is not None:
         yield _announced(connect(client, settings.backend, timeout))
     elif settings.scheduler:
-        with _scheduler_client(settings.scheduler, timeout) as own:
+        with _scheduler_client(settings.scheduler, timeout, "cluster.scheduler") as own:
             connection = connect(own, settings.backend, timeout, settings.workers or 1)
             try:
                 yield _announced(connection)
@@ -95,11 +102,10 @@ def connected(settings: config.Cluster, client: Client | None, rows: int) -> Ite
 
 
 def connect(
-    client: Client, backend: str, timeout: float = DEFAULT_TIMEOUT, count: int = 1
+    given: ClientOrAddress, backend: str, timeout: float = DEFAULT_TIMEOUT, count: int = 1
 ) -> Connection:
     """Builds every worker's backend, and raises if any is unfit. No worker is asked twice."""
-    if not isinstance(client, Client):
-        raise UsageError(f"client must be a distributed.Client; got {type(client).__name__}")
+    client = _usable(given, timeout)
     watch = Watch(client, timeout)
     if client not in _checked_schedulers or client.status != "running":
         watch.wait_for_workers(count)
@@ -125,6 +131,19 @@ def shared_connection(requested: str) -> Connection:
     return _own_connection(launch.shared_client(backend, reason), backend, reason)
 
 
+def address_of(client: ClientOrAddress) -> SchedulerAddress:
+    """Returns what another process needs to reach the client's cluster."""
+    if isinstance(client, SchedulerAddress):
+        return client
+    if not isinstance(client, Client):
+        raise UsageError(f"client must be a distributed.Client; got {type(client).__name__}")
+    if client.scheduler is None:
+        raise ClusterError("the client is closed, so no other process can reach its cluster")
+    scheduler = SchedulerAddress(str(client.scheduler.address))
+    _originals[scheduler] = client
+    return scheduler
+
+
 def expected_workers(settings: config.Cluster, rows: int) -> Sequence[WorkerInfo]:
     """Returns the workers that a run would have, without starting a cluster or a CUDA context."""
     if settings.scheduler:
@@ -148,6 +167,23 @@ def start_backend(requested: str, version: str, dask_worker: Any) -> Answer:
             raise DeviceError(f"its device is unusable ({fault}); restart it")
         info = info._replace(spill_limit=internals.spill_limit(dask_worker))
     return Answer(info, own_allowance(), (os.uname().nodename, os.getpid()))
+
+
+def _usable(given: ClientOrAddress, timeout: float) -> Client:
+    """Returns the client if it is this process's own, or else a lasting one for its scheduler."""
+    internals.revive_offloading()
+    if isinstance(given, Client) and not internals.is_inherited(given):
+        return given
+    scheduler = address_of(given)
+    original = _originals.get(scheduler)
+    if original and original.status == "running" and not internals.is_inherited(original):
+        return original
+    with _reconnecting:
+        if scheduler not in _reconnected or _reconnected[scheduler].status != "running":
+            whose = "the client that was given in another process"
+            _reconnected[scheduler] = _scheduler_client(scheduler.address, timeout, whose)
+            internals.call_at_exit(_reconnected[scheduler].close)
+        return _reconnected[scheduler]
 
 
 def _own_connection(
@@ -217,8 +253,9 @@ def _version_problem(version: object) -> str:
     return ""
 
 
-@contextlib.contextmanager
-def _scheduler_client(address: str, timeout: float) -> Iterator[Client]:
+def _scheduler_client(address: str, timeout: float, origin: str) -> Client:
+    """Makes a new client. `origin` tells the user where the address came from."""
+    internals.revive_offloading()
     patience = min(timeout, parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
     connecting: Future[Client] = Future()
 
@@ -231,13 +268,11 @@ def _scheduler_client(address: str, timeout: float) -> Iterator[Client]:
     # Dask's timeout does not cover a peer that accepts the connection and then says nothing.
     threading.Thread(target=start, daemon=True).start()
     try:
-        client = connecting.result(patience + _GRACE_SECONDS)
+        return connecting.result(patience + _GRACE_SECONDS)
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         cause = f"{error}; {error.__cause__}" if error.__cause__ else str(error) or "no answer"
-        where = f"cluster.scheduler: cannot connect to {address}"
+        where = f"{origin}: cannot connect to {address}"
         raise ClusterError(without_secrets(f"{where}: {cause}")) from None
-    with client:
-        yield client
 
 
 def _announced(connection: Connection) -> Connection:
@@ -258,3 +293,11 @@ def _leave(connection: Connection) -> None:
 
 def _release_memory() -> None:
     tailrace.device("cuda").release_memory()
+
+
+def _leave_reconnected_to_parent() -> None:
+    while _reconnected:
+        internals.disown(_reconnected.popitem()[1])
+
+
+os.register_at_fork(after_in_child=_leave_reconnected_to_parent)

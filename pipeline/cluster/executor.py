@@ -29,7 +29,7 @@ from tailrace.pipeline.cluster import summaries
 from tailrace.pipeline.cluster.connection import Connection
 from tailrace.pipeline.cluster.gather import gather
 from tailrace.pipeline.cluster.transport import Kept
-from tailrace.pipeline.cluster.watch import as_ours, require_held
+from tailrace.pipeline.cluster.watch import as_ours, require_held, require_own
 from tailrace.pipeline.cluster.worker import WorkerRestarting, run_task
 from tailrace.pipeline.execute.executor import (
     Call,
@@ -74,6 +74,8 @@ class DaskExecutor(Executor):
         return len(self._watch.present) or len(self.workers)
 
     def holders(self, handles: Sequence[Handle]) -> list[str | None]:
+        for future in handles:
+            require_own(future)
         serving = self._watch.serving
         if len(serving) < 2:
             return [None] * len(handles)
@@ -89,6 +91,7 @@ class DaskExecutor(Executor):
 
     def submit(self, call: Call) -> Submitted:
         client, watch, pinned_to = self._client, self._watch, None
+        watch.require_own_process()
         if client.status != "running":
             watch.check()
         if call.near is not None:
@@ -134,6 +137,7 @@ class DaskExecutor(Executor):
         return attempt, self._ending(attempt, ended.result())
 
     def put(self, table: Table) -> Handle:
+        self._watch.require_own_process()
         for _ in range(_PUT_ATTEMPTS):
             idlest = self._idlest()
             try:

@@ -7,13 +7,16 @@ pyproject.toml allows; run the tests on a newer one before raising its upper bou
 from __future__ import annotations
 
 import asyncio
+import atexit
 import contextlib
 import importlib.util
+import multiprocessing.util
 import os
 import shutil
 import signal
+import uuid
 from collections.abc import Callable, Coroutine, Hashable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -71,6 +74,44 @@ def write_performance_report(recording: performance_report, client: Client, path
     """Ends a recording. Its own `__exit__` embeds the caller's source, and takes no file name."""
     recording.filename = path
     client.sync(recording.__aexit__, None, None, None, code="")
+
+
+# A child process
+
+_UUID_LENGTH = 36
+_CLOCK_SEQUENCES = 1 << 14
+
+
+def is_inherited(client: Client) -> bool:
+    """Whether the client was made before a fork, and so has no thread to run its event loop.
+
+    Its only trace of its process is in its id: a UUID with the pid as its clock sequence.
+    """
+    return uuid.UUID(client.id[-_UUID_LENGTH:]).clock_seq != os.getpid() % _CLOCK_SEQUENCES
+
+
+def disown(client: Client) -> None:
+    """Marks an inherited client and its cluster as closed. Closing them would wait for the loop."""
+    client.status = "closed"
+    if client.cluster is not None:
+        client.cluster.status = Status.closed
+
+
+def call_at_exit(close: Callable[[], object]) -> None:
+    """Closes a client or a cluster when this process ends, even if it is a child.
+
+    Python ends a child's own children before it runs `atexit`, if it does so at all. Nannies would
+    take that for a death, and start new workers.
+    """
+    atexit.register(close)
+    if multiprocessing.parent_process():
+        multiprocessing.util.Finalize(None, close, exitpriority=0)
+
+
+def revive_offloading() -> None:
+    """Replaces the pool in which Dask serializes large messages, if a fork has lost its thread."""
+    if not all(thread.is_alive() for thread in distributed.utils._offload_executor._threads):
+        distributed.utils._offload_executor = ThreadPoolExecutor(1, "Dask-Offload")
 
 
 # A cluster that we started

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import importlib.util
 import logging
@@ -18,6 +17,7 @@ from distributed import Client, LocalCluster, default_client
 
 from tailrace.kernels.errors import ClusterError, DeviceError, UsageError
 from tailrace.kernels.runtime.backends import INSTALL_HINT, device, find_gpus, listed_mig_instances
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.pipeline.cluster import internals, prefork, spawning, worker_setup
 from tailrace.pipeline.execute.workers import default_worker_count
 from tailrace.pipeline.job import config
@@ -34,7 +34,7 @@ _SETTINGS = {"distributed.deploy.lost-worker-timeout": "1h"}
 _SHARED_SETTINGS = {"distributed.scheduler.no-workers-timeout": "60s"}
 
 _shared: dict[bool, Client] = {}
-_shared_lock = threading.Lock()
+_shared_lock = freed_by_fork(threading.Lock())
 
 
 def worker_count(backend: str, requested: int | None, rows: int) -> int:
@@ -62,6 +62,8 @@ def local_client(
     A run retries its own tasks, so on a cluster for one run Dask leaves that to it.
     """
     _spell_out_uuids()
+    internals.revive_offloading()
+    cluster_process = os.getpid()
     kind: Any = LocalCluster
     settings: dict[str, Any] = _SETTINGS | ({} if for_one_run else _SHARED_SETTINGS)
     if on_gpus:
@@ -105,7 +107,8 @@ def local_client(
             with contextlib.closing(client):
                 yield client
         finally:
-            _close(cluster, at_once=is_forked)
+            if cluster_process == os.getpid():  # a fork must leave its parent's workers alone
+                _close(cluster, at_once=is_forked)
 
 
 def shared_client(backend: str, reason: str) -> Client:
@@ -122,7 +125,7 @@ def shared_client(backend: str, reason: str) -> Client:
             started = local_client(on_gpus, count, is_default=not _has_default_client(), **options)
             _shared[on_gpus] = stack.enter_context(started)
             announce(f"Dashboard: {_shared[on_gpus].dashboard_link}")
-            atexit.register(stack.close)
+            internals.call_at_exit(stack.close)
         return _shared[on_gpus]
 
 
@@ -140,7 +143,7 @@ def can_share(backend: str) -> bool:
     return client is not None and _has_workers(client)
 
 
-def is_shared(client: Client) -> bool:
+def is_shared(client: object) -> bool:
     return any(client is own for own in _shared.values())
 
 
@@ -216,3 +219,12 @@ def _free_dashboard_port() -> int:
     except OSError:
         return 0
     return _DASHBOARD_PORT
+
+
+def _leave_shared_to_parent() -> None:
+    """A fork cannot use its parent's clients, and so starts with no shared cluster."""
+    while _shared:
+        internals.disown(_shared.popitem()[1])
+
+
+os.register_at_fork(after_in_child=_leave_shared_to_parent)

@@ -14,12 +14,14 @@ import threading
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 
+from tailrace.kernels.runtime.forks import freed_by_fork
+
 ENVIRONMENT_KEY = "distributed.nanny.pre-spawn-environ"
 
 # Several workers can be starting at once. The first changes things, and the last puts them back.
 _starting = 0
 _restoring = contextlib.ExitStack()
-_lock = threading.Lock()
+_lock = freed_by_fork(threading.Lock())
 
 
 def worker_environment() -> dict[str, str]:

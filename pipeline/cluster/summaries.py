@@ -17,6 +17,7 @@ from typing import Any
 from distributed import Client, get_worker
 
 from tailrace.kernels.errors import ClusterError
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.pipeline.cluster import internals
 from tailrace.pipeline.execute.tasks import Summary
 
@@ -42,7 +43,7 @@ class Slot:
 _slots: weakref.WeakValueDictionary[str, Slot] = weakref.WeakValueDictionary()
 # The clients' streams to their schedulers. After a reconnection, a client has a new one.
 _listening: weakref.WeakSet[Any] = weakref.WeakSet()
-_lock = threading.Lock()
+_lock = freed_by_fork(threading.Lock())
 
 
 def is_only_a_few_rows(summary: Summary) -> bool:

@@ -5,7 +5,6 @@ Unregistered, a table would count as a few dozen bytes of host data and never le
 
 from __future__ import annotations
 
-import copyreg
 import pickle
 from typing import Any
 
@@ -16,6 +15,7 @@ from distributed.protocol.serialize import dask_deserialize, dask_serialize
 
 from tailrace.kernels.columns.buffers import put_together, take_apart
 from tailrace.kernels.columns.ipc import write_stream
+from tailrace.kernels.columns.pickling import send_from_children
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.runtime.backends import device, device_for
 from tailrace.pipeline.cluster import internals
@@ -65,11 +65,7 @@ def _is_on_device(table: Table) -> bool:
     return table.device is not None
 
 
-# PyArrow's own pickles of these two forget whether items can be null, and whether keys are sorted.
-copyreg.pickle(pa.FixedSizeListType, lambda kind: (pa.list_, (kind.value_field, kind.list_size)))
-copyreg.pickle(
-    pa.MapType, lambda kind: (pa.map_, (kind.key_field, kind.item_field, kind.keys_sorted))
-)
+send_from_children(Kept)
 sizeof.register(Table, _size)
 dask_serialize.register(Table, _serialize)
 dask_deserialize.register(Table, _deserialize)

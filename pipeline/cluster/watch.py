@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import os
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
@@ -16,6 +17,10 @@ from tailrace.pipeline.job.config import DEFAULT_TIMEOUT
 
 _CHECK_SECONDS = 1.0
 _POLL_SECONDS = 0.05
+_INSTEAD_OF_FORKING = (
+    "With a DataLoader, set num_workers=0, or use the data set's loader(), which needs no workers. "
+    'Otherwise start the process with the "spawn" method and pass it the data set'
+)
 
 
 class Watch:
@@ -27,10 +32,18 @@ class Watch:
     def __init__(
         self, client: Client, timeout: float = DEFAULT_TIMEOUT, addresses: Iterable[str] = ()
     ) -> None:
-        self.client, self.timeout = client, timeout
+        self.client, self.timeout, self._process = client, timeout, os.getpid()
         # The workers at the last look, and those of them that were not paused.
         self.present = self.serving = frozenset(addresses)
         self._checked_at = self._served_at = time.monotonic()
+
+    def require_own_process(self) -> None:
+        """Raises in a fork of the process that began the run, where nothing would ever answer."""
+        if self._process != os.getpid():
+            raise ClusterError(
+                "this process was forked from one that had begun this run on a cluster, so it "
+                f"cannot go on with it. {_INSTEAD_OF_FORKING}"
+            )
 
     def fetch(
         self, futures: Any, direct: bool | None = None, unless: Future[None] | None = None
@@ -73,6 +86,7 @@ class Watch:
 
     def wait(self, fetches: Collection[Future[Any]]) -> Future[Any] | None:
         """Returns the first that is done, or None if a second has passed."""
+        self.require_own_process()
         self.check_if_due()
         done, _ = concurrent.futures.wait(fetches, _CHECK_SECONDS, "FIRST_COMPLETED")
         return next((fetch for fetch in fetches if fetch in done), None)
@@ -94,6 +108,7 @@ class Watch:
 
     def holders(self, futures: Sequence[Any]) -> Mapping[Any, Sequence[str]]:
         """Returns the workers that hold each future's result, by its key."""
+        self.require_own_process()
         try:
             return internals.ask_for_holders(self.client, [f.key for f in futures], self.timeout)
         except (OSError, RuntimeError) as error:
@@ -116,6 +131,7 @@ class Watch:
 
     def workers(self) -> dict[str, Any]:
         """Asks the scheduler what it knows of each worker, by address."""
+        self.require_own_process()
         try:
             found = internals.ask_for_workers(self.client, self.timeout)
         except (OSError, RuntimeError) as error:
@@ -139,8 +155,19 @@ class Watch:
 
 
 def require_held(futures: Iterable[Any]) -> None:
-    if any(future.status in ("cancelled", "error") for future in futures):
-        raise _lost_partition()
+    for future in futures:
+        require_own(future)
+        if future.status in ("cancelled", "error"):
+            raise _lost_partition()
+
+
+def require_own(future: Any) -> None:
+    """Raises for a persisted table that a fork has inherited, since its client does not work."""
+    if internals.is_inherited(future.client):
+        raise ClusterError(
+            "this process was forked from the one that persisted these rows on a cluster, so it "
+            f"cannot reach them. {_INSTEAD_OF_FORKING}"
+        )
 
 
 def as_ours(error: BaseException) -> TailraceError:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
@@ -18,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.kernels.storage.refusals import require
 
 # A block reader gives a block's rows, in tables of any size. Blocks are asked for in order.
@@ -29,7 +31,8 @@ _MOST_KEPT = 4
 _LEAST_SECONDS = 10.0
 
 _kept: dict[Hashable, tuple[Cursor, threading.Timer]] = {}
-_lock = threading.Lock()
+_parents: list[object] = []  # the cursors that a forked process has inherited
+_lock = freed_by_fork(threading.Lock())
 
 
 class Cursor:
@@ -126,3 +129,15 @@ def _drop(key: Hashable) -> None:
 def _drop_all() -> None:
     for key in list(_kept):
         _drop(key)
+
+
+def _leave_to_parent() -> None:
+    """A fork shares its open files with its parent, so reading on would move the parent's place.
+
+    The cursors are not closed either, since that can wait for threads which the fork lacks.
+    """
+    _parents.extend(_kept.values())
+    _kept.clear()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)

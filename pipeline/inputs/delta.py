@@ -57,7 +57,7 @@ def read_snapshot(store: Store, folder: str) -> Snapshot:
             "(pip install 'tailrace[delta]')"
         ) from None
     with _local_log(store, folder) as place, storage_errors(f"the Delta table {where}"):
-        table = deltalake.DeltaTable(place)
+        table = _opened(deltalake, place, where)
         schema = plain_schema(pa.schema(table.schema().to_arrow()))
         if feature := _unhonoured(table, schema):
             raise UsageError(
@@ -73,6 +73,19 @@ def read_snapshot(store: Store, folder: str) -> Snapshot:
     addresses = (_address(store, folder, path) for path in actions["path"].to_pylist())
     files = {a: {key: v.take([k]) for key, v in values.items()} for k, a in enumerate(addresses)}
     return Snapshot(schema, files)
+
+
+def _opened(deltalake: Any, place: str, where: str) -> Any:
+    try:
+        return deltalake.DeltaTable(place)
+    except BaseException as error:  # a Rust panic is no Exception, and kills a Pool's worker
+        if "Forked process" not in str(error):
+            raise
+    # Raised out here, the error does not hold the panic, and so can be pickled for the parent.
+    raise UsageError(
+        f"input.path: {where} is a Delta table, and deltalake cannot work in a fork of a process "
+        'that has used it. Scan the table before the fork, or use the "spawn" method'
+    )
 
 
 def _unhonoured(table: Any, schema: pa.Schema) -> str | None:

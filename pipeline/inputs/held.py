@@ -97,6 +97,9 @@ class HeldSource:
     schema: pa.Schema
     partitions: Sequence[Held]
 
+    def __deepcopy__(self, memo: object) -> HeldSource:
+        return self  # the tables never change, and their handles cannot be copied
+
     def handles(self) -> list[Handle]:
         """Returns the handle of each table that holds some of the rows, in order."""
         return list({id(held.handle): held.handle for held in self.partitions}.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -64,17 +65,32 @@ class MemorySource:
         self.schema = selected(self._table.schema, columns, "the table")
 
     def select(self, names: Sequence[str], conditions: Sequence[Program]) -> Selection:
-        table, nowhere = self._table.select(names), np.empty(0, np.int64)
+        table = self._table.select(names)
         row_bytes = table.to_arrow().nbytes / max(len(table), 1)
 
         def partitions(sizing: Sizing) -> list[Batch]:
-            spans = list(sizing.cut(Extent(len(table), row_bytes, nowhere, nowhere)))
             return [
                 Batch(table, span.start, len(span), int(len(span) * row_bytes))
-                for span in spans or [range(0)]
+                for span in self._spans(sizing, row_bytes) or [range(0)]
             ]
 
         return Selection(table.schema, len(table), 0, partitions)
+
+    def _spans(self, sizing: Sizing, row_bytes: float) -> list[range]:
+        nowhere = np.empty(0, np.int64)
+        return list(sizing.cut(Extent(len(self._table), row_bytes, nowhere, nowhere)))
+
+
+class PartitionedTable(MemorySource):
+    """A table in this process with fixed partitions: the rows of a pickled, persisted data set."""
+
+    def __init__(self, table: Table, partition_rows: Sequence[int]) -> None:
+        self._table, self.marks, self.schema = table, {}, table.schema
+        self._partition_rows = partition_rows
+
+    def _spans(self, sizing: Sizing, row_bytes: float) -> list[range]:
+        edges = [0, *itertools.accumulate(self._partition_rows)]
+        return list(itertools.starmap(range, itertools.pairwise(edges)))
 
 
 def _cell_columns(given: object) -> dict[str, Any]:

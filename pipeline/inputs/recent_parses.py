@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.kernels.storage.many_files import TOUCHED_AT
 from tailrace.pipeline.inputs import recent_surveys
 
@@ -22,7 +23,7 @@ class _Kept(NamedTuple):
 
 
 _kept: dict[Hashable, _Kept] = {}
-_lock = threading.Lock()
+_lock = freed_by_fork(threading.Lock())
 
 
 def recall(key: Hashable, identities: Callable[[], Ints]) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 import pyarrow as pa
 
 from tailrace.kernels.compute.expressions.program import Program
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.kernels.storage.urls import is_url
 from tailrace.pipeline.inputs.file import InputFile, Survey
 
@@ -16,7 +17,7 @@ SETTLED_NANOSECONDS = 3 * 10**9
 _MOST_KEPT = 64
 
 _kept: dict[Hashable, Survey] = {}
-_lock = threading.Lock()
+_lock = freed_by_fork(threading.Lock())
 
 
 def survey_once(file: InputFile, schema: pa.Schema, conditions: Sequence[Program]) -> Survey:

@@ -6,6 +6,7 @@ part has a thread of its own, and several parts are written at once.
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from tailrace.kernels.errors import TailraceError, WriteError
 from tailrace.kernels.runtime import stopwatch
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.pipeline.plan.faults import explained
 
 if TYPE_CHECKING:
@@ -20,8 +22,9 @@ if TYPE_CHECKING:
 
 MOST_WRITES = 16
 
-_changed = threading.Condition()
+_changed = freed_by_fork(threading.Condition())
 _held: dict[Future[Outcome], int] = {}  # the bytes of each write that has not ended
+os.register_at_fork(after_in_child=_held.clear)  # the parent's writes never end in a fork
 
 
 def start(write: Callable[[], Outcome], nbytes: int) -> Future[Outcome]:

@@ -22,11 +22,12 @@ import cloudpickle
 from tailrace.kernels.columns.arrays import as_table
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import DeviceMemoryError, FunctionError, Stopped, UsageError
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.pipeline.job.config import function_name
 from tailrace.pipeline.plan.faults import is_out_of_memory
 from tailrace.pipeline.plan.imports import imported_files
 
-_importing = threading.RLock()
+_importing = freed_by_fork(threading.RLock())
 
 
 class UserFunction:

@@ -14,6 +14,7 @@ from sqlglot import exp
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.compute.expressions import parameters, sql
 from tailrace.kernels.errors import UsageError
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.memory import MemorySource
 from tailrace.pipeline.plan.join_step import Join
@@ -34,7 +35,7 @@ class _Planned(NamedTuple):
 
 
 _plans: dict[Hashable, _Planned] = {}  # by a query's text and parameters
-_plans_lock = threading.Lock()
+_plans_lock = freed_by_fork(threading.Lock())
 
 
 class Catalog:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from tailrace.kernels.columns import pickling  # noqa: F401 - a child can then send what it reads
 from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.decode.fusion import DISPATCH_MODES

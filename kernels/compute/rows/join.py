@@ -19,6 +19,7 @@ from tailrace.kernels.compute.rows.gather import gathered, row_bytes
 from tailrace.kernels.compute.rows.pieces import Piece, Pieces, in_pieces, operations_on
 from tailrace.kernels.compute.rows.runs import Expansion, Runs
 from tailrace.kernels.errors import DataError
+from tailrace.kernels.runtime.forks import freed_by_fork
 
 # Only a query's plan has the last two. A mark join adds a column that says whether a row has a
 # match. A single join is a left one in which a second match is an error.
@@ -44,7 +45,7 @@ class _Index(NamedTuple):
 
 # An index lasts for as long as a worker holds its table.
 _indexes = weakref.WeakKeyDictionary[Table, dict[tuple[Program, bool], _Index]]()
-_building = threading.Lock()
+_building = freed_by_fork(threading.Lock())
 
 
 def join(plan: JoinPlan, left: Table, right: Table, max_bytes: int) -> Pieces:

@@ -16,6 +16,7 @@ from tailrace.kernels.parquet.read import page_rows
 from tailrace.kernels.parquet.read.leaves import Leaf
 from tailrace.kernels.parquet.read.page_rows import Chunk, PageRows
 from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.kernels.storage.refusals import require
 
 # These index the words of a span, which is some whole pages of one chunk. Its number of entries is
@@ -32,7 +33,7 @@ _OUTSIDE = "its footer places it outside the file"
 # A worker takes many partitions from a large chunk, and finds its pages' rows only once.
 _MOST_KEPT_PAGES = 1 << 20
 _kept: dict[Hashable, PageRows] = {}
-_lock = threading.Lock()
+_lock = freed_by_fork(threading.Lock())
 
 RowCounter: TypeAlias = Callable[[Chunk, Ints], PageRows]
 

@@ -22,6 +22,7 @@ from tailrace.kernels.runtime.emulator import memory
 from tailrace.kernels.runtime.emulator.compiler import EmulatingCompiler, HostCompiler
 from tailrace.kernels.runtime.emulator.modules import EmulatedImage, open_library
 from tailrace.kernels.runtime.emulator.streams import ImmediateStream, RecordedGraph
+from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.kernels.runtime.launch import TensorMap
 from tailrace.kernels.runtime.limits import Limits
 from tailrace.kernels.runtime.memory import Allocation, HostBytes
@@ -47,7 +48,7 @@ class EmulatedDevice(Device):
         source = sources.load("runtime/emulator/scheduler.cpp")
         self.scheduler = open_library(cached_binary(self._host, source))
         # Shared memory is static storage, so only one block can run at a time.
-        self.launch_lock = threading.Lock()
+        self.launch_lock = freed_by_fork(threading.Lock())
         self.thread_streams, self._default_stream = threading.local(), ImmediateStream(self)
         self.trapped = ""
 
