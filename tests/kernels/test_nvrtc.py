@@ -1,6 +1,5 @@
 """The kernels compile for real GPUs, whether or not there is one here."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 import vortex
 from support import corpus, fuzz
 from support import handmade as hm
+from support.nvrtc import assert_compiles, compiled_for_gpu
 from support.sql import RandomSql, mixed_table
 
 import tailrace.kernels
@@ -35,12 +35,10 @@ from tailrace.kernels.parquet.read import addressing, launches
 from tailrace.kernels.parquet.write import bounds, codecs, leaves, pages
 from tailrace.kernels.runtime import table_ring
 from tailrace.kernels.runtime.compile import sources
-from tailrace.kernels.runtime.compile.cache import cached_binary
-from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.vortex.encodings import zstd as zstd_arrays
 from tailrace.kernels.vortex.explain import explain
 
-nvrtc = pytest.importorskip("tailrace.kernels.runtime.compile.nvrtc", reason="needs a CUDA extra")
+pytest.importorskip("tailrace.kernels.runtime.compile.nvrtc", reason="needs a CUDA extra")
 
 
 WIND_CHILL = Path(__file__).parents[2] / "configs/wind_chill.cu"
@@ -117,8 +115,8 @@ def one_pass_source():
     return one_pass.source(plan, [one_pass.Input(schema.field(n).type, True) for n in plan.columns])
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_every_kernel_compiles(architecture, decode_sources):
+@pytest.mark.parametrize(("architecture", "optimised"), [("sm_80", False), ("sm_90", True)])
+def test_every_kernel_compiles(architecture, optimised, decode_sources):
     programs = [
         (sources.load("columns/bitmaps.cu"), ()),
         offsets.program(),
@@ -150,10 +148,8 @@ def test_every_kernel_compiles(architecture, decode_sources):
         fit_launch.program(),
     ]
     programs.append((user_kernel.program(WIND_CHILL.read_text(), "wind_chill", ()), ()))
-    compiler = nvrtc.Nvrtc(architecture)
-    with ThreadPoolExecutor(usable_cores()) as threads:
-        binaries = list(threads.map(lambda program: cached_binary(compiler, *program), programs))
-    assert all(binary.startswith(b"\x7fELF") for binary in binaries)
+    for program in programs:
+        assert_compiles(*program, architecture, optimised)
 
 
 def test_users_source_can_have_headers_and_templates():
@@ -167,4 +163,4 @@ def test_users_source_can_have_headers_and_templates():
       cooperative_groups::this_grid().sync();
       x[n] = T(std::numeric_limits<float>::epsilon());
     }"""
-    assert b"_Z1fI6__half" in cached_binary(nvrtc.Nvrtc("sm_90"), source, ("--instance=f<__half>",))
+    assert b"_Z1fI6__half" in compiled_for_gpu(source, ("--instance=f<__half>",), optimised=True)

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from support.compare import assert_same
+from support.nvrtc import assert_compiles
 
 import tailrace
 from tailrace.kernels.compute import order
 from tailrace.kernels.compute.expressions import sql
 from tailrace.kernels.compute.windows import launch, layout
 from tailrace.kernels.errors import DataError, UsageError
-from tailrace.kernels.runtime.compile.cache import cached_binary
 from tailrace.pipeline.plan.window_step import Window
 
 RANKS = "rank()", "dense_rank()", "percent_rank()", "cume_dist()"
@@ -341,8 +341,7 @@ def test_a_new_column_cannot_replace_another():
 
 @pytest.mark.parametrize("file", ["positions", "frames"])
 def test_the_kernels_compile(file):
-    nvrtc = pytest.importorskip("tailrace.kernels.runtime.compile.nvrtc", reason="needs CUDA")
-    assert cached_binary(nvrtc.Nvrtc("sm_90"), *launch.program(file)).startswith(b"\x7fELF")
+    assert_compiles(*launch.program(file))
 
 
 @pytest.mark.gpu

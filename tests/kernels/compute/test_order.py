@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pyarrow as pa
 import pytest
+from support.nvrtc import assert_compiles
 from support.sql import decimals, duck, mixed_table
 
 from tailrace.kernels.columns.table import Table
@@ -13,7 +14,6 @@ from tailrace.kernels.compute.order import launch, radix, text
 from tailrace.kernels.compute.rows.launch import SOURCE
 from tailrace.kernels.runtime.backends import device_for
 from tailrace.kernels.runtime.compile import sources
-from tailrace.kernels.runtime.compile.cache import cached_binary
 
 ROWS = 700
 SPECIAL = [0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 5e-324, -1.5, 1.5]
@@ -152,6 +152,5 @@ def test_millions_of_rows():
 
 
 def test_the_kernels_of_sorts_and_joins_compile():
-    nvrtc = pytest.importorskip("tailrace.kernels.runtime.compile.nvrtc", reason="needs CUDA")
     for program in (launch.program(), radix.program(), text.program(), (sources.load(SOURCE), ())):
-        assert cached_binary(nvrtc.Nvrtc("sm_80"), *program).startswith(b"\x7fELF")
+        assert_compiles(*program, "sm_80")

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from support import nested_cases, text_cases, time_cases
+from support.nvrtc import assert_compiles
 from support.sql import duck, mixed_table
 
 from tailrace.kernels.columns.table import Table
@@ -16,7 +17,6 @@ from tailrace.kernels.compute.expressions.evaluate import evaluate
 from tailrace.kernels.compute.expressions.operations import OPERATIONS
 from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
 from tailrace.kernels.runtime.backends import device_for
-from tailrace.kernels.runtime.compile.cache import cached_binary
 
 # SQL that uses each operation. A new row of the table fails here until it has some.
 VALUES = {
@@ -129,14 +129,13 @@ def test_an_operation_gives_duckdbs_values_and_takes_an_empty_table(name, backen
 
 @pytest.mark.parametrize("cases", [VALUES, nested_cases.VALUES], ids=["flat", "nested"])
 def test_nvrtc_compiles_the_operations_on_numbers_and_nested_values(cases):
-    nvrtc = pytest.importorskip("tailrace.kernels.runtime.compile.nvrtc", reason="needs NVRTC")
     schema = CASES[next(iter(cases))][0]().schema
     # A kernel gives only the position of a result that is nested, so each is tested for null.
     tested = "{}" if cases is VALUES else "({}) is null"
     texts = [tested.format(texts[-1]) for texts in cases.values()]
     program = values_program(tuple((f"result {k}", t) for k, t in enumerate(texts)), schema)
     source = codegen.source(program, [schema.field(name).type for name in program.columns])
-    assert cached_binary(nvrtc.Nvrtc("sm_90"), source, views.OPTIONS).startswith(b"\x7fELF")
+    assert_compiles(source, views.OPTIONS)
 
 
 @pytest.mark.parametrize("name", [name for name, row in OPERATIONS.items() if row.range_rule])

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from support import text_cases
+from support.nvrtc import assert_compiles
 from support.sql import duck
 
 from tailrace.kernels.columns import offsets
@@ -18,7 +19,6 @@ from tailrace.kernels.compute.expressions.evaluate import evaluate, filter_rows
 from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
 from tailrace.kernels.errors import DataError, UsageError
 from tailrace.kernels.runtime.backends import device_for
-from tailrace.kernels.runtime.compile.cache import cached_binary
 
 EVERYTHING = [text for texts in text_cases.VALUES.values() for text in texts]
 # One use of each operation, with columns for all its arguments where it has such a use.
@@ -239,9 +239,8 @@ def test_refusals(text, message):
 
 
 def test_nvrtc_compiles_every_operation():
-    nvrtc = pytest.importorskip("tailrace.kernels.runtime.compile.nvrtc", reason="needs NVRTC")
     table = text_cases.table()
     program = program_of(ONE_OF_EACH, table)
     stored = [table.schema.field(name).type for name in program.columns]
     source = codegen.source(program, [getattr(kind, "value_type", kind) for kind in stored])
-    assert cached_binary(nvrtc.Nvrtc("sm_90"), source, views.OPTIONS).startswith(b"\x7fELF")
+    assert_compiles(source, views.OPTIONS)

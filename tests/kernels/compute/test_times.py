@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from support import time_cases
+from support.nvrtc import assert_compiles
 from support.sql import duck
 from support.time_checks import assert_as_duckdb, counts, program_of, values
 
@@ -19,7 +20,6 @@ from tailrace.kernels.compute.expressions.binder import condition_program
 from tailrace.kernels.compute.expressions.operations import times
 from tailrace.kernels.compute.expressions.pruning import Statistics, possible_zones
 from tailrace.kernels.errors import DataError, UsageError
-from tailrace.kernels.runtime.compile.cache import cached_binary
 
 CLOCK = ["hour", "minute", "second", "millisecond", "microsecond"]
 UNITS = ["millennium", "century", "decade", "year", "quarter", "month", "week", "day", *CLOCK]
@@ -222,9 +222,8 @@ def test_refusals(text, problem):
 
 
 def test_nvrtc_compiles_every_operation():
-    nvrtc = pytest.importorskip("tailrace.kernels.runtime.compile.nvrtc", reason="needs NVRTC")
     table = time_cases.table()
     program = program_of(sorted({texts[0] for texts in time_cases.VALUES.values()}), table)
     assert {item.operation for item in program.instructions} >= set(times.OPERATIONS)
     source = codegen.source(program, [table[name].type for name in program.columns])
-    assert cached_binary(nvrtc.Nvrtc("sm_90"), source, views.OPTIONS).startswith(b"\x7fELF")
+    assert_compiles(source, views.OPTIONS)

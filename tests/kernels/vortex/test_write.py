@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 import vortex
 from support.compare import assert_same, read_with_vortex
+from support.nvrtc import assert_compiles
 from support.random_arrays import for_random_tables, random_table
 from support.vortex_writing import (
     encodings,
@@ -22,7 +23,6 @@ import tailrace
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.encode.image import Unencodable
 from tailrace.kernels.formats.vortex import Vortex
-from tailrace.kernels.runtime.compile.cache import cached_binary
 from tailrace.kernels.vortex.write import columns, nested, work, writer
 
 
@@ -242,5 +242,4 @@ def test_the_launches_do_not_grow_with_the_columns(device):
 
 @pytest.mark.parametrize("module", work.MODULES)
 def test_the_kernels_compile(module):
-    nvrtc = pytest.importorskip("tailrace.kernels.runtime.compile.nvrtc", reason="needs CUDA")
-    assert cached_binary(nvrtc.Nvrtc("sm_90"), *work.program(module)).startswith(b"\x7fELF")
+    assert_compiles(*work.program(module))
