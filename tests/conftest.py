@@ -1,3 +1,6 @@
+import gc
+import os
+
 import pyarrow as pa
 import pytest
 import vortex
@@ -6,6 +9,16 @@ import tailrace
 from tailrace.kernels.runtime.backends import find_gpus
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+# With Dask's own timers an idle cluster takes a seventh of a core, and a shared one lives as long
+# as the tests do. As variables, these also reach the commands that tests start.
+SLOWER_DASK_TIMERS = {
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "500ms",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__CYCLE": "10s",
+}
+OBJECTS_PER_COLLECTION = 50_000
 
 
 def pytest_addoption(parser):
@@ -25,6 +38,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    for name, interval in SLOWER_DASK_TIMERS.items():
+        os.environ.setdefault(name, interval)
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     if config.getoption("--no-memory-pool"):
         import cupy
 
@@ -33,6 +49,12 @@ def pytest_configure(config):
         cupy.cuda.set_allocator(None)
         # Memcheck 2025.3 mixes up the operands of the two atomics in an optimised `find_tops`.
         views.OPTIONS += ("--ptxas-options=-O0",)
+
+
+def pytest_collection_finish():
+    """The modules and the tests stay to the end, so the garbage collector need not visit them."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
