@@ -49,6 +49,7 @@ def test_a_two_worker_cuda_cluster_runs_a_job_and_listens_only_locally(write, mo
         assert {connection.laddr.ip for connection in sockets} == {"127.0.0.1"}
 
 
+@pytest.mark.internals
 def test_the_dashboard_answers(cluster_clients):
     pytest.importorskip("bokeh")
     link = cluster_clients(False).dashboard_link
@@ -73,6 +74,7 @@ def test_dask_sizes_and_spills_a_table(write, tmp_path, kernel_backend):
         assert_same(back, pa.table(COLUMNS))
 
 
+@pytest.mark.internals
 def test_a_table_moves_between_workers(write, cluster_clients, backend):
     client, path = cluster_clients(False), write(COLUMNS)
     client.run(lambda: __import__("tailrace.pipeline.cluster.transport") and None)

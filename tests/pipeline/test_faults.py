@@ -61,6 +61,7 @@ def doomed_clients():
 
 @pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("aggregates", [False, True])
+@pytest.mark.internals
 def test_a_killed_worker_changes_nothing(tmp_path, doomed_clients, aggregates, backend):
     job, client = Job(tmp_path, 20, aggregates, backend), doomed_clients(backend == "cuda")
     job.order(10, "wait")
@@ -100,6 +101,7 @@ def test_a_side_from_memory_is_made_again_when_its_workers_die(doomed_clients):
     assert [n for part in found for n in part["twice"].to_pylist()] == list(range(0, 1600, 2))
 
 
+@pytest.mark.internals
 def test_a_side_that_was_meant_for_a_dead_worker_is_not_left_behind(doomed_clients, tmp_path):
     def tasks(dask_scheduler):
         return {str(key) for key in dask_scheduler.tasks}
@@ -120,6 +122,7 @@ def test_a_side_that_was_meant_for_a_dead_worker_is_not_left_behind(doomed_clien
     wait_until(lambda: client.run_on_scheduler(tasks) <= before, 10)
 
 
+@pytest.mark.internals
 def test_a_worker_that_is_killed_as_it_starts_does_not_hang_the_end(tmp_path):
     job = Job(tmp_path, 3)
     job.order(1, "wait")
@@ -215,6 +218,7 @@ def test_what_is_no_partitions_fault_is_not_skipped(tmp_path, cluster_clients):
     assert not job.out.exists()
 
 
+@pytest.mark.internals
 def test_a_poisoned_context_restarts_its_worker(tmp_path, doomed_clients, kernel_backend):
     job, client = Job(tmp_path, 4, backend=kernel_backend), doomed_clients(kernel_backend == "cuda")
     job.order(1, "poison")
@@ -258,6 +262,7 @@ def test_a_task_that_died_beside_a_shared_one_is_not_blamed_before_it_has_run_al
     assert [(type(event), event.task) for event in events] == [(Killed, shared), (Done, innocent)]
 
 
+@pytest.mark.internals
 def test_a_cluster_without_workers_ends_the_run(tmp_path):
     job = Job(tmp_path)
     job.order(4, "wait")
@@ -273,6 +278,7 @@ def test_a_cluster_without_workers_ends_the_run(tmp_path):
                 tailrace.run(job.path, client, overrides={"cluster.timeout": 1}, resume=True)
 
 
+@pytest.mark.internals
 def test_an_unguarded_script_survives_a_restart_and_the_loss_of_its_cluster(tmp_path):
     job = Job(tmp_path, 2)
     job.order(1, "crash once")
@@ -292,6 +298,7 @@ print(len(rows.to_arrow()))
     assert (result.returncode, result.stdout) == (0, "begun\n200\n200\n"), result.stderr
 
 
+@pytest.mark.internals
 def test_a_persisted_batch_that_is_gone_is_reported(doomed_clients):
     client = doomed_clients(False)
     held = tailrace.scan({"n": np.arange(5)}, client=client, backend="cpu").persist()

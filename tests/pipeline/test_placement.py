@@ -51,6 +51,7 @@ def holders(client, held):
     return [sorted(places[future.key]) for future in held._source.handles()]
 
 
+@pytest.mark.internals
 def test_tasks_run_where_their_partitions_are(persist, cluster_clients, where):
     client = cluster_clients(False)
     held = persist(client)
@@ -88,6 +89,7 @@ def test_the_second_worker_does_not_wait_for_the_first(persist, cluster_clients,
     assert len(persist(cluster_clients(False)).map(meet).to_arrow()) == len(VALUES)
 
 
+@pytest.mark.internals
 def test_batches_of_a_table_in_memory_are_used_where_they_were_sent(cluster_clients, where):
     client = cluster_clients(False)
 
@@ -100,7 +102,7 @@ def test_batches_of_a_table_in_memory_are_used_where_they_were_sent(cluster_clie
     assert client.run(transfers) == before
 
 
-@pytest.mark.parametrize("is_replaced", [True, False])
+@pytest.mark.parametrize("is_replaced", [True, pytest.param(False, marks=pytest.mark.internals)])
 def test_a_lost_workers_partitions_are_rebuilt(persist, tmp_path, is_replaced):
     def stall(table):
         if table["x"].to_arrow()[0].as_py() == 3 * ROWS and not (tmp_path / "pid").exists():

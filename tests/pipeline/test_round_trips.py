@@ -13,6 +13,8 @@ import tailrace
 from tailrace.kernels.runtime.backends import find_gpus
 from tailrace.pipeline.cluster import connection, summaries
 
+pytestmark = pytest.mark.internals
+
 
 def persisted(client, rows):
     table = pa.table({"n": range(rows)})

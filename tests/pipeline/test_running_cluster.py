@@ -51,6 +51,7 @@ def state_of(client):
 
 
 @pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.internals
 def test_a_running_cluster_is_used_and_left_as_it_was(tmp_path, backend):
     job = Job(tmp_path, aggregates=True, backend=backend)
     with scheduler(tmp_path) as (address, client, process), worker(address, backend == "cuda"):

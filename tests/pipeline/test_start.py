@@ -12,6 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 from support.jobs import SUMS, Job, finished, group_of, plain_job, started, wait_until
 
+# There are enough that the job still runs when a test has seen its first part.
+PARTITIONS = 200
+
 
 def frozen_worker(job, process):
     """Stops the worker part of the way through the job."""
@@ -24,6 +27,7 @@ def frozen_worker(job, process):
 
 
 @pytest.mark.parametrize("flags", [(), ("--local",)])
+@pytest.mark.internals
 def test_a_query_imports_nothing_slow_that_it_does_not_need(tmp_path, flags, kernel_backend):
     job = plain_job(tmp_path, 3, [{"filter": "n >= 0"}, SUMS], kernel_backend)
     for _ in range(2):  # the first may have to compile
@@ -43,9 +47,11 @@ def test_a_query_imports_nothing_slow_that_it_does_not_need(tmp_path, flags, ker
     assert "Warning" not in result.stderr
 
 
-@pytest.mark.parametrize("victim", ["worker", "fork server"])
+@pytest.mark.parametrize(
+    "victim", [pytest.param("worker", marks=pytest.mark.internals), "fork server"]
+)
 def test_a_forked_worker_is_replaced_and_the_dashboard_opens(tmp_path, victim):
-    job = plain_job(tmp_path, 800)
+    job = plain_job(tmp_path, PARTITIONS)
     (tmp_path / "numpy.py").write_text("raise SystemExit('the working folder hid a library')")
     with started("-P", "-m", "tailrace", "run", job.path, cwd=tmp_path) as process:
         worker = frozen_worker(job, process)
@@ -62,7 +68,7 @@ def test_a_forked_worker_is_replaced_and_the_dashboard_opens(tmp_path, victim):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_forked_workers_end_with_the_command(tmp_path, number):
-    job = plain_job(tmp_path, 800)
+    job = plain_job(tmp_path, PARTITIONS)
     with job.started() as process:
         frozen_worker(job, process)
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
@@ -76,7 +82,7 @@ def test_forked_workers_end_with_the_command(tmp_path, number):
 
 
 def test_ctrl_c_during_the_start_is_quiet(tmp_path):
-    job = plain_job(tmp_path, 800)
+    job = plain_job(tmp_path, PARTITIONS)
     with job.started() as process:
         wait_until(lambda: len(group_of(process)) >= 3)
         os.killpg(process.pid, signal.SIGINT)
@@ -85,6 +91,7 @@ def test_ctrl_c_during_the_start_is_quiet(tmp_path):
     assert "Traceback" not in result.stderr
 
 
+@pytest.mark.internals
 def test_the_exit_does_not_overtake_a_thread_that_frees_a_semaphore(tmp_path):
     script = """
 import atexit, multiprocessing.synchronize as module, threading, time

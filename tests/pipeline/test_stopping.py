@@ -38,7 +38,7 @@ main()
     ],
 )
 def test_a_signal_inside_a_library_stops_the_run_quietly(tmp_path, place):
-    job = plain_job(tmp_path, 800)
+    job = plain_job(tmp_path, 200)
     with started("-c", INTERRUPTING, place, "run", job.path) as process:
         result = finished(process)
     assert result.returncode == 128 + signal.SIGTERM

@@ -14,6 +14,7 @@ import tailrace
 from tailrace.pipeline.cli.example_data import subject_cells
 
 
+@pytest.mark.internals
 def test_the_report_and_the_dashboard_say_where_the_time_went(write, tmp_path, client, backend):
     cells = subject_cells(100).to_pydict()
     cells["c1"][3:1500:100], cells["right"][7] = [np.nan] * 15, -99.0
@@ -63,6 +64,7 @@ def test_tracing_can_be_turned_off(write, cluster_clients):
     assert (report["kernels"], report["decode_launches"]) == ([], 1)
 
 
+@pytest.mark.internals
 def test_a_terminal_gets_a_bar_and_a_summary_and_dask_writes_its_report(tmp_path):
     pytest.importorskip("bokeh")
     job, (ours, theirs), shown = Job(tmp_path), pty.openpty(), b""

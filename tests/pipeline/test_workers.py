@@ -48,6 +48,7 @@ def test_a_lone_worker_of_someone_elses_cluster_uses_them_all(monkeypatch):
         assert thread_counts(client) == {(usable_cores(), usable_cores())}
 
 
+@pytest.mark.internals
 def test_a_cluster_leaves_the_environment_as_it_was():
     script = """
 import os, time

@@ -16,6 +16,7 @@ def mix(x):
     return x ^ x >> 32
 
 
+@pytest.mark.internals
 def test_hashes_never_change(backend):
     """Users keep these values. They are DuckDB 2.0's, but for the last, which is the manual's."""
     table = {

@@ -48,6 +48,7 @@ def test_against_independent_quadrature_and_root_finding(backend, splines):
     np.testing.assert_allclose(found.da_db, da_db, rtol=1e-7, atol=1e-7)
 
 
+@pytest.mark.internals
 def test_without_splines_there_is_a_closed_form(backend):
     rng = np.random.default_rng(0)
     q, b = rng.uniform(-37, 37, 300), rng.normal(size=300) * 10 ** rng.uniform(-3, 2, 300)
