@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 
 import pyarrow as pa
@@ -49,6 +50,11 @@ def pytest_configure(config):
         cupy.cuda.set_allocator(None)
         # Memcheck 2025.3 mixes up the operands of the two atomics in an optimised `find_tops`.
         views.OPTIONS += ("--ptxas-options=-O0",)
+
+
+def pytest_unconfigure():
+    """A shared cluster logs its end at exit, when the stream that pytest gave it is closed."""
+    logging.disable(logging.INFO)
 
 
 def pytest_collection_finish():

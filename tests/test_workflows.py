@@ -1,4 +1,4 @@
-"""Each workflow on a cluster of its own, against an independent answer or the cpu backend's."""
+"""Each workflow as a user runs it, against an independent answer or the cpu backend's."""
 
 import ast
 import importlib.util
@@ -18,6 +18,18 @@ from support.workflows import FOLDER, load_workflow
 import tailrace
 from tailrace.pipeline.cli import example_data
 from tailrace.pipeline.cli.example_data import install_example
+
+
+@pytest.fixture(autouse=True)
+def emulate_without_a_cluster(monkeypatch):
+    """Starting one is slow, and the other two backends already run each workflow on one."""
+
+    def run(job, *arguments, overrides=None, run=tailrace.run, **options):
+        if overrides and overrides.get("cluster.backend") == "emulate":
+            overrides = overrides | {"cluster.executor": "local"}
+        return run(job, *arguments, overrides=overrides, **options)
+
+    monkeypatch.setattr(tailrace, "run", run)
 
 
 def test_workflows_use_the_public_interface_alone():

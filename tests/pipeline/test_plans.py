@@ -110,6 +110,7 @@ def random_step(rng, dataset, names):
     )()
 
 
+@pytest.mark.filterwarnings("ignore:.*there are now two columns")
 @pytest.mark.parametrize("after_a_map", [False, True])
 def test_dropping_columns_never_changes_a_result(after_a_map):
     table = pa.table({"a": [1, None, 3, 4], "b": [5, 0, 7, None], "C": [2, 2, 1, 9]})

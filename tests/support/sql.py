@@ -15,8 +15,14 @@ from tailrace.pipeline.plan.steps import Derive
 WORDS = ["", "a", "ab", "abc", "b", "B", "é", "zebra", "a%", "日本", "x" * 70]
 
 
+@functools.cache
+def _database():
+    """Opening one takes longer than most queries. Each cursor has its own settings and views."""
+    return pytest.importorskip("duckdb").connect()
+
+
 def duck(query, **tables):
-    with pytest.importorskip("duckdb").connect() as connection:
+    with _database().cursor() as connection:
         connection.execute("set TimeZone = 'UTC'")
         for name, table in tables.items():
             connection.register(name, table)

@@ -16,7 +16,8 @@ TABLES = ["lineitem", "orders", "flights", "weather"]
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tables")
-    tables = {n: pq.read_table(example_data.write_tpch(folder, "0.05", n)) for n in TABLES[:2]}
+    tpch = example_data.write_tpch_tables(folder, "0.05", TABLES[:2])
+    tables = {name: pq.read_table(path) for name, path in tpch.items()}
     tables |= {"flights": example_data.flights(), "weather": example_data.weather()}
     for name, table in tables.items():
         vortex.io.write(table, str(folder / f"{name}.vortex"))
