@@ -5,6 +5,7 @@ python workflows/tpch.py DIR [BACKEND [SCALE [q01 q02 ...]]]
 It needs the tpchgen-cli and pandas packages.
 """
 
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -17,6 +18,7 @@ import tailrace
 
 SHOWN_ROWS = 5
 SUPPLIERS_PER_SCALE = 10_000
+MOST_BYTES_AT_ONCE = 1_000_000  # A smaller file is not worth starting a process for.
 
 
 def write_tables(data: Path, scale: str) -> dict[str, Path]:
@@ -25,8 +27,14 @@ def write_tables(data: Path, scale: str) -> dict[str, Path]:
     if abs(pq.read_metadata(files["supplier"]).num_rows - SUPPLIERS_PER_SCALE * float(scale)) > 1:
         sys.exit(f"{data} has the tables of another scale than {scale}")
     for path in files.values():
-        if not path.with_suffix(".vortex").exists():
-            tailrace.read(path).write(path.with_suffix(".vortex"))
+        converted = path.with_suffix(".vortex")
+        if converted.exists():
+            continue
+        if path.stat().st_size <= MOST_BYTES_AT_ONCE:
+            tailrace.read(path).write(converted)
+        else:  # The command streams the rows, so the table need not fit in memory.
+            command = [sys.executable, "-m", "tailrace", "convert"]
+            subprocess.run([*command, path, converted], check=True)
     return {name: path.with_suffix(".vortex") for name, path in files.items()}
 
 
