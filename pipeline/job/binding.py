@@ -6,6 +6,8 @@ becomes a constant of the parsed tree. In a path it is refused if it would be mo
 
 from __future__ import annotations
 
+import decimal
+import math
 import re
 from typing import Any, TypeVar, cast
 
@@ -75,7 +77,9 @@ def require_no_text_in_sql(sql: str, parameters: Parameters, key: str) -> None:
 def _bound(item: _Value, parameters: Parameters, key: str, role: str = "") -> _Value:
     """`role` is "path" or "sql" if that is what any text within the item is."""
     bound: Any = item
-    if isinstance(item, config.Section):
+    if isinstance(item, config.LimitOptions):
+        bound = _bound_limit(item, parameters, key)
+    elif isinstance(item, config.Section):
         changes = {
             name: _bound(value, parameters, f"{key}.{name}".lstrip("."), _role(item, name))
             for name, value in item
@@ -94,6 +98,28 @@ def _bound(item: _Value, parameters: Parameters, key: str, role: str = "") -> _V
         if names := [name for name in _IN_SQL.findall(item) if name in parameters]:
             bound = SqlWithValues(item, {name: parameters[name].value for name in names})
     return cast(_Value, bound)
+
+
+def _bound_limit(
+    limit: config.LimitOptions, parameters: Parameters, key: str
+) -> config.LimitOptions:
+    """Puts a number in place of each `$name`, and checks it as if the job had said that number."""
+    keys = {name: getattr(limit, name) for name in limit.model_fields_set}
+    for name, written in keys.items():
+        if not isinstance(written, str):
+            continue
+        if not (parameter := parameters.get(written[1:])):
+            raise UsageError(f"{key}: {undeclared(written[1:], parameters)}")
+        value = parameter.value
+        if not (
+            isinstance(value, decimal.Decimal | float)
+            and math.isfinite(value)
+            and value == int(value)
+        ):
+            found = f"the {parameter.declared.type} {parameter.shown!r:.60}"
+            raise UsageError(f"{key}: {written} must be a whole number; got {found}")
+        keys[name] = int(value)
+    return loading.checked(config.LimitOptions, keys, f"with its parameters, {key} is not valid")
 
 
 def _role(section: config.Section, name: str) -> str:

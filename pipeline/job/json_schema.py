@@ -25,6 +25,7 @@ _NULL: Schema = {"type": "null"}
 _SCALAR: Schema = {"type": ["string", "number", "boolean"]}
 # YAML 1.1 reads 1e6 as text.
 _EXPONENT: Schema = {**_TEXT, "pattern": f"^{values.EXPONENT_FORM.pattern}$"}
+_PARAMETER: Schema = {**_TEXT, "pattern": f"^{values.PARAMETER.pattern}$"}
 _NAME_OR_PAIRS: Schema = {"type": ["string", "object"], "additionalProperties": _TEXT}
 
 
@@ -47,7 +48,7 @@ def _only(**keys: Schema) -> Schema:
 
 
 def _step(long: Schema) -> Schema:
-    count = _either({"type": "integer", "minimum": 0}, _EXPONENT)
+    count = _either({"type": "integer", "minimum": 0}, _EXPONENT, _PARAMETER)
     # A key whose value is null counts as absent, unless it stands alone and takes its defaults.
     one_key = [
         {"required": [name], "properties": {name: {"not": _NULL}}} for name in long["properties"]
@@ -117,6 +118,11 @@ class _WithShorthands(GenerateJsonSchema):
         long = super().function_before_schema(schema)
         widen = _VALUES.get(schema["function"]["function"])
         return widen(long) if widen else long
+
+    def function_wrap_schema(self, schema: Any) -> Schema:
+        long = super().function_wrap_schema(schema)
+        takes_parameter = schema["function"]["function"] is values.or_parameter
+        return _either(long, _PARAMETER) if takes_parameter else long
 
     def model_schema(self, schema: Any) -> Schema:
         long, model = super().model_schema(schema), schema["cls"]

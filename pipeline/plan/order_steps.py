@@ -119,6 +119,9 @@ class Limit(OfRows):
 
     @classmethod
     def from_options(cls, options: config.LimitOptions, folder: Path) -> Self:
+        for key, value in options:
+            if isinstance(value, str):
+                raise UsageError(f"{key}: {value} is not among the `params` of a job")
         return cls(options.count, options.offset)
 
     @property

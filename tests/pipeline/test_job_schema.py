@@ -23,11 +23,12 @@ GOOD_STEPS = [
     *(f"join: {{{JOIN}: k}}", f"join: {{{JOIN}: [k, {{a: b}}], steps: [distinct], how: anti}}"),
     "kernel: {source: a.cu, name: f, inputs: x, arguments: 1e-5, template: 4, outputs: {y: bool}}",
     "calibrate: {score_warp: {knots: [0, 1e1], coefficients: [[1e-05]]}}",
-    "{filter: a, sort: null}",
+    *("{filter: a, sort: null}", "limit: $n", "{limit: 3, offset: $n}", "limit: {count: $n}"),
 ]
 BAD_STEPS = [
     *("filter", "{}", "{filter: a, sort: b}", "filtr: a", "select: a", "select: []", "limit: -1"),
     *("moments: {max_degree: 99}", "map: 3", "derive: {a: [1]}", "offset: 1", "sort: [[a]]"),
+    *("limit: n", "limit: $n + 1"),
     *("join: {on: k}", f"join: {{{JOIN}: 1}}", f"join: {{{JOIN}: k, steps: [{{sort: 1}}]}}"),
 ]
 GOOD = [

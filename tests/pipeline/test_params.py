@@ -79,6 +79,14 @@ def test_every_expression_of_every_step_takes_values(cluster_clients):
         assert_like_duckdb(found.to_arrow(), duck(query, t=SALES, u=SHOPS))
 
 
+def test_a_limit_takes_values():
+    declared = {"top": 3, "skipped": {"type": "integer"}}
+    for limit, rows in [("$top", [11, 10]), ({"count": 3, "offset": "$skipped"}, [7, 6, 5])]:
+        steps = [{"sort": "n DESC"}, {"limit": limit}]
+        found = run(declared, {"top": "2", "skipped": 4}, steps=steps)
+        assert found.to_arrow()["n"].to_pylist() == rows
+
+
 def test_a_query_takes_values_and_so_do_its_paths():
     text = "FROM s JOIN 'in/${day}/*.parquet' USING (n) WHERE day = $day ORDER BY n LIMIT $rows"
     declared = {"day": FIRST_DAY, "rows": 2, "name": "sales"}
@@ -179,6 +187,11 @@ def test_a_given_value_wins_over_the_environment_and_that_over_the_default(monke
         ({"path": "${HOME}/a"}, "input.path: the job has no parameter 'HOME'"),
         ({"path": "in/${day"}, "input.path: a ${ has no closing brace"),
         ({"output": {"path": "out/$day"}}, "output.path: write ${day} for the parameter"),
+        ({"steps": [{"limit": "$day"}]}, "limit: $day must be a whole number; got the date"),
+        ({"steps": [{"limit": "$dya"}]}, "steps.0.limit: the job has no parameter 'dya'"),
+        ({"steps": [{"limit": "$n"}], "declared": {"n": 1.5}}, "$n must be a whole number"),
+        ({"steps": [{"limit": "$n"}], "declared": {"n": -1}}, "count: it should be greater"),
+        ({"steps": [{"limit": "$n"}], "declared": {}}, "$n is not among the `params`"),
         ({"steps": [{"filter": "code = $HOME"}]}, "`params` has no value for $HOME"),
         ({"steps": [{"sort": "day - $day + $HOME"}]}, "`params` has no value for $HOME"),
         ({"steps": [{"filter": "code = '${day}'"}]}, "steps.0.filter: in SQL, write $day"),

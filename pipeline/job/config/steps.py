@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator
 
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.fit.limits import DEFAULT_KNOTS, MAX_COLUMNS, MAX_KNOTS, MIN_KNOTS
@@ -27,6 +27,7 @@ from tailrace.pipeline.job.config.values import (
     as_list,
     as_lists,
     distinct,
+    or_parameter,
 )
 
 # These steps can be given by their name alone.
@@ -214,14 +215,15 @@ class AggregateOptions(Section):
 
 
 _Keys = Annotated[Names, BeforeValidator(as_list)]
+_RowCount = Annotated[Whole, Field(ge=0, lt=2**62), WrapValidator(or_parameter)]
 
 
 class LimitOptions(Section):
     """The options of a `limit` step."""
 
-    count: Annotated[Whole, Field(ge=0, lt=2**62)]
+    count: _RowCount
     """The most rows to keep."""
-    offset: Annotated[Whole, Field(ge=0, lt=2**62)] = 0
+    offset: _RowCount = 0
     """The number of rows to pass over first."""
 
     @pydantic.model_validator(mode="before")

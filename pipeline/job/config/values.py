@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+PARAMETER = re.compile(r"\$\w+")
 _SIZE = re.compile(r"(.*?)(?:([kmgtp])(i?))?b?")
 
 
@@ -45,6 +47,11 @@ def as_whole(value: object) -> object:
     """1e6 is how people write a million."""
     number = as_number(value)
     return int(number) if isinstance(number, float) and number.is_integer() else value
+
+
+def or_parameter(value: object, checked: Callable[[object], object]) -> object:
+    """Lets `$name` pass in place of a number. `binding.py` later puts the number there."""
+    return value if isinstance(value, str) and PARAMETER.fullmatch(value) else checked(value)
 
 
 def as_dtype_name(value: Any) -> object:
