@@ -36,7 +36,9 @@ _SQL_KEYS: dict[type, set[str]] = {
 }
 _IN_PATH = re.compile(r"\$\$|\$\{(?P<name>[^}]*)(?P<end>\}?)|\$(?P<bare>\w+)")
 _IN_SQL = re.compile(r"\$(\w+)")
-_TEXT_IN_SQL = re.compile(r"\$\{(\w+)\}|'\$(\w+)'")
+# Comments and quoted names are matched only so that an apostrophe in them starts no string.
+_SQL_PIECE = re.compile(r"""--[^\n]*|/\*.*?\*/|"[^"]*"|(?P<text>'[^']*'|\$\{\w+\})""", re.DOTALL)
+_REFERENCE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
 _WILDCARD = re.compile(r"[*?\[\]]")
 _URL_SYNTAX = re.compile(r"[%#@\\]|::")
 
@@ -69,9 +71,14 @@ def filled_path(path: str, parameters: Parameters, key: str) -> str:
 
 def require_no_text_in_sql(sql: str, parameters: Parameters, key: str) -> None:
     """`day = '${day}'` would compare with those very characters, and silently match nothing."""
-    for found in _TEXT_IN_SQL.finditer(sql):
-        if (name := found[1] or found[2]) in parameters:
-            raise UsageError(f"{key}: in SQL, write ${name} with no braces or quotes around it")
+    for text in _SQL_PIECE.findall(sql) if parameters else ():
+        for braced, bare in _REFERENCE.findall(text):
+            if braced or bare in parameters:
+                name = braced or bare
+                raise UsageError(
+                    f"{key}: in SQL, write ${name} with no braces or quotes around it, and join it "
+                    "to other text with ||. For a plain $ in text, write '$' || '...'"
+                )
 
 
 def _bound(item: _Value, parameters: Parameters, key: str, role: str = "") -> _Value:

@@ -91,6 +91,8 @@ def is_all(tree: exp.Expr) -> bool:
 
 def position(tree: exp.Expr, count: int, place: str) -> int | None:
     """Returns the place in the select list that a number stands for, or None for no constant."""
+    if isinstance(tree, exp.Placeholder):
+        raise UsageError(f"{place} cannot take ${tree.name}: a parameter is a value, not a column")
     if not isinstance(tree, exp.Literal):
         return None
     if tree.is_string or not tree.name.isdecimal() or not 1 <= int(tree.name[:20]) <= count:

@@ -164,6 +164,11 @@ def test_text_is_never_sql_and_null_can_be_a_default():
         assert found.to_arrow()["n"].to_pylist() == list(rows)
 
 
+def test_a_comment_may_name_a_parameter_and_text_may_have_a_dollar():
+    query = """SELECT '$5' || $x /* it's ${x} */ || '$' || 'x' AS "it's" -- not '$x'"""
+    assert run({"x": "a"}, sql=query).to_arrow().to_pylist() == [{"it's": "$5a$x"}]
+
+
 def test_a_given_value_wins_over_the_environment_and_that_over_the_default(monkeypatch):
     monkeypatch.setenv("X", "another variable")
     assert value_of("default") == "default"
@@ -195,6 +200,11 @@ def test_a_given_value_wins_over_the_environment_and_that_over_the_default(monke
         ({"steps": [{"filter": "code = $HOME"}]}, "`params` has no value for $HOME"),
         ({"steps": [{"sort": "day - $day + $HOME"}]}, "`params` has no value for $HOME"),
         ({"steps": [{"filter": "code = '${day}'"}]}, "steps.0.filter: in SQL, write $day"),
+        ({"steps": [{"filter": "code LIKE '%$day%'"}]}, "steps.0.filter: in SQL, write $day"),
+        ({"steps": [{"filter": "code = '${dya}'"}]}, "steps.0.filter: in SQL, write $dya"),
+        ({"steps": [{"aggregate": {"by": "$day"}}]}, "$day is a value, not a column"),
+        ({"sql": "SELECT * FROM 'sales.parquet' ORDER BY $day"}, "ORDER BY cannot take $day"),
+        ({"sql": "SELECT count(*) FROM 'sales.parquet' GROUP BY $day"}, "GROUP BY cannot take"),
         ({"sql": "SELECT * FROM 'sales.parquet' WHERE code = '$day'"}, "sql: in SQL, write $day"),
     ],
 )

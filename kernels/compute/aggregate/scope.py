@@ -39,6 +39,8 @@ def parse_key(entry: str, names: Names) -> KeyEntry:
     refuse_calls(tree, entry, "a key")
     if alias:
         return KeyEntry(alias[1] or alias[2].replace('""', '"'), tree, False)
+    if re.fullmatch(r"\s*\$\w+\s*", entry):
+        raise UsageError(f"{entry} is a value, not a column; to keep it as a key, add `AS name`")
     if tree.is_number:  # SQL would take it for a position
         raise UsageError(_absence(entry, names))
     if isinstance(tree, exp.Column) and not tree.table and (name := _resolved(tree.this, names)):
