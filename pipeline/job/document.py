@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import yaml
 
 from tailrace.kernels.errors import UsageError
-from tailrace.pipeline.job.parameter_text import guess_value
+from tailrace.pipeline.job.parameter_text import guess_type
 from tailrace.pipeline.job.yaml_text import Place, Spelt, line_of, load_yaml
 
 JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
@@ -66,6 +66,8 @@ def _as_meant(data: Any, place: Place, document: Document) -> Any:
 
     Any other value is as YAML read it, with a warning where that may surprise.
     """
+    if len(place) == 2 and place[0] == "params":
+        data = _with_default_as_typed(data)
     if isinstance(data, dict):
         plain: dict[Any, Any] = {k.value if isinstance(k, Spelt) else k: v for k, v in data.items()}
         return {key: _as_meant(item, (*place, key), document) for key, item in plain.items()}
@@ -73,8 +75,8 @@ def _as_meant(data: Any, place: Place, document: Document) -> Any:
         return [_as_meant(item, (*place, k), document) for k, item in enumerate(data)]
     if not isinstance(data, Spelt):
         return data
-    if place[:1] == ("params",):
-        return guess_value(data.text)
+    if not isinstance(data.value, int | float):
+        return data.value
     is_sql = _is_sql(place)
     if is_sql and _SQL_NUMBER.fullmatch(data.text):
         return data.text
@@ -87,6 +89,14 @@ def _as_meant(data: Any, place: Place, document: Document) -> Any:
             f"{document.name}: {document.line(place)}{key}: {problem}; {advice}", stacklevel=2
         )
     return data.value
+
+
+def _with_default_as_typed(parameter: Any) -> Any:
+    """A path gets a default's own text, so 1.10 must not become 1.1, nor 007 become 7."""
+    keys = parameter if isinstance(parameter, dict) else {"default": parameter}
+    if not isinstance(default := keys.get("default"), Spelt):
+        return parameter
+    return {"type": guess_type(default.text), **keys, "default": default.text}
 
 
 def _is_sql(place: Place) -> bool:

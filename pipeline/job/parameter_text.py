@@ -63,6 +63,15 @@ def read_as(kind: ParameterType, text: str) -> Any:
     raise ValueError(f"it must be {wanted}; got {text!r:.60}{advice}")
 
 
+def guess_type(text: str) -> ParameterType:
+    """The type of a default that was written without quotes. 007 and `no` are text."""
+    for kind in ("number", "timestamp"):
+        with contextlib.suppress(ValueError):
+            read_as(kind, text)
+            return kind
+    return "text"
+
+
 def guess_value(text: str) -> Any:
     """For text without a declared type. Like 007, it stays text unless it is plainly not."""
     if re.fullmatch(_DECIMAL, text):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import datetime
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,21 +18,27 @@ Place: TypeAlias = tuple[int | str, ...]
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
 MAX_DEPTH = 32
+_EXPONENT = re.compile(r"-?[0-9.]+[eE][-+]?[0-9]+")
 _TRUTH_VALUE = "tag:yaml.org,2002:bool"
 
 
 @dataclass(frozen=True)
 class Spelt:
-    """A number or a truth value that YAML has read in its own way, such as 010, 12:30 or no."""
+    """A value without quotes that YAML has read in its own way, such as 010, 12:30, no or 1e6."""
 
     text: str
-    value: int | float
+    value: int | float | str | datetime.datetime
 
 
 class _Constructor(yaml.constructor.SafeConstructor):
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         value = super().construct_object(node, deep)
-        is_plain = not isinstance(value, int | float) or node.value.lower() == repr(value).lower()
+        if isinstance(value, int | float):
+            is_plain = node.value.lower() == repr(value).lower()
+        elif isinstance(value, str):  # YAML 1.1 takes most numbers with an exponent for text.
+            is_plain = bool(getattr(node, "style", None)) or not _EXPONENT.fullmatch(value)
+        else:
+            is_plain = not isinstance(value, datetime.datetime)
         return value if is_plain else Spelt(node.value, value)
 
 

@@ -157,6 +157,23 @@ def test_defaults_in_yaml_are_as_they_were_typed(folder):
     assert list(row.values()) == ["007", decimal.Decimal("1.10"), "no", "12:30", "5", "010"]
 
 
+@pytest.mark.parametrize(
+    ("written", "value", "text"),
+    [
+        ("1e6", 1e6, "1e6"),
+        ("1.0e-5", 1e-5, "1.0e-5"),
+        ("'1e6'", "1e6", "1e6"),
+        ("{type: text, default: 1e6}", "1e6", "1e6"),
+        ("2026-01-31 06:00:00", datetime.datetime(2026, 1, 31, 6), "2026-01-31 06:00:00"),
+        ("{type: text, default: 2026-01-31T06:00:00Z}", *["2026-01-31T06:00:00Z"] * 2),
+    ],
+)
+def test_an_exponent_or_a_time_in_a_default_keeps_its_type_and_text(folder, written, value, text):
+    (folder / "job.yaml").write_text(f"params:\n  x: {written}\nsql: SELECT $x AS x")
+    result = tailrace.run(folder / "job.yaml", overrides={"cluster": HERE})
+    assert (result.to_arrow()["x"][0].as_py(), result.report["params"]["x"]) == (value, text)
+
+
 def test_text_is_never_sql_and_null_can_be_a_default():
     steps = [{"filter": "$code IS NULL OR code = $code"}]
     for code, rows in [(None, range(12)), ("007", [0, 3, 6, 9]), ("x' OR 'a'='a", [2, 5, 8, 11])]:
