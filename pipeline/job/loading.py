@@ -11,6 +11,7 @@ import pydantic
 from pydantic_core import ErrorDetails
 
 from tailrace.kernels.errors import UsageError
+from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline.job.config import Input, Job, ParameterOptions, Section
 from tailrace.pipeline.job.document import Document, JobSource, read_job
 from tailrace.pipeline.job.yaml_text import Place
@@ -38,7 +39,7 @@ def checked(
         problems = "".join(
             f"\n  {line(detail['loc'])}{_explain(model, detail)}" for detail in error.errors()
         )
-        raise UsageError(f"{heading}:{problems}") from None
+        raise UsageError(without_secrets(f"{heading}:{problems}")) from None
 
 
 def _explain(model: type[Section], detail: ErrorDetails) -> str:
@@ -57,7 +58,8 @@ def _explain(model: type[Section], detail: ErrorDetails) -> str:
     if detail["type"] == "model_type":
         keys = ", ".join(_section_at(model, place).model_fields)
         problem = f"it should be a mapping with the keys {keys}"
-    shown = "" if "storage_options" in place else f"; got {repr(detail['input'])[:80]}"
+    given = without_secrets(repr(detail["input"]))  # Once it is cut short, a URL is hard to see.
+    shown = "" if "storage_options" in place else f"; got {given[:80]}"
     return f"{key}: {problem}{shown}"
 
 

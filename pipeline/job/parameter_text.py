@@ -15,6 +15,8 @@ import re
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
+from tailrace.kernels.storage.urls import without_secrets
+
 ParameterType: TypeAlias = Literal[
     "text", "integer", "number", "boolean", "date", "timestamp", "path"
 ]
@@ -60,7 +62,7 @@ def read_as(kind: ParameterType, text: str) -> Any:
             return read(text)
     loses_zeros = read is _number and re.fullmatch(r"-?0[0-9]+", text)
     advice = ", whose leading zero only `type: text` would keep" if loses_zeros else ""
-    raise ValueError(f"it must be {wanted}; got {text!r:.60}{advice}")
+    raise ValueError(f"it must be {wanted}; got {without_secrets(text)!r:.60}{advice}")
 
 
 def guess_type(text: str) -> ParameterType:

@@ -54,9 +54,9 @@ def resolve(declared: Mapping[str, ParameterOptions], given: object) -> Paramete
         try:
             found[name] = _parameter(options, value, origin)
         except ValueError as error:
-            problems.append(without_secrets(f"params.{name} ({origin}): {error}"))
+            problems.append(f"params.{name} ({origin}): {error}")
     if problems:
-        raise UsageError("\n".join(problems))
+        raise UsageError(without_secrets("\n".join(problems)))
     return found
 
 

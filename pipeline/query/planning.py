@@ -15,6 +15,7 @@ from tailrace.kernels.columns.names import Names
 from tailrace.kernels.compute.expressions import parameters, sql
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime.forks import freed_by_fork
+from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.memory import MemorySource
 from tailrace.pipeline.plan.join_step import Join
@@ -88,7 +89,7 @@ def sql_source(text: str, catalog: Catalog, given: Mapping[str, Any]) -> SqlSour
             if isinstance(table.source, FileSource) and keeps_all_columns(table.steps):
                 table.source.require_same_columns()
     except UsageError as error:
-        raise UsageError(f"sql: {error}") from None
+        raise UsageError(without_secrets(f"sql: {error}")) from None
     except RecursionError:
         raise UsageError("sql: the query is nested too deeply") from None
     query = _Opening(catalog.opened).query(chain)

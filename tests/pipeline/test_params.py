@@ -244,6 +244,20 @@ def test_a_value_cannot_change_a_urls_meaning():
             run({"x": None}, {"x": value}, "memory://data/${x}")
 
 
+def test_a_mistake_beside_a_url_does_not_show_its_password():
+    url = f"https://me:{'secret' * 30}@127.0.0.1/a.parquet"
+    for keys in [
+        {"declared": {"x": {"type": "date", "default": url}}},
+        {"declared": {"x": 1}, "params": {"x": url}},
+        {"declared": {}, "params": {url: "1"}},
+        {"declared": {}, "output": url},
+        {"declared": {}, "sql": f"SELECT a FRM '{url}' x y"},
+    ]:
+        with pytest.raises(UsageError, match=r"https://\*\*\*@") as raised:
+            run(**keys)
+        assert "secret" not in str(raised.value)
+
+
 def test_only_a_path_at_the_start_may_be_any_folder(folder):
     declared, given = {"root": {"type": "path"}, "part": "in/2026-01-31"}, {"root": folder}
     assert run(declared, given, "${root}/${part}").to_arrow() == SHOPS

@@ -16,6 +16,7 @@ from tailrace.kernels.compute.expressions.kinds import MAX_DIGITS
 from tailrace.kernels.compute.expressions.spelling import SHOWN_CHARACTERS, Speller, spelling_of
 from tailrace.kernels.compute.expressions.spelling import shortened as shortened
 from tailrace.kernels.errors import UsageError
+from tailrace.kernels.storage.urls import without_secrets
 
 MAX_CHARACTERS = 100_000
 MAX_DEPTH = 150
@@ -100,7 +101,8 @@ def _parsed(text: str, is_query: bool) -> exp.Expr:
     except ParseError as error:
         place = f" near {error.errors[0].get('highlight')!r}" if error.errors else ""
         place += f", in line {error.errors[0].get('line')}" if place and "\n" in text else ""
-        raise UsageError(f"{shortened(text)!r} is not a SQL {noun}{place}") from None
+        shown = shortened(without_secrets(text))  # A query may name a file by its URL.
+        raise UsageError(f"{shown!r} is not a SQL {noun}{place}") from None
     except (RecursionError, SqlglotError):
         tree, others = None, []
     if tree is None or others:
