@@ -95,5 +95,7 @@ def _as_text(value: pa.Scalar) -> str | None:
         value = value.value
     if is_bytes(kind) or pa.types.is_fixed_size_binary(kind):
         return str(value.as_buffer(), "utf-8", "backslashreplace")
+    if pa.types.is_decimal(kind):
+        return f"{value.as_py():f}"  # PyArrow would spell a zero as 0E-10.
     text = value.cast(pa.string()).as_py()
     return f"{text} {kind.unit}" if pa.types.is_duration(kind) else str(text)

@@ -211,6 +211,12 @@ def test_describe_takes_every_type_and_name(scan_on_cpu):
     assert empty["mean"].null_count == empty["min"].null_count == len(cases)
 
 
+def test_describe_spells_decimals_without_exponents(scan_on_cpu):
+    values = pa.array([0, 2], pa.int8()).cast(pa.decimal128(20, 8))
+    (row,) = scan_on_cpu({"x": values}).describe().to_pylist()
+    assert (row["min"], row["max"]) == ("0.00000000", "2.00000000")
+
+
 def test_describe_takes_a_wide_table_in_groups_of_columns(scan_on_cpu, monkeypatch):
     monkeypatch.setattr(describing, "_COLUMNS_AT_ONCE", 2)
     found = scan_on_cpu({f"c{4 - k}": [k, k + 2] for k in range(5)}).describe()
