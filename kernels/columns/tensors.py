@@ -29,7 +29,8 @@ def element_layout(arrow_type: pa.DataType) -> tuple[np.dtype[Any], tuple[int, .
         return np.dtype(f"f{inner.byte_width}"), ()
     if pa.types.is_unsigned_integer(inner):
         return np.dtype(f"u{inner.byte_width}"), ()
-    if pa.types.is_signed_integer(inner) or pa.types.is_temporal(inner):
+    is_time = pa.types.is_temporal(inner) and not pa.types.is_interval(inner)
+    if pa.types.is_signed_integer(inner) or is_time:
         return np.dtype(f"i{inner.byte_width}"), ()
     raise UsageError(
         f"a column of {arrow_type} is no tensor: only numbers, bools, dates, times and "

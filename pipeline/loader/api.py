@@ -11,7 +11,7 @@ import numbers
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -24,10 +24,11 @@ from tailrace.kernels.runtime.backends import announce_cpu, choose_backend, on_g
 from tailrace.kernels.runtime.device import Device
 from tailrace.kernels.runtime.streams import Stream
 from tailrace.kernels.vortex.read import FallbackWarning, describe_fallbacks
+from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.job import loading
 from tailrace.pipeline.loader import ranks
-from tailrace.pipeline.loader.blocks import Block
-from tailrace.pipeline.loader.census import Census, take_census
+from tailrace.pipeline.loader.blocks import names_and_rows
+from tailrace.pipeline.loader.census import Census, stored_census, take_census
 from tailrace.pipeline.loader.epoch import Batching, epoch_key, windows
 from tailrace.pipeline.loader.feed import Feed
 from tailrace.pipeline.loader.options import (
@@ -99,8 +100,8 @@ class Loader:
                 "ahead by itself, so loop over it directly, or give the DataLoader num_workers=0"
             )
         self._warn_of_empty_batches()
-        self._step, self._first_step = self._first_step, 0
-        return self._batches(self._epoch, self._step)
+        self._step = self._first_step
+        return self._batches(self._census, self._seed, self._epoch, self._step)
 
     def __repr__(self) -> str:
         size, rank, world_size, _ = self._batching
@@ -108,9 +109,10 @@ class Loader:
         return f"<tailrace Loader: batches of {size:,} rows, {place}>"
 
     def __reduce__(self) -> Any:
-        options = self._options.model_copy(update={"seed": self._seed})
-        arguments = self._dataset, self._requested, options
-        kept = ("_batching", "_epoch", "_step", "_first_step", "_census")
+        _, rank, world_size, _ = self._batching
+        settled = {"seed": self._seed, "rank": rank, "world_size": world_size}
+        arguments = self._dataset, self._requested, self._options.model_copy(update=settled)
+        kept = ("_epoch", "_step", "_first_step", "_census")
         state = {name: vars(self)[name] for name in kept if name in vars(self)}
         return Loader, arguments, {**state, "_sharding_process": None}
 
@@ -164,8 +166,6 @@ class Loader:
         >>> loader.state_dict()["step"]
         1
         """
-        census = self._census
-        pairs = zip(census.blocks, census.block_rows, strict=True)
         return {
             "format_version": STATE_VERSION,
             "epoch": self._epoch,
@@ -174,9 +174,7 @@ class Loader:
             "shuffle": self._options.shuffle,
             "step_rows": self._batching.step_rows,
             "data": self._digest,
-            "window_rows": census.window_rows,
-            "blocks": [[*block, rows] for block, rows in pairs],
-            "vocabularies": {name: [*words] for name, words in census.vocabularies.items()},
+            **self._census.as_state(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -206,22 +204,27 @@ class Loader:
         if found.data != self._digest:
             raise UsageError(
                 "the state was saved for other rows: the files' names or lengths have changed, or "
-                "the steps that choose the rows"
+                "the data set's steps"
             )
-        texts = [f.name for f in self._dataset.schema or () if self._tensors and has_text(f.type)]
+        census = stored_census(found, self._rows)
+        schema = census.map_schema or self._rows.schema
+        texts = [f.name for f in schema or () if self._tensors and has_text(f.type)]
         if lacking := set(texts).difference(found.vocabularies, self._given_words):
             raise UsageError(
                 f"the state has no vocabulary for {min(lacking)!r}; give the loader one"
             )
-        blocks, rows = [Block(*own[:3]) for own in found.blocks], [own[3] for own in found.blocks]
-        self._census = Census(found.window_rows, blocks, rows, found.vocabularies)
-        self._has_coders = False
+        self._census, self._has_coders = census, False
         self._seed, self._epoch = found.seed, found.epoch
         self._step = self._first_step = found.step
 
-    def _batches(self, epoch: int, step: int) -> Iterator[Any]:
-        census, rows, tensors = self._census, self._rows, self._tensors
-        key = epoch_key(self._seed, epoch) if self._options.shuffle else None
+    def _batches(self, census: Census, seed: int, epoch: int, step: int) -> Iterator[Any]:
+        def note_place() -> None:
+            # After another epoch was set or a state was loaded, this loop no longer counts.
+            if self._epoch == epoch and self._census is census:
+                self._step, self._first_step = step, 0
+
+        rows, tensors = self._rows, self._tensors
+        key = epoch_key(seed, epoch) if self._options.shuffle else None
         lengths = np.array(census.block_rows, np.int64)
         coming = windows(lengths, self._batching, census.window_rows, key, step)
         stream_of = tensors.stream if tensors else _current_stream
@@ -230,11 +233,13 @@ class Loader:
             for batches in runs:
                 self._take_reports()
                 for batch in batches:
-                    self._step = step = step + 1
+                    step += 1
+                    note_place()
                     yield batch
                 del batches, batch
+        note_place()  # a loaded state may have left the loop no batch
 
-    def _as_tensors(self, table: Table, batch_rows: int) -> list[dict[str, Any]]:
+    def _as_tensors(self, table: Table, batch_rows: int) -> Iterable[dict[str, Any]]:
         assert self._tensors
         if not self._has_coders:
             self._tensors.check(table.schema, list(self._given_words))  # a map step hid it
@@ -243,11 +248,19 @@ class Loader:
         return self._tensors.cut(table, batch_rows)
 
     @functools.cached_property
+    def _plan(self) -> Plan:
+        return self._dataset._plan()
+
+    @property
+    def _is_streamed(self) -> bool:
+        return not self._dataset._is_bound and can_stream(self._plan)
+
+    @functools.cached_property
     def _rows(self) -> BlockRows:
-        dataset, (backend, reason) = self._dataset, choose_backend(self._requested)
+        plan, (backend, reason) = self._plan, choose_backend(self._requested)
         with on_gpu(ranks.own_gpu() if backend == "cuda" else 0):
-            if dataset._is_bound or not can_stream(plan := dataset._plan()):
-                return BlockRows.of_table(dataset._gathered_here())
+            if not self._is_streamed:
+                return BlockRows.of_table(self._dataset._gathered_here())
             if self._requested == "auto" and backend == "cpu":
                 announce_cpu(reason)
             for doubt in (doubt for each in plan.with_sides for doubt in each.selection.doubts):
@@ -258,15 +271,19 @@ class Loader:
     def _census(self) -> Census:
         rows, known = self._rows, self._given_words if self._tensors else None
         with rows.device.current_stream() if rows.device else contextlib.nullcontext():
-            census = take_census(rows, self._dataset.schema, self._options.window_rows, known)
+            census = take_census(rows, self._options.window_rows, self._batching.step_rows, known)
         self._take_reports()
         return census
 
     @functools.cached_property
     def _digest(self) -> str:
-        rows = self._rows
-        steps = "" if rows.keeps_rows else steps_digest(self._dataset._query())
-        return hashlib.sha256(json.dumps([rows.input.identity(), steps]).encode()).hexdigest()
+        rows, plans = self._rows, self._plan.with_sides
+        are_files_enough = self._is_streamed and rows.keeps_rows
+        steps = "" if are_files_enough else steps_digest(self._dataset._query())
+        sources = (plan.source for plan in (plans[1:] if self._is_streamed else plans))
+        others = [names_and_rows(each) for each in sources if isinstance(each, FileSource)]
+        described = json.dumps([rows.input.identity(), steps, *others])
+        return hashlib.sha256(described.encode()).hexdigest()
 
     def _take_reports(self) -> None:
         reports = self._rows.reports if "_rows" in vars(self) else []

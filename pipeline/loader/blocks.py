@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.kernels.columns.concat import concat_tables
+from tailrace.kernels.columns.ipc import deep_copy
 from tailrace.kernels.columns.ranges import between, merged
 from tailrace.kernels.columns.table import ReadReport, Table
 from tailrace.kernels.columns.take import slice_rows
@@ -44,10 +45,17 @@ class Block(NamedTuple):
     stop: int
 
 
+def names_and_rows(source: FileSource) -> list[tuple[str, int]]:
+    names = (os.path.basename(without_secrets(path)) for path in source.opened_paths)
+    return list(zip(names, source.rows_by_file.tolist(), strict=True))
+
+
 class BlockInput(ABC):
     """Files, or a table, as a loader reads them."""
 
     row_bytes: float  # decoded; an estimate
+    # `cut` sets this to the most rows that are stored together, as those of a row group are.
+    longest_stored_run = 0
 
     @abstractmethod
     def identity(self) -> list[tuple[str, int]]:
@@ -100,7 +108,10 @@ class TableBlocks(BlockInput):
         table = self._table.select(schema.names).with_report(ReadReport())
         ranges = merged([range(block.start, block.stop) for block in blocks])
         table = concat_tables([slice_rows(table, rows.start, rows.stop) for rows in ranges])
-        return table if table.device is device else Table.from_arrow(device, table.to_arrow())
+        if self._is_resident:
+            return table
+        # A map step may write to its table, which must not change the rows of the next epoch.
+        return Table.from_arrow(device, table.to_arrow() if device else deep_copy(table.to_arrow()))
 
 
 class FileBlocks(BlockInput):
@@ -117,8 +128,7 @@ class FileBlocks(BlockInput):
         self.row_bytes = sum(whole.nbytes for whole in wholes) / max(selection.rows, 1)
 
     def identity(self) -> list[tuple[str, int]]:
-        names = (os.path.basename(without_secrets(path)) for path in self._source.opened_paths)
-        return list(zip(names, self._source.rows_by_file.tolist(), strict=True))
+        return names_and_rows(self._source)
 
     def cut(self, least_rows: int, most_rows: int) -> list[Block]:
         blocks = []
@@ -130,6 +140,7 @@ class FileBlocks(BlockInput):
                 starts = with_retries(find)
             for start, stop in itertools.pairwise([0, *starts, file.num_rows]):
                 count = -(-(stop - start) // most_rows)
+                self.longest_stored_run = max(self.longest_stored_run, stop - start)
                 edges += [start + (k + 1) * (stop - start) // count for k in range(count)]
             blocks += [Block(number, *ends) for ends in itertools.pairwise(edges)]
         return list(filter(self.rows_read, blocks))

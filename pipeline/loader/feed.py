@@ -10,10 +10,11 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from tailrace.kernels.columns.buffers import put_together, take_apart
+from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.batches.shuffle import drawn_rows
 from tailrace.kernels.compute.rows.gather import gathered, row_bytes
@@ -23,7 +24,7 @@ from tailrace.kernels.runtime.streams import Event, Stream
 from tailrace.pipeline.loader.census import Census
 from tailrace.pipeline.loader.epoch import Window
 from tailrace.pipeline.loader.rows import BlockRows
-from tailrace.pipeline.plan.agreement import joined
+from tailrace.pipeline.plan.agreement import common_schema, joined
 from tailrace.pipeline.plan.faults import explained
 
 # A run shares its launches among this many batches, unless they would take more memory.
@@ -42,21 +43,22 @@ class Feed:
         stream_of: Callable[[Device], Stream],
     ) -> None:
         self._rows, self._census, self._cut, self._stream_of = rows, census, cut, stream_of
-        self._device, self._is_stopped = rows.device, threading.Event()
+        self._device, self._thread = rows.device, ThreadPoolExecutor(1, "tailrace-loader")
 
     def runs(self, windows: Iterable[Window]) -> Generator[Iterable[Any], None, None]:
-        """The batches of those windows, some at a time."""
-        with ThreadPoolExecutor(1, "tailrace-loader") as thread:
-            reads = ((window, thread.submit(self._read, window)) for window in windows)
-            try:
+        """The batches of those windows, some at a time. It can be called only once."""
+        thread, trainer = self._thread, threading.current_thread()
+        reads = ((window, thread.submit(self._read, window)) for window in windows)
+        try:
+            coming = next(reads, None)
+            while coming:
+                window, table = coming[0], self._arrived(coming[1])
                 coming = next(reads, None)
-                while coming:
-                    window, table = coming[0], self._arrived(coming[1])
-                    coming = next(reads, None)
-                    yield from self._runs_of(window, table)
-                    del table
-            finally:
-                self._is_stopped.set()
+                yield from self._runs_of(window, table)
+                del table
+        finally:
+            # The garbage collector can close this on any thread, even one that the read waits for.
+            thread.shutdown(wait=threading.current_thread() is trainer)
 
     def _read(self, window: Window) -> Callable[[], Table]:
         """Runs on the loader's thread, and gives a function that makes the table another's."""
@@ -78,9 +80,11 @@ class Feed:
         counts = {census.blocks[k]: census.block_rows[k] for k in window.blocks.tolist()}
         for blocks, table in self._rows.tables(list(counts)):
             _require_as_counted(len(table), sum(map(counts.pop, blocks)))
+            if census.map_schema is not None:
+                table = conformed(table, common_schema(census.map_schema, table.schema))
             yield table
-            if self._is_stopped.is_set():
-                raise CancelledError
+            # This raises once the epoch was left or Python is exiting, and so ends the read early.
+            self._thread.submit(lambda: None)
         _require_as_counted(0, sum(counts.values()))
 
     def _arrived(self, read: Future[Callable[[], Table]]) -> Table:

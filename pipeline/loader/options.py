@@ -5,11 +5,13 @@ from __future__ import annotations
 import numbers
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tailrace.pipeline.job.config import Section
+from tailrace.pipeline.job.config.values import as_dtype_name, as_lists
 
 if TYPE_CHECKING:
     import torch
@@ -25,36 +27,60 @@ def _as_int(given: Any) -> Any:
     return int(given) if is_integer else given
 
 
+def _as_bool(given: Any) -> Any:
+    return bool(given) if isinstance(given, np.bool_) else given
+
+
 def _as_names(given: Any) -> Any:
-    """`torch.bfloat16` is the same as "bfloat16"."""
     if isinstance(given, Mapping):
-        return {name: _as_names(kind) for name, kind in given.items()}
-    return given if given is None else str(given).removeprefix("torch.")
+        return {name: _type_name(kind) for name, kind in given.items()}
+    return given if given is None else _type_name(given)
+
+
+def _type_name(given: Any) -> str:
+    """`torch.float16` and `np.float16` are the same as "float16"."""
+    name = str(as_dtype_name(given)).removeprefix("torch.")
+    if name not in get_args(FloatType):
+        raise ValueError(f"a type must be one of {', '.join(get_args(FloatType))}; got {given!r}")
+    return name
 
 
 def _as_lists(given: Any) -> Any:
     if not isinstance(given, Mapping):
         return given
-    return {name: [*words] if isinstance(words, tuple) else words for name, words in given.items()}
+    return {
+        name: words.to_pylist() if hasattr(words, "to_pylist") else as_lists(words)
+        for name, words in given.items()
+    }
+
+
+def _without_repeats(vocabularies: dict[str, list[str | None]]) -> Any:
+    for name, words in vocabularies.items():
+        if len(set(words)) < len(words):
+            twice = Counter(words).most_common(1)[0][0]
+            raise ValueError(f"the vocabulary of {name!r} lists {twice!r} more than once")
+    return vocabularies
 
 
 Integer = Annotated[int, BeforeValidator(_as_int)]
+Flag = Annotated[bool, BeforeValidator(_as_bool)]
 Count = Annotated[Integer, Field(ge=0)]
+RowCount = Annotated[Integer, Field(ge=0, le=1 << 48)]
 Size = Annotated[Integer, Field(ge=1, le=MOST_WINDOW_ROWS)]
 FloatType = Literal["bfloat16", "float16", "float32", "float64"]
 FloatTypes: TypeAlias = "FloatType | torch.dtype | Mapping[str, FloatType | torch.dtype]"
-Vocabularies = dict[str, list[str | None]]
+Vocabularies = Annotated[dict[str, list[str | None]], AfterValidator(_without_repeats)]
 
 
 class LoaderOptions(Section):
     """docs/training.md describes each."""
 
     batch_size: Size
-    shuffle: bool
+    shuffle: Flag
     seed: Integer
     rank: Count | None
     world_size: Size | None
-    drop_last: bool
+    drop_last: Flag
     window_rows: Size | None
     tensors: Literal["torch"] | None
     ragged: Literal["pad", "offsets"]
@@ -65,10 +91,6 @@ class LoaderOptions(Section):
     def _agree(self) -> Self:
         if not self.tensors and (self.dtypes or self.vocabularies or self.ragged != "pad"):
             raise ValueError('ragged, dtypes and vocabularies need tensors="torch"')
-        for name, words in (self.vocabularies or {}).items():
-            if len(set(words)) < len(words):
-                twice = Counter(words).most_common(1)[0][0]
-                raise ValueError(f"the vocabulary of {name!r} lists {twice!r} more than once")
         return self
 
 
@@ -84,5 +106,6 @@ class LoaderState(Section):
     data: str  # a hash of the files' names and lengths, and of any steps that decide the rows
     window_rows: Size
     # Each has its file's number, its start and stop there, and the rows that the steps make of it.
-    blocks: list[Annotated[list[Count], Field(min_length=4, max_length=4)]]
+    blocks: list[Annotated[list[RowCount], Field(min_length=4, max_length=4)]]
     vocabularies: Vocabularies
+    map_schema: str = ""  # in Arrow's IPC format and base64; only a map step needs it

@@ -42,17 +42,21 @@ def can_stream(plan: Plan) -> bool:
 
 
 class BlockRows:
-    """An input and the steps that its blocks go through. `reports` gains one for each read."""
+    """An input and the steps that its blocks go through. `reports` gains one for each read.
+
+    `schema` is that of the result, or None if a map step hides it.
+    """
 
     def __init__(
         self,
         device: Device | None,
         blocks: BlockInput,
         work: Work,
+        schema: pa.Schema | None,
         row_bytes: float,
-        with_sides: Callable[[Work], Work],
+        with_sides: Callable[[Work], tuple[Work, list[ReadReport]]],
     ) -> None:
-        self.input, self.row_bytes, self.device = blocks, row_bytes, device
+        self.input, self.schema, self.row_bytes, self.device = blocks, schema, row_bytes, device
         self.reports: list[ReadReport] = []
         self._unbound, self._with_sides = work, with_sides
 
@@ -66,23 +70,23 @@ class BlockRows:
             blocks = TableBlocks(cast(Batch, stage.selection.partitions(UNCUT)[0]).table, False)
         options = RunOptions(config.Cluster(trace=False))
 
-        def with_sides(work: Work) -> Work:
+        def with_sides(work: Work) -> tuple[Work, list[ReadReport]]:
             earlier = Execution(plan, executor, Sink(), options).earlier_stages
             with executor.running():
                 sides = earlier.sides_of(stage)
-            rows.reports += earlier.reads
-            return work.with_sides(sides)
+            return work.with_sides(sides), earlier.reads
 
         work = Work.of(stage, backend, options.piece_bytes(executor.workers))
         row_bytes = blocks.row_bytes + stage.added_row_bytes()
-        rows = cls(device_for(backend), blocks, work, row_bytes, with_sides)
-        return rows
+        return cls(device_for(backend), blocks, work, plan.schema, row_bytes, with_sides)
 
     @classmethod
     def of_table(cls, table: Table) -> BlockRows:
         blocks = TableBlocks(table, is_resident=True)
         work = Work(table.backend, table.schema, (), None, (), 0)
-        return cls(table.device, blocks, work, blocks.row_bytes, lambda work: work)
+        return cls(
+            table.device, blocks, work, table.schema, blocks.row_bytes, lambda own: (own, [])
+        )
 
     @property
     def keeps_rows(self) -> bool:
@@ -117,7 +121,9 @@ class BlockRows:
     def _work(self) -> Work:
         """The steps with the other sides of their joins, which are built at the first read."""
         with on_gpu(self.device.ordinal if self.device else 0):
-            return self._with_sides(self._unbound)
+            work, reads = self._with_sides(self._unbound)
+        self.reports += reads
+        return work
 
     def _read(self, schema: pa.Schema, group: Sequence[Block]) -> Table:
         table = self.input.read(self.device, schema, group)

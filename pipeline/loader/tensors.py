@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from tailrace.kernels.runtime.cuda.device import CudaDevice
 
 _SUFFIXES = {"pad": "_mask", "offsets": "_offsets"}
+# One long list can make a batch far larger than its rows are. Beyond this, each is padded alone.
+_MOST_PADDED_BYTES = 256 << 20
 
 
 class TorchBatches:
@@ -71,9 +75,9 @@ class TorchBatches:
             return cast("CudaDevice", device).default_stream
         return device.resolve(streams.from_external(own))
 
-    def cut(self, table: Table, batch_rows: int) -> list[dict[str, Any]]:
+    def cut(self, table: Table, batch_rows: int) -> Iterable[dict[str, Any]]:
         """Batches of `batch_rows` rows each, which divides the table's. No rows give one batch."""
-        count, parts = len(table) // batch_rows if batch_rows else 1, dict[str, Sequence[Any]]()
+        count, parts = len(table) // batch_rows if batch_rows else 1, dict[str, Iterable[Any]]()
         for name, column in zip(table.column_names, table.columns, strict=True):
             try:
                 if is_ragged(column.type):
@@ -86,7 +90,7 @@ class TorchBatches:
                     parts[name] = self._tensor(name, column).split([batch_rows] * count)
             except DataError as error:
                 raise DataError(f"column {name!r}: {error}") from None
-        return [dict(zip(parts, own, strict=True)) for own in zip(*parts.values(), strict=True)]
+        return (dict(zip(parts, own, strict=True)) for own in zip(*parts.values(), strict=True))
 
     def _tensor(self, name: str, column: Column) -> Any:
         if is_text(column.type):
@@ -116,9 +120,27 @@ class TorchBatches:
 
     def _padded(self, offsets: Any, values: Any, count: int, rows: int) -> tuple[Any, Any]:
         """Each batch is padded with zeros, to the length of its own longest list."""
+        longest = offsets.diff().view(count, rows).amax(1) if rows else offsets.new_zeros(1)
+        widths, item_bytes = longest.tolist(), math.prod(values.shape[1:]) * values.element_size()
+        if sum(widths) * rows * (item_bytes + 1) <= _MOST_PADDED_BYTES:
+            return self._padded_together(offsets, values, longest, widths, rows)
+
+        def one_by_one(edges: Sequence[int]) -> Iterator[Any]:
+            for k, (start, stop) in enumerate(itertools.pairwise(edges)):
+                lists = offsets[k * rows : (k + 1) * rows + 1] - start, values[start:stop]
+                pair = self._padded_together(*lists, longest[k : k + 1], [widths[k]], rows)
+                yield from itertools.chain(*pair)
+
+        # `cut` takes from the two in turn, and so gets a batch's values and then its mask.
+        alternating = one_by_one(offsets[::rows].tolist())
+        return alternating, alternating
+
+    def _padded_together(
+        self, offsets: Any, values: Any, longest: Any, widths: Sequence[int], rows: int
+    ) -> tuple[Any, Any]:
+        """`longest` has each batch's width as a tensor, and `widths` has the same on the host."""
         torch, lengths, inner = self._torch, offsets.diff(), values.shape[1:]
-        longest = lengths.view(count, rows).amax(1) if rows else lengths.new_zeros(1)
-        widths, room = longest.tolist(), longest.repeat_interleave(rows)
+        room = longest.repeat_interleave(rows)
         sizes, shifts = [rows * width for width in widths], room.cumsum(0) - room - offsets[:-1]
         places = shifts.repeat_interleave(lengths, output_size=len(values))
         places += torch.arange(len(values), device=values.device)

@@ -47,6 +47,9 @@ class DistinctTexts:
                 "many to make a vocabulary of; drop it, or give its vocabulary in `vocabularies`"
             )
 
+    def add_null(self) -> None:
+        self._found.add(None)
+
     def words(self) -> Words:
         """In the order of their code points, with None last."""
         texts = sorted(word for word in self._found if word is not None)

@@ -78,8 +78,9 @@ def lists_table():
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize("ragged", ["pad", "offsets"])
-def test_lists_and_text_become_tensors(torch, scan_here, backend, ragged):
+@pytest.mark.parametrize(("ragged", "room"), [("pad", 1 << 20), ("pad", 0), ("offsets", 0)])
+def test_lists_and_text_become_tensors(torch, scan_here, backend, ragged, room, monkeypatch):
+    monkeypatch.setattr("tailrace.pipeline.loader.tensors._MOST_PADDED_BYTES", room)
     table = lists_table()
     loader = scan_here(table).loader(16, tensors="torch", ragged=ragged, window_rows=100)
     words = ["", "A", "b", "é", None]
@@ -164,8 +165,49 @@ def test_a_vocabulary_is_the_same_on_every_rank_and_can_be_given(torch, scan_her
 @pytest.mark.torch
 def test_text_that_a_function_makes_gets_a_vocabulary(torch, scan_on_cpu):
     rows = scan_on_cpu(numbered(0, 4)).map(lambda table: {**table, "s": list("baab")})
-    (batch,) = rows.loader(4, False, tensors="torch")
-    assert batch["s"].tolist() == [1, 0, 0, 1]
+    for own in (rows, rows.sort("id")):
+        (batch,) = own.loader(4, False, tensors="torch")
+        assert batch["s"].tolist() == [1, 0, 0, 1]
+    with pytest.raises(tailrace.TailraceError, match="no vocabulary for 's'"):
+        rows.loader(4, tensors="torch").load_state_dict(rows.loader(4).state_dict())
+
+
+@pytest.mark.torch
+def test_a_block_in_which_a_function_gives_only_nulls_gets_the_others_types(
+    torch, scan_here, tmp_path
+):
+    def labelled(table):
+        ids = table["id"].to_arrow().to_pylist()
+        words, lists = zip(*[("a", [k]) if k >= 16 else (None, None) for k in ids], strict=True)
+        return pa.table({"word": words, "items": lists})
+
+    rows = scan_here(write_parts(tmp_path, [16, 16])).map(labelled)
+    first, second = (rows.loader(16, False, tensors="torch", window_rows=16) for _ in range(2))
+    state = json.loads(json.dumps(first.state_dict()))
+    second.load_state_dict(state)
+    assert second.vocabularies == {"word": ["a", None]}
+    for loader in (first, second):
+        found = [(batch["word"].tolist(), batch["items"].tolist()) for batch in loader]
+        assert found == [([1] * 16, [[]] * 16), ([0] * 16, [[k] for k in range(16, 32)])]
+    with pytest.raises(tailrace.TailraceError, match="damaged"):
+        second.load_state_dict({**state, "map_schema": state["map_schema"][:40]})
+
+
+@pytest.mark.torch
+def test_one_long_list_in_each_batch_does_not_pad_them_all_at_once(torch, scan_on_cpu, monkeypatch):
+    monkeypatch.setattr("tailrace.pipeline.loader.tensors._MOST_PADDED_BYTES", 10_000)
+    rows = scan_on_cpu({"a": [[1] * 100, *[[]] * 9] * 20})
+    batches = rows.loader(10, False, tensors="torch")
+    assert [batch["a"].untyped_storage().nbytes() for batch in batches] == [8000] * 20
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("as_array", [np.array, pa.array])
+def test_arguments_can_come_from_numpy(torch, scan_on_cpu, as_array):
+    options = {"tensors": "torch", "dtypes": np.float16, "vocabularies": {"s": as_array([*"ba"])}}
+    rows = scan_on_cpu({"x": [0.5, 1.5, 2.5], "s": [*"abb"]})
+    (batch,) = rows.loader(np.int8(2), np.False_, drop_last=np.True_, **options)
+    assert (batch["x"].dtype, batch["s"].tolist()) == (torch.float16, [1, 0])
 
 
 @pytest.mark.torch
@@ -177,6 +219,7 @@ def test_text_that_a_function_makes_gets_a_vocabulary(torch, scan_on_cpu):
         ({"a": pa.array([[1], None], pa.list_(pa.int8(), 1))}, {}, "'a': it has nulls"),
         ({"a": [Decimal("1.5")]}, {}, "cast it to DOUBLE"),
         ({"a": [[[1], [2, 3]]]}, {}, "'a' of list.* cannot be a tensor"),
+        ({"a": [pa.MonthDayNano([1, 2, 3])]}, {}, "'a' of month_day_nano.* cannot be a tensor"),
         ({"a": [[1]], "a_mask": [1]}, {}, "need the key 'a_mask'"),
         ({"a": [1]}, {"dtypes": {"b": "float32"}}, "dtypes: .*'b'"),
         ({"a": [1]}, {"dtypes": {"a": "int8"}}, "bfloat16"),

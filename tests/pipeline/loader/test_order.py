@@ -188,6 +188,32 @@ def test_a_function_that_changes_its_mind_is_an_error(scan_on_cpu, parts):
         list(loader)
 
 
+def test_a_function_that_writes_to_its_table_changes_no_later_epoch(scan_on_cpu):
+    def add_one(table):
+        values = table["id"].tensor()
+        if values.flags.writeable:
+            values += 1
+        return table
+
+    ids = np.arange(3)
+    loader = scan_on_cpu({"id": ids}).map(add_one).loader(3, shuffle=False)
+    assert ids_of(loader) == ids_of(loader)
+    assert ids.tolist() == [0, 1, 2]
+
+
+def test_a_function_whose_types_differ_by_block_is_refused_by_every_rank(scan_on_cpu, parts):
+    rows = scan_on_cpu(parts).map(lambda table: {"v": table["x" if len(table) == 1 else "id"]})
+    with pytest.raises(tailrace.TailraceError, match="every partition the same columns"):
+        len(rows.loader(10, rank=1, world_size=2))
+
+
+def test_a_window_is_at_least_a_step_and_warns_if_it_rereads_much(scan_on_cpu, tmp_path):
+    rows = scan_on_cpu(write_parts(tmp_path, [4000], row_group_size=4000))
+    assert len(rows.loader(2000, window_rows=1).state_dict()["blocks"]) == 16
+    with pytest.warns(UserWarning, match="may read them 40 times; raise window_rows"):
+        len(rows.loader(10, window_rows=100))
+
+
 def test_rows_persisted_on_a_cluster_can_be_loaded(cluster_clients, parts):
     held = tailrace.scan(parts, client=cluster_clients(False), backend="cpu").persist()
     assert sorted(itertools.chain(*ids_of(held.loader(500)))) == list(range(ROWS))
@@ -236,6 +262,7 @@ def test_a_damaged_file_is_named(scan_here, tmp_path):
         ({"batch_size": 1 << 27}, "at most 67,108,864"),
         ({"tensors": "jax"}, "tensors"),
         ({"dtypes": "bfloat16"}, 'need tensors="torch"'),
+        ({"tensors": "torch", "dtypes": "half"}, "dtypes: a type must be one of bfloat16"),
         ({"tensors": "torch", "vocabularies": {"s": ["a", "a"]}}, "lists 'a' more than once"),
     ],
 )
