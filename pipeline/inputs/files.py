@@ -111,6 +111,11 @@ class FileSource:
         return int(self.rows_by_file.sum())
 
     @property
+    def folder_keys(self) -> list[dict[str, str]]:
+        """For each file, those of its key=value folders that give it a column."""
+        return [{k: v for k, v in own.keys.items() if k in self._keys} for own in self._origins]
+
+    @property
     def rows_by_file(self) -> Ints:
         return self._files.facts[:, ROWS]
 

@@ -46,7 +46,11 @@ class Block(NamedTuple):
 
 
 def names_and_rows(source: FileSource) -> list[tuple[str, int]]:
-    names = (os.path.basename(without_secrets(path)) for path in source.opened_paths)
+    """A file's name here includes its folders' keys, but not the rest of its path."""
+    names = (
+        "".join(f"{k}={v}/" for k, v in keys.items()) + os.path.basename(without_secrets(path))
+        for path, keys in zip(source.opened_paths, source.folder_keys, strict=True)
+    )
     return list(zip(names, source.rows_by_file.tolist(), strict=True))
 
 

@@ -30,9 +30,6 @@ from tailrace.pipeline.plan.plan import Plan
 from tailrace.pipeline.plan.step import without_unused_columns
 from tailrace.pipeline.plan.work import Work
 
-# These give one row for each row, though they do not say so for the sake of a limit.
-_ADDING_COLUMNS = ("moments", "calibrate", "predict", "kernel")
-
 
 def can_stream(plan: Plan) -> bool:
     """Whether each row of its result comes from one block of the input."""
@@ -91,7 +88,7 @@ class BlockRows:
     @property
     def keeps_rows(self) -> bool:
         """Whether the files' metadata says how many rows each block gives."""
-        return all(step.keeps_rows or step.name in _ADDING_COLUMNS for step in self._unbound.steps)
+        return all(step.keeps_rows or step.keeps_count for step in self._unbound.steps)
 
     def tables(
         self, blocks: Sequence[Block], names: Collection[str] | None = None, apart: bool = False

@@ -10,9 +10,6 @@ from tailrace.pipeline.plan.query import Query, Results, SqlSource
 from tailrace.pipeline.plan.step import Step
 from tailrace.pipeline.plan.steps import Aggregate
 
-# These give one row for each that they get, although a later limit cannot be moved before them.
-_ONE_FOR_ONE = ("moments", "calibrate", "kernel", "predict", "sort", "window")
-
 
 def known_rows(query: Query, source_rows: Callable[[Query], int]) -> int | None:
     """The number of rows that metadata implies, or None if the steps must run to find it."""
@@ -53,4 +50,4 @@ def without_idle_steps(query: Query) -> Query:
 
 
 def _keeps_count(step: Step) -> bool:
-    return step.keeps_rows or step.name in _ONE_FOR_ONE
+    return step.keeps_rows or step.keeps_count

@@ -89,6 +89,7 @@ class Predict(Step):
     """Adds each row's risk, its interval and its marginal risk, from a fitted model."""
 
     name: ClassVar[str] = "predict"
+    keeps_count: ClassVar[bool] = True
     predictor: Predictor
     model_hash: str
 

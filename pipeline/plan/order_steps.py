@@ -61,6 +61,7 @@ class Sort(OfRows):
     """Orders all rows. With `first_rows`, each partial table keeps only its top rows."""
 
     name: ClassVar[str] = "sort"
+    keeps_count: ClassVar[bool] = True
     too_large: ClassVar[str] = (
         "A sort's rows must fit on one device two to four times over. Select fewer columns, put a "
         "limit after it, or run the job once for each range of the first key"

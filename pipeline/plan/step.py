@@ -37,6 +37,8 @@ class Step(ABC):
     has_statuses: ClassVar[bool] = False
     # The step gives one row for each input row, so a later limit could as well come before it.
     keeps_rows: ClassVar[bool] = False
+    # The step gives as many rows as it gets, although a later limit must stay after it.
+    keeps_count: ClassVar[bool] = False
     # One table of its result may be far larger than a partition, and is written as several parts.
     may_be_long: ClassVar[bool] = False
     # The step runs a user's code, which could tell where partitions end, so they are not joined.

@@ -129,6 +129,7 @@ class Moments(_KeepsValues):
     """Adds the moments of each row's cell, and a status."""
 
     name: ClassVar[str] = "moments"
+    keeps_count: ClassVar[bool] = True
     has_statuses: ClassVar[bool] = True
     max_degree: int
     value: bool = False
@@ -152,6 +153,7 @@ class Calibrate(_KeepsValues):
     """Adds each row's calibrated intercept, its derivatives, and a status."""
 
     name: ClassVar[str] = "calibrate"
+    keeps_count: ClassVar[bool] = True
     has_statuses: ClassVar[bool] = True
     q: str
     b: str
@@ -205,6 +207,7 @@ class Kernel(Step):
     """Adds the columns that a user's CUDA kernel computes."""
 
     name: ClassVar[str] = "kernel"
+    keeps_count: ClassVar[bool] = True
     sees_partitions: ClassVar[bool] = True
     kernel: UserKernel
 

@@ -23,6 +23,7 @@ class Window(OfRows):
     """Gives its input's rows in their order, and adds a column for each of its `values`."""
 
     name: ClassVar[str] = "window"
+    keeps_count: ClassVar[bool] = True
     too_large: ClassVar[str] = (
         "The rows of a window function must fit on one device twice over, with some 50 bytes more "
         "for each. Select fewer columns, or run the query once for each range of a PARTITION BY key"

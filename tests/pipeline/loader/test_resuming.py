@@ -74,6 +74,14 @@ def test_the_data_may_have_moved(scan_on_cpu, parts, tmp_path):
     assert ids_of(second) == ids_of(first)[5:]
 
 
+def test_a_state_for_other_folder_keys_is_refused(scan_on_cpu, tmp_path):
+    day = write_parts(tmp_path / "day=1", [10])
+    state = scan_on_cpu(tmp_path).loader(4).state_dict()
+    day.rename(tmp_path / "day=2")
+    with pytest.raises(tailrace.TailraceError, match="saved for other rows"):
+        scan_on_cpu(tmp_path).loader(4).load_state_dict(state)
+
+
 def test_a_state_of_something_else_is_refused(scan_on_cpu, parts):
     rows = scan_on_cpu(parts, filter="k > 1")
     state = state_after(rows.loader(100), 1)
