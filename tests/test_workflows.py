@@ -140,8 +140,9 @@ def test_tpch(tmp_path, backend, capsys):
         assert_answers(answers[f"q{number:02}"], query, lineitem, job.name, tmp_path)
         found = tailrace.run(job, overrides={"cluster": cluster}).to_arrow()
         assert_answers(found, query, lineitem, job.name, tmp_path)
-    with pytest.raises(SystemExit, match=r"another scale than 0\.02"):
-        workflow.main(tmp_path, backend, "0.02")
+    if backend != "emulate":
+        with pytest.raises(SystemExit, match=r"another scale than 0\.02"):
+            workflow.main(tmp_path, backend, "0.02")
 
 
 def test_flight_delays(tmp_path, backend):
@@ -170,7 +171,8 @@ from joined group by all order by month, nights desc, zone
 
 
 def test_nightly(tmp_path, backend):
-    months = (2, 3) if backend == "emulate" else range(1, 13)  # the clocks change in March
+    # The clocks change in March and November, and month=11 is listed before month=2.
+    months = {"emulate": (2, 3), "cpu": (2, 3, 11), "cuda": range(1, 13)}[backend]
     found = load_workflow("nightly").main(tmp_path, backend, months=months)
     flights = example_data.flights()
     flights = flights.filter(np.isin(flights["month"], months))

@@ -1,6 +1,7 @@
 """Jobs whose partitions can be made to wait, raise or crash, and the processes that run them."""
 
 import contextlib
+import gc
 import json
 import os
 import subprocess
@@ -55,6 +56,8 @@ def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
+        if gc.isenabled():  # the tests collect seldom, and a new cycle may hold what is awaited
+            gc.collect(1)
         time.sleep(0.02)
     return found
 
