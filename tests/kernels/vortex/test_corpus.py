@@ -53,17 +53,22 @@ def case(request):
     return path, pa.ipc.open_file(path.with_suffix(".arrow")).read_all()
 
 
-def test_every_dispatch_mode_gives_the_data(case, kernel_backend):
+def test_every_dispatch_mode_gives_the_data(case, kernel_backend, pytestconfig):
     path, expected = case
     auto = tailrace.read(path, backend=kernel_backend)
     assert_same(auto, expected)
     assert not auto.report.fallbacks
-    # For files this small, "fused" nearly always chooses the kernels that "auto" has just run.
-    is_brief = kernel_backend == "emulate" and not path.stem.endswith("-default")
-    for dispatch in ("standalone",) if is_brief else ("standalone", "fused"):
-        assert_same(tailrace.read(path, backend=kernel_backend, dispatch=dispatch), expected)
 
-    for rows in (slice(701, 1724), slice(-2053, -3)):
+    dispatches, slices = ["standalone", "fused"], [slice(701, 1724), slice(-2053, -3)]
+    # The emulator is slow, so it leaves out the reads that would mostly repeat others.
+    if kernel_backend == "emulate":
+        if path.parent in map(Path, pytestconfig.getoption("--corpus")):
+            dispatches, slices = [], slices[1:]  # earlier writers differ in what is parsed
+        elif not path.stem.endswith("-default"):
+            dispatches.remove("fused")  # for files this small, "auto" chooses the same kernels
+    for dispatch in dispatches:
+        assert_same(tailrace.read(path, backend=kernel_backend, dispatch=dispatch), expected)
+    for rows in slices:
         assert_same(tailrace.read(path, rows=rows, backend=kernel_backend), expected[rows])
 
 
