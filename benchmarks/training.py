@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pyarrow.parquet as pq
 from figures import Figure, milliseconds
+from isolation import Isolated
 from reads import in_turns
 from tables import with_vortex
 
@@ -36,7 +37,9 @@ def measure(device, tables):
             yield from epochs(device, name, path, columns, tensors)
         device.release_memory()
     if has_torch:
-        yield from data_loaders(device, parquet)
+        # A process that has had a DataLoader's persistent workers can be very slow to exit.
+        with Isolated(__name__) as peer:
+            yield from peer.figures(data_loaders, parquet)
 
 
 def check(path):
@@ -72,7 +75,7 @@ def epochs(device, name, path, columns, tensors):
     yield Figure(name, f"making a loader of {by}", made, "ms")
 
 
-def data_loaders(device, path):
+def data_loaders(path):
     """Its workers shuffle only within a row group, which is less work than ours."""
     import torch.utils.data
 
@@ -90,14 +93,16 @@ def data_loaders(device, path):
                     yield torch.from_numpy(ids[rows]), torch.from_numpy(vectors[rows])
 
     for workers in (0, 8, 14):
-        options = {"num_workers": workers, "persistent_workers": workers > 0, "pin_memory": True}
-        loader = torch.utils.data.DataLoader(ArrowBatches(), batch_size=None, **options)
+        options = {"persistent_workers": True, "multiprocessing_context": "fork"} if workers else {}
+        loader = torch.utils.data.DataLoader(
+            ArrowBatches(), batch_size=None, num_workers=workers, pin_memory=True, **options
+        )
 
         def epoch(loader=loader):
             for batch in loader:
                 for tensor in batch:
                     tensor.cuda(non_blocking=True)
 
-        found = milliseconds(device, epoch, 3 if workers else 1)
+        found = milliseconds(torch.cuda, epoch, 3 if workers else 1)
         yield Figure("embeddings as Parquet", f"DataLoader, {workers} workers", found, "ms")
         del loader, epoch

@@ -3,13 +3,14 @@
 import json
 from pathlib import Path
 
-import jsonschema
 import pytest
 from support.command import command
 
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.job.loading import load_job
 from tailrace.pipeline.job.yaml_text import parse_yaml
+
+jsonschema = pytest.importorskip("jsonschema")
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
 READS = "input: {path: a}\n"
