@@ -1,4 +1,4 @@
-"""`tailrace.scan`: a job that is built step by step in Python."""
+"""`tailrace.scan` and the data set that it returns: a job that is built step by step in Python."""
 
 from __future__ import annotations
 
@@ -17,12 +17,10 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, Unpack, cast
 import pyarrow as pa
 
 from tailrace.kernels.columns.categorical import Marks
-from tailrace.kernels.columns.concat import concat_tables
-from tailrace.kernels.columns.conform import conformed
 from tailrace.kernels.columns.data_frames import as_data_frame, require_pandas
 from tailrace.kernels.columns.hints import Backend, Compression
+from tailrace.kernels.columns.rebatch import in_batches
 from tailrace.kernels.columns.table import Table
-from tailrace.kernels.columns.take import slice_rows
 from tailrace.kernels.errors import TailraceError, UsageError
 from tailrace.pipeline import executors, pickling, runner
 from tailrace.pipeline.cluster.address import ClientOrAddress
@@ -125,8 +123,10 @@ def _scanned_again(
     """A data set stays lazy, and keeps its own options for how it is read and where it runs."""
     refused = [name for name, value in options.items() if name != "columns" and value is not None]
     for name, default in (("backend", "auto"), ("executor", "dask")):
-        refused += [name] * (getattr(settings, name) not in (default, getattr(rows._cluster, name)))
-    refused += ["client"] * (client is not None and client is not rows._client)
+        if getattr(settings, name) not in (default, getattr(rows._cluster, name)):
+            refused.append(name)
+    if client is not None and client is not rows._client:
+        refused.append("client")
     if refused:
         raise UsageError(
             f"scan cannot change `{refused[0]}` of a data set; give it to the call that made the "
@@ -430,7 +430,7 @@ class Dataset(StepMethods):
             _require_count("batch_size", batch_size, 1)
         _require_count("prefetch", prefetch, 0)
         tables = self._tables(self._prepare(), int(prefetch))
-        return tables if batch_size is None else _in_batches(tables, int(batch_size))
+        return tables if batch_size is None else in_batches(tables, int(batch_size))
 
     def loader(
         self,
@@ -607,22 +607,3 @@ class Dataset(StepMethods):
 def _require_count(name: str, value: object, least: int) -> None:
     if not (isinstance(value, numbers.Integral) and int(value) >= least):
         raise UsageError(f"{name} must be an integer of at least {least}; got {value!r}")
-
-
-def _in_batches(tables: Iterator[Table], size: int) -> Iterator[Table]:
-    pieces: list[Table] = []
-    missing = size
-    for table in tables:
-        start = 0
-        while start < len(table):
-            stop = min(start + missing, len(table))
-            pieces = [
-                *(conformed(piece, table.schema) for piece in pieces),
-                slice_rows(table, start, stop),
-            ]
-            start, missing = stop, missing - (stop - start)
-            if not missing:
-                yield concat_tables(pieces)
-                pieces, missing = [], size
-    if pieces:
-        yield concat_tables(pieces)

@@ -12,9 +12,9 @@ from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.job import binding, config
 from tailrace.pipeline.job.parameters import Parameters
 from tailrace.pipeline.outputs.sinks import Mode
+from tailrace.pipeline.plan.moment_steps import moment_names
 from tailrace.pipeline.plan.query import Query, SqlSource
 from tailrace.pipeline.plan.step import Step
-from tailrace.pipeline.plan.steps import moment_names
 
 
 def open_source(

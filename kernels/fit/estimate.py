@@ -17,12 +17,12 @@ from scipy.special import ndtri
 import tailrace
 from tailrace.kernels.errors import DataError
 from tailrace.kernels.fit import diagnosis, newton
-from tailrace.kernels.fit.evaluate import fit_pass
 from tailrace.kernels.fit.fitted import Fitted, Smoothing
 from tailrace.kernels.fit.formula import Formula
 from tailrace.kernels.fit.limits import MAX_PASSES, Total
 from tailrace.kernels.fit.newton import FIRST_SMOOTHING, Minimiser, Optimum, Pass
 from tailrace.kernels.fit.parameters import Parameters
+from tailrace.kernels.fit.passes import fit_pass
 from tailrace.kernels.fit.point import Floats
 from tailrace.kernels.fit.sample import Rows, Sample
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 from scipy.linalg import block_diag
 
 from tailrace.kernels.fit.bases import NO_PIECES, Basis, curve_basis, smooth_basis
-from tailrace.kernels.fit.evaluate import Predictor
 from tailrace.kernels.fit.fitted import Fitted, Structure, Term
 from tailrace.kernels.fit.formula import COEFFICIENTS, Source
 from tailrace.kernels.fit.limits import Kind, Place, Total
 from tailrace.kernels.fit.point import Floats, Point
+from tailrace.kernels.fit.predictor import Predictor
 from tailrace.kernels.moments.model.splines import Spline, as_spline
 
 _SYMBOLS = {"score_warp": "h", "link_deviation": "w"}

@@ -13,11 +13,11 @@ import pyarrow as pa
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import DataError, UsageError
 from tailrace.kernels.fit import bases, diagnosis, grid, score_checks, survey
-from tailrace.kernels.fit.evaluate import fit_pass
 from tailrace.kernels.fit.fitted import Curve, Structure, Term
 from tailrace.kernels.fit.formula import Covariate, Formula, Source
 from tailrace.kernels.fit.limits import MAX_COLUMNS, Kind
 from tailrace.kernels.fit.parameters import Parameters
+from tailrace.kernels.fit.passes import fit_pass
 
 # The link deviation's knots stay apart even if the rigid index hardly varies.
 _LEAST_SPREAD = 1e-3

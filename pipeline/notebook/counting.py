@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from tailrace.pipeline.plan.order_steps import Limit
 from tailrace.pipeline.plan.query import Query, Results, SqlSource
+from tailrace.pipeline.plan.sql_steps import Aggregate
 from tailrace.pipeline.plan.step import Step
-from tailrace.pipeline.plan.steps import Aggregate
 
 
 def known_rows(query: Query, source_rows: Callable[[Query], int]) -> int | None:

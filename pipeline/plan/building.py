@@ -13,19 +13,12 @@ from tailrace.pipeline.job import config
 from tailrace.pipeline.job.lean_imports import show_all_libraries
 from tailrace.pipeline.plan.column_steps import Drop, Rename, Select, Unnest
 from tailrace.pipeline.plan.join_step import Join
+from tailrace.pipeline.plan.moment_steps import Calibrate, Moments, moment_names
 from tailrace.pipeline.plan.order_steps import Distinct, Limit, Sort
 from tailrace.pipeline.plan.query import Query
+from tailrace.pipeline.plan.sql_steps import Aggregate, Derive, Filter
 from tailrace.pipeline.plan.step import Step, schemas_through
-from tailrace.pipeline.plan.steps import (
-    Aggregate,
-    Calibrate,
-    Derive,
-    Filter,
-    Kernel,
-    Map,
-    Moments,
-    moment_names,
-)
+from tailrace.pipeline.plan.user_steps import Kernel, Map
 
 _KINDS: tuple[type[Step], ...] = (
     *(Filter, Derive, Moments, Calibrate, Map, Kernel, Aggregate),

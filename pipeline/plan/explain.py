@@ -8,7 +8,7 @@ from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.held import HeldSource
 from tailrace.pipeline.job.printable import printable
-from tailrace.pipeline.plan import column_steps, order_steps, steps
+from tailrace.pipeline.plan import column_steps, order_steps, sql_steps
 from tailrace.pipeline.plan.join_step import Join
 from tailrace.pipeline.plan.plan import Plan
 from tailrace.pipeline.plan.pushdown import KeyRange
@@ -69,9 +69,9 @@ def _reading(plan: Plan, numbers: dict[Plan, int]) -> str:
 def _described(step: Step) -> str:
     """Returns a step's line, which is empty if the step only passes columns on."""
     match step:
-        case steps.Filter():
+        case sql_steps.Filter():
             return f"filter {step.condition}"
-        case steps.Aggregate():
+        case sql_steps.Aggregate():
             keys = f" by {', '.join(step.by)}" * bool(step.by)
             return f"aggregate{keys}{':' * bool(step.values)} {_values(step.values)}".rstrip()
         case Join():

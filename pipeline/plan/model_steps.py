@@ -16,8 +16,8 @@ import pyarrow as pa
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import UsageError
 from tailrace.kernels.fit import fitted
-from tailrace.kernels.fit.evaluate import Predictor
 from tailrace.kernels.fit.formula import COEFFICIENTS, Formula
+from tailrace.kernels.fit.predictor import Predictor
 from tailrace.pipeline.job import config
 from tailrace.pipeline.plan.step import Barrier, Measurement, Step
 

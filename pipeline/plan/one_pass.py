@@ -10,8 +10,8 @@ import pyarrow as pa
 from tailrace.kernels.compute.aggregate.one_pass.launch import PassKernel
 from tailrace.kernels.compute.aggregate.one_pass.plan import plan_one_pass
 from tailrace.kernels.compute.plan_cache import cached_plan
+from tailrace.pipeline.plan.sql_steps import Aggregate
 from tailrace.pipeline.plan.step import RowStep, Step, schemas_through
-from tailrace.pipeline.plan.steps import Aggregate
 
 # A recipe is a step's class and fields. It serves as the cache's key, because each task has its own
 # copies of the steps, and steps are compared by identity.

@@ -23,8 +23,8 @@ from tailrace.pipeline.inputs.files import FileSource
 from tailrace.pipeline.inputs.source import Selection
 from tailrace.pipeline.plan.column_steps import Rename
 from tailrace.pipeline.plan.join_step import Join
+from tailrace.pipeline.plan.sql_steps import Filter
 from tailrace.pipeline.plan.step import Barrier, Measurement, Step
-from tailrace.pipeline.plan.steps import Filter
 
 # Below this, reading all of an input costs less than finding out what could be left out.
 LEAST_NARROWED_ROWS = 1 << 18

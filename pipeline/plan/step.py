@@ -108,6 +108,13 @@ class Step(ABC):
         return "sql" if self.is_of_query else f"steps.{self.number}.{self.name}"
 
 
+class KeepsValues(Step):
+    """A step that may drop rows or add columns, but changes no value."""
+
+    def unchanged(self, names: set[str]) -> set[str]:
+        return names
+
+
 class RowStep(Step):
     """A step that one program can stand for, so that an aggregate's kernel can do its work."""
 

@@ -20,7 +20,7 @@ from tailrace.kernels.compute.rows.join import FILTERING
 from tailrace.kernels.compute.rows.join_plan import JoinTerms
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.inputs.file import estimated_row_bytes
-from tailrace.pipeline.plan import column_steps, order_steps, steps
+from tailrace.pipeline.plan import column_steps, order_steps, sql_steps
 from tailrace.pipeline.plan.join_step import Join
 from tailrace.pipeline.plan.step import Step
 from tailrace.pipeline.plan.window_step import Window
@@ -59,7 +59,7 @@ class Chain:
         return Chain(self.origin, step.schema(self.schema), (*self.steps, (step, other)))
 
     def derive(self, values: Mapping[str, exp.Expr]) -> Chain:
-        return self.then(steps.Derive(_expressions(values))) if values else self
+        return self.then(sql_steps.Derive(_expressions(values))) if values else self
 
     def named(self, names: Mapping[str, str]) -> Chain:
         """Keeps only some columns. `names` maps each new name to the present one."""
@@ -82,15 +82,15 @@ class Chain:
         """
         names = None if ordered_by is None else set(ordered_by)
         for place, (step, _) in reversed(list(enumerate(self.steps))):
-            if isinstance(step, steps.Aggregate) and (names is None or names >= set(step.by)):
+            if isinstance(step, sql_steps.Aggregate) and (names is None or names >= set(step.by)):
                 unsorted = dataclasses.replace(step, is_sorted=False), None
                 changed = (*self.steps[:place], unsorted, *self.steps[place + 1 :])
                 return dataclasses.replace(self, steps=changed)
             if isinstance(step, column_steps.Project):
                 names = names and {old for old, new in step.kept or () if new in names}
-            elif isinstance(step, steps.Derive):
+            elif isinstance(step, sql_steps.Derive):
                 names = names and step.unchanged(names)
-            elif not isinstance(step, steps.Filter | Join):
+            elif not isinstance(step, sql_steps.Filter | Join):
                 break
         return self
 
@@ -257,8 +257,8 @@ def _with_step(chain: Chain, node: nodes.Unary, wanted: set[str]) -> Chain:
         case nodes.Aggregate():
             chain = chain.in_any_order()
             if values or node.keys:
-                return chain.then(steps.Aggregate(tuple(node.keys), _expressions(values)))
-            return chain.then(steps.Aggregate((), (("rows", "count(*)"),))).named({})
+                return chain.then(sql_steps.Aggregate(tuple(node.keys), _expressions(values)))
+            return chain.then(sql_steps.Aggregate((), (("rows", "count(*)"),))).named({})
         case nodes.Window():
             return chain.then(Window(_expressions(values))) if values else chain
         case nodes.Distinct():
@@ -274,7 +274,7 @@ def _with_step(chain: Chain, node: nodes.Unary, wanted: set[str]) -> Chain:
 
 
 def _filter(chain: Chain, conditions: Sequence[exp.Expr]) -> Chain:
-    return chain.then(steps.Filter(Expression(trees.all_of(conditions))))
+    return chain.then(sql_steps.Filter(Expression(trees.all_of(conditions))))
 
 
 def _expressions(values: Mapping[str, exp.Expr]) -> tuple[tuple[str, str], ...]:

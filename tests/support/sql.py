@@ -10,7 +10,7 @@ import pytest
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.runtime.backends import device_for
-from tailrace.pipeline.plan.steps import Derive
+from tailrace.pipeline.plan.sql_steps import Derive
 
 WORDS = ["", "a", "ab", "abc", "b", "B", "é", "zebra", "a%", "日本", "x" * 70]
 

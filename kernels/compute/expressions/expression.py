@@ -8,8 +8,10 @@ from typing import Any, Self
 
 from sqlglot import ErrorLevel, exp
 
+from tailrace.kernels.compute.expressions.keyed_text import KeyedText
 
-class Expression(str):
+
+class Expression(KeyedText):
     """A parsed expression that can stand wherever SQL text can. `sql.parse` returns its tree.
 
     Its text is only for people. It is never parsed, since sqlglot does not print every tree so
@@ -34,15 +36,6 @@ class Expression(str):
     @functools.cached_property
     def _pickled(self) -> bytes:
         return pickle.dumps(self.tree)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expression) and self._key == other._key
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return hash(self._key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (str(self), self._key, self._pickled)

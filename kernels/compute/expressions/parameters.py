@@ -11,14 +11,15 @@ from typing import Any, Self
 import numpy as np
 from sqlglot import exp
 
+from tailrace.kernels.compute.expressions.keyed_text import KeyedText
 from tailrace.kernels.compute.expressions.kinds import MAX_DIGITS
 from tailrace.kernels.errors import UsageError
 
 
-class SqlWithValues(str):
+class SqlWithValues(KeyedText):
     """An expression as its user wrote it, with a value for each `$name`. `sql.parse` binds them.
 
-    Plans are cached by their expressions, so two of these are equal only if their values are.
+    Two of these are equal only if their values are too.
     """
 
     values: Mapping[str, Any]
@@ -26,23 +27,11 @@ class SqlWithValues(str):
     def __new__(cls, text: str, values: Mapping[str, Any]) -> Self:
         made = super().__new__(cls, text)
         made.values = values
+        made._key = str(text), repr(values)  # Python takes 1, 1.0 and True for equal; SQL does not
         return made
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, SqlWithValues) and self._key == other._key
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return hash(self._key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SqlWithValues, (str(self), self.values)
-
-    @property
-    def _key(self) -> tuple[str, str]:
-        return str(self), repr(self.values)  # Python takes 1, 1.0 and True for equal; SQL does not
 
 
 def with_values_of(whole: str, part: str) -> str:

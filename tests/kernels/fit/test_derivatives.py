@@ -12,10 +12,10 @@ from support import model
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.fit import launch
-from tailrace.kernels.fit.evaluate import fit_pass
 from tailrace.kernels.fit.fitted import Curve, Structure, Term
 from tailrace.kernels.fit.limits import Total
 from tailrace.kernels.fit.parameters import Parameters
+from tailrace.kernels.fit.passes import fit_pass
 from tailrace.kernels.runtime.backends import device_for
 
 SCORES = np.sort(np.random.default_rng(1).gamma(4, 0.5, 20) - 2)

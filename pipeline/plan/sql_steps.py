@@ -1,11 +1,9 @@
-"""The steps that filter rows and compute columns. Each builds itself from its options."""
+"""The steps that are written as SQL expressions: filter, derive and aggregate."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import hashlib
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +11,6 @@ from typing import ClassVar, Self
 
 import pyarrow as pa
 
-from tailrace.kernels.columns.names import Names
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.compute.aggregate import phases
 from tailrace.kernels.compute.aggregate.one_pass.plan import RowProgram
@@ -21,17 +18,9 @@ from tailrace.kernels.compute.aggregate.plan import Aggregation, parse_value, pl
 from tailrace.kernels.compute.expressions import sql
 from tailrace.kernels.compute.expressions.binder import condition_program, values_program
 from tailrace.kernels.compute.expressions.evaluate import evaluate, filter_rows, result_types
-from tailrace.kernels.compute.user_kernel import UserKernel, output_type
-from tailrace.kernels.errors import UsageError
-from tailrace.kernels.moments.api import moment_fields, with_moments
-from tailrace.kernels.moments.inputs import CELL_COLUMNS, require_numbers
-from tailrace.kernels.moments.model.api import CALIBRATION_FIELDS, with_calibration
-from tailrace.kernels.moments.model.splines import Spline, as_spline
-from tailrace.kernels.runtime.compile import sources, spelling
 from tailrace.pipeline.inputs.source import selected
 from tailrace.pipeline.job import config
-from tailrace.pipeline.plan.step import Reduction, RowStep, Step
-from tailrace.pipeline.plan.user_function import UserFunction
+from tailrace.pipeline.plan.step import KeepsValues, Reduction, RowStep
 
 
 @functools.lru_cache(256)
@@ -40,13 +29,8 @@ def _require(parse: Callable[[str], object], text: str) -> None:
     parse(text)
 
 
-class _KeepsValues(Step):
-    def unchanged(self, names: set[str]) -> set[str]:
-        return names
-
-
 @dataclass(frozen=True, eq=False)
-class Filter(_KeepsValues, RowStep):
+class Filter(KeepsValues, RowStep):
     """Keeps the rows for which a SQL condition is true."""
 
     name: ClassVar[str] = "filter"
@@ -125,125 +109,6 @@ class Derive(RowStep):
 
 
 @dataclass(frozen=True, eq=False)
-class Moments(_KeepsValues):
-    """Adds the moments of each row's cell, and a status."""
-
-    name: ClassVar[str] = "moments"
-    keeps_count: ClassVar[bool] = True
-    has_statuses: ClassVar[bool] = True
-    max_degree: int
-    value: bool = False
-
-    @classmethod
-    def from_options(cls, options: config.MomentsOptions, folder: Path) -> Self:
-        return cls(options.max_degree, options.value)
-
-    def schema(self, given: pa.Schema) -> pa.Schema:
-        return _extended(given, CELL_COLUMNS, moment_fields(self.max_degree, self.value))
-
-    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
-        return wanted | set(CELL_COLUMNS)
-
-    def apply(self, table: Table) -> Table:
-        return with_moments(table, self.max_degree, self.value)
-
-
-@dataclass(frozen=True, eq=False)
-class Calibrate(_KeepsValues):
-    """Adds each row's calibrated intercept, its derivatives, and a status."""
-
-    name: ClassVar[str] = "calibrate"
-    keeps_count: ClassVar[bool] = True
-    has_statuses: ClassVar[bool] = True
-    q: str
-    b: str
-    score_warp: Spline
-    link_deviation: Spline
-
-    @classmethod
-    def from_options(cls, options: config.CalibrateOptions, folder: Path) -> Self:
-        given = options.model_dump()
-        warp, link = (as_spline(given[name], name) for name in ("score_warp", "link_deviation"))
-        return cls(options.q, options.b, warp, link)
-
-    def schema(self, given: pa.Schema) -> pa.Schema:
-        return _extended(given, (self.q, self.b), CALIBRATION_FIELDS)
-
-    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
-        return wanted | {self.q, self.b}
-
-    def apply(self, table: Table) -> Table:
-        return with_calibration(table, self.q, self.b, self.score_warp, self.link_deviation)
-
-
-@dataclass(frozen=True, eq=False)
-class Map(Step):
-    """Calls a user's function on each partition. No plan can know the schema that it gives."""
-
-    name: ClassVar[str] = "map"
-    sees_partitions: ClassVar[bool] = True
-    function: UserFunction
-
-    @classmethod
-    def from_options(cls, options: config.MapOptions, folder: Path) -> Self:
-        return cls(UserFunction(options.function, folder))
-
-    @property
-    def digest(self) -> str:
-        return self.function.digest()
-
-    def schema(self, given: pa.Schema) -> None:
-        return None
-
-    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
-        return set(given.names)
-
-    def apply(self, table: Table) -> Table:
-        return self.function(table)
-
-
-@dataclass(frozen=True, eq=False)
-class Kernel(Step):
-    """Adds the columns that a user's CUDA kernel computes."""
-
-    name: ClassVar[str] = "kernel"
-    keeps_count: ClassVar[bool] = True
-    sees_partitions: ClassVar[bool] = True
-    kernel: UserKernel
-
-    @classmethod
-    def from_options(cls, options: config.KernelOptions, folder: Path) -> Self:
-        source = sources.load_users(folder / os.path.expanduser(options.source))
-        kernel = UserKernel(
-            spelling.with_constants(source, options.constants),
-            options.name,
-            tuple(options.template),
-            tuple(options.inputs),
-            tuple(options.arguments),
-            tuple(pa.field(name, output_type(text)) for name, text in options.outputs.items()),
-            options.block,
-            options.shared,
-        )
-        return cls(kernel)
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(self.kernel.source.encode()).hexdigest()
-
-    def schema(self, given: pa.Schema) -> pa.Schema:
-        return self.kernel.schema(given)
-
-    def needs(self, given: pa.Schema, wanted: set[str]) -> set[str]:
-        return wanted | set(self.kernel.inputs)
-
-    def apply(self, table: Table) -> Table:
-        return self.kernel.apply(table)
-
-    def unchanged(self, names: set[str]) -> set[str]:
-        return names - {field.name for field in self.kernel.outputs}
-
-
-@dataclass(frozen=True, eq=False)
 class Aggregate(Reduction):
     """Gives a row for each group of `by`, with `values` computed over the group's rows."""
 
@@ -280,19 +145,3 @@ class Aggregate(Reduction):
 
     def plan(self, given: pa.Schema) -> Aggregation:
         return plan_aggregation(self.by, self.values, given)
-
-
-def moment_names(steps: Sequence[Step]) -> set[str]:
-    """Returns the columns that moments steps add, and that their input must therefore lack."""
-    found = (step for step in steps if isinstance(step, Moments))
-    return {field.name for step in found for field in moment_fields(step.max_degree, step.value)}
-
-
-def _extended(given: pa.Schema, numbers: Sequence[str], added: Sequence[pa.Field]) -> pa.Schema:
-    for name in numbers:
-        require_numbers(given.types[Names(given.names).index(name, "its input")], name)
-    if taken := [field.name for field in added if field.name in given.names]:
-        raise UsageError(
-            f"its input already has a column {taken[0]!r}; leave it out with a select step"
-        )
-    return pa.schema([*given, *added])

@@ -1,4 +1,4 @@
-"""A pass of a fit, and a prediction, on one partition and on whichever backend holds it."""
+"""A fitted model's predictions for one partition, on whichever backend holds it."""
 
 from __future__ import annotations
 
@@ -18,33 +18,10 @@ from tailrace.kernels.fit.columns import Level, arrays_of, categories, numbers, 
 from tailrace.kernels.fit.formula import Source, require_readable
 from tailrace.kernels.fit.limits import Kind, Place
 from tailrace.kernels.fit.point import CENTRE, COLUMN, KIND, SCALE, Floats, Point
-from tailrace.kernels.fit.sums import ExactSums
 from tailrace.kernels.moments.model.limits import MAX_Q
 
 _PREDICTED = [pa.field(name, pa.float64()) for name in ("risk", "lower", "upper", "marginal_risk")]
 _SHOWN_LEVELS = 10
-
-
-def fit_pass(
-    point: Point, is_exact: bool, weight_scale: float, table: Table
-) -> tuple[Table, ExactSums | None]:
-    """Runs a pass. The sums have the Hessian if `is_exact`, and otherwise the Fisher information.
-
-    The rows' intercepts go into a new table, so that a pass which is repeated gives the same bits.
-    """
-    if not len(table):
-        return table, None
-    columns: list[Any] = [None] * (max(map(int, table)) + 1)
-    for name, column in zip(table, table.columns, strict=True):
-        columns[int(name)] = column.tensor()
-    if table.device:
-        shifts, sums = launch.fit_pass(table.device, point, columns, is_exact, weight_scale)
-    else:
-        from tailrace.kernels.fit.cpu import batches
-
-        shifts, sums = batches.fit_pass(point, columns, is_exact, weight_scale)
-    field = pa.field(str(Place.SHIFT.value), pa.float64())
-    return table.with_columns([field], [numeric_column(table.device, shifts)]), sums
 
 
 class Predictor(NamedTuple):
