@@ -17,6 +17,7 @@ from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import SEGMENT, locate
 from tailrace.kernels.vortex.container.trailers import Tails
 from tailrace.kernels.vortex.plan import Planner
+from tailrace.kernels.vortex.shapes import ShapeParser
 
 COPIED_BYTES = 1 << 30
 SWEPT_BYTES = 256 << 20
@@ -90,7 +91,7 @@ class Column:
         self._upload = Upload(device, file.source, *ranges)
         self._upload.transfer.send().finish()
         addresses[segments] = self._upload.addresses
-        planner = Planner(file, Tails(file, segments).read(), addresses)
+        planner = Planner(ShapeParser(file, Tails(file, segments).read(), addresses))
         self._plan = planner.plan(located)
         self._shapes = planner.shapes[-len(self._plan.batches) :]  # a dictionary's come first
 

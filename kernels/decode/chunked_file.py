@@ -67,13 +67,18 @@ class ChunkedFile(ABC):
     def read_ahead(self, device: Device, segments: Ints) -> Transfer | None:
         """Prepares to read the metadata that planning these segments needs, if that pays.
 
-        The caller sends the transfer, and finishes it before it calls `planner`.
+        The caller sends the transfer, and finishes it before any planning.
         """
         return None
 
     @abstractmethod
-    def planner(self, device: Device, segments: Ints, addresses: Ints) -> SlicePlanner:
-        """A function that plans slices within these segments, given each one's device address."""
+    def planner(
+        self, device: Device, slices: Sequence[ColumnSlice], segments: Ints, addresses: Ints
+    ) -> tuple[SlicePlanner, Transfer | None]:
+        """A function that plans these slices, given the device address of each of their segments.
+
+        It may come with work for the upload's threads, which the caller sends and finishes first.
+        """
 
     @abstractmethod
     def stored_bytes(self, segments: Ints) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
@@ -71,7 +71,16 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         return self._file.segment_offsets[segments], self._file.segment_lengths[segments]
 
     def _planner(self, wave: Wave[ColumnSlice], addresses: Ints) -> WavePlanner[list[ColumnPlan]]:
-        return WavePlanner(lambda: list(self._plan(wave, addresses)))
+        with naming(self._path):
+            plan_slice, calls = self._file.planner(
+                self._device, wave.slices, _segments(wave.slices), addresses
+            )
+
+        def plan(piece: ColumnSlice) -> ColumnPlan:
+            with naming(self._path, self._names[piece.column]):
+                return plan_slice(piece, functools.partial(self._fall_back, piece.column))
+
+        return WavePlanner(lambda: list(map(plan, wave.slices)), calls)
 
     def _decode(
         self, wave: Wave[ColumnSlice], plan: list[ColumnPlan], transfer: Transfer
@@ -132,15 +141,6 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
                 return work(decoder, plan)
         except CannotFuse as error:
             raise self._not_fused(index, str(error), "its tree is too large") from None
-
-    def _plan(self, wave: Wave[ColumnSlice], addresses: Ints) -> Iterator[ColumnPlan]:
-        file = self._file
-        with naming(file.path):
-            plan_slice = file.planner(self._device, _segments(wave.slices), addresses)
-        for piece in wave.slices:
-            with naming(file.path, self._names[piece.column]):
-                plan = plan_slice(piece, functools.partial(self._fall_back, piece.column))
-            yield plan
 
     def _fall_back(self, index: int, cause: Unsupported) -> bool:
         if self._request.dispatch == "fused":

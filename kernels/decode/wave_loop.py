@@ -28,15 +28,15 @@ class WavePlanner(NamedTuple, Generic[Plan]):
     """How to plan a wave. `plan` is called once, normally while the wave's bytes are uploaded."""
 
     plan: Callable[[], Plan]
-    awaited: Transfer | None = None  # the work that planning would wait for
+    awaited: Transfer | None = None  # work for the upload's threads, which precedes `plan`
 
 
 class _StartedWave(Generic[Slice, Plan]):
     """A wave whose upload has begun, and that has not been decoded yet."""
 
     def __init__(self, wave: Wave[Slice], upload: Upload, planner: WavePlanner[Plan]) -> None:
-        self.wave, self.upload = wave, upload
-        self._planner = planner
+        self.wave, self.upload, self._planner = wave, upload, planner
+        self.transfers = list(filter(None, [planner.awaited, upload.transfer]))
         self._plan: Plan | None = None
 
     def can_plan(self) -> bool:
@@ -44,6 +44,8 @@ class _StartedWave(Generic[Slice, Plan]):
 
     def plan(self) -> Plan:
         if self._plan is None:
+            if self._planner.awaited:
+                self._planner.awaited.finish()
             self._plan = self._planner.plan()
         return self._plan
 
@@ -92,7 +94,7 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
     ) -> dict[int, DeviceColumn]:
         """Decodes the waves, and gives the columns by number.
 
-        `metadata` is sent first, and finished before anything is planned. If the waves are all
+        `metadata` is sent first, and finished before anything else is sent. If the waves are all
         known beforehand, they may share one allocation.
         """
         arena = self._arena(ordered) if isinstance(ordered, Sequence) else None
@@ -102,12 +104,14 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
                 metadata.send()
             for wave in ordered:
                 while not self._has_room([*(other.wave for other in started), wave]):
-                    self._decode_first(started, metadata)
-                self._start(started, wave, arena)
+                    self._decode_first(started)
+                self._start(started, wave, arena, metadata)
             while started:
-                self._decode_first(started, metadata)
+                self._decode_first(started)
         finally:
-            for transfer in filter(None, [metadata, *(other.upload.transfer for other in started)]):
+            for transfer in filter(
+                None, [metadata, *(t for own in started for t in own.transfers)]
+            ):
                 transfer.abandon()
         for index, joiner in self._joiners.items():
             self._kept[index].insert(0, joiner.column())
@@ -133,24 +137,24 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
         started: deque[_StartedWave[Slice, Plan]],
         wave: Wave[Slice],
         arena: Arena | None,
+        metadata: Transfer | None,
     ) -> None:
         ranges = self._byte_ranges(wave)
         self.bytes_read += wave.nbytes * (wave.purpose is not Purpose.MEASURE)
         with naming(self._path):
             upload = Upload(self._device, self._source, *ranges, self._is_real, arena)
         started.append(_StartedWave(wave, upload, self._planner(wave, upload.addresses)))
-        upload.transfer.send()
+        if metadata:
+            with naming(self._path):
+                metadata.finish()
+        for transfer in started[-1].transfers:
+            transfer.send()
 
-    def _decode_first(
-        self, started: deque[_StartedWave[Slice, Plan]], metadata: Transfer | None
-    ) -> None:
+    def _decode_first(self, started: deque[_StartedWave[Slice, Plan]]) -> None:
         """Decodes the oldest wave.
 
         While its bytes are still on their way, later waves are planned.
         """
-        if metadata:
-            with naming(self._path):
-                metadata.finish()
         first = started[0]
         for other in started:
             if other is first or (other.can_plan() and not first.upload.transfer.is_done()):

@@ -11,19 +11,18 @@ import threading
 import numpy as np
 from numpy.typing import NDArray
 
-_WORDS = 4 << 20  # only the pages that are used take memory
+_WORDS = 4 << 20
+_thread = threading.local()
 
 
-class ScratchTable(threading.local):
-    """A reusable buffer for one table of integers. Each thread has its own."""
+def lazy_words(count: int = _WORDS) -> NDArray[np.int64]:
+    """Makes an array of which only the pages that are used take memory."""
+    return np.frombuffer(mmap.mmap(-1, 8 * count, mmap.MAP_PRIVATE), np.int64)
 
-    def __init__(self) -> None:
-        self._words = np.empty(0, np.int64)
 
-    def take(self, rows: int, columns: int) -> NDArray[np.int64]:
-        """Returns an uninitialised table, which this thread's next call may overwrite."""
-        if rows * columns > _WORDS:
-            return np.empty((rows, columns), np.int64)
-        if not len(self._words):
-            self._words = np.frombuffer(mmap.mmap(-1, 8 * _WORDS, mmap.MAP_PRIVATE), np.int64)
-        return np.ndarray((rows, columns), np.int64, self._words)
+def own_scratch() -> NDArray[np.int64]:
+    """Returns this thread's array, which is the same at every call."""
+    if not hasattr(_thread, "words"):
+        _thread.words = lazy_words()
+    words: NDArray[np.int64] = _thread.words
+    return words

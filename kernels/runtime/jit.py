@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import gc
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
@@ -16,6 +19,8 @@ from numba.core.compiler import Compiler
 from numba.core.typing.templates import infer_global
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# These passes of Numba's serve `with` blocks, closures and array expressions. Lean code has none.
+_NEEDLESS_PASSES = "with_lifting", "inline_closure_likes", "nopython_rewrites"
 
 
 def compiled(nogil: bool = False, allocates: bool = False) -> Callable[[Function], Function]:
@@ -31,19 +36,31 @@ def compiled(nogil: bool = False, allocates: bool = False) -> Callable[[Function
     return lambda function: _quick(decorator, function)
 
 
-def c_function(function: Callable[[int], int]) -> Any:
-    """Compiles a C function of one int64 at once. The result has `address` and `ctypes`."""
-    options = {"_nrt": False, "error_model": "numpy"}
-    found = CFunc(function, ((numba.int64,), numba.int32), {}, options, _LeanCompiler)
+class CFunction(NamedTuple):
+    """A compiled function of int64s that returns an int32, and cannot raise."""
+
+    address: int
+    call: Callable[..., int]  # other threads may run Python meanwhile
+    # This keeps the interpreter's lock, since getting it back can take longer than a short call.
+    call_briefly: Callable[..., int]
+    owner: object  # the code lasts as long as this does
+
+
+@functools.cache
+def c_function(function: Callable[..., int]) -> CFunction:
+    """Compiles a function when it is first asked for."""
+    options, words = {"_nrt": False, "error_model": "numpy"}, function.__code__.co_argcount
+    found = CFunc(function, ((numba.int64,) * words, numba.int32), {}, options, _LeanCompiler)
     found.enable_caching()
     _make_quick(found, function)
     found.compile()
-    return found
+    holding = ctypes.PYFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * words)
+    return CFunction(found.address, found.ctypes, holding(found.address), found)
 
 
 def subroutine(function: Function) -> Function:
     """Compiles a function inline. Only compiled code may call it, and it must not allocate."""
-    return cast(Function, numba.njit(forceinline=True, **_SUBROUTINE)(function))
+    return cast(Function, numba.njit(forceinline=True, pipeline_class=_LeanCompiler, **_SUBROUTINE)(function))
 
 
 def shared_subroutine(function: Function) -> Function:
@@ -51,7 +68,7 @@ def shared_subroutine(function: Function) -> Function:
 
     Python may call it too, and then runs it as it is written.
     """
-    dispatcher = numba.njit(**_SUBROUTINE)(function)
+    dispatcher = numba.njit(pipeline_class=_LinkingCompiler, **_SUBROUTINE)(function)
     template_for = dispatcher.get_call_template
     dispatcher.get_call_template = lambda kinds, named: template_for(
         tuple(map(numba.types.unliteral, kinds)), named
@@ -63,15 +80,25 @@ def shared_subroutine(function: Function) -> Function:
 
 def entry_point(folder: Path) -> Callable[[Function], Function]:
     """Compiles a long call whose subroutines and constants are in other files under `folder`."""
-    sources = b"".join(path.read_bytes() for path in sorted(folder.rglob("*.py")))
+    rename = _named_after(sorted(folder.rglob("*.py")))
+    decorator = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+    return lambda function: _quick(decorator, rename(function))
 
-    def decorate(function: Function) -> Function:
-        # Numba checks only the function's own file, but it files its cache by qualified name.
-        function.__qualname__ += f"_{hashlib.sha256(sources).hexdigest()[:12]}"
-        decorator = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
-        return _quick(decorator, function)
 
-    return decorate
+def depends_on(*modules: ModuleType) -> Callable[[Function], Function]:
+    """Marks a function, before it is compiled, as using those modules' subroutines or constants."""
+    return _named_after([Path(cast(str, module.__file__)) for module in modules])
+
+
+def _named_after(sources: Sequence[Path]) -> Callable[[Function], Function]:
+    """Numba checks only a function's own file for changes, but it files its cache by name."""
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+    def rename(function: Function) -> Function:
+        function.__qualname__ += f"_{digest[:12]}"
+        return function
+
+    return rename
 
 
 class _LeanCompiler(Compiler):  # type: ignore[misc]
@@ -91,9 +118,39 @@ class _LeanCompiler(Compiler):  # type: ignore[misc]
         if state.library is None:
             state.library = state.targetctx.codegen().create_library(function.__qualname__)
             state.library.enable_object_caching()
-            state.library._optimize_functions = lambda module: None
+            self._adjust(state.library)
         with _without_collecting():
             return super().compile_extra(function)
+
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [item for item in pipeline.passes if item[0].name() not in _NEEDLESS_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
+    def _adjust(self, library: Any) -> None:
+        library._optimize_functions = lambda module: None
+
+
+class _LinkingCompiler(_LeanCompiler):
+    """Compiles a function only as far as its callers need, which is to LLVM's IR.
+
+    Each caller takes a copy of that. Numba would also optimise the original and make machine code
+    of it, which nothing runs. If the private names that this uses change, Numba does so again.
+    """
+
+    def _adjust(self, library: Any) -> None:
+        def keep_for_callers() -> None:
+            copy = library._shared_module = library._final_module.clone()
+            for own, linked in zip(library._final_module.functions, copy.functions, strict=True):
+                if not own.is_declaration:
+                    if linked.linkage.name == "external":
+                        linked.linkage = "linkonce_odr"
+                    own.linkage = "available_externally"  # LLVM makes no code for it
+
+        super()._adjust(library)
+        if hasattr(library, "_shared_module") and hasattr(library, "_final_module"):
+            library._optimize_final_module = keep_for_callers
 
 
 _SUBROUTINE = {
@@ -101,7 +158,6 @@ _SUBROUTINE = {
     "_nrt": False,
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
-    "pipeline_class": _LeanCompiler,
 }
 
 

@@ -13,19 +13,18 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from tailrace.kernels.runtime.jit import compiled, shared_subroutine
+from tailrace.kernels.runtime.pointers import call_at, words_at
 
 Words: TypeAlias = NDArray[np.int64]
 
 # These say how a read ended. A piece's outcome can also be a driver's status, which is positive.
 WHOLE, SHORT, FAILED, PENDING = 0, -1, -2, -3
 FROM_MEMORY = -1  # as a descriptor, this means that the sources are addresses
-CALL = -2  # as a descriptor, this means that TARGET is a C function to call with RANGES
+CALL = -2  # as a descriptor, this means that TARGET is a C function, and RANGES its argument
 # A descriptor below CALL is the negated address of an array of descriptors. The bits of an offset
 # above the lowest FILE_BITS then choose the file.
 FILE_BITS = 40
@@ -40,7 +39,8 @@ PIECE_WORDS = 13
 # scratch space.
 QUEUE, COPY, RECORD, WAIT, BUFFERS, EVENTS, _SCRATCH = 0, 1, 2, 3, 4, 6, 8
 WRITING = 10  # the nanoseconds that `drain` spent in writes
-THREAD_WORDS = 11
+CALLS_SCRATCH, CALLS_SCRATCH_WORDS = 11, 12  # the memory that a CALL may use
+THREAD_WORDS = 13
 
 _CLOCK, _INTERRUPTED = time.CLOCK_MONOTONIC, errno.EINTR
 _word = types.int64
@@ -70,32 +70,6 @@ def thread_words(
     words[BUFFERS:EVENTS] = [buffer.ctypes.data for buffer in buffers]
     words[EVENTS:_SCRATCH] = list(map(handle_of, events))
     return words
-
-
-def _pointer_to(item: Any) -> Any:
-    """Makes an intrinsic with which compiled code turns an address into a pointer to `item`."""
-
-    def typing(_: Any, address: Any) -> Any:
-        def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-            return builder.inttoptr(arguments[0], ir.IntType(item.bitwidth).as_pointer())
-
-        return types.CPointer(item)(_word), generate
-
-    return intrinsic(typing)
-
-
-def _call_typing(_: Any, function: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """Calls a C function of up to four words by its address. Extra arguments do no harm."""
-
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(32), [ir.IntType(64)] * 4)
-        return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
-
-    return types.int32(*[_word] * 5), generate
-
-
-words_at, bytes_at = _pointer_to(_word), _pointer_to(types.uint8)
-_call: Any = intrinsic(_call_typing)
 
 
 @shared_subroutine
@@ -165,14 +139,15 @@ def serve(address: int) -> None:
             continue
         piece, outcome = words_at(thread[_SCRATCH]), WHOLE
         if piece[IS_CANCELLED] == 0 and piece[DESCRIPTOR] == CALL:
-            _call(piece[TARGET], piece[RANGES], 0, 0, 0)
+            room, words = thread[CALLS_SCRATCH], thread[CALLS_SCRATCH_WORDS]
+            call_at(piece[TARGET], piece[RANGES], room, words, 0)
         elif piece[IS_CANCELLED] == 0:
             turn = 1 - turn
             buffer, event = thread[BUFFERS + turn], thread[EVENTS + turn]
             started = _nanoseconds(scratch)
             is_sent = piece[STREAM] != TO_HOST
             if is_sent:
-                outcome = _call(thread[WAIT], event, 0, 0, 0)
+                outcome = call_at(thread[WAIT], event, 0, 0, 0)
             else:
                 buffer = piece[TARGET] + piece[BEGIN]
             ready, ranges, k = _nanoseconds(scratch), words_at(piece[RANGES]), 0
@@ -186,9 +161,9 @@ def serve(address: int) -> None:
             piece[FILLING_TIME] = _nanoseconds(scratch) - ready
             if is_sent and outcome == WHOLE:
                 target, size = piece[TARGET] + piece[BEGIN], piece[END] - piece[BEGIN]
-                outcome = _call(thread[COPY], target, buffer, size, piece[STREAM])
+                outcome = call_at(thread[COPY], target, buffer, size, piece[STREAM])
             if is_sent and outcome == WHOLE:
-                outcome = _call(thread[RECORD], event, piece[STREAM], 0, 0)
+                outcome = call_at(thread[RECORD], event, piece[STREAM], 0, 0)
             piece[SENDING_TIME] = _nanoseconds(scratch) - started - piece[FILLING_TIME]
         signal = piece[SIGNAL]
         piece[OUTCOME] = outcome  # after this, the piece's owner may free it
@@ -219,13 +194,13 @@ def drain(address: int, source: int, nbytes: int, size: int, stream: int, descri
     for k in range(pieces + 1):
         if k < pieces:
             length = size if k + 1 < pieces else nbytes - k * size
-            outcome = _call(
+            outcome = call_at(
                 thread[COPY], thread[BUFFERS + k % 2], source + k * size, length, stream
             )
             if outcome == WHOLE:
-                outcome = _call(thread[RECORD], thread[EVENTS + k % 2], stream, 0, 0)
+                outcome = call_at(thread[RECORD], thread[EVENTS + k % 2], stream, 0, 0)
         if k > 0 and outcome == WHOLE:
-            outcome = _call(thread[WAIT], thread[EVENTS + 1 - k % 2], 0, 0, 0)
+            outcome = call_at(thread[WAIT], thread[EVENTS + 1 - k % 2], 0, 0, 0)
         if k > 0 and outcome == WHOLE:
             started, length = _nanoseconds(scratch), size if k < pieces else nbytes - (k - 1) * size
             outcome = _write_all(descriptor, thread[BUFFERS + 1 - k % 2], length)

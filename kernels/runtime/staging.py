@@ -21,7 +21,9 @@ from tailrace.kernels.runtime import native_io as native
 from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.forks import freed_by_fork
+from tailrace.kernels.runtime.host_scratch import lazy_words
 from tailrace.kernels.runtime.native_io import Words
+from tailrace.kernels.runtime.pointers import address_of
 
 if TYPE_CHECKING:
     from tailrace.kernels.runtime.device import Device, DeviceArray
@@ -136,6 +138,7 @@ class Staging:
     def prepare_calls(self, function: int, arguments: Sequence[int], in_use: object) -> Transfer:
         """Plans a call of a C function for each of `arguments`. The results are ignored.
 
+        The function is also given the address and the length in words of some scratch space.
         Work that goes with an upload is done by its threads, since more threads than cores would
         hold up the one that launches kernels.
         """
@@ -176,9 +179,11 @@ class Staging:
         events = [device.current_stream().record_for_sleeping() for _ in buffers]
         words = native.thread_words((driver.copy, driver.record, driver.wait), buffers, events)
         words[native.QUEUE] = self._taking
+        scratch = lazy_words()
+        words[native.CALLS_SCRATCH :] = address_of(scratch), len(scratch)
         native.serve(0)  # this only compiles it, in the thread where a failure would be seen
 
-        def serve(_held: object = (buffers, events, driver)) -> None:
+        def serve(_held: object = (buffers, events, driver, scratch)) -> None:
             driver.enter()
             native.serve(words.ctypes.data)
 

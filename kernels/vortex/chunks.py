@@ -24,10 +24,11 @@ from tailrace.kernels.vortex import host
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.layouts import VALIDITY, Gap, Located, locate
 from tailrace.kernels.vortex.container.trailers import Tails
-from tailrace.kernels.vortex.plan import Planner, Shape, no_values
+from tailrace.kernels.vortex.plan import Planner, no_values
+from tailrace.kernels.vortex.shapes import Shape, ShapeParser
 
-# The upload's threads read the chunks' trailers if their number is in this range. Fewer are not
-# worth waking threads for, and more would take much memory.
+# The upload's threads read and parse the chunks' trailers if their number is in this range. Fewer
+# are not worth waking threads for, and more would take much memory.
 TAILS_READ_AHEAD = range(256, 1 << 17)
 
 
@@ -58,11 +59,15 @@ class VortexChunks(ChunkedFile):
         tails = self._tails = Tails(self._file, segments)
         return device.staging.prepare_gather(tails.data, self.source.descriptor, tails.ranges)
 
-    def planner(self, device: Device, segments: Ints, addresses: Ints) -> SlicePlanner:
+    def planner(
+        self, device: Device, slices: Sequence[ColumnSlice], segments: Ints, addresses: Ints
+    ) -> tuple[SlicePlanner, Transfer | None]:
         by_segment = np.zeros(len(self.segment_offsets), np.int64)
         by_segment[segments] = addresses
-        tails = self._tails or Tails(self._file, segments).read()
-        planner = Planner(self._file, tails, by_segment)
+        tails = self._tails or Tails(self._file, segments)
+        parser = ShapeParser(self._file, tails, by_segment)
+        planner, columns = Planner(parser), [cast(Located, piece.chunks) for piece in slices]
+        calls = parser.prepare_ahead(device.staging, columns) if self._tails else None
 
         def plan_slice(piece: ColumnSlice, fall_back: FallBack) -> ColumnPlan:
             def decode_on_host(field: Located, gap: Gap) -> list[pa.Array]:
@@ -72,12 +77,14 @@ class VortexChunks(ChunkedFile):
                 ranges = part_of(piece.ranges, gap.out_row, gap.out_row + gap.length)
                 return self._on_host(self.column_names[piece.column], field.path, ranges)
 
+            if not self._tails:
+                tails.read()
             plan = planner.plan(cast(Located, piece.chunks), decode_on_host)
             self.note_shapes(piece, planner.shapes)
             planner.shapes = []
             return plan
 
-        return plan_slice
+        return plan_slice, calls
 
     def stored_bytes(self, segments: Ints) -> int:
         return self._file.stored_bytes([segments])

@@ -20,7 +20,7 @@ from tailrace.kernels.storage.refusals import Unsupported
 from tailrace.kernels.vortex.chunks import VortexChunks
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.layouts import SEGMENT, TAKE
-from tailrace.kernels.vortex.plan import Shape
+from tailrace.kernels.vortex.shapes import Shape
 
 _STRATEGIES = ("fused", "partly fused", "per encoding")
 

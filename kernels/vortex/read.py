@@ -23,6 +23,7 @@ from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.layouts import locate
 from tailrace.kernels.vortex.container.trailers import Tails
 from tailrace.kernels.vortex.plan import Planner
+from tailrace.kernels.vortex.shapes import ShapeParser
 
 
 class FallbackWarning(RuntimeWarning):
@@ -83,8 +84,8 @@ def _read_on_host(request: Request) -> tuple[list[Column], ReadReport]:
     arrays = host.read_columns(file, columns, ranges, most)
     for index, column in enumerate(located):
         if dictionaries and column.dtype.kind is Kind.BYTES:
-            planner = Planner(file, Tails(file, stored[index]).read(), file.segment_offsets)
-            if is_dictionary_coded(planner.plan(column)):
+            parser = ShapeParser(file, Tails(file, stored[index]).read(), file.segment_offsets)
+            if is_dictionary_coded(Planner(parser).plan(column)):
                 arrays[index] = pa.chunked_array([one_array(arrays[index]).dictionary_encode()])
     report = ReadReport(bytes_read=file.stored_bytes(stored))
     return [HostColumn(array) for array in arrays], report

@@ -10,7 +10,6 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from typing import cast
 
 import numpy as np
@@ -65,8 +64,7 @@ _ADDRESSED = (
 def decode_columns(device: Device, request: Request) -> tuple[list[DeviceColumn], ReadReport]:
     """Decodes the rows of the request's ranges. None of its chunks may be `unsupported`."""
     if request.columns and any(request.ranges):
-        with ExitStack() as at_the_end:
-            return _PageRead(device, request, at_the_end).run()
+        return _PageRead(device, request).run()
     schema = plain_schema(request.file.footer.schema_in(request.int96_unit))
     empty = empty_table(device, pa.schema(schema.field(k) for k in request.columns))
     return cast(list[DeviceColumn], list(empty.columns)), ReadReport()
@@ -75,8 +73,8 @@ def decode_columns(device: Device, request: Request) -> tuple[list[DeviceColumn]
 class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
     """A Parquet read as a `WaveLoop`, whose columns are the leaves in the request's order."""
 
-    def __init__(self, device: Device, request: Request, at_the_end: ExitStack) -> None:
-        self._file, self._wanted, self._at_the_end = request.file, request.rows(), at_the_end
+    def __init__(self, device: Device, request: Request) -> None:
+        self._file, self._wanted = request.file, request.rows()
         self._by_column = [
             [leaf.as_codes() for leaf in request.leaves(column)]
             if stays_coded(request, column, self._wanted.groups)
@@ -142,11 +140,8 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
         walks = {start: HeaderWalk(self._source, *words[:, start:stop]) for start, stop in ends}
         ahead = [walk.address for walk in walks.values()] if count > 1 else []
         calls = self._device.staging.prepare_calls(headers.walker().address, ahead, walks)
-        self._at_the_end.callback(calls.abandon)
-        calls.send()
 
         def plan() -> WaveDecoder:
-            calls.finish()
             found = [self._headers(wave, start, walk) for start, walk in walks.items()]
             return self._decoder(wave.slices, addresses, np.concatenate(found))
 

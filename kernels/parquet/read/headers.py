@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any
-
 import numpy as np
 
 from tailrace.kernels.parquet.spec import PageType
 from tailrace.kernels.parquet.thrift import Wire
 from tailrace.kernels.runtime import native_io
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.runtime.jit import c_function, shared_subroutine
-from tailrace.kernels.runtime.native_io import bytes_at, words_at
+from tailrace.kernels.runtime.jit import CFunction, c_function, shared_subroutine
+from tailrace.kernels.runtime.pointers import bytes_at, words_at
 from tailrace.kernels.storage.refusals import Refused
 from tailrace.kernels.storage.source import Bytes, ByteSource
 
@@ -72,7 +69,7 @@ class HeaderWalk:
         self._give_room()
 
     def finish(self) -> Ints:
-        while outcome := walker().ctypes(self.address):
+        while outcome := walker().call(self.address):
             native_io.require_whole(outcome)
             if outcome == _NO_ROW:
                 self._rows = np.concatenate([self._rows, np.empty_like(self._rows)])
@@ -94,8 +91,7 @@ def read_headers(source: ByteSource, offsets: Ints, lengths: Ints, most_entries:
     return HeaderWalk(source, offsets, lengths, most_entries).finish()
 
 
-@functools.cache
-def walker() -> Any:
+def walker() -> CFunction:
     return c_function(_walk)
 
 

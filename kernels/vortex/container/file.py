@@ -84,7 +84,7 @@ class VortexFile:
 
     @functools.cached_property
     def array_ids(self) -> tuple[str, ...]:
-        return _array_ids(self._footer_bytes)
+        return _array_ids(self.footer_bytes)
 
     @functools.cached_property
     def id_names(self) -> Mapping[int, str | None]:
@@ -145,8 +145,8 @@ class VortexFile:
         self._postscript = postscript
 
         self.dtype = parse_dtype(self._located(postscript, 0, "schema"))
-        self._footer_bytes = self._located(postscript, 3, "footer")
-        self._read_footer(FlatTable(self._footer_bytes))
+        self.footer_bytes = self._located(postscript, 3, "footer")
+        self._read_footer(FlatTable(self.footer_bytes))
         self.layout_bytes = np.frombuffer(self._located(postscript, 1, "layout"), np.uint8).copy()
         self.layouts: Ints = trees.flatten_layouts(self.layout_bytes)
         known = self.layouts[:, trees.ID] < len(self.layout_ids)

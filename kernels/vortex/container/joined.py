@@ -65,8 +65,8 @@ class JoinedVortex(VortexFile):
         self.roots = files[:-1, tails.FIRST_NODE]
         self.file_rows: Ints = self.layouts[self.roots, ROWS]
         self.num_rows = int(self.file_rows.sum())
-        schema, self._footer_bytes = self._table(0, tails.DTYPE), self._table(0, tails.FOOTER)
-        self.dtype, self._footer = parse_dtype(schema), FlatTable(self._footer_bytes)
+        schema, self.footer_bytes = self._table(0, tails.DTYPE), self._table(0, tails.FOOTER)
+        self.dtype, self._footer = parse_dtype(schema), FlatTable(self.footer_bytes)
         self.likeness = schema, self.array_ids
         self._check_roots()
 

@@ -18,7 +18,7 @@ from tailrace.kernels.storage.source import Bytes
 from tailrace.kernels.storage.tails import FileTails, TailRule
 from tailrace.kernels.vortex.container import trees
 from tailrace.kernels.vortex.container.file import ENDING_BYTES, MAGIC, VERSION
-from tailrace.kernels.vortex.container.trees import field_at, unsigned, vector_at
+from tailrace.kernels.vortex.container.trees import field_at, id_at, unsigned, vector_at
 from tailrace.kernels.vortex.limits import MAX_ROWS
 
 # A joined file numbers its layouts by this list, whatever each file's own numbers are.
@@ -86,13 +86,6 @@ def _measure_rest(data: Bytes, ends: Ints, lengths: Ints, sizes: Ints, found: In
 
 
 @shared_subroutine
-def _name(footer: Bytes, ids: int, index: int) -> tuple[int, int]:
-    """Where the text of an id in a list of them starts, and its length."""
-    at = ids + 4 * index
-    return vector_at(footer, at + unsigned(footer, at, 4), 0, 1)
-
-
-@shared_subroutine
 def _differ(a: Bytes, a_at: int, b: Bytes, b_at: int, length: int) -> bool:
     differences = 0
     for k in range(length):
@@ -106,8 +99,8 @@ def _other_arrays(footer: Bytes, before: Bytes) -> bool:
     ids, count = vector_at(footer, unsigned(footer, 0, 4), 0, 4)
     other_ids, other_count = vector_at(before, unsigned(before, 0, 4), 0, 4)
     for index in range(count if count == other_count else 0):
-        at, length = _name(footer, ids, index)
-        other_at, other_length = _name(before, other_ids, index)
+        at, length = id_at(footer, ids, index)
+        other_at, other_length = id_at(before, other_ids, index)
         if length != other_length or _differ(footer, at, before, other_at, length):
             return True
     return count != other_count
@@ -116,7 +109,7 @@ def _other_arrays(footer: Bytes, before: Bytes) -> bool:
 @shared_subroutine
 def _layout_kind(footer: Bytes, index: int) -> int:
     """The place in LAYOUT_IDS of one of a footer's ids."""
-    at, length = _name(footer, vector_at(footer, unsigned(footer, 0, 4), 1, 4)[0], index)
+    at, length = id_at(footer, vector_at(footer, unsigned(footer, 0, 4), 1, 4)[0], index)
     for kind in range(len(NAMES) if length < NAMES.shape[1] else 0):
         same = 0
         while same < length and footer[at + same] == NAMES[kind, same] != 0:

@@ -13,6 +13,7 @@ import numpy as np
 
 from tailrace.kernels.decode import dtypes
 from tailrace.kernels.decode.dtypes import DType, Kind
+from tailrace.kernels.decode.lazy import lazy
 from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES, MAX_UNUSED_VALUES
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import Refused, Unsupported, require
@@ -75,6 +76,19 @@ class Located:
     gaps: list[Gap] = field(default_factory=list)
     dictionary: Located | None = None  # the values of all its dictionaries, end to end
     parts: list[Located] = field(default_factory=list)  # the fields, then the validity
+
+    @lazy
+    def tables(self) -> dict[Content, Ints]:
+        """One chunk table for each content. The walk must be over."""
+        return {
+            content: np.concatenate(tables, axis=1) if len(tables) > 1 else tables[0]
+            for content, tables in self.chunks.items()
+        }
+
+    def with_parts(self) -> list[Located]:
+        """Itself, its parts and its dictionary, and theirs."""
+        inner = [*self.parts, self.dictionary] if self.dictionary else self.parts
+        return [self, *(found for part in inner for found in part.with_parts())]
 
     def chunk_tables(self, with_dictionary: bool = True) -> Iterator[Ints]:
         for tables in self.chunks.values():

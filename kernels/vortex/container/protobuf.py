@@ -12,6 +12,7 @@ from tailrace.kernels.storage.refusals import Refused, require
 from tailrace.kernels.storage.source import Bytes
 
 NUMBERS, BYTES = 0, 2  # the wire types of a varint and of a string or message
+_EIGHT_BYTES, _FOUR_BYTES = 1, 5
 MALFORMED = "its metadata is damaged: a protobuf message is malformed"
 
 
@@ -69,26 +70,37 @@ def varint_at(data: Bytes, at: int, end: int) -> tuple[int, int]:
     raise Refused(MALFORMED)
 
 
+@shared_subroutine
+def next_field(data: Bytes, at: int, end: int) -> tuple[int, int, int, int]:
+    """A field's key; a number's bits and 0, or the place and size of its bytes; and its end."""
+    key, at = varint_at(data, at, end)
+    if key & 7 == NUMBERS:
+        value, at = varint_at(data, at, end)
+        return key, value, 0, at
+    if key & 7 == BYTES:
+        size, at = varint_at(data, at, end)
+        if size < 0 or size > end - at:
+            raise Refused(MALFORMED)
+        return key, at, size, at + size
+    size, value = 8 * (key & 7 == _EIGHT_BYTES) + 4 * (key & 7 == _FOUR_BYTES), 0
+    if size == 0 or size > end - at:
+        raise Refused(MALFORMED)
+    for k in range(size):
+        value |= int(data[at + k]) << (8 * k)
+    return key, value, 0, at + size
+
+
 @compiled()
 def _find_all(data: Bytes, places: Ints, tag: int, wanted: int, found: Ints, counts: Ints) -> int:
     total = 0
     for chunk in range(places.shape[1]):
         at, end, before = places[0, chunk], places[0, chunk] + places[1, chunk], total
         while at < end:
-            key, at = varint_at(data, at, end)
-            wire, value, size = key & 7, 0, 0
-            if wire == NUMBERS:
-                value, at = varint_at(data, at, end)
-            elif wire == BYTES:
-                size, at = varint_at(data, at, end)
-                value = at
-            else:
-                size = 8 if wire == 1 else 4 if wire == 5 else -1
-            if not 0 <= size <= end - at or (key >> 3 == tag and wire != wanted):
-                raise Refused(MALFORMED)
+            key, value, size, at = next_field(data, at, end)
             if key >> 3 == tag:
+                if key & 7 != wanted:
+                    raise Refused(MALFORMED)
                 found[0, total], found[1, total] = value, size
                 total += 1
-            at += size
         counts[chunk] = total - before
     return total

@@ -23,7 +23,7 @@ SMALLEST_NODE_BYTES = 8
 # has the same encodings and children.
 TREE_SIZE, FIRST_NODE, NODE_COUNT, FIRST_BUFFER, STRUCTURE, _DISTINCT, CHUNK_ROWS = range(7)
 SIZE_BYTES = 4
-_CACHE_LINE_BYTES = 64
+_CACHE_LINE_BYTES, _ITEM_BYTES = 64, 2
 # These are the columns of the table of buffers. PLACE is a buffer's position among the bytes that
 # were read with the trailers, and is negative if it is not among them.
 ADDRESS, SIZE, FILE_OFFSET, PLACE, _SCRATCH, BUFFER_COLUMNS = range(6)
@@ -68,6 +68,13 @@ def vector_at(data: Bytes, table: int, slot: int, item_size: int) -> tuple[int, 
 
 
 @shared_subroutine
+def id_at(footer: Bytes, ids: int, index: int) -> tuple[int, int]:
+    """Where the text of an id in one of a footer's lists starts, and its length."""
+    at = ids + 4 * index
+    return vector_at(footer, at + unsigned(footer, at, 4), 0, 1)
+
+
+@shared_subroutine
 def flatten(data: Bytes, root: int, shift: int, nodes: Ints, first: int) -> int:
     """Write the tree at `root` from row `first` on, and return its size. A cycle runs out of room.
 
@@ -107,7 +114,7 @@ def _flatten_layouts(data: Bytes, nodes: Ints) -> int:
     return count
 
 
-@compiled()
+@shared_subroutine
 def flatten_arrays(
     data: Bytes,
     ends: Ints,
@@ -124,10 +131,10 @@ def flatten_arrays(
 
     The five arrays from `ends` to `addresses` are indexed by a segment's number in the file. It
     returns the number of distinct structures. If a tree is longer than what was `read`, it returns
-    0 instead, and only TREE_SIZE is valid.
+    0 instead, and only TREE_SIZE is valid. If a table may be too short, it returns -1.
     """
     is_whole = True
-    for chunk in range(len(segments)):
+    for chunk in range(chunks.shape[1]):
         segment = segments[chunk]
         if read[segment] < SIZE_BYTES:
             raise Refused("a segment is too short to hold an array")
@@ -144,10 +151,15 @@ def flatten_arrays(
             total += data[at]
         chunks[STRUCTURE, chunk] = total
     node_count = buffer_count = structures = 0
-    for chunk in range(len(segments) if is_whole else 0):
+    for chunk in range(chunks.shape[1] if is_whole else 0):
         segment = segments[chunk]
         start = ends[segment] - SIZE_BYTES - chunks[TREE_SIZE, chunk]
         tree = data[start : ends[segment] - SIZE_BYTES]
+        most_buffers = buffer_count + len(tree) // _ITEM_BYTES
+        if node_count + len(tree) // SMALLEST_NODE_BYTES > len(nodes) or most_buffers > len(
+            buffers
+        ):
+            return -1
         array = unsigned(tree, 0, 4)
         listed, listed_count = vector_at(tree, array, 1, 8)
         end = 0
@@ -168,8 +180,8 @@ def flatten_arrays(
             at = nodes[row, ITEMS_AT]
             nodes[row, ITEMS_AT] = buffer_count - chunks[FIRST_BUFFER, chunk]
             for item in range(nodes[row, ITEM_COUNT]):
-                k = unsigned(tree, at + 2 * item, 2)
-                if k >= listed_count or buffer_count == len(buffers):
+                k = unsigned(tree, at + _ITEM_BYTES * item, _ITEM_BYTES)
+                if k >= listed_count or buffer_count == most_buffers:
                     raise Refused("an array refers to a buffer that its segment does not have")
                 offset = buffers[k, _SCRATCH]
                 from_end = lengths[segment] - offset

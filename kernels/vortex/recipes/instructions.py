@@ -6,15 +6,13 @@ with a word for each chunk. Registers are the rows of one table.
 
 from __future__ import annotations
 
-import numpy as np
-
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.runtime.jit import compiled, shared_subroutine
-from tailrace.kernels.runtime.native_io import bytes_at
-from tailrace.kernels.storage.refusals import Refused
+from tailrace.kernels.runtime.jit import depends_on, shared_subroutine
+from tailrace.kernels.runtime.pointers import bytes_at, words_at
 from tailrace.kernels.storage.source import Bytes
-from tailrace.kernels.vortex.container.protobuf import BYTES, MALFORMED, NUMBERS, varint_at
-from tailrace.kernels.vortex.container.trees import FIRST_BUFFER, FIRST_NODE
+from tailrace.kernels.vortex.container import protobuf, trees
+from tailrace.kernels.vortex.container.protobuf import BYTES, next_field, varint_at
+from tailrace.kernels.vortex.container.trees import BUFFER_COLUMNS, NODE_COLUMNS
 
 INSTRUCTION_WORDS = 4
 (
@@ -42,69 +40,63 @@ INSTRUCTION_WORDS = 4
     EQUAL,
 ) = range(20)
 EMPTY = MISSING = -1
+# These index the words of a *machine*, which say what instructions work on. All but the two counts
+# are addresses. The last four are of the tables of `trees.flatten_arrays`, or of rows of them.
+REGISTERS, MEMBERS, MEMBER_COUNT, DATA, DATA_BYTES, FETCHED = range(6)
+FIRST_NODES, FIRST_BUFFERS, NODES, BUFFERS, MACHINE_WORDS = range(6, 11)
+IS_MALFORMED = -1
 
 
-@compiled()
-def follow(
-    code: Ints,
-    start: int,
-    registers: Ints,
-    data: Bytes,
-    fetched: Bytes,
-    chunks: Ints,
-    nodes: Ints,
-    buffers: Ints,
-    members: Ints,
-) -> int:
-    """Runs the code from `start` on, and returns where it stopped: at its end, if all went well.
+@depends_on(protobuf, trees)
+def follow(machine: int, code: int, start: int, end: int) -> int:
+    """Runs instructions up to `end`, as a C function. Returns where it stopped, or IS_MALFORMED.
 
-    A place is a position in `data`, or past its end a position in `fetched`. Whoever wrote the code
-    must have put an EXPECT before each use of a register as an index.
+    A place is a position in the data, or past its end a position in the fetched bytes. Whoever
+    wrote the code must have put an EXPECT before each use of a register as an index.
     """
-    # A place counts from one of these addresses. Reading by address spares passing whole arrays.
-    data_origin = int(np.int64(data.ctypes.data))
-    fetched_origin = int(np.int64(fetched.ctypes.data)) - len(data)
-    for at in range(start, len(code)):
-        operation, a, b, c = code[at, 0], code[at, 1], code[at, 2], code[at, 3]
+    given, words = words_at(machine), words_at(code)
+    count, members = given[MEMBER_COUNT], words_at(given[MEMBERS])
+    for at in range(start, end):
+        operation, a = words[INSTRUCTION_WORDS * at], words[INSTRUCTION_WORDS * at + 1]
+        b, c = words[INSTRUCTION_WORDS * at + 2], words[INSTRUCTION_WORDS * at + 3]
+        result = words_at(given[REGISTERS] + 8 * count * at)
+        left = words_at(given[REGISTERS] + 8 * count * a)
+        right = words_at(given[REGISTERS] + 8 * count * b)
         if operation >= ADD:
-            _join(operation, registers[a], registers[b], registers[at])
+            _join(operation, left, right, result, count)
         elif operation >= FIELD:
-            last = last_size = value = is_place = 0
-            for k in range(len(members)):
-                place = registers[a, k]
-                origin = fetched_origin if place >= len(data) else data_origin
-                message, size = origin + place, registers[b, k]
-                # Neighbouring chunks mostly have equal messages, and so equal answers.
-                if not (0 < size == last_size and _are_equal(message, last, size)):
-                    last, last_size = message, size
-                    value, is_place = _read(operation, message, size, c)
-                registers[at, k] = value + is_place * place
+            try:
+                _read_each(operation, given, left, right, c, result)
+            except Exception:  # a C function cannot raise
+                return IS_MALFORMED
         elif operation >= CONSTANT:
-            for k in range(len(members)):
+            for k in range(count):
                 word = a
                 if operation == FIRST:
-                    word = registers[a, 0]
+                    word = left[0]
                 elif operation == LOOK_UP:
-                    word = code[b + registers[a, k], 1]
+                    word = words[INSTRUCTION_WORDS * (b + left[k]) + 1]
                 elif operation == NODE:
-                    word = nodes[chunks[FIRST_NODE, members[k]] + a, b]
+                    row = words_at(given[FIRST_NODES])[members[k]] + a
+                    word = words_at(given[NODES])[NODE_COLUMNS * row + b]
                 elif operation == BUFFER:
-                    word = buffers[chunks[FIRST_BUFFER, members[k]] + registers[a, k], b]
-                registers[at, k] = word
+                    row = words_at(given[FIRST_BUFFERS])[members[k]] + left[k]
+                    word = words_at(given[BUFFERS])[BUFFER_COLUMNS * row + b]
+                result[k] = word
         elif operation == EXPECT:
             are_true = 1
-            for k in range(len(members)):
-                are_true &= registers[a, k] != 0
+            for k in range(count):
+                are_true &= left[k] != 0
             if are_true != b:
                 return at
         elif operation == FETCH:
             return at
-    return len(code)
+    return end
 
 
 @shared_subroutine
-def _join(operation: int, left: Ints, right: Ints, result: Ints) -> None:
-    for k in range(len(result)):
+def _join(operation: int, left: Ints, right: Ints, result: Ints, count: int) -> None:
+    for k in range(count):
         a, b = left[k], right[k]
         if operation == ADD:
             result[k] = a + b
@@ -127,34 +119,44 @@ def _join(operation: int, left: Ints, right: Ints, result: Ints) -> None:
 
 
 @shared_subroutine
+def _read_each(
+    operation: int, machine: Ints, places: Ints, sizes: Ints, wanted: int, result: Ints
+) -> None:
+    last = last_size = value = is_place = 0
+    for k in range(machine[MEMBER_COUNT]):
+        place, size, beyond = places[k], sizes[k], places[k] - machine[DATA_BYTES]
+        message = machine[FETCHED] + beyond if beyond >= 0 else machine[DATA] + place
+        # Neighbouring chunks mostly have equal messages, and so equal answers.
+        if not (0 < size == last_size and _are_equal(message, last, size)):
+            last, last_size = message, size
+            value, is_place = _read(operation, message, size, wanted)
+        result[k] = value + is_place * place
+
+
+@shared_subroutine
 def _read(operation: int, address: int, end: int, wanted: int) -> tuple[int, int]:
     """The answer for a message of `end` bytes, and 1 if that is a place within the message.
 
     It goes on to the end, so that damage anywhere in a message is found.
     """
-    data, at, is_place = bytes_at(address), 0, False
-    found, count = MISSING if operation == ITEM else 0, 0
+    if operation == ITEM:
+        return _item(bytes_at(address), end, wanted), 0
+    at = found = is_bytes = 0
     while at < end:
-        key, at = varint_at(data, at, end)
-        if operation == ITEM:
-            found, count = key if count == wanted else found, count + 1
-            continue
-        wire, value, size = key & 7, 0, 0
-        if wire == NUMBERS or wire == BYTES:  # noqa: SIM109 - a tuple is slow to compile
-            value, at = varint_at(data, at, end)
-            if wire == BYTES:
-                value, size = at, value
-        else:
-            size = 8 if wire == 1 else 4 if wire == 5 else -1
-        if size < 0 or size > end - at:
-            raise Refused(MALFORMED)
-        for k in range(size if wire != BYTES else 0):
-            value |= int(data[at + k]) << (8 * k)
-        at += size
+        key, value, size, at = next_field(bytes_at(address), at, end)
         if key >> 3 == wanted:
-            found = value if operation == FIELD else size if wire == BYTES and size > 0 else EMPTY
-            is_place = operation == FIELD and wire == BYTES
-    return found, int(is_place)
+            is_bytes = int(key & 7 == BYTES)
+            found = value if operation == FIELD else size if size != 0 else EMPTY
+    return found, is_bytes * (operation == FIELD)
+
+
+@shared_subroutine
+def _item(data: Bytes, end: int, wanted: int) -> int:
+    at, count, found = 0, 0, MISSING
+    while at < end:
+        value, at = varint_at(data, at, end)
+        found, count = value if count == wanted else found, count + 1
+    return found
 
 
 @shared_subroutine

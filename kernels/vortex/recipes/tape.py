@@ -8,12 +8,16 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.storage.refusals import Refused
+from tailrace.kernels.runtime.jit import c_function
+from tailrace.kernels.runtime.pointers import address_of
+from tailrace.kernels.storage.refusals import Refused, require
 from tailrace.kernels.storage.source import Bytes, ByteSource
+from tailrace.kernels.vortex.container.protobuf import MALFORMED
+from tailrace.kernels.vortex.container.trees import CHUNK_ROWS, FIRST_BUFFER, FIRST_NODE
 from tailrace.kernels.vortex.recipes import instructions as op
 from tailrace.kernels.vortex.recipes.instructions import INSTRUCTION_WORDS, follow
 
-_NO_BYTES, _NO_TABLE = np.empty(0, np.uint8), np.empty((0, 0), np.int64)
+_NO_BYTES, _NO_TABLE = np.empty(0, np.uint8), np.zeros((CHUNK_ROWS, 1), np.int64)
 _FIRST_ROOM = 64
 
 
@@ -43,8 +47,20 @@ class Machine:
         """
         data, chunks, nodes, buffers, source = self.inputs
         members, registers = self.members, self.registers
+        words = np.empty(op.MACHINE_WORDS, np.int64)
+        words[: op.FETCHED] = (
+            address_of(registers),
+            address_of(members),
+            len(members),
+            address_of(data),
+            len(data),
+        )
+        tables = chunks[FIRST_NODE], chunks[FIRST_BUFFER], nodes, buffers
+        words[op.FIRST_NODES :] = list(map(address_of, tables))
         while True:
-            at = follow(code, at, registers, data, self.fetched, chunks, nodes, buffers, members)
+            words[op.FETCHED] = address_of(self.fetched)
+            at = c_function(follow).call_briefly(address_of(words), address_of(code), at, len(code))
+            require(at != op.IS_MALFORMED, MALFORMED)
             if at == len(code) or code[at, 0] != op.FETCH:
                 return at
             offsets, sizes = registers[code[at, 1:3]]

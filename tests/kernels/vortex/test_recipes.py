@@ -10,11 +10,11 @@ from support.fuzz import write_seeds
 import tailrace
 from tailrace.kernels.decode.device_read import DecodeRequest, DryRead
 from tailrace.kernels.errors import FileError
-from tailrace.kernels.vortex import plan
+from tailrace.kernels.vortex import shapes
 from tailrace.kernels.vortex.chunks import VortexChunks
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import locate
-from tailrace.kernels.vortex.recipes.recipe import recipes_for
+from tailrace.kernels.vortex.recipes.book import SHELF
 
 
 def launch_tables(path, names=None):
@@ -54,11 +54,11 @@ def write_usual_columns(path, seed):
 
 def test_another_file_with_the_same_shapes_runs_no_parser(tmp_path, monkeypatch):
     first, second = (write_usual_columns(tmp_path / f"{seed}.vortex", seed) for seed in (0, 1))
-    recipes_for.cache_clear()
+    SHELF.clear()
     expected = launch_tables(second)
-    recipes_for.cache_clear()
+    SHELF.clear()
     assert launch_tables(first) != expected
-    monkeypatch.setattr(plan, "Encoded", None)
+    monkeypatch.setattr(shapes, "Encoded", None)
     assert launch_tables(second) == expected
 
 
@@ -115,9 +115,9 @@ def test_damage_has_the_same_outcome_with_recipes_as_without(tmp_path):
             at = end - 5 - rng.integers(int.from_bytes(data[end - 4 : end], "little"))
             damaged[at] ^= 1 << rng.integers(8)
             changed.write_bytes(damaged)
-            recipes_for.cache_clear()
+            SHELF.clear()
             expected = launch_tables(changed, [name])
-            recipes_for.cache_clear()
+            SHELF.clear()
             launch_tables(path, [name])
             assert launch_tables(changed, [name]) == expected, (path.name, name, at)
             refused += isinstance(expected, str)
