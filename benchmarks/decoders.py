@@ -13,8 +13,9 @@ from tailrace.kernels.decode.dtypes import Kind
 from tailrace.kernels.decode.node import ColumnPlan
 from tailrace.kernels.decode.queue import LaunchQueue
 from tailrace.kernels.storage.upload import Upload
+from tailrace.kernels.vortex.container.chunk_tables import SEGMENT
 from tailrace.kernels.vortex.container.file import VortexFile
-from tailrace.kernels.vortex.container.layouts import SEGMENT, locate
+from tailrace.kernels.vortex.container.layouts import locate
 from tailrace.kernels.vortex.container.trailers import Tails
 from tailrace.kernels.vortex.plan import Planner
 from tailrace.kernels.vortex.shapes import ShapeParser

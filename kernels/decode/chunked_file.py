@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 from tailrace.kernels.decode.dtypes import DType
@@ -41,10 +41,11 @@ class ColumnSlice(NamedTuple):
     nbytes: int  # the size of those segments in the file
 
 
-# A format calls this for chunks that have no kernel, and decodes them on the CPU only if it returns
-# true. A dry run returns false, and any values of the right type will then do.
-FallBack: TypeAlias = Callable[[Unsupported], bool]
-SlicePlanner: TypeAlias = Callable[[ColumnSlice, FallBack], ColumnPlan]
+# A format calls this for a column's chunks that have no kernel, and decodes them on the CPU only if
+# it returns true. A dry run returns false, and any values of the right type will then do.
+FallBack: TypeAlias = Callable[[int, Unsupported], bool]
+# This gives the plans of some slices. It adds the column's name to an error.
+SlicePlanner: TypeAlias = Callable[[FallBack], Iterable[ColumnPlan]]
 
 
 class ChunkedFile(ABC):

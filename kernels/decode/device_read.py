@@ -71,16 +71,15 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         return self._file.segment_offsets[segments], self._file.segment_lengths[segments]
 
     def _planner(self, wave: Wave[ColumnSlice], addresses: Ints) -> WavePlanner[list[ColumnPlan]]:
-        with naming(self._path):
-            plan_slice, calls = self._file.planner(
-                self._device, wave.slices, _segments(wave.slices), addresses
-            )
+        plan_all, calls = self._file.planner(
+            self._device, wave.slices, _segments(wave.slices), addresses
+        )
 
-        def plan(piece: ColumnSlice) -> ColumnPlan:
-            with naming(self._path, self._names[piece.column]):
-                return plan_slice(piece, functools.partial(self._fall_back, piece.column))
+        def plan() -> list[ColumnPlan]:
+            with naming(self._path):
+                return list(plan_all(self._fall_back))
 
-        return WavePlanner(lambda: list(map(plan, wave.slices)), calls)
+        return WavePlanner(plan, calls)
 
     def _decode(
         self, wave: Wave[ColumnSlice], plan: list[ColumnPlan], transfer: Transfer

@@ -50,7 +50,7 @@ class CFunction(NamedTuple):
 def c_function(function: Callable[..., int]) -> CFunction:
     """Compiles a function when it is first asked for."""
     options, words = {"_nrt": False, "error_model": "numpy"}, function.__code__.co_argcount
-    found = CFunc(function, ((numba.int64,) * words, numba.int32), {}, options, _LeanCompiler)
+    found: Any = CFunc(function, ((numba.int64,) * words, numba.int32), {}, options, _LeanCompiler)
     found.enable_caching()
     _make_quick(found, function)
     found.compile()
@@ -60,7 +60,10 @@ def c_function(function: Callable[..., int]) -> CFunction:
 
 def subroutine(function: Function) -> Function:
     """Compiles a function inline. Only compiled code may call it, and it must not allocate."""
-    return cast(Function, numba.njit(forceinline=True, pipeline_class=_LeanCompiler, **_SUBROUTINE)(function))
+    return cast(
+        Function,
+        numba.njit(forceinline=True, pipeline_class=_LeanCompiler, **_SUBROUTINE)(function),
+    )
 
 
 def shared_subroutine(function: Function) -> Function:
@@ -124,7 +127,9 @@ class _LeanCompiler(Compiler):  # type: ignore[misc]
 
     def define_pipelines(self) -> list[Any]:
         (pipeline,) = super().define_pipelines()
-        pipeline.passes = [item for item in pipeline.passes if item[0].name() not in _NEEDLESS_PASSES]
+        pipeline.passes = [
+            item for item in pipeline.passes if item[0].name() not in _NEEDLESS_PASSES
+        ]
         pipeline.finalize()
         return [pipeline]
 

@@ -20,7 +20,7 @@ _word = types.int64
 def address_of(array: NDArray[Any]) -> int:
     """Returns the address of a contiguous array, usually sooner than `array.ctypes.data` does."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     except (TypeError, ValueError):  # it is read-only or empty
         assert array.flags.c_contiguous
         return int(array.ctypes.data)

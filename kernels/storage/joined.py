@@ -65,11 +65,13 @@ class JoinedSource(ByteSource):
 
     def close(self) -> None:
         self._table[:] = -1
-        self._files.visit(CLOSE)
+        if self._files.any_is_open:
+            self._files.visit(CLOSE)
 
-    def identities(self) -> Ints:
-        """The files' identities as they are now, in the form of `ManyFiles.identities`."""
-        self._files.visit(STATUS)
+    def finish(self) -> Ints:
+        """Closes the files, and returns their `identities` as they are by then."""
+        self._table[:] = -1
+        self._files.visit(STATUS | CLOSE)
         return self._files.identities()
 
     def _read(self, offset: int, length: int) -> bytes:

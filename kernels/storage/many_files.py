@@ -9,6 +9,7 @@ import ctypes
 import functools
 import os
 import stat
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
@@ -33,15 +34,18 @@ VERSION, SIZE, TOUCHED_AT = slice(3), 0, 2
 HAS_STATX = hasattr(ctypes.CDLL(None), "statx")  # an old C library lacks it
 MOST_THREADS = 8
 _FILES_PER_THREAD = 48  # fewer take less time than waking a thread does
+_QUICK_SECONDS = 1e-3  # and so do calls that take less than this in all
 
-# Each file has a row of these words. It ends with Linux's `struct statx`, which is the same on
-# every processor.
-_NAME, _DESCRIPTOR, _HAS_FAILED, _HEAD, _TAIL_END, _TAIL_BYTES, _STATX = range(7)
+# Each file has a row of these words. It ends with its identity, and with Linux's `struct statx`,
+# which is the same on every processor.
+_NAME, _DESCRIPTOR, _HAS_FAILED, _HEAD, _TAIL_END, _TAIL_BYTES, _IDENTITY = range(7)
+_STATX = _IDENTITY + 5
 _STATED, _MODE, _INODE, _SIZE = (_STATX + k for k in (0, 3, 4, 5))
 _TOUCHED, _MODIFIED, _DEVICE = (_STATX + k for k in (12, 14, 17))
 _WORDS = _STATX + 32
 _WANTED = 0x3C1  # the bits of the type, the two times, the inode and the size
 _CLOSED, _AT_EMPTY_PATH = -1, 0x1000
+_FILE_TYPE, _REGULAR = 0o170000, stat.S_IFREG
 _FLAGS = OPENING_FLAGS | os.O_CLOEXEC
 _MOST_SECONDS = 2**63 // 10**9 - 1  # the most that a word can hold as nanoseconds
 
@@ -68,6 +72,10 @@ class ManyFiles:
         return self._words[:, _DESCRIPTOR].copy()
 
     @property
+    def any_is_open(self) -> bool:
+        return bool((self._words[:, _DESCRIPTOR] != _CLOSED).any())
+
+    @property
     def have_failed(self) -> NDArray[np.bool_]:
         return self._words[:, _HAS_FAILED].astype(bool)
 
@@ -77,14 +85,7 @@ class ManyFiles:
 
     def identities(self) -> Ints:
         """A row for each file, which is all -1 unless it is a regular file. It needs STATUS."""
-        words = self._words
-        seconds, nanoseconds = (words[:, [_MODIFIED + k, _TOUCHED + k]] for k in (0, 1))
-        is_known = (words[:, _STATED] & _WANTED == _WANTED) & ~self.have_failed
-        is_known &= (abs(seconds) <= _MOST_SECONDS).all(axis=1)
-        is_known &= words[:, _MODE] >> 32 & 0o170000 == stat.S_IFREG
-        times = seconds * 10**9 + (nanoseconds & 0xFFFF_FFFF)
-        found = np.column_stack([words[:, _SIZE], times, words[:, [_INODE, _DEVICE]]])
-        return np.where(is_known[:, None], found, -1)
+        return self._words[:, _IDENTITY:_STATX].copy()
 
     def read_ends(self, steps: int, lengths: Ints) -> tuple[NDArray[np.uint8], Ints]:
         """Takes those steps and TAIL. Returns the files' last bytes, and where each file's end.
@@ -99,8 +100,15 @@ class ManyFiles:
         return data, ends
 
     def visit(self, steps: int) -> None:
-        # Through `self`, a thread keeps the names and the data alive even after an interrupt.
-        in_shares(len(self._words), lambda start, stop: _visit(steps, self._words[start:stop]))
+        """Takes those steps. The first files show whether the rest are worth sharing out."""
+        first, rest = self._words[:_FILES_PER_THREAD], self._words[_FILES_PER_THREAD:]
+        started = time.perf_counter()
+        _visit(steps, first)
+        if (time.perf_counter() - started) * len(rest) <= _QUICK_SECONDS * len(first):
+            _visit(steps, rest)
+        else:
+            # Through `self`, a thread keeps the names and the data alive even after an interrupt.
+            in_shares(len(rest), lambda a, b: _visit(steps, self._words[len(first) :][a:b]))
 
 
 def identities_of(paths: Sequence[str]) -> Ints:
@@ -154,3 +162,15 @@ def _visit(steps: int, words: Ints) -> None:
             _close(descriptor)
             own[_DESCRIPTOR] = _CLOSED
         own[_HAS_FAILED] = has_failed
+        is_known = own[_STATED] & _WANTED == _WANTED and not has_failed
+        is_known &= own[_MODE] >> 32 & _FILE_TYPE == _REGULAR
+        is_known &= max(abs(own[_MODIFIED]), abs(own[_TOUCHED])) <= _MOST_SECONDS
+        own[_IDENTITY], own[_IDENTITY + 3], own[_IDENTITY + 4] = (
+            own[_SIZE],
+            own[_INODE],
+            own[_DEVICE],
+        )
+        own[_IDENTITY + 1] = own[_MODIFIED] * 10**9 + (own[_MODIFIED + 1] & 0xFFFF_FFFF)
+        own[_IDENTITY + 2] = own[_TOUCHED] * 10**9 + (own[_TOUCHED + 1] & 0xFFFF_FFFF)
+        for word in range(_IDENTITY if not is_known else _STATX, _STATX):
+            own[word] = -1

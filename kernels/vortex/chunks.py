@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
@@ -19,6 +20,7 @@ from tailrace.kernels.decode.dtypes import Kind
 from tailrace.kernels.decode.node import ColumnPlan
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.runtime.staging import Transfer
+from tailrace.kernels.storage.refusals import naming
 from tailrace.kernels.storage.remote import RemoteSource
 from tailrace.kernels.vortex import host
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
@@ -64,30 +66,34 @@ class VortexChunks(ChunkedFile):
     ) -> tuple[SlicePlanner, Transfer | None]:
         by_segment = np.zeros(len(self.segment_offsets), np.int64)
         by_segment[segments] = addresses
-        tails = self._tails or Tails(self._file, segments)
-        parser = ShapeParser(self._file, tails, by_segment)
-        planner, columns = Planner(parser), [cast(Located, piece.chunks) for piece in slices]
-        calls = parser.prepare_ahead(device.staging, columns) if self._tails else None
+        file, parser, calls = self._file, None, None
+        if self._tails:
+            parser = ShapeParser(file, self._tails, by_segment)
+            calls = parser.prepare_ahead(device.staging, [cast(Located, s.chunks) for s in slices])
 
-        def plan_slice(piece: ColumnSlice, fall_back: FallBack) -> ColumnPlan:
-            def decode_on_host(field: Located, gap: Gap) -> list[pa.Array]:
-                assert gap.cause is not None
-                if not fall_back(gap.cause):
-                    return no_values(field, gap)
-                ranges = part_of(piece.ranges, gap.out_row, gap.out_row + gap.length)
-                return self._on_host(self.column_names[piece.column], field.path, ranges)
+        def plan_all(fall_back: FallBack) -> Iterator[ColumnPlan]:
+            planner = Planner(parser or ShapeParser(file, Tails(file, segments).read(), by_segment))
+            for piece in slices:
+                with naming(file.path, self.column_names[piece.column]):
+                    on_host = functools.partial(self._decode_gap, piece, fall_back)
+                    plan = planner.plan(cast(Located, piece.chunks), on_host)
+                self.note_shapes(piece, planner.shapes)
+                planner.shapes = []
+                yield plan
 
-            if not self._tails:
-                tails.read()
-            plan = planner.plan(cast(Located, piece.chunks), decode_on_host)
-            self.note_shapes(piece, planner.shapes)
-            planner.shapes = []
-            return plan
-
-        return plan_slice, calls
+        return plan_all, calls
 
     def stored_bytes(self, segments: Ints) -> int:
         return self._file.stored_bytes([segments])
+
+    def _decode_gap(
+        self, piece: ColumnSlice, fall_back: FallBack, field: Located, gap: Gap
+    ) -> list[pa.Array]:
+        assert gap.cause is not None
+        if not fall_back(piece.column, gap.cause):
+            return no_values(field, gap)
+        ranges = part_of(piece.ranges, gap.out_row, gap.out_row + gap.length)
+        return self._on_host(self.column_names[piece.column], field.path, ranges)
 
     def _on_host(self, name: str, path: tuple[int, ...], ranges: Sequence[range]) -> list[pa.Array]:
         return host.read_part(self._file, self._file.select([name])[0], path, ranges)

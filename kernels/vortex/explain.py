@@ -18,8 +18,8 @@ from tailrace.kernels.decode.nodes.literals import Literal
 from tailrace.kernels.decode.nodes.nested import Nested
 from tailrace.kernels.storage.refusals import Unsupported
 from tailrace.kernels.vortex.chunks import VortexChunks
+from tailrace.kernels.vortex.container.chunk_tables import SEGMENT, TAKE
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
-from tailrace.kernels.vortex.container.layouts import SEGMENT, TAKE
 from tailrace.kernels.vortex.shapes import Shape
 
 _STRATEGIES = ("fused", "partly fused", "per encoding")

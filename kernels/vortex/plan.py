@@ -16,15 +16,14 @@ from tailrace.kernels.decode.nodes.plain import Bits, Plain, Pooled
 from tailrace.kernels.decode.nodes.selecting import Dict, Masked
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import Unsupported, holds
-from tailrace.kernels.vortex.container.layouts import (
+from tailrace.kernels.vortex.container.chunk_tables import (
     OUT_ROW,
     SKIP,
     TAKE,
     VALUES_LENGTH,
     VALUES_START,
-    Gap,
-    Located,
 )
+from tailrace.kernels.vortex.container.layouts import Gap, Located
 from tailrace.kernels.vortex.shapes import Shape, ShapeParser
 
 # A host decoder decodes the rows of a gap in a column, or in a part of one, on the CPU.

@@ -25,8 +25,9 @@ from tailrace.kernels.runtime.staging import Staging, Transfer
 from tailrace.kernels.storage.refusals import Unsupported, require
 from tailrace.kernels.storage.remote import RemoteSource
 from tailrace.kernels.vortex.container import trees
+from tailrace.kernels.vortex.container.chunk_tables import LENGTH, SEGMENT
 from tailrace.kernels.vortex.container.file import VortexFile
-from tailrace.kernels.vortex.container.layouts import LENGTH, SEGMENT, VALIDITY, Content, Located
+from tailrace.kernels.vortex.container.layouts import VALIDITY, Content, Located
 from tailrace.kernels.vortex.container.trailers import Structure, Tails
 from tailrace.kernels.vortex.encodings import ENCODINGS
 from tailrace.kernels.vortex.encodings.encoded import Encoded, Group
@@ -72,7 +73,7 @@ class _Job(NamedTuple):
             rows = MEMBER + 1 + (len(recipe.kept) if recipe else 0)
             table, at = np.ndarray((rows, count), np.int64, words, 8 * at), at + rows * count
             if recipe:
-                outcome = cast(Node | Unsupported, recipe.filled(table[MEMBER + 1 :]))
+                outcome = cast("Node | Unsupported", recipe.filled(table[MEMBER + 1 :]))
                 shapes.append(Shape(recipe.structure, content, table, outcome))
             else:
                 others.append(table[MEMBER])

@@ -235,7 +235,7 @@ def _diagnosis(client: Client, address: str, error: Exception) -> str:
 
 
 def _check_scheduler(client: Client) -> None:
-    """The scheduler unpickles our tasks too, so it needs the same release."""
+    """The scheduler imports our tasks' function too, so it needs the same release."""
     try:
         version = client.run_on_scheduler(pkgutil.resolve_name, "tailrace:__version__")
     except (AttributeError, ImportError) as error:

@@ -30,7 +30,7 @@ from tailrace.pipeline.cluster.connection import Connection
 from tailrace.pipeline.cluster.gather import gather
 from tailrace.pipeline.cluster.transport import Kept
 from tailrace.pipeline.cluster.watch import as_ours, require_held, require_own
-from tailrace.pipeline.cluster.worker import WorkerRestarting, run_task
+from tailrace.pipeline.cluster.worker import WorkerRestarting, run_task, sealed
 from tailrace.pipeline.execute.executor import (
     Call,
     Ending,
@@ -104,13 +104,11 @@ class DaskExecutor(Executor):
         slot = summaries.expect(client, key) if keeps or call.spec.is_last else None
         with annotate(**self._annotations):
             sides = call.arguments[: len(call.spec.side_names)] if pinned_to else ()
+            copies = [self._own_copy(side, cast(str, pinned_to)) for side in sides]
+            arguments = [*copies, *call.arguments[len(sides) :]]
             future = client.submit(
                 run_task,
-                self._shares,
-                call.function,
-                call.spec,
-                *(self._own_copy(side, cast(str, pinned_to)) for side in sides),
-                *call.arguments[len(sides) :],
+                *sealed(self._shares, call.function, call.spec, arguments),
                 key=key,
                 priority=int(call.is_urgent),
                 workers=pinned_to and [pinned_to],

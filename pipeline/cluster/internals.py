@@ -21,6 +21,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+import distributed.protocol.pickle
 import distributed.utils
 from distributed import Client, Status, performance_report
 from distributed.metrics import context_meter
@@ -36,6 +37,12 @@ def on_event_loop(client: Client, work: Coroutine[Any, Any, Any]) -> Future[Any]
     """
     loop: Any = client.loop
     return asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
+
+
+def pickled(item: object) -> bytes:
+    """Pickles as Dask does a task: with `pickle` where that will do, and else with cloudpickle."""
+    packet: bytes = distributed.protocol.pickle.dumps(item)
+    return packet
 
 
 def ask_for_workers(client: Client, timeout: float) -> dict[str, Any]:

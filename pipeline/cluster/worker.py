@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
+import pickle
 import sys
 import threading
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import pyarrow as pa
-from distributed import get_worker, secede
+from distributed import Future, get_worker, secede
 
 from tailrace.kernels.errors import DeviceLostError, TailraceError
 from tailrace.kernels.runtime.backends import device_for
@@ -32,13 +33,27 @@ class WorkerRestarting(DeviceLostError):
     address = ""
 
 
-def run_task(
+def sealed(
     shares: Mapping[Allowance, int],
     function: Callable[..., TaskResult],
     spec: TaskSpec,
-    *arguments: Any,
-) -> Summary | Kept:
-    """Runs a task on a worker. If it returns a table, its summary goes ahead as an event."""
+    arguments: Sequence[Any],
+) -> list[Any]:
+    """Returns the arguments of `run_task`: one pickle of all but the futures, and then those.
+
+    Dask would search each object for futures, and the scheduler would unpickle and pickle it again.
+    """
+    futures = [argument for argument in arguments if isinstance(argument, Future)]
+    others = {k: each for k, each in enumerate(arguments) if not isinstance(each, Future)}
+    return [internals.pickled((shares, function, spec, others)), *futures]
+
+
+def run_task(packet: bytes, *tables: Any) -> Summary | Kept:
+    """Runs a `sealed` task on a worker. If it returns a table, its summary goes as an event."""
+    shares, function, spec, others = pickle.loads(packet)
+    arguments = list(tables)
+    for place, argument in others.items():
+        arguments.insert(place, argument)
     worker = get_worker()
     # A worker that has joined since the shares were worked out takes the smallest.
     _size_threads(shares.get(own_allowance()) or min(shares.values()))

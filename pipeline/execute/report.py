@@ -28,6 +28,10 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
     ]
     selections = [plan.selection for plan in run.plan.with_sides]
     left_out = {path: cause for each in selections for path, cause in each.left_out.items()}
+    skipped = [{**partitions[k], "cause": cause} for k, cause in sorted(run.skipped.items())]
+    for number, entry in enumerate(partitions):
+        entry["rows"] = own[number].rows if number in own else None
+        _add_parts(entry, parts[number] if number in own else [], has_keys)
     return {
         "format_version": FORMAT_VERSION,
         "tailrace_version": tailrace.__version__,
@@ -60,20 +64,12 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
                 {"path": path, "start": None, "stop": None, "cause": cause}
                 for path, cause in selection.unreadable.items()
             ),
-            *(
-                {**partitions[number], "cause": cause}
-                for number, cause in sorted(run.skipped.items())
-            ),
+            *skipped,
         ],
         **({"fit": run.model.model_dump(include=_FIT_KEYS)} if run.model else {}),
         "left_out": [{"path": path, "cause": cause} for path, cause in left_out.items()],
         "parts": [name for names in parts.values() for name in names],
-        "partitions": [
-            {**place, "rows": own[number].rows, **_parts_of(parts[number], has_keys)}
-            if number in own
-            else {**place, "rows": None, **_parts_of([], has_keys)}
-            for number, place in enumerate(partitions)
-        ],
+        "partitions": partitions,
     }
 
 
@@ -86,11 +82,12 @@ def _input_rows(run: Execution) -> int:
     return run.earlier_stages.input_rows + (0 if run.plan.inputs else rows)
 
 
-def _parts_of(names: list[str], has_keys: bool) -> dict[str, Any]:
-    """Lists a partition's files.
+def _add_parts(entry: dict[str, Any], names: list[str], has_keys: bool) -> None:
+    """Lists a partition's files in its entry.
 
     It has several with `partition_by`, or if a step multiplies rows.
     """
     if has_keys or len(names) > 1:
-        return {"part": None, "parts": names}
-    return {"part": names[0] if names else None}
+        entry["part"], entry["parts"] = None, names
+    else:
+        entry["part"] = names[0] if names else None

@@ -124,7 +124,7 @@ class Alike(ABC, Generic[Parse]):
                 remember(key, identities, seen_at, parse, len(tails.data))
             require(self.describes(parse, facts[:, ROWS]), _CHANGED)
             yield parse, source
-            require(source.identities() == identities, _CHANGED)
+            require(source.finish() == identities, _CHANGED)
         for k in np.flatnonzero((identities[:, VERSION] != facts[:, VERSION]).any(axis=1)).tolist():
             # On another machine, a sound copy can have another version. On this one, the file
             # changed.

@@ -66,9 +66,9 @@ def find_files(settings: config.Input, folder: Path) -> Found:
 
     Those of one folder or glob are sorted by name, with 2 before 10.
     """
-    files: dict[str, tuple[str, FoundFile]] = {}
+    files: dict[str, FoundFile] = {}
     left_out: dict[str, str] = {}
-    identity = functools.partial(_identity, functools.cache(os.path.realpath))
+    seen, identities = set[str](), functools.partial(_identities, functools.cache(os.path.realpath))
     for pattern in map(local_path, settings.path):
         is_remote = is_url(pattern)
         store = (
@@ -87,12 +87,15 @@ def find_files(settings: config.Input, folder: Path) -> Found:
                 f"input.path: there is no Vortex, Parquet, Arrow, CSV or JSON Lines file at {where}"
                 + "".join(others[:1])
             )
-        plain = store.plain_files(found.files)
-        for file in _in_natural_order(found.files):
-            files.setdefault(identity(file, file in plain), (file, found.files[file]))
+        paths = _in_natural_order(found.files)
+        for path, identity in zip(paths, identities(paths, store.plain_files(paths)), strict=True):
+            if identity not in seen:
+                seen.add(identity)
+                files[path] = found.files[path]
         left_out |= found.left_out
-    unread = _in_natural_order([path for path in left_out if identity(path, False) not in files])
-    return Found(dict(files.values()), {without_secrets(path): left_out[path] for path in unread})
+    pairs = zip(left_out, identities([*left_out], set()), strict=True)
+    unread = _in_natural_order([path for path, identity in pairs if identity not in seen])
+    return Found(files, {without_secrets(path): left_out[path] for path in unread})
 
 
 def searched_folders(patterns: Sequence[str], folder: Path) -> list[Path]:
@@ -108,11 +111,11 @@ def searched_globs(patterns: Sequence[str], folder: Path) -> list[str]:
 
 
 def warn_of_missing_data(found: Found, options: Mapping[str, Any] | None) -> None:
-    folders = set[str]()
-    for path in found.files:
+    folders = {folder for folder in _folders_of(found.files) if not is_url(f"{folder}/")}
+    for path in [path for path in found.files if "/part-" in path]:
         outputs = hive.possible_outputs(path)
         # Each look at a URL is a request, so there only the likeliest folder gets one.
-        folders.update(outputs[-1:] if is_url(path) else outputs or [path.rpartition("/")[0]])
+        folders.update(outputs[-1:] if is_url(path) else outputs)
     states = in_parallel(lambda folder: _is_unfinished(folder, options), sorted(folders))
     for folder, is_unfinished in zip(sorted(folders), states, strict=True):
         if is_unfinished:
@@ -151,22 +154,26 @@ def _search(store: Store, wanted_format: str | None) -> Found:
         folders=[path for path in matches.folders if not is_marker(path)],
     )
     below = {folder: store.files_below(folder, left_out) for folder in matches.folders}
-    formats = _formats(
-        store, (f"{f}/{n}" for f, names in below.items() for n in names if not _is_hidden(n))
-    )
+    formats = _formats(store, [f"{f}/{n}" for f, names in below.items() for n in _visible(names)])
     chosen = _choose(formats, wanted_format, left_out)
     tables = table_folders.find_tables(store, matches, below)
     if any(formats[path] == "vortex" for path in chosen):  # a table's files have been converted
         tables = {}
     else:
         found = chosen | matches.files if matches.is_glob else chosen
-        outside = (
-            p for p in found if not (p.endswith(".vortex") or table_folders.table_of(p, tables))
-        )
+        outside = [path for path in found if not path.endswith(".vortex")]
+        if tables:
+            outside = [path for path in outside if not table_folders.table_of(path, tables)]
         table_folders.refuse_links_into_tables(store, outside)
     files = _through_tables(store, matches, matches.files | chosen, tables)
     is_loose = (path for path in left_out if not table_folders.table_of(path, tables))
     return Found(files, {store.address(path): left_out[path] for path in is_loose})
+
+
+def _visible(names: Sequence[str]) -> Sequence[str]:
+    if not _MAY_HIDE.search("/".join(["", *names])):
+        return names
+    return [name for name in names if not _is_hidden(name)]
 
 
 def _is_hidden(name: str) -> bool:
@@ -200,7 +207,7 @@ def _formats(store: Store, paths: Iterable[str]) -> dict[str, str]:
         )
         return "unknown" if kind is None and is_data else kind
 
-    formats = {path: suffixes.data_format(path) for path in paths}
+    formats = suffixes.data_formats(paths)
     unsure = [path for path, kind in formats.items() if not kind and suffixes.may_hide_data(path)]
     # A Vortex file beside the one that it was made from is no sign of a copy.
     named = (path for path, kind in formats.items() if unsure and kind in ("parquet", "arrow"))
@@ -254,7 +261,7 @@ def _through_tables(
         if home is not None and tables[home] == table_folders.DELTA
     }
     files = {
-        path: in_folder(path.rpartition("/")[0]) for path in map(store.address, paths - logged)
+        path: in_folder(path[: path.rfind("/")]) for path in map(store.address, paths - logged)
     }
     for table, kind in tables.items():
         is_whole = any(f"{table}/".startswith(f"{folder}/") for folder in matches.folders)
@@ -289,6 +296,16 @@ def _refuse_or_warn(table: str, kind: str, is_folder: bool) -> None:
             f"input.path: {problem}; export its rows as Parquet, or list the live files"
         )
     warnings.warn(problem, stacklevel=2)
+
+
+def _identities(resolved: Callable[[str], str], files: list[str], plain: set[str]) -> list[str]:
+    if plain.issuperset(files) and all(resolved(path) == path for path in _folders_of(files)):
+        return files
+    return [_identity(resolved, file, file in plain) for file in files]
+
+
+def _folders_of(files: Iterable[str]) -> set[str]:
+    return {file[: file.rfind("/")] for file in files}
 
 
 def _identity(resolved: Callable[[str], str], file: str, is_plain: bool) -> str:

@@ -17,14 +17,17 @@ _QUICK_SECONDS = 0.003
 _SLACK_SECONDS = 0.1
 
 
-def in_parallel(function: Callable[[Any], Found], items: Sequence[Any]) -> list[Found]:
-    """Maps `function` over the items, in threads unless many items turn out to be quick.
+def in_parallel(
+    function: Callable[[Any], Found], items: Sequence[Any], are_likely_quick: bool = False
+) -> list[Found]:
+    """Maps `function` over the items, in threads unless they turn out to be quick.
 
+    That is tried out only if there are many, or if they `are_likely_quick`.
     Footers in the page cache are pure Python to parse, and threads that fight over the
     interpreter's lock take twice as long over those as one does.
     """
     found = []
-    if len(items) == 1 or len(items) >= _MANY:
+    if len(items) == 1 or len(items) >= _MANY or (items and are_likely_quick):
         found.append(function(items[0]))  # it loads what all the others need
         deadline = time.monotonic() + _SLACK_SECONDS
         while len(found) < len(items) and time.monotonic() < deadline:
@@ -41,6 +44,8 @@ def on_all_cores(function: Callable[[Any], Found], items: Sequence[Any]) -> list
 
 
 def _in_threads(function: Callable[[Any], Found], items: Sequence[Any], count: int) -> list[Found]:
+    if not items:
+        return []
     threads = ThreadPoolExecutor(count, "tailrace-inputs")
     try:
         return list(threads.map(function, items))

@@ -74,16 +74,22 @@ class LocalStore(Store):
         return Matches(os.path.normpath(root), bool(rest), paths - {*folders}, folders)
 
     def files_below(self, folder: str, unlisted: dict[str, str]) -> list[str]:
-        def note(error: OSError) -> None:
-            unlisted[error.filename] = f"it cannot be listed: {error.strerror}"
-
-        found = []
-        for parent, folders, names in os.walk(folder, onerror=note, followlinks=True):
+        found, waiting = [], [(folder, "")]
+        while waiting:
+            parent, prefix = waiting.pop()
+            try:
+                names, others = self._listed(parent)
+            except OSError as error:
+                unlisted[error.filename] = f"it cannot be listed: {error.strerror}"
+                continue
             # Hudi's is the only hidden folder that matters, and its own files are enough.
             is_hidden = os.path.basename(parent) == ".hoodie"
-            folders[:] = [n for n in folders if not is_hidden and (n[0] != "." or n == ".hoodie")]
-            prefix = parent[len(folder) :].strip("/")
-            found += [f"{prefix}/{name}" if prefix else name for name in names]
+            for name, path in others:
+                if not os.path.isdir(path):
+                    names.append(name)
+                elif not is_hidden and (name[0] != "." or name == ".hoodie"):
+                    waiting.append((path, f"{prefix}{name}/"))
+            found += [prefix + name for name in names] if prefix else names
         return found
 
     def names_in(self, folder: str) -> list[str]:
@@ -93,14 +99,21 @@ class LocalStore(Store):
         folders = Counter([path.rpartition("/")[0] for path in paths if path not in self._plain])
         for folder, count in folders.items():
             if count >= _FEWEST_LISTED:
-                with contextlib.suppress(OSError), os.scandir(folder) as entries:
-                    self._plain.update(
-                        [e.path for e in entries if e.is_file(follow_symlinks=False)]
-                    )
+                with contextlib.suppress(OSError):
+                    self._listed(folder)
         return self._plain
 
     def resolved(self, path: str) -> str:
         return os.path.realpath(path)
+
+    def _listed(self, folder: str) -> tuple[list[str], list[tuple[str, str]]]:
+        """The names of a folder's plain files, which it notes; and the others' names and paths."""
+        with os.scandir(folder) as listing:
+            entries = list(listing)
+        plain = [entry for entry in entries if entry.is_file(follow_symlinks=False)]
+        self._plain.update([entry.path for entry in plain])
+        others = {*entries}.difference(plain) if len(plain) < len(entries) else ()
+        return [entry.name for entry in plain], sorted((e.name, e.path) for e in others)
 
 
 class RemoteStore(Store):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterable
 
 from tailrace.kernels.storage.urls import file_name
 
@@ -21,6 +22,7 @@ _DATA = {
         r"\.(orc|avro|([ct]sv|jsonl|ndjson|parquet)\.(xz|zip|7z|lzo))$", re.IGNORECASE
     ),
 }
+_USUAL = {".vortex": "vortex", ".parquet": "parquet"}
 # Hive, Trino and Spark write files with no suffix, or one that names only a codec or an attempt.
 _UNTELLING = re.compile(r"(^|/)[^./]+$|\.(snappy|gz|gzip|zstd?|lz4|br|deflate|c[0-9]{3})$")
 _PART = re.compile(r"(^|/)([0-9]+_[0-9]+|part-)[^/]*$")
@@ -46,6 +48,11 @@ def data_format(path: str) -> str | None:
     start, dot, suffixes = path.rpartition("/")[2].partition(".")
     kind, is_plain_text = _by_name("part-" * (start[:5].lower() == "part-") + dot + suffixes)
     return "doubtful" if is_plain_text and is_named_or_placed_like_a_part(path) else kind
+
+
+def data_formats(paths: Iterable[str]) -> dict[str, str | None]:
+    """Returns the `data_format` of each path, and is quick for the formats that come in numbers."""
+    return {path: _USUAL.get(path[path.rfind(".") :]) or data_format(path) for path in paths}
 
 
 @functools.lru_cache(64)

@@ -12,7 +12,6 @@ from tailrace.kernels.columns.ranges import merged, part_of
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.location import Version
 from tailrace.kernels.storage.many_files import VERSION
-from tailrace.kernels.storage.urls import without_secrets
 from tailrace.pipeline.inputs import alike
 from tailrace.pipeline.inputs.file import Survey
 from tailrace.pipeline.inputs.file_partition import FilePartition
@@ -165,7 +164,7 @@ class FilePartitions(Sequence[FilePartition]):
         return [
             made[k].place()
             if k in made
-            else {"path": without_secrets(paths[file]), "start": 0, "stop": self.rows[k]}
+            else {"path": paths[file], "start": 0, "stop": self.rows[k]}
             for k, file in enumerate(self._files.tolist())
         ]
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.inputs import hive
 from tailrace.pipeline.inputs.parallel import in_parallel
-from tailrace.pipeline.inputs.stores import Matches, Store
+from tailrace.pipeline.inputs.stores import LocalStore, Matches, Store
 
 DELTA, SPARK_STREAM = "Delta", "Spark streaming"
 # A format shows by a folder within the table's, and a file in that. The first that fits counts.
@@ -38,7 +38,8 @@ def find_tables(
     starts = {*matches.folders, *(_folders_of(matches.files) if matches.is_glob else ())}
     unlisted = set(_around(starts, matches.root)) - below.keys()
     places = [f"{folder}/{inner}" for folder in unlisted for inner, _ in _SIGNS.values()]
-    for place, names in zip(places, in_parallel(store.names_in, places), strict=True):
+    listed = in_parallel(store.names_in, places, isinstance(store, LocalStore))
+    for place, names in zip(places, listed, strict=True):
         signs += [f"{place}/{name}" for name in names]
     tables: dict[str, str] = {}
     for kind, (inner, name) in _SIGNS.items():

@@ -187,7 +187,7 @@ class RemotePlace(Place):
 
     @functools.cached_property
     def _opened(self) -> tuple[Any, str]:
-        """The file system is opened late, since Dask's scheduler unpickles every task's sink."""
+        """The file system is opened late, since not every task that is sent the sink writes."""
         return filesystem(self._url, self._options)
 
     @property

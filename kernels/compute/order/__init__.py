@@ -12,9 +12,10 @@ import numpy as np
 
 from tailrace.kernels.compute.order import cpu, launch
 from tailrace.kernels.compute.order.key import SortKey
+from tailrace.kernels.compute.order.launch import places_in
 from tailrace.kernels.runtime.device import Device
 
-__all__ = ["SortKey", "argsort", "first_rows"]
+__all__ = ["SortKey", "argsort", "first_rows", "places_in"]
 
 
 def argsort(device: Device | None, keys: Sequence[SortKey], rows: int) -> Any:

@@ -106,6 +106,13 @@ def first_rows(device: Device, keys: Sequence[SortKey], rows: int, count: int) -
     return take.take(numbers, take.Rows(count, _argsort_of(device, keys, within))).tensor()
 
 
+def places_in(device: Device, order: DeviceArray, rows: int) -> DeviceArray:
+    """Returns each row's place in an order of all the rows."""
+    places = device.empty(rows, np.uint32)
+    _kernel(device, "invert_order").launch(order, np.uint64(rows), places, elements=rows)
+    return places
+
+
 def extent(device: Device, integers: DeviceColumn) -> tuple[int, int] | None:
     """Returns the least and greatest of a column of up to 64 bits, or None if it has no value."""
     field = _Field(integers, 0, False)
@@ -147,8 +154,7 @@ def _ranks(device: Device, texts: DeviceColumn) -> DeviceColumn:
 
     size, (distinct,), of_rows = keys_of(device, [texts], len(texts)).group()
     if size <= _few(device, keys := [SortKey(distinct)]):
-        order, places = argsort(device, keys, size), device.empty(size, np.uint32)
-        _kernel(device, "invert_order").launch(order, np.uint64(size), places, elements=size)
+        places = places_in(device, argsort(device, keys, size), size)
     else:
         places = text.ranks(device, cast(DeviceColumn, distinct))
     column = cast(DeviceColumn, numeric_column(device, places))

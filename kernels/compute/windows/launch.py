@@ -95,9 +95,7 @@ class DeviceLayout:
 
     @functools.cached_property
     def _positions(self) -> DeviceArray:
-        positions = self._device.empty(self._rows, np.uint32)
-        self._launch("positions", "invert", self._order, np.uint64(self._rows), positions)
-        return positions
+        return order.places_in(self._device, self._order, self._rows)
 
     @functools.cached_property
     def _peers(self) -> _Runs:

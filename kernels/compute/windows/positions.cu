@@ -67,7 +67,3 @@ extern "C" __global__ void pick_rows(Window window, u32 how, View amounts, i64 a
                                     : i64(span.stop) - 1;
   out[row] = span.start <= at && at < span.stop ? i64(window.order[at]) : has_default ? i64(window.rows + row) : NO_ROW;
 }
-
-extern "C" __global__ void invert(const u32* order, u64 rows, u32* positions) {
-  if (global_thread() < rows) positions[order[global_thread()]] = global_thread();
-}

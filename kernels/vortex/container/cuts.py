@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tailrace.kernels.vortex.container.chunk_tables import OUT_ROW, SEGMENT, TAKE
 from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
-from tailrace.kernels.vortex.container.layouts import OUT_ROW, SEGMENT, TAKE, locate
+from tailrace.kernels.vortex.container.layouts import locate
 
 # The chunks that span a cut are read for both sides. They may be this share of the part before it.
 _SHARED_FRACTION = 1 / 8

@@ -19,6 +19,7 @@ from tailrace.kernels.storage.remote import RemoteSource
 from tailrace.kernels.storage.source import ByteSource
 from tailrace.kernels.storage.urls import full_path, is_url, without_secrets
 from tailrace.kernels.vortex.container import trees
+from tailrace.kernels.vortex.container.chunk_tables import ChunkIndex
 from tailrace.kernels.vortex.container.flatbuffer import FlatTable
 from tailrace.kernels.vortex.container.schema import parse_dtype
 from tailrace.kernels.vortex.limits import MAX_ROWS
@@ -90,6 +91,11 @@ class VortexFile:
     def id_names(self) -> Mapping[int, str | None]:
         """The array id that each number stands for, or None if the footer lists none for it."""
         return _IdNames(self._footer)
+
+    @functools.cached_property
+    def chunk_index(self) -> ChunkIndex:
+        flat_id = [*self.layout_ids, "vortex.flat"].index("vortex.flat")
+        return ChunkIndex(self.layouts, flat_id, len(self.segment_offsets))
 
     @property
     def has_chunks(self) -> bool:
@@ -196,7 +202,6 @@ class VortexFile:
         require(max(footer.count(0), footer.count(1)) <= _MAX_IDS, "its footer lists too many ids")
         self._footer = footer
         self.layout_ids = [table.string(0) for table in footer.tables(1)]
-        self.flat_id = [*self.layout_ids, "vortex.flat"].index("vortex.flat")
         segments = np.frombuffer(footer.raw(2, _SEGMENT.itemsize), _SEGMENT)
         size = self.source.size
         self.segment_offsets: Ints = segments["offset"].astype(np.int64)

@@ -18,17 +18,19 @@ from tailrace.kernels.storage.refusals import require
 from tailrace.kernels.storage.tails import FileTails
 from tailrace.kernels.vortex.container import joined_tails as tails
 from tailrace.kernels.vortex.container import trees
-from tailrace.kernels.vortex.container.file import LAYOUT_MISMATCH, FileColumn, VortexFile
-from tailrace.kernels.vortex.container.flatbuffer import FlatTable
-from tailrace.kernels.vortex.container.layouts import (
+from tailrace.kernels.vortex.container.chunk_tables import (
     LENGTH,
     OUT_ROW,
     SEGMENT,
     SKIP,
     TAKE,
-    VALIDITY,
     VALUES_LENGTH,
     VALUES_START,
+)
+from tailrace.kernels.vortex.container.file import LAYOUT_MISMATCH, FileColumn, VortexFile
+from tailrace.kernels.vortex.container.flatbuffer import FlatTable
+from tailrace.kernels.vortex.container.layouts import (
+    VALIDITY,
     Content,
     Gap,
     Located,
@@ -69,6 +71,7 @@ class JoinedVortex(VortexFile):
         self.dtype, self._footer = parse_dtype(schema), FlatTable(self.footer_bytes)
         self.likeness = schema, self.array_ids
         self._check_roots()
+        self.located: dict[FileColumn, Located] = {}  # all the rows of each column that was read
 
     def reading(self, source: JoinedSource) -> JoinedVortex:
         """A copy that reads from that source. Several reads can thus share one parse."""
@@ -106,6 +109,14 @@ class JoinedVortex(VortexFile):
 
 def locate_in_all(file: JoinedVortex, column: FileColumn, ranges: Sequence[range]) -> Located:
     """As `locate`, but each step of the walk is taken in all the files at once."""
+    if [*ranges] != [range(file.num_rows)]:
+        return _walked(file, column, ranges)
+    if column not in file.located:
+        file.located[column] = _walked(file, column, ranges)
+    return file.located[column]
+
+
+def _walked(file: JoinedVortex, column: FileColumn, ranges: Sequence[range]) -> Located:
     wanted = CountedRanges(ranges)
     located = Located(column.dtype, column.path, wanted.count)
     try:
@@ -113,7 +124,7 @@ def locate_in_all(file: JoinedVortex, column: FileColumn, ranges: Sequence[range
             table = _whole(file.roots, file.file_rows, starts_of(file.file_rows))
             _JoinedWalk(file, located, wanted).visit(table, Content(file.dtype, column.path), 0)
     except SplitStruct:
-        return by_fields(column, located.length, lambda part: locate_in_all(file, part, ranges))
+        return by_fields(column, located.length, lambda part: _walked(file, part, ranges))
     return located
 
 

@@ -6,8 +6,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
-from weakref import WeakKeyDictionary
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,15 @@ from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES, MAX_UNUSED_VALUES
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.refusals import Refused, Unsupported, require
 from tailrace.kernels.vortex.container import protobuf
+from tailrace.kernels.vortex.container.chunk_tables import (
+    OUT_ROW,
+    SEGMENT,
+    SKIP,
+    TAKE,
+    VALUES_LENGTH,
+    VALUES_START,
+    Placing,
+)
 from tailrace.kernels.vortex.container.file import LAYOUT_MISMATCH, FileColumn, VortexFile
 from tailrace.kernels.vortex.container.trees import (
     CHILD_COUNT,
@@ -31,14 +39,6 @@ from tailrace.kernels.vortex.container.trees import (
 from tailrace.kernels.vortex.limits import MAX_DEPTH
 
 VALIDITY = -1  # as the last step of a path: the struct's validity rather than a field
-
-# A chunk table has a column for each chunk, and these rows: the chunk's segment and its number of
-# rows; how many rows to skip and to take, and where in the column they go; and, if the chunk holds
-# codes, its range of the column's dictionary.
-SEGMENT, LENGTH, SKIP, TAKE, OUT_ROW, VALUES_START, VALUES_LENGTH = range(7)
-
-# A placing is a range of a layout's rows (start, stop), and the row of the column where they go.
-Placing: TypeAlias = tuple[int, int, int]
 
 
 class Content(NamedTuple):
@@ -191,7 +191,7 @@ class _Walk:
     def _chunked(
         self, layout: list[int], content: Content, placings: Sequence[Placing], depth: int
     ) -> None:
-        index, first = _index_of(self._file), layout[FIRST_CHILD]
+        index, first = self._file.chunk_index, layout[FIRST_CHILD]
         end, (start, stop, out_row) = first + layout[CHILD_COUNT], placings[0]
         if index.row_count(first, end) != layout[ROWS]:
             raise Refused(LAYOUT_MISMATCH)
@@ -258,59 +258,3 @@ def _by_node(table: Ints, nodes: Ints) -> dict[int, list[Placing]]:
         if take:
             placings[node].append((skip, skip + take, out_row))
     return placings
-
-
-class _ChunkIndex:
-    """A file's layouts as one table, from which the chunks of a column are cut without a loop.
-
-    Siblings are neighbours in a flattened tree, so a layout's children are a range of nodes.
-    """
-
-    def __init__(self, file: VortexFile) -> None:
-        nodes = file.layouts
-        # The table has each layout as a whole chunk, placed as if all the file's layouts lay end to
-        # end.
-        table = self._table = np.zeros((VALUES_LENGTH + 1, len(nodes) + 1), np.int64)
-        segments = table[SEGMENT, :-1] = nodes[:, ITEMS_AT]
-        rows = table[LENGTH, :-1] = table[TAKE, :-1] = nodes[:, ROWS]
-        self._edges = table[OUT_ROW]
-        rows.cumsum(out=self._edges[1:])
-        require(self._edges >= 0, "its layouts claim more rows than can be counted")
-        is_listed = segments.view(np.uint64) < len(file.segment_offsets)
-        self._is_chunk = ((nodes[:, ID] == file.flat_id) & is_listed & (rows > 0)).tobytes()
-
-    def row_count(self, first: int, end: int) -> int:
-        return int(self._edges.item(end) - self._edges.item(first))
-
-    def are_chunks(self, first: int, end: int) -> bool:
-        """Whether each of those layouts is flat, and has rows and a segment."""
-        return 0 not in self._is_chunk[first:end]
-
-    def whole(self, first: int, end: int, out_row: int) -> Ints:
-        """A chunk table for all the rows of those layouts, placed from `out_row` on."""
-        table = self._table[:, first:end].copy()
-        table[OUT_ROW] += out_row - self._edges.item(first)
-        return table
-
-    def parts(self, first: int, end: int, placings: Sequence[Placing]) -> tuple[Ints, Ints]:
-        """A chunk table with a column for each placing in each layout; and each column's node."""
-        starts, stops, out_rows = np.array(placings).T
-        edges = self._edges[first : end + 1] - self._edges.item(first)
-        firsts = edges.searchsorted(starts, "right") - 1
-        counts = edges[:-1].searchsorted(stops) - firsts
-        own = np.arange(len(placings)).repeat(counts)
-        children = np.arange(len(own)) + (firsts + counts - counts.cumsum())[own]
-        nodes, starts, child_starts = first + children, starts[own], edges[children]
-        table, begins = self._table.take(nodes, 1), np.maximum(starts, child_starts)
-        table[SKIP] = begins - child_starts
-        table[TAKE] = np.minimum(stops[own], edges[children + 1]) - begins
-        table[OUT_ROW] = out_rows[own] + begins - starts
-        return table, nodes
-
-
-# The columns of an open file share its index.
-_indexes: WeakKeyDictionary[VortexFile, _ChunkIndex] = WeakKeyDictionary()
-
-
-def _index_of(file: VortexFile) -> _ChunkIndex:
-    return _indexes.get(file) or _indexes.setdefault(file, _ChunkIndex(file))

@@ -37,7 +37,7 @@ class Tails:
             wanted = np.minimum(lengths, max(guess, trees.SIZE_BYTES))
         self._source, self._wanted, self._places = file.source, wanted, wanted.cumsum()
         self._starts = file.segment_offsets[segments] + lengths - wanted
-        self.data, self._is_read = room_for(self._places), False
+        self.data = room_for(self._places)
         # These say where a segment's bytes end in `data`, and how many there are, by its number in
         # the file.
         self.ends, self.sizes = np.zeros((2, len(file.segment_lengths)), np.int64)
@@ -48,9 +48,7 @@ class Tails:
         return np.array([self._starts, self._places - self._wanted, self._places]).T
 
     def read(self) -> Tails:
-        if not self._is_read:
-            self._source.read_into(self._starts, self._wanted, self.data)
-        self._is_read = True
+        self._source.read_into(self._starts, self._wanted, self.data)
         return self
 
 

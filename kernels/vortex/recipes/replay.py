@@ -12,7 +12,7 @@ from tailrace.kernels.runtime.jit import compiled, depends_on, shared_subroutine
 from tailrace.kernels.runtime.native_io import WHOLE, fetch
 from tailrace.kernels.runtime.pointers import byte_array_at, call_at, table_at, words_at
 from tailrace.kernels.storage.refusals import Refused
-from tailrace.kernels.vortex.container import layouts, trees
+from tailrace.kernels.vortex.container import chunk_tables, trees
 from tailrace.kernels.vortex.container.trees import id_at, unsigned, vector_at
 from tailrace.kernels.vortex.limits import MAX_SHAPES, TOO_MANY_SHAPES
 from tailrace.kernels.vortex.recipes import book
@@ -32,13 +32,13 @@ UNFINISHED, FINISHED, TAILS_TOO_SHORT, TOO_LITTLE_SCRATCH = range(4)
 # Results lie between the chunk table and END. Each has a recipe's number or NO_RECIPE, a count of
 # chunks, and a table of those: the rows of a chunk table, their MEMBER numbers, and kept registers.
 NO_RECIPE, RESULT_HEAD = -1, 2
-MEMBER = layouts.VALUES_LENGTH + 1
+MEMBER = chunk_tables.VALUES_LENGTH + 1
 # The scratch space is divided into this many parts. The first has the table of chunks and a group's
 # members. These say at which part everything else starts.
 PARTS = 16
 _REGISTERS_AT, _FETCHED_AT, BUFFERS_AT, NODES_AT = 1, 6, 7, 10
 _UNGROUPED = -1
-_depends = depends_on(book, layouts, native_io, op, trees)
+_depends = depends_on(book, chunk_tables, native_io, op, trees)
 
 
 @_depends
@@ -97,7 +97,7 @@ def _replay(address: int, scratch: int, scratch_words: int) -> int:
             size = 0
             for chunk in range(leader, count):
                 members[size] = chunk
-                words_at(job[op.REGISTERS])[size] = given[layouts.LENGTH * count + chunk]
+                words_at(job[op.REGISTERS])[size] = given[chunk_tables.LENGTH * count + chunk]
                 size += leaders[chunk] == leader
             job[op.MEMBER_COUNT] = size
             arrays = words_at(scratch)[count * trees.NODE_COUNT + leader]
