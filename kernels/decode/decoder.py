@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from tailrace.kernels.decode.node import (
     Node,
     each,
     starts_of,
+    total,
 )
 from tailrace.kernels.decode.nodes.plain import Bits, Plain
 from tailrace.kernels.decode.nodes.records import Records, WithRecords
@@ -37,6 +38,7 @@ from tailrace.kernels.storage.refusals import require
 # A block of `write_tokens` takes this many codes, which repays copying the dictionary to shared
 # memory.
 _CODES_PER_BLOCK = 1 << 16
+_MOST_UNCOUNTED_CODES = 1 << 20  # each is given room for the longest token
 
 
 class CannotFuse(DeviceError):
@@ -53,7 +55,12 @@ class _Strings(NamedTuple):
 
 def needs_counting(values: ColumnPlan) -> bool:
     """Whether a dictionary of strings is of no use until the host has waited for its size."""
-    return not (isinstance(_only_chunk(values), Deferred) or _room_for_dictionary(values))
+    return not _is_uncounted(_only_chunk(values))
+
+
+def _is_uncounted(strings: Node | None) -> TypeGuard[Node]:
+    """Whether decoding the node first leaves spans that rows can look up, with no count."""
+    return isinstance(strings, Deferred) or _is_few_strings(strings)
 
 
 def _only_chunk(plan: ColumnPlan) -> Node | None:
@@ -73,16 +80,16 @@ def _whole_deferred(plan: ColumnPlan) -> Deferred | None:
     return node if is_whole and out_row.tolist() == starts_of(take).tolist() else None
 
 
-def _room_for_dictionary(values: ColumnPlan) -> int:
-    """An upper bound on the bytes of a small FSST or OnPair dictionary; 0 for any other plan.
+def _is_few_strings(node: Node | None) -> TypeGuard[TokenText]:
+    """Whether each chunk is a small FSST or OnPair dictionary.
 
-    With a bound, the text can be allocated without waiting for the device to count it.
+    Its codes then bound its size, so its text can be allocated without waiting for a count.
     """
-    node = _only_chunk(values)
     if not isinstance(node, TokenText):
-        return 0
-    codes: int = node.tokens.length.item()
-    return MAX_TOKEN_BYTES * codes if values.length <= STRETCH and codes < _CODES_PER_BLOCK else 0
+        return False
+    values, codes = node.length.tolist(), node.tokens.length.tolist()
+    is_each_small = min(values) > 0 and max(values) <= STRETCH and max(codes) < _CODES_PER_BLOCK
+    return is_each_small and 0 < sum(codes) <= _MOST_UNCOUNTED_CODES
 
 
 class Decoder:
@@ -162,14 +169,12 @@ class Decoder:
     def pooled(self, pool: ColumnPlan, start: Ints, length: Ints) -> Node:
         """A node that reads ranges of a dictionary. The dictionary is decoded only once."""
         node = _only_chunk(pool) if pool.dtype.kind is Kind.BYTES else None
-        if isinstance(node, Deferred) and set(length.tolist()) == {pool.length}:
-            # A deferred node leaves spans in memory, which rows can look up without a count or a
-            # copy.
+        if _is_uncounted(node) and set(length.tolist()) == {pool.length}:
             if pool not in self._spans:
-                self._spans[pool] = node.resolve(self)
+                self._spans[pool] = self._decoded(node)
             return self._spans[pool].repeated(len(length))
         if pool not in self._pools:
-            self._pools[pool] = self._for_lookups(pool)
+            self._pools[pool] = self.column(pool)
         return self.view(self._pools[pool], pool.dtype, start, length)
 
     def view(self, column: DeviceColumn, dtype: DType, start: Ints, length: Ints) -> Node:
@@ -212,16 +217,16 @@ class Decoder:
 
     def _decode_first(self, node: Node) -> Node:
         with self.queue.earlier():
-            if isinstance(node, Deferred):
-                return node.resolve(self)
-            plan = ColumnPlan(node.dtype, int(node.length.sum()), [ChunkBatch.whole(node)])
-            column = self._for_lookups(plan)
-            return self.view(column, node.dtype, starts_of(node.length), node.length)
+            return self._decoded(node)
 
-    def _for_lookups(self, plan: ColumnPlan) -> DeviceColumn:
-        """Decodes a column that only other nodes will read, so its text may be over-allocated."""
-        room = _room_for_dictionary(plan)
-        return self._few_strings(plan, room) if room else self.column(plan)
+    def _decoded(self, node: Node) -> Node:
+        """Queues the decoding of a node into memory, and returns one that reads it from there."""
+        if isinstance(node, Deferred):
+            return node.resolve(self)
+        if _is_few_strings(node):
+            return self._few_strings(node)
+        column = self.column(ColumnPlan(node.dtype, total(node.length), [ChunkBatch.whole(node)]))
+        return self.view(column, node.dtype, starts_of(node.length), node.length)
 
     def _with_records(self, batch: ChunkBatch) -> ChunkBatch:
         found = Records.for_batch(batch)
@@ -257,22 +262,31 @@ class Decoder:
         arrow = plan.dtype.arrow if found.width == 4 else with_large_offsets(plan.dtype.arrow)
         return DeviceColumn(self.device, arrow, plan.length, [validity, found.buffer, data])
 
-    def _few_strings(self, plan: ColumnPlan, room: int) -> DeviceColumn:
-        """Decodes a small dictionary into `room` bytes, without waiting for its exact size."""
-        bounds, data = self.device.empty(4 * (plan.length + 1)), self.device.empty(room)
+    def _few_strings(self, text: TokenText) -> Node:
+        """Decodes small dictionaries, each into room of its own and with offsets of its own."""
+        device, rooms, counts = self.device, MAX_TOKEN_BYTES * text.tokens.length, text.length + 1
+        starts, firsts, entries = starts_of(rooms), starts_of(counts), total(counts)
+        bounds, data = device.empty(4 * entries), device.empty(total(rooms))
         with self.queue.earlier():
-            (batch,), validity = self.batches_and_validity(plan)
+            (batch,) = self.kernel_batches([ChunkBatch(text, counts * 0, text.length, firsts)])
+            validity = bitmaps.allocate(device, entries) if batch.node.may_be_null else None
             lengths = ChunkBatch(lengths_of(batch.node), *batch[1:])
-            self.queue.add(lengths, "write_few_offsets", Output(room, validity, bounds, 4))
+            output = Output(0, validity, bounds, 4)
+            self.queue.add(lengths, "write_few_offsets", output, None, rooms // 8)
         assert isinstance(batch.node, TokenText)
-        self._join(batch, batch.node.tokens, Output(data, None, bounds, 4))
-        return DeviceColumn(self.device, plan.dtype.arrow, plan.length, [validity, bounds, data])
+        self._join(batch, batch.node.tokens, Output(data, None, bounds, 4), starts // 8)
+        offsets = Plain(dtypes.U32, counts, [device.address(bounds) + 4 * firsts])
+        node = VarBin.of(device.address(data) + starts, rooms, offsets)
+        node.memory = bounds, data
+        return node if validity is None else masked(node, self.bits(validity, firsts, text.length))
 
-    def _join(self, batch: ChunkBatch, tokens: Tokens, output: Output) -> None:
+    def _join(
+        self, batch: ChunkBatch, tokens: Tokens, output: Output, shifts: Ints | None = None
+    ) -> None:
         """Queues the joining of tokens. Rows vary in length, so blocks are counted by codes."""
         codes = tokens.length * batch.take // np.maximum(batch.node.length, 1)
         blocks = np.minimum(codes // _CODES_PER_BLOCK + 1, batch.take)
         room = self.device.limits.shared_bytes_per_block - JOIN_STAGED_BYTES
         node, taken = tokens.within(room)
         shared = JOIN_STAGED_BYTES + taken
-        self.queue.add(batch._replace(node=node), "write_tokens", output, blocks, None, shared)
+        self.queue.add(batch._replace(node=node), "write_tokens", output, blocks, shifts, shared)

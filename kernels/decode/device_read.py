@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 
@@ -25,10 +25,13 @@ from tailrace.kernels.runtime import stopwatch
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.runtime.idle import IdleDevice
+from tailrace.kernels.runtime.modules import Module
 from tailrace.kernels.runtime.staging import Transfer
 from tailrace.kernels.storage.refusals import Unsupported, naming
 
 Decoded = TypeVar("Decoded")
+
+_devices_that_have_read: WeakSet[Device] = WeakSet()
 
 
 class DecodeRequest(NamedTuple):
@@ -50,8 +53,8 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         file, rows = request.file, sum(map(len, request.ranges))
         super().__init__(device, file.path, file.source, file.column_names, rows)
         self._request, self._file = request, file
-        compile_all = functools.partial(_compile_all, device, request)
-        self._queue = LaunchQueue(device, file.path, self._names, compile_all)
+        self._compiler = _Compiler(device, request)
+        self._queue = LaunchQueue(device, file.path, self._names, self._compiler.finish)
         self._fallbacks: dict[Fallback, None] = {}
 
     def run(self) -> tuple[list[DeviceColumn], ReadReport]:
@@ -60,7 +63,12 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         ordered = list(waves.waves(file, wholes, request.dictionaries))
         segments = _segments(wholes)
         metadata = file.read_ahead(self._device, segments) if self._is_real else None
-        decoded = self._read(ordered, metadata)
+        with contextlib.closing(self._compiler):
+            # In a first read, host code is compiled or loaded too, and the two can overlap.
+            if self._is_real and self._device not in _devices_that_have_read:
+                _devices_that_have_read.add(self._device)
+                self._compiler.start()
+            decoded = self._read(ordered, metadata)
         nbytes = file.stored_bytes(segments)
         self._queue.raise_faults()
         report = ReadReport(self._queue.launches, list(self._fallbacks), nbytes)
@@ -159,21 +167,44 @@ class DryRead(DeviceRead):
 
     _is_real = False
 
-    def __init__(self, request: DecodeRequest, like: Device | None = None) -> None:
+    def __init__(
+        self, request: DecodeRequest, like: Device | None = None, only_lists: bool = False
+    ) -> None:
+        """If it `only_lists` its kernels, it makes no tables for them and counts no launches."""
         self.device = IdleDevice(like)
         super().__init__(self.device, request)
+        self._queue.only_lists = only_lists
 
 
 def _segments(slices: Sequence[ColumnSlice]) -> Ints:
     return np.concatenate([np.empty(0, np.int64), *(piece.segments for piece in slices)])
 
 
-def _compile_all(device: Device, request: DecodeRequest) -> None:
-    """Finds the kernels of all waves by a dry run, and compiles them side by side."""
-    with stopwatch.stage("compile"):
-        dry = DryRead(request, device)
-        with contextlib.suppress(TailraceError):  # the real run will raise the same error
-            dry.run()
-        programs = *dry.device.programs, *device.table_programs()
-        with ThreadPoolExecutor(usable_cores(), "tailrace-compile") as threads:
-            list(threads.map(lambda program: device.resident(*program), programs))
+class _Compiler:
+    """Finds the kernels of all a read's waves by a dry run, and compiles them side by side."""
+
+    def __init__(self, device: Device, request: DecodeRequest) -> None:
+        self._device, self._request = device, request
+        self._threads: ThreadPoolExecutor | None = None
+        self._modules: list[Future[Module]] = []
+
+    def start(self) -> None:
+        if self._threads:
+            return
+        device, self._threads = self._device, ThreadPoolExecutor(usable_cores(), "tailrace-compile")
+        with stopwatch.stage("compile"):
+            dry = DryRead(self._request, device, only_lists=True)
+            with contextlib.suppress(TailraceError):  # the real run will raise the same error
+                dry.run()
+            programs = *dry.device.programs, *device.table_programs()
+            self._modules = [self._threads.submit(device.resident, *each) for each in programs]
+
+    def finish(self) -> None:
+        self.start()
+        with stopwatch.stage("compile"):
+            for module in self._modules:
+                module.result()
+
+    def close(self) -> None:
+        if self._threads:
+            self._threads.shutdown(cancel_futures=True)

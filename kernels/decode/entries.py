@@ -14,8 +14,8 @@ from tailrace.kernels.runtime.jit import compiled, shared_subroutine
 # The positions of the words of `Destination` in tiles.cuh.
 _VALUES, _SKIP, _TAKE, _ROW, _BLOCKS, _FIRST_BLOCK, DESTINATION_WORDS = 0, 5, 6, 7, 8, 9, 10
 # A batch's header starts with the words of `Destination` that all its chunks share. These follow.
-_CHUNKS, _FIELDS, _HAS_BLOCKS, _HAS_SUMS = range(_SKIP, _SKIP + 4)
-_HEADER_WORDS = _HAS_SUMS + 1
+_CHUNKS, _FIELDS, _HAS_BLOCKS, _HAS_SHIFTS = range(_SKIP, _SKIP + 4)
+_HEADER_WORDS = _HAS_SHIFTS + 1
 
 
 class Entries:
@@ -33,24 +33,24 @@ class Entries:
         shared_words: tuple[int, int, int, int, int],
         fields: Sequence[Ints],
         blocks: Ints | None,
-        first_sums: Ints | None,
+        shifts: Ints | None,
     ) -> None:
         """`shared_words` begin the `Destination` of every chunk, and `fields` fill its tree.
 
         `blocks` says how many blocks each chunk gets; by default it gets one for each stretch.
-        `first_sums` moves each chunk's `values` forward by that many words.
+        `shifts` moves each chunk's `values` forward by that many words.
         """
         node, skip, take, out_row = batch
         chunks, words, columns = len(take), node.outline.words, self.columns
         self.headers += shared_words
-        self.headers += chunks, words, blocks is not None, first_sums is not None
+        self.headers += chunks, words, blocks is not None, shifts is not None
         self.words += chunks * (DESTINATION_WORDS + words)
         columns += skip, take, out_row
         columns += fields
         if blocks is not None:
             columns.append(blocks)
-        if first_sums is not None:
-            columns.append(first_sums)
+        if shifts is not None:
+            columns.append(shifts)
 
     def extend(self, other: Entries) -> None:
         self.headers += other.headers
@@ -100,21 +100,21 @@ def _lay_out(headers: Ints, columns: Ints, words: Ints, places: Ints) -> int:
         for _ in range(batches):
             chunks, fields = headers[header + _CHUNKS], headers[header + _FIELDS]
             blocks_at = source + (3 + fields) * chunks
-            sums_at = blocks_at + headers[header + _HAS_BLOCKS] * chunks
-            end = sums_at + headers[header + _HAS_SUMS] * chunks
+            shifts_at = blocks_at + headers[header + _HAS_BLOCKS] * chunks
+            end = shifts_at + headers[header + _HAS_SHIFTS] * chunks
             if end > len(columns):
                 return -1
             for chunk in range(chunks):
                 skip, take = columns[source + chunk], columns[source + chunks + chunk]
                 blocks = stretches(skip, take)
-                if sums_at > blocks_at:
+                if shifts_at > blocks_at:
                     blocks = columns[blocks_at + chunk]
                 if blocks == 0:
                     continue
                 for k in range(_SKIP):
                     words[at + k] = headers[header + k]
-                if end > sums_at:
-                    words[at + _VALUES] += 8 * columns[sums_at + chunk]
+                if end > shifts_at:
+                    words[at + _VALUES] += 8 * columns[shifts_at + chunk]
                 words[at + _SKIP], words[at + _TAKE] = skip, take
                 words[at + _ROW] = columns[source + 2 * chunks + chunk]
                 words[at + _BLOCKS], words[at + _FIRST_BLOCK] = blocks, places[launch, 2]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tailrace.kernels.decode.node import Deferred, Node, Outline, total
-from tailrace.kernels.decode.nodes.selecting import StagedRuns
+from tailrace.kernels.decode.nodes.selecting import RunEnd, StagedRuns
 
 DISPATCH_MODES = ("auto", "fused", "standalone")
 
@@ -54,13 +54,16 @@ def _has_many_rows(root: Node) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _may_be_cut(outline: Outline, has_many_rows: bool) -> bool:
-    return any(
-        issubclass(kind, Deferred)
-        or kind.stands_alone
-        or kind.prepares == "enter_tile"
-        or (has_many_rows and kind.looks_up)
-        for kind in outline.kinds
-    )
+    kind, children = outline.kind, outline.children
+    if issubclass(kind, Deferred) or kind.stands_alone or kind.prepares == "enter_tile":
+        return True
+    if has_many_rows and kind.looks_up and (kind is RunEnd or _is_slow(children[kind.looks_up])):
+        return True
+    return any(_may_be_cut(child, has_many_rows) for child in children.values())
+
+
+def _is_slow(outline: Outline) -> bool:
+    return any(kind.is_slow_at_random for kind in outline.kinds)
 
 
 @dataclass
@@ -97,7 +100,5 @@ class _Cutter:
 
 def _is_reused(values: Node, parent: Node) -> bool:
     """Whether many rows would each repeat the work for one of these values."""
-    is_slow = values.dtype.width > 0 and any(
-        kind.is_slow_at_random for kind in values.outline.kinds
-    )
-    return is_slow and bool(_ROWS_PER_VALUE * values.length.sum() <= parent.length.sum())
+    is_slow = values.dtype.width > 0 and _is_slow(values.outline)
+    return is_slow and _ROWS_PER_VALUE * total(values.length) <= total(parent.length)

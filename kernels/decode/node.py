@@ -12,7 +12,7 @@ import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -143,6 +143,8 @@ class Node:
 
     def repeated(self, chunks: int) -> Self:
         """Repeats a tree that describes one chunk, so that it describes that many equal ones."""
+        if chunks == 1:
+            return self
         node = self.replacing({key: child.repeated(chunks) for key, child in self.children.items()})
         node.length = self.length.repeat(chunks)
         node.fields = tuple(field.repeat(chunks) for field in self.fields)
@@ -184,6 +186,14 @@ class Outline:
     def has_only_words(self) -> bool:
         """Whether the tree's lengths and fields are all that it knows of its chunks."""
         return all(kind.__init__ is Node.__init__ for kind in self.kinds)
+
+    @property
+    def kind(self) -> type[Node]:
+        return cast(type[Node], self._form[0])
+
+    @property
+    def children(self) -> dict[str, Outline]:
+        return dict(zip(self._form[3:], self._children, strict=True))
 
     def forms(self) -> tuple[Form, ...]:
         """The forms of the tree's nodes, parents first."""

@@ -80,7 +80,7 @@ __device__ inline void write_few_offsets(const Shape& shape, const Destination& 
     __syncthreads();
     if (fits) continue;
     faults |= BAD_LENGTH;
-    for (u32 row = threadIdx.x; row <= to.take; row += BLOCK) static_cast<u32*>(to.offsets)[row] = 0;
+    for (u32 row = threadIdx.x; row <= to.take; row += BLOCK) to.set_offset(to.row + row, 0);
     return;
   }
 }

@@ -56,6 +56,7 @@ class LaunchQueue:
     ) -> None:
         """`compile_all` is called once, before the first kernel that is not loaded."""
         self.launches = 0
+        self.only_lists = False  # it asks the device for the kernels, and launches none
         self.column = 0  # the one that the next launches' faults are charged to
         self.awaited: Transfer | None = None  # the upload that the next launches read
         self._device = device
@@ -80,7 +81,7 @@ class LaunchQueue:
         writer: Writer,
         output: Output,
         blocks: Ints | None = None,
-        first_sums: Ints | None = None,
+        shifts: Ints | None = None,
         shared_bytes: int = 0,
     ) -> None:
         """Queues the decoding of a batch by that writer. `Entries.add` explains the options."""
@@ -94,7 +95,7 @@ class LaunchQueue:
             self.fault_address,
         )
         launch = self._waiting[self._earlier.stage, signature]
-        launch.add(batch, shared_words, fields, blocks, first_sums)
+        launch.add(batch, shared_words, fields, blocks, shifts)
         if shared_bytes > launch.shared_bytes:
             launch.shared_bytes = shared_bytes
         self._in_use.append((batch, output))
@@ -133,9 +134,15 @@ class LaunchQueue:
             self._await_bytes()
             self.launches += codec(self._device, [jobs for jobs, _ in added])
         self._ahead.clear()
-        if not self._waiting:
-            self._await_bytes()
-            return
+        if self._waiting and not self.only_lists:
+            self._launch_waiting()
+        for _, signature in self._waiting if self.only_lists else ():
+            self._kernel(signature)
+        self._await_bytes()
+        self._waiting.clear()
+        self._in_use.clear()
+
+    def _launch_waiting(self) -> None:
         device, launches = self._device, sorted(self._waiting.items(), key=lambda item: item[0][0])
         words, places = laid_out([launch for _, launch in launches])
         # The kernels come first, because the upload may need one that is compiled along with them.
@@ -152,8 +159,6 @@ class LaunchQueue:
             arguments = np.uint64(address + 8 * at), np.uint32(count)
             kernel.launch(*arguments, grid=grid, block=threads, shared=shared)
         self.launches += len(ready)
-        self._waiting.clear()
-        self._in_use.clear()
 
     def raise_faults(self) -> None:
         """Wait for the launches so far, and report damage that they met."""
