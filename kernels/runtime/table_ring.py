@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 SOURCE = "runtime/table_ring.cu"
 HALF_BYTES = 2 << 20
-_UNIT = 16
+_UNIT, _BLOCK = 16, 256
 
 
 class TableRing:
@@ -60,4 +60,5 @@ class TableRing:
         room, units = self._halves[self._half, self._filled :], -(-len(data) // _UNIT)
         room[: len(data)] = data
         self._filled += units * _UNIT
-        self._kernel.launch(*map(np.uint64, (target, room.ctypes.data, units)), elements=units)
+        arguments = map(np.uint64, (target, room.ctypes.data, units))
+        self._kernel.launch(*arguments, grid=-(-units // _BLOCK), block=_BLOCK)

@@ -39,6 +39,7 @@ from tailrace.kernels.vortex.recipes.recipe import Split, record
 from tailrace.kernels.vortex.recipes.replay import HEADER_WORDS, MEMBER, RESULT_HEAD
 from tailrace.kernels.vortex.recipes.tape import Inputs, Tape
 
+_CHANGED = "an array tree changed its size; did the file change?"
 _pack_header = struct.Struct(f"{8 * MACHINE_WORDS}x{HEADER_WORDS - MACHINE_WORDS}q").pack_into
 
 
@@ -61,6 +62,10 @@ class _Job(NamedTuple):
     chunks: Ints
     book: Book
     words: Ints
+
+    @property
+    def status(self) -> int:
+        return self.words.item(replay.STATUS)
 
     def results(self) -> tuple[list[Shape], list[Ints]]:
         """The shapes that a finished job has found, and the members of each that has no recipe."""
@@ -87,7 +92,8 @@ class ShapeParser:
         """`addresses` has the device address of each of the file's segments."""
         self._file, self._tails, self._addresses = file, tails, addresses
         self._ahead: dict[int, _Job] = {}  # by the identity of their chunk tables
-        self._scratch = own_scratch()
+        self._replay = c_function(replay.replay)
+        self._use_scratch(own_scratch())
         source, footer = file.source, np.frombuffer(file.footer_bytes, np.uint8)
         by_segment = tails.ends, tails.sizes, file.segment_lengths, file.segment_offsets, addresses
         self._header = (
@@ -104,15 +110,13 @@ class ShapeParser:
                 self._ahead[id(chunks)] = self._job(content, chunks)
         jobs = list(self._ahead.values())
         arguments = [address_of(job.words) for job in jobs]
-        return staging.prepare_calls(c_function(replay.replay).address, arguments, (self, jobs))
+        return staging.prepare_calls(self._replay.address, arguments, (self, jobs))
 
     def shapes(self, content: Content, chunks: Ints) -> list[Shape]:
         """The shapes, in the order of their first chunks. The tails must have been read."""
         if not chunks.size:
             return []
-        if (job := self._ahead.pop(id(chunks), None)) and job.words[
-            replay.STATUS
-        ] == replay.FINISHED:
+        if (job := self._ahead.pop(id(chunks), None)) and job.status == replay.FINISHED:
             shapes, others = job.results()
             if not others:
                 return shapes
@@ -137,18 +141,19 @@ class ShapeParser:
     def _do(self, job: _Job) -> int:
         """Does a job in this thread, and returns its status."""
         while True:
-            arguments = address_of(job.words), address_of(self._scratch), len(self._scratch)
-            c_function(replay.replay).call_briefly(*arguments)
-            if job.words.item(replay.STATUS) == replay.UNFINISHED:
-                replay.replay_or_raise(*arguments)
-            if (status := job.words.item(replay.STATUS)) != replay.TOO_LITTLE_SCRATCH:
+            arguments = address_of(job.words), self._scratch_address, len(self._scratch)
+            self._replay.call_briefly(*arguments)
+            if (status := job.status) == replay.UNFINISHED:
+                status = replay.replay_or_raise(*arguments)
+            if status != replay.TOO_LITTLE_SCRATCH:
                 return status
-            self._scratch = lazy_words(2 * len(self._scratch))
+            self._use_scratch(lazy_words(2 * len(self._scratch)))
+
+    def _use_scratch(self, scratch: Ints) -> None:
+        self._scratch, self._scratch_address = scratch, address_of(scratch)
 
     def _with_whole_trees(self, content: Content, chunks: Ints) -> list[Shape]:
-        require(
-            not self._tails.has_whole_trees, "an array tree changed its size; did the file change?"
-        )
+        require(not self._tails.has_whole_trees, _CHANGED)
         sizes = self._flattened(chunks.shape[1]).chunks[trees.TREE_SIZE] + trees.SIZE_BYTES
         tails = Tails(self._file, chunks[SEGMENT], sizes).read()
         return ShapeParser(self._file, tails, self._addresses).shapes(content, chunks)

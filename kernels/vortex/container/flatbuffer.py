@@ -103,10 +103,10 @@ class FlatTable:
         return [self._follow(at + 4 * k) for k in range(count)]
 
     def _text(self, at: int) -> str:
-        size = self._integer(at, 4)
-        if size > 1 << 16:
+        text = self._slice(at + 4, self._integer(at, 4))
+        if len(text) > 1 << 16:
             raise Refused("a name in its metadata is longer than 65,536 bytes")
         try:
-            return self._slice(at + 4, size).decode()
+            return text.decode()
         except UnicodeDecodeError:
             raise Refused("a name in its metadata is not UTF-8") from None

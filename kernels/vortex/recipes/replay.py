@@ -53,9 +53,9 @@ def replay(address: int, scratch: int, scratch_words: int) -> int:
 
 @compiled()
 @_depends
-def replay_or_raise(address: int, scratch: int, scratch_words: int) -> None:
-    """Does a job, or raises `Refused`. It is compiled only once a job has been left UNFINISHED."""
-    words_at(address)[STATUS] = _replay(address, scratch, scratch_words)
+def replay_or_raise(address: int, scratch: int, scratch_words: int) -> int:
+    """Returns a job's status, or raises `Refused`. It is compiled only for a damaged file."""
+    return _replay(address, scratch, scratch_words)
 
 
 @shared_subroutine

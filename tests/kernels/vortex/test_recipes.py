@@ -10,10 +10,13 @@ from support.fuzz import write_seeds
 import tailrace
 from tailrace.kernels.decode.device_read import DecodeRequest, DryRead
 from tailrace.kernels.errors import FileError
+from tailrace.kernels.runtime import host_scratch
+from tailrace.kernels.vortex import chunks as vortex_chunks
 from tailrace.kernels.vortex import shapes
 from tailrace.kernels.vortex.chunks import VortexChunks
 from tailrace.kernels.vortex.container.file import VortexFile
 from tailrace.kernels.vortex.container.layouts import locate
+from tailrace.kernels.vortex.recipes import book
 from tailrace.kernels.vortex.recipes.book import SHELF
 
 
@@ -77,6 +80,15 @@ def coded(code_type):
     return hm.dictionary([1, 0], hm.primitive([5, 6], "u8"), 2, code_type), [6, 5]
 
 
+def write_chunks(path, chunks):
+    layout = hm.chunked(*(hm.flat(array, len(values)) for array, values in chunks))
+    return hm.write_column(path, pa.uint64(), layout), [v for _, values in chunks for v in values]
+
+
+def values_in(path, backend):
+    return tailrace.read(path, backend=backend)["x"].to_arrow().to_pylist()
+
+
 @pytest.mark.parametrize(
     "twins",
     [
@@ -89,10 +101,59 @@ def coded(code_type):
 def test_arrays_that_differ_only_in_what_a_parser_asks(tmp_path, kernel_backend, twins):
     """Each is read after the others, and then all as the chunks of one column."""
     for number, chunks in enumerate([*([twin] for twin in twins * 2), twins, twins[::-1]]):
-        layout = hm.chunked(*(hm.flat(array, len(values)) for array, values in chunks))
-        path = hm.write_column(tmp_path / f"{number}.vortex", pa.uint64(), layout)
-        found = tailrace.read(path, backend=kernel_backend)["x"].to_arrow()
-        assert found.to_pylist() == [value for _, values in chunks for value in values]
+        path, expected = write_chunks(tmp_path / f"{number}.vortex", chunks)
+        assert values_in(path, kernel_backend) == expected
+
+
+MIXED = [coded("u1"), packed(6), far_fill(7), coded("u2"), far_fill(9), coded("u4"), coded("u1")]
+
+
+@pytest.fixture
+def on_threads(monkeypatch):
+    monkeypatch.setattr(vortex_chunks, "TAILS_READ_AHEAD", range(1, 999))
+
+
+def test_the_uploads_threads_follow_known_recipes(
+    tmp_path, kernel_backend, on_threads, monkeypatch
+):
+    path, expected = write_chunks(tmp_path / "x.vortex", MIXED)
+    SHELF.clear()
+    assert values_in(path, kernel_backend) == expected
+    # This file numbers its encodings differently.
+    path, expected = write_chunks(tmp_path / "y.vortex", [packed(7), *MIXED[::-1]])
+    monkeypatch.setattr(shapes.ShapeParser, "_do", None)
+    assert values_in(path, kernel_backend) == expected
+
+
+def test_damage_that_a_thread_meets_is_named(tmp_path, kernel_backend, on_threads, capfd):
+    path, expected = write_chunks(tmp_path / "x.vortex", MIXED)
+    assert values_in(path, kernel_backend) == expected
+    with VortexFile(path) as file:
+        end, data = file.segment_offsets[3] + file.segment_lengths[3], bytearray(path.read_bytes())
+    data[end - 4 : end] = b"\xff" * 4
+    path.write_bytes(data)
+    with pytest.raises(FileError, match="column 'x': a segment's array tree is longer"):
+        values_in(path, kernel_backend)
+    assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("words", [16, 1 << 11])
+def test_too_little_scratch_space_is_enlarged(words, tmp_path, kernel_backend, monkeypatch):
+    monkeypatch.setattr(shapes, "own_scratch", lambda: host_scratch.lazy_words(words))
+    path, expected = write_chunks(tmp_path / "x.vortex", MIXED * 40)
+    monkeypatch.setattr(vortex_chunks, "TAILS_READ_AHEAD", range(0))
+    SHELF.clear()
+    assert [values_in(path, kernel_backend) for _ in range(2)] == [expected] * 2
+
+
+@pytest.mark.parametrize(("limit", "value"), [("_RECIPES", 2), ("_ALL_INSTRUCTIONS", 1)])
+def test_recipes_beyond_a_limit_are_forgotten(limit, value, tmp_path, kernel_backend, monkeypatch):
+    monkeypatch.setattr(book, limit, value)
+    path, expected = write_chunks(tmp_path / "x.vortex", MIXED)
+    SHELF.clear()
+    assert [values_in(path, kernel_backend) for _ in range(2)] == [expected] * 2
+    with VortexFile(path) as file:
+        assert 0 < len(SHELF.book((file.columns[0].dtype.key, ())).recipes) <= value
 
 
 def test_a_number_in_place_of_a_message_is_not_followed(tmp_path):

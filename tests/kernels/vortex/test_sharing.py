@@ -56,12 +56,13 @@ def test_damage_is_blamed_on_its_own_column(damaged, cause, tmp_path, kernel_bac
         tailrace.read(write_strings(tmp_path / "x.vortex", layouts), backend=kernel_backend)
 
 
-def tokens(lengths, codes):
+def tokens(lengths, codes, validity=()):
     """FSST with the one symbol "abc", whose code is 0."""
     offsets = hm.primitive(np.cumsum([0, *codes]), "u4")
     buffers = [b"abc".ljust(8, b"\0"), b"\3", bytes(sum(codes))]
     metadata = hm.message({1: hm.ptype("u4"), 2: hm.ptype("u4")})
-    return hm.Array("vortex.fsst", metadata, buffers, [hm.primitive(lengths, "u4"), offsets])
+    children = [hm.primitive(lengths, "u4"), offsets, *validity]
+    return hm.Array("vortex.fsst", metadata, buffers, children)
 
 
 @pytest.mark.parametrize(("count", "launches"), [(2, 5), (STRETCH, 5), (STRETCH + 1, 7)])
@@ -84,6 +85,35 @@ def test_its_lengths_cannot_lead_outside_its_room(lengths, tmp_path, kernel_back
     path = hm.write_column(
         tmp_path / "x.vortex", pa.string(), coded(tokens(lengths, [1, 1]), 2, [1])
     )
+    with pytest.raises(tailrace.TailraceError, match="string lengths disagree"):
+        tailrace.read(path, backend=kernel_backend)
+
+
+def own_dictionaries(path, dictionaries):
+    """Each chunk has a dictionary of that many values, and takes them all, the last first."""
+    chunks = [hm.flat(hm.dictionary(range(n)[::-1], values, n), n) for values, n in dictionaries]
+    return hm.write_column(path, pa.string(), hm.chunked(*chunks))
+
+
+@pytest.mark.parametrize("has_nulls", [False, True])
+def test_nor_are_small_dictionaries_of_chunks(has_nulls, tmp_path, kernel_backend):
+    dictionaries, expected = [], []
+    for repeats in map(np.array, ([2, 0, 1], [0], np.arange(70) % 7, [5] * 32, [1, 9])):
+        is_valid = (np.arange(len(repeats)) % 3 != 1) | (not has_nulls)
+        validity = [hm.bools(is_valid)] * has_nulls
+        dictionaries.append((tokens(3 * repeats, repeats, validity), len(repeats)))
+        expected += ["abc" * k if ok else None for k, ok in zip(repeats, is_valid, strict=True)][
+            ::-1
+        ]
+    path = own_dictionaries(tmp_path / "x.vortex", dictionaries)
+    table = tailrace.read(path, backend=kernel_backend)
+    assert table["x"].to_arrow().to_pylist() == expected
+    assert table.report.launches == 5
+
+
+def test_one_chunks_lengths_cannot_lead_into_anothers_room(tmp_path, kernel_backend):
+    sound, damaged = (tokens([3, 3], [1, 1]), 2), (tokens([3, 40], [1, 1]), 2)
+    path = own_dictionaries(tmp_path / "x.vortex", [sound, damaged, sound])
     with pytest.raises(tailrace.TailraceError, match="string lengths disagree"):
         tailrace.read(path, backend=kernel_backend)
 
