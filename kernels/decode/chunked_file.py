@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from tailrace.kernels.decode.dtypes import DType
 from tailrace.kernels.decode.node import ColumnPlan
-from tailrace.kernels.runtime.device import Device, Ints
-from tailrace.kernels.runtime.staging import Transfer
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.runtime.staging import Staging, Transfer
 from tailrace.kernels.storage.refusals import Unsupported
 from tailrace.kernels.storage.source import ByteSource
 
@@ -65,7 +65,7 @@ class ChunkedFile(ABC):
     def locate(self, column: int, ranges: Sequence[range]) -> Chunks:
         """Finds the chunks that hold those rows. The ranges are read end to end."""
 
-    def read_ahead(self, device: Device, segments: Ints) -> Transfer | None:
+    def read_ahead(self, staging: Staging, segments: Ints) -> Transfer | None:
         """Prepares to read the metadata that planning these segments needs, if that pays.
 
         The caller sends the transfer, and finishes it before any planning.
@@ -74,11 +74,15 @@ class ChunkedFile(ABC):
 
     @abstractmethod
     def planner(
-        self, device: Device, slices: Sequence[ColumnSlice], segments: Ints, addresses: Ints
+        self,
+        staging: Staging | None,
+        slices: Sequence[ColumnSlice],
+        segments: Ints,
+        addresses: Ints,
     ) -> tuple[SlicePlanner, Transfer | None]:
         """A function that plans these slices, given the device address of each of their segments.
 
-        It may come with work for the upload's threads, which the caller sends and finishes first.
+        Given `staging`, it may come with work for its threads, which the caller must finish first.
         """
 
     @abstractmethod

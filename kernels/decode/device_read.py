@@ -62,12 +62,13 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         wholes = [waves.locate_slice(file, number, request.ranges) for number in numbers]
         ordered = list(waves.waves(file, wholes, request.dictionaries))
         segments = _segments(wholes)
-        metadata = file.read_ahead(self._device, segments) if self._is_real else None
         with contextlib.closing(self._compiler):
             # In a first read, host code is compiled or loaded too, and the two can overlap.
             if self._is_real and self._device not in _devices_that_have_read:
                 _devices_that_have_read.add(self._device)
                 self._compiler.start()
+            # From here until the metadata has been read, a dry run would find only its empty room.
+            metadata = file.read_ahead(self._device.staging, segments) if self._is_real else None
             decoded = self._read(ordered, metadata)
         nbytes = file.stored_bytes(segments)
         self._queue.raise_faults()
@@ -79,9 +80,8 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         return self._file.segment_offsets[segments], self._file.segment_lengths[segments]
 
     def _planner(self, wave: Wave[ColumnSlice], addresses: Ints) -> WavePlanner[list[ColumnPlan]]:
-        plan_all, calls = self._file.planner(
-            self._device, wave.slices, _segments(wave.slices), addresses
-        )
+        staging, segments = self._device.staging if self._is_real else None, _segments(wave.slices)
+        plan_all, calls = self._file.planner(staging, wave.slices, segments, addresses)
 
         def plan() -> list[ColumnPlan]:
             with naming(self._path):

@@ -18,8 +18,8 @@ from tailrace.kernels.decode import dtypes
 from tailrace.kernels.decode.chunked_file import ChunkedFile, ColumnSlice, FallBack, SlicePlanner
 from tailrace.kernels.decode.dtypes import Kind
 from tailrace.kernels.decode.node import ColumnPlan
-from tailrace.kernels.runtime.device import Device, Ints
-from tailrace.kernels.runtime.staging import Transfer
+from tailrace.kernels.runtime.device import Ints
+from tailrace.kernels.runtime.staging import Staging, Transfer
 from tailrace.kernels.storage.refusals import naming
 from tailrace.kernels.storage.remote import RemoteSource
 from tailrace.kernels.vortex import host
@@ -54,22 +54,27 @@ class VortexChunks(ChunkedFile):
     def locate(self, column: int, ranges: Sequence[range]) -> Located:
         return locate(self._file, self._columns[column], ranges)
 
-    def read_ahead(self, device: Device, segments: Ints) -> Transfer | None:
+    def read_ahead(self, staging: Staging, segments: Ints) -> Transfer | None:
         """Has the upload's threads read the chunks' trailers, which would slow planning down."""
         if len(segments) not in TAILS_READ_AHEAD or isinstance(self.source, RemoteSource):
             return None
         tails = self._tails = Tails(self._file, segments)
-        return device.staging.prepare_gather(tails.data, self.source.descriptor, tails.ranges)
+        return staging.prepare_gather(tails.data, self.source.descriptor, tails.ranges)
 
     def planner(
-        self, device: Device, slices: Sequence[ColumnSlice], segments: Ints, addresses: Ints
+        self,
+        staging: Staging | None,
+        slices: Sequence[ColumnSlice],
+        segments: Ints,
+        addresses: Ints,
     ) -> tuple[SlicePlanner, Transfer | None]:
         by_segment = np.zeros(len(self.segment_offsets), np.int64)
         by_segment[segments] = addresses
         file, parser, calls = self._file, None, None
         if self._tails:
             parser = ShapeParser(file, self._tails, by_segment)
-            calls = parser.prepare_ahead(device.staging, [cast(Located, s.chunks) for s in slices])
+        if parser and staging:
+            calls = parser.prepare_ahead(staging, [cast(Located, own.chunks) for own in slices])
 
         def plan_all(fall_back: FallBack) -> Iterator[ColumnPlan]:
             planner = Planner(parser or ShapeParser(file, Tails(file, segments).read(), by_segment))

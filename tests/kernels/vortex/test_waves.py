@@ -14,8 +14,9 @@ from support.compare import assert_same, read_with_vortex
 
 import tailrace
 from tailrace.kernels.columns import offsets
-from tailrace.kernels.decode import wave_loop, waves
+from tailrace.kernels.decode import device_read, wave_loop, waves
 from tailrace.kernels.runtime import native_io, staging
+from tailrace.kernels.runtime.idle import IdleDevice
 from tailrace.kernels.storage.upload import Upload
 from tailrace.kernels.vortex import chunks
 from tailrace.kernels.vortex.container import trailers
@@ -149,8 +150,13 @@ def test_reads_in_several_threads(path, kernel_backend):
         assert_same(table, read_with_vortex(path).select([name]))
 
 
-def test_all_kernels_of_a_read_are_compiled_side_by_side(path, device, uploads, monkeypatch):
+@pytest.mark.parametrize("is_first", [True, False])
+def test_all_kernels_of_a_read_are_compiled_side_by_side(
+    is_first, path, device, uploads, monkeypatch
+):
     asked, resident = {}, device.resident
+    monkeypatch.setattr(device_read, "_devices_that_have_read", set() if is_first else {device})
+    monkeypatch.setattr(IdleDevice, "staging_driver", None)  # a dry run must start no threads
 
     def recording(source, options=()):
         asked.setdefault(source, threading.current_thread())
