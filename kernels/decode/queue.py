@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -21,6 +22,8 @@ from tailrace.kernels.storage.refusals import naming
 
 # A codec launches a fixed kernel for some tables of jobs, and returns the number of launches.
 Codec: TypeAlias = Callable[[Device, Sequence[Ints]], int]
+# These describe the arguments of a generated kernel: its table, and the number of entries in that.
+_pack, _SIZES = struct.Struct("<QI").pack, [8, 4]
 
 
 class Output(NamedTuple):
@@ -60,6 +63,7 @@ class LaunchQueue:
         self.column = 0  # the one that the next launches' faults are charged to
         self.awaited: Transfer | None = None  # the upload that the next launches read
         self._device = device
+        self._loaded = device.generated_kernels
         self._path = path
         self._column_names = column_names
         self._compile_all: Callable[[], None] | None = compile_all
@@ -156,8 +160,7 @@ class LaunchQueue:
         uploaded = device.upload_table(words)
         address = device.address(uploaded)
         for kernel, threads, shared, at, count, grid in ready:
-            arguments = np.uint64(address + 8 * at), np.uint32(count)
-            kernel.launch(*arguments, grid=grid, block=threads, shared=shared)
+            kernel.launch_packed(_pack(address + 8 * at, count), _SIZES, grid, threads, shared)
         self.launches += len(ready)
 
     def raise_faults(self) -> None:
@@ -170,11 +173,16 @@ class LaunchQueue:
             raise FileError(f"{self._path}, column {name!r}: its data is damaged: {found}")
 
     def _kernel(self, signature: Signature) -> Kernel:
+        if kernel := self._loaded.get(signature):
+            return kernel
         text = codegen.source(signature)
         if self._compile_all and not self._device.has_compiled(text, codegen.OPTIONS):
             self._compile_all()
             self._compile_all = None
-        return self._device.resident(text, codegen.OPTIONS).kernel("decode")
+        kernel = self._loaded[signature] = self._device.resident(text, codegen.OPTIONS).kernel(
+            "decode"
+        )
+        return kernel
 
     def _await_bytes(self) -> None:
         if self.awaited:

@@ -12,7 +12,7 @@ import os
 import threading
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -24,7 +24,7 @@ from tailrace.kernels.errors import UsageError
 from tailrace.kernels.runtime import tracing
 from tailrace.kernels.runtime.compile.cache import Compiler
 from tailrace.kernels.runtime.forks import freed_by_fork
-from tailrace.kernels.runtime.launch import TensorMap
+from tailrace.kernels.runtime.launch import Kernel, TensorMap
 from tailrace.kernels.runtime.limits import Limits
 from tailrace.kernels.runtime.loader import Instances, Loader
 from tailrace.kernels.runtime.memory import DeviceArray as DeviceArray
@@ -83,6 +83,8 @@ class Device(Memory):
         self.ordinal = ordinal
         self._loader = Loader(compiler, self._load)
         self._constants: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
+        # Callers note here the kernels of `resident` modules, under keys that are quick to find.
+        self.generated_kernels: MutableMapping[Hashable, Kernel] = weakref.WeakValueDictionary()
         self._thread, self._lock = _ThreadState(), freed_by_fork(threading.Lock())
 
     def __repr__(self) -> str:

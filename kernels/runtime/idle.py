@@ -26,6 +26,8 @@ class _Nothing:
     def launch(self, *_: object, **__: object) -> None:
         pass
 
+    launch_packed = launch
+
 
 class IdleDevice(EmulatedDevice):
     """A device for dry runs. It needs no compiler, and every array of it reads as zeros."""

@@ -107,6 +107,26 @@ class Kernel(ABC):
         geometry = self._geometry(grid, block, elements, shared, cooperative)
         PreparedLaunch(self, geometry, arguments, stream)()
 
+    def launch_packed(
+        self, values: bytes, sizes: list[int], grid: int, block: int, shared: int
+    ) -> None:
+        """A quicker `launch`, for numbers that are packed end to end. The grid cannot be empty."""
+        if sizes != self._sizes:
+            self._check_sizes(sizes, [values] * len(sizes))
+        shared = shared and self._shared(shared)
+        geometry = Geometry((grid, 1, 1), (block, 1, 1), shared, False, grid * block)
+        self.submit(values, geometry, self.device.current_stream(), self)
+
+    def submit(self, values: bytes, geometry: Geometry, stream: Stream, in_use: object) -> None:
+        """Queues a launch that has been checked, as this thread's launch strategy asks."""
+        if tracing.current.get() is None:
+            self.queue(values, geometry, stream)
+        else:
+            with self.device.bracket(self.name, geometry.length, stream):
+                self.queue(values, geometry, stream)
+        if stream.holds_arguments:
+            stream.hold(in_use)
+
     def prepare(
         self,
         *arguments: object,
@@ -266,15 +286,10 @@ class PreparedLaunch:
         values = kernel.packed(arguments) if arguments else self._values
         stream = stream or self._stream
         stream = kernel.device.resolve(stream) if stream else kernel.device.current_stream()
-        if not geometry.length:
-            return
-        if tracing.current.get() is None:
-            kernel.queue(values, geometry, stream)
-        else:
-            with kernel.device.bracket(kernel.name, geometry.length, stream):
-                kernel.queue(values, geometry, stream)
-        if stream.holds_arguments:
-            stream.hold((kernel, arguments) if arguments else self._in_use)
+        if geometry.length:
+            kernel.submit(
+                values, geometry, stream, (kernel, arguments) if arguments else self._in_use
+            )
 
 
 def _count(name: str, value: Any, most: int) -> int:

@@ -161,7 +161,7 @@ class _JoinedWalk:
             own = table[:, kinds == kind]
             if kind == tails.FLAT:
                 own[SEGMENT] = self._nodes[own[SEGMENT], trees.ITEMS_AT]
-                self._located.chunks[content].append(self._wanted_parts(own))
+                self._located.add(content, self._wanted_parts(own))
             elif kind == tails.CHUNKED:
                 self.visit(self._chunks(own), content, depth + 1)
             elif kind == tails.STRUCT:

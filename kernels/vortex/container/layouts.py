@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -61,49 +60,57 @@ class Gap(NamedTuple):
     cause: Unsupported | None
 
 
-@dataclass
 class Located:
     """Where the wanted rows of a column are stored.
 
-    `chunks` has chunk tables, grouped by what their segments hold. If the layout stores a struct's
+    `tables` has a chunk table for each content of its segments. If the layout stores a struct's
     fields apart, there are `parts` instead.
     """
 
-    dtype: DType
-    path: tuple[int, ...]
-    length: int = 0
-    chunks: dict[Content, list[Ints]] = field(default_factory=lambda: defaultdict(list))
-    gaps: list[Gap] = field(default_factory=list)
     dictionary: Located | None = None  # the values of all its dictionaries, end to end
-    parts: list[Located] = field(default_factory=list)  # the fields, then the validity
+
+    def __init__(
+        self, dtype: DType, path: tuple[int, ...], length: int = 0, parts: Sequence[Located] = ()
+    ) -> None:
+        self.dtype, self.path, self.length = dtype, path, length
+        self.parts = parts  # the fields, then the validity
+        self.gaps: list[Gap] = []
+        self._added: list[tuple[Content, Ints]] = []
+
+    def add(self, content: Content, table: Ints) -> None:
+        self._added.append((content, table))
 
     @lazy
     def tables(self) -> dict[Content, Ints]:
-        """One chunk table for each content. The walk must be over."""
-        return {
-            content: np.concatenate(tables, axis=1) if len(tables) > 1 else tables[0]
-            for content, tables in self.chunks.items()
-        }
+        """Nothing may be added once this has been read."""
+        if len(found := dict(self._added)) == len(self._added):
+            return found
+        grouped = defaultdict(list)
+        for content, table in self._added:
+            grouped[content].append(table)
+        return {content: np.concatenate(tables, axis=1) for content, tables in grouped.items()}
 
     def with_parts(self) -> list[Located]:
         """Itself, its parts and its dictionary, and theirs."""
         inner = [*self.parts, self.dictionary] if self.dictionary else self.parts
         return [self, *(found for part in inner for found in part.with_parts())]
 
-    def chunk_tables(self, with_dictionary: bool = True) -> Iterator[Ints]:
-        for tables in self.chunks.values():
-            yield from tables
+    def chunk_tables(self, with_dictionary: bool = True) -> list[Ints]:
+        found = [*self.tables.values()]
         for part in self.parts:
-            yield from part.chunk_tables(with_dictionary)
+            found += part.chunk_tables(with_dictionary)
         if with_dictionary and self.dictionary:
-            yield from self.dictionary.chunk_tables()
+            found += self.dictionary.chunk_tables()
+        return found
 
     def starts(self) -> Ints:
         return chunk_starts([self])[0]
 
     def segments(self) -> Ints:
-        found = [table[SEGMENT] for table in self.chunk_tables()]
-        return found[0] if len(found) == 1 else np.concatenate(found or [np.empty(0, np.int64)])
+        if len(tables := self.chunk_tables()) == 1:
+            only: Ints = tables[0][SEGMENT]
+            return only
+        return np.concatenate([table[SEGMENT] for table in tables] or [np.empty(0, np.int64)])
 
 
 class SplitStruct(Exception):
@@ -186,7 +193,7 @@ class _Walk:
         if not 0 <= segment < len(self._file.segment_offsets):
             raise Refused("a layout refers to a segment that the footer does not list")
         chunks = [(segment, rows, skip, stop - skip, row, *values) for skip, stop, row in placings]
-        self._located.chunks[content].append(np.ascontiguousarray(np.array(chunks).T))
+        self._located.add(content, np.array(chunks).T)
 
     def _chunked(
         self, layout: list[int], content: Content, placings: Sequence[Placing], depth: int
@@ -205,7 +212,7 @@ class _Walk:
         )
         if content.is_codes:
             table[VALUES_START], table[VALUES_LENGTH] = self._values
-        self._located.chunks[content].append(table)
+        self._located.add(content, table)
 
     def _struct(
         self, layout: list[int], content: Content, placings: Sequence[Placing], depth: int

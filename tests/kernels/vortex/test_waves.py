@@ -156,6 +156,7 @@ def test_all_kernels_of_a_read_are_compiled_side_by_side(
 ):
     asked, resident = {}, device.resident
     monkeypatch.setattr(device_read, "_devices_that_have_read", set() if is_first else {device})
+    monkeypatch.setattr(device, "generated_kernels", {})
     monkeypatch.setattr(IdleDevice, "staging_driver", None)  # a dry run must start no threads
 
     def recording(source, options=()):
