@@ -130,7 +130,7 @@ class Column:
         return "dictionary of " * shape.content.is_codes + str(shape.structure)
 
     def _decode(self, plan, dispatch="fused"):
-        queue = LaunchQueue(self._device, self._file.path, [self._column.name], lambda: None)
+        queue = LaunchQueue(self._device, self._file.path, [self._column.name], lambda _: None)
         decoded = Decoder(self._device, queue, dispatch).column(plan)
         queue.flush()
         return decoded

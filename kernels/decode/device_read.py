@@ -12,7 +12,7 @@ import numpy as np
 
 from tailrace.kernels.columns.column import DeviceColumn
 from tailrace.kernels.columns.table import Fallback, ReadReport
-from tailrace.kernels.decode import fusion, nested, waves
+from tailrace.kernels.decode import codegen, fusion, nested, waves
 from tailrace.kernels.decode.chunked_file import ChunkedFile, ColumnSlice
 from tailrace.kernels.decode.decoder import CannotFuse, Decoder, needs_counting
 from tailrace.kernels.decode.dtypes import Kind
@@ -28,6 +28,7 @@ from tailrace.kernels.runtime.idle import IdleDevice
 from tailrace.kernels.runtime.modules import Module
 from tailrace.kernels.runtime.staging import Transfer
 from tailrace.kernels.storage.refusals import Unsupported, naming
+from tailrace.kernels.storage.remote import RemoteSource
 
 Decoded = TypeVar("Decoded")
 
@@ -54,7 +55,7 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         super().__init__(device, file.path, file.source, file.column_names, rows)
         self._request, self._file = request, file
         self._compiler = _Compiler(device, request)
-        self._queue = LaunchQueue(device, file.path, self._names, self._compiler.finish)
+        self._queue = LaunchQueue(device, file.path, self._names, self._compiler.require)
         self._fallbacks: dict[Fallback, None] = {}
 
     def run(self) -> tuple[list[DeviceColumn], ReadReport]:
@@ -63,11 +64,9 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         ordered = list(waves.waves(file, wholes, request.dictionaries))
         segments = _segments(wholes)
         with contextlib.closing(self._compiler):
-            # In a first read, host code is compiled or loaded too, and the two can overlap.
-            if self._is_real and self._device not in _devices_that_have_read:
-                _devices_that_have_read.add(self._device)
-                self._compiler.start()
-            # From here until the metadata has been read, a dry run would find only its empty room.
+            if self._is_real:
+                self._compiler.start_if_first()
+            # This must come later: a dry run could not yet use the metadata that it makes room for.
             metadata = file.read_ahead(self._device.staging, segments) if self._is_real else None
             decoded = self._read(ordered, metadata)
         nbytes = file.stored_bytes(segments)
@@ -188,9 +187,29 @@ class _Compiler:
         self._threads: ThreadPoolExecutor | None = None
         self._modules: list[Future[Module]] = []
 
-    def start(self) -> None:
+    def start_if_first(self) -> None:
+        """Starts at once in a device's first read, so that its kernels compile beside host code.
+
+        A remote file waits, since a dry run would fetch its metadata in many small requests.
+        """
+        is_local = not isinstance(self._request.file.source, RemoteSource)
+        if is_local and self._device not in _devices_that_have_read:
+            _devices_that_have_read.add(self._device)
+            self._start()
+
+    def require(self, source: str) -> None:
+        """Waits for all the kernels, unless none is under way and this one is compiled already."""
+        if not (self._threads or self._device.has_compiled(source, codegen.OPTIONS)):
+            self._start()
+        with stopwatch.stage("compile"):
+            while self._modules:
+                self._modules.pop().result()
+
+    def close(self) -> None:
         if self._threads:
-            return
+            self._threads.shutdown(cancel_futures=True)
+
+    def _start(self) -> None:
         device, self._threads = self._device, ThreadPoolExecutor(usable_cores(), "tailrace-compile")
         with stopwatch.stage("compile"):
             dry = DryRead(self._request, device, only_lists=True)
@@ -198,13 +217,3 @@ class _Compiler:
                 dry.run()
             programs = *dry.device.programs, *device.table_programs()
             self._modules = [self._threads.submit(device.resident, *each) for each in programs]
-
-    def finish(self) -> None:
-        self.start()
-        with stopwatch.stage("compile"):
-            for module in self._modules:
-                module.result()
-
-    def close(self) -> None:
-        if self._threads:
-            self._threads.shutdown(cancel_futures=True)

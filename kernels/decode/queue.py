@@ -55,9 +55,9 @@ class LaunchQueue:
         device: Device,
         path: str,
         column_names: Sequence[str],
-        compile_all: Callable[[], None],
+        before_loading: Callable[[str], None],
     ) -> None:
-        """`compile_all` is called once, before the first kernel that is not loaded."""
+        """`before_loading` is given the source of each kernel that is new to the device's reads."""
         self.launches = 0
         self.only_lists = False  # it asks the device for the kernels, and launches none
         self.column = 0  # the one that the next launches' faults are charged to
@@ -66,7 +66,7 @@ class LaunchQueue:
         self._loaded = device.generated_kernels
         self._path = path
         self._column_names = column_names
-        self._compile_all: Callable[[], None] | None = compile_all
+        self._before_loading = before_loading
         self._faults = device.zeros(len(column_names), np.uint32)
         self._first_fault, self._earlier = device.address(self._faults), _Earlier()
         self._waiting: dict[tuple[int, Signature], Entries] = defaultdict(Entries)
@@ -138,10 +138,11 @@ class LaunchQueue:
             self._await_bytes()
             self.launches += codec(self._device, [jobs for jobs, _ in added])
         self._ahead.clear()
-        if self._waiting and not self.only_lists:
+        if self.only_lists:
+            for _, signature in self._waiting:
+                self._kernel(signature)
+        elif self._waiting:
             self._launch_waiting()
-        for _, signature in self._waiting if self.only_lists else ():
-            self._kernel(signature)
         self._await_bytes()
         self._waiting.clear()
         self._in_use.clear()
@@ -173,15 +174,11 @@ class LaunchQueue:
             raise FileError(f"{self._path}, column {name!r}: its data is damaged: {found}")
 
     def _kernel(self, signature: Signature) -> Kernel:
-        if kernel := self._loaded.get(signature):
-            return kernel
-        text = codegen.source(signature)
-        if self._compile_all and not self._device.has_compiled(text, codegen.OPTIONS):
-            self._compile_all()
-            self._compile_all = None
-        kernel = self._loaded[signature] = self._device.resident(text, codegen.OPTIONS).kernel(
-            "decode"
-        )
+        if not (kernel := self._loaded.get(signature)):
+            text = codegen.source(signature)
+            self._before_loading(text)
+            kernel = self._device.resident(text, codegen.OPTIONS).kernel("decode")
+            self._loaded[signature] = kernel
         return kernel
 
     def _await_bytes(self) -> None:

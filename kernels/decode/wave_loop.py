@@ -109,9 +109,8 @@ class WaveLoop(ABC, Generic[Slice, Plan]):
             while started:
                 self._decode_first(started)
         finally:
-            for transfer in filter(
-                None, [metadata, *(t for own in started for t in own.transfers)]
-            ):
+            begun = (transfer for other in started for transfer in other.transfers)
+            for transfer in filter(None, [metadata, *begun]):
                 transfer.abandon()
         for index, joiner in self._joiners.items():
             self._kept[index].insert(0, joiner.column())

@@ -27,7 +27,7 @@ def compiled(nogil: bool = False, allocates: bool = False) -> Callable[[Function
     """Compiles a function that Python calls, and whose subroutines are in its own file.
 
     Use `nogil` only for long calls: after a short one, taking the GIL back costs more than the call
-    did. A function that makes arrays needs `allocates`.
+    did. A function that makes arrays, or has a closure or a comprehension, needs `allocates`.
     """
     options = {"cache": True, "nogil": nogil, "error_model": "numpy", "no_cfunc_wrapper": True}
     if allocates:
@@ -60,10 +60,8 @@ def c_function(function: Callable[..., int]) -> CFunction:
 
 def subroutine(function: Function) -> Function:
     """Compiles a function inline. Only compiled code may call it, and it must not allocate."""
-    return cast(
-        Function,
-        numba.njit(forceinline=True, pipeline_class=_LeanCompiler, **_SUBROUTINE)(function),
-    )
+    decorator = numba.njit(forceinline=True, pipeline_class=_LeanCompiler, **_SUBROUTINE)
+    return cast(Function, decorator(function))
 
 
 def shared_subroutine(function: Function) -> Function:

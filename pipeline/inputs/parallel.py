@@ -22,9 +22,9 @@ def in_parallel(
 ) -> list[Found]:
     """Maps `function` over the items, in threads unless they turn out to be quick.
 
-    That is tried out only if there are many, or if they `are_likely_quick`.
-    Footers in the page cache are pure Python to parse, and threads that fight over the
-    interpreter's lock take twice as long over those as one does.
+    That is tried out only if there are many, or if they `are_likely_quick`. Footers in the page
+    cache are pure Python to parse, and threads that fight over the interpreter's lock take twice as
+    long over those as one does.
     """
     found = []
     if len(items) == 1 or len(items) >= _MANY or (items and are_likely_quick):
