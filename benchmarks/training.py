@@ -37,7 +37,7 @@ def measure(device, tables):
             yield from epochs(device, name, path, columns, tensors)
         device.release_memory()
     if has_torch:
-        # A process that has had a DataLoader's persistent workers can be very slow to exit.
+        # The peer forks its workers, which is safer in a process without our threads.
         with Isolated(__name__) as peer:
             yield from peer.figures(data_loaders, parquet)
 

@@ -76,6 +76,7 @@ class Stream(ABC):
         self.graph: Graph | None = None  # the graph that is being captured from it
         self._held: list[object] = []
         self._leaving: list[list[object]] = []
+        self._is_release_due = False
         self._lock, self._local = threading.RLock(), threading.local()
 
     def __enter__(self) -> Self:
@@ -170,12 +171,14 @@ class Stream(ABC):
             if self._held and self._held[-1] is things:
                 return
             self._held.append(things)
-            is_first = len(self._held) == 1
-        if is_first:
+            # One release at a time may wait, or a process would end only after a backlog of them.
+            was_due, self._is_release_due = self._is_release_due, True
+        if not was_due:
             self.device.holding_streams.add(self)
             try:
                 self._releaser.submit(self._let_go_later)
             except RuntimeError:  # the interpreter is ending, and starts no more threads
+                self._is_release_due = False
                 self.synchronize()
 
     def let_go(self) -> bool:
@@ -194,6 +197,7 @@ class Stream(ABC):
 
     def _let_go_later(self) -> None:
         time.sleep(_HOLD_SECONDS)
+        self._is_release_due = False  # this comes first, so that nothing held later is missed
         self._release_after(lambda: self.record_for_sleeping().synchronize())
 
     def _release_after(self, wait: Callable[[], None]) -> None:

@@ -3,12 +3,15 @@
 import asyncio
 import contextlib
 import gc
+import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support.manual import code_blocks
 
 import tailrace
+from tailrace.kernels.runtime.streams import Stream
 
 VALUES = np.arange(3000, dtype=np.int32)
 
@@ -187,6 +190,22 @@ def test_a_strategy_brackets_our_own_launches_too(device, double_up):
         double_up(x)
         tailrace.moments(np.array([[0.0, 1, 0, 1, 0, 0]]), backend=device.backend)
     assert seen[:2] == ["double_up", "easy_cells"]
+
+
+def test_frequent_waits_leave_no_backlog_of_releases(device):
+    """Each release takes 10 ms, and a process does not end until all have run."""
+    stream, due = device.stream(), []
+    vars(stream)["_releaser"] = SimpleNamespace(submit=due.append)
+    for _ in range(100):
+        Stream.hold(stream, [])  # the emulator's own method holds nothing
+        stream.synchronize()
+    Stream.hold(stream, last := np.zeros(1))
+    last, (release,) = weakref.ref(last), due
+    assert last() is not None
+    release()
+    assert last() is None
+    Stream.hold(stream, [])
+    assert len(due) == 2
 
 
 def test_the_manuals_python(device):
