@@ -101,6 +101,8 @@ def test_strings_that_change_between_the_passes(tmp_path, kernel_backend, upload
     counted, count_items = [], wave_loop.count_items
 
     def count_and_rewrite(column):
+        if isinstance(column.device, IdleDevice):  # a first read begins with a dry run
+            return count_items(column)
         counted.append(count_items(column))
         if len(counted) == 2:
             write(4)
