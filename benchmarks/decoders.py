@@ -110,7 +110,7 @@ class Column:
         column = self._decode(self._plan)
         share = (self._stored_bytes + column.nbytes) / seconds / bandwidth
         rate = column.buffers[2].nbytes / seconds / 1e9
-        tree = self._tree(max(self._shapes, key=lambda shape: shape.chunks.size))
+        tree = self._tree(max(self._shapes, key=lambda shape: shape.chunks.shape[1]))
         note = f"{1e6 * seconds:,.0f} µs; {rate:,.0f} GB/s of text"
         return Figure(self._column.name, tree, 100 * share, "% of copy", note)
 

@@ -41,8 +41,8 @@ class ColumnSlice(NamedTuple):
     nbytes: int  # the size of those segments in the file
 
 
-# A format calls this for a column's chunks that have no kernel, and decodes them on the CPU only if
-# it returns true. A dry run returns false, and any values of the right type will then do.
+# A format calls this with a column's number for chunks that have no kernel, and decodes them on the
+# CPU only if it returns true. A dry run returns false, and any values of the right type will do.
 FallBack: TypeAlias = Callable[[int, Unsupported], bool]
 # This gives the plans of some slices. It adds the column's name to an error.
 SlicePlanner: TypeAlias = Callable[[FallBack], Iterable[ColumnPlan]]

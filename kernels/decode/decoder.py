@@ -271,6 +271,7 @@ class Decoder:
             (batch,) = self.kernel_batches([ChunkBatch(text, counts * 0, text.length, firsts)])
             validity = bitmaps.allocate(device, entries) if batch.node.may_be_null else None
             lengths = ChunkBatch(lengths_of(batch.node), *batch[1:])
+            # This writer takes a chunk's room as its `values`: here 0, shifted by so many words.
             output = Output(0, validity, bounds, 4)
             self.queue.add(lengths, "write_few_offsets", output, None, rooms // 8)
         assert isinstance(batch.node, TokenText)

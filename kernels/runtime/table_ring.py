@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 SOURCE = "runtime/table_ring.cu"
 HALF_BYTES = 2 << 20
-_UNIT, _BLOCK = 16, 256
+_UNIT = 16
 
 
 class TableRing:
@@ -60,5 +60,4 @@ class TableRing:
         room, units = self._halves[self._half, self._filled :], -(-len(data) // _UNIT)
         room[: len(data)] = data
         self._filled += units * _UNIT
-        arguments = map(np.uint64, (target, room.ctypes.data, units))
-        self._kernel.launch(*arguments, grid=-(-units // _BLOCK), block=_BLOCK)
+        self._kernel.launch(*map(np.uint64, (target, room.ctypes.data, units)), elements=units)

@@ -9,7 +9,6 @@ import ctypes
 import functools
 import os
 import stat
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
@@ -20,7 +19,7 @@ from numpy.typing import NDArray
 
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.runtime.device import Ints
-from tailrace.kernels.runtime.jit import compiled
+from tailrace.kernels.runtime.jit import compiled, shared_subroutine
 from tailrace.kernels.runtime.native_io import WHOLE, fetch
 from tailrace.kernels.storage.source import OPENING_FLAGS
 
@@ -34,7 +33,6 @@ VERSION, SIZE, TOUCHED_AT = slice(3), 0, 2
 HAS_STATX = hasattr(ctypes.CDLL(None), "statx")  # an old C library lacks it
 MOST_THREADS = 8
 _FILES_PER_THREAD = 48  # fewer take less time than waking a thread does
-_QUICK_SECONDS = 1e-3  # and so do calls that take less than this in all
 
 # Each file has a row of these words. It ends with its identity, and with Linux's `struct statx`,
 # which is the same on every processor.
@@ -100,15 +98,8 @@ class ManyFiles:
         return data, ends
 
     def visit(self, steps: int) -> None:
-        """Takes those steps. The first files show whether the rest are worth sharing out."""
-        first, rest = self._words[:_FILES_PER_THREAD], self._words[_FILES_PER_THREAD:]
-        started = time.perf_counter()
-        _visit(steps, first)
-        if (time.perf_counter() - started) * len(rest) <= _QUICK_SECONDS * len(first):
-            _visit(steps, rest)
-        else:
-            # Through `self`, a thread keeps the names and the data alive even after an interrupt.
-            in_shares(len(rest), lambda a, b: _visit(steps, self._words[len(first) :][a:b]))
+        # Through `self`, a thread keeps the names and the data alive even after an interrupt.
+        in_shares(len(self._words), lambda start, stop: _visit(steps, self._words[start:stop]))
 
 
 def identities_of(paths: Sequence[str]) -> Ints:
@@ -162,15 +153,16 @@ def _visit(steps: int, words: Ints) -> None:
             _close(descriptor)
             own[_DESCRIPTOR] = _CLOSED
         own[_HAS_FAILED] = has_failed
-        is_known = own[_STATED] & _WANTED == _WANTED and not has_failed
-        is_known &= own[_MODE] >> 32 & _FILE_TYPE == _REGULAR
-        is_known &= max(abs(own[_MODIFIED]), abs(own[_TOUCHED])) <= _MOST_SECONDS
-        own[_IDENTITY], own[_IDENTITY + 3], own[_IDENTITY + 4] = (
-            own[_SIZE],
-            own[_INODE],
-            own[_DEVICE],
-        )
-        own[_IDENTITY + 1] = own[_MODIFIED] * 10**9 + (own[_MODIFIED + 1] & 0xFFFF_FFFF)
-        own[_IDENTITY + 2] = own[_TOUCHED] * 10**9 + (own[_TOUCHED + 1] & 0xFFFF_FFFF)
-        for word in range(_IDENTITY if not is_known else _STATX, _STATX):
-            own[word] = -1
+        _note_identity(own)
+
+
+@shared_subroutine
+def _note_identity(own: Ints) -> None:
+    """Fills in a file's identity from its `statx`, whose times are seconds and then nanoseconds."""
+    is_known = own[_STATED] & _WANTED == _WANTED and own[_HAS_FAILED] == 0
+    is_known &= own[_MODE] >> 32 & _FILE_TYPE == _REGULAR
+    is_known &= max(abs(own[_MODIFIED]), abs(own[_TOUCHED])) <= _MOST_SECONDS
+    modified = own[_MODIFIED] * 10**9 + (own[_MODIFIED + 1] & 0xFFFF_FFFF)
+    touched = own[_TOUCHED] * 10**9 + (own[_TOUCHED + 1] & 0xFFFF_FFFF)
+    for k, word in enumerate((own[_SIZE], modified, touched, own[_INODE], own[_DEVICE])):
+        own[_IDENTITY + k] = word if is_known else -1

@@ -46,7 +46,8 @@ _pack_header = struct.Struct(f"{8 * MACHINE_WORDS}x{HEADER_WORDS - MACHINE_WORDS
 class Shape(NamedTuple):
     """Chunks with one tree of encodings.
 
-    `outcome` is their node, or the reason that they have none.
+    `chunks` starts with the rows of their chunk table. `outcome` is their node, or the reason that
+    they have none.
     """
 
     structure: Structure
@@ -96,6 +97,7 @@ class ShapeParser:
         self._use_scratch(own_scratch())
         source, footer = file.source, np.frombuffer(file.footer_bytes, np.uint8)
         by_segment = tails.ends, tails.sizes, file.segment_lengths, file.segment_offsets, addresses
+        # All jobs share these words of the header, which are in the order that replay.py lists.
         self._header = (
             *map(address_of, by_segment),
             *(address_of(tails.data), len(tails.data), address_of(footer), len(footer)),
@@ -122,7 +124,7 @@ class ShapeParser:
                 return shapes
         # The parsers would need the flattened trees, which stay with the thread that did the job.
         job = self._job(content, chunks)
-        if self._do(job) == replay.TAILS_TOO_SHORT:
+        if self._run_here(job) == replay.TAILS_TOO_SHORT:
             return self._with_whole_trees(content, chunks)
         shapes, others = job.results()
         if others:
@@ -138,7 +140,7 @@ class ShapeParser:
         words[HEADER_WORDS:results_at] = chunks.ravel()
         return _Job(content, chunks, book, words)
 
-    def _do(self, job: _Job) -> int:
+    def _run_here(self, job: _Job) -> int:
         """Does a job in this thread, and returns its status."""
         while True:
             arguments = address_of(job.words), self._scratch_address, len(self._scratch)
@@ -153,6 +155,7 @@ class ShapeParser:
         self._scratch, self._scratch_address = scratch, address_of(scratch)
 
     def _with_whole_trees(self, content: Content, chunks: Ints) -> list[Shape]:
+        """Starts again with longer tails, by the trees' sizes that the last job has found."""
         require(not self._tails.has_whole_trees, _CHANGED)
         sizes = self._flattened(chunks.shape[1]).chunks[trees.TREE_SIZE] + trees.SIZE_BYTES
         tails = Tails(self._file, chunks[SEGMENT], sizes).read()
@@ -197,10 +200,10 @@ class ShapeParser:
 
 def _parse_column(structure: Structure, content: Content, tape: Tape, length: Ints) -> Node:
     root = Encoded(Group(ENCODINGS, structure, structure.first_children(), tape))
-    return _follow(root, content.dtype, content.path, length)
+    return _parse_field(root, content.dtype, content.path, length)
 
 
-def _follow(encoded: Encoded, dtype: DType, path: tuple[int, ...], length: Ints) -> Node:
+def _parse_field(encoded: Encoded, dtype: DType, path: tuple[int, ...], length: Ints) -> Node:
     """Parse the part of a segment's array that is the column."""
     if not path:
         return encoded.parse(dtype, length)
@@ -212,7 +215,7 @@ def _follow(encoded: Encoded, dtype: DType, path: tuple[int, ...], length: Ints)
         validity = encoded.validity(len(dtype.children), length, first=True)
         return validity or Constant.of(dtypes.BOOL, length, 1)
     field = encoded.raw_child(path[0] + has_validity)
-    return _follow(field, dtype.children[path[0]], path[1:], length)
+    return _parse_field(field, dtype.children[path[0]], path[1:], length)
 
 
 def _grouped(members: Ints, keys: Ints) -> list[Ints]:

@@ -27,7 +27,14 @@ from tailrace.kernels.storage.urls import (
 from tailrace.pipeline.inputs import delta, hive, suffixes, table_folders
 from tailrace.pipeline.inputs.formats import format_by_content
 from tailrace.pipeline.inputs.parallel import in_parallel
-from tailrace.pipeline.inputs.stores import LocalStore, Matches, RemoteStore, Store, literal_start
+from tailrace.pipeline.inputs.stores import (
+    LocalStore,
+    Matches,
+    RemoteStore,
+    Store,
+    folders_of,
+    literal_start,
+)
 from tailrace.pipeline.job import config
 
 # Files and folders that writers leave beside their data: markers, summaries, logs and drafts.
@@ -111,7 +118,7 @@ def searched_globs(patterns: Sequence[str], folder: Path) -> list[str]:
 
 
 def warn_of_missing_data(found: Found, options: Mapping[str, Any] | None) -> None:
-    folders = {folder for folder in _folders_of(found.files) if not is_url(f"{folder}/")}
+    folders = {folder for folder in folders_of(found.files) if not is_url(folder)}
     for path in [path for path in found.files if "/part-" in path]:
         outputs = hive.possible_outputs(path)
         # Each look at a URL is a request, so there only the likeliest folder gets one.
@@ -299,13 +306,10 @@ def _refuse_or_warn(table: str, kind: str, is_folder: bool) -> None:
 
 
 def _identities(resolved: Callable[[str], str], files: list[str], plain: set[str]) -> list[str]:
-    if plain.issuperset(files) and all(resolved(path) == path for path in _folders_of(files)):
+    """The `_identity` of each file. Where no link is involved, that is its own path."""
+    if plain.issuperset(files) and all(resolved(path) == path for path in folders_of(files)):
         return files
     return [_identity(resolved, file, file in plain) for file in files]
-
-
-def _folders_of(files: Iterable[str]) -> set[str]:
-    return {file[: file.rfind("/")] for file in files}
 
 
 def _identity(resolved: Callable[[str], str], file: str, is_plain: bool) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
+import posixpath
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -175,6 +176,10 @@ class RemoteStore(Store):
                 raise
             return False
         return bool(found["type"] == "file")
+
+
+def folders_of(paths: Iterable[str]) -> set[str]:
+    return set(map(posixpath.dirname, {path[: path.rfind("/") + 1] for path in paths}))
 
 
 def literal_start(pattern: str, folder: Path) -> tuple[Path, str]:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.inputs import hive
 from tailrace.pipeline.inputs.parallel import in_parallel
-from tailrace.pipeline.inputs.stores import LocalStore, Matches, Store
+from tailrace.pipeline.inputs.stores import LocalStore, Matches, Store, folders_of
 
 DELTA, SPARK_STREAM = "Delta", "Spark streaming"
 # A format shows by a folder within the table's, and a file in that. The first that fits counts.
@@ -35,7 +34,7 @@ def find_tables(
         for name in names
         if "/" in name and _SIGN.search(name)
     ]
-    starts = {*matches.folders, *(_folders_of(matches.files) if matches.is_glob else ())}
+    starts = {*matches.folders, *(folders_of(matches.files) if matches.is_glob else ())}
     unlisted = set(_around(starts, matches.root)) - below.keys()
     places = [f"{folder}/{inner}" for folder in unlisted for inner, _ in _SIGNS.values()]
     listed = in_parallel(store.names_in, places, isinstance(store, LocalStore))
@@ -51,7 +50,7 @@ def find_tables(
 
 def refuse_links_into_tables(store: Store, paths: Iterable[str]) -> None:
     """Raises if a path lies in a table by way of a link, which hides the table's metadata."""
-    folders = sorted(_folders_of(paths))
+    folders = sorted(folders_of(paths))
     links = {real: folder for folder in folders if (real := store.resolved(folder)) != folder}
     if not links:
         return
@@ -71,10 +70,6 @@ def table_of(path: str, tables: Mapping[str, str]) -> str | None:
         if path in tables:
             return path
     return None
-
-
-def _folders_of(paths: Iterable[str]) -> set[str]:
-    return set(map(posixpath.dirname, {path[: path.rfind("/") + 1] for path in paths}))
 
 
 def _around(folders: Iterable[str], root: str) -> Iterator[str]:

@@ -32,7 +32,6 @@ from tailrace.kernels.runtime.streams import Graph, Stream
 from tailrace.kernels.runtime.table_ring import TableRing
 
 _Pointer = driver.CUpointer_attribute
-_current_ordinal = cupy.cuda.runtime.getDevice
 _INLINE_BYTES = 64 << 10  # a larger copy from pageable memory waits for the stream
 _DLPACK_GPU = (2, 13)  # device memory, and managed memory
 
@@ -239,7 +238,7 @@ class CudaDevice(Device):
         return own
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        if _current_ordinal() == self.ordinal:  # switching devices is slow
+        if cupy.cuda.runtime.getDevice() == self.ordinal:  # switching devices is slow
             return pools.empty(self.ordinal, shape, dtype)
         with cupy.cuda.Device(self.ordinal):
             return pools.empty(self.ordinal, shape, dtype)

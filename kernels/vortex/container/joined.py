@@ -71,7 +71,8 @@ class JoinedVortex(VortexFile):
         self.dtype, self._footer = parse_dtype(schema), FlatTable(self.footer_bytes)
         self.likeness = schema, self.array_ids
         self._check_roots()
-        self.located: dict[FileColumn, Located] = {}  # all the rows of each column that was read
+        # This remembers where whole columns lie, for later reads of the same files.
+        self.located: dict[FileColumn, Located] = {}
 
     def reading(self, source: JoinedSource) -> JoinedVortex:
         """A copy that reads from that source. Several reads can thus share one parse."""

@@ -156,9 +156,8 @@ def flatten_arrays(
         start = ends[segment] - SIZE_BYTES - chunks[TREE_SIZE, chunk]
         tree = data[start : ends[segment] - SIZE_BYTES]
         most_buffers = buffer_count + len(tree) // _ITEM_BYTES
-        if node_count + len(tree) // SMALLEST_NODE_BYTES > len(nodes) or most_buffers > len(
-            buffers
-        ):
+        most_nodes = node_count + len(tree) // SMALLEST_NODE_BYTES
+        if most_nodes > len(nodes) or most_buffers > len(buffers):
             return -1
         array = unsigned(tree, 0, 4)
         listed, listed_count = vector_at(tree, array, 1, 8)

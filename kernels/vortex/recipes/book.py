@@ -57,6 +57,7 @@ class Book:
             pages = []
         at = sum(page.order < new.order for page in pages)
         pages.insert(at, new)
+        # The new page and the one after it have new neighbours.
         for k in range(max(at, 1), min(at + 2, len(pages))):
             pages[k] = pages[k]._replace(
                 row=[*pages[k].row[:SHARED], _shared(*pages[k - 1 : k + 1])]
@@ -95,8 +96,8 @@ SHELF = Shelf()
 
 def _page(recipe: Recipe) -> _Page:
     structure, code, pattern, kept, _ = recipe
-    # A spelling has the number of arrays. For each, it has its children, and its name's length and
-    # bytes.
+    # A spelling is a structure as words that compiled code can compare: the number of arrays, and
+    # for each the number of its children, the length of its encoding's name, and that name's bytes.
     words = [len(structure.children)]
     for number, children in enumerate(structure.children):
         name = structure.name(number).encode()

@@ -6,6 +6,7 @@ with a word for each chunk. Registers are the rows of one table.
 
 from __future__ import annotations
 
+from tailrace.kernels.runtime import pointers
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.jit import depends_on, shared_subroutine
 from tailrace.kernels.runtime.pointers import bytes_at, words_at
@@ -47,7 +48,7 @@ FIRST_NODES, FIRST_BUFFERS, NODES, BUFFERS, MACHINE_WORDS = range(6, 11)
 IS_MALFORMED = -1
 
 
-@depends_on(protobuf, trees)
+@depends_on(pointers, protobuf, trees)
 def follow(machine: int, code: int, start: int, end: int) -> int:
     """Runs instructions up to `end`, as a C function. Returns where it stopped, or IS_MALFORMED.
 

@@ -6,7 +6,7 @@ argument is a *job*: a header, a chunk table, and room for the results. `shapes.
 
 from __future__ import annotations
 
-from tailrace.kernels.runtime import native_io
+from tailrace.kernels.runtime import native_io, pointers
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.jit import compiled, depends_on, shared_subroutine
 from tailrace.kernels.runtime.native_io import WHOLE, fetch
@@ -19,7 +19,8 @@ from tailrace.kernels.vortex.recipes import book
 from tailrace.kernels.vortex.recipes import instructions as op
 
 # A job's header starts with room for a machine. These index the rest of it. The first five point to
-# arrays that have a word for each segment, and _FOLLOW to the function of that name.
+# arrays with a word for each segment, as `flatten_arrays` takes them. _MAY_FETCH says whether the
+# descriptor has all the file's bytes, and _FOLLOW is the address of the function of that name.
 _ENDS, _READ, _LENGTHS, _OFFSETS, _ADDRESSES = range(op.MACHINE_WORDS, op.MACHINE_WORDS + 5)
 _TAILS, _TAILS_BYTES, _FOOTER, _FOOTER_BYTES, _DESCRIPTOR, _MAY_FETCH, _FOLLOW = range(
     _ADDRESSES + 1, _ADDRESSES + 8
@@ -38,7 +39,7 @@ MEMBER = chunk_tables.VALUES_LENGTH + 1
 PARTS = 16
 _REGISTERS_AT, _FETCHED_AT, BUFFERS_AT, NODES_AT = 1, 6, 7, 10
 _UNGROUPED = -1
-_depends = depends_on(book, chunk_tables, native_io, op, trees)
+_depends = depends_on(book, chunk_tables, native_io, op, pointers, trees)
 
 
 @_depends

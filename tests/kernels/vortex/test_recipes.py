@@ -121,7 +121,7 @@ def test_the_uploads_threads_follow_known_recipes(
     assert values_in(path, kernel_backend) == expected
     # This file numbers its encodings differently.
     path, expected = write_chunks(tmp_path / "y.vortex", [packed(7), *MIXED[::-1]])
-    monkeypatch.setattr(shapes.ShapeParser, "_do", None)
+    monkeypatch.setattr(shapes.ShapeParser, "_run_here", None)
     assert values_in(path, kernel_backend) == expected
 
 

@@ -14,7 +14,6 @@ from tailrace.kernels.storage import many_files
 def _on_threads(monkeypatch):
     """These few files are shared among threads as hundreds would be."""
     monkeypatch.setattr(many_files, "_FILES_PER_THREAD", 3)
-    monkeypatch.setattr(many_files, "_QUICK_SECONDS", 0)
     monkeypatch.setattr(many_files, "usable_cores", lambda: 3)
 
 
