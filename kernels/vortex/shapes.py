@@ -9,7 +9,7 @@ import functools
 import itertools
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,8 +68,11 @@ class _Job(NamedTuple):
     def status(self) -> int:
         return self.words.item(replay.STATUS)
 
-    def results(self) -> tuple[list[Shape], list[Ints]]:
-        """The shapes that a finished job has found, and the members of each that has no recipe."""
+    def results(self, inputs: Inputs | None = None) -> tuple[list[Shape], list[Ints]]:
+        """The shapes that a finished job has found, and the members of each that no recipe served.
+
+        A recipe that has listings needs the `inputs`.
+        """
         content, chunks, book, words = self
         numbers, shapes, others = words.data, [], []
         at, end = HEADER_WORDS + chunks.size, numbers[replay.END]
@@ -78,8 +81,12 @@ class _Job(NamedTuple):
             recipe = None if number == replay.NO_RECIPE else book.recipes[number]
             rows = MEMBER + 1 + (len(recipe.kept) if recipe else 0)
             table, at = np.ndarray((rows, count), np.int64, words, 8 * at), at + rows * count
-            if recipe:
-                outcome = cast("Node | Unsupported", recipe.filled(table[MEMBER + 1 :]))
+            outcome: Any = None
+            if recipe and not recipe.listings:
+                outcome = recipe.filled(table[MEMBER + 1 :])
+            elif recipe and inputs:
+                outcome = recipe.with_listings(inputs, table[MEMBER], table[MEMBER + 1 :])
+            if recipe and outcome:
                 shapes.append(Shape(recipe.structure, content, table, outcome))
             else:
                 others.append(table[MEMBER])
@@ -122,11 +129,11 @@ class ShapeParser:
             shapes, others = job.results()
             if not others:
                 return shapes
-        # The parsers would need the flattened trees, which stay with the thread that did the job.
+        # Parsers and listings need the flattened trees, which stay with the job's thread.
         job = self._job(content, chunks)
         if self._run_here(job) == replay.TAILS_TOO_SHORT:
             return self._with_whole_trees(content, chunks)
-        shapes, others = job.results()
+        shapes, others = job.results(self._flattened(chunks.shape[1]) if job.book.lists else None)
         if others:
             shapes += self._parsed(content, chunks, others)
             shapes.sort(key=lambda shape: shape.chunks.item(MEMBER, 0))
@@ -188,7 +195,7 @@ class ShapeParser:
             recipe = record(structure, tape, table[LENGTH], parse)
             if tape.is_repeatable:
                 SHELF.remember((content.dtype.key, content.path), recipe)
-            found = recipe.filled(tape.machine.registers.take(recipe.kept, 0))
+            found = recipe.filled(tape.machine.registers.take(recipe.kept, 0), tape.listed)
             tape.close()
             if isinstance(found, Split):
                 waiting += _grouped(members, found.keys)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from tailrace.kernels.storage.refusals import Refused, Unsupported, holds
 from tailrace.kernels.vortex.container import trees
 from tailrace.kernels.vortex.container.trailers import Structure
 from tailrace.kernels.vortex.container.trees import ADDRESS, FILE_OFFSET, PLACE, SIZE
+from tailrace.kernels.vortex.encodings.stored import call_with_stored
 from tailrace.kernels.vortex.limits import MAX_DEPTH, TOO_DEEP
 from tailrace.kernels.vortex.recipes.instructions import BUFFER, FETCH, FIRST, NODE
 from tailrace.kernels.vortex.recipes.messages import Messages
@@ -25,6 +27,7 @@ from tailrace.kernels.vortex.recipes.tape import Tape, Traced
 
 # Checks one of the file's arrays, so that no kernel can read outside it, and builds its node.
 Parser: TypeAlias = Callable[["Encoded", DType, Ints], Node]
+Found = TypeVar("Found")
 
 _TOO_SHORT = "has a buffer that is too short for its values"
 _NO_KERNEL = "Tailrace has no kernel for this encoding"
@@ -150,16 +153,15 @@ class Encoded:
             return address - misalignment
         return address
 
-    def all_buffers(self) -> tuple[Ints, Ints]:
-        """Plain arrays: an address and a size for each, chunk after chunk; and each chunk's count.
+    def listed(self, function: Callable[..., Found], *values: Ints) -> Found:
+        """A stand-in for `function(stored, *values)`, which is given a `Stored` and plain arrays.
 
-        A parser that takes its buffers only so keeps chunks with unlike counts in one shape.
+        It is called for every read, and may raise. The parser can only put the stand-in in a node.
+        Chunks whose buffers are taken only so stay in one shape, however many each has.
         """
-        (_, chunks, _, buffers, _), members = self._tape.machine.inputs, self._tape.machine.members
-        counts, firsts = (np.asarray(self._own(k)) for k in (trees.ITEM_COUNT, trees.ITEMS_AT))
-        shifts = chunks[trees.FIRST_BUFFER].take(members) + firsts - (counts.cumsum() - counts)
-        rows = shifts.repeat(counts)
-        return buffers[rows + np.arange(len(rows)), : SIZE + 1], counts
+        columns = trees.METADATA_AT, trees.METADATA_SIZE, trees.ITEMS_AT, trees.ITEM_COUNT
+        call = functools.partial(call_with_stored, function, self.name)
+        return cast(Found, self._tape.list_by(call, [*map(self._own, columns), *values]))
 
     def buffer_messages(self, index: int) -> Messages:
         """A buffer's protobuf message. As a rule it was read along with the chunk's tree."""

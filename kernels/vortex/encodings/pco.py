@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import functools
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,12 @@ from tailrace.kernels.decode.node import Deferred, Node, starts_of
 from tailrace.kernels.decode.nodes.plain import Plain
 from tailrace.kernels.runtime.device import DeviceArray, Ints
 from tailrace.kernels.runtime.jit import compiled
-from tailrace.kernels.storage.refusals import Unsupported
 from tailrace.kernels.storage.source import Bytes
 from tailrace.kernels.vortex.container import protobuf
 from tailrace.kernels.vortex.container.protobuf import NUMBERS
 from tailrace.kernels.vortex.container.trees import SIZE
 from tailrace.kernels.vortex.encodings.encoded import Encoded
+from tailrace.kernels.vortex.encodings.stored import Stored
 from tailrace.kernels.vortex.encodings.valid_values import in_valid_rows
 
 if TYPE_CHECKING:
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 
 # These are the reasons for which the CPU may have to decode an array.
 _OBSTACLES = (
-    "",
     "Tailrace has kernels only for versions 3 to 4.1 of Pco",
     f"it has a page of over {pco.MAX_BUFFER_BYTES >> 20} MiB",
 )
@@ -36,43 +36,32 @@ _BAD_PAGE, _OBSTACLE, _OTHER_BUFFERS, _MORE_VALUES, _FEWER_VALUES = (1 << bit fo
 _MAX_BUFFER_BYTES = pco.MAX_BUFFER_BYTES
 
 
+class _Pages(NamedTuple):
+    counts: Ints  # each array's number of valid values
+    jobs: Ints
+
+
 class Pco(Deferred):
     """Numbers compressed by Pco. Fixed kernels decode them before any tree runs."""
 
-    def __init__(
-        self, dtype: DType, length: Ints, counts: Ints, jobs: Ints, validity: Node | None
-    ) -> None:
-        """`counts` has each array's number of valid values."""
+    def __init__(self, dtype: DType, length: Ints, pages: _Pages, validity: Node | None) -> None:
         super().__init__(dtype, length)
-        self._counts, self._jobs, self._validity = counts, jobs, validity
+        self._pages, self._validity = pages, validity
 
     @classmethod
     def parse(cls, encoded: Encoded, dtype: DType, length: Ints) -> Node:
         """Each of Vortex's chunks has one array, which Pco divides into chunks of its own."""
         encoded.expect(dtype, Kind.INTEGER, Kind.FLOAT)
-        metadata, (buffers, buffer_counts) = encoded.metadata, encoded.all_buffers()
-        (data, places), length = metadata.as_stored(), np.asarray(length)
-        chunk_places, chunks = protobuf.repeated(data, places, 2)
-        page_places, pages = protobuf.repeated(data, chunk_places, 1)
-        (page_counts, _), stated = protobuf.repeated(data, page_places, 1, NUMBERS)
-        counts, obstacles = np.zeros(len(length), np.int64), np.zeros(len(length), np.int64)
-        _, (header_places, header_sizes) = metadata.message(1).as_stored()
-        listed = buffers, buffer_counts, chunks, pages, page_counts, stated
-        found = _survey(data, header_places, header_sizes, *listed, length, counts, obstacles)
-        encoded.require(not found & _BAD_PAGE, "miscounts a page's values")
-        if found & _OBSTACLE:
-            raise Unsupported(encoded.name, _OBSTACLES[encoded.same(obstacles)])
-        encoded.require(not found & _OTHER_BUFFERS, "miscounts its pages")
-        validity = encoded.validity(0, length)
-        is_miscounted = found & _MORE_VALUES or (found & _FEWER_VALUES and validity is None)
-        encoded.require(not is_miscounted, "miscounts its values")
-        jobs = pco.list_jobs(dtype, buffers, chunks, pages, page_counts)
-        return cls(dtype, length, counts, jobs, validity)
+        list_pages = functools.partial(_list_pages, dtype, encoded.child_count > 0)
+        pages = encoded.listed(
+            list_pages, length, encoded.metadata.value(1), encoded.metadata.size(1)
+        )
+        return cls(dtype, length, pages, encoded.validity(0, length))
 
     def resolve(self, decoder: Decoder) -> Node:
-        memory = self._valid_values(decoder)
-        starts = decoder.device.address(memory) + starts_of(self._counts) * self.dtype.width
-        values = Plain(self.dtype, self._counts, [starts])
+        memory, counts = self._valid_values(decoder), self._pages.counts
+        starts = decoder.device.address(memory) + starts_of(counts) * self.dtype.width
+        values = Plain(self.dtype, counts, [starts])
         values.memory = memory
         return in_valid_rows(decoder, values, self._validity)
 
@@ -80,12 +69,31 @@ class Pco(Deferred):
         return self._valid_values(decoder) if self._validity is None else None
 
     def _valid_values(self, decoder: Decoder) -> DeviceArray:
-        device, queue = decoder.device, decoder.queue
-        memory = device.empty(max(sum(self._counts.tolist()), 1) * self.dtype.width)
-        if len(self._jobs):
-            jobs = pco.placed(self._jobs, device.address(memory), queue.fault_address)
+        device, queue, (counts, jobs) = decoder.device, decoder.queue, self._pages
+        memory = device.empty(max(sum(counts.tolist()), 1) * self.dtype.width)
+        if len(jobs):
+            jobs = pco.placed(jobs, device.address(memory), queue.fault_address)
             queue.add_ahead(pco.decode, jobs, memory)
         return memory
+
+
+def _list_pages(
+    dtype: DType, has_nulls: bool, stored: Stored, length: Ints, headers: Ints, header_sizes: Ints
+) -> _Pages:
+    data, buffers = stored.data, stored.buffers
+    chunk_places, chunks = protobuf.repeated(data, stored.metadata, 2)
+    page_places, pages = protobuf.repeated(data, chunk_places, 1)
+    (page_counts, _), stated = protobuf.repeated(data, page_places, 1, NUMBERS)
+    counts, obstacles = np.zeros((2, len(length)), np.int64)
+    listed = buffers, stored.buffer_counts, chunks, pages, page_counts, stated
+    found = _survey(data, headers, header_sizes, *listed, length, counts, obstacles)
+    stored.require(not found & _BAD_PAGE, "miscounts a page's values")
+    if found & _OBSTACLE:
+        stored.leave_to_cpu(obstacles, _OBSTACLES)
+    stored.require(not found & _OTHER_BUFFERS, "miscounts its pages")
+    is_miscounted = found & _MORE_VALUES or (found & _FEWER_VALUES and not has_nulls)
+    stored.require(not is_miscounted, "miscounts its values")
+    return _Pages(counts, pco.list_jobs(dtype, buffers, chunks, pages, page_counts))
 
 
 @compiled()

@@ -44,6 +44,7 @@ class Book:
         self._pages, self.recipes = pages, [page.recipe for page in pages]
         self._index = np.array([page.row for page in pages] or [[0] * INDEX_COLUMNS], np.int64)
         self.most_kept = int(self._index[:, KEPT_COUNT].max())
+        self.lists = any(recipe.listings for recipe in self.recipes)
         # What compiled code needs: the index, its length, and the most registers that a recipe has.
         self.words = (
             address_of(self._index),
@@ -95,7 +96,7 @@ SHELF = Shelf()
 
 
 def _page(recipe: Recipe) -> _Page:
-    structure, code, pattern, kept, _ = recipe
+    structure, code, pattern, kept, *_ = recipe
     # A spelling is a structure as words that compiled code can compare: the number of arrays, and
     # for each the number of its children, the length of its encoding's name, and that name's bytes.
     words = [len(structure.children)]

@@ -62,16 +62,12 @@ class Messages:
         """One number of a packed repeated field, or -1 if the field has too few."""
         return self._tape.record(ITEM, *self.message(tag)._operands, index)
 
-    def as_stored(self) -> tuple[Bytes, Ints]:
-        """The bytes that hold the messages, and their starts and sizes there, as plain arrays."""
+    def as_bytes(self) -> list[bytes]:
+        """The messages themselves. The tape then serves no other chunks."""
         places = np.array([np.asarray(self.place), np.asarray(self._size)])
         data, fetched = self._tape.machine.inputs.data, self._tape.machine.fetched
         if len(fetched) and (places[0] >= len(data)).any():
             data, places[0] = fetched, places[0] - len(data)
-        return data, places
-
-    def as_bytes(self) -> list[bytes]:
-        data, places = self.as_stored()
         return [data[at : at + max(size, 0)].tobytes() for at, size in places.T.tolist()]
 
     def _stated_size(self, tag: int) -> Ints:

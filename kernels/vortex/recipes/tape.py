@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -29,6 +30,17 @@ class Inputs(NamedTuple):
     nodes: Ints = _NO_TABLE
     buffers: Ints = _NO_TABLE
     source: ByteSource | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """It stands for the result of a function that needs more than a word for each chunk."""
+
+    function: Callable[[Inputs, Ints, Ints], Any]  # it takes members, and its registers' values
+    registers: Ints
+
+    def of(self, inputs: Inputs, members: Ints, all_registers: Ints) -> Any:
+        return self.function(inputs, members, all_registers.take(self.registers, 0))
 
 
 class Machine:
@@ -78,6 +90,7 @@ class Tape:
     def __init__(self, inputs: Inputs, members: Ints) -> None:
         self.machine = Machine(inputs, members, np.empty((_FIRST_ROOM, len(members)), np.int64))
         self.is_repeatable = True
+        self.listed: dict[Listing, Any] = {}  # with their results for these chunks
         self._code, self._count, self._followed = _room_for(_FIRST_ROOM), 0, 0
         self._numbers: dict[tuple[int, int, int, int], int] = {}
         self._problems: dict[int, str] = {}
@@ -112,6 +125,21 @@ class Tape:
         register = self.register_of(index)
         first, *_ = [self._append(op.GIVEN, entry) for entry in table]
         return self.record(op.LOOK_UP, register, first)
+
+    def list_by(
+        self, function: Callable[[Inputs, Ints, Ints], Any], values: Sequence[Ints]
+    ) -> Listing:
+        """Calls the function now. Whoever follows the tape again must call it too."""
+        listing, machine = (
+            Listing(function, np.array([*map(self.register_of, values)])),
+            self.machine,
+        )
+        self.catch_up()
+        # If it raises, the instructions so far do not say why.
+        was_repeatable, self.is_repeatable = self.is_repeatable, False
+        self.listed[listing] = listing.of(machine.inputs, machine.members, machine.registers)
+        self.is_repeatable = was_repeatable
+        return listing
 
     def require(self, register: int, problem: str) -> None:
         """Records a check. If a chunk fails it, `Refused` is raised before any later answer."""

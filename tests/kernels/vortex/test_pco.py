@@ -132,7 +132,9 @@ def test_columns_share_one_launch_and_nulls_add_no_wait(write, device, monkeypat
 
 def test_another_version_goes_to_the_cpu(write, kernel_backend):
     table = pa.table({"x": np.random.default_rng(0).normal(size=3000).cumsum()})
-    path = with_later_pco(write(table, compact=True))
+    path = write(table, compact=True)
+    assert not tailrace.read(path, backend=kernel_backend).report.fallbacks  # it leaves a recipe
+    path = with_later_pco(path)
     with pytest.warns(RuntimeWarning, match="vortex.pco in 'x' .*versions 3 to 4.1"):
         assert_same(tailrace.read(path, backend=kernel_backend), table)
 
@@ -200,6 +202,7 @@ def test_damaged_buffers(name, tmp_path, kernel_backend):
     ],
 )
 def test_counts_that_disagree(rows, buffers, validity, cause, tmp_path, kernel_backend):
+    assert_chunks_decode(tmp_path, [Chunk([3])], "i4", kernel_backend)  # it leaves a recipe
     array = pco([Chunk([3])], "i4", validity)
     del array.buffers[buffers:]
     with pytest.raises(tailrace.TailraceError, match=rf"x\.vortex, column 'x': .*{cause}"):

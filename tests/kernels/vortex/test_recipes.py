@@ -34,7 +34,7 @@ def launch_tables(path, names=None):
         return str(error)
 
 
-def write_usual_columns(path, seed):
+def write_usual_columns(path, seed, is_compact):
     rng, rows = np.random.default_rng(seed), 3000 + 20 * seed
     small, rare = rng.integers(0, 13 + 16 * seed, rows), np.arange(rows) % 50 == seed
     words = rng.choice(["a", "bb", f"word number {seed}"], rows)
@@ -49,14 +49,19 @@ def write_usual_columns(path, seed):
         "text": [f"the {k}th row of {seed}" for k in range(rows)],
         "lists": [list(small[k : k + k % 3]) for k in range(rows)],
     }
+    if is_compact:  # the seeds' lists get unlike encodings
+        del columns["lists"]
     # In another order and under other names.
     named = {f"{name} {seed}": column for name, column in columns.items()}
-    vortex.io.write(pa.table(dict(list(named.items())[:: -1 if seed else 1])), str(path))
+    options = vortex.io.VortexWriteOptions
+    options = options.compact() if is_compact else options.default()
+    options.write(pa.table(dict(list(named.items())[:: -1 if seed else 1])), str(path))
     return path
 
 
-def test_another_file_with_the_same_shapes_runs_no_parser(tmp_path, monkeypatch):
-    first, second = (write_usual_columns(tmp_path / f"{seed}.vortex", seed) for seed in (0, 1))
+@pytest.mark.parametrize("is_compact", [False, True])
+def test_another_file_with_the_same_shapes_runs_no_parser(is_compact, tmp_path, monkeypatch):
+    first, second = (write_usual_columns(tmp_path / f"{k}.vortex", k, is_compact) for k in (0, 1))
     SHELF.clear()
     expected = launch_tables(second)
     SHELF.clear()
