@@ -163,6 +163,12 @@ class Footer:
         data, dictionary = self.numbers("data_at"), self.numbers("dictionary_at")
         return np.where((dictionary > 0) & (dictionary < data), dictionary, data)
 
+    @functools.cached_property
+    def codecs(self) -> list[int]:
+        """The codecs that any chunk has, ascending."""
+        found: list[int] = np.unique(self.numbers("codec")).tolist()
+        return found
+
     def uses(self, encodings: Collection[int], invert: bool = False) -> NDArray[np.bool_]:
         """Whether each chunk lists one of the encodings or, with `invert`, any other one."""
         uses = np.zeros(self._shape, bool)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 import tailrace
@@ -29,9 +28,11 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
     selections = [plan.selection for plan in run.plan.with_sides]
     left_out = {path: cause for each in selections for path, cause in each.left_out.items()}
     skipped = [{**partitions[k], "cause": cause} for k, cause in sorted(run.skipped.items())]
-    for number, entry in enumerate(partitions):
-        entry["rows"] = own[number].rows if number in own else None
-        _add_parts(entry, parts[number] if number in own else [], has_keys)
+    for entry in partitions:
+        entry["rows"] = entry["part"] = None
+    for number in range(len(partitions)) if has_keys else own:
+        partitions[number]["rows"] = own[number].rows if number in own else None
+        _add_parts(partitions[number], parts[number] if number in own else [], has_keys)
     return {
         "format_version": FORMAT_VERSION,
         "tailrace_version": tailrace.__version__,
@@ -50,7 +51,7 @@ def build_report(job: dict[str, Any], run: Execution, seconds: float) -> dict[st
         "escaped_cells": sum(outcome.escaped_cells for outcome in outcomes.values()),
         "stage_seconds": dict(sorted(usage.stages.items(), key=lambda item: -item[1])),
         "kernels": [
-            {"stage": stage, "name": name, **dataclasses.asdict(spent)}
+            {"stage": stage, "name": name, **vars(spent)}
             for (stage, name), spent in sorted(usage.kernels.items(), key=lambda k: -k[1].seconds)
         ],
         "tasks": usage.tasks,

@@ -8,9 +8,9 @@ import glob
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
 
@@ -164,7 +164,7 @@ def _search(store: Store, wanted_format: str | None) -> Found:
     formats = _formats(store, [f"{f}/{n}" for f, names in below.items() for n in _visible(names)])
     chosen = _choose(formats, wanted_format, left_out)
     tables = table_folders.find_tables(store, matches, below)
-    if any(formats[path] == "vortex" for path in chosen):  # a table's files have been converted
+    if "vortex" in map(formats.get, chosen):  # a table's files have been converted
         tables = {}
     else:
         found = chosen | matches.files if matches.is_glob else chosen
@@ -193,7 +193,7 @@ def _is_hidden(name: str) -> bool:
     )
 
 
-def _formats(store: Store, paths: Iterable[str]) -> dict[str, str]:
+def _formats(store: Store, paths: Collection[str]) -> dict[str, str]:
     """Returns the format of each path that holds data, or may.
 
     The format is "unknown" if only the name shows a file to be data, and "doubtful" if the file
@@ -215,6 +215,8 @@ def _formats(store: Store, paths: Iterable[str]) -> dict[str, str]:
         return "unknown" if kind is None and is_data else kind
 
     formats = suffixes.data_formats(paths)
+    if all(formats.values()):
+        return cast(dict[str, str], formats)
     unsure = [path for path, kind in formats.items() if not kind and suffixes.may_hide_data(path)]
     # A Vortex file beside the one that it was made from is no sign of a copy.
     named = (path for path, kind in formats.items() if unsure and kind in ("parquet", "arrow"))
@@ -229,8 +231,10 @@ def _choose(formats: Mapping[str, str], wanted: str | None, left_out: dict[str, 
     present = set(formats.values())
     choices = (asked, {"json"} if wanted == "jsonl" else set(), *_PREFERRED)
     kinds = next((kinds for kinds in choices if kinds & present), set())
+    if present <= kinds:
+        return set(formats)
     chosen = {path for path, kind in formats.items() if kind in kinds}
-    stems = set(map(suffixes.stem, chosen)) if len(chosen) < len(formats) else ()
+    stems = set(map(suffixes.stem, chosen))
     for path, kind in formats.items():
         is_note = kind == "json" and not (
             "jsonl" in kinds or suffixes.is_named_or_placed_like_a_part(path)
@@ -267,9 +271,11 @@ def _through_tables(
         for path, home in homes.items()
         if home is not None and tables[home] == table_folders.DELTA
     }
-    files = {
-        path: in_folder(path[: path.rfind("/")]) for path in map(store.address, paths - logged)
-    }
+    loose = list(map(store.address, paths - logged))
+    if len(folders_of(loose)) == 1:
+        files = dict.fromkeys(loose, in_folder(loose[0].rpartition("/")[0]))
+    else:
+        files = {path: in_folder(path.rpartition("/")[0]) for path in loose}
     for table, kind in tables.items():
         is_whole = any(f"{table}/".startswith(f"{folder}/") for folder in matches.folders)
         inner = {folder for folder in matches.folders if folder.startswith(f"{table}/")}

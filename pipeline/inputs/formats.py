@@ -45,12 +45,10 @@ def open_together(
     settings: config.Input, paths: Sequence[str], numbers: Iterable[int]
 ) -> Iterator[Batch]:
     """Opens as many of the files as it can in batches, which is many times quicker."""
-
-    def named_format(number: int) -> str | None:
-        path = paths[number]
-        return None if "://" in path else settings.format or path.rpartition(".")[2]
-
-    for kind, run in itertools.groupby(numbers if many_files.HAS_STATX else (), named_format):
+    kinds = [
+        None if "://" in path else settings.format or path.rpartition(".")[2] for path in paths
+    ]
+    for kind, run in itertools.groupby(numbers if many_files.HAS_STATX else (), kinds.__getitem__):
         if kind in ("vortex", "parquet") and len(own := list(run)) >= FEWEST_FILES:
             yield from open_alike(_alike_of(kind), paths, own)
 

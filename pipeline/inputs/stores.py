@@ -8,7 +8,7 @@ import os
 import posixpath
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -97,7 +97,7 @@ class LocalStore(Store):
         return os.listdir(folder) if os.access(folder, os.R_OK) and os.path.isdir(folder) else []
 
     def plain_files(self, paths: Collection[str]) -> set[str]:
-        folders = Counter([path.rpartition("/")[0] for path in paths if path not in self._plain])
+        folders = Counter([path.rpartition("/")[0] for path in {*paths} - self._plain])
         for folder, count in folders.items():
             if count >= _FEWEST_LISTED:
                 with contextlib.suppress(OSError):
@@ -178,7 +178,13 @@ class RemoteStore(Store):
         return bool(found["type"] == "file")
 
 
-def folders_of(paths: Iterable[str]) -> set[str]:
+def folders_of(paths: Collection[str]) -> set[str]:
+    first = next(iter(paths), "")
+    start, joined = first[: first.rfind("/") + 1], "\0".join(["", *paths])
+    # Mostly all are in one folder, and counting shows that sooner than a look at each path does.
+    are_below = joined.count(f"\0{start}") == len(paths)
+    if paths and are_below and joined.count("/") == start.count("/") * len(paths):
+        return {posixpath.dirname(start)}
     return set(map(posixpath.dirname, {path[: path.rfind("/") + 1] for path in paths}))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.inputs import hive
@@ -48,7 +48,7 @@ def find_tables(
     return tables
 
 
-def refuse_links_into_tables(store: Store, paths: Iterable[str]) -> None:
+def refuse_links_into_tables(store: Store, paths: Collection[str]) -> None:
     """Raises if a path lies in a table by way of a link, which hides the table's metadata."""
     folders = sorted(folders_of(paths))
     links = {real: folder for folder in folders if (real := store.resolved(folder)) != folder}

@@ -30,6 +30,19 @@ class Spelt:
     value: int | float | str | datetime.datetime
 
 
+class _ShallowLoader(yaml.SafeLoader):
+    _depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if self._depth == MAX_DEPTH and isinstance(event, yaml.CollectionStartEvent):
+            raise _problem(f"it is nested more than {MAX_DEPTH} deep", event)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+
 class _Constructor(yaml.constructor.SafeConstructor):
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         value = super().construct_object(node, deep)
@@ -73,8 +86,7 @@ def line_of(node: yaml.Node | None, place: Place) -> int | None:
 def parse_yaml(text: bytes | str, name: str) -> tuple[Any, yaml.Node | None]:
     """As `load_yaml`, for text that messages call `name`."""
     try:
-        _check_depth(text)
-        tree = yaml.compose(text, yaml.SafeLoader)
+        tree = yaml.compose(text, _ShallowLoader)
         _check_tree(tree)
         return tree and _Constructor().construct_document(tree), tree
     except yaml.MarkedYAMLError as error:
@@ -82,15 +94,6 @@ def parse_yaml(text: bytes | str, name: str) -> tuple[Any, yaml.Node | None]:
         raise UsageError(f"{name}{line}: {error.problem}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise UsageError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
-
-
-def _check_depth(text: bytes | str) -> None:
-    depth = 0
-    for event in yaml.parse(text, yaml.SafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            raise _problem(f"it is nested more than {MAX_DEPTH} deep", event)
 
 
 def _check_tree(root: yaml.Node | None) -> None:

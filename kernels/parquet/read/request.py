@@ -52,7 +52,7 @@ def unsupported(device: Device | None, request: Request) -> dict[tuple[int, int]
     """Finds the chunks that have no kernel, by row group and column, from the footer alone."""
     footer, groups = request.file.footer, request.rows().groups
     codecs, causes = footer.numbers("codec")[groups], {}
-    for codec in np.unique(codecs).tolist():
+    for codec in footer.codecs:
         if codec not in MOST_GROWTH:
             causes[Unsupported(Codec.named(codec), _NO_KERNEL)] = codecs == codec
         elif codec == Codec.GZIP and device and (problem := device.zstd_problem()):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from tailrace.kernels.columns.offsets import MAX_SMALL_OFFSET
 from tailrace.kernels.columns.ranges import part_of
 from tailrace.kernels.decode.waves import Purpose, Wave
 from tailrace.kernels.parquet.file import ParquetFile
+from tailrace.kernels.parquet.footer import Footer
 from tailrace.kernels.parquet.read import locate
 from tailrace.kernels.parquet.read.leaves import Conversion, Leaf
 from tailrace.kernels.parquet.read.locate import LeafSlice, Locator, RowSet
@@ -36,6 +38,7 @@ _REWRITTEN = (Encoding.DELTA_BINARY_PACKED, Encoding.DELTA_BYTE_ARRAY, Encoding.
 # Stated sizes that are more than this many times the stored ones are measured before they are used.
 _PLAUSIBLE_GROWTH = 64
 _MOST_BYTES = 2**40
+_sizes: WeakKeyDictionary[Footer, tuple[Ints, Ints, Ints]] = WeakKeyDictionary()
 
 
 class Schedule:
@@ -43,16 +46,9 @@ class Schedule:
 
     def __init__(self, file: ParquetFile, locator: Locator) -> None:
         self._file, self._locator = file, locator
-        footer, numbers = file.footer, file.footer.numbers
-        self._plain = np.clip(numbers("plain_bytes"), 0, _MOST_BYTES)
-        self._values = np.minimum(numbers("values"), _MOST_BYTES)
-        has_starts = (footer.physical_types == Physical.BYTE_ARRAY) & ~footer.is_all_dictionary
-        self._working = numbers("stored_bytes") + self._values // 16 + 4 * self._values * has_starts
-        self._working += self._plain * (numbers("codec") != Codec.UNCOMPRESSED)
-        # Zstandard's sequences take about as much room as they spare.
-        spared = np.maximum(self._plain - numbers("stored_bytes"), 0)
-        self._working += (spared + spared // 4) * (numbers("codec") == Codec.ZSTD)
-        self._working += footer.decoded_bytes * footer.uses(_REWRITTEN)
+        if (footer := file.footer) not in _sizes:
+            _sizes[footer] = _sizes_of(footer)
+        self._plain, self._values, self._working = _sizes[footer]
         self.stated_items: dict[int, Items] = {}
 
     def waves(self, leaves: Sequence[Leaf], wanted: RowSet) -> Iterator[Wave[LeafSlice]]:
@@ -169,6 +165,21 @@ def has_room(started: Sequence[Wave[LeafSlice]]) -> bool:
     """Whether the last of these waves fits in memory beside the others. A lone wave does."""
     scratch = max(sum(piece.scratch_bytes for piece in wave.slices) for wave in started)
     return len(started) == 1 or scratch + sum(wave.nbytes for wave in started) <= BYTES_AT_ONCE
+
+
+def _sizes_of(footer: Footer) -> tuple[Ints, Ints, Ints]:
+    """Each chunk's bytes once decompressed, its values, and the memory that decoding it takes."""
+    stored, codecs = footer.numbers("stored_bytes"), footer.numbers("codec")
+    plain = np.clip(footer.numbers("plain_bytes"), 0, _MOST_BYTES)
+    values = np.minimum(footer.numbers("values"), _MOST_BYTES)
+    has_starts = (footer.physical_types == Physical.BYTE_ARRAY) & ~footer.is_all_dictionary
+    working = stored + values // 16 + 4 * values * has_starts
+    working += plain * (codecs != Codec.UNCOMPRESSED)
+    # Zstandard's sequences take about as much room as they spare.
+    spared = np.maximum(plain - stored, 0)
+    working += (spared + spared // 4) * (codecs == Codec.ZSTD)
+    working += footer.decoded_bytes * footer.uses(_REWRITTEN)
+    return plain, values, working
 
 
 def _wave(slices: Sequence[LeafSlice]) -> Wave[LeafSlice]:
