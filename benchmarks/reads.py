@@ -1,5 +1,6 @@
 """From a file to decoded columns, beside the floor and the peers. Opening and planning count."""
 
+import contextlib
 import os
 import statistics
 import threading
@@ -16,6 +17,7 @@ import tailrace
 from tailrace.kernels.decode.device_read import DecodeRequest, DryRead
 from tailrace.kernels.runtime.cores import usable_cores
 from tailrace.kernels.vortex.chunks import VortexChunks
+from tailrace.kernels.vortex.container import contents
 from tailrace.kernels.vortex.container.file import VortexFile
 
 OURS, FLOOR, FILE = "Tailrace to the GPU", "the floor", "the file"
@@ -44,10 +46,15 @@ def compare(device, name, path, parquet):
     yield Figure(name, "launches", table.report.launches, "")
     del table
 
-    works = (lambda: tailrace.read(path, backend="cuda")), (lambda: upload_only(device, path))
-    ours, floor = in_turns(device, works, 7, 3)
+    def read():
+        return tailrace.read(path, backend="cuda")
+
+    works = read, remembering_no_metadata()(read), lambda: upload_only(device, path)
+    ours, first, floor = in_turns(device, works, 7 if gigabytes > 0.1 else 35, 3)
     note = f"{ours / floor:.2f} of the floor, {ours / gigabytes:,.0f} ms/GB"
     yield Figure(name, OURS, ours, "ms", note)
+    note = f"{first / floor:.2f} of the floor"
+    yield Figure(name, "the same, with no metadata remembered", first, "ms", note)
     yield Figure(name, FLOOR, floor, "ms", f"{1000 * gigabytes / floor:.1f} GB/s")
     with ThreadPoolExecutor(usable_cores()) as threads:
         plain = PlainUpload(device, threads)
@@ -76,6 +83,16 @@ def in_turns(device, works, turns, repeats):
     """Each one's median, since the host's speed drifts. Every turn starts with a warm-up."""
     times = [[milliseconds(device, work, repeats) for work in works] for _ in range(turns)]
     return map(statistics.median, zip(*times, strict=True))
+
+
+@contextlib.contextmanager
+def remembering_no_metadata():
+    """Every file is then new to the process, though its encodings are not."""
+    usual, contents.MOST_REMEMBERED_BYTES = contents.MOST_REMEMBERED_BYTES, 0
+    try:
+        yield
+    finally:
+        contents.MOST_REMEMBERED_BYTES = usual
 
 
 def upload_only(device, path):
@@ -116,6 +133,7 @@ def uploaded(table):
     return [cupy.asarray(np.frombuffer(buffer, np.uint8)) for buffer in buffers if buffer]
 
 
+@remembering_no_metadata()
 def planning_milliseconds(path):
     """All of a read, from the tail to the launch tables, on a device that does nothing."""
     start = time.thread_time()

@@ -29,7 +29,7 @@ from tailrace.kernels.decode.nodes.plain import Bits, Plain
 from tailrace.kernels.decode.nodes.records import Records, WithRecords
 from tailrace.kernels.decode.nodes.selecting import masked
 from tailrace.kernels.decode.nodes.strings import VarBin, lengths_of
-from tailrace.kernels.decode.nodes.tokens import MAX_TOKEN_BYTES, Tokens, TokenText
+from tailrace.kernels.decode.nodes.tokens import MAX_TOKEN_BYTES, TokenText
 from tailrace.kernels.decode.queue import LaunchQueue, Output
 from tailrace.kernels.errors import DeviceError
 from tailrace.kernels.runtime.device import Device, DeviceArray, Ints
@@ -90,6 +90,13 @@ def _is_few_strings(node: Node | None) -> TypeGuard[TokenText]:
     values, codes = node.length.tolist(), node.tokens.length.tolist()
     is_each_small = min(values) > 0 and max(values) <= STRETCH and max(codes) < _CODES_PER_BLOCK
     return is_each_small and 0 < sum(codes) <= _MOST_UNCOUNTED_CODES
+
+
+def _blocks_to_join(text: TokenText, take: Ints) -> Ints:
+    """Rows vary in length, so a chunk's blocks are counted by its codes."""
+    codes = text.tokens.length * take // np.maximum(text.length, 1)
+    blocks: Ints = np.minimum(codes // _CODES_PER_BLOCK + 1, take)
+    return blocks
 
 
 class Decoder:
@@ -210,7 +217,7 @@ class Decoder:
         return node
 
     def _kernel_tree(self, root: Node) -> Node:
-        too_large = fusion.is_too_large(root)
+        too_large = fusion.is_too_large(root.outline)
         if too_large and self._dispatch == "fused":
             raise CannotFuse(next(node.encoding for node in root.walk() if node.encoding))
         return fusion.cut(root, too_large or self._dispatch == "standalone", self._decode_first)
@@ -252,7 +259,8 @@ class Decoder:
         for batch, (lengths, first_sums) in zip(batches, count.passes, strict=True):
             if isinstance(batch.node, TokenText):
                 self.counter.fill(count, found, lengths, first_sums)
-                self._join(batch, batch.node.tokens, Output(data, None, found.buffer, found.width))
+                blocks = _blocks_to_join(batch.node, batch.take)
+                self._join(batch, blocks, Output(data, None, found.buffer, found.width))
             elif isinstance(batch.node, WithRecords):
                 node, shared = batch.node.for_second_pass(found.total / plan.length)
                 placed = batch._replace(node=node)
@@ -268,26 +276,26 @@ class Decoder:
         starts, firsts, entries = starts_of(rooms), starts_of(counts), total(counts)
         bounds, data = device.empty(4 * entries), device.empty(total(rooms))
         with self.queue.earlier():
-            (batch,) = self.kernel_batches([ChunkBatch(text, counts * 0, text.length, firsts)])
+            whole = ChunkBatch(text, np.zeros(len(counts), np.int64), text.length, firsts)
+            (batch,) = self.kernel_batches([whole])
             validity = bitmaps.allocate(device, entries) if batch.node.may_be_null else None
             lengths = ChunkBatch(lengths_of(batch.node), *batch[1:])
             # This writer takes a chunk's room as its `values`: here 0, shifted by so many words.
             output = Output(0, validity, bounds, 4)
             self.queue.add(lengths, "write_few_offsets", output, None, rooms // 8)
-        assert isinstance(batch.node, TokenText)
-        self._join(batch, batch.node.tokens, Output(data, None, bounds, 4), starts // 8)
+        one_block = np.array([1] * len(counts))
+        self._join(batch, one_block, Output(data, None, bounds, 4), starts // 8)
         offsets = Plain(dtypes.U32, counts, [device.address(bounds) + 4 * firsts])
         node = VarBin.of(device.address(data) + starts, rooms, offsets)
         node.memory = bounds, data
         return node if validity is None else masked(node, self.bits(validity, firsts, text.length))
 
     def _join(
-        self, batch: ChunkBatch, tokens: Tokens, output: Output, shifts: Ints | None = None
+        self, batch: ChunkBatch, blocks: Ints, output: Output, shifts: Ints | None = None
     ) -> None:
-        """Queues the joining of tokens. Rows vary in length, so blocks are counted by codes."""
-        codes = tokens.length * batch.take // np.maximum(batch.node.length, 1)
-        blocks = np.minimum(codes // _CODES_PER_BLOCK + 1, batch.take)
+        """Queues the joining of a `TokenText`, with that many blocks for each chunk."""
+        assert isinstance(batch.node, TokenText)
         room = self.device.limits.shared_bytes_per_block - JOIN_STAGED_BYTES
-        node, taken = tokens.within(room)
-        shared = JOIN_STAGED_BYTES + taken
-        self.queue.add(batch._replace(node=node), "write_tokens", output, blocks, shifts, shared)
+        node, taken = batch.node.tokens.within(room)
+        joined, shared = ChunkBatch(node, *batch[1:]), JOIN_STAGED_BYTES + taken
+        self.queue.add(joined, "write_tokens", output, blocks, shifts, shared)

@@ -100,6 +100,7 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
             k: one for k, one in pairs if not (one.dtype.is_nested or one.dtype.kind is Kind.BYTES)
         }
         columns = {k: self._for_column(k, self._column, decoder, one) for k, one in flat.items()}
+        self._queue.set_aside()
         decoder.counter.wait()
         # The device decodes the flat columns while the host queues the rest.
         if columns and self._rows >= fusion.MANY_ROWS:
@@ -124,11 +125,11 @@ class DeviceRead(WaveLoop[ColumnSlice, list[ColumnPlan]]):
         decoder.counter.launch()
 
     def _column(self, decoder: Decoder, plan: ColumnPlan) -> DeviceColumn:
-        # Otherwise each count of lists would wait for the previous column to be decoded.
-        self._queue.set_aside()
-        if self._stays_coded(plan):
-            return nested.as_dictionary(decoder, plan)
-        return decoder.column(plan)
+        stays_coded = self._stays_coded(plan)
+        if stays_coded or plan.dtype.is_nested:
+            # Otherwise its counts would wait for the previous columns to be decoded.
+            self._queue.set_aside()
+        return nested.as_dictionary(decoder, plan) if stays_coded else decoder.column(plan)
 
     def _stays_coded(self, plan: ColumnPlan) -> bool:
         return self._request.dictionaries and nested.is_dictionary_coded(plan)
@@ -176,7 +177,7 @@ class DryRead(DeviceRead):
 
 
 def _segments(slices: Sequence[ColumnSlice]) -> Ints:
-    return np.concatenate([np.empty(0, np.int64), *(piece.segments for piece in slices)])
+    return np.concatenate([piece.segments for piece in slices] or [np.empty(0, np.int64)])
 
 
 class _Compiler:

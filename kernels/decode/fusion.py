@@ -23,17 +23,14 @@ MANY_ROWS = 1 << 22
 _ROWS_PER_VALUE = 6
 
 
-def is_too_large(root: Node) -> bool:
-    outline = root.outline
+def is_too_large(outline: Outline) -> bool:
     return outline.nodes > MAX_FUSED_NODES or outline.shared_bytes > MAX_FUSED_SHARED_BYTES
 
 
 def stays_whole(root: Node) -> bool:
     """Whether one kernel takes the tree as it is, which is so for most."""
-    outline = root.outline
-    if is_too_large(root):
-        return False
-    return not _may_be_cut(outline, True) or not _may_be_cut(outline, _has_many_rows(root))
+    with_few_rows, with_many = _is_whole(root.outline)
+    return with_many or (with_few_rows and not _has_many_rows(root))
 
 
 def cut(root: Node, per_encoding: bool, decode_first: Callable[[Node], Node]) -> Node:
@@ -53,9 +50,18 @@ def _has_many_rows(root: Node) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
+def _is_whole(outline: Outline) -> tuple[bool, bool]:
+    """Whether one kernel takes such a tree if it has few rows, and whether if it has many."""
+    fits = not is_too_large(outline)
+    return fits and not _may_be_cut(outline, False), fits and not _may_be_cut(outline, True)
+
+
+@functools.lru_cache(maxsize=4096)
 def _may_be_cut(outline: Outline, has_many_rows: bool) -> bool:
     kind, children = outline.kind, outline.children
-    if issubclass(kind, Deferred) or kind.stands_alone or kind.prepares == "enter_tile":
+    if issubclass(kind, Deferred):
+        return True
+    if any(c.kind.stands_alone or c.kind.prepares == "enter_tile" for c in children.values()):
         return True
     if has_many_rows and kind.looks_up and (kind is RunEnd or _is_slow(children[kind.looks_up])):
         return True

@@ -159,9 +159,10 @@ class LaunchQueue:
         # If no other wave is on its way after this, a small table takes a cheaper, ordinary copy.
         self._await_bytes()
         uploaded = device.upload_table(words)
-        address = device.address(uploaded)
+        address, stream = device.address(uploaded), device.current_stream()
         for kernel, threads, shared, at, count, grid in ready:
-            kernel.launch_packed(_pack(address + 8 * at, count), _SIZES, grid, threads, shared)
+            values = _pack(address + 8 * at, count)
+            kernel.launch_packed(values, _SIZES, grid, threads, shared, stream)
         self.launches += len(ready)
 
     def raise_faults(self) -> None:

@@ -29,7 +29,8 @@ DEFAULT_BLOCK = 256
 _NULL = bytes(8)
 
 
-class Geometry(NamedTuple):
+@dataclass(slots=True)
+class Geometry:
     """The checked dimensions of a launch. Its `length` counts elements or else threads."""
 
     grid: Extent
@@ -108,14 +109,14 @@ class Kernel(ABC):
         PreparedLaunch(self, geometry, arguments, stream)()
 
     def launch_packed(
-        self, values: bytes, sizes: list[int], grid: int, block: int, shared: int
+        self, values: bytes, sizes: list[int], grid: int, block: int, shared: int, stream: Stream
     ) -> None:
         """A quicker `launch`, for numbers that are packed end to end. The grid cannot be empty."""
         if sizes != self._sizes:
             self._check_sizes(sizes, [values] * len(sizes))
         shared = shared and self._shared(shared)
         geometry = Geometry((grid, 1, 1), (block, 1, 1), shared, False, grid * block)
-        self.submit(values, geometry, self.device.current_stream(), self)
+        self.submit(values, geometry, stream, self)
 
     def submit(self, values: bytes, geometry: Geometry, stream: Stream, in_use: object) -> None:
         """Queues a launch that has been checked, as this thread's launch strategy asks."""

@@ -73,11 +73,15 @@ class VortexChunks(ChunkedFile):
         file, parser, calls = self._file, None, None
         if self._tails:
             parser = ShapeParser(file, self._tails, by_segment)
+        located = [cast(Located, own.chunks) for own in slices]
         if parser and staging:
-            calls = parser.prepare_ahead(staging, [cast(Located, own.chunks) for own in slices])
+            calls = parser.prepare_ahead(staging, located)
 
         def plan_all(fall_back: FallBack) -> Iterator[ColumnPlan]:
-            planner = Planner(parser or ShapeParser(file, Tails(file, segments).read(), by_segment))
+            own = parser or ShapeParser(file, Tails(file, segments).read(), by_segment)
+            if not calls:
+                own.run_ahead(located)
+            planner = Planner(own)
             for piece in slices:
                 with naming(file.path, self.column_names[piece.column]):
                     on_host = functools.partial(self._decode_gap, piece, fall_back)

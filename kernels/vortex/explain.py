@@ -113,7 +113,7 @@ def _strategies(node: Node) -> Iterator[str]:
         return subtree
 
     fusion.cut(node, False, set_apart)
-    if fusion.is_too_large(node):
+    if fusion.is_too_large(node.outline):
         yield "per encoding"
     elif node.dtype.is_nested or any(not isinstance(subtree, Literal) for subtree in apart):
         yield "partly fused"

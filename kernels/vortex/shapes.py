@@ -9,7 +9,8 @@ import functools
 import itertools
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -40,10 +41,14 @@ from tailrace.kernels.vortex.recipes.replay import HEADER_WORDS, MEMBER, RESULT_
 from tailrace.kernels.vortex.recipes.tape import Inputs, Tape
 
 _CHANGED = "an array tree changed its size; did the file change?"
-_pack_header = struct.Struct(f"{8 * MACHINE_WORDS}x{HEADER_WORDS - MACHINE_WORDS}q").pack_into
+# A header has a machine, the words that a parser's jobs share, and a job's own up to its STATUS.
+_SHARED_WORDS, _OWN_WORDS = replay.INDEX - MACHINE_WORDS, replay.END - replay.INDEX
+_pack_shared = struct.Struct(f"{_SHARED_WORDS}q").pack
+_pack_header = struct.Struct(f"{8 * MACHINE_WORDS}x{8 * _SHARED_WORDS}s{_OWN_WORDS}q").pack_into
 
 
-class Shape(NamedTuple):
+@dataclass(slots=True)
+class Shape:
     """Chunks with one tree of encodings.
 
     `chunks` starts with the rows of their chunk table. `outcome` is their node, or the reason that
@@ -56,38 +61,36 @@ class Shape(NamedTuple):
     outcome: Node | Unsupported
 
 
-class _Job(NamedTuple):
+class _Job:
     """The work of `replay.py` for one chunk table. Its words point into the book."""
 
-    content: Content
-    chunks: Ints
-    book: Book
+    __slots__ = ("address", "book", "chunks", "content", "words")
+    address: int
     words: Ints
 
-    @property
-    def status(self) -> int:
-        return self.words.item(replay.STATUS)
+    def __init__(self, content: Content, chunks: Ints) -> None:
+        self.content, self.chunks = content, chunks
+        self.book: Book = SHELF.book((content.dtype.key, content.path))
 
     def results(self, inputs: Inputs | None = None) -> tuple[list[Shape], list[Ints]]:
         """The shapes that a finished job has found, and the members of each that no recipe served.
 
         A recipe that has listings needs the `inputs`.
         """
-        content, chunks, book, words = self
-        numbers, shapes, others = words.data, [], []
-        at, end = HEADER_WORDS + chunks.size, numbers[replay.END]
+        words, recipes, shapes, others = self.words, self.book.recipes, [], []
+        at, end = HEADER_WORDS + self.chunks.size, words.item(replay.END)
         while at < end:
-            number, count, at = numbers[at], numbers[at + 1], at + RESULT_HEAD
-            recipe = None if number == replay.NO_RECIPE else book.recipes[number]
-            rows = MEMBER + 1 + (len(recipe.kept) if recipe else 0)
-            table, at = np.ndarray((rows, count), np.int64, words, 8 * at), at + rows * count
+            number, count, at = words.item(at), words.item(at + 1), at + RESULT_HEAD
+            recipe = None if number == replay.NO_RECIPE else recipes[number]
+            size = count * (MEMBER + 1 + (len(recipe.kept) if recipe else 0))
+            table, at = words[at : at + size].reshape(-1, count), at + size
             outcome: Any = None
             if recipe and not recipe.listings:
                 outcome = recipe.filled(table[MEMBER + 1 :])
             elif recipe and inputs:
                 outcome = recipe.with_listings(inputs, table[MEMBER], table[MEMBER + 1 :])
             if recipe and outcome:
-                shapes.append(Shape(recipe.structure, content, table, outcome))
+                shapes.append(Shape(recipe.structure, self.content, table, outcome))
             else:
                 others.append(table[MEMBER])
         return shapes, others
@@ -105,7 +108,7 @@ class ShapeParser:
         source, footer = file.source, np.frombuffer(file.footer_bytes, np.uint8)
         by_segment = tails.ends, tails.sizes, file.segment_lengths, file.segment_offsets, addresses
         # All jobs share these words of the header, which are in the order that replay.py lists.
-        self._header = (
+        self._header = _pack_shared(
             *map(address_of, by_segment),
             *(address_of(tails.data), len(tails.data), address_of(footer), len(footer)),
             *(source.descriptor, not isinstance(source, RemoteSource)),
@@ -114,23 +117,27 @@ class ShapeParser:
 
     def prepare_ahead(self, staging: Staging, columns: Sequence[Located]) -> Transfer:
         """Leaves the columns' jobs to the upload's threads. Finish that before calling `shapes`."""
-        for located in (part for column in columns for part in column.with_parts()):
-            for content, chunks in located.tables.items():
-                self._ahead[id(chunks)] = self._job(content, chunks)
-        jobs = list(self._ahead.values())
-        arguments = [address_of(job.words) for job in jobs]
+        jobs = self._jobs_ahead(columns)
+        arguments = [job.address for job in jobs]
         return staging.prepare_calls(self._replay.address, arguments, (self, jobs))
+
+    def run_ahead(self, columns: Sequence[Located]) -> None:
+        """Does the columns' jobs in this thread. That is quicker than doing each in its turn."""
+        call, scratch = self._replay.call_briefly, (self._scratch_address, len(self._scratch))
+        for job in self._jobs_ahead(columns):
+            call(job.address, *scratch)
 
     def shapes(self, content: Content, chunks: Ints) -> list[Shape]:
         """The shapes, in the order of their first chunks. The tails must have been read."""
         if not chunks.size:
             return []
-        if (job := self._ahead.pop(id(chunks), None)) and job.status == replay.FINISHED:
+        job = self._ahead.pop(id(chunks), None)
+        if job and job.words[replay.STATUS] == replay.FINISHED:
             shapes, others = job.results()
             if not others:
                 return shapes
-        # Parsers and listings need the flattened trees, which stay with the job's thread.
-        job = self._job(content, chunks)
+        # Parsers and listings need the flattened trees, which last only until a thread's next job.
+        (job,) = self._written([_Job(content, chunks)])
         if self._run_here(job) == replay.TAILS_TOO_SHORT:
             return self._with_whole_trees(content, chunks)
         shapes, others = job.results(self._flattened(chunks.shape[1]) if job.book.lists else None)
@@ -139,20 +146,31 @@ class ShapeParser:
             shapes.sort(key=lambda shape: shape.chunks.item(MEMBER, 0))
         return shapes
 
-    def _job(self, content: Content, chunks: Ints) -> _Job:
-        book, count = SHELF.book((content.dtype.key, content.path)), chunks.shape[1]
-        results_at = HEADER_WORDS + chunks.size
-        words = np.empty(results_at + (RESULT_HEAD + MEMBER + 1 + book.most_kept) * count, np.int64)
-        _pack_header(words.data, 0, *self._header, *book.words, count, replay.UNFINISHED, 0)
-        words[HEADER_WORDS:results_at] = chunks.ravel()
-        return _Job(content, chunks, book, words)
+    def _jobs_ahead(self, columns: Sequence[Located]) -> list[_Job]:
+        parts = [part for column in columns for part in column.with_parts()]
+        jobs = [_Job(*item) for part in parts for item in part.tables.items() if item[1].size]
+        self._ahead.update({id(job.chunks): job for job in jobs})
+        return self._written(jobs)
+
+    def _written(self, jobs: list[_Job]) -> list[_Job]:
+        """Gives the jobs their words, which are parts of one array."""
+        room = 2 * MEMBER + RESULT_HEAD + 1
+        sizes = [HEADER_WORDS + (room + job.book.most_kept) * job.chunks.shape[1] for job in jobs]
+        memory, at = np.empty(sum(sizes), np.int64), 0
+        data, first, shared = memory.data, address_of(memory), self._header
+        for job, size in zip(jobs, sizes, strict=True):
+            chunks, job.words, job.address = job.chunks, memory[at : at + size], first + 8 * at
+            _pack_header(data, 8 * at, shared, *job.book.words, chunks.shape[1], replay.UNFINISHED)
+            job.words[HEADER_WORDS : HEADER_WORDS + chunks.size] = chunks.ravel()
+            at += size
+        return jobs
 
     def _run_here(self, job: _Job) -> int:
         """Does a job in this thread, and returns its status."""
         while True:
-            arguments = address_of(job.words), self._scratch_address, len(self._scratch)
+            arguments = job.address, self._scratch_address, len(self._scratch)
             self._replay.call_briefly(*arguments)
-            if (status := job.status) == replay.UNFINISHED:
+            if (status := job.words.item(replay.STATUS)) == replay.UNFINISHED:
                 status = replay.replay_or_raise(*arguments)
             if status != replay.TOO_LITTLE_SCRATCH:
                 return status

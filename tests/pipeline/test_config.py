@@ -60,6 +60,8 @@ MISTAKES = {
     "input: [": "job.yaml, line 1",
     "input: !!python/name:os.getcwd": "line 1: could not determine a constructor",
     "[" * 1000: "nested more than 32 deep",
+    "[" * 33 + "]" * 33: "nested more than 32 deep",
+    "input: " + "[" * 31 + "x" + "]" * 31: "is not a valid job",
     BOMB: "expands to more than 100,000 values",
     "#" * (2**20 + 1): "larger than 1,048,576 bytes",
 }

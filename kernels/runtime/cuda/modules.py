@@ -50,8 +50,11 @@ class CudaKernel(Kernel):
         super().__init__(device, name, _parameter_sizes(self._context, function), threads, room)
 
     def queue(self, values: bytes, geometry: Geometry, stream: CudaStream) -> None:
-        (x, y, z), (i, j, k), shared, cooperative, _ = geometry
-        parameters, launch = self._parameters, _launch_cooperative if cooperative else _launch
+        (x, y, z), (i, j, k), shared = geometry.grid, geometry.block, geometry.shared
+        parameters, launch = (
+            self._parameters,
+            _launch_cooperative if geometry.cooperative else _launch,
+        )
         arguments = self._function, x, y, z, i, j, k, shared, stream.handle, parameters.address, 0
         with parameters.lock:
             parameters.values[:] = values

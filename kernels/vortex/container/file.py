@@ -1,4 +1,4 @@
-"""A Vortex file's tail: its schema, its layout tree and where its segments lie."""
+"""An open Vortex file: its tail, its columns and its statistics."""
 
 from __future__ import annotations
 
@@ -20,19 +20,15 @@ from tailrace.kernels.storage.source import ByteSource
 from tailrace.kernels.storage.urls import full_path, is_url, without_secrets
 from tailrace.kernels.vortex.container import trees
 from tailrace.kernels.vortex.container.chunk_tables import ChunkIndex
+from tailrace.kernels.vortex.container.contents import contents_of
 from tailrace.kernels.vortex.container.flatbuffer import FlatTable
-from tailrace.kernels.vortex.container.schema import parse_dtype
-from tailrace.kernels.vortex.limits import MAX_ROWS
 
 ROOT_COLUMN = "root"  # the one column of a file whose root is not a struct
-LAYOUT_MISMATCH = "its layouts disagree about their row counts or children"
 
 MAGIC, VERSION = b"VTXF", 1
 ENDING_BYTES = 8  # a file ends with its version, the size of its postscript, and MAGIC
 # One read of this many bytes gets all the metadata of a file with a few hundred chunks.
 _TAIL_BYTES = 1 << 15
-_MAX_IDS = 1 << 16
-_SEGMENT = np.dtype([("offset", "<u8"), ("length", "<u4"), ("alignment", "u1"), ("codec", "3u1")])
 
 
 class FileColumn(NamedTuple):
@@ -92,10 +88,9 @@ class VortexFile:
         """The array id that each number stands for, or None if the footer lists none for it."""
         return _IdNames(self._footer)
 
-    @functools.cached_property
+    @property
     def chunk_index(self) -> ChunkIndex:
-        flat_id = [*self.layout_ids, "vortex.flat"].index("vortex.flat")
-        return ChunkIndex(self.layouts, flat_id, len(self.segment_offsets))
+        return self._contents.chunk_index
 
     @property
     def has_chunks(self) -> bool:
@@ -150,37 +145,14 @@ class VortexFile:
         postscript = FlatTable(self._read(source.size - ENDING_BYTES - size, size))
         self._postscript = postscript
 
-        self.dtype = parse_dtype(self._located(postscript, 0, "schema"))
+        schema = self._located(postscript, 0, "schema")
         self.footer_bytes = self._located(postscript, 3, "footer")
-        self._read_footer(FlatTable(self.footer_bytes))
-        self.layout_bytes = np.frombuffer(self._located(postscript, 1, "layout"), np.uint8).copy()
-        self.layouts: Ints = trees.flatten_layouts(self.layout_bytes)
-        known = self.layouts[:, trees.ID] < len(self.layout_ids)
-        require(known, "a layout has an id that the footer does not list")
-        row_counts = self.layouts[:, trees.ROWS].view(np.uint64)
-        require(row_counts <= MAX_ROWS, f"it claims more than {MAX_ROWS:,} rows")
-        self.num_rows = int(row_counts[0])
-        self._check_root()
-
-    def _check_root(self) -> None:
-        """Checks the root layout now, because counting rows never walks the tree."""
-        root = self.layouts[0]
-        rows = self.layouts[root[trees.FIRST_CHILD] :][: root[trees.CHILD_COUNT], trees.ROWS]
-        match self.layout_ids[root[trees.ID]]:
-            case "vortex.flat":
-                is_sound = not len(rows) and 0 <= root[trees.ITEMS_AT] < len(self.segment_offsets)
-            case "vortex.chunked":
-                is_sound = rows.sum() == self.num_rows
-            case "vortex.struct":
-                has_validity = len(rows) - len(self.dtype.children)
-                is_sound = has_validity in (0, 1) and (rows == self.num_rows).all()
-            case "vortex.zoned" | "vortex.stats":
-                is_sound = len(rows) == 2 and rows[0] == self.num_rows
-            case "vortex.dict":
-                is_sound = len(rows) == 2 and rows[1] == self.num_rows
-            case _:
-                is_sound = True  # vortex-data reads it, if it knows it
-        require(is_sound, LAYOUT_MISMATCH)
+        layout = self._located(postscript, 1, "layout")
+        found = self._contents = contents_of(schema, self.footer_bytes, layout, source.size)
+        self.dtype, self.num_rows, self._footer = found.dtype, found.num_rows, found.footer
+        self.layouts, self.layout_ids, self.walks = found.layouts, found.layout_ids, found.walks
+        self.segment_offsets, self.segment_lengths = found.segment_offsets, found.segment_lengths
+        self.layout_bytes = found.layout_bytes
 
     def _located(self, postscript: FlatTable, slot: int, what: str) -> bytes:
         locator = postscript.table(slot)
@@ -197,19 +169,6 @@ class VortexFile:
         return (
             self._tail[start : start + length] if is_at_hand else self.source.read(offset, length)
         )
-
-    def _read_footer(self, footer: FlatTable) -> None:
-        require(max(footer.count(0), footer.count(1)) <= _MAX_IDS, "its footer lists too many ids")
-        self._footer = footer
-        self.layout_ids = [table.string(0) for table in footer.tables(1)]
-        segments = np.frombuffer(footer.raw(2, _SEGMENT.itemsize), _SEGMENT)
-        size = self.source.size
-        self.segment_offsets: Ints = segments["offset"].astype(np.int64)
-        self.segment_lengths: Ints = segments["length"].astype(np.int64)
-        inside = self.segment_offsets.view(np.uint64) <= size
-        inside &= self.segment_offsets + self.segment_lengths <= size
-        require(inside, "a segment lies past the end of the file")
-        require(segments["codec"] == 0, "a segment is compressed or encrypted as a whole")
 
 
 @functools.lru_cache(16)  # files with one schema mostly share the object that it was parsed into

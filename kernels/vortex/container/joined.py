@@ -27,7 +27,8 @@ from tailrace.kernels.vortex.container.chunk_tables import (
     VALUES_LENGTH,
     VALUES_START,
 )
-from tailrace.kernels.vortex.container.file import LAYOUT_MISMATCH, FileColumn, VortexFile
+from tailrace.kernels.vortex.container.contents import LAYOUT_MISMATCH, Walks
+from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.flatbuffer import FlatTable
 from tailrace.kernels.vortex.container.layouts import (
     VALIDITY,
@@ -36,6 +37,7 @@ from tailrace.kernels.vortex.container.layouts import (
     Located,
     SplitStruct,
     by_fields,
+    remembered,
 )
 from tailrace.kernels.vortex.container.schema import parse_dtype
 from tailrace.kernels.vortex.container.trees import CHILD_COUNT, FIRST_CHILD, ID, ROWS
@@ -71,8 +73,7 @@ class JoinedVortex(VortexFile):
         self.dtype, self._footer = parse_dtype(schema), FlatTable(self.footer_bytes)
         self.likeness = schema, self.array_ids
         self._check_roots()
-        # This remembers where whole columns lie, for later reads of the same files.
-        self.located: dict[FileColumn, Located] = {}
+        self.walks = Walks(len(self.layouts))
 
     def reading(self, source: JoinedSource) -> JoinedVortex:
         """A copy that reads from that source. Several reads can thus share one parse."""
@@ -110,11 +111,7 @@ class JoinedVortex(VortexFile):
 
 def locate_in_all(file: JoinedVortex, column: FileColumn, ranges: Sequence[range]) -> Located:
     """As `locate`, but each step of the walk is taken in all the files at once."""
-    if [*ranges] != [range(file.num_rows)]:
-        return _walked(file, column, ranges)
-    if column not in file.located:
-        file.located[column] = _walked(file, column, ranges)
-    return file.located[column]
+    return remembered(_walked, file, column, ranges)
 
 
 def _walked(file: JoinedVortex, column: FileColumn, ranges: Sequence[range]) -> Located:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,7 +25,8 @@ from tailrace.kernels.vortex.container.chunk_tables import (
     VALUES_START,
     Placing,
 )
-from tailrace.kernels.vortex.container.file import LAYOUT_MISMATCH, FileColumn, VortexFile
+from tailrace.kernels.vortex.container.contents import LAYOUT_MISMATCH
+from tailrace.kernels.vortex.container.file import FileColumn, VortexFile
 from tailrace.kernels.vortex.container.trees import (
     CHILD_COUNT,
     FIRST_CHILD,
@@ -36,6 +37,8 @@ from tailrace.kernels.vortex.container.trees import (
     ROWS,
 )
 from tailrace.kernels.vortex.limits import MAX_DEPTH
+
+File = TypeVar("File", bound=VortexFile)
 
 VALIDITY = -1  # as the last step of a path: the struct's validity rather than a field
 
@@ -107,6 +110,10 @@ class Located:
         return chunk_starts([self])[0]
 
     def segments(self) -> Ints:
+        return self._segments
+
+    @lazy
+    def _segments(self) -> Ints:
         if len(tables := self.chunk_tables()) == 1:
             only: Ints = tables[0][SEGMENT]
             return only
@@ -119,6 +126,24 @@ class SplitStruct(Exception):
 
 def locate(file: VortexFile, column: FileColumn, ranges: Sequence[range]) -> Located:
     """Finds the chunks that hold those rows of a column. The ranges are read end to end."""
+    return remembered(_walked, file, column, ranges)
+
+
+def remembered(
+    walk: Callable[[File, FileColumn, Sequence[range]], Located],
+    file: File,
+    column: FileColumn,
+    ranges: Sequence[range],
+) -> Located:
+    """Calls `walk`, unless a recent one was for the same rows. Never change the result."""
+    located: Located | None = file.walks.get(key := (column.path, *ranges))
+    if located is None:
+        located = walk(file, column, ranges)
+        file.walks.keep(key, located, len(key) + len(located.segments()))
+    return located
+
+
+def _walked(file: VortexFile, column: FileColumn, ranges: Sequence[range]) -> Located:
     located, placings = Located(column.dtype, column.path), []
     for rows in filter(None, ranges):
         placings.append((rows.start, rows.stop, located.length))
@@ -127,7 +152,7 @@ def locate(file: VortexFile, column: FileColumn, ranges: Sequence[range]) -> Loc
         if placings and column.dtype.kind is not Kind.NULL:
             _Walk(file, located).visit(0, Content(file.dtype, column.path), placings, 0)
     except SplitStruct:
-        return by_fields(column, located.length, lambda part: locate(file, part, ranges))
+        return by_fields(column, located.length, lambda part: _walked(file, part, ranges))
     return located
 
 

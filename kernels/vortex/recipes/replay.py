@@ -25,7 +25,7 @@ _ENDS, _READ, _LENGTHS, _OFFSETS, _ADDRESSES = range(op.MACHINE_WORDS, op.MACHIN
 _TAILS, _TAILS_BYTES, _FOOTER, _FOOTER_BYTES, _DESCRIPTOR, _MAY_FETCH, _FOLLOW = range(
     _ADDRESSES + 1, _ADDRESSES + 8
 )
-_INDEX, _RECIPES, _MOST_REGISTERS, _COUNT, STATUS, END, HEADER_WORDS = range(
+INDEX, _RECIPES, _MOST_REGISTERS, _COUNT, STATUS, END, HEADER_WORDS = range(
     _FOLLOW + 1, _FOLLOW + 8
 )
 # A job's STATUS. One that has met damage is left UNFINISHED.
@@ -103,7 +103,7 @@ def _replay(address: int, scratch: int, scratch_words: int) -> int:
             job[op.MEMBER_COUNT] = size
             arrays = words_at(scratch)[count * trees.NODE_COUNT + leader]
             number = _fitting_recipe(address, arrays, 8 * part)
-            row = words_at(job[_INDEX] + 8 * book.INDEX_COLUMNS * number)
+            row = words_at(job[INDEX] + 8 * book.INDEX_COLUMNS * number)
             if number != NO_RECIPE and row[book.KEYS] != book.NO_KEYS:
                 keys = words_at(job[op.REGISTERS] + 8 * size * row[book.KEYS])
                 groups = _regroup(leaders, members, keys, size, groups)
@@ -118,7 +118,7 @@ def _fitting_recipe(address: int, arrays: int, fetching_room: int) -> int:
     """The number of the recipe that fits the group, whose trees have that many arrays."""
     job, at, fetched = words_at(address), 1, 0
     for number in range(job[_RECIPES]):
-        row = words_at(job[_INDEX] + 8 * book.INDEX_COLUMNS * number)
+        row = words_at(job[INDEX] + 8 * book.INDEX_COLUMNS * number)
         spelling, end = words_at(row[book.SPELLING]), row[book.CODE_LENGTH]
         if spelling[0] == arrays and _is_spelled(job, spelling):
             # Recipes start alike, so each skips what it shares with the one that was just tried.

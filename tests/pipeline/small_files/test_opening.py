@@ -11,8 +11,9 @@ from support.files import saved
 from support.small_files import WHOLE, as_tuples, rows_of, tables
 
 from tailrace.kernels.storage import many_files
-from tailrace.pipeline.inputs import alike, recent_parses, recent_surveys
+from tailrace.pipeline.inputs import alike, recent_parses, recent_surveys, suffixes
 from tailrace.pipeline.inputs.opened_files import OpenedFiles
+from tailrace.pipeline.inputs.stores import folders_of
 
 
 @pytest.fixture
@@ -128,3 +129,18 @@ def test_they_may_be_more_than_a_process_can_hold_open(scan, tmp_path, suffix):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert rows.report["tasks"] > 1
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [[], ["a"], ["a", "b/c"], ["/a/x", "/a/y"], ["/a/x", "/a/b/y"], ["/a/x", "/b/x"], ["/x", "y"]],
+)
+def test_the_folders_of_some_paths(paths):
+    for ordered in paths, paths[::-1]:
+        assert folders_of(ordered) == set(map(os.path.dirname, paths))
+
+
+@pytest.mark.parametrize("last", ["z.vortex", "z.parquet", "z.vortex.csv", "x.vortex/z"])
+def test_one_name_of_another_format_is_noticed(last):
+    paths = ["a.vortex", "b.vortex", last]
+    assert suffixes.data_formats(paths) == {path: suffixes.data_format(path) for path in paths}
