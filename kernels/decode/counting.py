@@ -107,8 +107,4 @@ class Counter:
 def _blocks(lengths: ChunkBatch) -> Ints:
     """The number of blocks that each chunk gets in the first pass. Each block writes one sum."""
     node, skip, take, _ = lengths
-    if isinstance(node, WithRecords):
-        return node.blocks
-    # For one chunk, Python is done before NumPy has started.
-    is_one = len(take) == 1
-    return np.array([stretches(skip.item(), take.item())]) if is_one else stretches(skip, take)
+    return node.blocks if isinstance(node, WithRecords) else stretches(skip, take)

@@ -242,7 +242,7 @@ def total(numbers: Ints) -> int:
 
 
 def starts_of(lengths: Ints) -> Ints:
-    starts: Ints = np.zeros(1, np.int64) if len(lengths) == 1 else lengths.cumsum() - lengths
+    starts: Ints = lengths.cumsum() - lengths
     return starts
 
 

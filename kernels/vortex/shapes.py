@@ -140,7 +140,8 @@ class ShapeParser:
         (job,) = self._written([_Job(content, chunks)])
         if self._run_here(job) == replay.TAILS_TOO_SHORT:
             return self._with_whole_trees(content, chunks)
-        shapes, others = job.results(self._flattened(chunks.shape[1]) if job.book.lists else None)
+        inputs = self._flattened(chunks.shape[1]) if job.book.has_listings else None
+        shapes, others = job.results(inputs)
         if others:
             shapes += self._parsed(content, chunks, others)
             shapes.sort(key=lambda shape: shape.chunks.item(MEMBER, 0))
@@ -154,7 +155,8 @@ class ShapeParser:
 
     def _written(self, jobs: list[_Job]) -> list[_Job]:
         """Gives the jobs their words, which are parts of one array."""
-        room = 2 * MEMBER + RESULT_HEAD + 1
+        # A chunk has its column of the chunk table and, at worst, a result of its own.
+        room = MEMBER + RESULT_HEAD + MEMBER + 1
         sizes = [HEADER_WORDS + (room + job.book.most_kept) * job.chunks.shape[1] for job in jobs]
         memory, at = np.empty(sum(sizes), np.int64), 0
         data, first, shared = memory.data, address_of(memory), self._header

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Collection
+from collections.abc import Iterable
 
 from tailrace.kernels.storage.urls import file_name
 
@@ -50,12 +50,8 @@ def data_format(path: str) -> str | None:
     return "doubtful" if is_plain_text and is_named_or_placed_like_a_part(path) else kind
 
 
-def data_formats(paths: Collection[str]) -> dict[str, str | None]:
+def data_formats(paths: Iterable[str]) -> dict[str, str | None]:
     """Returns the `data_format` of each path, and is quick for the formats that come in numbers."""
-    joined = "\0".join([*paths, ""])
-    for suffix, kind in _USUAL.items():
-        if joined.count(f"{suffix}\0") == len(paths):
-            return dict.fromkeys(paths, kind)
     return {path: _USUAL.get(path[path.rfind(".") :]) or data_format(path) for path in paths}
 
 

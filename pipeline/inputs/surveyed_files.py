@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -136,7 +136,7 @@ class FilePartitions(Sequence[FilePartition]):
         for number, partition in made.items():
             self.rows[number], self.nbytes[number] = partition.rows, partition.nbytes
         is_like_last = (kinds[1:] != UNLIKE) & (kinds[1:] == kinds[:-1]) & (np.diff(files) != 0)
-        self._follows = np.append(False, is_like_last)
+        self._follows: list[bool] = [False, *is_like_last.tolist()]
 
     @classmethod
     def of(cls, surveyed: SurveyedFiles, partitions: Sequence[FilePartition]) -> FilePartitions:
@@ -156,7 +156,7 @@ class FilePartitions(Sequence[FilePartition]):
 
     @property
     def has_alike(self) -> bool:
-        return bool(self._follows.any())
+        return any(self._follows)
 
     def places(self) -> list[dict[str, Any]]:
         """Returns what each partition's `place` would, without making the partitions."""
@@ -169,21 +169,18 @@ class FilePartitions(Sequence[FilePartition]):
         ]
 
     def joinable_runs(
-        self, sizes: Sequence[int], numbers: Sequence[int], most_bytes: int
+        self, sizes: Sequence[int], numbers: Iterable[int], most_bytes: int
     ) -> list[list[int]]:
         """Splits the numbers into runs that can each be `joined`. A run may have just one."""
-        listed = np.array(numbers, np.int64)
-        through = np.append(0, np.cumsum([sizes[k] for k in numbers], dtype=float))
-        is_next = (np.diff(listed) == 1) & self._follows[listed[1:]]
-        runs, start = [], 0
-        for stop in [*(np.flatnonzero(~is_next) + 1).tolist(), len(listed)]:
-            while start < stop:
-                end = stop
-                if stop - start > 1:
-                    fitting = int(through.searchsorted(through[start] + most_bytes, "right")) - 1
-                    end = min(stop, start + alike.MOST_FILES, max(fitting, start + 1))
-                runs.append(listed[start:end].tolist())
-                start = end
+        runs: list[list[int]] = []
+        room = last = -2
+        for number in numbers:
+            room -= sizes[number]
+            is_next = number == last + 1 and self._follows[number]
+            if not (is_next and room >= 0 and len(runs[-1]) < alike.MOST_FILES):
+                runs.append([])
+                room = most_bytes - sizes[number]
+            runs[-1].append(last := number)
         return runs
 
     def joined(self, run: Sequence[int]) -> JoinedPartition:

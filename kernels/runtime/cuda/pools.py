@@ -31,7 +31,7 @@ def allocator(ordinal: int) -> Callable[[int], Any] | None:
 
 def empty(ordinal: int, shape: tuple[int, ...], dtype: Any) -> Any:
     """Allocates an uninitialised array. The GPU `ordinal` must be CuPy's current one."""
-    if "rmm.mr" not in sys.modules or (allocate := allocator(ordinal)) is None:
+    if (allocate := allocator(ordinal)) is None:
         return cupy.ndarray(shape, dtype)
     with cupy.cuda.using_allocator(allocate):
         return cupy.ndarray(shape, dtype)

@@ -31,7 +31,7 @@ _SEGMENT = np.dtype([("offset", "<u8"), ("length", "<u4"), ("alignment", "u1"), 
 
 
 class Walks(dict[Hashable, Any]):
-    """What the latest walks of a layout tree have found, within a few times the tree's size."""
+    """Where columns' rows were last found. It is emptied if it far outgrows the layouts."""
 
     def __init__(self, layouts: int) -> None:
         self._room = self._most = _CHUNKS_PER_LAYOUT * layouts

@@ -154,10 +154,10 @@ class Encoded:
         return address
 
     def listed(self, function: Callable[..., Found], *values: Ints) -> Found:
-        """A stand-in for `function(stored, *values)`, which is given a `Stored` and plain arrays.
+        """Records a listing: a call of `function` with the `StoredArrays` and those values.
 
-        It is called for every read, and may raise. The parser can only put the stand-in in a node.
-        Chunks whose buffers are taken only so stay in one shape, however many each has.
+        The function sees plain arrays, runs for every read, and may raise. The parser gets only a
+        stand-in for its result, to put in a node. Chunks may differ in their number of buffers.
         """
         columns = trees.METADATA_AT, trees.METADATA_SIZE, trees.ITEMS_AT, trees.ITEM_COUNT
         call = functools.partial(call_with_stored, function, self.name)

@@ -19,7 +19,7 @@ from tailrace.kernels.vortex.container import protobuf
 from tailrace.kernels.vortex.container.protobuf import NUMBERS
 from tailrace.kernels.vortex.container.trees import SIZE
 from tailrace.kernels.vortex.encodings.encoded import Encoded
-from tailrace.kernels.vortex.encodings.stored import Stored
+from tailrace.kernels.vortex.encodings.stored import StoredArrays
 from tailrace.kernels.vortex.encodings.valid_values import in_valid_rows
 
 if TYPE_CHECKING:
@@ -78,7 +78,12 @@ class Pco(Deferred):
 
 
 def _list_pages(
-    dtype: DType, has_nulls: bool, stored: Stored, length: Ints, headers: Ints, header_sizes: Ints
+    dtype: DType,
+    has_nulls: bool,
+    stored: StoredArrays,
+    length: Ints,
+    headers: Ints,
+    header_sizes: Ints,
 ) -> _Pages:
     data, buffers = stored.data, stored.buffers
     chunk_places, chunks = protobuf.repeated(data, stored.metadata, 2)

@@ -1,4 +1,4 @@
-"""Arrays whose lists of pages or frames vary in length, and so do not fit on a tape."""
+"""What a parser's listing is given, to list pages or frames whose number varies by chunk."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from tailrace.kernels.vortex.recipes.recipe import Split
 from tailrace.kernels.vortex.recipes.tape import Inputs
 
 
-class Stored(NamedTuple):
-    """One array of each chunk, as plain numbers."""
+class StoredArrays(NamedTuple):
+    """The same array of several chunks, with plain numbers where `Encoded` has stand-ins."""
 
     name: str  # the encoding's
     data: Bytes
@@ -30,7 +30,7 @@ class Stored(NamedTuple):
             raise Refused(f"a {self.name} array {problem}")
 
     def leave_to_cpu(self, causes: NDArray[Any], reasons: tuple[str, ...]) -> None:
-        """Each chunk's cause is 0, or else the number of its reason, counted from 1."""
+        """Raises if a chunk has a cause: the number of one of the reasons, counted from 1."""
         if not holds(causes == causes[0]):
             raise Split(causes.astype(np.int64))
         if causes[0]:
@@ -40,9 +40,13 @@ class Stored(NamedTuple):
 def call_with_stored(
     function: Callable[..., Any], name: str, inputs: Inputs, members: Ints, values: Ints
 ) -> Any:
-    """The work of `Encoded.listed`, which gives the first four rows of `values`."""
+    """Calls the function of `Encoded.listed`.
+
+    The rows of `values` are the metadata's start and size, the first buffer, the number of buffers,
+    and then the function's own arguments.
+    """
     firsts, counts = values[2:4]
     shifts = inputs.chunks[FIRST_BUFFER].take(members) + firsts - (counts.cumsum() - counts)
     rows = shifts.repeat(counts)
     buffers = inputs.buffers[rows + np.arange(len(rows)), : SIZE + 1]
-    return function(Stored(name, inputs.data, values[:2], buffers, counts), *values[4:])
+    return function(StoredArrays(name, inputs.data, values[:2], buffers, counts), *values[4:])

@@ -20,7 +20,7 @@ from tailrace.kernels.runtime.device import Device, Ints
 from tailrace.kernels.storage.refusals import Unsupported
 from tailrace.kernels.vortex.container import protobuf
 from tailrace.kernels.vortex.encodings.encoded import Encoded
-from tailrace.kernels.vortex.encodings.stored import Stored
+from tailrace.kernels.vortex.encodings.stored import StoredArrays
 from tailrace.kernels.vortex.encodings.valid_values import in_valid_rows
 from tailrace.kernels.vortex.recipes.messages import Messages
 
@@ -73,7 +73,7 @@ class Zstd(Deferred):
         return in_valid_rows(decoder, values, self._validity)
 
 
-def _list_frames(width: int, has_nulls: bool, stored: Stored, length: Ints) -> _Frames:
+def _list_frames(width: int, has_nulls: bool, stored: StoredArrays, length: Ints) -> _Frames:
     frame_places, frame_counts = protobuf.repeated(stored.data, stored.metadata, 2)
     stored.require(frame_counts == stored.buffer_counts, "miscounts its frames")
     listed = Messages.of(stored.data, frame_places)

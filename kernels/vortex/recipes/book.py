@@ -44,7 +44,7 @@ class Book:
         self._pages, self.recipes = pages, [page.recipe for page in pages]
         self._index = np.array([page.row for page in pages] or [[0] * INDEX_COLUMNS], np.int64)
         self.most_kept = int(self._index[:, KEPT_COUNT].max())
-        self.lists = any(recipe.listings for recipe in self.recipes)
+        self.has_listings = any(recipe.listings for recipe in self.recipes)
         # What compiled code needs: the index, its length, and the most registers that a recipe has.
         self.words = (
             address_of(self._index),

@@ -34,10 +34,13 @@ class Inputs(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """It stands for the result of a function that needs more than a word for each chunk."""
+    """A call of a Python function, for a result that is more than one word for each chunk.
 
-    function: Callable[[Inputs, Ints, Ints], Any]  # it takes members, and its registers' values
-    registers: Ints
+    In a recipe's tree it stands for that result, as a `Traced` does for a register.
+    """
+
+    function: Callable[[Inputs, Ints, Ints], Any]  # it takes the inputs, members and arguments
+    registers: Ints  # those that hold its arguments
 
     def of(self, inputs: Inputs, members: Ints, all_registers: Ints) -> Any:
         return self.function(inputs, members, all_registers.take(self.registers, 0))
@@ -130,12 +133,10 @@ class Tape:
         self, function: Callable[[Inputs, Ints, Ints], Any], values: Sequence[Ints]
     ) -> Listing:
         """Calls the function now. Whoever follows the tape again must call it too."""
-        listing, machine = (
-            Listing(function, np.array([*map(self.register_of, values)])),
-            self.machine,
-        )
+        listing = Listing(function, np.array([*map(self.register_of, values)]))
+        machine = self.machine
         self.catch_up()
-        # If it raises, the instructions so far do not say why.
+        # If it raises, the outcome depends on more than the tape, so no recipe may be kept.
         was_repeatable, self.is_repeatable = self.is_repeatable, False
         self.listed[listing] = listing.of(machine.inputs, machine.members, machine.registers)
         self.is_repeatable = was_repeatable
