@@ -16,6 +16,7 @@ from tailrace.pipeline.job import config
 from tailrace.pipeline.outputs.background import MOST_WRITES
 from tailrace.pipeline.outputs.sinks import Sink
 from tailrace.pipeline.plan.flow import MERGED_TOGETHER
+from tailrace.pipeline.plan.one_pass import fused
 from tailrace.pipeline.plan.stage import Stage
 from tailrace.pipeline.plan.step import Reduction
 
@@ -25,6 +26,9 @@ _JOINED_SHARE = 4
 _SHARED_BYTES = 32 << 20
 _SHARED_PARTITIONS = 128
 _LEAST_TASKS_PER_WORKER = 8
+# Fused steps add their columns only if the kernel gives up, so those count for a quarter. Even then
+# a partition needs no more than half of a GPU, or of a memory limit.
+_FUSED_DISCOUNT = 4
 # Parts that are being written may hold 1/24 of a GPU's memory, and 1/4 of a memory limit.
 _WRITING_SHARE, _WRITING_LIMIT_SHARE = 24, 4
 _HOST_WRITING_BYTES = 128 << 20
@@ -90,11 +94,7 @@ def lay_out(
     """
     first, selection, earlier = stage.chain[0], selection or stage.selection, sink.earlier
     memory, limit = min(w.device_memory or 0 for w in workers), options.memory_limit(workers)
-    is_unwritten = first.reduction is not None or options.keeps_long_tables
-    max_bytes = partition_bytes(_gpu_memory(workers), limit, is_unwritten)
-    sizing = Sizing(
-        selection.rows, spread, max_bytes, stage.added_row_bytes(), options.partition_rows
-    )
+    sizing = _sizing(stage, selection, options, workers, spread)
     if earlier.cuts is None:
         partitions = selection.partitions(sizing)
         if sink.writes_in_background and _gpu_memory(workers) and not first.reduction:
@@ -122,6 +122,23 @@ def lay_out(
         # Separate tasks would only add round trips, since none could run beside another.
         return Layout(partitions, [range(len(partitions))])
     return Layout(partitions, _shared_tasks(partitions, sizes, left, sizing))
+
+
+def _sizing(
+    stage: Stage,
+    selection: Selection,
+    options: RunOptions,
+    workers: Sequence[WorkerInfo],
+    spread: int,
+) -> Sizing:
+    first, gpu_memory = stage.chain[0], _gpu_memory(workers)
+    is_unwritten = first.reduction is not None or options.keeps_long_tables
+    is_fused = bool(
+        gpu_memory and first.reduction and fused(first.steps, first.reduction, selection.schema)
+    )
+    max_bytes = partition_bytes(gpu_memory, options.memory_limit(workers), is_unwritten, is_fused)
+    added = stage.added_row_bytes() // (_FUSED_DISCOUNT if is_fused else 1)
+    return Sizing(selection.rows, spread, max_bytes, added, options.partition_rows)
 
 
 def _joining(stage: Stage, options: RunOptions) -> Joining | None:

@@ -16,8 +16,10 @@ JOINED_BYTES = 1 << 30
 # A worker holds a few partitions at once, and the scratch space for encoding one.
 _GPU_PARTITION_BYTES = 1 << 30
 _GPU_PARTITION_SHARE = 16
+_FUSED_PARTITION_SHARE = 8  # one pass makes no copy of its rows
 _LIMIT_SHARE = 8
 _CPU_PARTITION_BYTES = 256 << 20
+_MOST_ROWS = 2**31 - 1  # kernels number the rows of a group, a join or a sort in 32 bits
 _NOWHERE = np.empty(0, np.int64)
 
 
@@ -67,7 +69,7 @@ class Sizing(NamedTuple):
         if self.max_rows:
             return self.max_rows, self.max_rows
         fitting = self.max_bytes / np.maximum(row_bytes + self.added_row_bytes, 1)
-        limit = np.maximum(np.floor(fitting), 1)
+        limit = np.maximum(np.minimum(np.floor(fitting), _MOST_ROWS), 1)
         target = np.minimum(max(math.ceil(self.total_rows / self.workers), MIN_SPREAD_ROWS), limit)
         return target, np.minimum(limit, target + target // 4)
 
@@ -91,7 +93,10 @@ class Sizing(NamedTuple):
             start = stop
 
 
-def partition_bytes(gpu_memory: int | None, limit: int | None, aggregates: bool) -> int:
-    size = gpu_memory // _GPU_PARTITION_SHARE if gpu_memory else _CPU_PARTITION_BYTES
+def partition_bytes(
+    gpu_memory: int | None, limit: int | None, aggregates: bool, is_fused: bool = False
+) -> int:
+    share = _FUSED_PARTITION_SHARE if is_fused else _GPU_PARTITION_SHARE
+    size = gpu_memory // share if gpu_memory else _CPU_PARTITION_BYTES
     size = size if aggregates else min(size, _GPU_PARTITION_BYTES)
     return min(size, limit // _LIMIT_SHARE) if limit else size
