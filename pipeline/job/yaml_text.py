@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import datetime
+import functools
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,7 +66,8 @@ def load_yaml(path: Path) -> tuple[Any, yaml.Node | None]:
         raise UsageError(f"{path}: {error.strerror}") from None
     if len(text) > MAX_BYTES:
         raise UsageError(f"{path} is larger than {MAX_BYTES:,} bytes; is it a job's YAML file?")
-    return parse_yaml(text, str(path))
+    data, tree = _parsed_once(text, str(path))
+    return copy.deepcopy(data), tree
 
 
 def line_of(node: yaml.Node | None, place: Place) -> int | None:
@@ -94,6 +97,10 @@ def parse_yaml(text: bytes | str, name: str) -> tuple[Any, yaml.Node | None]:
         raise UsageError(f"{name}{line}: {error.problem}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise UsageError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+# Parsing is a twentieth of a quick job, and a program may run one job with many parameters.
+_parsed_once = functools.lru_cache(4)(parse_yaml)
 
 
 def _check_tree(root: yaml.Node | None) -> None:

@@ -86,6 +86,15 @@ def test_overrides_reach_any_place_and_leave_the_callers_dict_alone(tmp_path):
         load_job(given, {"steps.4.select": ["a"]})
 
 
+def test_a_file_that_is_loaded_again_has_its_edits_and_no_earlier_override(tmp_path):
+    path = tmp_path / "job.yaml"
+    path.write_text(f"{INPUT}steps: [{{limit: 1}}]")
+    assert load_job(path, {"steps.0.limit": 3})[0].steps[0].limit.count == 3
+    assert load_job(path)[0].steps[0].limit.count == 1
+    path.write_text(f"{INPUT}steps: [{{limit: 2}}]")
+    assert load_job(path)[0].steps[0].limit.count == 2
+
+
 def test_spline_numbers_may_be_written_as_python_writes_them(tmp_path):
     spline = "{knots: [-1e1, 2], coefficients: [[1e-05]]}"
     (tmp_path / "job.yaml").write_text(f"{INPUT}steps: [{{calibrate: {{score_warp: {spline}}}}}]")

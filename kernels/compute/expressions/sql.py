@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -113,9 +114,10 @@ def _parsed(text: str, is_query: bool) -> exp.Expr:
     return tree
 
 
-def column_names(text: str) -> set[str]:
+@functools.lru_cache(256)  # every plan of a job asks again
+def column_names(text: str) -> frozenset[str]:
     """Returns the columns that an expression mentions, as written. For `a.b` that is `a`."""
-    return {column.parts[0].name for column in parse(text).find_all(exp.Column)}
+    return frozenset(column.parts[0].name for column in parse(text).find_all(exp.Column))
 
 
 def unwrapped(node: exp.Expr) -> exp.Expr:
