@@ -34,3 +34,11 @@ class Literal(Deferred):
     def resolve(self, decoder: Decoder) -> Node:
         column = upload_column(decoder.device, pa.chunked_array(self._arrays))
         return decoder.view(column, self.dtype, starts_of(self.length), self.length)
+
+
+class FieldValues(Deferred):
+    """An array for each chunk, whose values are this node's fields."""
+
+    def resolve(self, decoder: Decoder) -> Node:
+        table = np.array(self.fields, np.int64).reshape(-1, len(self.length))
+        return Literal.of_words(list(table.T)).resolve(decoder)

@@ -36,11 +36,7 @@ def words(scalars: Messages, dtype: DType) -> list[Ints]:
     tags: tuple[int, ...]
     if dtype.kind is Kind.DECIMAL:
         require(scalars.size(BINARY) <= 32, _MISMATCH)
-        stored = scalars.message(BINARY).as_bytes()
-        numbers = [int.from_bytes(number, "little", signed=True) for number in stored]
-        data = b"".join(number.to_bytes(32, "little", signed=True) for number in numbers)
-        tags, found = (BINARY,), list(np.frombuffer(data, "<i8").reshape(-1, 4).T)
-        found = found[: dtype.width // 8]
+        tags, found = (BINARY,), [scalars.word(BINARY, k) for k in range(dtype.width // 8)]
     elif dtype.kind is Kind.INTEGER:
         tags, found = (SIGNED, UNSIGNED), [_integer_bits(scalars)]
     else:

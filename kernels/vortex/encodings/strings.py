@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
-
+from tailrace.kernels.decode import dtypes
 from tailrace.kernels.decode.dtypes import DType, Kind
-from tailrace.kernels.decode.node import Node
-from tailrace.kernels.decode.nodes.literals import Literal
-from tailrace.kernels.decode.nodes.selecting import (
-    masked,
-)
+from tailrace.kernels.decode.node import Node, each
+from tailrace.kernels.decode.nodes.literals import FieldValues
+from tailrace.kernels.decode.nodes.selecting import masked
 from tailrace.kernels.decode.nodes.strings import VarBin
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.vortex.encodings.encoded import Encoded
@@ -30,6 +27,5 @@ class VarBinView(Node):
         last = encoded.buffer_count - 1
         views = encoded.buffer(last, 16 * length, alignment=4)
         table = [get(k) for k in range(last) for get in (encoded.buffer, encoded.buffer_size)]
-        words = np.array(list(map(np.asarray, table)), np.int64)
-        buffers = Literal.of_words(list(words.reshape(-1, len(np.asarray(length))).T))
+        buffers = FieldValues(dtypes.integer(8), each(len(table), length), table)
         return masked(cls(dtype, length, [views], buffers=buffers), encoded.validity(0, length))

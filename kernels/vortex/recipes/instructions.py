@@ -29,6 +29,7 @@ INSTRUCTION_WORDS = 4
     FIELD,  # a message's field c: a number's bits, or the place of its bytes; 0 if it is absent
     FIELD_SIZE,  # the number of those bytes; EMPTY if there are none, and 0 if it is absent
     ITEM,  # number c of some packed numbers, or MISSING
+    WORD,  # word c of a signed little-endian number of any length
     # These join the registers a and b.
     ADD,
     SUBTRACT,
@@ -39,7 +40,7 @@ INSTRUCTION_WORDS = 4
     SHIFT_RIGHT,
     AT_MOST,
     EQUAL,
-) = range(20)
+) = range(21)
 EMPTY = MISSING = -1
 # These index the words of a *machine*, which say what instructions work on. All but the two counts
 # are addresses. The last four are of the tables of `trees.flatten_arrays`, or of rows of them.
@@ -142,6 +143,8 @@ def _read(operation: int, address: int, end: int, wanted: int) -> tuple[int, int
     """
     if operation == ITEM:
         return _item(bytes_at(address), end, wanted), 0
+    if operation == WORD:
+        return _word(bytes_at(address), end, wanted), 0
     at = found = is_bytes = 0
     while at < end:
         key, value, size, at = next_field(bytes_at(address), at, end)
@@ -158,6 +161,15 @@ def _item(data: Bytes, end: int, wanted: int) -> int:
         value, at = varint_at(data, at, end)
         found, count = value if count == wanted else found, count + 1
     return found
+
+
+@shared_subroutine
+def _word(data: Bytes, end: int, wanted: int) -> int:
+    word = -1 if end > 0 and data[end - 1] >= 0x80 else 0
+    for at in range(8 * wanted + 7, 8 * wanted - 1, -1):
+        if at < end:
+            word = word << 8 | int(data[at])
+    return word
 
 
 @shared_subroutine

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tailrace.kernels.decode.limits import MAX_CHUNK_VALUES
 from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.storage.source import Bytes
-from tailrace.kernels.vortex.recipes.instructions import FIELD, FIELD_SIZE, ITEM
+from tailrace.kernels.vortex.recipes.instructions import FIELD, FIELD_SIZE, ITEM, WORD
 from tailrace.kernels.vortex.recipes.tape import Inputs, Tape
 
 
@@ -61,6 +61,10 @@ class Messages:
     def item(self, tag: int, index: int) -> Ints:
         """One number of a packed repeated field, or -1 if the field has too few."""
         return self._tape.record(ITEM, *self.message(tag)._operands, index)
+
+    def word(self, tag: int, index: int) -> Ints:
+        """One word, lowest first, of a field whose bytes are a signed little-endian number."""
+        return self._tape.record(WORD, *self.message(tag)._operands, index)
 
     def as_bytes(self) -> list[bytes]:
         """The messages themselves. The tape then serves no other chunks."""

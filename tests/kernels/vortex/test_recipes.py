@@ -1,5 +1,8 @@
 """A shape that was parsed before is planned by its recipe, which must never change the outcome."""
 
+import struct
+from decimal import Decimal
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -85,9 +88,10 @@ def coded(code_type):
     return hm.dictionary([1, 0], hm.primitive([5, 6], "u8"), 2, code_type), [6, 5]
 
 
-def write_chunks(path, chunks):
+def write_chunks(path, chunks, kind=None):
     layout = hm.chunked(*(hm.flat(array, len(values)) for array, values in chunks))
-    return hm.write_column(path, pa.uint64(), layout), [v for _, values in chunks for v in values]
+    path = hm.write_column(path, kind or pa.uint64(), layout)
+    return path, [v for _, values in chunks for v in values]
 
 
 def values_in(path, backend):
@@ -108,6 +112,54 @@ def test_arrays_that_differ_only_in_what_a_parser_asks(tmp_path, kernel_backend,
     for number, chunks in enumerate([*([twin] for twin in twins * 2), twins, twins[::-1]]):
         path, expected = write_chunks(tmp_path / f"{number}.vortex", chunks)
         assert values_in(path, kernel_backend) == expected
+
+
+def decimal_constant(number, stored_bytes):
+    stored = hm.message({8: number.to_bytes(stored_bytes, "little", signed=True)})
+    return hm.Array("vortex.constant", buffers=[stored]), [Decimal(number)] * 3
+
+
+def decimals(sign, widths):
+    """A null, and a number that needs each of those widths."""
+    numbers = {
+        width: sign * int.from_bytes(b"\x9c" * (width - 1) + b"\1", "little") for width in widths
+    }
+    return [(hm.constant(None), [None]), *(decimal_constant(n, w) for w, n in numbers.items())]
+
+
+def views(word, buffer_count):
+    """A short string that lies in its view, and a long one from each buffer."""
+    texts = [f"{word} in buffer number {k}".encode() for k in range(buffer_count)]
+    listed = [struct.pack("<I4sII", len(text), text, k, k) for k, text in enumerate(texts)]
+    listed.append(struct.pack("<I12s", len(word), word.encode()))
+    buffers = [*(bytes(k) + text for k, text in enumerate(texts)), b"".join(listed)]
+    array = hm.Array("vortex.varbinview", b"", buffers, [], 4)
+    return array, [*(text.decode() for text in texts), word]
+
+
+WIDTHS = 1, 2, 4, 8, 16
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second"),
+    [
+        (pa.decimal128(38, 0), decimals(1, WIDTHS), decimals(-1, WIDTHS)),
+        (pa.decimal256(76, 0), decimals(-1, (*WIDTHS, 32)), decimals(1, (*WIDTHS, 32))),
+        (
+            pa.string(),
+            [views("one", count) for count in (0, 1, 3)],
+            [views(word, count) for word in ("another", "") for count in (3, 0, 1)],
+        ),
+    ],
+)
+def test_decimal_constants_and_string_views_have_recipes(
+    tmp_path, kernel_backend, monkeypatch, kind, first, second
+):
+    path, expected = write_chunks(tmp_path / "x.vortex", first, kind)
+    assert values_in(path, kernel_backend) == values_in(path, "cpu") == expected
+    path, expected = write_chunks(tmp_path / "y.vortex", second, kind)
+    monkeypatch.setattr(shapes, "Encoded", None)
+    assert values_in(path, kernel_backend) == values_in(path, "cpu") == expected
 
 
 MIXED = [coded("u1"), packed(6), far_fill(7), coded("u2"), far_fill(9), coded("u4"), coded("u1")]
