@@ -26,8 +26,9 @@ _JOINED_SHARE = 4
 _SHARED_BYTES = 32 << 20
 _SHARED_PARTITIONS = 128
 _LEAST_TASKS_PER_WORKER = 8
-# Fused steps add their columns only if the kernel gives up, so those count for a quarter. In full,
-# they would bring a partition to at most half of a GPU, or of a memory limit.
+# Steps that are fused into an aggregate's kernel add no columns, unless it meets too many groups
+# and they run one by one. Counting a quarter of those columns keeps even such a partition within
+# half of a GPU, or of a memory limit.
 _FUSED_DISCOUNT = 4
 # Parts that are being written may hold 1/24 of a GPU's memory, and 1/4 of a memory limit.
 _WRITING_SHARE, _WRITING_LIMIT_SHARE = 24, 4

@@ -16,7 +16,7 @@ JOINED_BYTES = 1 << 30
 # A worker holds a few partitions at once, and the scratch space for encoding one.
 _GPU_PARTITION_BYTES = 1 << 30
 _GPU_PARTITION_SHARE = 16
-_FUSED_PARTITION_SHARE = 8  # one pass makes no copy of its rows
+_FUSED_PARTITION_SHARE = 8  # steps that are fused into an aggregate's kernel copy no rows
 _LIMIT_SHARE = 8
 _CPU_PARTITION_BYTES = 256 << 20
 _MOST_ROWS = 2**31 - 1  # kernels number the rows of a group, a join or a sort in 32 bits

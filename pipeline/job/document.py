@@ -16,7 +16,7 @@ import yaml
 
 from tailrace.kernels.errors import UsageError
 from tailrace.pipeline.job.parameter_text import guess_type
-from tailrace.pipeline.job.yaml_text import Place, Spelt, line_of, load_yaml
+from tailrace.pipeline.job.yaml_text import MAX_DEPTH, Place, Spelt, line_of, load_yaml
 
 JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -50,6 +50,14 @@ class Document(NamedTuple):
 
 def read_job(source: JobSource, overrides: Mapping[str, Any]) -> Document:
     """Reads a YAML file, or copies a dict. `overrides` maps dotted keys to new values."""
+    try:
+        return _read_job(source, overrides)
+    except RecursionError:  # Aliases, or a dict, can nest deeper than YAML's text may.
+        name = "the job" if isinstance(source, Mapping) else source
+        raise UsageError(f"{name} is nested more than {MAX_DEPTH} deep") from None
+
+
+def _read_job(source: JobSource, overrides: Mapping[str, Any]) -> Document:
     if isinstance(source, Mapping):
         document = Document(_copied(source), "the job", Path.cwd(), None, overrides)
     else:

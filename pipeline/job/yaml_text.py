@@ -67,7 +67,7 @@ def load_yaml(path: Path) -> tuple[Any, yaml.Node | None]:
     if len(text) > MAX_BYTES:
         raise UsageError(f"{path} is larger than {MAX_BYTES:,} bytes; is it a job's YAML file?")
     data, tree = _parsed_once(text, str(path))
-    return copy.deepcopy(data), tree
+    return copy.deepcopy(data), tree  # The caller puts its overrides into the data.
 
 
 def line_of(node: yaml.Node | None, place: Place) -> int | None:
@@ -99,7 +99,7 @@ def parse_yaml(text: bytes | str, name: str) -> tuple[Any, yaml.Node | None]:
         raise UsageError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
-# Parsing is a twentieth of a quick job, and a program may run one job with many parameters.
+# Parsing takes milliseconds, and a program may run one quick job many times.
 _parsed_once = functools.lru_cache(4)(parse_yaml)
 
 

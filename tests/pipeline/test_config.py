@@ -15,6 +15,9 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
     f"{new}: &{new} [{', '.join([f'*{old}'] * 8)}]\n"
     for old, new in zip("abcdefgh", "bcdefghi", strict=True)
 )
+DEEP_ALIASES = "a0: &a0 1\n" + "".join(
+    f"a{k + 1}: &a{k + 1} {'[' * 30}*a{k}{']' * 30}\n" for k in range(60)
+)
 MISTAKES = {
     "": "the top level: it should be a mapping with the keys input, tables, sql, steps, output",
     "steps: []": "it needs either `input` or `sql`",
@@ -60,6 +63,7 @@ MISTAKES = {
     "input: [": "job.yaml, line 1",
     "input: !!python/name:os.getcwd": "line 1: could not determine a constructor",
     "[" * 1000: "nested more than 32 deep",
+    DEEP_ALIASES: "nested more than 32 deep",
     "[" * 33 + "]" * 33: "nested more than 32 deep",
     "input: " + "[" * 31 + "x" + "]" * 31: "is not a valid job",
     BOMB: "expands to more than 100,000 values",

@@ -114,7 +114,7 @@ def _parsed(text: str, is_query: bool) -> exp.Expr:
     return tree
 
 
-@functools.lru_cache(256)  # every plan of a job asks again
+@functools.lru_cache(256)  # parsing is slow beside a small query, and each run asks again
 def column_names(text: str) -> frozenset[str]:
     """Returns the columns that an expression mentions, as written. For `a.b` that is `a`."""
     return frozenset(column.parts[0].name for column in parse(text).find_all(exp.Column))

@@ -37,7 +37,10 @@ class Literal(Deferred):
 
 
 class FieldValues(Deferred):
-    """An array for each chunk, whose values are this node's fields."""
+    """A short array of 64-bit integers for each chunk, whose value k is this node's field k.
+
+    It serves where a `Literal` would, but a recipe can fill its fields in for other chunks.
+    """
 
     def resolve(self, decoder: Decoder) -> Node:
         table = np.array(self.fields, np.int64).reshape(-1, len(self.length))

@@ -165,6 +165,7 @@ def _item(data: Bytes, end: int, wanted: int) -> int:
 
 @shared_subroutine
 def _word(data: Bytes, end: int, wanted: int) -> int:
+    """Word number `wanted` of a number of `end` bytes. Past those, its sign is extended."""
     word = -1 if end > 0 and data[end - 1] >= 0x80 else 0
     for at in range(8 * wanted + 7, 8 * wanted - 1, -1):
         if at < end:
