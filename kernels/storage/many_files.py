@@ -1,4 +1,4 @@
-"""System calls for many local files, made by compiled code on a few threads.
+"""System calls for many local files, made by compiled code.
 
 Python would take several times as long as the calls themselves, and could not make two at once.
 """
@@ -9,6 +9,7 @@ import ctypes
 import functools
 import os
 import stat
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
@@ -25,7 +26,7 @@ from tailrace.kernels.storage.source import OPENING_FLAGS
 
 Found = TypeVar("Found")
 
-# `visit` can take these steps for each file, in this order. All but OPEN need an open file.
+# `visit` can take these steps for each file, in this order. HEAD and TAIL need an open file.
 OPEN, STATUS, HEAD, TAIL, CLOSE = 1, 2, 4, 8, 16
 HEAD_BYTES = 4
 # A file's identity is the numbers of its `Version`, and then its inode and its device.
@@ -33,16 +34,19 @@ VERSION, SIZE, TOUCHED_AT = slice(3), 0, 2
 HAS_STATX = hasattr(ctypes.CDLL(None), "statx")  # an old C library lacks it
 MOST_THREADS = 8
 _FILES_PER_THREAD = 48  # fewer take less time than waking a thread does
+# A visit times its first files, to learn whether threads would help. They do where each call is a
+# long wait, as on a network's file system. Calls that the system answers from memory are too quick.
+_TIMED_FILES, _QUICK_SECONDS = 16, 250e-6
 
-# Each file has a row of these words. It ends with its identity, and with Linux's `struct statx`,
-# which is the same on every processor.
+# Each file has a row of these words, which ends with its identity.
 _NAME, _DESCRIPTOR, _HAS_FAILED, _HEAD, _TAIL_END, _TAIL_BYTES, _IDENTITY = range(7)
-_STATX = _IDENTITY + 5
-_STATED, _MODE, _INODE, _SIZE = (_STATX + k for k in (0, 3, 4, 5))
-_TOUCHED, _MODIFIED, _DEVICE = (_STATX + k for k in (12, 14, 17))
-_WORDS = _STATX + 32
+_WORDS = _IDENTITY + 5
+# These index the words of Linux's `struct statx`, which is the same on every processor.
+_STATED, _MODE, _INODE, _SIZE, _TOUCHED, _MODIFIED, _DEVICE = 0, 3, 4, 5, 12, 14, 17
+_STATX_WORDS = 32
 _WANTED = 0x3C1  # the bits of the type, the two times, the inode and the size
-_CLOSED, _AT_EMPTY_PATH = -1, 0x1000
+_CLOSED, _AT_FDCWD, _AT_EMPTY_PATH = -1, -100, 0x1000
+_AT_STATX_FORCE_SYNC = 0x2000  # a network's file system then asks its server, as for `open`
 _FILE_TYPE, _REGULAR = 0o170000, stat.S_IFREG
 _FLAGS = OPENING_FLAGS | os.O_CLOEXEC
 _MOST_SECONDS = 2**63 // 10**9 - 1  # the most that a word can hold as nanoseconds
@@ -83,7 +87,7 @@ class ManyFiles:
 
     def identities(self) -> Ints:
         """A row for each file, which is all -1 unless it is a regular file. It needs STATUS."""
-        return self._words[:, _IDENTITY:_STATX].copy()
+        return self._words[:, _IDENTITY:].copy()
 
     def read_ends(self, steps: int, lengths: Ints) -> tuple[NDArray[np.uint8], Ints]:
         """Takes those steps and TAIL. Returns the files' last bytes, and where each file's end.
@@ -98,14 +102,25 @@ class ManyFiles:
         return data, ends
 
     def visit(self, steps: int) -> None:
+        """Takes those steps for each file, on several threads if the calls are slow."""
+
         # Through `self`, a thread keeps the names and the data alive even after an interrupt.
-        in_shares(len(self._words), lambda start, stop: _visit(steps, self._words[start:stop]))
+        def visit_some(start: int, stop: int) -> None:
+            _visit(steps, self._words[start:stop], np.empty(_STATX_WORDS, np.int64))
+
+        started, files = time.perf_counter(), len(self._words)
+        timed = 0 if steps & TAIL else min(_TIMED_FILES, files)  # reading is always slow enough
+        visit_some(0, timed)
+        if timed and time.perf_counter() - started < _QUICK_SECONDS:
+            visit_some(timed, files)
+        else:
+            in_shares(files - timed, lambda start, stop: visit_some(timed + start, timed + stop))
 
 
 def identities_of(paths: Sequence[str]) -> Ints:
-    """The files' identities. Each is opened, since only then does a network file system check."""
+    """The files' `identities`, which are found without opening them."""
     files = ManyFiles(paths)
-    files.visit(OPEN | STATUS | CLOSE)
+    files.visit(STATUS)
     return files.identities()
 
 
@@ -132,37 +147,42 @@ def _threads(process: int) -> ThreadPoolExecutor:
 
 
 @compiled(nogil=True)
-def _visit(steps: int, words: Ints) -> None:
+def _visit(steps: int, words: Ints, status: Ints) -> None:
+    """Takes the steps for each row of `words`. `status` is room for a `struct statx`."""
+    room = int(np.int64(status.ctypes.data))
     for k in range(len(words)):
         own, address = words[k], int(np.int64(words.ctypes.data)) + 8 * _WORDS * k
-        has_failed = own[_HAS_FAILED] != 0
+        name, has_failed = own[_NAME], own[_HAS_FAILED] != 0
         if steps & OPEN and not has_failed:
-            own[_DESCRIPTOR] = _open(own[_NAME], _FLAGS)
+            own[_DESCRIPTOR] = _open(name, _FLAGS)
             has_failed = own[_DESCRIPTOR] < 0
-        descriptor, status = own[_DESCRIPTOR], address + 8 * _STATX
+        descriptor = own[_DESCRIPTOR]
         if steps & STATUS and not has_failed:
-            # The byte before a name is the end of another, and so an empty name.
-            has_failed = _statx(descriptor, own[_NAME] - 1, _AT_EMPTY_PATH, _WANTED, status) != 0
+            if descriptor == _CLOSED:
+                has_failed = _statx(_AT_FDCWD, name, _AT_STATX_FORCE_SYNC, _WANTED, room) != 0
+            else:  # the byte before a name is the end of another, and so an empty name
+                has_failed = _statx(descriptor, name - 1, _AT_EMPTY_PATH, _WANTED, room) != 0
+            _note_identity(own, status)
         if steps & HEAD and not has_failed:
             has_failed = fetch(descriptor, 0, HEAD_BYTES, address + 8 * _HEAD) != WHOLE
         if steps & TAIL and not has_failed:
-            length = own[_TAIL_BYTES] if own[_TAIL_BYTES] < own[_SIZE] else own[_SIZE]
-            outcome = fetch(descriptor, own[_SIZE] - length, length, own[_TAIL_END] - length)
-            has_failed = outcome != WHOLE
+            size = own[_IDENTITY + SIZE]  # if it is -1, nothing is read
+            length = own[_TAIL_BYTES] if own[_TAIL_BYTES] < size else size
+            has_failed = fetch(descriptor, size - length, length, own[_TAIL_END] - length) != WHOLE
         if steps & CLOSE and descriptor != _CLOSED:
             _close(descriptor)
             own[_DESCRIPTOR] = _CLOSED
         own[_HAS_FAILED] = has_failed
-        _note_identity(own)
+        for place in range(_IDENTITY, _WORDS if has_failed else 0):
+            own[place] = -1
 
 
 @shared_subroutine
-def _note_identity(own: Ints) -> None:
+def _note_identity(own: Ints, status: Ints) -> None:
     """Fills in a file's identity from its `statx`, whose times are seconds and then nanoseconds."""
-    is_known = own[_STATED] & _WANTED == _WANTED and own[_HAS_FAILED] == 0
-    is_known &= own[_MODE] >> 32 & _FILE_TYPE == _REGULAR
-    is_known &= max(abs(own[_MODIFIED]), abs(own[_TOUCHED])) <= _MOST_SECONDS
-    modified = own[_MODIFIED] * 10**9 + (own[_MODIFIED + 1] & 0xFFFF_FFFF)
-    touched = own[_TOUCHED] * 10**9 + (own[_TOUCHED + 1] & 0xFFFF_FFFF)
-    for k, word in enumerate((own[_SIZE], modified, touched, own[_INODE], own[_DEVICE])):
+    is_known = status[_STATED] & _WANTED == _WANTED and status[_MODE] >> 32 & _FILE_TYPE == _REGULAR
+    is_known &= max(abs(status[_MODIFIED]), abs(status[_TOUCHED])) <= _MOST_SECONDS
+    modified = status[_MODIFIED] * 10**9 + (status[_MODIFIED + 1] & 0xFFFF_FFFF)
+    touched = status[_TOUCHED] * 10**9 + (status[_TOUCHED + 1] & 0xFFFF_FFFF)
+    for k, word in enumerate((status[_SIZE], modified, touched, status[_INODE], status[_DEVICE])):
         own[_IDENTITY + k] = word if is_known else -1

@@ -12,7 +12,9 @@ from tailrace.kernels.storage import many_files
 
 @pytest.fixture(autouse=True)
 def _on_threads(monkeypatch):
-    """These few files are shared among threads as hundreds would be."""
+    """These few files are shared among threads as hundreds of slow ones would be."""
+    monkeypatch.setattr(many_files, "_TIMED_FILES", 2)
+    monkeypatch.setattr(many_files, "_QUICK_SECONDS", 0)
     monkeypatch.setattr(many_files, "_FILES_PER_THREAD", 3)
     monkeypatch.setattr(many_files, "usable_cores", lambda: 3)
 

@@ -96,7 +96,9 @@ def test_the_metadata_of_new_files_is_not_remembered(scan, folder, reads_of_tail
     assert len(reads_of_tails) == 2 * once > 0
 
 
-def test_a_files_identity_is_what_the_system_states(folder):
+@pytest.mark.parametrize("quick_seconds", [0, 3600], ids=["on threads", "in one thread"])
+def test_a_files_identity_is_what_the_system_states(folder, monkeypatch, quick_seconds):
+    monkeypatch.setattr(many_files, "_QUICK_SECONDS", quick_seconds)
     paths = sorted(folder.iterdir())
     expected = [
         [s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino, os.major(s.st_dev), os.minor(s.st_dev)]
@@ -107,9 +109,12 @@ def test_a_files_identity_is_what_the_system_states(folder):
     )
     assert [[*row[:4], row[4] & 0xFFFF_FFFF, row[4] >> 32] for row in found] == expected
     assert {*absent, *no_file} == {-1}
+    opened = many_files.ManyFiles([*map(str, paths)])
+    opened.visit(many_files.OPEN | many_files.STATUS | many_files.CLOSE)
+    assert opened.identities().tolist() == [row.tolist() for row in found]
 
 
-@pytest.mark.parametrize("change", [("HAS_STATX", False), ("_visit", lambda steps, words: None)])
+@pytest.mark.parametrize("change", [("HAS_STATX", False), ("_visit", lambda *_: None)])
 def test_they_are_read_where_the_system_states_nothing(scan, folder, monkeypatch, change):
     monkeypatch.setattr(many_files, *change)
     assert_same(scan(folder).to_arrow(), WHOLE)
