@@ -25,7 +25,7 @@ from distributed import KilledWorker, span
 
 from tailrace.kernels.columns.table import Table
 from tailrace.kernels.errors import ClusterError
-from tailrace.pipeline.cluster import summaries
+from tailrace.pipeline.cluster import internals, mailbox, summaries
 from tailrace.pipeline.cluster.connection import Connection
 from tailrace.pipeline.cluster.gather import gather
 from tailrace.pipeline.cluster.transport import Kept
@@ -59,6 +59,8 @@ class DaskExecutor(Executor):
         self.workers = connection.workers
         self._client, self._shares = connection.client, connection.shares
         self._watch = connection.watch()
+        # Whoever asks for TLS expects every result to go through it.
+        self._may_post = not internals.is_encrypted(self._client)
         self._futures: weakref.WeakSet[Any] = weakref.WeakSet()
         self._holders: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
         # For each side, its copies by the address of their worker.
@@ -102,13 +104,17 @@ class DaskExecutor(Executor):
         key = f"{call.label}-{self._token}", next(self._serials)
         keeps = call.spec.sink.keeps
         slot = summaries.expect(client, key) if keeps or call.spec.is_last else None
+        # A summary comes before Dask has stored the result. It is enough if nobody needs to ask
+        # which worker has that.
+        ends_early = call.can_end_early and (len(watch.present) == 1 or not keeps)
+        reply_to = mailbox.address_for(slot) if slot and ends_early and self._may_post else None
         with annotate(**self._annotations):
             sides = call.arguments[: len(call.spec.side_names)] if pinned_to else ()
             copies = [self._own_copy(side, cast(str, pinned_to)) for side in sides]
             arguments = [*copies, *call.arguments[len(sides) :]]
             future = client.submit(
                 run_task,
-                *sealed(self._shares, call.function, call.spec, arguments),
+                *sealed(self._shares, call.function, call.spec, arguments, reply_to),
                 key=key,
                 priority=int(call.is_urgent),
                 workers=pinned_to and [pinned_to],
@@ -119,8 +125,7 @@ class DaskExecutor(Executor):
             ended = watch.ending(future, unpins=bool(pinned_to))
         else:
             ended = watch.fetch(future, unless=slot.filled if slot else None)
-        if slot and call.can_end_early and (len(watch.present) == 1 or not keeps):
-            # Its summary comes before Dask has stored its result, and nobody will ask where it is.
+        if slot and ends_early:
             ended = _first_of(ended, slot.filled)
         return _Attempt(call, future=future, slot=slot, ended=ended, pinned_to=pinned_to)
 

@@ -24,6 +24,8 @@ from typing import Any
 import distributed.protocol.pickle
 import distributed.utils
 from distributed import Client, Status, performance_report
+from distributed.comm import inproc
+from distributed.comm.registry import backends
 from distributed.metrics import context_meter
 from tornado import web
 
@@ -63,6 +65,11 @@ def ask_for_holders(client: Client, keys: list[Any], timeout: float) -> dict[Any
 def listed_workers(client: Client) -> dict[str, Any]:
     """Returns the workers that a cluster object in this process knows, saving a round trip."""
     return dict(getattr(client.cluster, "scheduler_info", {}).get("workers") or {})
+
+
+def is_encrypted(client: Client) -> bool:
+    """Whether the client reaches its scheduler through TLS."""
+    return getattr(client.scheduler, "address", "").startswith(("tls:", "wss:"))
 
 
 def scheduler_stream(client: Client) -> Any:
@@ -128,6 +135,41 @@ NANNY_VARIABLES = ("PYTHONHASHSEED", "__DASK_PARENT_PID")
 # A nanny drops its queues when its worker dies, and another thread then frees their semaphores. If
 # this process exits meanwhile, Python reports a leak. Those kept here are freed by the exit itself.
 _kept_queues: list[object] = []
+
+
+class _Queues(inproc.InProcBackend):
+    """Dask's `inproc://` under another name, since Dask's own looks up the host's outer address."""
+
+    scheme, manager = "tailrace-inproc", inproc.Manager()
+    manager._ip = "127.0.0.1"
+
+    def get_listener(self, loc: str, handle_comm: Any, deserialize: bool, **_: Any) -> Any:
+        listener = inproc.InProcListener(loc, handle_comm, deserialize)
+        listener.manager = self.manager
+        return listener
+
+
+class InProcessClient(Client):
+    """A client whose stream to a scheduler in this process is a pair of queues, not a socket.
+
+    Dask's own client would then also give the queues as the scheduler's address, which no other
+    process could reach.
+    """
+
+    def __init__(self, cluster: Any, **options: Any) -> None:
+        backends.setdefault(_Queues.scheme, _Queues())
+        self._queues = f"{_Queues.scheme}://{_Queues.manager.new_address()}"
+        cluster.sync(cluster.scheduler.listen, self._queues)
+        Client.__init__(self, cluster, **options)
+
+    async def _ensure_connected(self, timeout: float | None = None) -> None:
+        # Once the client is closed, which can also happen during the wait, `scheduler` is None.
+        usual = self.scheduler
+        self.scheduler = usual and self.rpc(self._queues)
+        try:
+            await Client._ensure_connected(self, timeout)
+        finally:
+            self.scheduler = self.scheduler and usual
 
 
 def load_dashboard_on_first_visit(scheduler: Any) -> None:

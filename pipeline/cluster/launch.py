@@ -102,7 +102,9 @@ def local_client(
         for nanny in cluster.workers.values():
             internals.around_restarts(nanny, spawning.starting_workers)
         try:
-            client = Client(cluster, set_as_default=is_default, direct_to_workers=True)
+            client = internals.InProcessClient(
+                cluster, set_as_default=is_default, direct_to_workers=True
+            )
             # A client's own `with` must end on the thread that began it, and this may not.
             with contextlib.closing(client):
                 yield client

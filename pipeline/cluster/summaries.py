@@ -2,23 +2,25 @@
 
 It travels as one of Dask's events, on the same streams as the news that the task has ended and just
 ahead of it. Fetching it would take two more round trips, and beside a kept table another task.
+If the run can go on without that news, the worker first posts a copy to the driver's `mailbox`.
 """
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 import threading
 import weakref
 import zlib
 from collections.abc import Hashable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
 from distributed import Client, get_worker
 
 from tailrace.kernels.errors import ClusterError
 from tailrace.kernels.runtime.forks import freed_by_fork
-from tailrace.pipeline.cluster import internals
+from tailrace.pipeline.cluster import internals, mailbox
 from tailrace.pipeline.execute.tasks import Summary
 
 # All clients share one topic, since the scheduler keeps each topic's last thousand events forever.
@@ -33,10 +35,16 @@ class Slot:
         self.packed: bytes | None = None
         self.filled: Future[None] = Future()
 
+    def fill(self, packed: bytes) -> None:
+        self.packed = packed
+        # A summary can come by two ways, and Dask may run a task twice.
+        with contextlib.suppress(InvalidStateError):
+            self.filled.set_result(None)
+
     def summary(self) -> Summary:
         if self.packed is None:
             raise ClusterError("a task ended without its summary")
-        summary: Summary = pickle.loads(zlib.decompress(self.packed))
+        summary: Summary = pickle.loads(self.packed)
         return summary
 
 
@@ -57,10 +65,12 @@ def is_only_a_few_rows(summary: Summary) -> bool:
     return nbytes <= _MOST_ROW_BYTES and not has_written
 
 
-def send(summary: Summary) -> None:
+def send(summary: Summary, copy_to: mailbox.Address | None) -> None:
     """Sends a summary as an event. Call it on the worker, from inside the task."""
-    worker, packed = get_worker(), zlib.compress(pickle.dumps(summary), 1)
-    worker.log_event(_TOPIC, (str(worker.get_current_task()), packed))
+    worker, packed = get_worker(), pickle.dumps(summary)
+    if copy_to:
+        mailbox.post(copy_to, packed)
+    worker.log_event(_TOPIC, (str(worker.get_current_task()), zlib.compress(packed, 1)))
 
 
 def expect(client: Client, key: Hashable) -> Slot:
@@ -84,6 +94,4 @@ def stop_listening(client: Client) -> None:
 def _receive(event: tuple[float, Any]) -> None:
     _, (key, packed) = event
     if slot := _slots.get(key):
-        slot.packed = packed
-        if not slot.filled.done():  # Dask may run a task twice
-            slot.filled.set_result(None)
+        slot.fill(zlib.decompress(packed))

@@ -16,7 +16,7 @@ from distributed import Future, get_worker, secede
 from tailrace.kernels.errors import DeviceLostError, TailraceError
 from tailrace.kernels.runtime.backends import device_for
 from tailrace.kernels.runtime.cores import Allowance, limit_cores, own_allowance
-from tailrace.pipeline.cluster import internals, summaries
+from tailrace.pipeline.cluster import internals, mailbox, summaries
 from tailrace.pipeline.cluster.transport import Kept
 from tailrace.pipeline.execute.recovery import require_sound
 from tailrace.pipeline.execute.tasks import Summary, TaskResult, TaskSpec
@@ -38,6 +38,7 @@ def sealed(
     function: Callable[..., TaskResult],
     spec: TaskSpec,
     arguments: Sequence[Any],
+    reply_to: mailbox.Address | None,
 ) -> list[Any]:
     """Returns the arguments of `run_task`: one pickle of all but the futures, and then those.
 
@@ -45,12 +46,12 @@ def sealed(
     """
     futures = [argument for argument in arguments if isinstance(argument, Future)]
     others = {k: each for k, each in enumerate(arguments) if not isinstance(each, Future)}
-    return [internals.pickled((shares, function, spec, others)), *futures]
+    return [internals.pickled((shares, function, spec, others, reply_to)), *futures]
 
 
 def run_task(packet: bytes, *tables: Any) -> Summary | Kept:
     """Runs a `sealed` task on a worker. If it returns a table, its summary goes as an event."""
-    shares, function, spec, others = pickle.loads(packet)
+    shares, function, spec, others, reply_to = pickle.loads(packet)
     arguments = list(tables)
     for place, argument in others.items():
         arguments.insert(place, argument)
@@ -70,9 +71,9 @@ def run_task(packet: bytes, *tables: Any) -> Summary | Kept:
         # A later task's fault fails the downloads of this one, and that task must be heard first.
         _leave_if_ruined(worker, spec, after_seconds=_PATIENCE_SECONDS)
         raise
-    _record_metrics(summary.usage)
     if table is not None or (spec.is_last and summaries.is_only_a_few_rows(summary)):
-        summaries.send(summary)
+        summaries.send(summary, reply_to)
+    _record_metrics(summary.usage)
     return summary if table is None else Kept(table)
 
 

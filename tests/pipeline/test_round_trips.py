@@ -11,7 +11,7 @@ from support.jobs import wait_until
 
 import tailrace
 from tailrace.kernels.runtime.backends import find_gpus
-from tailrace.pipeline.cluster import connection, summaries
+from tailrace.pipeline.cluster import connection, internals, mailbox, summaries
 
 pytestmark = pytest.mark.internals
 
@@ -94,3 +94,56 @@ def test_a_small_answer_comes_without_being_fetched(
     found = rows.aggregate(by="n", total="sum(n)").to_arrow().sort_by("n")
     assert found["total"].to_pylist() == list(range(0, 2 * groups, 2))
     assert bool(fetched) == is_fetched
+
+
+def total(client):
+    rows = tailrace.scan(pa.table({"n": range(5)}), client=client, backend="cpu")
+    return rows.aggregate(total="sum(n)").to_arrow()["total"].to_pylist()
+
+
+@pytest.fixture
+def posted(monkeypatch):
+    """The slots that have been given an address in the mailbox."""
+    slots, address_for = [], mailbox.address_for
+    monkeypatch.setattr(
+        mailbox, "address_for", lambda slot: slots.append(slot) or address_for(slot)
+    )
+    return slots
+
+
+def test_a_small_answer_from_this_machine_needs_no_event(cluster_clients, monkeypatch, posted):
+    monkeypatch.setattr(summaries, "_slots", type("Deaf", (dict,), {"get": lambda *_: None})())
+    assert total(cluster_clients(False)) == [10]
+    (slot,) = posted
+    slot.filled.result(timeout=30)
+    assert slot.summary().outcomes[0].first_rows["total"].to_pylist() == [10]
+
+
+def test_a_worker_that_cannot_reach_the_mailbox_answers_through_dask(cluster_clients, monkeypatch):
+    elsewhere = mailbox.Address(b"\0tailrace-on-another-machine", bytes(16))
+    monkeypatch.setattr(mailbox, "address_for", lambda slot: elsewhere)
+    assert total(cluster_clients(False)) == [10]
+
+
+def test_nothing_is_posted_beside_an_encrypted_cluster(cluster_clients, monkeypatch, posted):
+    monkeypatch.setattr(internals, "is_encrypted", lambda client: True)
+    assert total(cluster_clients(False)) == [10]
+    assert not posted
+
+
+def test_the_mailbox_drops_what_is_too_long_or_has_no_token():
+    slot, last = summaries.Slot(), summaries.Slot()
+    address = mailbox.address_for(slot)
+    mailbox.post(address._replace(token=bytes(16)), b"a stranger's")
+    mailbox.post(address._replace(token=b""), b"")
+    mailbox.post(address, bytes(mailbox._MOST_BYTES + 1))
+    mailbox.post(mailbox.address_for(last), longest := b"x" * mailbox._MOST_BYTES)
+    last.filled.result(timeout=30)
+    assert (slot.packed, last.packed) == (None, longest)
+
+
+def test_our_own_client_uses_queues_but_gives_an_address_that_others_can_reach(cluster_clients):
+    client = cluster_clients(False)
+    assert client.scheduler_comm.comm.peer_address.startswith("inproc://")
+    assert client.scheduler.address == client.cluster.scheduler_address
+    assert client.scheduler.address.startswith("tcp://127.0.0.1:")
