@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator
 from typing import Self
 
 from tailrace.kernels.parquet.footer import Footer, read_footer
+from tailrace.kernels.runtime.device import Ints
 from tailrace.kernels.runtime.forks import freed_by_fork
 from tailrace.kernels.storage.location import Location
 from tailrace.kernels.storage.refusals import naming
@@ -50,6 +51,13 @@ class ParquetFile:
 
     def __exit__(self, *_: object) -> None:
         self.source.close()
+
+    def page_headers(self, spans: Ints) -> Ints | None:
+        """Returns the headers that an earlier read found in those spans, if they were kept."""
+        return None
+
+    def keep_page_headers(self, spans: Ints, found: Ints) -> None:
+        """Offers them for later reads. Only joined files, whose pages are small, keep them."""
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from tailrace.kernels.storage.tails import FileTails, TailRule
 
 # These fields of a chunk are offsets in the file. A value below the one given here means "none".
 _OFFSETS = {"data_at": 0, "dictionary_at": 1, "offset_index_at": 1, "column_index_at": 1}
+_HEADERS_PER_FOOTER = 2  # kept page headers may take this many times the bytes of the footers
 
 
 def _measure(tails: FileTails) -> Ints:
@@ -50,6 +51,9 @@ class JoinedFooter(Footer):
             require(offsets <= sizes[files, None], "its footer points past its end")
             self._numbers[name] = offsets + first_bytes(files[:, None]) * (offsets >= least)
         self.file_rows: Ints = np.diff(self.edges[self.first_groups])
+        # The headers that reads have found, by their spans. They stay right as long as the parse
+        # does, which is used again only while none of the files has changed.
+        self.page_headers: dict[bytes, Ints] = {}
 
     def stated(self, name: str, whole_list: bool = False) -> list[bytes]:
         """Returns a field's bytes in each of the files."""
@@ -64,6 +68,18 @@ class JoinedFooter(Footer):
 class JoinedParquet(ParquetFile):
     """Several files that read as one. Whoever opened the source must close it."""
 
+    footer: JoinedFooter
+
     def __init__(self, footer: JoinedFooter, source: JoinedSource) -> None:
         self.location, self.path = Location(JOINED_NAME), JOINED_NAME
         self.source, self.footer, self.schema = source, footer, footer.plain_schema
+
+    def page_headers(self, spans: Ints) -> Ints | None:
+        return self.footer.page_headers.get(spans.tobytes())
+
+    def keep_page_headers(self, spans: Ints, found: Ints) -> None:
+        kept, room = self.footer.page_headers, _HEADERS_PER_FOOTER * len(self.footer.data)
+        # Other threads may add to it meanwhile, hence the copy.
+        taken = sum(len(key) + headers.nbytes for key, headers in kept.copy().items())
+        if taken + spans.nbytes + found.nbytes <= room:
+            kept[spans.tobytes()] = found

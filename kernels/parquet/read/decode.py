@@ -133,6 +133,8 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
     def _planner(self, wave: Wave[LeafSlice], addresses: Ints) -> WavePlanner[WaveDecoder]:
         spans = np.concatenate([piece.spans for piece in wave.slices])
         words = spans.T[[locate.OFFSET, locate.LENGTH, locate.MOST_ENTRIES]]
+        if (known := self._file.page_headers(words)) is not None:
+            return WavePlanner(lambda: self._decoder(wave.slices, addresses, known))
         through = spans[:, locate.LEAST_ENTRIES].cumsum(dtype=float)
         count = min(int(through[-1] // _ENTRIES_PER_WALK) + 1, _MOST_WALKS)
         cuts = through.searchsorted(np.arange(1, count) * (through[-1] / count)).tolist()
@@ -142,8 +144,9 @@ class _PageRead(WaveLoop[LeafSlice, WaveDecoder]):
         calls = self._device.staging.prepare_calls(headers.walker().address, ahead, walks)
 
         def plan() -> WaveDecoder:
-            found = [self._headers(wave, start, walk) for start, walk in walks.items()]
-            return self._decoder(wave.slices, addresses, np.concatenate(found))
+            found = np.concatenate([self._headers(wave, *each) for each in walks.items()])
+            self._file.keep_page_headers(words, found)
+            return self._decoder(wave.slices, addresses, found)
 
         return WavePlanner(plan, calls)
 
