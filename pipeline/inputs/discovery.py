@@ -83,6 +83,8 @@ def find_files(settings: config.Input, folder: Path) -> Found:
             if is_remote
             else LocalStore(pattern, folder)
         )
+        if len(settings.path) == 1 and (only_files := _in_plain_folder(store)):
+            return Found(only_files, {})
         found = with_retries(functools.partial(_search, store, settings.format))
         if not found.files:
             where = without_secrets(store.pattern)
@@ -145,6 +147,20 @@ def _is_unfinished(folder: str, options: Mapping[str, Any] | None) -> bool:
             f"{path}/_report.json"
         )
     return False
+
+
+def _in_plain_folder(store: Store) -> dict[str, FoundFile]:
+    """Finds the files of a local folder that leaves nothing to choose, or else none.
+
+    Most folders of many files are such. A full search gives the same, but looks at each name often.
+    """
+    folder, names = store.pattern, _visible(store.flat_names())
+    if not (names and suffixes.are_of_one_usual_format(names) and store.resolved(folder) == folder):
+        return {}
+    if table_folders.find_tables(store, Matches(folder, False, set(), [folder]), {folder: ()}):
+        return {}
+    paths = [f"{folder}/{name}" for name in _in_natural_order(names)]
+    return dict.fromkeys(paths, FoundFile(hive.folder_keys(folder, f"{folder}/_")))
 
 
 def _search(store: Store, wanted_format: str | None) -> Found:

@@ -55,6 +55,10 @@ class Store(ABC):
         """Returns paths that are neither folders nor links, where that is cheap to see."""
         return set()
 
+    def flat_names(self) -> list[str]:
+        """Returns the names in the pattern's folder, if it is local and has only plain files."""
+        return []
+
     def resolved(self, path: str) -> str:
         """Returns the path with its symbolic links resolved."""
         return path
@@ -66,6 +70,7 @@ class LocalStore(Store):
         self.pattern = os.path.normpath(os.path.join(folder, expanded))
         self._root, self._rest = literal_start(expanded, folder)
         self._plain = set[str]()
+        self._listed_early: dict[str, list[os.DirEntry[str]]] = {}  # so that it is listed once
 
     def matches(self) -> Matches:
         root, rest = self._root, self._rest
@@ -107,10 +112,19 @@ class LocalStore(Store):
     def resolved(self, path: str) -> str:
         return os.path.realpath(path)
 
+    def flat_names(self) -> list[str]:
+        if self._rest:
+            return []
+        try:
+            entries = self._listed_early[self.pattern] = _entries(self.pattern)
+            names = [entry.name for entry in entries if entry.is_file(follow_symlinks=False)]
+        except OSError:
+            return []
+        return names if len(names) == len(entries) else []
+
     def _listed(self, folder: str) -> tuple[list[str], list[tuple[str, str]]]:
         """The names of a folder's plain files, which it notes; and the others' names and paths."""
-        with os.scandir(folder) as listing:
-            entries = list(listing)
+        entries = self._listed_early.pop(folder, None) or _entries(folder)
         plain = [entry for entry in entries if entry.is_file(follow_symlinks=False)]
         self._plain.update([entry.path for entry in plain])
         others = {*entries}.difference(plain) if len(plain) < len(entries) else ()
@@ -176,6 +190,11 @@ class RemoteStore(Store):
                 raise
             return False
         return bool(found["type"] == "file")
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as listing:
+        return list(listing)
 
 
 def folders_of(paths: Collection[str]) -> set[str]:

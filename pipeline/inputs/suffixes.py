@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tailrace.kernels.storage.urls import file_name
 
@@ -53,6 +53,12 @@ def data_format(path: str) -> str | None:
 def data_formats(paths: Iterable[str]) -> dict[str, str | None]:
     """Returns the `data_format` of each path, and is quick for the formats that come in numbers."""
     return {path: _USUAL.get(path[path.rfind(".") :]) or data_format(path) for path in paths}
+
+
+def are_of_one_usual_format(names: Sequence[str]) -> bool:
+    """Whether the names, which have no folder, all end in `.vortex` or all in `.parquet`."""
+    text = "/".join([*names, ""])
+    return any(text.count(f"{suffix}/") == len(names) for suffix in _USUAL)
 
 
 @functools.lru_cache(64)

@@ -10,10 +10,13 @@ from support.compare import assert_same
 from support.files import saved
 from support.small_files import WHOLE, as_tuples, rows_of, tables
 
+from tailrace.kernels.parquet import joined
+from tailrace.kernels.parquet.read.headers import HeaderWalk
 from tailrace.kernels.storage import many_files
-from tailrace.pipeline.inputs import alike, recent_parses, recent_surveys, suffixes
+from tailrace.pipeline.inputs import alike, discovery, recent_parses, recent_surveys, suffixes
 from tailrace.pipeline.inputs.opened_files import OpenedFiles
-from tailrace.pipeline.inputs.stores import folders_of
+from tailrace.pipeline.inputs.stores import LocalStore, folders_of
+from tailrace.pipeline.job import config
 
 
 @pytest.fixture
@@ -88,6 +91,30 @@ def test_their_metadata_is_read_again_only_after_a_change(scan, tmp_path, suffix
     assert total() == [(sum(range(45)) + sum(range(100, 107)),)]
 
 
+@pytest.mark.usefixtures("_settled")
+@pytest.mark.parametrize("has_room", [True, False])
+def test_page_headers_are_kept_while_the_files_stay_the_same(scan, tmp_path, monkeypatch, has_room):
+    def write(number, page_rows):
+        options = {"max_rows_per_page": page_rows, "write_batch_size": page_rows}
+        pq.write_table(whole.slice(6 * number, 6), tmp_path / f"{number}.parquet", **options)
+
+    def walks_of(name):
+        walks.clear()
+        found = scan(tmp_path, columns=[name]).persist().to_arrow()
+        assert found[name].to_pylist() == whole[name].to_pylist()
+        return bool(walks)
+
+    walks, finish, whole = [], HeaderWalk.finish, rows_of(0, 60)
+    first, second = whole.column_names[:2]
+    monkeypatch.setattr(HeaderWalk, "finish", lambda walk: walks.append(1) or finish(walk))
+    monkeypatch.setattr(joined, "_HEADERS_PER_FOOTER", 100 * has_room)
+    for number in range(10):
+        write(number, 6)
+    assert [walks_of(name) for name in (first, second) * 2] == [True] * 2 + [not has_room] * 2
+    write(3, 2)
+    assert walks_of(first)
+
+
 def test_the_metadata_of_new_files_is_not_remembered(scan, folder, reads_of_tails, monkeypatch):
     monkeypatch.setattr(recent_surveys, "SETTLED_NANOSECONDS", 3600 * 10**9)
     scan(folder)
@@ -149,3 +176,32 @@ def test_the_folders_of_some_paths(paths):
 def test_one_name_of_another_format_is_noticed(last):
     paths = ["a.vortex", "b.vortex", last]
     assert suffixes.data_formats(paths) == {path: suffixes.data_format(path) for path in paths}
+
+
+@pytest.mark.parametrize(
+    ("folder", "names", "is_plain"),
+    [
+        ("in", ["10.parquet", "9.parquet", "a2.parquet", "a.parquet"], True),
+        ("in", ["a.parquet", "_b.parquet", ".c.parquet", "_SUCCESS", "a.parquet.crc"], True),
+        ("in", ["a.vortex", "_b.vortex", "_report.json"], True),
+        ("day=1/x=a%20b", ["a.vortex"], True),
+        ("in[1]", ["a.vortex"], True),
+        ("in", ["a.vortex", "b.parquet"], False),
+        ("in", ["a.parquet", "b.csv"], False),
+        ("in", ["a.parquet", "b.parquet/c.parquet"], False),
+        ("data", ["a.vortex", "../metadata/1.metadata.json"], False),
+    ],
+)
+@pytest.mark.parametrize("wanted", [None, "csv", "vortex"])
+def test_a_plain_folder_gives_what_a_search_does(
+    tmp_path, monkeypatch, folder, names, is_plain, wanted
+):
+    for name in names:
+        (tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / folder / name).touch()
+    settings = config.Input(path=f"{folder}/", format=wanted)
+    assert bool(discovery._in_plain_folder(LocalStore(folder, tmp_path))) == is_plain
+    found = discovery.find_files(settings, tmp_path)
+    monkeypatch.setattr(discovery, "_in_plain_folder", lambda store: {})
+    searched = discovery.find_files(settings, tmp_path)
+    assert (list(found.files), found) == (list(searched.files), searched)
