@@ -7,7 +7,6 @@ take pieces in order from a pipe, and signal each one's end through an eventfd.
 
 from __future__ import annotations
 
-import mmap
 import os
 import threading
 import time
@@ -33,7 +32,6 @@ if TYPE_CHECKING:
 # Smaller pieces wait for the driver, and larger ones fall out of the processor's caches.
 PIECE_BYTES = 2 << 20
 MAX_THREADS = 14
-_RANGES_PER_THREAD = 48
 _GATHERED_BYTES = 48 << 10
 
 
@@ -128,7 +126,7 @@ class Staging:
         """
         stream, ranges = self._device.stream(independent=True), np.ascontiguousarray(ranges)
         target = self._device.address(destination), native.handle_of(stream)
-        pieces = _pieces(descriptor, ranges, _piece_bytes(ranges), *target)
+        pieces = _pieces(descriptor, ranges, PIECE_BYTES, *target)
         return Transfer(self, stream, pieces, (destination, ranges, source))
 
     def prepare_gather(self, into: NDArray[np.uint8], descriptor: int, ranges: Words) -> Transfer:
@@ -190,15 +188,6 @@ class Staging:
             native.serve(words.ctypes.data)
 
         threading.Thread(target=serve, name="tailrace-staging", daemon=True).start()
-
-
-def _piece_bytes(ranges: Words) -> int:
-    """Each range costs a system call, so even a small upload of many needs several threads."""
-    threads = min(len(ranges) // _RANGES_PER_THREAD, MAX_THREADS)
-    if threads < 2:
-        return PIECE_BYTES
-    pages = ranges.item(-1) // (threads * mmap.PAGESIZE) + 1
-    return min(pages * mmap.PAGESIZE, PIECE_BYTES)
 
 
 def _pieces(descriptor: int, ranges: Words, size: int, target: int, stream: int) -> Words:
