@@ -53,11 +53,14 @@ class ParquetFile:
         self.source.close()
 
     def page_headers(self, spans: Ints) -> Ints | None:
-        """Returns the headers that an earlier read found in those spans, if they were kept."""
+        """Returns the page headers that an earlier read found, if they were kept.
+
+        `spans` has the offsets, lengths and most entries that a `HeaderWalk` would be given.
+        """
         return None
 
     def keep_page_headers(self, spans: Ints, found: Ints) -> None:
-        """Offers them for later reads. Only joined files, whose pages are small, keep them."""
+        """Offers page headers for later reads. Only a `JoinedParquet` keeps them."""
 
 
 @contextlib.contextmanager

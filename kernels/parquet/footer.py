@@ -81,8 +81,8 @@ class Footer:
     """A parsed footer, as arrays with a row for each row group and a column for each leaf.
 
     A leaf is a flat column, perhaps inside a nested one, and a chunk is one leaf in one row group.
-    Parsing raises `Refused`, or an error of PyArrow's, if the file is damaged. A footer never
-    changes, so threads and reads may share it.
+    Parsing raises `Refused`, or an error of PyArrow's, if the file is damaged. What a footer
+    states never changes, so threads and reads may share it.
     """
 
     def __init__(self, data: bytes, file_bytes: int) -> None:

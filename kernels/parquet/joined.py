@@ -17,7 +17,7 @@ from tailrace.kernels.storage.tails import FileTails, TailRule
 
 # These fields of a chunk are offsets in the file. A value below the one given here means "none".
 _OFFSETS = {"data_at": 0, "dictionary_at": 1, "offset_index_at": 1, "column_index_at": 1}
-_HEADERS_PER_FOOTER = 2  # kept page headers may take this many times the bytes of the footers
+_HEADER_BYTES_PER_FOOTER_BYTE = 2  # this limits the page headers that are kept
 
 
 def _measure(tails: FileTails) -> Ints:
@@ -51,9 +51,9 @@ class JoinedFooter(Footer):
             require(offsets <= sizes[files, None], "its footer points past its end")
             self._numbers[name] = offsets + first_bytes(files[:, None]) * (offsets >= least)
         self.file_rows: Ints = np.diff(self.edges[self.first_groups])
-        # The headers that reads have found, by their spans. They stay right as long as the parse
-        # does, which is used again only while none of the files has changed.
-        self.page_headers: dict[bytes, Ints] = {}
+        # Reads add the page headers that they find, keyed by the byte ranges that they searched.
+        # None can go stale, since a footer is used again only while all its files are unchanged.
+        self.kept_page_headers: dict[bytes, Ints] = {}
 
     def stated(self, name: str, whole_list: bool = False) -> list[bytes]:
         """Returns a field's bytes in each of the files."""
@@ -75,10 +75,11 @@ class JoinedParquet(ParquetFile):
         self.source, self.footer, self.schema = source, footer, footer.plain_schema
 
     def page_headers(self, spans: Ints) -> Ints | None:
-        return self.footer.page_headers.get(spans.tobytes())
+        return self.footer.kept_page_headers.get(spans.tobytes())
 
     def keep_page_headers(self, spans: Ints, found: Ints) -> None:
-        kept, room = self.footer.page_headers, _HEADERS_PER_FOOTER * len(self.footer.data)
+        kept = self.footer.kept_page_headers
+        room = _HEADER_BYTES_PER_FOOTER_BYTE * len(self.footer.data)
         # Other threads may add to it meanwhile, hence the copy.
         taken = sum(len(key) + headers.nbytes for key, headers in kept.copy().items())
         if taken + spans.nbytes + found.nbytes <= room:

@@ -34,8 +34,8 @@ VERSION, SIZE, TOUCHED_AT = slice(3), 0, 2
 HAS_STATX = hasattr(ctypes.CDLL(None), "statx")  # an old C library lacks it
 MOST_THREADS = 8
 _FILES_PER_THREAD = 48  # fewer take less time than waking a thread does
-# A visit times its first files, to learn whether threads would help. They do where each call is a
-# long wait, as on a network's file system. Calls that the system answers from memory are too quick.
+# If a visit's first files take less than this time in all, it does the rest without threads. Those
+# help where each call is a long wait, as on a network, but not where it is answered from memory.
 _TIMED_FILES, _QUICK_SECONDS = 16, 250e-6
 
 # Each file has a row of these words, which ends with its identity.
@@ -109,7 +109,7 @@ class ManyFiles:
             _visit(steps, self._words[start:stop], np.empty(_STATX_WORDS, np.int64))
 
         started, files = time.perf_counter(), len(self._words)
-        timed = 0 if steps & TAIL else min(_TIMED_FILES, files)  # reading is always slow enough
+        timed = 0 if steps & TAIL else min(_TIMED_FILES, files)  # reads always repay threads
         visit_some(0, timed)
         if timed and time.perf_counter() - started < _QUICK_SECONDS:
             visit_some(timed, files)
@@ -173,8 +173,9 @@ def _visit(steps: int, words: Ints, status: Ints) -> None:
             _close(descriptor)
             own[_DESCRIPTOR] = _CLOSED
         own[_HAS_FAILED] = has_failed
-        for place in range(_IDENTITY, _WORDS if has_failed else 0):
-            own[place] = -1
+        if has_failed:
+            for place in range(_IDENTITY, _WORDS):
+                own[place] = -1
 
 
 @shared_subroutine

@@ -152,8 +152,8 @@ class _Queues(inproc.InProcBackend):
 class InProcessClient(Client):
     """A client whose stream to a scheduler in this process is a pair of queues, not a socket.
 
-    Dask's own client would then also give the queues as the scheduler's address, which no other
-    process could reach.
+    A plain `Client` of the queues would give them as the scheduler's address too. But a pickled
+    data set takes that address to other processes, so this one keeps the socket's.
     """
 
     def __init__(self, cluster: Any, **options: Any) -> None:

@@ -32,7 +32,7 @@ from tailrace.kernels.storage.urls import storage_errors
 from tailrace.pipeline.inputs.file import InputFile
 from tailrace.pipeline.inputs.recent_parses import recall, remember
 
-Parse = TypeVar("Parse")  # the parsed metadata of several files, which never changes
+Parse = TypeVar("Parse")  # the parsed metadata of several files, which threads and reads share
 
 FEWEST_FILES = 8  # fewer would not repay compiling the parser
 MOST_FILES = 512  # a read holds all its files open, and a process is often allowed only 1,024

@@ -150,9 +150,9 @@ def _is_unfinished(folder: str, options: Mapping[str, Any] | None) -> bool:
 
 
 def _in_plain_folder(store: Store) -> dict[str, FoundFile]:
-    """Finds the files of a local folder that leaves nothing to choose, or else none.
+    """A quicker `_search`, for a local folder of only Vortex or only Parquet files, in order.
 
-    Most folders of many files are such. A full search gives the same, but looks at each name often.
+    It gives nothing if there is more to consider: a subfolder, a link, other data or a table.
     """
     folder, names = store.pattern, _visible(store.flat_names())
     if not (names and suffixes.are_of_one_usual_format(names) and store.resolved(folder) == folder):

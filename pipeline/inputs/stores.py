@@ -70,7 +70,8 @@ class LocalStore(Store):
         self.pattern = os.path.normpath(os.path.join(folder, expanded))
         self._root, self._rest = literal_start(expanded, folder)
         self._plain = set[str]()
-        self._listed_early: dict[str, list[os.DirEntry[str]]] = {}  # so that it is listed once
+        # `flat_names` leaves its listing here, so that a search need not list the folder again.
+        self._listed_early: dict[str, list[os.DirEntry[str]]] = {}
 
     def matches(self) -> Matches:
         root, rest = self._root, self._rest

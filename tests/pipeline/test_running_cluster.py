@@ -8,11 +8,12 @@ import subprocess
 import threading
 
 import pytest
-from distributed import Client, Security
+from distributed import Client, LocalCluster, Security
 from support.jobs import Job, finished, started, wait_until
 
 import tailrace
 from tailrace.kernels.runtime.backends import find_gpus
+from tailrace.pipeline.cluster import internals
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 LOCAL = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"
@@ -107,6 +108,18 @@ def test_an_unreachable_scheduler_is_named(tmp_path):
                 tailrace.run(
                     job.path, overrides={"cluster.scheduler": address, "cluster.timeout": 0.5}
                 )
+
+
+@pytest.mark.internals
+def test_a_client_with_tls_is_seen_to_be_encrypted(cluster_clients):
+    pytest.importorskip("cryptography")
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "security": True}
+    with (
+        LocalCluster(n_workers=0, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        assert internals.is_encrypted(client)
+    assert not internals.is_encrypted(cluster_clients(False))
 
 
 def test_dasks_tls_settings_apply(tmp_path):

@@ -107,7 +107,7 @@ def test_page_headers_are_kept_while_the_files_stay_the_same(scan, tmp_path, mon
     walks, finish, whole = [], HeaderWalk.finish, rows_of(0, 60)
     first, second = whole.column_names[:2]
     monkeypatch.setattr(HeaderWalk, "finish", lambda walk: walks.append(1) or finish(walk))
-    monkeypatch.setattr(joined, "_HEADERS_PER_FOOTER", 100 * has_room)
+    monkeypatch.setattr(joined, "_HEADER_BYTES_PER_FOOTER_BYTE", 100 * has_room)
     for number in range(10):
         write(number, 6)
     assert [walks_of(name) for name in (first, second) * 2] == [True] * 2 + [not has_room] * 2
@@ -145,6 +145,13 @@ def test_a_files_identity_is_what_the_system_states(folder, monkeypatch, quick_s
 def test_they_are_read_where_the_system_states_nothing(scan, folder, monkeypatch, change):
     monkeypatch.setattr(many_files, *change)
     assert_same(scan(folder).to_arrow(), WHOLE)
+
+
+def test_quick_ones_are_opened_and_closed_without_threads(scan, folder, monkeypatch):
+    monkeypatch.setattr(many_files, "_QUICK_SECONDS", 3600)
+    found = scan(folder).persist()
+    assert found.report["tasks"] == 1
+    assert_same(found.to_arrow(), WHOLE)
 
 
 def test_they_may_be_more_than_a_process_can_hold_open(scan, tmp_path, suffix):
