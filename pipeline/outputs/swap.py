@@ -29,7 +29,8 @@ def decided(
     With `keeps`, the journal and those of its files stay, for trying skipped partitions again.
     """
     place = journal.place
-    moves = [(part.draft, part.name, part.nbytes) for part in parts if part.draft]
+    ordered = sorted(parts, key=lambda part: part.name)  # they come as their writes happened to end
+    moves = [(part.draft, part.name, part.nbytes) for part in ordered if part.draft]
     swap = {"moves": moves, "is_cleared": False, "report": report, "keeps": keeps}
     if lost := lost_part(journal, {**plan, "swap": swap}):
         raise OSError(f"what a worker wrote for {lost} is not there; all must share this storage")

@@ -23,7 +23,13 @@ from tailrace.kernels.formats.format import Encoded
 STORED = Path(__file__).parent / "stored"
 OLD, NEW = list(range(100, 106)), list(range(4))
 KILLED_IN_THE_SWAP = """
-import os, signal, sys, tailrace
+import os, signal, sys, time, tailrace
+from tailrace.kernels.formats.format import Encoded
+write, delays = Encoded.write, [0.5]
+def slow_at_first(*arguments):  # so that the parts are not finished in their order
+    time.sleep(delays.pop() if delays else 0)
+    return write(*arguments)
+Encoded.write = slow_at_first
 replace = os.replace
 def fatal(source, target):
     if str(target).endswith("part-00001.parquet"):
